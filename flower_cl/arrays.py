@@ -1,0 +1,49 @@
+"""Names for the kinds of array that travel through the package."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Rows: TypeAlias = NDArray[Any] | pd.DataFrame
+
+
+def take(rows: Rows, positions: Ints | slice) -> Rows:
+    """Select rows by position, whatever their ids."""
+    return rows.iloc[positions] if isinstance(rows, pd.DataFrame) else rows[positions]
+
+
+def stack(*parts: Rows) -> Rows:
+    """Put rows of one kind below each other."""
+    frames = [part for part in parts if isinstance(part, pd.DataFrame)]
+    return pd.concat(frames, ignore_index=True) if frames else np.concatenate(parts)
+
+
+def one_hot(codes: Ints, n_classes: int) -> Floats:
+    """Turn class positions into rows of probabilities.
+
+    >>> one_hot(np.array([2, 0]), 3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    return (codes[:, None] == np.arange(n_classes)).astype(np.float32)
+
+
+def normalise(scores: Floats, axis: int = -1) -> Floats:
+    """Scale non-negative scores to sum to one. Where all are zero, share evenly.
+
+    >>> normalise(np.array([[1.0, 3.0], [0.0, 0.0]])).tolist()
+    [[0.25, 0.75], [0.5, 0.5]]
+    """
+    totals = scores.sum(axis=axis, keepdims=True)
+    even = np.full_like(scores, 1 / max(scores.shape[axis], 1))
+    shares: Floats = np.divide(scores, totals, out=even, where=totals != 0)
+    return shares
+
+
+def are_probabilities(values: Floats) -> bool:
+    """Whether every row along the last axis is a distribution. NaN never is."""
+    sums = values.sum(axis=-1, dtype=np.float64)
+    return bool((values >= 0).all() and (np.abs(sums - 1) < 0.01).all())

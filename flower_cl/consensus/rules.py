@@ -1,0 +1,23 @@
+"""The built-in ways to weigh voices, by name."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from flower_cl.arrays import Floats, normalise
+from flower_cl.consensus.class_wise import by_class
+from flower_cl.consensus.heard import Heard
+from flower_cl.consensus.paper import by_score
+
+RuleName: TypeAlias = Literal["class-wise", "score", "even"]
+
+
+def evenly(heard: Heard, gamma: float) -> Floats:
+    return normalise(heard.edge_weights)[:, None]
+
+
+WEIGHTS: dict[str, Callable[[Heard, float], Floats]] = {
+    "class-wise": by_class,
+    "score": by_score,
+    "even": evenly,
+}
+"""Each gives a row per voice, with one column or one per class."""

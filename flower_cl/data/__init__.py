@@ -1,0 +1,1 @@
+"""Tables, labels, data sets and splits."""

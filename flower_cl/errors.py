@@ -1,0 +1,61 @@
+"""The exceptions that a user is meant to read."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable, Mapping
+
+
+class SetupError(ValueError):
+    """A setting or an input is wrong. The message names it."""
+
+
+class RunError(RuntimeError):
+    """A run that had started could not go on."""
+
+
+class PartiesFailed(RunError):
+    """Too few parties answered. ``failures`` has the short reason for each that didn't."""
+
+    def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.failures = dict(failures or {})
+
+
+class PartiesUnfit(PartiesFailed, SetupError):
+    """Some parties can't take part as they are set up. Nothing has been trained."""
+
+
+class Paused(Exception):
+    """The run has saved itself and waits for a person's labels. The message says what to do."""
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    """Say what to install when the optional ``modules`` are absent."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise SetupError(
+                f"{purpose} needs {module}, which comes with the '{extra}' extra. "
+                f"In flower-cl's folder, run: pip install '.[{extra}]'"
+            )
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Name a few items, and count the rest.
+
+    >>> listing("abcd", most=2)
+    "'a', 'b' and 2 more"
+    """
+    names = [repr(str(item)) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggestion(word: object, choices: Iterable[object]) -> str:
+    """Point from a word that isn't known to the ones that are.
+
+    >>> suggestion("runds", ["rounds", "gamma"])
+    "Did you mean 'rounds'?"
+    """
+    known = [str(choice) for choice in choices]
+    close = difflib.get_close_matches(str(word), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, most=24)}."

@@ -1,0 +1,78 @@
+"""Checking settings against their annotations, with messages for people."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Any, TypeAlias, get_type_hints
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from flower_cl.errors import SetupError, suggestion
+
+
+def _usable_as_folder(name: str) -> str:
+    if not 0 < len(name.encode()) <= 100 or name != name.strip() or not name.isprintable():
+        raise ValueError("a name is 1 to 100 printable characters, with no padding")
+    return name
+
+
+Count: TypeAlias = Annotated[int, Field(ge=1)]
+Natural: TypeAlias = Annotated[int, Field(ge=0)]
+Positive: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Name: TypeAlias = Annotated[str, AfterValidator(_usable_as_folder)]
+
+
+class Section(BaseModel):
+    """A table in a TOML file. Unknown keys and values of the wrong type are refused."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, protected_namespaces=())
+
+
+def check_fields(instance: Any, owner: str) -> None:
+    """Refuse a dataclass whose values don't fit their annotations, naming each of them."""
+    problems = []
+    for name, adapter in _adapters(instance.__class__).items():
+        value = getattr(instance, name)
+        if isinstance(value, numbers.Integral) and not isinstance(value, int):
+            value = int(value)  # a NumPy integer, as from a loop over np.arange
+            object.__setattr__(instance, name, value)
+        try:
+            adapter.validate_python(value, strict=True)
+        except ValidationError as error:
+            problems.append(
+                f"{owner}: {name} = {value!r:.60} is wrong: {reason(error.errors()[0])}"
+            )
+    if problems:
+        raise SetupError("\n".join(problems))
+
+
+def check_keys(given: Iterable[str], known: Iterable[str], owner: str) -> None:
+    """Refuse keys that aren't known, naming each of them."""
+    known = list(known)
+    problems = [
+        f"{owner}: unknown key {key!r}. {suggestion(key, known)}"
+        for key in given
+        if key not in known
+    ]
+    if problems:
+        raise SetupError("\n".join(problems))
+
+
+def reason(problem: Any) -> str:
+    """One of pydantic's findings, as the end of a sentence."""
+    text: str = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{text[0].lower()}{text[1:]}."
+
+
+@cache
+def _adapters(cls: type) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(cls, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True)
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+    return {
+        name: TypeAdapter(kind, config=None if dataclasses.is_dataclass(kind) else config)
+        for name, kind in kinds.items()
+    }
