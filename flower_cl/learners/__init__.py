@@ -1,0 +1,1 @@
+"""One adapter per framework, behind one small protocol."""

@@ -1,0 +1,73 @@
+"""From whatever a user calls a model to a learner of our own copy of it."""
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from flower_cl.errors import SetupError
+from flower_cl.learners.base import Learner
+from flower_cl.learners.blueprint import Blueprint, sizes_wanted
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.seeds import repeatable
+
+
+def instantiate(model: Any, seed: int, **sizes: int) -> Any:
+    """A copy of a model, or the model that a factory makes under ``seed``."""
+    if (factory := _factory(model)) is None:
+        return copy.deepcopy(model)
+    had_torch = "torch" in sys.modules
+    with repeatable(seed):
+        made = factory(**{name: sizes[name] for name in sizes_wanted(factory)})
+        made = model.finish(made) if isinstance(model, Blueprint) else made
+    # A factory that itself imported torch drew its weights before torch could be seeded.
+    return made if had_torch == ("torch" in sys.modules) else instantiate(model, seed, **sizes)
+
+
+def needs_sizes(model: Any) -> bool:
+    factory = _factory(model)
+    return factory is not None and bool(sizes_wanted(factory))
+
+
+def as_learner(model: Any) -> Learner:
+    if isinstance(model, Learner):
+        return model
+    if is_module(model):
+        from flower_cl.learners.pytorch import TorchLearner
+
+        return TorchLearner(model)
+    if hasattr(model, "fit") and (hasattr(model, "predict") or hasattr(model, "predict_proba")):
+        return EstimatorLearner(model)
+    raise SetupError(
+        f"{model!r:.60} is not a model. Give a torch module, an object with fit and predict, "
+        "or a Learner (setup, learn, predict, dump and restore)."
+    )
+
+
+def is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_fitted(model: Any) -> bool:
+    if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
+        try:
+            check_is_fitted(model)
+        except NotFittedError:
+            return False
+    return hasattr(model, "classes_")
+
+
+def prepares_its_rows(model: Any) -> bool:
+    """Whether it is a Pipeline, bare or wrapped as by a grid search."""
+    return isinstance(model, Pipeline) or isinstance(getattr(model, "estimator", None), Pipeline)
+
+
+def _factory(model: Any) -> Callable[..., Any] | None:
+    if isinstance(model, Blueprint):
+        return model.factory()
+    ready = is_module(model) or hasattr(model, "predict") or hasattr(model, "predict_proba")
+    return model if isinstance(model, type) or (callable(model) and not ready) else None

@@ -1,0 +1,60 @@
+"""What a model must be able to do to take part."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeGuard, runtime_checkable
+
+from flower_cl.arrays import Floats
+from flower_cl.data.labels import Label
+from flower_cl.storage import Files
+
+
+@dataclass(frozen=True)
+class Task:
+    """The agreed classes, in the order of the columns, and a seed. Regression has no classes."""
+
+    classes: tuple[Label, ...]
+    seed: int
+
+    @property
+    def regression(self) -> bool:
+        return not self.classes
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """A private model. Run ``check_learner`` on yours.
+
+    Targets and predictions have shape ``(rows, task.outputs)``: class probabilities, or one
+    column of numbers in regression. A learner may be rebuilt between any two calls, by
+    ``setup`` and then ``restore``.
+    """
+
+    def setup(self, task: Task) -> None:
+        """Get ready for the task, untrained."""
+
+    def learn(self, rows: Any, targets: Floats, weights: Floats) -> None:
+        """Train on these rows until done. Some classes may have no row."""
+
+    def predict(self, rows: Any) -> Floats:
+        """Predict each row, whatever rows come with it."""
+
+    def dump(self) -> Files:
+        """Everything learned so far, as bytes by file name."""
+
+    def restore(self, files: Files) -> None:
+        """Carry on from a dump."""
+
+
+class Stepper(Learner, Protocol):
+    """A learner that also learns a batch at a time. The others are refitted each round."""
+
+    def step(self, rows: Any, targets: Floats, weights: Floats, pace: float) -> None:
+        """Make one update, with the learning rate multiplied by ``pace``."""
+
+
+def can_step(learner: Learner) -> TypeGuard[Stepper]:
+    return hasattr(learner, "step") and getattr(learner, "ready_to_step", True)

@@ -1,0 +1,74 @@
+"""A model as a scenario names it: enough to build it again in another process."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from flower_cl.errors import SetupError
+from flower_cl.importing import import_callable
+
+SIZES = ("n_features", "n_classes")
+"""A callable with these parameters is told them, since encoding a table changes its width."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """``target(**params)``, with its weights from ``file``, and trained as ``torch`` says."""
+
+    target: str | None
+    params: dict[str, Any] = field(default_factory=dict)
+    python_path: list[str] = field(default_factory=list)
+    torch: dict[str, Any] = field(default_factory=dict)
+    file: str | None = None
+
+    def factory(self) -> Callable[..., Any]:
+        if self.target is None:
+            return partial(joblib.load, self.file)
+        make = import_callable(self.target, self.python_path)
+        try:
+            inspect.signature(make).bind_partial(**self.params)
+        except TypeError as error:
+            raise SetupError(f"params: {self.target} {error}.") from error
+        return partial(make, **self.params)
+
+    def finish(self, model: Any) -> Any:
+        """Give what the factory made its saved weights and its way of training."""
+        if self.file and hasattr(model, "load_state_dict"):
+            import torch
+
+            model.load_state_dict(torch.load(self.file, map_location="cpu", weights_only=True))
+        elif self.file and self.target:
+            if not hasattr(model, "load_model"):
+                raise SetupError(
+                    f"For a pickled model like {Path(self.file).name}, leave out model."
+                )
+            model.load_model(self.file)
+        if not self.torch:
+            return model
+        if not hasattr(model, "state_dict"):
+            raise SetupError(
+                f"{self.target} is not a torch module, so torch = {{...}} can't apply."
+            )
+        return self._torch_learner(model)
+
+    def _torch_learner(self, module: Any) -> Any:
+        from flower_cl.learners.pytorch import TorchLearner
+
+        options = dict(self.torch)
+        for key in ("optimizer", "loss", "augment"):
+            arguments = options.pop(f"{key}_params", {})
+            if key in options or (key == "optimizer" and arguments):
+                found = import_callable(options.get(key, "torch.optim:Adam"), self.python_path)
+                instantiate = isinstance(found, type) and key != "optimizer"
+                options[key] = found(**arguments) if instantiate else partial(found, **arguments)
+        return TorchLearner(module, **options)
+
+
+def sizes_wanted(factory: Callable[..., Any]) -> list[str]:
+    given = factory.keywords if isinstance(factory, partial) else {}
+    return [name for name in SIZES if name in inspect.signature(factory).parameters.keys() - given]

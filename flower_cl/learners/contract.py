@@ -1,0 +1,93 @@
+"""The one contract that every learner meets."""
+
+from typing import Any
+
+import numpy as np
+
+from flower_cl.arrays import Floats
+from flower_cl.learners.base import Task, can_step
+from flower_cl.learners.model import Model
+from flower_cl.seeds import repeatable, stream
+
+
+def check_learner(
+    model: Any, *, n_features: int = 8, n_classes: int = 3, regression: bool = False
+) -> None:
+    """Try a model as a party would use it, and raise ``AssertionError`` where it falls short.
+
+    ``model`` is anything that ``Party`` takes. Give the sizes that a net was built for.
+
+    >>> from sklearn.svm import LinearSVC
+    >>> check_learner(LinearSVC())
+    """
+    trial = _Trial(model, n_features, n_classes, regression)
+    checks = [
+        trial.learns_an_easy_task,
+        trial.predicts_each_row_alone,
+        trial.repeats_under_one_seed,
+        trial.carries_on_after_dump_and_restore,
+        trial.leaves_its_input_unchanged,
+    ]
+    for check in checks if regression else [*checks, trial.copes_with_missing_classes]:
+        promise = check.__name__.replace("_", " ")
+        try:
+            kept = check()
+        except Exception as error:
+            raise AssertionError(f"Checking that it {promise} raised {error!r}") from error
+        if not kept:
+            raise AssertionError(f"The model breaks the contract that it {promise}.")
+
+
+class _Trial:
+    """Rows in which each class lights its own columns, and the checks that use them."""
+
+    def __init__(self, source: Any, n_features: int, n_classes: int, regression: bool) -> None:
+        self.source, self.task = source, Task(() if regression else tuple(range(n_classes)), seed=0)
+        self.codes = np.arange(40 * n_classes) % n_classes
+        own_column = np.arange(n_features) % n_classes == self.codes[:, None]
+        noise = stream("contract").uniform(1, 1.5, own_column.shape)
+        self.rows = (own_column * noise).astype(np.float32)
+
+    def trained(self, among: Any = slice(None)) -> Model:
+        with repeatable(0):
+            model = Model.build(self.source, self.task, self.rows)
+            return model.learn(self.rows[among], model.targets(self.codes[among]))
+
+    def taught_more(self, model: Model) -> Floats:
+        soft = 0.7 * model.targets(self.codes) + 0.3 / self.task.outputs
+        weights = np.linspace(0.5, 1, len(soft), dtype=np.float32)
+        with repeatable(1):
+            if can_step(model.learner):
+                model.learner.step(self.rows, soft, weights, pace=0.5)
+            else:
+                model.learn(self.rows, soft, weights)
+            return model.outputs(self.rows)
+
+    def learns_an_easy_task(self) -> bool:
+        predicted = self.trained().predict(self.rows)
+        return bool(np.mean(np.abs(predicted - self.codes) < 0.5) > 0.8)
+
+    def predicts_each_row_alone(self) -> bool:
+        model = self.trained()
+        return np.allclose(model.outputs(self.rows)[5], model.outputs(self.rows[5:6]), atol=1e-4)
+
+    def repeats_under_one_seed(self) -> bool:
+        return np.array_equal(self.taught_more(self.trained()), self.taught_more(self.trained()))
+
+    def carries_on_after_dump_and_restore(self) -> bool:
+        model = self.trained()
+        twin = Model.restore(model.dump(), self.source)
+        same_now = np.array_equal(model.outputs(self.rows), twin.outputs(self.rows))
+        return same_now and np.array_equal(self.taught_more(model), self.taught_more(twin))
+
+    def leaves_its_input_unchanged(self) -> bool:
+        before = self.rows.copy()
+        self.taught_more(self.trained())
+        return np.array_equal(before, self.rows)
+
+    def copes_with_missing_classes(self) -> bool:
+        last = self.task.outputs - 1
+        for held in (np.isin(self.codes, (0, last)), self.codes == last):
+            if np.mean(self.trained(held).predict(self.rows[held]) == self.codes[held]) <= 0.8:
+                return False
+        return True

@@ -1,0 +1,74 @@
+"""One participant: its model, its rows and its own choices."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from flower_cl.data.holdings import Holdings
+from flower_cl.describe import describe
+from flower_cl.disclosure import Disclosure
+from flower_cl.errors import SetupError
+from flower_cl.metrics import MetricName, UserMetric
+from flower_cl.settings import Count, Name, Natural, check_fields
+
+
+@dataclass(frozen=True, eq=False)
+class Party:
+    """Nothing given here leaves the party, and nothing given here is changed.
+
+    Parameters
+    ----------
+    name : how the coordinator and the peer graph know it.
+    model : a torch module that returns logits, a ``TorchLearner``, a scikit-learn or XGBoost
+        estimator, a ``Learner``, or a function that makes one of these. In label sharing it is
+        the base model: fitted already, to be fitted on ``train``, or None.
+    train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting.
+    pool : its copy of the shared unlabeled rows.
+    batch : new rows, for ``JointScoring``.
+    columns : the columns that it sees: names in a table, positions in an array.
+    ensemble : in label sharing, the learner for its C2AL ensemble and its standalone model.
+    ensemble_from : the round in which C2AL first fits that ensemble.
+    metric : for its validation score, in place of the strategy's.
+    score_every, review_every : its own periods, in steps. Zero means never.
+    prepare : whether tables are filled in, scaled and encoded. By default, unless for a Pipeline.
+    threads : for its training. Results repeat exactly for the same number.
+    disclosure : how much it lets out.
+    """
+
+    name: Name
+    model: Any = None
+    train: Any = field(default=None, repr=False)
+    _: KW_ONLY
+    validation: Any = field(default=None, repr=False)
+    test: Any = field(default=None, repr=False)
+    pool: Any = field(default=None, repr=False)
+    batch: Any = field(default=None, repr=False)
+    columns: Sequence[Hashable] | None = None
+    ensemble: Any = None
+    ensemble_from: Count = 1
+    metric: MetricName | UserMetric | None = None
+    score_every: Natural | None = None
+    review_every: Natural | None = None
+    prepare: bool | None = None
+    threads: Count = 1
+    disclosure: Disclosure = field(default_factory=Disclosure)
+
+    def __post_init__(self) -> None:
+        if hasattr(self.columns, "tolist"):
+            object.__setattr__(self, "columns", self.columns.tolist())  # type: ignore[union-attr]
+        check_fields(self, f"Party {self.name!r}")
+        if self.columns is not None and not 0 < len(set(self.columns)) == len(self.columns):
+            raise SetupError(f"Party {self.name!r}: columns is empty, or names a column twice.")
+
+    @cached_property
+    def _holdings(self) -> Holdings:
+        return Holdings(self.pool, self.train, self.validation, self.test)
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        """What must stay the same while a run is resumed. A party may disclose less at any time."""
+        held = self._holdings
+        free = {"name", "batch", "disclosure", "pool", *held.labeled}
+        chosen = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in free}
+        return dict(describe(chosen | held.labeled))
