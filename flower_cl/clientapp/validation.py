@@ -1,0 +1,58 @@
+"""Scoring a party that has no validation set, on its own training rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from flower_cl.arrays import Floats, Ints, stack
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.labels import Label, encode
+from flower_cl.learners.model import Model
+
+MIN_ROWS = 10
+ENOUGH_ROWS = 100
+
+
+def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
+    """A fold for each row. Unlike scikit-learn's splitter, it accepts a class of one row.
+
+    >>> sorted(stratified_folds(np.array([0, 0, 1, 1, 2]), 2, np.random.RandomState(0))[:2].tolist())
+    [0, 1]
+    """
+    order = np.lexsort((rng.permutation(len(codes)), codes))
+    return np.argsort(order) % count
+
+
+def folds(
+    train: Labeled, classes: Sequence[Label], share: float, rng: np.random.RandomState
+) -> list[tuple[Labeled, Labeled]]:
+    """Pairs of rows to fit and rows to score: as few as score enough rows.
+
+    There are none where a score would mean nothing: with a handful of rows, or with one class.
+    """
+    size = len(train.labels)
+    codes = encode(train.labels, classes) if classes else np.zeros(size, np.intp)
+    if share == 0 or size < MIN_ROWS or (classes and len(np.unique(codes)) < 2):
+        return []
+    count = min(max(round(1 / share), 2), size)
+    fold = stratified_folds(codes, count, rng)
+    needed = min(-(-ENOUGH_ROWS * count // size), count)
+    return [
+        (train.at(np.flatnonzero(fold != k)), train.at(np.flatnonzero(fold == k)))
+        for k in range(needed)
+    ]
+
+
+def cross_validate(
+    pairs: Iterable[tuple[Labeled, Labeled]], fit: Callable[[Labeled], Model]
+) -> tuple[Labeled, Floats] | None:
+    """The held-out rows of all pairs, and what was predicted for them."""
+    try:
+        tried = [(held_out, fit(rest).outputs(held_out.rows)) for rest, held_out in pairs]
+    except ValueError:
+        return None  # the model took all the rows, so it needs more than a fold leaves
+    if not tried:
+        return None
+    parts, outputs = zip(*tried, strict=True)
+    labels = np.concatenate([part.labels for part in parts])
+    return Labeled(stack(*(part.rows for part in parts)), labels), np.concatenate(outputs)

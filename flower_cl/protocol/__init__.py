@@ -1,0 +1,1 @@
+"""Everything that crosses the wire: typed, checked on arrival, and never pickled."""

@@ -1,0 +1,51 @@
+"""Predictions as they travel: in full, in fewer bits, or as one label a row."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.arrays import Floats, are_probabilities, normalise, one_hot
+
+Precision: TypeAlias = Literal["float32", "float16", "8-bit", "labels"]
+
+
+class Malformed(ValueError):
+    """A message that breaks the protocol. The text is ours, and quotes nothing from it."""
+
+
+def pack(outputs: Floats, precision: Precision) -> NDArray[Any]:
+    """In 8 bits a row's largest value is 255, and square roots keep its small values apart.
+
+    >>> pack(np.array([[0.8, 0.2]]), "8-bit").tolist(), pack(np.array([[0.8, 0.2]]), "labels")
+    ([[255, 128]], array([0], dtype=uint8))
+    """
+    if precision == "labels":
+        return np.asarray(outputs.argmax(axis=1), np.min_scalar_type(outputs.shape[1]))
+    if precision == "8-bit":
+        levels = np.sqrt(outputs / outputs.max(axis=1, keepdims=True)) * 255
+        return np.asarray(levels.round(), np.uint8)
+    return outputs.astype(precision)
+
+
+def unpack(
+    packed: NDArray[Any] | None, rows: int, width: int, *, regression: bool = False
+) -> Floats:
+    """``(rows, width)`` float32 outputs from any precision, or ``Malformed``."""
+    if packed is None:
+        raise Malformed("no predictions")
+    if not regression and packed.shape == (rows,) and packed.dtype.kind == "u":
+        if (packed >= width).any():
+            raise Malformed("a label that is no class")
+        return one_hot(packed, width)
+    if packed.shape != (rows, width):
+        raise Malformed(f"predictions of the wrong shape, {packed.shape} for {(rows, width)}")
+    if not regression and packed.dtype == np.uint8 and packed.any(axis=1).all():
+        return normalise(np.square(packed, dtype=np.float32))
+    if packed.dtype not in (np.float32, np.float16):
+        raise Malformed("predictions that are not 32-bit or 16-bit numbers")
+    if not np.isfinite(packed).all():
+        raise Malformed("NaN or infinite predictions")
+    if not (regression or are_probabilities(packed)):
+        raise Malformed("values that are no probabilities")
+    return packed.astype(np.float32, copy=False)

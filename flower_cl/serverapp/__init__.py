@@ -1,0 +1,1 @@
+"""The strategies, which run at the coordinator."""
