@@ -1,0 +1,1 @@
+"""Example private models, and the edge kit."""

@@ -1,0 +1,88 @@
+"""Learn from each other's private models by exchanging predictions and labels, on Flower."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flower_cl.clientapp.handlers import add_handlers
+    from flower_cl.consensus.heard import Heard
+    from flower_cl.disclosure import Disclosure
+    from flower_cl.errors import Paused, RunError, SetupError
+    from flower_cl.graph import Schedule, Topology
+    from flower_cl.learners.base import Learner, Task
+    from flower_cl.learners.contract import check_learner
+    from flower_cl.learners.model import Model
+    from flower_cl.learners.pytorch import TorchLearner as TorchLearner
+    from flower_cl.party import Party
+    from flower_cl.runtime.results import RunResult, load
+    from flower_cl.runtime.simulation import simulate
+    from flower_cl.scenario.loading import load_scenario
+    from flower_cl.serverapp.c2al import C2AL
+    from flower_cl.serverapp.collective_learning import CollectiveLearning
+    from flower_cl.serverapp.joint_scoring import JointScoring
+    from flower_cl.serverapp.label_sharing import LabelSharing
+    from flower_cl.serverapp.oracles import Person
+    from flower_cl.serverapp.prediction_sharing import PredictionSharing
+
+# TorchLearner is public too, but is left out so that a star import needs no torch.
+__all__ = [
+    "C2AL",
+    "CollectiveLearning",
+    "Disclosure",
+    "Heard",
+    "JointScoring",
+    "LabelSharing",
+    "Learner",
+    "Model",
+    "Party",
+    "Paused",
+    "Person",
+    "PredictionSharing",
+    "RunError",
+    "RunResult",
+    "Schedule",
+    "SetupError",
+    "Task",
+    "Topology",
+    "add_handlers",
+    "check_learner",
+    "load",
+    "load_scenario",
+    "simulate",
+]
+
+# Each name is imported when first used, so that the command line starts at once.
+_HOMES = {
+    "clientapp.handlers": ["add_handlers"],
+    "consensus.heard": ["Heard"],
+    "disclosure": ["Disclosure"],
+    "errors": ["Paused", "RunError", "SetupError"],
+    "graph": ["Schedule", "Topology"],
+    "learners.base": ["Learner", "Task"],
+    "learners.contract": ["check_learner"],
+    "learners.model": ["Model"],
+    "learners.pytorch": ["TorchLearner"],
+    "party": ["Party"],
+    "runtime.results": ["RunResult", "load"],
+    "runtime.simulation": ["simulate"],
+    "scenario.loading": ["load_scenario"],
+    "serverapp.c2al": ["C2AL"],
+    "serverapp.collective_learning": ["CollectiveLearning"],
+    "serverapp.joint_scoring": ["JointScoring"],
+    "serverapp.label_sharing": ["LabelSharing"],
+    "serverapp.oracles": ["Person"],
+    "serverapp.prediction_sharing": ["PredictionSharing"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "TorchLearner":
+        importlib.import_module("flower_cl.errors").require("torch", name, "torch")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"flower_cl.{module}"), name)
+    raise AttributeError(f"module 'flower_cl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""The flower-cl command. Each command imports its work late, so that --help answers at once."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flower_cl.cli.console import reporting
+
+app = typer.Typer(
+    help="Learn from each other's private models, by exchanging predictions and labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Engine(StrEnum):
+    embedded = "embedded"
+    flower = "flower"
+    rehearsal = "rehearsal"
+
+
+class Family(StrEnum):
+    prediction_sharing = "prediction-sharing"
+    label_sharing = "label-sharing"
+
+
+Out = Annotated[
+    Path | None, typer.Option(help="The run's folder. By default, a new one under runs/.")
+]
+
+
+@app.command()
+def demo(out: Out = None) -> None:
+    """Four different models teach each other handwritten digits."""
+    with reporting():
+        from flower_cl.cli.demo import run_demo
+
+        run_demo(out)
+
+
+@app.command()
+def new(
+    folder: Annotated[Path, typer.Argument(help="A folder that is new or empty.")],
+    family: Annotated[
+        Family, typer.Option(help="What the parties share.")
+    ] = Family.prediction_sharing,
+) -> None:
+    """Write a small project that runs as it is."""
+    with reporting():
+        from flower_cl.cli.new import write_project
+
+        write_project(folder, family.value)
+
+
+@app.command()
+def check(file: Annotated[Path, typer.Argument(help="A scenario or a site file.")]) -> None:
+    """List every problem in a scenario or a site file, without training."""
+    with reporting():
+        from flower_cl.cli.check import check_file
+
+        check_file(file)
+
+
+@app.command()
+def run(
+    scenario: Annotated[Path, typer.Argument(help="A scenario file.")],
+    answers: Annotated[
+        list[Path] | None, typer.Argument(help="With --resume: files with a person's labels.")
+    ] = None,
+    engine: Annotated[Engine, typer.Option(help="All give the same numbers.")] = Engine.embedded,
+    out: Out = None,
+    seed: Annotated[int | None, typer.Option(help="In place of the scenario's.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Run this many seeds, and report means.")] = 1,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in strategy.rounds=3."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on with a stopped run.")] = False,
+) -> None:
+    """Run a scenario, and write its report."""
+    with reporting():
+        from flower_cl.cli.run import run_scenario
+
+        run_scenario(scenario, answers or [], engine.value, out, seed, seeds, changes or [], resume)
+
+
+@app.command()
+def predict(
+    source: Annotated[
+        Path, typer.Argument(help="A run's folder, or a site's file or state folder.")
+    ],
+    rows: Annotated[Path, typer.Argument(help="A table or a NumPy file.")],
+    party: Annotated[str | None, typer.Option(help="Whose model to use.")] = None,
+    together: Annotated[
+        bool, typer.Option("--together", help="In label sharing, hear the other parties too.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV file. By default, standard output.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="How the file is saved, as in decimal=,."),
+    ] = None,
+) -> None:
+    """Predict new rows with a party's trained model."""
+    with reporting():
+        from flower_cl.cli.predict import predict_file
+
+        predict_file(source, rows, party, out, changes or [], together=together)
+
+
+def main() -> None:
+    app()

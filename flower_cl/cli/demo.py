@@ -1,0 +1,75 @@
+"""flower-cl demo"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from flower_cl.cli.console import output
+from flower_cl.cli.display import progress, show_results
+from flower_cl.cli.run import new_folder
+from flower_cl.data.splits import deal
+from flower_cl.errors import SetupError, require
+from flower_cl.learners.blueprint import Blueprint
+from flower_cl.party import Party
+from flower_cl.runtime.simulation import simulate
+from flower_cl.seeds import stream
+from flower_cl.serverapp.prediction_sharing import PredictionSharing
+
+OWN_ROWS, TEST_ROWS = 40, 500
+
+
+def run_demo(out: Path | None) -> None:
+    pixels, labels = load_digits(return_X_y=True)
+    rows, models = (pixels / 16).astype(np.float32), _models()
+    hands, rest = deal(labels, len(models), OWN_ROWS, stream("demo"))
+    test, pool = rest[:TEST_ROWS], rest[TEST_ROWS:]
+    parties = [
+        Party(name, model, train=(rows[hand], labels[hand]))
+        for (name, model), hand in zip(models.items(), hands, strict=True)
+    ]
+    output.print(
+        f"{len(parties)} parties have {OWN_ROWS} labeled digits each, and share {len(pool):,} "
+        "unlabeled ones. Only predictions leave a party."
+    )
+    folder = out or new_folder("demo")
+    with progress(folder, "round"):
+        result = simulate(
+            PredictionSharing(rounds=6),
+            parties,
+            rows[pool],
+            test=(rows[test], labels[test]),
+            out=folder,
+        )
+    show_results([result.summary], folder)
+
+
+def net() -> Any:
+    from torch import nn
+
+    return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+
+
+def _models() -> dict[str, Any]:
+    models = {"logistic": LogisticRegression(max_iter=1000), "forest": RandomForestClassifier()}
+    optional = {
+        "torch": (Blueprint(f"{__name__}:net"), "neighbours", KNeighborsClassifier(3)),
+        "xgboost": (
+            Blueprint("xgboost:XGBClassifier", {"n_estimators": 30}),
+            "tree",
+            DecisionTreeClassifier(),
+        ),
+    }
+    for extra, (model, other_name, other) in optional.items():
+        try:
+            require(extra, f"The demo's {extra} model", extra)
+            models[extra] = model
+        except SetupError as missing:
+            output.print(f"{missing}\nFor now, {type(other).__name__} stands in.")
+            models[other_name] = other
+    return models

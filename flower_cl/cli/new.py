@@ -1,0 +1,81 @@
+"""flower-cl new"""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.cli import templates
+from flower_cl.cli.console import output
+from flower_cl.errors import SetupError
+from flower_cl.seeds import stream
+
+
+def write_project(folder: Path, family: str) -> None:
+    if folder.is_file() or any(path.name != ".git" for path in folder.glob("*")):
+        raise SetupError(f"{folder} is not empty. Choose a new folder.")
+    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
+    files = {
+        "scenario.toml": templates.SCENARIOS[family],
+        "my_model.py": templates.MODEL,
+        "pyproject.toml": templates.PYPROJECT.format(
+            name=name[:30] if name[:1].isalpha() else "my-project"
+        ),
+        "README.md": templates.README,
+        ".gitignore": "runs/\n__pycache__/\n",
+    }
+    tables = _shared_rows() if family == "label-sharing" else _shared_columns()
+    files |= {f"data/{stem}.csv": table.to_csv(index=False) for stem, table in tables.items()}
+    (folder / "data").mkdir(parents=True)
+    for path, text in files.items():
+        (folder / path).write_text(text, encoding="utf-8")
+    output.print(f"Wrote {folder}, with made-up data. Next:\n")
+    output.print(f"  cd {shlex.quote(str(folder))}\n  flower-cl run scenario.toml")
+
+
+def _fields(count: int, purpose: str) -> pd.DataFrame:
+    """Made-up fields, whose soil shows faintly in each of their columns."""
+    rng = stream("sample", purpose)
+    soil = rng.randint(3, size=count)
+
+    def measured(*means: float, spread: float) -> "pd.Series[float]":
+        values = pd.Series(rng.normal(np.array(means)[soil], spread)).round(1).abs()
+        return values.mask(rng.rand(count) < 0.03)
+
+    def observed(*kinds: str) -> list[str]:
+        return [
+            kinds[x] for x in np.where(rng.rand(count) < 0.35, soil, rng.randint(3, size=count))
+        ]
+
+    days = pd.to_timedelta(rng.randint(365, size=count), unit="D")
+    return pd.DataFrame(
+        {
+            "field": [f"{purpose[0].upper()}{number:04}" for number in range(1, count + 1)],
+            "sampled": pd.Timestamp("2025-01-01") + days,
+            "ph": measured(7.1, 6.5, 6.1, spread=0.6),
+            "moisture": measured(34, 28, 21, spread=7),
+            "carbon": measured(2.4, 3.6, 2.0, spread=1.0),
+            "drainage": observed("slow", "moderate", "fast"),
+            "slope": measured(5, 6, 9, spread=3),
+            "greenness": measured(52, 66, 50, spread=11),
+            "crop": observed("wheat", "maize", "potato"),
+            "soil": np.array(["clay", "loam", "sand"])[soil],
+        }
+    )
+
+
+def _shared_columns() -> dict[str, pd.DataFrame]:
+    own = {name: _fields(45, name) for name in ("north", "south")}
+    return own | {"pool": _fields(1000, "pool").drop(columns="soil"), "test": _fields(500, "test")}
+
+
+def _shared_rows() -> dict[str, pd.DataFrame]:
+    pool = _fields(1000, "pool")
+    return {
+        "lab_archive": _fields(30, "archive")[["ph", "moisture", "carbon", "soil"]],
+        "pool": pool.drop(columns="soil"),
+        "labels": pool[["field", "soil"]],
+        "test": _fields(500, "test"),
+    }

@@ -1,0 +1,1 @@
+"""The engines: one Strategy and one ClientApp run on each of them."""

@@ -1,0 +1,28 @@
+"""The only use of Flower's private API: what a Grid outside a Flower run needs."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flwr.app import Message
+from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.supercore.task_identity import TaskIdentity
+
+
+@contextmanager
+def task_identity(run_id: int) -> Iterator[None]:
+    """``Message`` takes its sender from these process-wide ids, and raises without them."""
+    ours = {"_task_id": 1, "_run_id": run_id, "_node_id": SUPERLINK_NODE_ID}
+    before = {name: getattr(TaskIdentity, name) for name in ours}
+    try:
+        for name, value in ours.items():
+            setattr(TaskIdentity, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(TaskIdentity, name, value)
+
+
+def give_id(message: Message) -> str:
+    message_id = vars(message.metadata)["_message_id"] = uuid.uuid4().hex
+    return message_id

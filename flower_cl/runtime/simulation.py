@@ -1,0 +1,92 @@
+"""Running a strategy among parties that are all on this machine."""
+
+import importlib.util
+import math
+import shutil
+import tempfile
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args
+
+from flower_cl.errors import SetupError, suggestion
+from flower_cl.party import Party
+from flower_cl.runtime.job import Job
+from flower_cl.runtime.results import RunResult, load
+from flower_cl.serverapp.collaboration import Collaboration
+
+Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
+
+
+def simulate(
+    strategy: Collaboration,
+    parties: Sequence[Party],
+    pool: Any = None,
+    *,
+    test: Any = None,
+    validation: Any = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+    engine: Engine = "embedded",
+    resume: bool = False,
+) -> RunResult:
+    """Run to the end. The strategy, the parties and their models are left as they were.
+
+    Parameters
+    ----------
+    pool, test, validation : for each party that has none of its own.
+    seed : by default the strategy's.
+    out : a folder to keep the run in, with its report.
+    engine : "embedded" calls the parties directly, "flower" is Flower's Simulation Runtime, and
+        "rehearsal" is a real deployment on this machine. They give the same numbers.
+    resume : carry on from the checkpoint in ``out``.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from flower_cl import PredictionSharing
+    >>> X, y = load_iris(return_X_y=True)
+    >>> parties = [Party(f"p{i}", GaussianNB(), train=(X[i::10], y[i::10])) for i in range(2)]
+    >>> result = simulate(PredictionSharing(rounds=1), parties, pool=X[2::2], test=(X[3::2], y[3::2]))
+    >>> list(result.scores.columns), result.models["p0"].predict(X[:1]).tolist()
+    (['alone', 'together'], [0])
+    """
+    if engine not in get_args(Engine):
+        raise SetupError(f"There is no engine {engine!r}. {suggestion(engine, get_args(Engine))}")
+    job = Job.assemble(strategy, parties, seed, pool=pool, test=test, validation=validation)
+    strategy = job.strategy
+    strategy.resume, out = resume or strategy.resume, strategy.out if out is None else out
+    if out is None and strategy.resume:
+        raise SetupError("To resume, say which run: give its folder as out.")
+    strategy.out = folder = Path(out or tempfile.mkdtemp(prefix="flower-cl-")).absolute()
+    if out is None:
+        strategy._checkpoint_seconds = math.inf
+    try:
+        _run(job, engine)
+    except BaseException:
+        if out is None and not (folder / "labels.json").exists():
+            shutil.rmtree(folder)
+        raise
+    models = {party.name: party.model for party in job.parties}
+    result = load(folder, models=models, ensembles={p.name: p.ensemble for p in job.parties})
+    if out is None:
+        result._detach()
+        shutil.rmtree(folder)
+    else:
+        write_report_if_possible(folder, [folder])
+    return result
+
+
+def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
+    if all(importlib.util.find_spec(module) for module in ("jinja2", "matplotlib")):
+        from flower_cl.report import write_report
+
+        write_report(folder, runs)
+
+
+def _run(job: Job, engine: Engine) -> None:
+    if engine == "embedded":
+        job.run_embedded()
+        return
+    from flower_cl.runtime import launcher
+
+    launcher.launch(job, rehearse=engine == "rehearsal")

@@ -1,0 +1,1 @@
+"""Scenario and site files, checked and turned into a strategy and parties."""

@@ -1,0 +1,94 @@
+"""The keys of a scenario file and of a site file. docs/scenario.md explains each."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field
+
+from flower_cl.data.tables import TableFormat
+from flower_cl.settings import Count, Name, Natural, Positive, Section
+
+
+class FileSection(TableFormat):
+    """A file whose format differs from what ``[data]`` says."""
+
+    path: str
+
+
+File: TypeAlias = str | FileSection
+
+
+class DataSection(TableFormat):
+    pool: File | None = None
+    test: File | None = None
+    validation: File | None = None
+    batch: File | None = None
+    target: str | None = None
+    id: str | None = None
+    drop: list[str] = Field(default_factory=list)
+
+    dataset: File | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    folder: str | None = None
+    split: Literal["even", "dirichlet"] = "even"
+    alpha: Positive = 0.3
+    train_rows: Count | None = None
+    validation_rows: Natural = 0
+    common_validation: bool = False
+    test_rows: Natural | None = None
+    pool_rows: Count | None = None
+
+
+class TorchSection(Section):
+    optimizer: str | None = None
+    optimizer_params: dict[str, Any] | None = None
+    loss: str | None = None
+    loss_params: dict[str, Any] | None = None
+    augment: str | None = None
+    augment_params: dict[str, Any] | None = None
+    device: str | None = None
+    epochs: Natural | None = None
+    batch_size: Count | None = None
+
+
+class MemberSection(Section):
+    """What a scenario's party and a site have in common."""
+
+    name: Name
+    model: str | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    model_file: str | None = None
+    torch: TorchSection = TorchSection()
+    train: File | None = None
+    validation: File | None = None
+    test: File | None = None
+    pool: File | None = None
+    batch: File | None = None
+    columns: list[str] | list[int] | None = None
+    ensemble: str | None = None
+    ensemble_params: dict[str, Any] = Field(default_factory=dict)
+    ensemble_from: Count = 1
+    metric: str | None = None
+    score_every: Natural | None = None
+    review_every: Natural | None = None
+    prepare: bool | None = None
+    threads: Count = 1
+    disclosure: dict[str, Any] = Field(default_factory=dict)
+
+
+class PartySection(MemberSection):
+    count: Count | None = None
+
+
+class ScenarioFile(Section):
+    seed: int = 0
+    python_path: list[str] = ["."]
+    strategy: dict[str, Any] = Field(default_factory=dict)
+    data: DataSection = DataSection()
+    party: list[PartySection] = Field(default_factory=list)
+
+
+class SiteFile(MemberSection):
+    state: str
+    python_path: list[str] = ["."]
+    party: str | None = None
+    data: DataSection = DataSection()

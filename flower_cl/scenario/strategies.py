@@ -1,0 +1,97 @@
+"""From a scenario's ``[strategy]`` to a strategy. Its keys are the constructor's arguments."""
+
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from flower_cl.data.files import Roles, read_file
+from flower_cl.errors import SetupError, suggestion
+from flower_cl.importing import import_callable
+from flower_cl.scenario.documents import Problems
+from flower_cl.scenario.graphs import read_graph
+from flower_cl.scenario.members import name_or_callable
+from flower_cl.scenario.reader import Reader
+from flower_cl.serverapp.c2al import C2AL
+from flower_cl.serverapp.collaboration import Collaboration
+from flower_cl.serverapp.collective_learning import CollectiveLearning
+from flower_cl.serverapp.joint_scoring import JointScoring
+from flower_cl.serverapp.label_sharing import LabelSharing
+from flower_cl.serverapp.oracles import Person, read_labels
+from flower_cl.serverapp.prediction_sharing import PredictionSharing
+from flower_cl.settings import check_keys
+
+STRATEGIES: dict[str, type] = {
+    "prediction-sharing": PredictionSharing,
+    "collective-learning": CollectiveLearning,
+    "label-sharing": LabelSharing,
+    "c2al": C2AL,
+    "joint-scoring": JointScoring,
+}
+SET_ELSEWHERE = {"seed", "out", "resume", "about", "answers"}
+
+
+def strategy_class(name: Any, python_path: list[str]) -> type:
+    found = name_or_callable(name, python_path)
+    if isinstance(found, type) and issubclass(found, Collaboration):
+        return found
+    if not isinstance(name, str) or name not in STRATEGIES:
+        raise SetupError(f"strategy: there is no strategy {name!r}. {suggestion(name, STRATEGIES)}")
+    return STRATEGIES[name]
+
+
+def strategy_arguments(
+    kind: type,
+    table: dict[str, Any],
+    reader: Reader,
+    python_path: list[str],
+    names: list[str],
+    problems: Problems,
+) -> dict[str, Any]:
+    known = [field.name for field in fields(kind) if field.name not in SET_ELSEWHERE]
+    with problems.noting():
+        check_keys(table, ["name", *known], "strategy")
+    arguments: dict[str, Any] = {}
+    for key in table.keys() & set(known):
+        with problems.noting("strategy"):
+            value = table[key]
+            if key == "graph":
+                value = read_graph(value, reader.folder, python_path, names)
+            elif key == "oracle":
+                value = _oracle(value, reader, python_path)
+            elif key == "trained":
+                value = reader.path(str(value))
+            elif key in {"consensus", "metric", "sampling"}:
+                value = name_or_callable(value, python_path)
+            arguments[key] = value
+    return arguments
+
+
+def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:
+    if isinstance(value, dict):
+        check_keys(value, ["show"], "oracle")
+        return Person(_shown(str(value["show"]), reader) if value else None)
+    if not isinstance(value, str):
+        raise SetupError(f'oracle = {value!r} must be "person", a file or module:function.')
+    if value == "person":
+        return Person()
+    if ":" in value and not reader.path(value).exists():
+        return import_callable(value, python_path)
+    if value == reader.data.pool and reader.roles.id is None:  # its rows are then known by position
+        return _by_position(value, reader)
+    return read_labels(reader.path(value), reader.roles, reader.form(value))
+
+
+def _by_position(file: str, reader: Reader) -> "pd.Series[Any]":
+    labeled, every = (reader.read(file, labeled=flag).cells for flag in (True, False))
+    kept = every.index.get_indexer(labeled.index) if isinstance(every, pd.DataFrame) else None  # type: ignore[union-attr]
+    return pd.Series(reader.read(file, labeled=True).labels, kept, dtype=object)
+
+
+def _shown(file: str, reader: Reader) -> pd.DataFrame:
+    """The cells as they were typed, and never the target."""
+    roles = Roles(reader.roles.target, reader.roles.id)
+    read = read_file(reader.path(file), reader.form(file), roles, labeled=False)
+    return pd.DataFrame(read.cells).set_axis(
+        range(len(read.cells)) if read.ids is None else read.ids
+    )
