@@ -28,7 +28,7 @@ def one_hot(codes: Ints, n_classes: int) -> Floats:
     >>> one_hot(np.array([2, 0]), 3).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
-    return (codes[:, None] == np.arange(n_classes)).astype(np.float32)
+    return np.asarray(codes[:, None] == np.arange(n_classes), np.float32)
 
 
 def normalise(scores: Floats, axis: int = -1) -> Floats:

@@ -46,7 +46,7 @@ def describe(value: Any) -> Any:
         return {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if hasattr(value, "get_params"):
         return {type(value).__name__: describe(value.get_params(deep=False))}
-    if type(value).__repr__ is object.__repr__:
+    if repr(value) == object.__repr__(value):
         public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
         return {type(value).__name__: {k: _text(v) for k, v in public.items()}}
     return _text(value)

@@ -9,7 +9,7 @@ import numbers
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import networkx as nx
 
@@ -48,15 +48,15 @@ class Topology:
             raise SetupError("graph: a small world's neighbours must be even, half on each side.")
 
     def draw(self, names: Sequence[str], seed: int) -> Graph:
-        size, empty = len(names), nx.DiGraph if self.directed else nx.Graph
-        shape: nx.Graph[int]
+        size = len(names)
+        shape: nx.Graph[Any] = nx.DiGraph() if self.directed else nx.Graph()
         match self.kind:
             case "complete":
                 shape = nx.complete_graph(size)
             case "ring":
-                shape = nx.cycle_graph(size, create_using=empty)
+                shape = nx.cycle_graph(size, create_using=shape)
             case "star":
-                shape = nx.from_edgelist(((0, leaf) for leaf in range(1, size)), empty)
+                shape = nx.from_edgelist(((0, leaf) for leaf in range(1, size)), shape)
             case "erdos-renyi":
                 shape = nx.fast_gnp_random_graph(size, self.p, seed=seed, directed=self.directed)
             case "small-world":
@@ -66,7 +66,8 @@ class Topology:
                         (a, b) if (b - a) % size <= size // 2 else (b, a) for a, b in shape.edges
                     )
         seats = sorted(names, key=lambda name: derive_seed(seed, name)) if self.every else names
-        return nx.relabel_nodes(shape, dict(enumerate(seats)))
+        seating: dict[Any, str] = dict(enumerate(seats))
+        return nx.relabel_nodes(shape, seating)
 
 
 @dataclass(frozen=True)

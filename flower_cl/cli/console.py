@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 from rich.console import Console
@@ -18,8 +19,8 @@ def reporting() -> Iterator[None]:
     """Say each warning once, and end a failure with its message and a non-zero exit."""
     said: set[str] = set()
 
-    def show(warning: Warning | str, *where: object, **more: object) -> None:
-        if (text := str(warning).strip().split("\n\n")[0]) not in said:
+    def show(message: Warning | str, *where: Any, **more: Any) -> None:
+        if (text := str(message).strip().split("\n\n")[0]) not in said:
             said.add(text)
             messages.print(f"Warning: {text}", style="yellow")
 

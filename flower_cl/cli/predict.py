@@ -36,10 +36,10 @@ def predict_file(
 ) -> None:
     """The rows are read as the run's own files were, unless ``changes`` says otherwise."""
     extend_path([str(Path.cwd())])
-    model, data, party = _open(source, party)
+    model, saved, party = _open(source, party)
     problems = Problems()
     data = validate(
-        DataSection, data | {k: parse_value(x) for k, x in pairs(changes).items()}, problems
+        DataSection, saved | {k: parse_value(x) for k, x in pairs(changes).items()}, problems
     )
     problems.raise_if_any()
     schema: Schema | None = model.features.schema

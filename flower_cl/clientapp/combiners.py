@@ -20,7 +20,7 @@ Key: TypeAlias = tuple[str, str]
 
 @dataclass(frozen=True)
 class Inputs:
-    """Some rows as one party has them: its own columns, and each voice's classes and probabilities."""
+    """A party's own columns of some rows, and each voice's classes and probabilities for them."""
 
     rows: Rows
     voices: Mapping[Key, tuple[list[Label], Floats]]

@@ -16,7 +16,8 @@ ENOUGH_ROWS = 100
 def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
     """A fold for each row. Unlike scikit-learn's splitter, it accepts a class of one row.
 
-    >>> sorted(stratified_folds(np.array([0, 0, 1, 1, 2]), 2, np.random.RandomState(0))[:2].tolist())
+    >>> fold = stratified_folds(np.array([0, 0, 1, 1, 2]), 2, np.random.RandomState(0))
+    >>> sorted(fold[:2].tolist())
     [0, 1]
     """
     order = np.lexsort((rng.permutation(len(codes)), codes))

@@ -9,7 +9,7 @@ from flower_cl.consensus.paper import score_weights
 
 def class_counts(heard: Heard) -> Floats:
     """Each voice's training rows by class. Where withheld, what its predictions show."""
-    told = ~np.isnan(heard.class_counts).any(axis=1)
+    told = ~np.isnan(heard.class_counts.sum(axis=1))
     if told.all():
         return heard.class_counts
     typical_size = np.median(heard.class_counts[told].sum(axis=1)) if told.any() else 1.0

@@ -170,7 +170,12 @@ def _plain(cells: "pd.Series[Any]", column: Column) -> dict[str, NDArray[Any]]:
         return {"": np.array([*(as_text(x).casefold() for x in values), ""], object)[codes]}
     when = pd.to_datetime(cells, utc=True)
     days = (when - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-    parts = {"day": days, "month": when.dt.month, "weekday": when.dt.weekday, "hour": when.dt.hour}
+    parts: dict[str, Any] = {
+        "day": days,
+        "month": when.dt.month,
+        "weekday": when.dt.weekday,
+        "hour": when.dt.hour,
+    }
     return {f" {name}": part.to_numpy(float, na_value=np.nan) for name, part in parts.items()}
 
 

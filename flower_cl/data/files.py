@@ -38,6 +38,10 @@ class DataFile:
     ids: "pd.Index[Any] | None" = None
     dropped: tuple[str, ...] = ()
 
+    @property
+    def lacks_ids(self) -> bool:
+        return self.ids is None and isinstance(self.cells, pd.DataFrame)
+
     def rows(self, schema: Schema | None) -> Rows:
         if not isinstance(self.cells, pd.DataFrame):
             return self.cells

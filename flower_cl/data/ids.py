@@ -31,7 +31,7 @@ class Ids:
         index = rows.index if isinstance(rows, pd.DataFrame) else pd.RangeIndex(len(rows))
         if isinstance(index, pd.MultiIndex):
             raise SetupError(f"{source} has a MultiIndex. Give each row one id.")
-        if count := int(index.isna().sum()):
+        if count := int(np.sum(index.isna())):
             raise BadIds(f"{source} has rows with no id: {count}.", count, repeated=False)
         values = [int(x) if isinstance(x, float) and x.is_integer() else x for x in index.tolist()]
         kinds = set(map(type, values))

@@ -124,7 +124,7 @@ class Model:
 
     @classmethod
     def restore(cls, files: Files, source: Any = None) -> Self:
-        """Open a dump. A net or a user's learner needs its ``source``, unless a scenario named it."""
+        """Open a dump. A net or a ``Learner`` needs its ``source``, unless a scenario named it."""
         about, features = from_json(files["model.json"]), Features.restore(files)
         task = Task(tuple(about["classes"]), about["seed"])
         blueprint = about["blueprint"] and Blueprint(**about["blueprint"] | {"file": None})

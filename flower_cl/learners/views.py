@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeClassifier
-from sklearn.utils.class_weight import compute_sample_weight
 
 from flower_cl.arrays import Floats, Ints, Rows, take
 from flower_cl.data.features import SAMPLE_ROWS, Features
@@ -76,7 +75,7 @@ class Views:
             trees, linear = [], []
             if len(np.unique(y)) > 1:
                 # Leaving a fold out tilts the class shares against it. Even shares undo that.
-                weights = compute_sample_weight("balanced", y)
+                weights = len(y) / np.bincount(y)[y] / len(np.unique(y))
                 # Bare trees, unchecked, cost a fraction of what a forest of so few rows would.
                 with config_context(skip_parameter_validation=True):
                     blank = (ExtraTreeClassifier(random_state=rng) for _ in range(TREES_PER_FOLD))

@@ -13,7 +13,7 @@ from flower_cl.settings import Count, Name, Natural, Positive, Share
 
 VERSION = 1
 
-Array: TypeAlias = InstanceOf[np.ndarray]  # type: ignore[type-arg]
+Array: TypeAlias = InstanceOf[np.ndarray]
 Classes: TypeAlias = Annotated[list[Label], Field(max_length=MAX_CLASSES)]
 Fingerprint: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Family: TypeAlias = Literal["prediction-sharing", "label-sharing", "joint-scoring"]

@@ -115,6 +115,10 @@ def dump_body(body: Body) -> Files:
 
 
 def restore_body(files: Files) -> Any:
-    text = {"version": VERSION, "kind": files["kind"].decode(), "body": files["body.json"].decode()}
+    text: dict[str, Any] = {
+        "version": VERSION,
+        "kind": files["kind"].decode(),
+        "body": files["body.json"].decode(),
+    }
     arrays = {key: Array(array) for key, array in unpack_arrays(files).items()}
     return from_records(RecordDict({TEXT: ConfigRecord(text), ARRAYS: ArrayRecord(arrays)}))[1]

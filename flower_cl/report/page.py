@@ -107,7 +107,7 @@ def _graph(runs: Sequence[RunFolder]) -> Section:
 
 
 def _agreement(run: RunFolder) -> Section:
-    text = f"The share of pool rows to which two parties give one label, with seed {run.summary['seed']}."
+    text = f"The share of pool rows that two parties label alike (seed {run.summary['seed']})."
     section, found = Section("Agreement", text + _first_few(run)), run.summary["agreement"]
     low = min((np.min(one["shares"]) for one in found.values()), default=0)
     for when, caption in (("first", "At the first exchange"), ("last", "At the last exchange")):

@@ -106,7 +106,8 @@ def peer_graph(listening: Mapping[str, Mapping[str, float]]) -> Axes:
             (a, listener, w) for a, w in heard.items() if a != listener and a in graph
         )
     places, few = nx.circular_layout(graph), len(graph) <= FEW
-    strongest = sorted(graph.edges(data="weight"), key=lambda edge: -edge[2])[:150]
+    edges: list[tuple[str, str, Any]] = list(graph.edges(data="weight"))
+    strongest = sorted(edges, key=lambda edge: -edge[2])[:150]
     if strongest and (top := strongest[0][2]):
         nx.draw_networkx_edges(
             graph,
@@ -120,7 +121,8 @@ def peer_graph(listening: Mapping[str, Mapping[str, float]]) -> Axes:
             arrowsize=13 if few else 7,
             ax=axes,
         )
-    axes.scatter(*np.transpose(list(places.values())), s=90 if few else 25, color=INK, zorder=3)
+    xs, ys = np.transpose(list(places.values()))
+    axes.scatter(xs, ys, s=90 if few else 25, color=INK, zorder=3)
     for label, (x, y) in zip(_short(places, 14), places.values(), strict=True):
         turn = 0 if few else (np.degrees(np.arctan2(y, x)) + 90) % 180 - 90
         side = "center" if few and abs(x) < 0.3 else "left" if x > 0 else "right"

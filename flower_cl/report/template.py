@@ -53,7 +53,7 @@ summary { cursor: pointer; margin: .5rem 0 }
 {% endif %}
 {% endfor %}
 </table>
-{% if seeds|length > 1 %}<p class="quiet">± is two standard deviations over the seeds.</p>{% endif %}
+{% if seeds|length > 1 %}<p class="quiet">± is two standard deviations over seeds.</p>{% endif %}
 {% if leaving %}
 <p class="quiet">Standalone is the model that a party can leave with, on its own columns.</p>
 {% endif %}

@@ -1,4 +1,4 @@
-"""The apps that the launcher submits. They find their job in its scratch folder, not on the wire."""
+"""The apps that the launcher submits. Their job is in its scratch folder, not on the wire."""
 
 import pickle
 import traceback

@@ -146,7 +146,7 @@ class _Models(Mapping[str, Model]):
         return name in self._result.summary["parties"]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._result.summary["parties"])
+        return iter(self._result._run.names)
 
     def __len__(self) -> int:
         return len(self._result.summary["parties"])

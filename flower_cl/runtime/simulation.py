@@ -46,7 +46,7 @@ def simulate(
     >>> from flower_cl import PredictionSharing
     >>> X, y = load_iris(return_X_y=True)
     >>> parties = [Party(f"p{i}", GaussianNB(), train=(X[i::10], y[i::10])) for i in range(2)]
-    >>> result = simulate(PredictionSharing(rounds=1), parties, pool=X[2::2], test=(X[3::2], y[3::2]))
+    >>> result = simulate(PredictionSharing(rounds=1), parties, X[2::2], test=(X[3::2], y[3::2]))
     >>> list(result.scores.columns), result.models["p0"].predict(X[:1]).tolist()
     (['alone', 'together'], [0])
     """

@@ -79,7 +79,7 @@ class SuperLink:
     def submit(
         self, server_app: str, client_app: str, config: Mapping[str, Any], *options: str
     ) -> "subprocess.Popen[bytes]":
-        """Run installed apps. The process ends with the run, and exits with 0 even if that failed."""
+        """Run installed apps. The process ends with the run, with 0 even if that failed."""
         project = self._box.folder / "app"
         project.mkdir(exist_ok=True)
         app = {

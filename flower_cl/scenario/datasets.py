@@ -25,7 +25,7 @@ BUILT_IN = ("digits", "fashion-mnist")
 
 @dataclass
 class Dealt:
-    """The pool's labels go only to the oracle, and to baselines. ``own`` has each party's arguments."""
+    """The pool's labels go only to the oracle. ``own`` has each party's arguments."""
 
     pool: Labeled
     test: Labeled | None

@@ -75,7 +75,7 @@ def _graph(edges: list[tuple[int, Any]], where: str, directed: bool, names: list
     graph: Graph = nx.DiGraph() if directed else nx.Graph()
     for number, cells in edges:
         try:
-            speaker, listener, *rest = cells if isinstance(cells, list) else ()
+            speaker, listener, *rest = cells if isinstance(cells, list) else [cells]
             (weight,) = map(float, rest or [1])
         except (ValueError, TypeError):
             raise SetupError(

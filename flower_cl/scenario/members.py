@@ -3,8 +3,6 @@
 from dataclasses import fields
 from typing import Any
 
-import pandas as pd
-
 from flower_cl.data.files import DataFile
 from flower_cl.data.tables import check_file
 from flower_cl.disclosure import Disclosure
@@ -70,17 +68,8 @@ def rows_from_files(
         if len(pool.cells) == 0:
             raise SetupError(f"{pool.path}: the pool is empty.")
         for role, own in (("pool", pool), ("test", files.get("test"))):
-            if (
-                by_id
-                and getattr(section, role)
-                and own
-                and own.ids is None
-                and own.cells.ndim == 2
-                and isinstance(own.cells, pd.DataFrame)
-            ):
-                raise SetupError(
-                    f'{own.path}: parties\' own files are matched by id. Give it one, and set id = "...".'
-                )
+            if by_id and getattr(section, role) and own and own.lacks_ids:
+                raise SetupError(f'{own.path}: a party\'s own file needs ids. Set id = "...".')
     schema = reader.schema(pool, files.values())
     with problems.noting():
         rows["pool"] = reader.rows(pool, schema)

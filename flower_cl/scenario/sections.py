@@ -81,7 +81,7 @@ class PartySection(MemberSection):
 
 class ScenarioFile(Section):
     seed: int = 0
-    python_path: list[str] = ["."]
+    python_path: list[str] = Field(default=["."])
     strategy: dict[str, Any] = Field(default_factory=dict)
     data: DataSection = DataSection()
     party: list[PartySection] = Field(default_factory=list)
@@ -89,6 +89,6 @@ class ScenarioFile(Section):
 
 class SiteFile(MemberSection):
     state: str
-    python_path: list[str] = ["."]
+    python_path: list[str] = Field(default=["."])
     party: str | None = None
     data: DataSection = DataSection()

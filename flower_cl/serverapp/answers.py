@@ -55,7 +55,7 @@ def take_answers(
         if query.label is not None:
             labels = {x: w for x, w in labels.items() if label_key(x) != label_key(query.label)}
             problems += [
-                f"{where}: {label!r} for id {key!r} conflicts with {query.label!r}, accepted earlier."
+                f"{where}: {label!r} for id {key!r} conflicts with the accepted {query.label!r}."
                 for label, where in labels.items()
             ]
         elif len(labels) > 1:

@@ -16,7 +16,7 @@ from flower_cl.errors import PartiesFailed, SetupError, listing
 from flower_cl.protocol.messages import Decide, Hello, Speak, Voices
 from flower_cl.run_folder import RunFolder
 from flower_cl.serverapp.directory import Directory, sentences
-from flower_cl.serverapp.label_sharing import check_voices
+from flower_cl.serverapp.label_checks import check_voices
 from flower_cl.serverapp.replies import GONE
 from flower_cl.serverapp.roster import Patience, Roster
 from flower_cl.settings import NonNegative, Positive, check_fields

@@ -3,9 +3,8 @@
 import math
 import tempfile
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,7 +14,6 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
-from flower_cl.arrays import Ints
 from flower_cl.data.labels import Label, agree_on_classes, encode
 from flower_cl.errors import SetupError, listing
 from flower_cl.limits import MAX_MESSAGE_BYTES
@@ -30,17 +28,17 @@ from flower_cl.protocol.messages import (
     Voice,
     Voices,
 )
-from flower_cl.protocol.packing import Malformed, unpack
-from flower_cl.protocol.records import dump_body, restore_body
+from flower_cl.protocol.packing import unpack
 from flower_cl.queries import Sampling, SamplingName, rank
 from flower_cl.seeds import stream
 from flower_cl.serverapp.collaboration import Collaboration, mean_metrics
+from flower_cl.serverapp.label_checks import check_voices, common_ids
+from flower_cl.serverapp.label_state import State
 from flower_cl.serverapp.ledger import Ledger
-from flower_cl.serverapp.listening import Listening
 from flower_cl.serverapp.oracles import Person, as_oracle
 from flower_cl.serverapp.purchasing import Purchasing
 from flower_cl.settings import Count, Natural, Share
-from flower_cl.storage import Files, from_json, nest, to_json, unnest
+from flower_cl.storage import Files
 
 
 @dataclass(kw_only=True, eq=False)
@@ -85,13 +83,15 @@ class LabelSharing(Collaboration):
         if server_round > 0:
             rng = stream(self.seed, "chance", server_round)
             self._purchasing.choose(
-                server_round, self._rankings, self.batch_size, self.explore, rng
+                server_round, self._state.rankings, self.batch_size, self.explore, rng
             )
             self._purchasing.buy(server_round, self._classes_after(server_round), self._checkpoint)
         self._bought = bought = self._labels_after(server_round)
         refits = self._method == "stack" and len(set(bought.codes)) > 1
-        asked = [name for name in self._names if refits or name not in self._frozen]
-        requests = {name: Refit(bought=bought, base=name not in self._frozen) for name in asked}
+        asked = [name for name in self._names if refits or name not in self._state.frozen]
+        requests = {
+            name: Refit(bought=bought, base=name not in self._state.frozen) for name in asked
+        }
         return self._roster.address(requests)
 
     def aggregate_train(
@@ -99,7 +99,7 @@ class LabelSharing(Collaboration):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         self._views: dict[str, list[Voice]] = {}
         for name, said in self._roster.read(replies).items():
-            self._frozen.setdefault(name, [x for x in said.voices if x.view == "base"])
+            self._state.frozen.setdefault(name, [x for x in said.voices if x.view == "base"])
             self._views[name] = [x for x in said.voices if x.view != "base"]
         return None, MetricRecord({"labels": len(self._bought.codes)})
 
@@ -110,8 +110,8 @@ class LabelSharing(Collaboration):
         requests = {}
         for name, hears in self._peers.at(server_round).items():
             others = [other for other in hears if other != name]
-            unheard = [other for other in others if other not in self._relayed.get(name, ())]
-            voices = [voice for other in unheard for voice in self._frozen.get(other, ())]
+            unheard = [other for other in others if other not in self._state.relayed.get(name, ())]
+            voices = [voice for other in unheard for voice in self._state.frozen.get(other, ())]
             voices += [voice for other in others for voice in self._views.get(other, ())]
             requests[name] = Combine(
                 round=server_round, bought=self._bought, hears=hears, voices=voices
@@ -128,10 +128,10 @@ class LabelSharing(Collaboration):
         free = self._purchasing.free(server_round)
         at, level_two = np.searchsorted(unlabeled, free), {}
         for name, verdict in verdicts.items():
-            self._relayed[name] = sorted(
-                {*self._relayed.get(name, ()), *hears[name].keys() & self._frozen}
+            self._state.relayed[name] = sorted(
+                {*self._state.relayed.get(name, ()), *hears[name].keys() & self._state.frozen}
             )
-            self._listening.add(name, hears[name], hears[name].values())
+            self._state.listening.add(name, hears[name], hears[name].values())
             self._notes[name] = {
                 "labels": len(bought.codes),
                 "test": verdict.test,
@@ -141,11 +141,11 @@ class LabelSharing(Collaboration):
                 level_two[name] = unpack(verdict.predictions, len(unlabeled), len(bought.classes))[
                     at
                 ]
-        self._listening.compare(level_two)
+        self._state.listening.compare(level_two)
         ranked = rank(
             level_two, self.sampling, hears, self.batch_size, stream(self.seed, server_round)
         )
-        self._rankings = {name: free[ranked.get(name, free[:0])] for name in verdicts}
+        self._state.rankings = {name: free[ranked.get(name, free[:0])] for name in verdicts}
         return mean_metrics(self._notes.values(), "labels", "test")
 
     def _labels_after(self, server_round: int) -> Bought:
@@ -187,16 +187,14 @@ class LabelSharing(Collaboration):
         most_heard = max(map(len, self._peers.at(0).values()))
         if self._rows * max(len(classes), 2) * 12 * most_heard > MAX_MESSAGE_BYTES:
             raise SetupError(
-                f"{most_heard} parties' predictions for {self._rows:,} rows would pass the limit of "
+                f"{most_heard} parties' predictions for {self._rows:,} rows pass the limit of "
                 f"{MAX_MESSAGE_BYTES:,} bytes a message. Use a smaller pool, or a sparser graph."
             )
         # Labels cost money: even a run with no folder writes them down.
         folder = folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{self._journal.run}")
         self._purchasing = Purchasing(Ledger(folder), oracle, ids, self.budget)
-        self._frozen: dict[str, list[Voice]] = {}
-        self._relayed: dict[str, list[str]] = {}
-        self._rankings: dict[str, Ints] = {}
-        self._listening, self._announced = Listening(), set[Label]()
+        self._state: State = State()
+        self._announced: set[Label] = set()
         self._peers.check(self._rounds + 1)
         self._terms = terms = LabelTerms(
             seed=self.seed,
@@ -229,63 +227,13 @@ class LabelSharing(Collaboration):
                 unpack(reply.predictions, self._size - len(bought.positions), len(bought.classes))
 
     def _dump(self) -> Files:
-        state = {
-            "frozen": list(self._frozen),
-            "relayed": self._relayed,
-            "rankings": {name: rows.tolist() for name, rows in self._rankings.items()},
-            "listening": asdict(self._listening),
-        }
-        files = {"state.json": to_json(state)}
-        for place, voices in enumerate(self._frozen.values()):
-            files |= nest(str(place), dump_body(Voices(voices=voices)))
-        return files
+        return self._state.dump()
 
     def _restore(self, files: Files) -> None:
-        state = from_json(files["state.json"])
-        for place, name in enumerate(state["frozen"]):
-            self._frozen[name] = restore_body(unnest(str(place), files)).voices
-        self._rankings = {name: np.array(rows, np.intp) for name, rows in state["rankings"].items()}
-        self._relayed, self._listening = state["relayed"], Listening(**state["listening"])
+        self._state = State.restore(files)
 
     def _findings(self) -> dict[str, Any]:
         bought = self._labels_after(self._history.round)
         facts = {"family": "label-sharing", "classes": bought.classes, "labels": len(bought.codes)}
         hears = {name: list(heard) for name, heard in self._peers.at(self._history.round).items()}
-        return facts | {"hears": hears} | self._listening.findings()
-
-
-def check_voices(name: str, reply: Voices, rows: int, classes: Sequence[Label] | None) -> None:
-    if len({voice.view for voice in reply.voices}) < len(reply.voices):
-        raise Malformed("one voice twice")
-    for voice in reply.voices:
-        if voice.party != name:
-            raise Malformed("predictions in another party's name")
-        if not voice.classes or (
-            classes is not None and (encode(voice.classes, classes) < 0).any()
-        ):
-            raise Malformed("predictions for unknown classes")
-        unpack(voice.predictions, rows, len(voice.classes))
-
-
-def common_ids(profiles: dict[str, Profile]) -> tuple[list[Any], int]:
-    """The pool's ids and the number of test rows, once it is sure that all have the same."""
-    usual = Counter(profile.fingerprint for profile in profiles.values()).most_common(1)[0][0]
-    model, reference = next(item for item in profiles.items() if item[1].fingerprint == usual)
-    problems = []
-    for name, profile in profiles.items():
-        if profile.fingerprint != usual:
-            theirs, ours = ({str(key) for key in one.ids or ()} for one in (profile, reference))
-            for lacker, holder, ids in ((name, model, ours - theirs), (model, name, theirs - ours)):
-                if ids:
-                    problems.append(
-                        f"{lacker!r} is missing {len(ids)} of the ids in the pool of {holder!r}: "
-                        f"{listing(sorted(ids), most=3)}."
-                    )
-        if profile.test_fingerprint != reference.test_fingerprint:
-            problems.append(
-                f"The {profile.test_rows} test rows of {name!r} don't have the ids of the "
-                f"{reference.test_rows} of {model!r}. All need the same test rows, or none."
-            )
-    if problems or len(reference.ids or ()) != reference.rows:
-        raise SetupError("\n".join(problems) or f"{model!r} sent ids that don't match its pool.")
-    return list(reference.ids or ()), reference.test_rows
+        return facts | {"hears": hears} | self._state.listening.findings()

@@ -76,7 +76,7 @@ class Purchasing:
         ledger.ask(server_round, carried + fresh)
 
     def buy(self, server_round: int, classes: Sequence[Label], save: Callable[[], None]) -> None:
-        """Get the round's labels or, from a person, at least some. ``save`` comes before a pause."""
+        """Get the round's labels or, from a person, some. ``save`` comes before a pause."""
         ledger, oracle = self.ledger, self._oracle
         if ledger.round > server_round:
             return

@@ -48,7 +48,7 @@ class Roster:
     def address(
         self, requests: Mapping[str, Request], without: Collection[str] = ()
     ) -> list[Message]:
-        """Messages for the parties that are connected. Those ``without`` count against the quorum."""
+        """Messages for the connected parties. Those ``without`` count against the quorum."""
         requests = {name: request for name, request in requests.items() if name not in without}
         self._requests, self._excused = requests, len(without)
         if not all(isinstance(request, Save) for request in requests.values()):

@@ -1,0 +1,78 @@
+"""The C2AL paper's synthetic consortium. c2al_paper.toml lists what the paper leaves open."""
+
+import warnings
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.compose import ColumnTransformer
+from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier
+
+Labeled = tuple[NDArray[Any], NDArray[Any]]
+
+BANDS = {"linear": 0.5, "forest": 0.6, "boosting": 0.7, "xgboost": 0.8}
+"""Each party's base model has an AUC from this value to 0.1 more."""
+PRIVATE, OLD_ROWS, POOL_ROWS, MOST_FITS = 4, 100, 1600, 20
+
+
+def learner(party: str, seed: int | None = None) -> Any:
+    """A party's kind of model, for both its base model and its ensemble."""
+    if party == "linear":
+        return LogisticRegression(max_iter=1000)
+    if party == "xgboost":
+        return XGBClassifier(n_estimators=30, n_jobs=1, random_state=seed)
+    kind = RandomForestClassifier if party == "forest" else GradientBoostingClassifier
+    return kind(n_estimators=30, random_state=seed)
+
+
+def consortium(seed: int) -> dict[str, Any]:
+    rng = np.random.RandomState(seed)
+    rows, labels = make_classification(
+        3000, 20, n_informative=3, n_redundant=6, class_sep=0.7, shuffle=False, random_state=seed
+    )
+    ends = [*range(OLD_ROWS, 5 * OLD_ROWS, OLD_ROWS), 4 * OLD_ROWS + POOL_ROWS]
+    *old, pool, test = ((rows[at], labels[at]) for at in np.split(rng.permutation(3000), ends))
+    # Unshuffled, the first nine columns carry the signal.
+    common, noise, free = [9, 10, 11, 12], [13, 14, 15, 16], [*range(9), 17, 18, 19]
+    pairs, fitted = {}, {}
+    for party, own in reversed(list(zip(BANDS, old, strict=True))):
+        among = noise if party == "linear" else free
+        pairs[party], fitted[party] = _in_band(party, among, own, pool, seed)
+        free = [column for column in free if column not in pairs[party]]
+    spare = iter(rng.permutation(free).tolist())
+    parties = {}
+    for party in BANDS:
+        more = noise if party == "linear" else [next(spare) for _ in range(PRIVATE - 2)]
+        columns = list(dict.fromkeys([*pairs[party], *more, *common]))
+        first_two = ColumnTransformer([("pair", "passthrough", [0, 1])]).fit(rows[:, columns])
+        parties[party] = {"columns": columns, "model": make_pipeline(first_two, fitted[party])}
+    return {"pool": pool, "test": test, "parties": parties}
+
+
+def _in_band(
+    party: str, among: list[int], old: Labeled, pool: Labeled, seed: int
+) -> tuple[list[int], Any]:
+    """A model on two columns whose AUC on the pool is in the party's band, or else the nearest."""
+
+    def distance(model: Any, pair: list[int]) -> float:
+        said = model.fit(old[0][:, pair], old[1]).predict_proba(pool[0][:, pair])[:, 1]
+        return abs(float(roc_auc_score(pool[1], said)) - (BANDS[party] + 0.05))
+
+    pairs = [list(pair) for pair in combinations(among, 2)]
+    pairs.sort(key=lambda pair: distance(QuadraticDiscriminantAnalysis(reg_param=0.01), pair))
+    tried = []
+    for pair in pairs[:MOST_FITS]:
+        tried.append((distance(model := learner(party, seed), pair), pair, model))
+        if tried[-1][0] <= 0.05:
+            break
+    off, pair, model = min(tried, key=lambda one: one[0])
+    if off > 0.05:
+        warnings.warn(f"Seed {seed}: {party} misses its band by {off - 0.05:.3f}.", stacklevel=2)
+    return pair, model

@@ -1,0 +1,122 @@
+"""LabelSharing against C2AL and three baselines, in pairs over seeds.
+
+python -m simulations.label_benchmark paper adult credit --data FOLDER --seeds 20
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.metrics import roc_auc_score
+
+from flower_cl import C2AL, LabelSharing, Party, simulate
+from simulations import tables
+from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, learner
+
+LABELS = [20, 50, 100, 200]
+CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
+
+
+def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
+    """Base models know 100 people over 45. The pool is younger. Age and sex are common."""
+    rng = np.random.RandomState(seed)
+    table, labels = tables.adult(folder) if setting == "adult" else tables.credit(folder)
+    table = table.rename(columns={"AGE": "age", "SEX": "sex"})
+    private = table.drop(columns=["age", "sex"])
+    groups = [list(part) for part in np.array_split(rng.permutation(private.columns), 4)]
+    if setting == "credit":
+        groups = [list(private.filter(regex=CREDIT_GROUPS[i])) for i in rng.permutation(4)]
+    numbers = tables.as_numbers(table)
+    rows, y, origins = numbers.to_numpy(), labels.to_numpy(), numbers.columns.str.split("=").str[0]
+    old, new = (rng.permutation(np.flatnonzero((table["age"] > 45) == x)) for x in (True, False))
+    parties = {}
+    for name, group, own in zip(BANDS, groups, old[: 4 * OLD_ROWS].reshape(4, -1), strict=True):
+        columns = np.flatnonzero(origins.isin([*group, "age", "sex"])).tolist()
+        base = learner(name, seed).fit(rows[own][:, columns], y[own])
+        parties[name] = {"columns": columns, "model": base}
+    pool, test = new[:POOL_ROWS], new[POOL_ROWS : POOL_ROWS + 1000]
+    return {"pool": (rows[pool], y[pool]), "test": (rows[test], y[test]), "parties": parties}
+
+
+def measure(setting: str, folder: Path, seed: int) -> pd.DataFrame:
+    made = consortium(seed) if setting == "paper" else divided(setting, folder, seed)
+    (pool, truth), (test_rows, test_labels) = made["pool"], made["test"]
+    parties = [
+        Party(name, **own, ensemble=learner(name), ensemble_from=place)
+        for place, (name, own) in enumerate(made["parties"].items(), start=1)
+    ]
+
+    def curve(
+        method: str, kind: Any, among: list[Party], budget: int = LABELS[-1], **options: Any
+    ) -> pd.DataFrame:
+        strategy = kind(oracle=truth.__getitem__, budget=budget, **options)
+        history = simulate(strategy, among, pool, test=made["test"], seed=seed).history
+        points = history.loc[history["labels"].isin(LABELS), ["party", "labels", "test"]]
+        return points.rename(columns={"test": "auc"}).assign(method=method)
+
+    said = [party.model.predict_proba(test_rows[:, party.columns])[:, 1] for party in parties]
+    fixed = {
+        "mean of level 1": roc_auc_score(test_labels, np.mean(said, axis=0)),
+        "best base model": max(roc_auc_score(test_labels, one) for one in said),
+    }
+    parts = [
+        curve("LabelSharing", LabelSharing, parties),
+        curve("C2AL", C2AL, parties),
+        # Random rows don't depend on what was learned before, so one batch buys them all.
+        *(
+            curve("random queries", LabelSharing, parties, n, batch_size=n, sampling="random")
+            for n in LABELS
+        ),
+        *(curve("alone", LabelSharing, [party]) for party in parties),
+        curve("alone, by C2AL", C2AL, parties[:1]),
+        *(
+            pd.DataFrame({"labels": LABELS, "auc": x, "method": k, "party": "all"})
+            for k, x in fixed.items()
+        ),
+    ]
+    return pd.concat(parts).assign(setting=setting, seed=seed)
+
+
+def report(runs: pd.DataFrame) -> None:
+    for setting, own in runs.groupby("setting", sort=False):
+        means = own.pivot_table("auc", ["labels", "seed"], "method", sort=False)
+        gains = (
+            means.drop(columns="LabelSharing").rsub(means["LabelSharing"], axis=0).groupby("labels")
+        )
+        ours = own[own["method"] == "LabelSharing"].set_index(["labels", "seed"])["auc"]
+        trails = (ours.rsub(means["best base model"]) > 0.02).groupby("labels").mean()
+        by_party = own[(own["labels"] == 100) & (own["party"] != "all")]
+        print(f"\n## {setting}, {own['seed'].nunique()} seeds")
+        print("Mean AUC:", means.groupby("labels").mean().T.round(3), sep="\n")
+        print("LabelSharing's paired gain:", gains.mean().T.round(3), sep="\n")
+        print("Its standard error:", gains.sem().T.round(3), sep="\n")
+        print("Share of runs that trail the best base model by over 0.02:", trails.to_dict())
+        print(
+            "At 100 labels:",
+            by_party.pivot_table("auc", "method", "party", sort=False).round(3),
+            sep="\n",
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="+", choices=["paper", "adult", "credit"])
+    parser.add_argument("--data", type=Path, default=Path(), help="has adult-train.csv, credit.csv")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--out", type=Path, help="a CSV file for every run's scores")
+    args = parser.parse_args()
+    work = (
+        delayed(measure)(x, args.data, seed) for x in args.settings for seed in range(args.seeds)
+    )
+    runs = pd.concat(Parallel(args.jobs, verbose=5)(work))
+    if args.out:
+        runs.to_csv(args.out, index=False, float_format="%.4f")
+    report(runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One short ServerApp for each method, to copy into a Flower project of your own."""
