@@ -11,8 +11,8 @@ from scipy.special import log_softmax, softmax
 from flower_cl.arrays import Floats, Ints, one_hot
 from flower_cl.data.labels import Label, widen
 
-SMALLEST_PROBABILITY = 0.01
-SHRINKAGE = 10.0
+SMALLEST_PROBABILITY = 0.05
+SHRINKAGE = 25.0
 BIAS_SHRINKAGE = 1.0
 
 

@@ -51,7 +51,8 @@ class Combiner:
     ) -> Self:
         if not (keys := sorted(labeled.voices)):
             return cls(classes, keys)
-        prior = normalise(np.array([edges[party] for party, _ in keys]))
+        # A base model starts with as much say as its party's two views together.
+        prior = normalise(np.array([edges[party] * (1 + (view == "base")) for party, view in keys]))
         return cls(classes, keys, Stack.fit(_logits(labeled, keys, classes), codes, prior))
 
     @classmethod

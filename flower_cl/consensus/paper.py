@@ -9,17 +9,19 @@ from scipy.special import softmax
 from flower_cl.arrays import Floats, Ints, normalise
 from flower_cl.consensus.heard import Heard
 
+UNSCORED_GAP = 0.1
+
 
 def score_weights(scores: Floats, edge_weights: Floats, gamma: float) -> Floats:
     """Equations 6 and 7: weights in proportion to ``exp(gamma * score)``, with no overflow.
 
-    A voice with no score counts as the worst of those that have one.
+    A voice with no score counts as a little worse than the worst that has one.
 
     >>> score_weights(np.array([0.9, 0.9, 0.2]), np.ones(3), gamma=1000).round(3).tolist()
     [0.5, 0.5, 0.0]
     """
     known = ~np.isnan(scores)
-    scores = np.where(known, scores, scores[known].min() if known.any() else 0)
+    scores = np.where(known, scores, scores[known].min() - UNSCORED_GAP if known.any() else 0)
     weights: Floats = softmax(gamma * scores + np.log(edge_weights))
     return weights
 

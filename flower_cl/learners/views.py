@@ -19,7 +19,7 @@ from flower_cl.storage import Files, from_json, nest, to_json, unnest
 
 View: TypeAlias = Literal["trees", "linear"]
 FOLDS = 5
-TREES_PER_FOLD = 20
+TREES_PER_FOLD = 10
 
 
 @dataclass(frozen=True)
