@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from flower_cl.scenario.loading import load_scenario
     from flower_cl.serverapp.c2al import C2AL
     from flower_cl.serverapp.collective_learning import CollectiveLearning
+    from flower_cl.serverapp.dsfl import DSFL
+    from flower_cl.serverapp.fedct import FedCT
+    from flower_cl.serverapp.fedmd import FedMD
     from flower_cl.serverapp.joint_scoring import JointScoring
     from flower_cl.serverapp.label_sharing import LabelSharing
     from flower_cl.serverapp.oracles import Person
@@ -27,8 +30,11 @@ if TYPE_CHECKING:
 # TorchLearner is public too, but is left out so that a star import needs no torch.
 __all__ = [
     "C2AL",
+    "DSFL",
     "CollectiveLearning",
     "Disclosure",
+    "FedCT",
+    "FedMD",
     "Heard",
     "JointScoring",
     "LabelSharing",
@@ -68,6 +74,9 @@ _HOMES = {
     "scenario.loading": ["load_scenario"],
     "serverapp.c2al": ["C2AL"],
     "serverapp.collective_learning": ["CollectiveLearning"],
+    "serverapp.dsfl": ["DSFL"],
+    "serverapp.fedct": ["FedCT"],
+    "serverapp.fedmd": ["FedMD"],
     "serverapp.joint_scoring": ["JointScoring"],
     "serverapp.label_sharing": ["LabelSharing"],
     "serverapp.oracles": ["Person"],

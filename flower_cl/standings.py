@@ -49,6 +49,8 @@ def verdict(table: pd.DataFrame, metric: str) -> list[str]:
         lines.append("With no test set, these are estimates, cross-validated on the bought labels.")
     if (table["scored_on"] == "validation").any():
         lines.append("Where there is no test set, these are scores on the party's validation rows.")
+    if len(wary := table.index[table["kept_own"] > 0]):
+        lines.append(f"{listing(wary)} validated worse together, and kept the model trained alone.")
     if len(absent := table.index[table["rounds_left_out"] > 0]):
         lines.append(f"Some rounds went on without {listing(absent)}.")
     return lines

@@ -6,7 +6,7 @@ from flower_cl.disclosure import Disclosure
 from flower_cl.protocol.messages import Body, Voices
 from flower_cl.protocol.packing import Precision, pack
 
-SCORES = {"score", "test", "alone", "together", "standalone", "base", "scored_on"}
+SCORES = {"score", "test", "alone", "together", "standalone", "base", "scored_on", "kept_own"}
 
 
 def disclose(

@@ -4,13 +4,14 @@ import math
 import warnings
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from flower_cl.arrays import Floats, Ints, Rows, stack, take
 from flower_cl.clientapp.role import Refusal, Role
-from flower_cl.clientapp.validation import cross_validate, folds
+from flower_cl.clientapp.validation import clearly_below, covers, cross_validate, folds
 from flower_cl.data.features import has_names
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import distinct
@@ -28,7 +29,7 @@ from flower_cl.protocol.messages import (
     Request,
 )
 from flower_cl.protocol.packing import Malformed, unpack
-from flower_cl.seeds import stream
+from flower_cl.seeds import derive_seed, repeatable, stream
 from flower_cl.storage import Files, from_json, nest, pack_arrays, to_json, unnest, unpack_arrays
 from flower_cl.timetable import Timetable, open_rows
 
@@ -106,14 +107,23 @@ class Student(Role[PredictionTerms]):
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         marks = self.marks = self.marks or self._train_alone()
-        outcome = Outcome()
+        if kept_own := self.terms.keep_own and self._was_hurt(marks):
+            self.model = self._alone()
+        scores: dict[str, Any] = {}
         if self.held.test:
-            together = self._test(self.model)
-            outcome = Outcome(scored_on="test", alone=marks.alone_test, together=together)
+            scores = {
+                "scored_on": "test",
+                "alone": marks.alone_test,
+                "together": self._test(self.model),
+            }
         elif self.validation:
-            alone, together = marks.alone_validation, self._validate()
-            outcome = Outcome(scored_on="validation", alone=alone, together=together)
-        return outcome, {"model": self.model.dump()}
+            together = marks.alone_validation if kept_own else self._validate()
+            scores = {
+                "scored_on": "validation",
+                "alone": marks.alone_validation,
+                "together": together,
+            }
+        return Outcome(**scores, kept_own=kept_own), {"model": self.model.dump()}
 
     def dump(self) -> Files:
         return {
@@ -158,11 +168,30 @@ class Student(Role[PredictionTerms]):
         model = self._untrained()
         return model.learn(labeled.rows, model.targets(labeled.labels))
 
+    def _alone(self) -> Model:
+        """Trained on every row that the party owns, even if some are then held back."""
+        assert self.held.train is not None
+        with repeatable(derive_seed(self.terms.seed, self.party.name, "alone"), self.party.threads):
+            return self._fitted(self.held.train)
+
+    def _was_hurt(self, marks: Marks) -> bool:
+        judges, taught = self.validation or self.train, self.model
+        if marks.alone_validation is None or not len(self.proxy_rows):
+            return False
+        if self.terms.classes and not covers(taught.targets(judges.labels), self.proxy_targets):
+            return False
+        if self.validation is None and not can_step(taught.learner):
+            # It may know its own rows by heart. A model that has only the proxy labels can't.
+            taught = self._untrained().learn(self._pool(self.proxy_rows), self.proxy_targets)
+        score = self.score(judges, taught.outputs(judges.rows), self.terms.classes, own_metric=True)
+        return score is not None and clearly_below(
+            score, marks.alone_validation, len(judges.labels)
+        )
+
     def _train_alone(self) -> Marks:
         everything = self.held.train
         assert everything is not None
-        # "Alone" has every row that the party owns, even where some are then held back.
-        alone = self._fitted(everything)
+        alone = self._alone()
         self.model = alone if self.train is everything else self._fitted(self.train)
         score = self._validate()
         if self.validation is None and (
@@ -182,8 +211,10 @@ class Student(Role[PredictionTerms]):
             if self.score_every is None
             else self.score_every and stop - stop % self.score_every
         )
-        if not can_step(learner := self.model.learner):
-            self._refit(rows, targets)
+        self._remember(rows, targets, keep_older=not can_step(learner := self.model.learner))
+        if not can_step(learner):
+            if self._refit_is_due(start, stop):
+                self._refit()
             marks.score = self._validate() if self.validation and due > start else marks.score
             return
         inputs, offset = self.model.features(self._pool(rows)), 0
@@ -213,18 +244,28 @@ class Student(Role[PredictionTerms]):
                 ones = np.ones(len(own), np.float32)
                 learner.step(take(own_inputs, own), own_targets[own], ones, pace)
 
-    def _refit(self, rows: Ints, targets: Floats) -> None:
-        """Fit anew, on the party's own rows and the latest target for each pool row."""
-        rows = np.concatenate([rows[::-1], self.proxy_rows])
-        targets = np.concatenate([targets[::-1], self.proxy_targets])
+    def _remember(self, rows: Ints, targets: Floats, *, keep_older: bool) -> None:
+        """Keep the latest target of each pool row, for refitting and for judging the outcome."""
+        older = slice(None if keep_older else 0)
+        rows = np.concatenate([rows[::-1], self.proxy_rows[older]])
+        targets = np.concatenate([targets[::-1], self.proxy_targets[older]])
         latest = np.sort(np.unique(rows, return_index=True)[1])[: self.terms.refit_rows]
-        rows, targets, (own_inputs, own_targets) = rows[latest], targets[latest], self._own
+        self.proxy_rows, self.proxy_targets = rows[latest], targets[latest]
+
+    def _refit_is_due(self, start: int, stop: int) -> bool:
+        """The last round, the first if there is to be another, and evenly between."""
+        refits, steps = self.terms.refits, self.terms.steps
+        if refits is None or stop == steps or (start == 0 and refits > 1):
+            return True
+        return start * (refits - 1) // steps < stop * (refits - 1) // steps
+
+    def _refit(self) -> None:
+        targets, (own_inputs, own_targets) = self.proxy_targets, self._own
         self.model.learner.learn(
-            stack(own_inputs, self.model.features(self._pool(rows))),
+            stack(own_inputs, self.model.features(self._pool(self.proxy_rows))),
             np.concatenate([own_targets, targets]),
             np.concatenate([np.ones(len(own_targets), np.float32), self._weights(targets)]),
         )
-        self.proxy_rows, self.proxy_targets = rows, targets
 
     def _weights(self, targets: Floats) -> Floats:
         if self.terms.confidence and self.terms.classes:

@@ -1,5 +1,6 @@
-"""Scoring a party that has no validation set, on its own training rows."""
+"""How a party judges its models, with or without a validation set."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -57,3 +58,22 @@ def cross_validate(
     parts, outputs = zip(*tried, strict=True)
     labels = np.concatenate([part.labels for part in parts])
     return Labeled(stack(*(part.rows for part in parts)), labels), np.concatenate(outputs)
+
+
+def covers(own: Floats, heard: Floats) -> bool:
+    """Whether a party's own targets have the classes that it heard of, in much the same shares.
+
+    If not, they can't judge the collaboration: on three classes, a party validates best alone.
+    """
+    mine, theirs = own.mean(axis=0), heard.mean(axis=0)
+    return bool(mine[theirs > 0.02].all() and np.minimum(mine, theirs).sum() > 0.7)
+
+
+def clearly_below(score: float, other: float, rows: int) -> bool:
+    """By two standard errors of a share of ``rows``.
+
+    >>> clearly_below(0.75, 0.8, rows=100), clearly_below(0.75, 0.8, rows=1000)
+    (False, True)
+    """
+    share = min(max(other, 0.05), 0.95)
+    return score < other - 2 * math.sqrt(share * (1 - share) / rows)

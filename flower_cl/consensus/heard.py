@@ -14,6 +14,7 @@ class Heard:
     Attributes
     ----------
     listener : the party that hears.
+    round : when the predictions were made. In round 0 each voice has trained only alone.
     names : the voices, sorted. Every array's first axis follows them.
     predictions : (voices, rows, classes) probabilities. Regression has one column, of numbers.
     edge_weights : (voices,) from the graph, 1 where it gives none.
@@ -22,6 +23,7 @@ class Heard:
     """
 
     listener: str
+    round: int
     names: tuple[str, ...]
     predictions: Floats
     edge_weights: Floats

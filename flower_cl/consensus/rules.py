@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from flower_cl.arrays import Floats, normalise
+from flower_cl.consensus.agreement import by_agreement
 from flower_cl.consensus.class_wise import by_class
 from flower_cl.consensus.heard import Heard
 from flower_cl.consensus.paper import by_score
 
-RuleName: TypeAlias = Literal["class-wise", "score", "even"]
+RuleName: TypeAlias = Literal["class-wise", "score", "even", "agreement", "robust"]
 
 
 def evenly(heard: Heard, gamma: float) -> Floats:
@@ -19,5 +20,7 @@ WEIGHTS: dict[str, Callable[[Heard, float], Floats]] = {
     "class-wise": by_class,
     "score": by_score,
     "even": evenly,
+    "agreement": by_agreement,
+    "robust": by_class,  # of the credible voices
 }
 """Each gives a row per voice, with one column or one per class."""

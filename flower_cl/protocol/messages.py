@@ -92,6 +92,7 @@ class Outcome(Body):
     together: float | None = None
     standalone: float | None = None
     base: float | None = None
+    kept_own: bool | None = None
 
 
 class Finish(Request):
@@ -112,7 +113,9 @@ class PredictionTerms(Terms):
     anneal: Positive | None
     confidence: bool
     validation_share: Share
+    refits: Count | None
     refit_rows: Count
+    keep_own: bool
     class_counts: bool
 
 

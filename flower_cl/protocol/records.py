@@ -59,14 +59,14 @@ def to_records(header: Header, body: Body) -> RecordDict:
     return RecordDict({TEXT: record, ARRAYS: ArrayRecord(arrays)})
 
 
-def from_records(content: RecordDict) -> tuple[Header, Body]:
+def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[Header, Body]:
     """A valid message, or ``Malformed``. Records that aren't ours, as from a mod, are ignored."""
     fields: dict[str, Any] = dict(content.config_records.get(TEXT, {}))
     if (version := fields.get("version")) != VERSION:
         spoken = f"protocol version {version}" if type(version) is int else "another protocol"
         raise Malformed(f"a message in {spoken}, not version {VERSION}")
-    if size(content) > MAX_MESSAGE_BYTES:
-        raise Malformed(f"a message past the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    if size(content) > limit:
+        raise Malformed(f"a message past the limit of {limit:,} bytes")
     arrays = dict(content.array_records.get(ARRAYS, {}))
 
     def cited(item: dict[str, Any]) -> Any:

@@ -15,6 +15,9 @@ from flower_cl.scenario.reader import Reader
 from flower_cl.serverapp.c2al import C2AL
 from flower_cl.serverapp.collaboration import Collaboration
 from flower_cl.serverapp.collective_learning import CollectiveLearning
+from flower_cl.serverapp.dsfl import DSFL
+from flower_cl.serverapp.fedct import FedCT
+from flower_cl.serverapp.fedmd import FedMD
 from flower_cl.serverapp.joint_scoring import JointScoring
 from flower_cl.serverapp.label_sharing import LabelSharing
 from flower_cl.serverapp.oracles import Person, read_labels
@@ -24,6 +27,9 @@ from flower_cl.settings import check_keys
 STRATEGIES: dict[str, type] = {
     "prediction-sharing": PredictionSharing,
     "collective-learning": CollectiveLearning,
+    "dsfl": DSFL,
+    "fedct": FedCT,
+    "fedmd": FedMD,
     "label-sharing": LabelSharing,
     "c2al": C2AL,
     "joint-scoring": JointScoring,

@@ -21,7 +21,7 @@ from flower_cl.data.labels import Label, agree_on_classes, as_label
 from flower_cl.describe import describe
 from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
 from flower_cl.graph import GraphLike, PeerGraph
-from flower_cl.limits import MAX_PARTIES
+from flower_cl.limits import MAX_MESSAGE_BYTES, MAX_PARTIES
 from flower_cl.metrics import MetricName, UserMetric, is_possible
 from flower_cl.protocol.messages import Finish, Hello, Outcome, Profile, Save, Terms
 from flower_cl.protocol.packing import Malformed, Precision
@@ -191,6 +191,9 @@ class Collaboration(Strategy):
     def _findings(self) -> dict[str, Any]:
         """The family's part of summary.json."""
 
+    def _largest_reply(self) -> int:
+        return MAX_MESSAGE_BYTES
+
     def _has_more(self) -> bool:
         return self._history.round < self._rounds
 
@@ -224,8 +227,8 @@ class Collaboration(Strategy):
             raise PartiesFailed(f"Gave up after {self.wait:g} s.\n{sentences(missing)}", missing)
         self._terms = self._agree(dict(sorted(directory.profiles.items())))
         self._journal.begin(self._rounds, self._scenario)
-        roster = Roster(directory, run, Patience(quorum, deadline, self.wait), self._check)
-        self._roster = roster
+        patience = Patience(quorum, deadline, self.wait, self._largest_reply())
+        self._roster = roster = Roster(directory, run, patience, self._check)
         if saved:
             turns = from_json(saved["turns.json"])
             roster.turn = roster.settled = turns["turn"]

@@ -29,5 +29,7 @@ class CollectiveLearning(PredictionSharing):
     anneal: Positive | None = None
     score_every: Natural | None = 100
     review_every: Natural = 300
+    refits: Count | None = None
+    keep_own: bool = False
 
     _default_length = (None, 3.0)

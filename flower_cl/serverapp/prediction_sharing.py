@@ -13,10 +13,11 @@ from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
 from flower_cl.arrays import Floats, are_probabilities, normalise
-from flower_cl.consensus.class_wise import class_mix
+from flower_cl.consensus.agreement import credible
+from flower_cl.consensus.class_wise import class_mix, under_mix
 from flower_cl.consensus.heard import Heard, Rule
 from flower_cl.consensus.paper import weighted_average
-from flower_cl.consensus.rules import WEIGHTS, RuleName, evenly
+from flower_cl.consensus.rules import WEIGHTS, RuleName
 from flower_cl.consensus.shaping import balance, sharpen, stated_mix
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError, listing
@@ -54,7 +55,9 @@ class PredictionSharing(Collaboration):
     score_every : steps between validation scores. By default, each round.
     review_every : steps between passes over a party's own rows. Zero means never.
     validation_share : of its rows, what a party with no validation set scores itself on.
-    refit_rows : the most pool rows that a model which can't step is refitted on.
+    refits, refit_rows : how often at most a model that can't step is refitted, and on how many
+        pool rows. None is every round.
+    keep_own : whether a party that was clearly hurt goes back to the model it trained alone.
     test_every : rounds between test scores. By default there are about 20.
     task : "classification" or "regression". ``simulate`` can tell from scikit-learn's models.
 
@@ -77,7 +80,9 @@ class PredictionSharing(Collaboration):
     score_every: Natural | None = None
     review_every: Natural = 0
     validation_share: Share = 0.2
+    refits: Count | None = None
     refit_rows: Count = 20_000
+    keep_own: bool = True
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
 
@@ -114,9 +119,12 @@ class PredictionSharing(Collaboration):
             self._notes[name] = {"steps": steps, "validation": said.score, "test": said.test}
         return None, mean_metrics(self._notes.values(), "steps", "validation", "test")
 
-    def mix(self, heard: Heard, weights: Floats) -> Floats:
+    def combine(self, heard: Heard, weights: Floats) -> Floats:
         """One listener's voices as one. A method that combines them otherwise overrides this."""
         return weighted_average(heard.predictions, weights)
+
+    def sharpen(self, targets: Floats) -> Floats:
+        return targets if self.temperature == 1 else sharpen(targets, self.temperature)
 
     def _teach(self, start: int, stop: int) -> dict[str, tuple[list[list[int]], Any]]:
         """Equation 4 for every party: its spans of steps, and its targets for their rows."""
@@ -151,6 +159,7 @@ class PredictionSharing(Collaboration):
         said, withheld = [self._said[name] for name in edges], [None] * self._width
         return Heard(
             listener=listener,
+            round=self._history.round,
             names=tuple(edges),
             predictions=np.stack([predictions[name][at] for name in edges]),
             edge_weights=np.array(list(edges.values())),
@@ -159,24 +168,28 @@ class PredictionSharing(Collaboration):
         )
 
     def _targets(self, spans: list[Heard]) -> Floats:
-        parts, sizes = [], [heard.predictions.shape[1] for heard in spans]
-        for heard, size in zip(spans, sizes, strict=True):
-            if callable(self.consensus):
-                weights = evenly(heard, self.gamma)
-                parts.append(self._by_own_rule(self.consensus, heard))
-            else:
-                weights = WEIGHTS[self.consensus](heard, self.gamma)
-                parts.append(self.mix(heard, weights))
-            self._listening.add(heard.listener, heard.names, weights.mean(axis=1) * size)
+        """A listener's targets for a whole block, which is balanced as one."""
+        parts, mixes = zip(*map(self._consensus, spans), strict=True)
         targets = np.concatenate(parts)
         if self._regression or callable(self.consensus):
             return targets
-        targets = targets if self.temperature == 1 else sharpen(targets, self.temperature)
-        if not self.balance:
-            return targets
-        if self._stated_mix is not None:
-            return balance(targets, self._stated_mix)
-        return balance(targets, np.average([class_mix(heard) for heard in spans], 0, sizes))
+        targets = self.sharpen(targets)
+        sizes = [len(part) for part in parts]
+        return balance(targets, np.average(mixes, 0, sizes)) if self.balance else targets
+
+    def _consensus(self, heard: Heard) -> tuple[Floats, Any]:
+        """The voices as one and, if targets are balanced, the class mix."""
+        heard, mix = credible(heard) if self.consensus == "robust" else heard, self._stated_mix
+        weights = WEIGHTS["even" if callable(self.consensus) else self.consensus](heard, self.gamma)
+        self._listening.add(
+            heard.listener, heard.names, weights.mean(axis=1) * len(heard.predictions[0])
+        )
+        if callable(self.consensus):
+            return self._by_own_rule(self.consensus, heard), None
+        if self.balance and not self._regression:
+            mix = class_mix(heard, weights) if mix is None else mix
+            heard = under_mix(heard, mix)
+        return self.combine(heard, weights), mix
 
     def _by_own_rule(self, rule: Rule, heard: Heard) -> Floats:
         targets, shape = np.asarray(rule(heard), float), heard.predictions.shape[1:]
@@ -204,7 +217,7 @@ class PredictionSharing(Collaboration):
         rows = self._history.rows = self._history.rows or _common_rows(profiles)
         self._timetable = Timetable(self.seed, rows, self.batch_size)
         self._steps = self._length(rows)
-        if min(self.block * self.batch_size, rows) * self._width * 4 > MAX_MESSAGE_BYTES:
+        if self._largest_reply() > MAX_MESSAGE_BYTES:
             raise SetupError(
                 f"A block's predictions pass {MAX_MESSAGE_BYTES:,} bytes. Lower block."
             )
@@ -216,8 +229,12 @@ class PredictionSharing(Collaboration):
             metric=metric,
             rows=rows,
             steps=self._steps,
-            class_counts=self.consensus not in {"score", "even"} or self.balance,
+            class_counts=self.consensus not in ("score", "even", "agreement") or self.balance,
         )
+
+    def _largest_reply(self) -> int:
+        rows = min(self.block * self.batch_size, self._timetable.pool_size)
+        return rows * self._width * 4 + 2**20
 
     def _length(self, rows: int) -> int:
         rounds, epochs = self.rounds, self.epochs
@@ -272,7 +289,7 @@ class PredictionSharing(Collaboration):
 
 _PASSED_ON = (
     *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
-    *("anneal", "confidence", "validation_share", "refit_rows"),
+    *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
 )
 
 

@@ -3,6 +3,7 @@
 from flwr.app import Message
 from flwr.common.constant import ErrorCode
 
+from flower_cl.limits import MAX_MESSAGE_BYTES
 from flower_cl.protocol.messages import Body, Declined, Request
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header, from_records
@@ -28,12 +29,14 @@ class Unusable(Exception):
     """A reply that counts as none. The text completes a sentence about its sender."""
 
 
-def read_reply(message: Message, request: Request) -> tuple[Header, Body]:
+def read_reply(
+    message: Message, request: Request, limit: int = MAX_MESSAGE_BYTES
+) -> tuple[Header, Body]:
     if message.has_error():
         raised = {ErrorCode.LOAD_CLIENT_APP_EXCEPTION, ErrorCode.CLIENT_APP_RAISED_EXCEPTION}
         raise Unusable(CRASHED if message.error.code in raised else GONE)
     try:
-        header, body = from_records(message.content)
+        header, body = from_records(message.content, limit)
     except Malformed as fault:
         raise Unusable(f"sent {fault}") from None
     if isinstance(body, Declined):

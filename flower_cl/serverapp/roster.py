@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from flwr.app import Message
 
 from flower_cl.errors import PartiesFailed
+from flower_cl.limits import MAX_MESSAGE_BYTES
 from flower_cl.protocol.messages import Request, Save
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_records
@@ -24,6 +25,7 @@ class Patience:
     quorum: int
     deadline: float
     wait: float
+    reply_bytes: int = MAX_MESSAGE_BYTES
 
 
 class Roster:
@@ -129,7 +131,7 @@ class Roster:
 
     def _accept(self, name: str, message: Message, reply: Message) -> None:
         request = self._requests[name]
-        header, body = read_reply(reply, request)
+        header, body = read_reply(reply, request, self._patience.reply_bytes)
         if (header.run, header.turn) != (self._run, self.turn):
             raise Unusable(LATE)
         if header.party != name:

@@ -14,6 +14,7 @@ from flower_cl.consensus.shaping import balance
 def heard(predictions, scores, counts, edges=None):
     return Heard(
         listener="0",
+        round=0,
         names=tuple(str(i) for i in range(len(scores))),
         predictions=np.array(predictions, float),
         edge_weights=np.array(edges or [1.0] * len(scores)),

@@ -1,0 +1,142 @@
+import dataclasses
+import errno
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, simulate
+from flower_cl.serverapp.collaboration import Collaboration
+from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
+
+
+@pytest.fixture(autouse=True)
+def checkpoint_every_round_and_draw_nothing(monkeypatch):
+    monkeypatch.setattr(Collaboration, "_checkpoint_seconds", 0)
+    monkeypatch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
+
+
+def predictions(parties=None, rounds=2, **options):
+    a, b, _ = trio()
+    parties = parties or [dataclasses.replace(a, model=quick(net(), epochs=1)), b]
+    return simulate(
+        PredictionSharing(rounds=rounds, block=2, validation_share=0),
+        parties,
+        POOL,
+        test=TEST,
+        **options,
+    )
+
+
+def labels(world, **options):
+    strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6)
+    return simulate(strategy, world.parties()[:2], **options)
+
+
+@pytest.mark.parametrize("family", ["predictions", "labels"])
+@pytest.mark.parametrize(
+    "fault",
+    [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")],
+    ids=["ctrl-c", "full disk"],
+)
+def test_a_run_that_breaks_at_any_write_resumes_to_the_unbroken_numbers(family, fault, monkeypatch):
+    def go(world, **options):
+        return labels(world, **options) if family == "labels" else predictions(**options)
+
+    def fsync(descriptor):
+        writes.append(descriptor)
+        if len(writes) > good_writes:
+            raise fault
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    writes, good_writes = [], float("inf")
+    expected = go(Consortium(pool=40), out="unbroken")
+    for breaking_point in range(isinstance(fault, OSError), len(writes), 2):
+        world, writes, good_writes = Consortium(pool=40), [], breaking_point
+        with pytest.raises((type(fault), RunError)):
+            go(world, out=f"run-{breaking_point}")
+        ledger = Path(f"run-{breaking_point}/labels.json")
+        on_disk = ledger.read_text().count('"labeled"') if ledger.exists() else 0
+        good_writes, world.asked = float("inf"), []
+        same_numbers(go(world, out=f"run-{breaking_point}", resume=True), expected)
+        assert world.asked == expected.queried[on_disk:]
+
+
+class Counted(LogisticRegression):
+    fits, stop_at, during = 0, None, None
+
+    def fit(self, *data, **more):
+        Counted.fits += 1
+        if Counted.fits == Counted.stop_at:
+            Counted.during()
+        return super().fit(*data, **more)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def counted(stop_at=None, during=interrupt):
+    Counted.fits, Counted.stop_at, Counted.during = 0, stop_at, during
+    return [dataclasses.replace(trio()[0], model=Counted())]
+
+
+def test_only_the_work_since_the_checkpoint_is_redone():
+    predictions(counted(), rounds=3)
+    unbroken = Counted.fits
+    with pytest.raises(KeyboardInterrupt):
+        predictions(counted(stop_at=3), rounds=3, out="run")
+    predictions(counted(), rounds=3, out="run", resume=True)
+    assert Counted.fits == unbroken - 2
+    predictions(counted(), rounds=3, out="run", resume=True)
+    assert Counted.fits == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"rounds": 5}, "rounds was 2 and is now 5"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        (
+            {"parties": [dataclasses.replace(trio()[0], model=Counted(C=2))]},
+            r"a\.model\.Counted\.C was 1.0 and is now 2",
+        ),
+        (
+            {"parties": [dataclasses.replace(trio()[0], model=Counted(), train=own(4))]},
+            r"a\.train was",
+        ),
+    ],
+)
+def test_a_changed_scenario_is_refused_with_the_reason(change, cause):
+    with pytest.raises(KeyboardInterrupt):
+        predictions(counted(stop_at=2), out="run")
+    with pytest.raises(SetupError, match=cause):
+        predictions(**{"parties": counted(), **change}, out="run", resume=True)
+    assert predictions(counted(), out="run", resume=True).summary["rounds"] == 2
+
+
+def test_a_folder_that_a_live_run_holds_is_refused():
+    refusals = []
+
+    def rival():
+        try:
+            predictions(out="run", resume=True)
+        except SetupError as error:
+            refusals.append(str(error))
+
+    def intrude():
+        (thread := threading.Thread(target=rival)).start()
+        thread.join()
+
+    predictions(counted(2, intrude), out="run")
+    assert refusals == [f"{Path('run').absolute()} is held by a run that is still going."]
+
+
+def test_a_run_never_overwrites_another():
+    predictions(out="run")
+    before = Path("run/summary.json").read_bytes()
+    with pytest.raises(SetupError, match="already holds a run"):
+        predictions(out="run", seed=1)
+    assert Path("run/summary.json").read_bytes() == before

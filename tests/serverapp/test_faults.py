@@ -1,0 +1,216 @@
+import dataclasses
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
+
+from clients.centroids import Centroids
+from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, load, simulate
+from flower_cl.protocol.messages import Combine, Lesson, Refit
+from tests.helpers import POOL, TEST, Consortium, Wire, same_numbers, trio
+
+ABC = list("abc")
+
+
+def strategy(**options):
+    return PredictionSharing(
+        **{"parties": ABC, "rounds": 3, "block": 2, "out": "run", "wait": 0, **options}
+    )
+
+
+def parties():
+    return trio(pool=POOL, test=TEST)
+
+
+def in_round_one(name, request):
+    return name == "b" and isinstance(request, Lesson) and request.ahead[0] == 2
+
+
+def left_out():
+    history = load("run").history.dropna(subset="left_out")
+    return history[["round", "party", "left_out"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda x: {"predictions": x.predictions * np.nan}, "NaN"),
+        (lambda x: {"predictions": x.predictions[1:]}, "wrong shape"),
+        (lambda x: {"predictions": np.tile(x.predictions, (999, 1))}, "past the limit"),
+        (lambda x: {"predictions": x.predictions * 2}, "no probabilities"),
+        (lambda x: {"predictions": x.predictions * 2 - 0.1}, "no probabilities"),
+        (lambda x: {"predictions": np.full(len(x.predictions), 10, np.uint8)}, "no class"),
+        (lambda x: {"predictions": None}, "no predictions"),
+        (lambda x: {"score": 1.5}, "impossible score"),
+        (lambda x: {"score": float("nan")}, "invalid score"),
+        (lambda x: {"class_counts": [-1] * 10}, "invalid class_counts"),
+        (lambda x: {"class_counts": [1]}, "number of class counts"),
+    ],
+)
+def test_a_bad_reply_is_dropped_and_named(damage, reason):
+    def tamper(name, request, reply):
+        return reply.model_copy(update=damage(reply)) if in_round_one(name, request) else None
+
+    Wire(parties(), tamper).start(strategy(quorum=2))
+    ((number, name, why),) = left_out()
+    assert (number, name) == (1, "b")
+    assert reason in why
+    with pytest.raises(RunError, match=f"'b' sent .*{reason}"):
+        Wire(parties(), tamper).start(strategy(out=None))
+
+
+def test_without_a_party_its_neighbours_weights_are_renormalised():
+    wire = Wire(parties(), lambda name, request, _: False if in_round_one(name, request) else None)
+    wire.start(strategy(quorum=2, consensus="even", balance=False, temperature=1))
+    a, c = (wire.exchanged("Lesson", name)[1][1].predictions for name in "ac")
+    for name in "ab":
+        np.testing.assert_allclose(
+            wire.exchanged("Lesson", name)[2][0].targets, (a + c) / 2, atol=1e-6
+        )
+    assert left_out() == [[1, "b", "missed the deadline"]]
+
+
+class Moody(Centroids):
+    calls = 0
+
+    def __init__(self, trouble):
+        self.trouble = trouble
+
+    def learn(self, *data):
+        Moody.calls += 1
+        if Moody.calls == 2:
+            self.trouble()
+        super().learn(*data)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [(lambda: 1 / 0, "raised an error"), (lambda: time.sleep(2.1), "missed the deadline")],
+)
+def test_a_party_that_raises_or_is_slow_misses_one_round_and_the_report_says_so(trouble, reason):
+    Moody.calls, (a, b, c) = 0, parties()
+    result = simulate(
+        strategy(quorum=2, deadline=2, validation_share=0),
+        [a, dataclasses.replace(b, model=Moody(trouble)), c],
+        out="run",
+    )
+    assert [row[:2] for row in left_out()] == [[1, "b"]]
+    assert reason in Path("run/report.html").read_text()
+    assert result.scores.loc["b", "together"] > 0.6
+
+
+def test_a_late_reply_never_counts_for_a_later_round():
+    class Laggy(Wire):
+        held = None
+
+        def send_and_receive(self, messages, *, timeout=None):
+            replies = super().send_and_receive(messages, timeout=timeout)
+            turn = replies[1].content["flower_cl"]["turn"]
+            if turn == 3:
+                self.held = replies.pop(1)
+            elif turn == 4:  # round 1's predictions, dressed up as the answer to round 2
+                replies[1].content = self.held.content
+                replies.append(self.held)
+            return replies
+
+    Laggy(parties()).start(strategy(quorum=2))
+    assert [row[:2] for row in left_out()] == [[1, "b"], [2, "b"]]
+
+
+class Restarting(Wire):
+    """The second party's node dies in round 1. Once missed, it returns with a new id."""
+
+    def send_and_receive(self, messages, *, timeout=None):
+        replies = []
+        for message in messages:
+            if message.metadata.dst_node_id == 101 and message.content["flower_cl"]["turn"] == 3:
+                self.push_messages([message])
+                replies.append(Message(Error(ErrorCode.NODE_UNAVAILABLE), reply_to=message))
+                self.contexts[999] = self.contexts.pop(101)
+            else:
+                replies += super().send_and_receive([message], timeout=timeout)
+        return replies
+
+
+def test_a_party_rejoins_by_name_under_a_new_node_id():
+    Restarting(parties(), folder="sites").start(strategy(quorum=2))
+    assert left_out() == [[1, "b", "is not connected"]]
+
+
+def test_below_quorum_the_run_waits_for_it_and_loses_nothing():
+    Restarting(parties(), folder="sites").start(strategy(wait=30))
+    same_numbers(load("run"), simulate(strategy(out=None), parties()))
+
+
+def test_a_party_that_comes_back_without_its_state_is_named():
+    wire = Wire(parties())
+
+    def forget(name, request, reply):
+        if in_round_one(name, request):
+            wire.contexts[101].state.clear()
+
+    wire.tamper = forget
+    with pytest.raises(RunError, match="'b' has lost its saved state"):
+        wire.start(strategy())
+
+
+def test_two_nodes_cannot_claim_one_name():
+    with pytest.raises(SetupError, match="Two nodes claim to be 'a'"):
+        Wire([*parties(), parties()[0]]).start(strategy())
+
+
+def test_a_party_that_never_arrives_is_named_and_the_run_can_be_resumed():
+    with pytest.raises(RunError, match="'c' is not connected"):
+        Wire(parties()[:2]).start(strategy(wait=0.6, quorum=2))
+    Wire(parties()).start(strategy(resume=True))
+    assert left_out() == []
+
+
+def test_below_quorum_the_run_stops_and_resumes_to_the_same_numbers():
+    wire = Wire(
+        parties(),
+        lambda name, request, _: False if in_round_one(name, request) else None,
+        folder="sites",
+    )
+    with pytest.raises(
+        RunError, match=r"2 of 3 parties answered, and 3 must\.\n'b' missed the deadline"
+    ):
+        wire.start(strategy())
+    wire = Wire(parties(), shuffle=5, folder="sites")
+    wire.start(strategy(resume=True))
+    assert [request.ahead[0] for request, _ in wire.exchanged("Lesson", "a")] == [2, 4, 6]
+    same_numbers(load("run"), simulate(strategy(out=None), parties()))
+
+
+def test_another_protocol_version_is_named_before_training():
+    wire = Wire(parties())
+
+    def age(name, request, reply):
+        if name == "c":
+            wire.raw[-1].content["flower_cl"]["version"] = 7
+
+    wire.tamper = age
+    with pytest.raises(SetupError, match="'c' sent a message in protocol version 7"):
+        wire.start(strategy())
+    assert not wire.exchanged("Terms")
+
+
+@pytest.mark.parametrize("kind", [Refit, Combine])
+@pytest.mark.parametrize("labels", [0, 10])
+def test_label_sharing_goes_on_without_a_party_which_then_catches_up(kind, labels):
+    def tamper(name, request, reply):
+        if name == "b" and isinstance(request, kind) and len(request.bought.codes) == labels:
+            return False
+        return None
+
+    world = Consortium()
+    Wire(world.parties(), tamper, folder="run/parties").start(
+        LabelSharing(parties=ABC, oracle=world.oracle, budget=30, quorum=2, out="run")
+    )
+    assert left_out() == [[labels // 10, "b", "missed the deadline"]]
+    result = load("run")
+    assert len(result.queried) == 30
+    assert result.scores["together"].nunique() == 1
