@@ -53,7 +53,7 @@ def measure(setting: str, folder: Path, seed: int) -> pd.DataFrame:
         method: str, kind: Any, among: list[Party], budget: int = LABELS[-1], **options: Any
     ) -> pd.DataFrame:
         strategy = kind(oracle=truth.__getitem__, budget=budget, **options)
-        history = simulate(strategy, among, pool, test=made["test"], seed=seed).history
+        history = simulate(strategy, among, pool, test=made["test"], seed=seed, workers=1).history
         points = history.loc[history["labels"].isin(LABELS), ["party", "labels", "test"]]
         return points.rename(columns={"test": "auc"}).assign(method=method)
 

@@ -95,6 +95,14 @@ class Handler:
                 content = to_records(header, Declined(code="error"))
         return Message(content, reply_to=message)
 
+    def write_through(self) -> None:
+        """Save the live turns, and keep none from now on, so that another process can take over."""
+        assert isinstance(self.folder, Path)
+        for (name, run), turn in (self.live or {}).items():
+            shelf = FolderShelf(party_run_folder(self.folder, name, run))
+            Checkpoints(shelf, turn.role.party, _role).save(turn, settled=0)
+        self.live = None
+
     def _answer(
         self, party: Party, shelf: Shelf, header: Header, request: Request, digest: str
     ) -> Body:

@@ -138,6 +138,8 @@ class Student(Role[PredictionTerms]):
         self.proxy_rows, self.proxy_targets = arrays["proxy_rows"], arrays["proxy_targets"]
         if marks:
             self.model = Model.restore(unnest("model", files), self.party.model)
+        else:
+            self.model = self._untrained()  # which imports its framework in time to be seeded
 
     def _split(self) -> tuple[Labeled, Labeled | None]:
         """Rows are held back only by a party that must score itself again and has none to spare."""

@@ -72,8 +72,11 @@ class EmbeddedGrid(Grid):
 
     def _replies(self, messages: list[Message], timeout: float | None) -> list[Message]:
         # A call can't be cut short, and parties queue for the cores, so each has the whole timeout.
-        answered = (self.call(message) for message in messages)
+        answered = self.call_all(messages)
         return [reply for reply, seconds in answered if timeout is None or seconds <= timeout]
+
+    def call_all(self, messages: list[Message]) -> list[tuple[Message, float]]:
+        return [self.call(message) for message in messages]
 
     def call(self, message: Message) -> tuple[Message, float]:
         start = time.monotonic()

@@ -6,14 +6,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import joblib
 import pandas as pd
 from flwr.app import Context
-from flwr.clientapp import ClientApp
 
-from flower_cl.clientapp.handlers import Handler, register
+from flower_cl.clientapp.handlers import Handler
 from flower_cl.clientapp.progress import identity
 from flower_cl.clientapp.role import Refusal
 from flower_cl.errors import PartiesFailed, SetupError, listing
@@ -21,6 +22,7 @@ from flower_cl.learners.adapters import instantiate, needs_sizes
 from flower_cl.learners.estimator import estimator_kind
 from flower_cl.party import Party
 from flower_cl.runtime.embedded import EmbeddedGrid
+from flower_cl.runtime.parallel import ParallelGrid
 from flower_cl.serverapp.collaboration import Collaboration, check_names
 from flower_cl.serverapp.directory import sentences
 from flower_cl.serverapp.prediction_sharing import PredictionSharing
@@ -73,32 +75,41 @@ class Job:
         return Path(self.strategy.out or ".").absolute()
 
     def party(self, context: Context) -> Party | None:
-        """The party of a simulated node."""
-        place, nodes = (int(context.node_config[k]) for k in ("partition-id", "num-partitions"))
-        if nodes < (needed := len(self.parties)):
-            raise Refusal("too-few-nodes", f"{needed} parties can't run on {nodes} nodes.", needed)
-        return self.parties[place] if place < needed else None
+        return _simulated(self.parties, context)
 
     def check(self) -> None:
         """Find what is wrong with the settings, the rows or the models, without training."""
         with tempfile.TemporaryDirectory() as scratch, self._embedded(Path(scratch)) as grid:
             self.strategy.check(grid)
 
-    def run_embedded(self) -> None:
-        with self._embedded(self.folder / "parties") as grid:
+    def run_embedded(self, workers: int | None = None) -> None:
+        cores = max(joblib.cpu_count() // max(party.threads for party in self.parties), 1)
+        with self._embedded(self.folder / "parties", workers or cores) as grid:
             self.strategy.start(grid)
 
     @contextmanager
-    def _embedded(self, folder: Path) -> Iterator[EmbeddedGrid]:
-        app = register(ClientApp(), Handler(self.party, folder, live={}))
+    def _embedded(self, folder: Path, workers: int = 1) -> Iterator[EmbeddedGrid]:
+        # Workers get the parties alone: the strategy may hold an oracle that can't be copied.
+        handler = Handler(partial(_simulated, self.parties), folder, live={})
         logger = logging.getLogger("flwr")
         level = logger.level
         logger.setLevel(logging.WARNING)
         try:
-            with explained(folder), EmbeddedGrid(app, len(self.parties)).running() as grid:
+            with (
+                explained(folder),
+                ParallelGrid(handler, len(self.parties), workers).running() as grid,
+            ):
                 yield grid
         finally:
             logger.setLevel(level)
+
+
+def _simulated(parties: Sequence[Party], context: Context) -> Party | None:
+    """The party of a simulated node."""
+    place, nodes = (int(context.node_config[k]) for k in ("partition-id", "num-partitions"))
+    if nodes < (needed := len(parties)):
+        raise Refusal("too-few-nodes", f"{needed} parties can't run on {nodes} nodes.", needed)
+    return parties[place] if place < needed else None
 
 
 @contextmanager

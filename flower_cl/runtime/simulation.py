@@ -29,6 +29,7 @@ def simulate(
     out: str | PathLike[str] | None = None,
     engine: Engine = "embedded",
     resume: bool = False,
+    workers: int | None = None,
 ) -> RunResult:
     """Run to the end. The strategy, the parties and their models are left as they were.
 
@@ -40,6 +41,7 @@ def simulate(
     engine : "embedded" calls the parties directly, "flower" is Flower's Simulation Runtime, and
         "rehearsal" is a real deployment on this machine. They give the same numbers.
     resume : carry on from the checkpoint in ``out``.
+    workers : the most processes for the embedded engine. By default, a heavy run takes all cores.
 
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.naive_bayes import GaussianNB
@@ -61,7 +63,7 @@ def simulate(
     if out is None:
         strategy._checkpoint_seconds = math.inf
     try:
-        _run(job, engine)
+        _run(job, engine, workers)
     except BaseException:
         if out is None and not (folder / "labels.json").exists():
             shutil.rmtree(folder)
@@ -83,9 +85,9 @@ def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
         write_report(folder, runs)
 
 
-def _run(job: Job, engine: Engine) -> None:
+def _run(job: Job, engine: Engine, workers: int | None) -> None:
     if engine == "embedded":
-        job.run_embedded()
+        job.run_embedded(workers)
         return
     from flower_cl.runtime import launcher
 
