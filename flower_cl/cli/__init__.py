@@ -89,6 +89,25 @@ def run(
 
 
 @app.command()
+def study(
+    file: Annotated[Path, typer.Argument(help="A study file.")],
+    out: Annotated[Path, typer.Option(help="For the results and the runs.")] = Path("runs/studies"),
+    seeds: Annotated[int | None, typer.Option(min=1, help="In place of the study's.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, or a grid's list."),
+    ] = None,
+    cases: Annotated[list[str] | None, typer.Option("--case", help="Run only this case.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Cores to use. By default all.")] = None,
+) -> None:
+    """Run a scenario for a grid of settings and seeds. Run it again to carry on."""
+    with reporting():
+        from flower_cl.cli.study import run_study
+
+        run_study(file, out, seeds, changes or [], cases or [], jobs or -1)
+
+
+@app.command()
 def predict(
     source: Annotated[
         Path, typer.Argument(help="A run's folder, or a site's file or state folder.")

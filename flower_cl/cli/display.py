@@ -17,16 +17,15 @@ from flower_cl.standings import NO_CHANGE, metric_name, standings, verdict
 from flower_cl.storage import read_json
 
 
+def progress_bar() -> Progress:
+    title = TextColumn("{task.description}")
+    return Progress(title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=messages)
+
+
 @contextmanager
 def progress(folder: Path, title: str) -> Iterator[None]:
     """Follow the run's folder, which every engine writes as it goes."""
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=messages) as bar:
+    with progress_bar() as bar:
         task, done = bar.add_task(title, total=None), threading.Event()
 
         def look() -> None:

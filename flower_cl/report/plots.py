@@ -62,7 +62,7 @@ def gains(table: pd.DataFrame, metric: str) -> Axes:
     for among, colour, label in ((~lost, BLUE, "together"), (lost, RED, "together, and worse")):
         if among.any():
             axes.plot(table["together"][among], places[among], "o", color=colour, label=label)
-    axes.set_yticks(places, _short(table.index))
+    axes.set_yticks(places, short(table.index))
     axes.set(xlabel=metric, ylim=(len(table) - 0.5, -0.5))
     axes.grid(axis="x", alpha=0.25)
     axes.figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=1)
@@ -83,7 +83,7 @@ def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str
         (line,) = axes.plot(
             own.index, own["mean"], ".-" if few else "-", color=colour, lw=1.5 if few else 0.7
         )
-        lines.append((line, _short([name])[0] if few else "each party"))
+        lines.append((line, short([name])[0] if few else "each party"))
         if few:
             low, high = (own["mean"] + side * 2 * own["std"] for side in (-1, 1))
             axes.fill_between(own.index, low, high, color=colour, alpha=0.1, lw=0)
@@ -123,7 +123,7 @@ def peer_graph(listening: Mapping[str, Mapping[str, float]]) -> Axes:
         )
     xs, ys = np.transpose(list(places.values()))
     axes.scatter(xs, ys, s=90 if few else 25, color=INK, zorder=3)
-    for label, (x, y) in zip(_short(places, 14), places.values(), strict=True):
+    for label, (x, y) in zip(short(places, 14), places.values(), strict=True):
         turn = 0 if few else (np.degrees(np.arctan2(y, x)) + 90) % 180 - 90
         side = "center" if few and abs(x) < 0.3 else "left" if x > 0 else "right"
         axes.text(
@@ -147,9 +147,9 @@ def matrix(values: pd.DataFrame, labels: tuple[str, str], low: float = 0) -> Axe
     mesh = axes.pcolormesh(values.to_numpy(), cmap="Blues", vmin=low, vmax=high, rasterized=not few)
     size = 9 if few else max(200 / len(values), 4)
     axes.set_xticks(
-        np.arange(values.shape[1]) + 0.5, _short(values.columns, 14), rotation=90, size=min(size, 9)
+        np.arange(values.shape[1]) + 0.5, short(values.columns, 14), rotation=90, size=min(size, 9)
     )
-    axes.set_yticks(np.arange(len(values)) + 0.5, _short(values.index, 14), size=min(size, 9))
+    axes.set_yticks(np.arange(len(values)) + 0.5, short(values.index, 14), size=min(size, 9))
     axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(len(values), 0))
     if not few:
         axes.figure.colorbar(mesh, shrink=0.7)
@@ -179,7 +179,7 @@ def importances(shares: Mapping[str, Mapping[str, float]], own: str) -> Axes:
     widths, names, colours = zip(*sorted(bars, reverse=True)[:12], strict=True)
     axes = _axes(0.8 + 0.24 * len(names))
     axes.barh(range(len(names)), widths, color=colours)
-    axes.set_yticks(range(len(names)), _short(names))
+    axes.set_yticks(range(len(names)), short(names))
     axes.set(xlabel="share of influence", ylim=(len(names) - 0.5, -0.5))
     return axes
 
@@ -188,7 +188,7 @@ def _axes(height: float) -> Axes:
     return Figure((WIDTH, height), layout="constrained").subplots()
 
 
-def _short(names: Any, most: int = 22) -> Sequence[str]:
+def short(names: Any, most: int = 22) -> Sequence[str]:
     """Cut in the middle: long names often differ only at their ends."""
     texts = ("".join(c if c.isprintable() else " " for c in str(name)) for name in names)
     return [x if len(x) <= most else f"{x[: most - 6]}…{x[-5:]}" for x in texts]

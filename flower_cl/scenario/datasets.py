@@ -43,7 +43,7 @@ def deal_dataset(
     data, loaded = reader.data, _load(reader, seed, python_path)
     if isinstance(loaded, Dealt):
         return loaded
-    whole, test = loaded
+    whole, test = loaded[0], loaded[1] if data.official_test else None
     rng, size = stream(seed, "split"), len(whole.labels)
     order = rng.permutation(size)
 
@@ -74,9 +74,11 @@ def deal_dataset(
         raise SetupError(
             "data: the parties take every row, so the pool is empty. Lower train_rows."
         )
+    everyones = [position for hand in hands for position in hand[:train_rows]]
+    pooled = whole.at(order[everyones]) if data.pooled else None
     own = {
         name: {
-            "train": whole.at(order[hand[:train_rows]]),
+            "train": pooled or whole.at(order[hand[:train_rows]]),
             "validation": whole.at(order[hand[train_rows:]])
             if len(hand) > train_rows
             else validation,

@@ -56,8 +56,14 @@ def parse_value(text: str) -> Any:
         return text
 
 
+def full_key(key: str) -> str:
+    """A lone key is the strategy's."""
+    sections = {"seed", "python_path", "strategy", "data", "party"}
+    return key if key.partition(".")[0] in sections else f"strategy.{key}"
+
+
 def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
-    """Set dotted keys. A party is picked by its name, and a lone key is the strategy's.
+    """Set dotted keys. A party is picked by its name, and all of them by a star.
 
     >>> document = {"party": [{"name": "a"}]}
     >>> override(document, {"party.a.threads": 2, "rounds": 3})
@@ -65,23 +71,23 @@ def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
     {'party': [{'name': 'a', 'threads': 2}], 'strategy': {'rounds': 3}}
     """
     for key, value in changes.items():
-        parts = key.split(".")
-        if parts[0] not in {"seed", "python_path", "strategy", "data", "party"}:
-            parts.insert(0, "strategy")
-        table: Any = document
-        for part in parts[:-1]:
-            if isinstance(table, list):
-                named = {item.get("name"): item for item in table if isinstance(item, dict)}
-                if part not in named:
-                    raise SetupError(
-                        f"{key}: there is no party {part!r}. {suggestion(part, named)}"
-                    )
-                table = named[part]
-            elif isinstance(table, dict):
-                table = table.setdefault(part, {})
-        if not isinstance(table, dict):
-            raise SetupError(f"{key} can't be set: {'.'.join(parts[:-1])} is not a table.")
-        table[parts[-1]] = value
+        *path, last = full_key(key).split(".")
+        tables: list[Any] = [document]
+        for part in path:
+            tables = [inner for table in tables for inner in _inside(table, part, key)]
+        for table in tables:
+            if not isinstance(table, dict):
+                raise SetupError(f"{key} can't be set: {'.'.join(path)} is not a table.")
+            table[last] = value
+
+
+def _inside(table: Any, part: str, key: str) -> list[Any]:
+    if not isinstance(table, list):
+        return [table.setdefault(part, {}) if isinstance(table, dict) else table]
+    named = {item.get("name"): item for item in table if isinstance(item, dict)}
+    if part not in named and part != "*":
+        raise SetupError(f"{key}: there is no party {part!r}. {suggestion(part, named)}")
+    return [named[part]] if part in named else table
 
 
 def validate(kind: type[S], document: dict[str, Any], problems: Problems) -> S:

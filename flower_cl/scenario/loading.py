@@ -20,7 +20,7 @@ from flower_cl.serverapp.label_sharing import LabelSharing
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
-    *("common_validation", "test_rows", "pool_rows"),
+    *("common_validation", "pooled", "test_rows", "official_test", "pool_rows"),
 }
 
 

@@ -34,7 +34,9 @@ class DataSection(TableFormat):
     train_rows: Count | None = None
     validation_rows: Natural = 0
     common_validation: bool = False
+    pooled: bool = False
     test_rows: Natural | None = None
+    official_test: bool = True
     pool_rows: Count | None = None
 
 

@@ -65,7 +65,7 @@ class PredictionSharing(Collaboration):
     """
 
     rounds: Natural | None = None
-    epochs: Positive | None = None
+    epochs: NonNegative | None = None
     block: Count = 100
     batch_size: Count = 64
     own_batch_size: Natural = 32

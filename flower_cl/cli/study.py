@@ -1,0 +1,54 @@
+"""flower-cl study"""
+
+from pathlib import Path
+
+import pandas as pd
+
+from flower_cl.cli.console import output, pairs
+from flower_cl.cli.display import progress_bar
+from flower_cl.errors import require
+from flower_cl.run_folder import RunFolder
+from flower_cl.scenario.documents import parse_value
+from flower_cl.standings import metric_name
+from flower_cl.storage import to_csv, write_atomically
+from flower_cl.study.plan import plan
+from flower_cl.study.runner import run_trials
+from flower_cl.study.table import tidy, variants
+
+
+def run_study(
+    path: Path, out: Path, seeds: int | None, changes: list[str], cases: list[str], jobs: int
+) -> None:
+    require("report", "Plotting a study", "matplotlib")
+    from flower_cl.report.study_plots import write_study_plots
+
+    trials = plan(path, seeds, {k: parse_value(x) for k, x in pairs(changes).items()}, cases)
+    runs = out.absolute() / "runs"
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("runs", total=len({trial.name for trial in trials}))
+            for _ in run_trials(trials, runs, jobs):
+                bar.advance(task)
+    except KeyboardInterrupt as stop:
+        stop.add_note("The same command carries on.")
+        raise
+
+    table, written = tidy(trials, runs), out / f"{path.stem}.csv"
+    write_atomically(written, to_csv([list(table.columns), *table.to_numpy().tolist()]).encode())
+    table = table.assign(variant=variants(table))
+    metric = metric_name(RunFolder.open(runs / trials[0].name).summary)
+    plots = write_study_plots(table, metric, out / path.stem)
+    output.print(f"{metric}, as the mean of the parties, over {table['seed'].nunique()} seeds:")
+    output.print(_overview(table).to_string(float_format="{:.3f}".format, na_rep="-"))
+    output.print("\n".join(f"Wrote {file}" for file in (written, *plots)))
+
+
+def _overview(table: pd.DataFrame) -> pd.DataFrame:
+    final = table[table["quantity"].isin(["alone", "together"])]
+    by_seed = final.pivot_table("value", ["variant", "seed"], "quantity", sort=False)
+    groups = by_seed.reindex(columns=["alone", "together"]).groupby(level=0, sort=False)
+    return (
+        groups.mean()
+        .assign(deviation=groups["together"].std())
+        .rename_axis(index=None, columns=None)
+    )

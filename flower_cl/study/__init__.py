@@ -1,0 +1,1 @@
+"""Studies: one scenario, run for a grid of settings and several seeds."""

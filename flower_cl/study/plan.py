@@ -1,0 +1,93 @@
+"""A study file, and the runs that it stands for. docs/studies.md explains its keys."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from flower_cl.errors import SetupError, suggestion
+from flower_cl.scenario.documents import Problems, full_key, override, read_toml, validate
+from flower_cl.settings import Count, Section
+from flower_cl.storage import content_hash
+
+
+class StudyFile(Section):
+    scenario: str
+    seeds: Count = 1
+    first_seed: int = 0
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    case: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run. ``variant`` is its case and its place in the grid, as the table shows them."""
+
+    scenario: Path
+    changes: dict[str, Any]
+    seed: int
+    variant: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Equal for equal settings, so that studies share the runs that they have in common."""
+        document = read_toml(self.scenario)
+        override(document, self.changes)
+        digest = content_hash(json.dumps(document, sort_keys=True, default=str).encode())
+        return f"{self.scenario.stem}-{digest[:10]}-seed-{self.seed}"
+
+
+def plan(
+    path: Path, seeds: int | None, changes: Mapping[str, Any], cases: Sequence[str]
+) -> list[Trial]:
+    """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case."""
+    problems = Problems()
+    file = validate(StudyFile, read_toml(path), problems)
+    problems.raise_if_any()
+    for name in cases:
+        if name not in file.case:
+            raise SetupError(f"{path} has no case {name!r}. {suggestion(name, file.case)}")
+
+    fixed, grid = _dotted(file.set), _dotted(file.grid)
+    for key, value in _dotted(changes).items():
+        if key in grid:
+            grid[key] = value if isinstance(value, list) else [value]
+        else:
+            fixed[key] = value
+    for key, values in grid.items():
+        if not (isinstance(values, list) and values):
+            raise SetupError(f"grid: {key} = {values!r} must be a list of values.")
+
+    trials = []
+    for seed, case, values in product(
+        range(file.first_seed, file.first_seed + (seeds or file.seeds)),
+        list(cases or file.case) or [None],
+        product(*grid.values()),
+    ):
+        point, own = dict(zip(grid, values, strict=True)), dict(file.case.get(case or "", {}))
+        scenario = path.parent / str(own.pop("scenario", file.scenario))
+        variant = point if case is None else {"case": case, **point}
+        trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
+    return trials
+
+
+def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables as the keys of ``--set``.
+
+    >>> _dotted({"data": {"split": "even"}, "gamma": 1})
+    {'data.split': 'even', 'strategy.gamma': 1}
+    """
+
+    def leaves(inner: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in inner.items():
+            if isinstance(value, Mapping):
+                yield from leaves(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return {full_key(key): value for key, value in leaves(table, "")}

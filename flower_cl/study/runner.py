@@ -1,0 +1,39 @@
+"""Running a study's trials on all cores. Each has a run folder, and resumes from it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from joblib import Parallel, delayed, effective_n_jobs
+
+from flower_cl.errors import Paused, SetupError
+from flower_cl.runtime.job import Job
+from flower_cl.scenario.loading import load_scenario
+from flower_cl.study.plan import Trial
+
+
+def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]:
+    """Yields as each ends. A finished one is only checked against its scenario and data."""
+    distinct = {trial.name: trial for trial in trials}
+    cores = effective_n_jobs(jobs)
+    at_once = min(cores, len(distinct))
+    work = (delayed(_run)(x, runs / name, cores // at_once) for name, x in distinct.items())
+    for warned in Parallel(at_once, return_as="generator_unordered", batch_size=1)(work):
+        for text in warned:
+            warnings.warn(text, stacklevel=2)
+        yield
+
+
+def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
+    with warnings.catch_warnings(record=True) as warned:
+        try:
+            scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
+            job = Job.assemble(scenario.strategy, scenario.parties)
+            job.strategy.out, job.strategy.resume = folder, True
+            job.run_embedded(workers)
+        except Paused:
+            raise SetupError("A study can't wait for a person. Give it known labels.") from None
+        except Exception as error:
+            error.add_note(f"In the run of seed {trial.seed} with {trial.variant}.")
+            raise
+    return [str(warning.message) for warning in warned]
