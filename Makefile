@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/flower-cl demo
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --maxschedchunk=1
 
 lint: .venv/ready
 	$(BIN)/ruff check .

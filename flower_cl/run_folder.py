@@ -42,7 +42,6 @@ class RunFolder:
             dtype={"party": str, "left_out": str},
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
         return table.assign(party=table["party"].map({as_cell(x): x for x in self.names}))
 

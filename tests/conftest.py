@@ -14,3 +14,8 @@ settings.load_profile("seeded")
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path.parent))
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests first, so that no core waits for one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("flower") is None)

@@ -173,7 +173,7 @@ def _plain(cells: "pd.Series[Any]", column: Column) -> dict[str, NDArray[Any]]:
     parts: dict[str, Any] = {
         "day": days,
         "month": when.dt.month,
-        "weekday": when.dt.weekday,
+        "weekday": when.dt.day_of_week,
         "hour": when.dt.hour,
     }
     return {f" {name}": part.to_numpy(float, na_value=np.nan) for name, part in parts.items()}

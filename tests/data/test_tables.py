@@ -1,0 +1,174 @@
+"""Files as people save them give the clean file's rows, or a message that says how to mend them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from flower_cl import SetupError
+from flower_cl.data.columns import infer_schema
+from flower_cl.data.files import Roles, read_file
+from flower_cl.data.tables import TableFormat
+from flower_cl.limits import MAX_FILE_BYTES
+
+CLEAN = """\
+depth,crop,sampled,soil
+1.5,maïs,2025-03-14,clay
+,wheat,2025-01-02,sand
+1200.25,,2025-11-30,clay
+"""
+ROWS = pd.DataFrame(
+    {
+        "depth": [1.5, np.nan, 1200.25],
+        "crop": pd.Series(["maïs", "wheat", np.nan], dtype=object),
+        "sampled": pd.to_datetime(["2025-03-14", "2025-01-02", "2025-11-30"]),
+    }
+)
+BODY = CLEAN.partition("\n")[2]
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def read(content=None, name="rows.csv", target="soil", **form):
+    if content is not None:
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    file = read_file(Path(name), TableFormat(**form), Roles(target), labeled=True)
+    return file.rows(infer_schema([(file.cells, file.form)])), file.labels.tolist()
+
+
+def assert_clean(rows, labels):
+    pd.testing.assert_frame_equal(rows, ROWS, check_dtype=False, check_column_type=False)
+    assert labels == ["clay", "sand", "clay"]
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "a separator at each line's end": CLEAN.replace("\n", ",\n"),
+    "the target in capitals": CLEAN.replace("soil", " SOIL"),
+    "month names": CLEAN.replace("2025-03-14", "14 Mar 2025"),
+    "slashes": CLEAN.replace("2025-03-14", "14/03/2025").replace("2025-01-02", "02/01/2025"),
+    **{
+        f"{mark} for missing": CLEAN.replace("\n,", f"\n{mark},").replace(",,", f",{mark},")
+        for mark in ("?", "NA", "n/a", "NULL", "NaN", "#N/A", "-")
+    },
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_the_way_of_saving_changes_nothing(content):
+    assert_clean(*read(content))
+
+
+def test_a_title_is_left_out_aloud():
+    with pytest.warns(UserWarning, match="took row 3 as the header"):
+        assert_clean(*read("Soil survey 2025\n\n" + CLEAN))
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_workbooks_and_parquet(suffix):
+    table = ROWS.assign(soil=["clay", "sand", "clay"])
+    getattr(table, "to_excel" if suffix == "xlsx" else "to_parquet")(f"rows.{suffix}", index=False)
+    assert_clean(*read(name=f"rows.{suffix}"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "fix"),
+    [
+        (BODY, "row 1 holds '1.5'.*header = false", {"names": [*ROWS, "soil"]}),
+        ("Survey,2025 spring\n" + CLEAN, "row 2 has 4 cells.*skip_rows", {"skip_rows": 1}),
+        (
+            SEMICOLONS.replace(".", ","),
+            "column 'depth', row 2: '1,5' is not a number.*decimal",
+            {"decimal": ","},
+        ),
+        (CLEAN.replace("1200", '"1,200').replace(".25", '.25"'), "thousands", {"thousands": ","}),
+        (CLEAN.encode("cp1252"), "encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
+        (
+            CLEAN.replace("\n,", "\npending,"),
+            "column 'depth', row 3: 'pending' is not a number.*missing",
+            {"missing": ["Pending"]},
+        ),
+    ],
+    ids=[
+        "no header",
+        "wide title",
+        "decimal commas",
+        "thousands",
+        "cp1252",
+        "utf-16",
+        "stray text",
+    ],
+)
+def test_a_doubtful_file_names_the_setting_that_mends_it(content, message, fix):
+    with pytest.raises(SetupError, match=f"rows.csv.*{message}"):
+        read(content)
+    assert_clean(*read(content, **fix))
+
+
+def test_a_date_that_reads_both_ways_is_asked_about():
+    content = "day,soil\n01/02/2025,clay\n03/04/2025,sand\n"
+    with pytest.raises(SetupError, match=r"row 2: '01/02/2025' could start with.*dayfirst"):
+        read(content)
+    assert read(content, dayfirst=True)[0]["day"].dt.month.tolist() == [2, 4]
+    assert read(content, dayfirst=False)[0]["day"].dt.month.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (CLEAN + "1,rye\n", "row 5 has 2 cells"),
+        (CLEAN.replace("crop", "depth"), "more than one column is called 'depth'"),
+        (CLEAN.replace("soil", "soils"), "no target column 'soil'. Did you mean 'soils'"),
+        (CLEAN.replace("clay", '"clay', 1), "row 2: a quote is never closed"),
+    ],
+)
+def test_a_broken_file_is_named(content, message):
+    with pytest.raises(SetupError, match=message):
+        read(content)
+
+
+def test_a_workbook_with_two_tables_asks_which():
+    with pd.ExcelWriter("rows.xlsx") as book:
+        ROWS.to_excel(book, sheet_name="old", index=False)
+        ROWS.assign(soil=["clay", "sand", "clay"]).to_excel(book, sheet_name="new", index=False)
+    with pytest.raises(SetupError, match=r"'old', 'new'. Choose one: sheet"):
+        read(name="rows.xlsx")
+    assert_clean(*read(name="rows.xlsx", sheet="new"))
+
+
+def test_a_footer_with_no_label_is_left_out_and_counted():
+    with pytest.warns(UserWarning, match="left out 2 of 5 rows, which have no label"):
+        assert_clean(*read(CLEAN + "Total,,,\n1201.75,,,\n"))
+
+
+def test_columns_that_differ_only_by_case_stay_apart():
+    rows, labels = read("b,B,y\n1,2,1.0\n3,4,1\n", target="Y")
+    assert rows.to_dict("list") == {"b": [1, 3], "B": [2, 4]}
+    assert labels == [1, 1]
+
+
+def test_a_file_past_the_limit_is_refused_unread():
+    with Path("rows.csv").open("wb") as sparse:
+        sparse.truncate(MAX_FILE_BYTES + 1)
+    with pytest.raises(SetupError, match="past the limit"):
+        read()
+
+
+def test_numpy_files_are_read_and_never_unpickled():
+    np.savez("rows.npz", X=np.eye(2), y=[3, 9])
+    file = read_file(Path("rows.npz"), TableFormat(), Roles(), labeled=True)
+    assert (file.cells.tolist(), file.labels.tolist()) == ([[1, 0], [0, 1]], [3, 9])
+    np.save("rows.npy", np.array([{}], object))
+    with pytest.raises(SetupError, match="plain arrays"):
+        read_file(Path("rows.npy"), TableFormat(), Roles(), labeled=False)
