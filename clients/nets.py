@@ -12,7 +12,9 @@ class Images(nn.Module):
     """Rows of pixels as images, in the layout that a CPU convolves fastest."""
 
     def forward(self, rows: Tensor) -> Tensor:
-        return rows.reshape(-1, SIDE, SIDE, 1).permute(0, 3, 1, 2)
+        # The CNN's second pooling drops all that the last two rows and columns feed into.
+        seen = rows.reshape(-1, SIDE, SIDE, 1)[:, :-2, :-2]
+        return seen.contiguous().permute(0, 3, 1, 2)
 
 
 def cnn() -> nn.Module:
