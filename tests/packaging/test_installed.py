@@ -1,0 +1,99 @@
+"""The package as users get it: built, and installed where the checkout can't be imported."""
+
+import json
+import os
+import shutil
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from flower_cl import load
+from flower_cl.runtime.processes import free_port, sandbox
+from tests.helpers import BIN, ROOT, cli, run, same_numbers
+
+EXTRAS = ("torch", "xgboost", "ray", "matplotlib", "openpyxl", "pyarrow")
+OFFLINE = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
+
+
+def install(source, folder, without=()):
+    """A new environment, in which links to our own dependencies stand in for downloads."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "flower_cl" not in entry.name and entry.name.partition("-")[0] not in without:
+            (packages / entry.name).symlink_to(entry)
+    for script in BIN.glob("fl*"):
+        copy = Path(shutil.copy(script, folder / "bin"))
+        copy.write_text(copy.read_text().replace(str(BIN), str(folder / "bin")))
+    done = run(folder / "bin/python", "-m", "pip", "install", *OFFLINE, source)
+    assert done.returncode == 0, done.stderr
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    assert run(BIN / "pip", "wheel", *OFFLINE, "--wheel-dir", folder, ROOT).returncode == 0
+    return next(folder.glob("*.whl"))
+
+
+def flwr_run(scripts, project, *options):
+    """Plain `flwr run`, with a local SuperLink of its own."""
+    with sandbox() as box:
+        env = box.env | {
+            "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": "",
+            "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
+        }
+        done = run(scripts / "flwr", "run", ".", "--stream", *options, cwd=project, env=env)
+        return done.stdout + done.stderr
+
+
+def test_the_wheel_holds_only_the_package(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"flower_cl"}
+    assert "flower_cl/py.typed" in names
+
+
+def test_from_a_git_url_with_no_extras(tmp_path):
+    shutil.copytree(ROOT / "flower_cl", "source/flower_cl")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, "source")
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.org"
+    for step in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
+        assert run("git", *step, cwd="source").returncode == 0
+    command = install(f"git+file://{tmp_path}/source", tmp_path / "env", EXTRAS) / "flower-cl"
+
+    demo = run(command, "demo")
+    assert "parties gained" in demo.stdout or "Every party gained" in demo.stdout, demo.stderr
+    assert "pip install '.[torch]'" in demo.stdout
+    cli("new", "farm")
+    scenario = command, "run", "farm/scenario.toml", "--set"
+    assert "pip install '.[report]'" in run(*scenario, "rounds=1").stdout
+    refused = run(*scenario, "party.north.model=xgboost:XGBClassifier")
+    assert (refused.returncode, "pip install '.[xgboost]'" in refused.stderr) == (1, True)
+
+
+@pytest.mark.flower
+def test_a_new_project_runs_alike_under_both_commands(wheel, tmp_path):
+    scripts = install(wheel, tmp_path / "env")
+    run(scripts / "flower-cl", "new", "farm")
+    run(scripts / "flower-cl", "run", "scenario.toml", "--out", "ours", cwd="farm")
+    log = flwr_run(scripts, "farm", "-c", 'out="flowers"')
+    assert Path("farm/flowers/report.html").exists(), log
+    same_numbers(load("farm/flowers"), load("farm/ours"))
+
+
+@pytest.mark.flower
+def test_a_project_of_ones_own_runs_fedavg_and_then_prediction_sharing(wheel, tmp_path):
+    project = shutil.copytree(Path(__file__).with_name("own_project"), tmp_path / "own-project")
+    log = flwr_run(install(wheel, tmp_path / "env"), project)
+    assert (project / "findings.json").exists(), log
+    findings = json.loads((project / "findings.json").read_text())
+    assert Path(findings["package"]).is_relative_to(tmp_path / "env")
+    assert (findings["averaged"], findings["is_result"]) == (1.5, True)
+    assert findings["together"] > findings["alone"]
+    assert {"train", "train.flower_cl"} <= {path.stem for path in project.glob("*.seen")}

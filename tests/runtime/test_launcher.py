@@ -1,0 +1,68 @@
+"""The real Simulation Runtime. Each test costs its start-up."""
+
+import os
+import secrets
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+from xgboost import XGBClassifier
+
+from flower_cl import LabelSharing, Party, PredictionSharing, Topology, load, simulate
+from tests.helpers import POOL, ROOT, TEST, Consortium, cli, net, own, quick, same_numbers, trio
+
+pytestmark = pytest.mark.flower
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_running(monkeypatch):
+    monkeypatch.setenv("STARTED_BY_TEST", mark := secrets.token_hex())
+    yield
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            assert process.pid == os.getpid() or mark not in process.environ().values()
+
+
+def test_mixed_models_get_the_embedded_numbers():
+    parties = [
+        *trio()[:2],
+        Party("net", quick(net()), own(2)),
+        Party("xgboost", XGBClassifier(n_estimators=5), own(3)),
+    ]
+    strategy = PredictionSharing(rounds=2, block=6, graph=Topology("ring", every=4))
+    run = partial(simulate, strategy, parties, POOL, test=TEST, seed=3)
+    same_numbers(run(engine="flower"), run())
+
+
+FLAKY = """
+from pathlib import Path
+from sklearn.tree import DecisionTreeClassifier
+
+class Flaky(DecisionTreeClassifier):
+    def fit(self, X, y, sample_weight=None):
+        if len(X) > 100 and Path(__file__).with_name("broken").exists():
+            raise RuntimeError("out of fuel")
+        return super().fit(X, y, sample_weight)
+"""
+
+
+def test_a_failed_run_exits_non_zero_and_then_resumes():
+    Path("flaky.py").write_text(FLAKY)
+    command = ["run", ROOT / "simulations/pair.toml", "--set", "party.tree.model=flaky:Flaky"]
+    command += ["--set", f"python_path=['{Path.cwd()}']", "--set", "rounds=1"]
+    Path("broken").touch()
+    failed = cli(*command, "--out", "run", "--engine", "flower")
+    assert failed.exit_code == 1
+    assert "Party 'tree': RuntimeError: out of fuel" in failed.stderr
+    Path("broken").unlink()
+    cli(*command, "--out", "run", "--engine", "flower", "--resume")
+    cli(*command, "--out", "unbroken")
+    same_numbers(load("run"), load("unbroken"))
+
+
+def test_label_sharing_gets_the_embedded_numbers():
+    world = Consortium()
+    run = partial(simulate, LabelSharing(oracle=world.truth, budget=20), world.parties())
+    same_numbers(run(engine="flower"), run())
