@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from flower_cl.learners.model import Model
     from flower_cl.learners.pytorch import TorchLearner as TorchLearner
     from flower_cl.party import Party
+    from flower_cl.runtime.embedded import EmbeddedGrid
     from flower_cl.runtime.results import RunResult, load
     from flower_cl.runtime.simulation import simulate
     from flower_cl.scenario.loading import load_scenario
@@ -33,6 +34,7 @@ __all__ = [
     "DSFL",
     "CollectiveLearning",
     "Disclosure",
+    "EmbeddedGrid",
     "FedCT",
     "FedMD",
     "Heard",
@@ -69,6 +71,7 @@ _HOMES = {
     "learners.model": ["Model"],
     "learners.pytorch": ["TorchLearner"],
     "party": ["Party"],
+    "runtime.embedded": ["EmbeddedGrid"],
     "runtime.results": ["RunResult", "load"],
     "runtime.simulation": ["simulate"],
     "scenario.loading": ["load_scenario"],

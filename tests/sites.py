@@ -31,6 +31,8 @@ def write_sites(folder):
     (folder / f"{MARKER}.py").write_text(NET)
     rows = (folder / "data/north.csv").read_text().replace("maize", MARKER)
     (folder / f"data/{MARKER}.csv").write_text(rows)
+    cli("new", other := folder.with_name("other"), "--family", "label-sharing")
+    (other / "data/labels.csv").rename(folder / "data/labels.csv")
     for name, site in SITES.items():
         document = {"name": name, "state": "state", **site, "data": DATA}
         (folder / f"{name}.toml").write_text(tomli_w.dumps(document))

@@ -33,6 +33,7 @@ class TorchLearner:
     device : by default a GPU where there is one.
     epochs : for training alone. By default 20, or enough for 600 steps.
     batch_size : for training alone.
+    cooldown : the last share of training alone, over which the learning rate falls to zero.
     """
 
     def __init__(
@@ -45,13 +46,17 @@ class TorchLearner:
         device: str | torch.device | None = None,
         epochs: int | None = None,
         batch_size: int = 32,
+        cooldown: float = 0.3,
     ) -> None:
         if batch_size < 1 or (epochs is not None and epochs < 0):
             raise SetupError(f"epochs = {epochs} or batch_size = {batch_size} is too small.")
+        if not 0 <= cooldown <= 1:
+            raise SetupError(f"cooldown = {cooldown} must be between 0 and 1.")
         if optimizer is not None and not callable(optimizer):
             raise SetupError("optimizer must make one: functools.partial(torch.optim.SGD, lr=0.1).")
         self.module, self.optimizer, self.loss, self.augment = module, optimizer, loss, augment
         self.device, self.epochs, self.batch_size = device, epochs, batch_size
+        self.cooldown = cooldown
 
     def setup(self, task: Task) -> None:
         self._task = task
@@ -84,10 +89,13 @@ class TorchLearner:
             self._target_scale = float(targets.mean()), float(targets.std()) or 1.0
         steps = max(len(rows) // self.batch_size, 1)
         enough = max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
-        rows = np.asarray(rows)
-        for _ in range(enough if self.epochs is None else self.epochs):
-            for batch in np.array_split(torch.randperm(len(rows)).numpy(), steps):
-                self.step(rows[batch], targets[batch], weights[batch], pace=1.0)
+        rows, epochs = np.asarray(rows), enough if self.epochs is None else self.epochs
+        for epoch in range(epochs):
+            batches = np.array_split(torch.randperm(len(rows)).numpy(), steps)
+            for step, batch in enumerate(batches, epoch * steps):
+                left = 1 - step / (epochs * steps)
+                pace = left / self.cooldown if left < self.cooldown else 1.0
+                self.step(rows[batch], targets[batch], weights[batch], pace)
 
     def step(self, rows: Rows, targets: Floats, weights: Floats, pace: float) -> None:
         batch = self._tensor(rows)

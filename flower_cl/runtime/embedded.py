@@ -18,7 +18,10 @@ FIRST_NODE = 100
 
 
 class EmbeddedGrid(Grid):
-    """Its nodes are configured as the Simulation Runtime's are. Use it inside ``running()``."""
+    """Runs any strategy against any ClientApp in this process, inside ``with grid.running()``.
+
+    Its nodes are configured as the Simulation Runtime's are, with a ``partition-id``.
+    """
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
         self.app, self._run = app, Run.create_empty(RUN_ID)

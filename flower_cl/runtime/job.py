@@ -80,7 +80,7 @@ class Job:
     def check(self) -> None:
         """Find what is wrong with the settings, the rows or the models, without training."""
         with tempfile.TemporaryDirectory() as scratch, self._embedded(Path(scratch)) as grid:
-            self.strategy.check(grid)
+            copy.copy(self.strategy).check(grid)  # a strategy keeps the grid that it has met
 
     def run_embedded(self, workers: int | None = None) -> None:
         cores = max(joblib.cpu_count() // max(party.threads for party in self.parties), 1)

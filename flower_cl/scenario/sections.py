@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import Field
 
 from flower_cl.data.tables import TableFormat
-from flower_cl.settings import Count, Name, Natural, Positive, Section
+from flower_cl.settings import Count, Name, Natural, Positive, Section, Share
 
 
 class FileSection(TableFormat):
@@ -50,6 +50,7 @@ class TorchSection(Section):
     device: str | None = None
     epochs: Natural | None = None
     batch_size: Count | None = None
+    cooldown: Share | None = None
 
 
 class MemberSection(Section):

@@ -66,12 +66,12 @@ def plan(
     trials = []
     for seed, case, values in product(
         range(file.first_seed, file.first_seed + (seeds or file.seeds)),
-        list(cases or file.case) or [None],
+        list(cases or file.case) or [""],
         product(*grid.values()),
     ):
-        point, own = dict(zip(grid, values, strict=True)), dict(file.case.get(case or "", {}))
+        point, own = dict(zip(grid, values, strict=True)), dict(file.case.get(case, {}))
         scenario = path.parent / str(own.pop("scenario", file.scenario))
-        variant = point if case is None else {"case": case, **point}
+        variant = {"case": case, **point} if case else point
         trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
     return trials
 

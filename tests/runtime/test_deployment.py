@@ -63,7 +63,7 @@ SITE_ALONE = """
 import sys
 from flower_cl import PredictionSharing
 from flower_cl.apps import client_app
-from flower_cl.runtime.embedded import EmbeddedGrid
+from flower_cl import EmbeddedGrid
 
 with EmbeddedGrid(client_app, 1).running() as grid:
     for context in grid.contexts.values():

@@ -114,7 +114,7 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
         "Profile": {"classes", "rows", "fingerprint", "test_rows"},
         "Ready": set(),
         "Predictions": {"predictions", "score", "test", "class_counts"},
-        "Outcome": {"scored_on", "alone", "together"},
+        "Outcome": {"scored_on", "alone", "together", "kept_own"},
     }
     kinds = set()
     for message in wire.raw:

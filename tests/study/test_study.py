@@ -1,10 +1,11 @@
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from flower_cl import load_scenario, simulate
+from flower_cl import CollectiveLearning, load_scenario, simulate
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
 from flower_cl.scenario.sections import ScenarioFile
 from flower_cl.study.plan import plan
@@ -66,5 +67,5 @@ def test_the_shipped_studies_set_only_keys_that_exist(study):
         override(document, trial.changes)
         validate(ScenarioFile, document, problems)
         assert not problems.lines
-        coordinator = {"party": [{"name": "a"}], "data": {}, "python_path": []}
-        assert load_scenario(trial.scenario, changes=trial.changes | coordinator).strategy
+        keys = {key.removeprefix("strategy.") for key in trial.changes if "strategy." in key}
+        assert keys <= {field.name for field in fields(CollectiveLearning)}

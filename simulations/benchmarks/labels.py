@@ -1,19 +1,16 @@
-"""LabelSharing against C2AL and three baselines, in pairs over seeds.
+"""LabelSharing against C2AL and three baselines, in pairs over seeds."""
 
-python -m simulations.label_benchmark paper adult credit --data FOLDER --seeds 20
-"""
-
-import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.metrics import roc_auc_score
 
 from flower_cl import C2AL, LabelSharing, Party, simulate
-from simulations import tables
+from simulations.benchmarks import uci
+from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, learner
 
 LABELS = [20, 50, 100, 200]
@@ -23,13 +20,13 @@ CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
 def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
     """Base models know 100 people over 45. The pool is younger. Age and sex are common."""
     rng = np.random.RandomState(seed)
-    table, labels = tables.adult(folder) if setting == "adult" else tables.credit(folder)
+    table, labels = uci.adult(folder) if setting == "adult" else uci.credit(folder)
     table = table.rename(columns={"AGE": "age", "SEX": "sex"})
     private = table.drop(columns=["age", "sex"])
     groups = [list(part) for part in np.array_split(rng.permutation(private.columns), 4)]
     if setting == "credit":
         groups = [list(private.filter(regex=CREDIT_GROUPS[i])) for i in rng.permutation(4)]
-    numbers = tables.as_numbers(table)
+    numbers = uci.as_numbers(table)
     rows, y, origins = numbers.to_numpy(), labels.to_numpy(), numbers.columns.str.split("=").str[0]
     old, new = (rng.permutation(np.flatnonzero((table["age"] > 45) == x)) for x in (True, False))
     parties = {}
@@ -41,7 +38,7 @@ def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
     return {"pool": (rows[pool], y[pool]), "test": (rows[test], y[test]), "parties": parties}
 
 
-def measure(setting: str, folder: Path, seed: int) -> pd.DataFrame:
+def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
     made = consortium(seed) if setting == "paper" else divided(setting, folder, seed)
     (pool, truth), (test_rows, test_labels) = made["pool"], made["test"]
     parties = [
@@ -77,46 +74,24 @@ def measure(setting: str, folder: Path, seed: int) -> pd.DataFrame:
             for k, x in fixed.items()
         ),
     ]
-    return pd.concat(parts).assign(setting=setting, seed=seed)
+    return pd.concat(parts)
 
 
 def report(runs: pd.DataFrame) -> None:
-    for setting, own in runs.groupby("setting", sort=False):
-        means = own.pivot_table("auc", ["labels", "seed"], "method", sort=False)
-        gains = (
-            means.drop(columns="LabelSharing").rsub(means["LabelSharing"], axis=0).groupby("labels")
-        )
-        ours = own[own["method"] == "LabelSharing"].set_index(["labels", "seed"])["auc"]
-        trails = (ours.rsub(means["best base model"]) > 0.02).groupby("labels").mean()
-        by_party = own[(own["labels"] == 100) & (own["party"] != "all")]
-        print(f"\n## {setting}, {own['seed'].nunique()} seeds")
-        print("Mean AUC:", means.groupby("labels").mean().T.round(3), sep="\n")
-        print("LabelSharing's paired gain:", gains.mean().T.round(3), sep="\n")
-        print("Its standard error:", gains.sem().T.round(3), sep="\n")
-        print("Share of runs that trail the best base model by over 0.02:", trails.to_dict())
-        print(
-            "At 100 labels:",
-            by_party.pivot_table("auc", "method", "party", sort=False).round(3),
-            sep="\n",
-        )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("settings", nargs="+", choices=["paper", "adult", "credit"])
-    parser.add_argument("--data", type=Path, default=Path(), help="has adult-train.csv, credit.csv")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--jobs", type=int, default=-1)
-    parser.add_argument("--out", type=Path, help="a CSV file for every run's scores")
-    args = parser.parse_args()
-    work = (
-        delayed(measure)(x, args.data, seed) for x in args.settings for seed in range(args.seeds)
-    )
-    runs = pd.concat(Parallel(args.jobs, verbose=5)(work))
-    if args.out:
-        runs.to_csv(args.out, index=False, float_format="%.4f")
-    report(runs)
+    means = runs.pivot_table("auc", ["labels", "seed"], "method", sort=False)
+    gains = means.drop(columns="LabelSharing").rsub(means["LabelSharing"], axis=0)
+    ours = runs[runs["method"] == "LabelSharing"].set_index(["labels", "seed"])["auc"]
+    trails = ours.rsub(means["best base model"]) > 0.02
+    at_100 = runs[(runs["labels"] == 100) & (runs["party"] != "all")]
+    show("Mean AUC", means.groupby("labels").mean().T)
+    show("LabelSharing's paired gain", gains.groupby("labels").mean().T)
+    show("Its standard error", gains.groupby("labels").sem().T)
+    show("Share that trails the best base model by over 0.02", trails.groupby("labels").mean())
+    show("At 100 labels", at_100.pivot_table("auc", "method", "party", sort=False))
 
 
 if __name__ == "__main__":
-    main()
+    args = flags(__doc__, ["paper", "adult", "credit"], seeds=20)
+    for case, runs in sweep(partial(measure, args.data), args).groupby("case", sort=False):
+        print(f"\n## {case}")
+        report(runs)

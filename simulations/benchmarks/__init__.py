@@ -1,0 +1,1 @@
+"""The measurements in docs/results.md. Each runs as python -m simulations.benchmarks.NAME."""

@@ -1,0 +1,48 @@
+"""Fashion-MNIST with our recipe, beside pooling the labels and beside FedAvg; then under skew."""
+
+import tomllib
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from clients.augment import garments
+from clients.nets import cnn
+from flower_cl import load_scenario, simulate
+from simulations.benchmarks.fedavg import federated_averaging
+from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
+
+SKEW = {"data.split": "dirichlet", "data.alpha": 0.3}
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "best": ("fashion_best", {}),
+    "pooled": ("fashion_best", {"data.pooled": True, "rounds": 0}),
+    "fedavg": ("fashion_best", {}),
+    "skew": ("fashion_skew", {}),
+    "skew-untold": ("fashion_default", SKEW),
+    "skew-paper": ("fashion_paper", SKEW),
+}
+ONLY_AT_THE_END = {"test_every": 1000}
+
+
+def measure(case: str, seed: int) -> pd.DataFrame:
+    name, changes = CASES[case]
+    path = SCENARIOS / f"{name}.toml"
+    scenario = load_scenario(path, seed=seed, changes=changes | ONLY_AT_THE_END)
+    if case == "fedavg":
+        training = tomllib.loads(path.read_text())["party"][0]["torch"]
+        augment = partial(garments, **training["augment_params"])
+        done = federated_averaging(scenario.parties, cnn, augment, training["epochs"], seed)
+        return pd.DataFrame([{"party": "CNN", "together": done.accuracy, "sent": done.bytes_sent}])
+    result = simulate(scenario.strategy, scenario.parties, workers=1)
+    if case == "pooled":
+        return result.scores["alone"].rename("together").reset_index()
+    sent = [party["bytes_sent"] for party in result.summary["parties"].values()]
+    return result.scores.assign(sent=sent).reset_index()
+
+
+if __name__ == "__main__":
+    runs = sweep(measure, flags(__doc__, CASES, seeds=3))
+    for column in runs.columns.intersection(["alone", "together", "sent"]):
+        table = runs.pivot_table(column, "case", "party", sort=False)
+        show(column, table.assign(mean=table.mean(axis=1)))
+    show("together, by seed", runs.pivot_table("together", "case", "seed", sort=False))

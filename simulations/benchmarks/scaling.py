@@ -1,0 +1,103 @@
+"""Time and memory when the parties, the pool or a table grow tenfold. Needs a quiet machine."""
+
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+
+from flower_cl import C2AL, Party, PredictionSharing, Topology, load_scenario, simulate
+from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
+
+
+def blobs(rows: int, seed: int) -> tuple[Any, Any]:
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(4, size=rows)
+    return rng.standard_normal((rows, 20), np.float32) + np.eye(20, dtype=np.float32)[
+        labels
+    ], labels
+
+
+def crowd(count: int) -> list[Party]:
+    return [Party(f"p{i}", GaussianNB(), blobs(40, seed=i + 1)) for i in range(count)]
+
+
+def many_parties(scale: int, folder: Path) -> None:
+    strategy = PredictionSharing(rounds=3, block=10, graph=Topology("small-world", neighbours=6))
+    simulate(strategy, crowd(100 * scale), blobs(2000, seed=0)[0], workers=1)
+
+
+def large_pool(scale: int, folder: Path) -> None:
+    simulate(PredictionSharing(epochs=1), crowd(4), blobs(100_000 * scale, seed=0)[0], workers=1)
+
+
+def long_table(scale: int, folder: Path) -> None:
+    """Read bank.csv, and prepare every row of it for a model."""
+    header, rows = (folder / "bank.csv").read_text().split("\n", 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        (table := Path(scratch, "bank.csv")).write_text(f"{header}\n{rows * scale}")
+        changes = {"data.dataset": str(table), "data.target": "deposit", "rounds": 0}
+        scenario = load_scenario(SCENARIOS / "tables.toml", changes=changes)
+    party = scenario.parties[0]
+    result = simulate(PredictionSharing(rounds=0), [party], workers=1)
+    result.models[party.name].predict(party.pool)
+
+
+def selection(scale: int, folder: Path) -> float:
+    """The coordinator's time from four parties' replies to the next batch, at its slowest."""
+    times = []
+
+    class Timed(C2AL):
+        def aggregate_evaluate(self, server_round: int, replies: Any) -> Any:
+            self.replies_came = time.perf_counter()
+            return super().aggregate_evaluate(server_round, replies)
+
+        def configure_train(self, server_round: int, *others: Any) -> Any:
+            requests = super().configure_train(server_round, *others)
+            times.append(time.perf_counter() - self.replies_came if server_round else 0)
+            return requests
+
+    pool, truth = blobs(100_000 * scale, seed=0)
+    model = LogisticRegression()
+    parties = [Party(x.name, model, (x.train[0], x.train[1] > 1), ensemble=model) for x in crowd(4)]
+    simulate(Timed(oracle=(truth > 1).__getitem__, budget=30), parties, pool, workers=1)
+    return max(times)
+
+
+CASES: dict[str, Callable[[int, Path], float | None]] = {
+    "parties": many_parties,
+    "pool": large_pool,
+    "table": long_table,
+    "selection": selection,
+}
+
+
+def cost(case: str, scale: int, folder: Path) -> dict[str, float]:
+    """Memory is what the process's peak gains, after a tiny run has loaded the libraries."""
+    simulate(PredictionSharing(rounds=1), crowd(2), blobs(100, seed=0)[0])
+    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    seconds = CASES[case](scale, folder) or time.perf_counter() - start
+    gained = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
+    return {"scale": scale, "seconds": seconds, "megabytes": gained / 1024}
+
+
+def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        return pd.DataFrame(fresh.map(partial(cost, case, folder=folder), [1, 10]))
+
+
+if __name__ == "__main__":
+    args = flags(__doc__, CASES, seeds=1)
+    args.jobs = 1
+    runs = sweep(partial(measure, args.data), args)
+    costs = runs.groupby(["scale", "case"])[["seconds", "megabytes"]].mean()
+    show("Measured", costs)
+    show("Ratio", costs.loc[10] / costs.loc[1])

@@ -1,0 +1,67 @@
+"""Wall time on Fashion-MNIST, against the paper's algorithm as a plain loop. Needs a quiet machine.
+
+Each time includes reading the data, and starting any workers or Flower itself.
+"""
+
+import time
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from flower_cl import PredictionSharing, load_scenario, simulate
+from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
+from simulations.benchmarks.plain_loop import collective_learning
+
+GOAL = 0.80
+
+
+def paper(engine: Any, seed: int) -> float:
+    scenario = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed)
+    if engine is None:
+        return collective_learning(scenario.parties, seed)
+    return simulate(scenario.strategy, scenario.parties, engine=engine).scores["together"].mean()
+
+
+class Reached(Exception):
+    pass
+
+
+class UntilTheGoal(PredictionSharing):
+    def aggregate_train(self, server_round: int, replies: Any) -> Any:
+        arrays, metrics = super().aggregate_train(server_round, replies)
+        means: Any = metrics
+        if means["test"] >= GOAL:
+            raise Reached(means["test"])
+        return arrays, metrics
+
+
+def default_recipe(rounds: int | None, seed: int) -> float:
+    """A shorter run lowers its learning rate sooner, so it isn't the start of a longer one."""
+    parties = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed).parties
+    try:
+        return simulate(UntilTheGoal(rounds=rounds), parties, seed=seed).scores["together"].mean()
+    except Reached as stop:
+        return float(stop.args[0])
+
+
+CASES = {
+    "plain-loop": partial(paper, None),
+    "embedded": partial(paper, "embedded"),
+    "flower": partial(paper, "flower"),
+    "default-to-0.80": partial(default_recipe, None),
+    "three-rounds-to-0.80": partial(default_recipe, 3),
+}
+
+
+def measure(case: str, seed: int) -> pd.DataFrame:
+    start, accuracy = time.perf_counter(), CASES[case](seed)
+    return pd.DataFrame([{"seconds": time.perf_counter() - start, "accuracy": accuracy}])
+
+
+if __name__ == "__main__":
+    args = flags(__doc__, CASES, seeds=1)
+    args.jobs = 1
+    means = sweep(measure, args).groupby("case", sort=False)[["seconds", "accuracy"]].mean()
+    speed = means["seconds"].get("plain-loop", float("nan")) / means["seconds"]
+    show("Measured", means.assign(times_as_fast=speed))

@@ -1,0 +1,46 @@
+"""The default recipe on tables: how much of the gap from alone to pooled rows does it close?"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flower_cl import load_scenario, simulate
+from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
+
+SIZES = {"train_rows": 200, "pool_rows": 2000, "test_rows": 1000, "header": False}
+TABLES: dict[str, dict[str, Any]] = {
+    "digits": {},
+    "adult": {"dataset": "adult-train.csv", "target": "column_15", **SIZES},
+    "wine": {"dataset": "winequality-white.csv", "target": "column_12", **SIZES},
+}
+CASES = [f"{table}-{split}" for table in TABLES for split in ("even", "dirichlet")]
+
+
+def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    table, split = case.split("-")
+    data = TABLES["wine" if split == "regression" else table]
+    changes = {f"data.{key}": value for key, value in data.items()}
+    if data:
+        changes["data.dataset"] = str(folder.absolute() / data["dataset"])
+    file = "regression.toml" if split == "regression" else "tables.toml"
+    changes["data.split"] = "even" if split == "regression" else split
+
+    def scores(more: dict[str, Any]) -> pd.DataFrame:
+        scenario = load_scenario(SCENARIOS / file, seed=seed, changes=changes | more)
+        return simulate(scenario.strategy, scenario.parties, workers=1).scores
+
+    pooled = scores({"data.pooled": True, "rounds": 0, "validation_share": 0})["alone"]
+    return scores({}).assign(pooled=pooled).reset_index()
+
+
+if __name__ == "__main__":
+    args = flags(__doc__, [*CASES, "wine-regression"], seeds=10)
+    runs = sweep(partial(measure, args.data), args)
+    parties = runs.groupby(["case", "party"], sort=False)[["alone", "together", "pooled"]].mean()
+    means = parties.groupby("case", sort=False).mean()
+    means["closed"] = (means["together"] - means["alone"]) / (means["pooled"] - means["alone"])
+    means["least gain"] = (parties["together"] - parties["alone"]).groupby("case").min()
+    show("By party", parties)
+    show("The parties' mean", means)
