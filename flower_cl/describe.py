@@ -43,7 +43,8 @@ def describe(value: Any) -> Any:
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}:{value.__qualname__}"
     if dataclasses.is_dataclass(value):
-        return {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        telling = (field.name for field in dataclasses.fields(value) if field.compare)
+        return {name: describe(getattr(value, name)) for name in telling}
     if hasattr(value, "get_params"):
         return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):

@@ -18,13 +18,17 @@ SIZES = ("n_features", "n_classes")
 
 @dataclass(frozen=True)
 class Blueprint:
-    """``target(**params)``, with its weights from ``file``, and trained as ``torch`` says."""
+    """``target(**params)``, with its weights from ``file``, and trained as ``torch`` says.
+
+    Where its code and its file are is no part of what it is, so a project can move and resume.
+    """
 
     target: str | None
     params: dict[str, Any] = field(default_factory=dict)
-    python_path: list[str] = field(default_factory=list)
+    python_path: list[str] = field(default_factory=list, compare=False)
     torch: dict[str, Any] = field(default_factory=dict)
-    file: str | None = None
+    file: str | None = field(default=None, compare=False)
+    file_hash: str | None = None
 
     def factory(self) -> Callable[..., Any]:
         if self.target is None:

@@ -13,6 +13,7 @@ from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader, narrow, present, warn_of_unused
 from flower_cl.scenario.sections import MemberSection
 from flower_cl.settings import check_keys
+from flower_cl.storage import content_hash
 
 LABELED = ("train", "validation", "test")
 AS_GIVEN = ("columns", "ensemble_from", "score_every", "review_every", "prepare", "threads")
@@ -26,11 +27,11 @@ def choices(
     owner = f"Party {section.name!r}"
     with problems.noting(owner):
         if section.model or section.model_file:
-            file = section.model_file and str(reader.path(section.model_file))
+            torch, saved = section.torch.model_dump(exclude_none=True), {}
             if section.model_file:
-                check_file(reader.path(section.model_file))
-            torch = section.torch.model_dump(exclude_none=True)
-            chosen["model"] = Blueprint(section.model, section.params, python_path, torch, file)
+                check_file(path := reader.path(section.model_file))
+                saved = {"file": str(path), "file_hash": content_hash(path.read_bytes())[:12]}
+            chosen["model"] = Blueprint(section.model, section.params, python_path, torch, **saved)
             chosen["model"].factory()
     with problems.noting(owner):
         if section.ensemble:

@@ -127,3 +127,12 @@ def test_new_never_writes_over_a_folder():
     Path("notes.txt").write_text("mine")
     assert "is not empty" in cli("new", ".").stderr
     assert [path.name for path in Path().iterdir()] == ["notes.txt"]
+
+
+def test_a_project_that_has_moved_resumes():
+    cli("new", "here", "--family", "label-sharing")
+    command = "scenario.toml", "--set", "oracle=person", "--out"
+    cli("run", f"here/{command[0]}", *command[1:], "here/run")
+    Path("here").rename("there")
+    again = cli("run", f"there/{command[0]}", *command[1:], "there/run", "--resume")
+    assert "Fill in the column" in again.stdout, again.stderr

@@ -1,0 +1,57 @@
+"""What an earlier release stored must open. Never regenerate the fixtures: migrate them."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from flower_cl import load
+from tests.helpers import ROOT, cli
+
+FORMATS = sorted(ROOT.glob("tests/fixtures/format-*"))
+
+
+@pytest.fixture(autouse=True, params=FORMATS, ids=lambda path: path.name)
+def stored(request):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["predictions", "--party", "sklearn"],
+        ["predictions", "--party", "xgboost"],
+        ["predictions", "--party", "torch"],
+        ["labels", "--party", "lab"],
+        ["labels", "--party", "satellite", "--together"],
+    ],
+)
+def test_a_stored_model_predicts_what_it_did(words):
+    said = pd.read_csv(io.StringIO(cli("predict", words[0], "test.csv", *words[1:]).stdout))
+    pd.testing.assert_frame_equal(said, pd.read_csv(f"predicted/{words[2]}.csv"), atol=1e-5)
+
+
+def test_a_stored_run_has_its_scores_history_and_labels():
+    result, known = load("labels"), pd.read_csv("known.csv", index_col="field")["soil"]
+    assert result.scores["alone"].round(3).to_dict() == {"lab": 0.837, "satellite": 0.694}
+    assert result.history["labels"].tolist() == [0, 0, 6, 6, 12, 12]
+    assert result.labels.tolist() == known[result.queried].tolist()
+    assert set(result.importances["lab"]["columns"]) == {"ph", "drainage"}
+
+
+def test_a_run_that_waited_for_a_person_carries_on_in_another_place():
+    cli("run", "labels.toml", "--out", "paused", "--resume")
+    assert load("paused").labels.equals(load("labels").labels)
+    pd.testing.assert_frame_equal(load("paused").scores, load("labels").scores, atol=0.01)
+
+
+def test_a_checkpoint_carries_on():
+    summary = Path("predictions/summary.json")
+    before = json.loads(summary.read_text())["parties"]
+    summary.unlink()
+    cli("run", "predictions.toml", "--out", "predictions", "--resume")
+    expected = {name: party["together"] for name, party in before.items()}
+    assert load("predictions").scores["together"].to_dict() == pytest.approx(expected, abs=0.04)
