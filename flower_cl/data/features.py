@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -167,7 +168,8 @@ def _plain(cells: "pd.Series[Any]", column: Column) -> dict[str, NDArray[Any]]:
         return {"": np.where(np.isfinite(numbers), numbers, np.nan)}
     if column.kind == "text":
         codes, values = pd.factorize(cells)
-        return {"": np.array([*(as_text(x).casefold() for x in values), ""], object)[codes]}
+        texts = (normalize("NFKC", as_text(x)).casefold().removesuffix(".") for x in values)
+        return {"": np.array([*texts, ""], object)[codes]}
     when = pd.to_datetime(cells, utc=True)
     days = (when - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
     parts: dict[str, Any] = {

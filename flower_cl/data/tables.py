@@ -18,6 +18,7 @@ from flower_cl.limits import MAX_FILE_BYTES
 from flower_cl.settings import Natural, Section
 
 SEPARATORS = ",;\t|"
+TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 Line: TypeAlias = tuple[int, list[Any]]
 """A row's number in the file, and its cells."""
 
@@ -143,6 +144,7 @@ def _tabulate(lines: Iterable[Line], path: Path, form: TableFormat) -> pd.DataFr
         names = form.names or [str(cell) for cell in cells]
         if form.header is None:
             _check_header(names, f"{path}, row {number}")
+    _leave_out_margins(rows, path)
     while not names[-1] and not any(_filled(cells[len(names) - 1 :]) for _, cells in rows):
         names = names[:-1]
     width = len(names)
@@ -167,10 +169,19 @@ def _filled(cells: list[Any]) -> int:
 def _without_title(rows: list[Line], path: Path) -> list[Line]:
     """Leave out lines of one cell above a wider table."""
     first = next((i for i, (_, cells) in enumerate(rows[:20]) if _filled(cells) > 1), 0)
-    if first == 0 or (_filled(rows[first][1]) == 2 and len(rows[first - 1][1]) == 2):
-        return rows  # two columns, one of them unnamed, could be the header itself
+    if first == 0 or (len(above := rows[first - 1][1]) == 2 and above[0] == ""):
+        return rows  # an unnamed index and one column: that is the header itself
     warnings.warn(f"{path}: took row {rows[first][0]} as the header, below a title.", stacklevel=2)
     return rows[first:]
+
+
+def _leave_out_margins(rows: list[Line], path: Path) -> None:
+    """A spreadsheet may have a row of dashes under its header, and one of totals at its foot."""
+    if rows and len(rows[0][1]) > 1 and all(cell in ("", "-") for cell in rows[0][1]):
+        del rows[0]
+    last = rows[-1][1][0] if len(rows) > 1 else None
+    if str(last).casefold() in TOTALS and all(cells[0] != last for _, cells in rows[:-1]):
+        warnings.warn(f"{path}: left out row {rows.pop()[0]}, which holds totals.", stacklevel=2)
 
 
 def _check_header(names: list[str], where: str) -> None:

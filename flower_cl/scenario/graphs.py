@@ -8,13 +8,14 @@ from typing import Any
 
 import networkx as nx
 
-from flower_cl.data.tables import SEPARATORS, check_file
+from flower_cl.data.tables import SEPARATORS, TableFormat, check_file, read_cells
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.graph import Graph, GraphLike, Schedule, Topology
 from flower_cl.importing import import_callable
 from flower_cl.settings import check_keys
 
 HEADERS = {("source", "target"), ("from", "to"), ("src", "dst"), ("speaker", "listener")}
+TITLE_LINES = 3
 
 
 def read_graph(value: Any, folder: Path, python_path: list[str], names: list[str]) -> GraphLike:
@@ -46,18 +47,33 @@ def read_edges(path: Path, names: list[str], *, directed: bool = True) -> Graph:
     """One edge a line: speaker, listener and perhaps a weight. Spaces separate them too."""
     check_file(path)
     try:
-        lines = enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1)
+        text = path.read_text(encoding="utf-8-sig")
+        lines = enumerate(text.splitlines(), start=1)
         edges = [
             (n, cells) for n, line in lines if line.lstrip()[:1] != "#" and (cells := _cells(line))
         ]
     except (ValueError, csv.Error) as error:
         raise SetupError(f"{path} can't be read as a list of edges in UTF-8: {error}.") from error
-    first = edges[0][1] if edges else []
-    if tuple(cell.casefold() for cell in first[:2]) in HEADERS and first[0] not in names:
-        del edges[0]
+    for place, (line, cells) in enumerate(edges[:TITLE_LINES]):
+        words = {cell.casefold() for cell in cells if cell not in names}
+        if header := next((pair for pair in HEADERS if words >= set(pair)), None):
+            is_table = any(separator in text for separator in SEPARATORS)
+            edges = _by_header(path, line, header) if is_table else edges[place + 1 :]
+            break
     if not edges:
         raise SetupError(f"{path} has no edges.")
     return _graph(edges, f"{path}, line", directed, names)
+
+
+def _by_header(path: Path, line: int, header: tuple[str, str]) -> list[tuple[int, Any]]:
+    table = read_cells(path, TableFormat(header=True, skip_rows=line - 1)).rename(
+        columns=str.casefold
+    )
+    others = [name for name in table.columns if name not in header]
+    if others and "weight" not in others:
+        raise SetupError(f"{path}: call its column of weights 'weight', or remove {others[0]!r}.")
+    rows = table[[*header, "weight"] if others else list(header)].itertuples()
+    return [(number, [*cells[:2], *filter(None, cells[2:])]) for number, *cells in rows]
 
 
 def _cells(line: str) -> list[str]:

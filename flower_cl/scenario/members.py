@@ -10,7 +10,7 @@ from flower_cl.errors import SetupError
 from flower_cl.importing import import_callable
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.scenario.documents import Problems
-from flower_cl.scenario.reader import Reader, narrow, present, warn_of_unused
+from flower_cl.scenario.reader import Reader, compare_columns, narrow, present
 from flower_cl.scenario.sections import MemberSection
 from flower_cl.settings import check_keys
 from flower_cl.storage import content_hash
@@ -81,7 +81,7 @@ def rows_from_files(
             # A base model's old rows may have only some of today's columns.
             wanted = present(schema, file) if role == "train" and by_id is not False else schema
             if role == "train" and section.columns is None:
-                warn_of_unused(file, pool)
+                compare_columns(file, pool, wanted)
             rows[role] = (
                 reader.labeled(file, wanted) if role in LABELED else reader.rows(file, wanted)
             )

@@ -11,7 +11,7 @@ from flower_cl.arrays import Rows
 from flower_cl.data.columns import Schema, find_column, infer_schema, select
 from flower_cl.data.files import DataFile, Roles, read_file
 from flower_cl.data.tables import TableFormat
-from flower_cl.errors import SetupError, listing
+from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.sections import DataSection, File
 
 
@@ -81,8 +81,16 @@ def present(schema: Schema | None, file: DataFile) -> Schema | None:
     return {name: kind for name, kind in schema.items() if find_column(cells, name) is not None}
 
 
-def warn_of_unused(file: DataFile, pool: DataFile) -> None:
-    if isinstance(file.cells, pd.DataFrame) and isinstance(pool.cells, pd.DataFrame):
-        unused = [name for name in file.cells.columns if find_column(pool.cells, name) is None]
-        if unused:
-            warnings.warn(f"{file.path}: the pool lacks {listing(unused)}: unused.", stacklevel=2)
+def compare_columns(train: DataFile, pool: DataFile, wanted: Schema | None) -> None:
+    own, shared = train.cells, pool.cells
+    if not (isinstance(own, pd.DataFrame) and isinstance(shared, pd.DataFrame)):
+        return
+    unused = [name for name in own.columns if find_column(shared, name) is None]
+    if lost := [name for name in wanted or () if find_column(own, name) is None]:
+        mend = f" {suggestion(lost[0], unused)}" if unused else ""
+        raise SetupError(
+            f"{train.path} has no column {listing(lost)}, which the pool has.{mend} To do without "
+            "a column, list it in drop, or give the party its columns."
+        )
+    if unused:
+        warnings.warn(f"{train.path}: the pool lacks {listing(unused)}: unused.", stacklevel=2)

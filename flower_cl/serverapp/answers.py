@@ -92,7 +92,7 @@ def read_answers(path: Path, shown: Collection[str] = ()) -> Iterator[Answer]:
         known = {ID, *LABEL_STUDIO_COLUMNS, *map(name_key, shown)}
         if len(others := [name for name in table.columns if name_key(name) not in known]) != 1:
             raise SetupError(
-                f"{path}: call the column of answers {ANSWER!r}, among {listing(others)}."
+                f"{path}: call the column of answers {ANSWER!r}. It has {listing(table.columns)}."
             )
         answer = others[0]
     for row, one, text in zip(table.index, table[key], table[answer], strict=True):

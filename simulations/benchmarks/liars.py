@@ -43,7 +43,7 @@ class Liar(Centroids):
             key = 0 if self.lie == "colluding" else self.task.seed
             mixer = np.random.default_rng(key).normal(size=(rows.shape[1], classes))
             labels = (rows @ mixer).argmax(axis=1)
-        return np.take(np.eye(classes), labels, axis=0)
+        return np.asarray(np.eye(classes)[labels])
 
 
 def as_liar(party: Party, lie: str) -> Party:

@@ -9,18 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl import PredictionSharing, load_scenario, simulate
+from flower_cl import PredictionSharing, RunResult, load_scenario, simulate
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 from simulations.benchmarks.plain_loop import collective_learning
 
 GOAL = 0.80
 
 
+def accuracy(result: RunResult) -> float:
+    return float(result.scores["together"].mean())
+
+
 def paper(engine: Any, seed: int) -> float:
     scenario = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed)
     if engine is None:
         return collective_learning(scenario.parties, seed)
-    return simulate(scenario.strategy, scenario.parties, engine=engine).scores["together"].mean()
+    return accuracy(simulate(scenario.strategy, scenario.parties, engine=engine))
 
 
 class Reached(Exception):
@@ -40,7 +44,7 @@ def default_recipe(rounds: int | None, seed: int) -> float:
     """A shorter run lowers its learning rate sooner, so it isn't the start of a longer one."""
     parties = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed).parties
     try:
-        return simulate(UntilTheGoal(rounds=rounds), parties, seed=seed).scores["together"].mean()
+        return accuracy(simulate(UntilTheGoal(rounds=rounds), parties, seed=seed))
     except Reached as stop:
         return float(stop.args[0])
 
@@ -55,8 +59,8 @@ CASES = {
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
-    start, accuracy = time.perf_counter(), CASES[case](seed)
-    return pd.DataFrame([{"seconds": time.perf_counter() - start, "accuracy": accuracy}])
+    start, reached = time.perf_counter(), CASES[case](seed)
+    return pd.DataFrame([{"seconds": time.perf_counter() - start, "accuracy": reached}])
 
 
 if __name__ == "__main__":

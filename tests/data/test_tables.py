@@ -50,6 +50,7 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
+    "dashes under the header": CLEAN.replace("soil\n", "soil\n-,,-,\n"),
     "padding": CLEAN.replace(",", " , "),
     "quotes": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     "a separator at each line's end": CLEAN.replace("\n", ",\n"),
@@ -66,6 +67,17 @@ SAME = {
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_the_way_of_saving_changes_nothing(content):
     assert_clean(*read(content))
+
+
+def test_a_row_of_totals_is_left_out_aloud():
+    with pytest.warns(UserWarning, match="left out row 5, which holds totals"):
+        assert_clean(*read(CLEAN + "Total,,,3\n"))
+    assert read("loss,soil\ntotal,clay\npart,sand\ntotal,loam\n")[1] == ["clay", "sand", "loam"]
+
+
+def test_a_title_above_two_columns_is_no_header():
+    with pytest.warns(UserWarning, match="took row 2 as the header"):
+        assert read("Survey,\ndepth,soil\n1.5,clay\n")[1] == ["clay"]
 
 
 def test_a_title_is_left_out_aloud():

@@ -30,7 +30,16 @@ def test_columns_match_by_name_and_a_target_in_the_pool_is_no_feature():
     )
     edit("data/test.csv", lambda table: table.assign(soil=table["soil"].str.title() + "."))
     edit("data/pool.csv", lambda table: table.assign(soil="clay"))
+    edit("data/south.csv", lambda table: table.assign(crop=table["crop"].str.upper() + "."))
     same_numbers(run("scenario.toml", rounds=1), clean)
+
+
+def test_a_column_that_only_the_pool_has_names_the_setting_that_leaves_it_out():
+    cli("new", ".")
+    edit("data/pool.csv", lambda table: table.assign(remarks="checked"))
+    with pytest.raises(SetupError, match=r"no column 'remarks', which the pool has.*drop"):
+        load_scenario("scenario.toml")
+    assert load_scenario("scenario.toml", changes={"data.drop": ["remarks"]}).parties
 
 
 def test_a_column_has_one_type_in_every_file():
@@ -84,6 +93,8 @@ def test_a_star_sets_a_key_of_every_party():
         "# who hears whom\n\nlogistic\ttree\t0.5\n",
         "\ufeffSource,Target,Weight\r\nlogistic,tree,0.5\r\n",
         "logistic; tree; 0.5\n;;\n",
+        "Our links\nweight,to,from,note\n0.5,tree,logistic,checked\n",
+        "source target\nlogistic tree 0.5\n",
     ],
 )
 def test_a_graph_is_read_from_an_edge_list(edges):
