@@ -40,7 +40,7 @@ def run_demo(out: Path | None) -> None:
     folder = out or new_folder("demo")
     with progress(folder, "round"):
         result = simulate(
-            PredictionSharing(rounds=6),
+            PredictionSharing(rounds=3),
             parties,
             rows[pool],
             test=(rows[test], labels[test]),

@@ -110,12 +110,14 @@ def _agreement(run: RunFolder) -> Section:
     text = f"The share of pool rows that two parties label alike (seed {run.summary['seed']})."
     section, found = Section("Agreement", text + _first_few(run)), run.summary["agreement"]
     low = min((np.min(one["shares"]) for one in found.values()), default=0)
+    if low == 1:
+        section.text += " They agree on all, as parties that stack the same voices do."
     for when, caption in (("first", "At the first exchange"), ("last", "At the last exchange")):
         if when in found:
             names = found[when]["parties"]
             order = [name for name in run.names if name in names]
             values = pd.DataFrame(found[when]["shares"], names, names).loc[order, order]
-            section.add(caption, plots.matrix(values, ("", ""), low))
+            section.add(caption, plots.matrix(values, ("", ""), min(low, 0.9)))
     return section
 
 

@@ -21,6 +21,7 @@ figure { margin: 0 }
 figcaption { font-weight: 600 }
 img { width: 100%; max-width: 34rem }
 .scrolls { overflow-x: auto }
+.wide { grid-column: 1 / -1 }
 table { border-collapse: collapse; width: 100%; font-size: .9rem }
 th, td { padding: .2rem .4rem; border-bottom: 1px solid #eaeef2; text-align: left }
 th { overflow-wrap: normal }
@@ -41,7 +42,7 @@ summary { cursor: pointer; margin: .5rem 0 }
 
 <div class="grid">
 {% if lead %}<img src="{{ lead }}" alt="Each party's {{ metric }}, alone and together">{% endif %}
-<div class="scrolls"><table class="numbers">
+<div class="scrolls{% if leaving %} wide{% endif %}"><table class="numbers">
 <tr><th>Party<th>Alone<th>Together<th>Gain
 {% if leaving %}<th>Standalone<th>Cost of leaving{% endif %}
 {% for name, party in parties.items() %}
