@@ -41,7 +41,7 @@ def test_real_sites_get_the_embedded_numbers_and_keep_their_secrets(tmp_path):
             same_numbers(load(name), expected)
 
         assert stranger.wait(MINUTES) != 0
-        assert "unauthorized" in box.tail("stranger", lines=500).lower()
+        assert "Failed to activate SuperNode" in box.tail("stranger", lines=50)
 
         coordinators = [
             *tmp_path.rglob("*.*"),
