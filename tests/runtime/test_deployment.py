@@ -73,8 +73,9 @@ print(*sorted({"torch", "ray", "xgboost", "matplotlib", "sklearn"} & sys.modules
 """
 
 
-def test_a_scikit_learn_site_imports_neither_torch_nor_ray():
-    write_sites(Path())
+def test_a_scikit_learn_site_imports_neither_torch_nor_ray(monkeypatch):
+    write_sites(Path.cwd() / "sites")
+    monkeypatch.chdir("sites")
     done = run(sys.executable, "-c", SITE_ALONE)
     assert done.stdout.split() == ["sklearn"], done.stderr
 
