@@ -38,7 +38,7 @@ def run_study(
     table = table.assign(variant=variants(table))
     metric = metric_name(RunFolder.open(runs / trials[0].name).summary)
     plots = write_study_plots(table, metric, out / path.stem)
-    output.print(f"{metric}, as the mean of the parties, over {table['seed'].nunique()} seeds:")
+    output.print(f"{metric}, as the mean of the parties. Seeds: {table['seed'].nunique()}.")
     output.print(_overview(table).to_string(float_format="{:.3f}".format, na_rep="-"))
     output.print("\n".join(f"Wrote {file}" for file in (written, *plots)))
 
