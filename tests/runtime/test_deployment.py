@@ -41,7 +41,7 @@ def test_real_sites_get_the_embedded_numbers_and_keep_their_secrets(tmp_path):
             same_numbers(load(name), expected)
 
         assert stranger.wait(MINUTES) != 0
-        assert "Failed to activate SuperNode" in box.tail("stranger", lines=50)
+        assert "Failed to activate SuperNode" in (box.folder / "stranger.log").read_text()
 
         coordinators = [
             *tmp_path.rglob("*.*"),

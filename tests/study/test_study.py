@@ -67,5 +67,5 @@ def test_the_shipped_studies_set_only_keys_that_exist(study):
         override(document, trial.changes)
         validate(ScenarioFile, document, problems)
         assert not problems.lines
-        keys = {key.removeprefix("strategy.") for key in trial.changes if "strategy." in key}
+        keys = {key.split(".")[1] for key in trial.changes if key.startswith("strategy.")}
         assert keys <= {field.name for field in fields(CollectiveLearning)}
