@@ -103,6 +103,10 @@ class Handler:
             Checkpoints(shelf, turn.role.party, _role).save(turn, settled=0)
         self.live = None
 
+    def keep_live(self) -> None:
+        """Undo ``write_through``. Each party's next message reads its state back."""
+        self.live = self.live or {}
+
     def _answer(
         self, party: Party, shelf: Shelf, header: Header, request: Request, digest: str
     ) -> Body:

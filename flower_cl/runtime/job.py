@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import joblib
+import numpy as np
 import pandas as pd
 from flwr.app import Context
 
@@ -27,6 +28,9 @@ from flower_cl.serverapp.collaboration import Collaboration, check_names
 from flower_cl.serverapp.directory import sentences
 from flower_cl.serverapp.prediction_sharing import PredictionSharing
 from flower_cl.storage import folder_name
+
+LARGE_POOL = 20_000_000
+"""From this many values, a run is taken to need all cores."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +95,14 @@ class Job:
     def _embedded(self, folder: Path, workers: int = 1) -> Iterator[EmbeddedGrid]:
         # Workers get the parties alone: the strategy may hold an oracle that can't be copied.
         handler = Handler(partial(_simulated, self.parties), folder, live={})
+        heavy = any(np.size(party._holdings.pool) > LARGE_POOL for party in self.parties)
         logger = logging.getLogger("flwr")
         level = logger.level
         logger.setLevel(logging.WARNING)
         try:
             with (
                 explained(folder),
-                ParallelGrid(handler, len(self.parties), workers).running() as grid,
+                ParallelGrid(handler, len(self.parties), workers, heavy=heavy).running() as grid,
             ):
                 yield grid
         finally:

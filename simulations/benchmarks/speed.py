@@ -4,6 +4,7 @@ Each time includes reading the data, and starting any workers or Flower itself.
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,8 @@ def accuracy(result: RunResult) -> float:
     return float(result.scores["together"].mean())
 
 
-def paper(engine: Any, seed: int) -> float:
-    scenario = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed)
+def paper(engine: Any, seed: int, **changes: Any) -> float:
+    scenario = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed, changes=changes)
     if engine is None:
         return collective_learning(scenario.parties, seed)
     return accuracy(simulate(scenario.strategy, scenario.parties, engine=engine))
@@ -40,21 +41,20 @@ class UntilTheGoal(PredictionSharing):
         return arrays, metrics
 
 
-def default_recipe(rounds: int | None, seed: int) -> float:
-    """A shorter run lowers its learning rate sooner, so it isn't the start of a longer one."""
+def default_recipe(seed: int) -> float:
     parties = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed).parties
     try:
-        return accuracy(simulate(UntilTheGoal(rounds=rounds), parties, seed=seed))
+        return accuracy(simulate(UntilTheGoal(), parties, seed=seed))
     except Reached as stop:
         return float(stop.args[0])
 
 
-CASES = {
+CASES: dict[str, Callable[[int], float]] = {
     "plain-loop": partial(paper, None),
     "embedded": partial(paper, "embedded"),
+    "embedded-no-curves": partial(paper, "embedded", test_every=1000),  # as the loop has none
     "flower": partial(paper, "flower"),
-    "default-to-0.80": partial(default_recipe, None),
-    "three-rounds-to-0.80": partial(default_recipe, 3),
+    "default-to-0.80": default_recipe,
 }
 
 

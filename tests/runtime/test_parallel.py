@@ -11,7 +11,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import LabelSharing, Party, PredictionSharing, simulate
-from flower_cl.runtime import parallel, worker
+from flower_cl.protocol.records import from_records
+from flower_cl.runtime import job, parallel, worker
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
 
@@ -54,6 +55,28 @@ def test_workers_change_no_number_and_are_gone_afterwards(
     same_numbers(run(workers=2), run(workers=1))
     assert len(every_run_is_heavy_and_waits_for_its_worker) > 3
     assert set(psutil.Process().children()) <= before
+
+
+def test_light_rounds_return_to_memory_and_heavy_ones_to_the_workers(monkeypatch):
+    monkeypatch.setattr(parallel, "HEAVY_MESSAGE_SECONDS", 100)
+    monkeypatch.setattr(job, "LARGE_POOL", 0)
+    in_memory = {}
+
+    def call(self, message, call=parallel.ParallelGrid.call):
+        reply, _ = call(self, message)
+        if message.metadata.message_type.startswith("train"):
+            turn = from_records(message.content)[0].turn
+            in_memory[turn] = self._handler.live is not None
+            return reply, 200 if len(in_memory) == 3 else 0
+        return reply, 0
+
+    parties = [*trio(), Party("net", quick(net()), own(3))]
+    run = partial(simulate, PredictionSharing(rounds=5, block=10), parties, POOL, test=TEST)
+    expected = run(workers=1)
+    monkeypatch.setattr(parallel.ParallelGrid, "call", call)
+    monkeypatch.setattr(parallel.ParallelGrid, "_call_here", lambda self, x: self.call(x))
+    same_numbers(run(workers=2), expected)
+    assert list(in_memory.values()) == [False, True, True, False, True, True]
 
 
 def test_the_work_of_a_worker_that_dies_is_done_again():
