@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path.parent))
+
+
+@pytest.fixture(autouse=True)
+def a_slow_machine_starts_no_workers(monkeypatch):
+    """What a test counts or patches in this process would not reach them."""
+    monkeypatch.setattr("flower_cl.runtime.parallel.HEAVY_RUN_SECONDS", math.inf)
 
 
 def pytest_collection_modifyitems(items):
