@@ -110,21 +110,20 @@ class Handler:
     def _answer(
         self, party: Party, shelf: Shelf, header: Header, request: Request, digest: str
     ) -> Body:
-        for model in (party.model, party.ensemble):
-            if isinstance(model, Blueprint):
-                model.factory()  # a framework must be imported before it can be seeded
+        key = (party.name, header.run)
+        if (latest := (self.live or {}).get(key)) is None:
+            _import_frameworks(party)
         if isinstance(request, messages.Hello):
             return PROFILES[request.family](party, request)
         if isinstance(request, messages.Speak | messages.Decide):
             return disclose(
                 joint_scoring.answer(party, shelf, request), party.disclosure, "float32"
             )
-        checkpoints, key = Checkpoints(shelf, party, _role), (party.name, header.run)
+        checkpoints = Checkpoints(shelf, party, _role)
         if isinstance(request, messages.Save):
-            if self.live and key in self.live:
-                checkpoints.save(self.live[key], header.settled)
+            if latest:
+                checkpoints.save(latest, header.settled)
             return Ready()
-        latest = self.live.get(key) if self.live else None
         if latest and latest.number >= header.turn:
             turn = latest if latest.request == digest else checkpoints.repeated(header, digest)
             latest = None
@@ -142,6 +141,13 @@ class Handler:
         terms = turn.role.terms
         regression = isinstance(terms, messages.PredictionTerms) and not terms.classes
         return disclose(turn.reply, party.disclosure, terms.precision, regression=regression)
+
+
+def _import_frameworks(party: Party) -> None:
+    """A framework must be imported before it can be seeded."""
+    for model in (party.model, party.ensemble):
+        if isinstance(model, Blueprint):
+            model.factory()
 
 
 def _role(party: Party, terms: Terms) -> Role[Any]:

@@ -29,7 +29,6 @@ class Person:
 
 
 Function: TypeAlias = Callable[[list[Any]], Iterable[Any]]
-Oracle: TypeAlias = "Function | Person | Mapping[Any, Label] | pd.Series[Any] | str | PathLike[str]"
 
 
 class KnownLabels:
