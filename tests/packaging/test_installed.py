@@ -16,6 +16,13 @@ from tests.helpers import BIN, ROOT, cli, run, same_numbers
 
 EXTRAS = ("torch", "xgboost", "ray", "matplotlib", "openpyxl", "pyarrow")
 OFFLINE = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
+# Flower gives its SuperLink 15 s to start, which a busy machine misses, and has no setting for it.
+PATIENT_FLWR = """
+from flwr.cli import app, local_superlink
+
+local_superlink.LOCAL_SUPERLINK_STARTUP_TIMEOUT *= 10
+app.app()
+"""
 
 
 def install(source, folder, without=()):
@@ -48,7 +55,8 @@ def flwr_run(scripts, project, *options):
             "PYTHONPATH": "",
             "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
         }
-        done = run(scripts / "flwr", "run", ".", "--stream", *options, cwd=project, env=env)
+        flwr = scripts / "python", "-P", "-c", PATIENT_FLWR
+        done = run(*flwr, "run", ".", "--stream", *options, cwd=project, env=env)
         return done.stdout + done.stderr
 
 
