@@ -38,7 +38,7 @@ def measure(case: str, seed: int) -> pd.DataFrame:
     for rows in pool[torch.randperm(len(pool))].unfold(0, period, period).transpose(1, 2):
         for block in rows.split(CASES[case] * BATCH):
             labels = agent.predict(block).argmax(dim=1)
-            for batch in zip(block.split(BATCH), labels.split(BATCH), strict=True):
+            for batch in zip(block.split(BATCH), labels.view(-1, BATCH), strict=True):
                 agent.step(*batch)
         seen.append(condition(agent, "before a review"))
         agent.review()
