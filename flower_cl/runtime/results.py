@@ -15,6 +15,7 @@ from flower_cl.clientapp.member import Member, Spoken
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
 from flower_cl.run_folder import RunFolder
+from flower_cl.standings import metric_name, standings, verdict
 from flower_cl.storage import Files, from_json
 
 
@@ -64,7 +65,9 @@ class RunResult:
         self.models: Mapping[str, Model] = _Models(self)
 
     def __repr__(self) -> str:
-        return f"{self.summary['strategy']}, {self.summary['metric']}:\n{self.scores}"
+        table = self.scores.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=60)
+        said = verdict(standings([self.summary]), metric_name(self.summary))
+        return "\n".join([f"{self.summary['strategy']}, {self.summary['metric']}:", table, *said])
 
     @property
     def queried(self) -> list[Any]:

@@ -39,6 +39,12 @@ def test_weak_parties_gain():
     assert (scores["together"] > scores["alone"] - 0.02).all()
 
 
+def test_a_printed_result_says_why_it_has_no_scores():
+    printed = str(simulate(short(), trio(), POOL))
+    assert "Give the run test rows" in printed
+    assert "NaN" not in printed
+
+
 @pytest.mark.parametrize("kind", [PredictionSharing, CollectiveLearning])
 def test_alone_is_the_model_fitted_to_all_its_rows(kind):
     expected = LogisticRegression().fit(*own(0)).score(*TEST)
