@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from flower_cl.report.plots import BLUE, FEW, GREY, short, styled
+from flower_cl.standings import METRIC_NAMES
 
 COLUMNS = 2
+UNBOUNDED = (METRIC_NAMES["r2"], METRIC_NAMES["custom"])
 
 
 def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
@@ -62,6 +64,8 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
             low, high = (points["mean"] + side * 2 * points["std"] for side in (-1, 1))
             axes.fill_between(points.index, low, high, color=colour, alpha=0.1, lw=0)
             axes.set(xlabel=along, ylabel=metric)
+        if metric not in UNBOUNDED:  # a wide band passes what the metric can be
+            axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
         axes.grid(alpha=0.25)
     figure.legend(handles.values(), short(handles, 44), loc="outside lower center", ncols=3)
     return figure
