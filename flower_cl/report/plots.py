@@ -85,8 +85,7 @@ def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str
         )
         lines.append((line, short([name])[0] if few else "each party"))
         if few:
-            low, high = (own["mean"] + side * 2 * own["std"] for side in (-1, 1))
-            axes.fill_between(own.index, low, high, color=colour, alpha=0.1, lw=0)
+            band(axes, own, colour)
     if len(names) > FEW:
         mean = points["mean"].groupby(level=1).mean()
         lines = [lines[0], (axes.plot(mean.index, mean, color=BLUE, lw=2.5)[0], "mean")]
@@ -182,6 +181,12 @@ def importances(shares: Mapping[str, Mapping[str, float]], own: str) -> Axes:
     axes.set_yticks(range(len(names)), short(names))
     axes.set(xlabel="share of influence", ylim=(len(names) - 0.5, -0.5))
     return axes
+
+
+def band(axes: Axes, points: pd.DataFrame | pd.Series, colour: str) -> None:
+    """Shade two standard deviations each way, from the columns ``mean`` and ``std``."""
+    low, high = (points["mean"] + side * 2 * points["std"] for side in (-1, 1))
+    axes.fill_between(points.index, low, high, color=colour, alpha=0.1, lw=0)
 
 
 def _axes(height: float) -> Axes:

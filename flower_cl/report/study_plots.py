@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flower_cl.report.plots import BLUE, FEW, GREY, short, styled
+from flower_cl.report.plots import BLUE, FEW, GREY, band, short, styled
 from flower_cl.standings import METRIC_NAMES
 
 COLUMNS = 2
@@ -61,8 +61,7 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
             colour, together = colours[variant], kind == "together"
             label = kind if len(colours) == 1 else variant if together else f"{variant}: alone"
             (handles[label],) = axes.plot(points["mean"], "-" if together else "--", color=colour)
-            low, high = (points["mean"] + side * 2 * points["std"] for side in (-1, 1))
-            axes.fill_between(points.index, low, high, color=colour, alpha=0.1, lw=0)
+            band(axes, points, colour)
             axes.set(xlabel=along, ylabel=metric)
         if metric not in UNBOUNDED:  # a wide band passes what the metric can be
             axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
