@@ -5,28 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flower_cl.clientapp.handlers import add_handlers
-    from flower_cl.consensus.heard import Heard
-    from flower_cl.disclosure import Disclosure
     from flower_cl.errors import Paused, RunError, SetupError
-    from flower_cl.graph import Schedule, Topology
     from flower_cl.learners.base import Learner, Task
     from flower_cl.learners.contract import check_learner
     from flower_cl.learners.model import Model
     from flower_cl.learners.pytorch import TorchLearner as TorchLearner
+    from flower_cl.methods.graph import Schedule, Topology
+    from flower_cl.methods.predictions.heard import Heard
     from flower_cl.party import Party
-    from flower_cl.runtime.embedded import EmbeddedGrid
-    from flower_cl.runtime.results import RunResult, load
+    from flower_cl.privacy.disclosure import Disclosure
+    from flower_cl.results.result import RunResult, load
+    from flower_cl.runtime.embedded.grid import EmbeddedGrid
     from flower_cl.runtime.simulation import simulate
     from flower_cl.scenario.loading import load_scenario
-    from flower_cl.serverapp.c2al import C2AL
-    from flower_cl.serverapp.collective_learning import CollectiveLearning
-    from flower_cl.serverapp.dsfl import DSFL
-    from flower_cl.serverapp.fedct import FedCT
-    from flower_cl.serverapp.fedmd import FedMD
-    from flower_cl.serverapp.joint_scoring import JointScoring
-    from flower_cl.serverapp.label_sharing import LabelSharing
-    from flower_cl.serverapp.oracles import Person
-    from flower_cl.serverapp.prediction_sharing import PredictionSharing
+    from flower_cl.serverapp.labeling.oracles import Person
+    from flower_cl.serverapp.strategies.c2al import C2AL
+    from flower_cl.serverapp.strategies.collective_learning import CollectiveLearning
+    from flower_cl.serverapp.strategies.dsfl import DSFL
+    from flower_cl.serverapp.strategies.fedct import FedCT
+    from flower_cl.serverapp.strategies.fedmd import FedMD
+    from flower_cl.serverapp.strategies.joint_scoring import JointScoring
+    from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+    from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 
 # TorchLearner is public too, but is left out so that a star import needs no torch.
 __all__ = [
@@ -62,28 +62,28 @@ __all__ = [
 # Each name is imported when first used, so that the command line starts at once.
 _HOMES = {
     "clientapp.handlers": ["add_handlers"],
-    "consensus.heard": ["Heard"],
-    "disclosure": ["Disclosure"],
+    "methods.predictions.heard": ["Heard"],
+    "privacy.disclosure": ["Disclosure"],
     "errors": ["Paused", "RunError", "SetupError"],
-    "graph": ["Schedule", "Topology"],
+    "methods.graph": ["Schedule", "Topology"],
     "learners.base": ["Learner", "Task"],
     "learners.contract": ["check_learner"],
     "learners.model": ["Model"],
     "learners.pytorch": ["TorchLearner"],
     "party": ["Party"],
-    "runtime.embedded": ["EmbeddedGrid"],
-    "runtime.results": ["RunResult", "load"],
+    "runtime.embedded.grid": ["EmbeddedGrid"],
+    "results.result": ["RunResult", "load"],
     "runtime.simulation": ["simulate"],
     "scenario.loading": ["load_scenario"],
-    "serverapp.c2al": ["C2AL"],
-    "serverapp.collective_learning": ["CollectiveLearning"],
-    "serverapp.dsfl": ["DSFL"],
-    "serverapp.fedct": ["FedCT"],
-    "serverapp.fedmd": ["FedMD"],
-    "serverapp.joint_scoring": ["JointScoring"],
-    "serverapp.label_sharing": ["LabelSharing"],
-    "serverapp.oracles": ["Person"],
-    "serverapp.prediction_sharing": ["PredictionSharing"],
+    "serverapp.strategies.c2al": ["C2AL"],
+    "serverapp.strategies.collective_learning": ["CollectiveLearning"],
+    "serverapp.strategies.dsfl": ["DSFL"],
+    "serverapp.strategies.fedct": ["FedCT"],
+    "serverapp.strategies.fedmd": ["FedMD"],
+    "serverapp.strategies.joint_scoring": ["JointScoring"],
+    "serverapp.strategies.label_sharing": ["LabelSharing"],
+    "serverapp.labeling.oracles": ["Person"],
+    "serverapp.strategies.prediction_sharing": ["PredictionSharing"],
 }
 
 

@@ -15,16 +15,17 @@ from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
 
 from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.clientapp.role import Refusal
+from flower_cl.clientapp.participant import Refusal
 from flower_cl.errors import Paused, SetupError
 from flower_cl.party import Party
-from flower_cl.runtime.job import Job, explained
-from flower_cl.runtime.results import load
+from flower_cl.results.result import load
+from flower_cl.runtime.failures import explained
+from flower_cl.runtime.job import Job
 from flower_cl.runtime.simulation import write_report_if_possible
 from flower_cl.scenario.loading import Scenario, load_scenario
 from flower_cl.scenario.site import Site
-from flower_cl.serverapp.collaboration import Collaboration
-from flower_cl.serverapp.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
 __all__ = ["client_app", "server_app"]
 

@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
+from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.data.holdings import Holdings
-from flower_cl.describe import describe
-from flower_cl.disclosure import Disclosure
+from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError
-from flower_cl.metrics import MetricName, UserMetric
-from flower_cl.settings import Count, Name, Natural, check_fields
+from flower_cl.methods.metrics import MetricName, UserMetric
+from flower_cl.privacy.disclosure import Disclosure
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,18 @@ class Party:
         return Holdings(self.pool, self.train, self.validation, self.test)
 
     @cached_property
-    def _description(self) -> dict[str, Any]:
-        """What must stay the same while a run is resumed. A party may disclose less at any time."""
+    def _identity(self) -> dict[str, Any]:
         held = self._holdings
         free = {"name", "batch", "disclosure", "pool", *held.labeled}
         chosen = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in free}
-        return dict(describe(chosen | held.labeled))
+        return {**describe(chosen | held.labeled), "pool": held.fingerprint[:12]}
+
+
+def holdings_of(party: Party) -> Holdings:
+    """The party's rows, checked once and put into one form."""
+    return party._holdings
+
+
+def identity(party: Party) -> dict[str, Any]:
+    """What must stay the same while a run is resumed. A party may disclose less at any time."""
+    return party._identity

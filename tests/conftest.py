@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from flower_cl.runtime.processes import QUIET
+from flower_cl.runtime.flower.processes import QUIET
 
 os.environ.update(QUIET)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -20,7 +20,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def a_slow_machine_starts_no_workers(monkeypatch):
     """What a test counts or patches in this process would not reach them."""
-    monkeypatch.setattr("flower_cl.runtime.parallel.HEAVY_RUN_SECONDS", math.inf)
+    monkeypatch.setattr("flower_cl.runtime.embedded.parallel.HEAVY_RUN_SECONDS", math.inf)
 
 
 def pytest_collection_modifyitems(items):

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from flower_cl import Party, add_handlers
 from flower_cl.cli import app
 from flower_cl.protocol.records import from_records, to_records
-from flower_cl.runtime.embedded import EmbeddedGrid
+from flower_cl.runtime.embedded.grid import EmbeddedGrid
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

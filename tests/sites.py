@@ -3,7 +3,7 @@
 import tomli_w
 
 from flower_cl import load_scenario, simulate
-from flower_cl.runtime.superlink import SuperLink
+from flower_cl.runtime.flower.superlink import SuperLink
 from tests.helpers import cli
 
 MARKER = "zq7private"

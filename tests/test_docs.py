@@ -9,6 +9,7 @@ import pytest
 
 from flower_cl import Disclosure, LabelSharing, PredictionSharing
 from flower_cl.scenario import sections
+from flower_cl.scenario.site import SiteFile
 from flower_cl.scenario.strategies import SET_ELSEWHERE
 from tests.helpers import ROOT, cli
 
@@ -45,7 +46,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_has_every_key():
-    tables = sections.DataSection, sections.TorchSection, sections.PartySection, sections.SiteFile
+    tables = sections.DataSection, sections.TorchSection, sections.PartySection, SiteFile
     keys = {key for table in tables for key in table.model_fields}
     keys |= {x.name for kind in (PredictionSharing, LabelSharing, Disclosure) for x in fields(kind)}
     text = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("scenario", "privacy"))

@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 
 from flower_cl import Schedule, SetupError, Topology
-from flower_cl.graph import PeerGraph
+from flower_cl.methods.graph import PeerGraph
 
 NAMES = list("abcdef")
 

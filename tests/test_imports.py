@@ -11,13 +11,16 @@ TIERS = [
     {"cli", "apps"},
     {"study"},
     {"runtime"},
-    {"report", "scenario"},
+    {"results", "scenario"},
     {"serverapp", "clientapp"},
-    {"protocol", "run_folder", "standings"},
-    {"party", "learners"},
-    {"graph", "consensus", "queries", "stacking", "metrics", "timetable", "describe", "disclosure"},
-    {"data", "estimator_files", "storage", "importing"},
-    {"arrays", "errors", "limits", "seeds", "settings"},
+    {"party"},
+    {"privacy"},
+    {"protocol"},
+    {"learners", "methods"},
+    {"data"},
+    {"storage"},
+    {"base"},
+    {"errors"},
 ]
 TIER = {room: tier for tier, rooms in enumerate(TIERS) for room in rooms}
 KNOWS_FLOWER = {"apps", "runtime", "serverapp", "clientapp", "protocol"}
@@ -41,7 +44,7 @@ def test_imports_point_down_and_the_two_sides_never_meet():
             continue
         if package == "flwr":
             assert room in KNOWS_FLOWER, path
-            assert "task_identity" not in inner or path.name == "flower_internals.py"
+            assert "task_identity" not in inner or path.name == "internals.py"
         elif package == "flower_cl":
             assert TIER[inner[0]] >= TIER[room], (path, inner)
             assert {room, inner[0]} != {"serverapp", "clientapp"}, path

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flower_cl import SetupError
-from flower_cl.queries import best, rank, take_turns
+from flower_cl.methods.labels.queries import best, rank, take_turns
 
 ROWS = np.array([[0.48, 0.48, 0.04], [0.40, 0.30, 0.30], [0.39, 0.37, 0.24], [0.9, 0.05, 0.05]])
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from flower_cl.stacking import Stack, evidence
+from flower_cl.methods.labels.stacking import Stack, evidence
 
 
 def test_weight_goes_to_the_voice_that_is_right_and_never_below_zero():

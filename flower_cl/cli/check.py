@@ -7,15 +7,16 @@ from flower_cl.cli.console import output
 from flower_cl.data.features import Features
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError
-from flower_cl.graph import PeerGraph
 from flower_cl.learners.adapters import as_learner, instantiate
-from flower_cl.party import Party
+from flower_cl.methods.graph import PeerGraph
+from flower_cl.party import Party, holdings_of
+from flower_cl.runtime.embedded.engine import check_job
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.loading import read_scenario
 from flower_cl.scenario.site import Site, is_site
-from flower_cl.serverapp.collaboration import Collaboration
-from flower_cl.serverapp.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
 
 def check_file(path: Path) -> None:
@@ -25,7 +26,7 @@ def check_file(path: Path) -> None:
         lines = [f"{path} has {count} problem{'s' * (count > 1)}:", *problems.lines]
         raise SetupError("\n- ".join(lines))
     for party in parties[:30]:
-        held = party._holdings
+        held = holdings_of(party)
         sizes = [f"{len(x.labels):,} {role}" for role, x in held.labeled.items() if x]
         output.print(f"{party.name}: {', '.join([*sizes, f'{len(held.pool):,} pool'])} rows")
     output.print(f"{path} is ready.")
@@ -46,7 +47,7 @@ def _check_scenario(path: Path, problems: Problems) -> list[Party]:
         strategy.oracle = strategy.oracle if sound else list
     with problems.noting():
         if parties:
-            Job.assemble(strategy, parties).check()
+            check_job(Job.assemble(strategy, parties))
     return parties
 
 
@@ -63,7 +64,7 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
 
 def _try_alone(party: Party) -> None:
     """What can be tried before the classes are agreed."""
-    held = party._holdings
+    held = holdings_of(party)
     features = Features.learn(held.pool, columns=party.columns)
     for role in ("validation", "test"):
         if labeled := held.labeled[role]:

@@ -13,8 +13,8 @@ from rich.table import Table
 
 from flower_cl.cli.console import messages, output
 from flower_cl.errors import SetupError, require
-from flower_cl.standings import NO_CHANGE, metric_name, standings, verdict
-from flower_cl.storage import read_json
+from flower_cl.results.scores import NO_CHANGE, metric_name, standings, verdict
+from flower_cl.storage.files import read_json
 
 
 def progress_bar() -> Progress:

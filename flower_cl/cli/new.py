@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flower_cl.base.seeds import stream
 from flower_cl.cli import templates
 from flower_cl.cli.console import output
 from flower_cl.errors import SetupError
-from flower_cl.seeds import stream
 
 
 def write_project(folder: Path, family: str) -> None:

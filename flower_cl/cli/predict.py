@@ -10,19 +10,19 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from flower_cl.arrays import Floats
+from flower_cl.base.arrays import Floats
+from flower_cl.base.importing import extend_path
 from flower_cl.cli.console import messages, pairs
-from flower_cl.data.columns import Column, Schema, as_text, find_column
-from flower_cl.data.files import Roles, read_file
-from flower_cl.data.tables import TableFormat
+from flower_cl.data.tables.cells import TableFormat
+from flower_cl.data.tables.columns import Column, Schema, as_text, find_column
+from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.errors import SetupError, listing
-from flower_cl.importing import extend_path
 from flower_cl.learners.model import Model
-from flower_cl.runtime.results import load
+from flower_cl.results.result import load
 from flower_cl.scenario.documents import Problems, parse_value, read_toml, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.scenario.site import Site
-from flower_cl.storage import folder_name, read_archive, to_csv, write_atomically
+from flower_cl.storage.files import folder_name, read_archive, to_csv, write_atomically
 
 
 def predict_file(

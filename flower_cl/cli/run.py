@@ -10,13 +10,13 @@ from typing import Any
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress, show_results
 from flower_cl.errors import Paused, SetupError
+from flower_cl.results.scores import standings
 from flower_cl.runtime.simulation import simulate, write_report_if_possible
 from flower_cl.scenario.documents import parse_value
 from flower_cl.scenario.loading import Scenario, load_scenario
-from flower_cl.serverapp.journal import check_unused
-from flower_cl.serverapp.label_sharing import LabelSharing
-from flower_cl.standings import standings
-from flower_cl.storage import write_json
+from flower_cl.serverapp.run.journal import check_unused
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.storage.files import write_json
 
 RUNS = Path("runs")
 

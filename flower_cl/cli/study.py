@@ -7,10 +7,10 @@ import pandas as pd
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress_bar
 from flower_cl.errors import require
-from flower_cl.run_folder import RunFolder
+from flower_cl.results.scores import metric_name
 from flower_cl.scenario.documents import parse_value
-from flower_cl.standings import metric_name
-from flower_cl.storage import to_csv, write_atomically
+from flower_cl.storage.files import to_csv, write_atomically
+from flower_cl.storage.run_folder import RunFolder
 from flower_cl.study.plan import plan
 from flower_cl.study.runner import run_trials
 from flower_cl.study.table import tidy, variants
@@ -20,7 +20,7 @@ def run_study(
     path: Path, out: Path, seeds: int | None, changes: list[str], cases: list[str], jobs: int
 ) -> None:
     require("report", "Plotting a study", "matplotlib")
-    from flower_cl.report.study_plots import write_study_plots
+    from flower_cl.results.report.study_plots import write_study_plots
 
     trials = plan(path, seeds, {k: parse_value(x) for k, x in pairs(changes).items()}, cases)
     runs = out.absolute() / "runs"

@@ -9,29 +9,31 @@ from typing import Any, TypeAlias
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from flower_cl.clientapp import joint_scoring, partner, student
-from flower_cl.clientapp.gate import disclose
+from flower_cl.base.seeds import derive_seed, repeatable
+from flower_cl.clientapp import joint_scoring
+from flower_cl.clientapp.checkpoints import Checkpoints, Turn
+from flower_cl.clientapp.labels import participant as labels
 from flower_cl.clientapp.logs import audit, log_error
-from flower_cl.clientapp.progress import Checkpoints, Turn
-from flower_cl.clientapp.role import Refusal, Role
-from flower_cl.clientapp.shelves import ContextShelf, FolderShelf, Shelf
+from flower_cl.clientapp.participant import Participant, Refusal
+from flower_cl.clientapp.predictions import participant as predictions
+from flower_cl.clientapp.stores import ContextStore, FolderStore, Store
 from flower_cl.data.ids import BadIds
 from flower_cl.errors import SetupError
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.party import Party
+from flower_cl.privacy.gate import disclose
 from flower_cl.protocol import messages
 from flower_cl.protocol.messages import Body, Code, Declined, Ready, Request, Terms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, to_files, to_records
-from flower_cl.seeds import derive_seed, repeatable
-from flower_cl.storage import content_hash, folder_name, party_run_folder
+from flower_cl.storage.files import content_hash, folder_name, party_run_folder
 
 PartyFinder: TypeAlias = Callable[[Context], Party | None]
 Folder: TypeAlias = str | PathLike[str] | None
 
 PROFILES = {
-    "prediction-sharing": student.profile,
-    "label-sharing": partner.profile,
+    "prediction-sharing": predictions.profile,
+    "label-sharing": labels.profile,
     "joint-scoring": joint_scoring.profile,
 }
 
@@ -76,11 +78,11 @@ class Handler:
             asked, request = from_records(message.content)
             if not isinstance(request, Request):
                 raise Malformed("a reply in place of a request")
-            shelf: Shelf = ContextShelf(context, asked.run)
+            store: Store = ContextStore(context, asked.run)
             if root is not None:
-                shelf = FolderShelf(party_run_folder(root, name, asked.run))
+                store = FolderStore(party_run_folder(root, name, asked.run))
             digest = content_hash(*to_files(message.content).values())
-            reply = self._answer(party, shelf, asked, request, digest)
+            reply = self._answer(party, store, asked, request, digest)
         except (Exception, SystemExit) as error:  # Flower would send the text to the coordinator
             name = name or (error.party if isinstance(error, Refusal) else "")
             log_error(root / folder_name(name) if root and name else None, error)
@@ -99,8 +101,8 @@ class Handler:
         """Save the live turns, and keep none from now on, so that another process can take over."""
         assert isinstance(self.folder, Path)
         for (name, run), turn in (self.live or {}).items():
-            shelf = FolderShelf(party_run_folder(self.folder, name, run))
-            Checkpoints(shelf, turn.role.party, _role).save(turn, settled=0)
+            store = FolderStore(party_run_folder(self.folder, name, run))
+            Checkpoints(store, turn.role.party, _role).save(turn, settled=0)
         self.live = None
 
     def keep_live(self) -> None:
@@ -108,7 +110,7 @@ class Handler:
         self.live = self.live or {}
 
     def _answer(
-        self, party: Party, shelf: Shelf, header: Header, request: Request, digest: str
+        self, party: Party, store: Store, header: Header, request: Request, digest: str
     ) -> Body:
         key = (party.name, header.run)
         if (latest := (self.live or {}).get(key)) is None:
@@ -117,9 +119,9 @@ class Handler:
             return PROFILES[request.family](party, request)
         if isinstance(request, messages.Speak | messages.Decide):
             return disclose(
-                joint_scoring.answer(party, shelf, request), party.disclosure, "float32"
+                joint_scoring.answer(party, store, request), party.disclosure, "float32"
             )
-        checkpoints = Checkpoints(shelf, party, _role)
+        checkpoints = Checkpoints(store, party, _role)
         if isinstance(request, messages.Save):
             if latest:
                 checkpoints.save(latest, header.settled)
@@ -133,7 +135,7 @@ class Handler:
             fresh = _role(party, request) if isinstance(request, Terms) else None
             role = fresh or (latest or checkpoints.before(header)).role
             with repeatable(derive_seed(role.terms.seed, party.name, header.turn), party.threads):
-                turn = Turn(header.turn, digest, _perform(role, shelf, request), role)
+                turn = Turn(header.turn, digest, _perform(role, store, request), role)
             if self.live is None:
                 checkpoints.save(turn, header.settled)
         if self.live is not None:
@@ -150,15 +152,15 @@ def _import_frameworks(party: Party) -> None:
             model.factory()
 
 
-def _role(party: Party, terms: Terms) -> Role[Any]:
+def _role(party: Party, terms: Terms) -> Participant[Any]:
     if isinstance(terms, messages.PredictionTerms):
-        return student.Student(party, terms)
+        return predictions.PredictionParticipant(party, terms)
     if isinstance(terms, messages.LabelTerms):
-        return partner.Partner(party, terms)
+        return labels.LabelParticipant(party, terms)
     raise Malformed("terms for no known method")
 
 
-def _perform(role: Role[Any], shelf: Shelf, request: Request) -> Body:
+def _perform(role: Participant[Any], store: Store, request: Request) -> Body:
     if isinstance(request, Terms):
         role.begin()
         return Ready()
@@ -166,7 +168,7 @@ def _perform(role: Role[Any], shelf: Shelf, request: Request) -> Body:
         return role.answer(request)
     outcome, archives = role.finish()
     for name, files in archives.items():
-        shelf.write(name, files)
+        store.write(name, files)
     return outcome
 
 

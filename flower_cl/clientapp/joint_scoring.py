@@ -4,17 +4,17 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from flower_cl.arrays import Rows, take
-from flower_cl.clientapp.member import Member
-from flower_cl.clientapp.partner import as_spoken, as_voices, check_cap
-from flower_cl.clientapp.role import Refusal
-from flower_cl.clientapp.shelves import FolderShelf, Shelf
+from flower_cl.base.arrays import Rows, take
+from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.clientapp.labels.participant import as_spoken, as_voices, check_cap
+from flower_cl.clientapp.participant import Refusal
+from flower_cl.clientapp.stores import FolderStore, Store
 from flower_cl.data.features import as_rows
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.protocol.messages import Body, Decide, Hello, Profile, Ready, Speak
-from flower_cl.storage import to_csv, write_atomically
+from flower_cl.storage.files import to_csv, write_atomically
 
 
 def profile(party: Party, hello: Hello) -> Profile:
@@ -22,10 +22,10 @@ def profile(party: Party, hello: Hello) -> Profile:
     return Profile(classes=[], rows=len(rows), fingerprint=ids.fingerprint)
 
 
-def answer(party: Party, shelf: Shelf, request: Speak | Decide) -> Body:
-    if not isinstance(shelf, FolderShelf) or "collective" not in shelf.names():
+def answer(party: Party, store: Store, request: Speak | Decide) -> Body:
+    if not isinstance(store, FolderStore) or "collective" not in store.names():
         raise Refusal("state-lost", "Its folder holds no finished label-sharing run of that id.")
-    member = Member.restore(shelf.read("collective"), party.model, party.ensemble)
+    member = CollectivePart.restore(store.read("collective"), party.model, party.ensemble)
     rows, ids = _batch(party)
     own = member.speak(rows)
     if isinstance(request, Speak):
@@ -39,7 +39,7 @@ def answer(party: Party, shelf: Shelf, request: Speak | Decide) -> Body:
     ]
     header = ["id", "prediction", *(f"p({label})" for label in classes)]
     name = f"scores-{datetime.now(UTC):%Y%m%d-%H%M%S}-{ids.fingerprint[:6]}.csv"
-    write_atomically(shelf.folder / name, to_csv([header, *lines]).encode())
+    write_atomically(store.folder / name, to_csv([header, *lines]).encode())
     return Ready()
 
 

@@ -10,7 +10,7 @@ from flwr.app import RecordDict
 
 from flower_cl.errors import SetupError
 from flower_cl.protocol.records import Header, to_files
-from flower_cl.storage import FORMAT, content_hash, write_atomically
+from flower_cl.storage.files import FORMAT, content_hash, write_atomically
 
 
 def log_error(folder: Path | None, error: BaseException) -> None:

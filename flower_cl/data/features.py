@@ -16,11 +16,19 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from flower_cl.arrays import Rows, take
-from flower_cl.data.columns import Column, Schema, as_text, conform, name_key, schema_of, select
+from flower_cl.base.arrays import Rows, take
+from flower_cl.data.tables.columns import (
+    Column,
+    Schema,
+    as_text,
+    conform,
+    name_key,
+    schema_of,
+    select,
+)
 from flower_cl.errors import SetupError
-from flower_cl.estimator_files import dump_estimator, restore_estimator
-from flower_cl.storage import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.estimators import dump_estimator, restore_estimator
+from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 MAX_CATEGORIES = 64
 MAX_WORDS = 256

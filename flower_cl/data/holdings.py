@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.arrays import Ints, Rows, take
-from flower_cl.data.columns import find_column
+from flower_cl.base.arrays import Ints, Rows, take
 from flower_cl.data.features import as_rows, fingerprint
 from flower_cl.data.ids import Ids
+from flower_cl.data.labels import are_labels
+from flower_cl.data.tables.columns import find_column
 from flower_cl.errors import SetupError
 
 
@@ -41,6 +42,11 @@ class Holdings:
         for role, (rows, labels) in pairs.items():
             self.labeled[role] = _labeled(self._without_target(rows), np.asarray(labels), role)
         self.train, self.validation, self.test = self.labeled.values()
+
+    @property
+    def pool_values(self) -> int:
+        """How many cells the pool has."""
+        return int(np.size(self.pool))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -78,7 +84,7 @@ def _labeled(rows: Rows, labels: NDArray[Any], role: str) -> Labeled:
     if labels.shape not in {(len(rows),), (len(rows), 1)}:
         raise SetupError(f"{role} has {len(rows)} rows, but labels of shape {labels.shape}.")
     labeled = Labeled(rows, labels.ravel())
-    known = np.flatnonzero(~pd.isna(labeled.labels))
+    known = np.flatnonzero(are_labels(labeled.labels))
     if len(known) == 0:
         raise SetupError(f"{role} has no labeled rows.")
     if len(known) == len(rows):

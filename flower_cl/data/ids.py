@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from flower_cl.arrays import Ints, Rows
+from flower_cl.base.arrays import Ints, Rows
 from flower_cl.errors import SetupError
 
 

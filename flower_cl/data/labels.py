@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.arrays import Floats, Ints
+from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.errors import SetupError, listing
-from flower_cl.limits import MAX_CLASSES
 
 Label: TypeAlias = bool | int | float | str
 
@@ -25,6 +25,17 @@ def as_label(value: Any) -> Label:
     if not isinstance(value, Label) or (isinstance(value, float) and not math.isfinite(value)):
         raise SetupError(f"A label must be text, a number or a boolean, not {value!r:.60}.")
     return value
+
+
+def as_array(classes: Sequence[Label]) -> NDArray[Any]:
+    """Classes as an array, from which positions pick the user's own labels."""
+    return np.array(classes)
+
+
+def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each row, whether it has a label."""
+    known: NDArray[np.bool_] = ~pd.isna(values)
+    return known
 
 
 def label_key(label: Label) -> str | float:

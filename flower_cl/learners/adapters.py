@@ -9,11 +9,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from flower_cl.base.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.seeds import repeatable
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
-from flower_cl.arrays import Floats
+from flower_cl.base.arrays import Floats
 from flower_cl.data.labels import Label
-from flower_cl.storage import Files
+from flower_cl.storage.files import Files
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import joblib
 
+from flower_cl.base.importing import import_callable
 from flower_cl.errors import SetupError
-from flower_cl.importing import import_callable
 
 SIZES = ("n_features", "n_classes")
 """A callable with these parameters is told them, since encoding a table changes its width."""

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from flower_cl.arrays import Floats
+from flower_cl.base.arrays import Floats
+from flower_cl.base.seeds import repeatable, stream
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.model import Model
-from flower_cl.seeds import repeatable, stream
 
 
 def check_learner(

@@ -10,13 +10,13 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from flower_cl.arrays import Floats, Ints, Rows, normalise, one_hot, take
+from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, take
+from flower_cl.base.seeds import derive_seed
 from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
-from flower_cl.estimator_files import dump_estimator, restore_estimator
 from flower_cl.learners.base import Task
-from flower_cl.seeds import derive_seed
-from flower_cl.storage import Files, from_json, to_json
+from flower_cl.storage.estimators import dump_estimator, restore_estimator
+from flower_cl.storage.files import Files, from_json, to_json
 
 SMALLEST_SHARE = 0.1
 

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.arrays import Floats, Rows, are_probabilities, one_hot, take
-from flower_cl.data.columns import select
+from flower_cl.base.arrays import Floats, Rows, are_probabilities, one_hot, take
+from flower_cl.base.importing import extend_path
+from flower_cl.base.seeds import repeatable
 from flower_cl.data.features import Features
-from flower_cl.data.labels import Label, as_label, encode
+from flower_cl.data.labels import Label, as_array, as_label, encode
+from flower_cl.data.tables.columns import select
 from flower_cl.errors import SetupError
-from flower_cl.importing import extend_path
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes, prepares_its_rows
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.seeds import repeatable
-from flower_cl.storage import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CHUNK_ROWS = 20_000
 
@@ -71,7 +71,7 @@ class Model:
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels, in the order of ``predict_proba``'s columns."""
-        return np.array(self.task.classes)
+        return as_array(self.task.classes)
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """The most likely label of each row or, in regression, its number."""

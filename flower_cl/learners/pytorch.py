@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flower_cl.arrays import Floats, Rows
+from flower_cl.base.arrays import Floats, Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.storage import Files, from_json, to_json
+from flower_cl.storage.files import Files, from_json, to_json
 
 MIN_EPOCHS = 20
 MIN_STEPS = 600

@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
+from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.base.settings import Count, Name, Natural, Positive, Share
 from flower_cl.data.labels import Label
-from flower_cl.limits import MAX_CLASSES
-from flower_cl.metrics import MetricName
+from flower_cl.methods.metrics import MetricName
 from flower_cl.protocol.packing import Precision
-from flower_cl.settings import Count, Name, Natural, Positive, Share
 
 VERSION = 1
 

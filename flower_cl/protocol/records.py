@@ -7,12 +7,12 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import Field, ValidationError
 
-from flower_cl.limits import MAX_MESSAGE_BYTES
+from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.base.settings import Natural
 from flower_cl.protocol import messages
 from flower_cl.protocol.messages import VERSION, Body
 from flower_cl.protocol.packing import Malformed
-from flower_cl.settings import Natural
-from flower_cl.storage import Files, unpack_arrays
+from flower_cl.storage.files import Files, unpack_arrays
 
 ACTION = "flower_cl"
 TEXT, ARRAYS = "flower_cl", "flower_cl.arrays"

@@ -11,9 +11,10 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.party import Party
+from flower_cl.results.result import RunResult, detach, load
+from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
-from flower_cl.runtime.results import RunResult, load
-from flower_cl.serverapp.collaboration import Collaboration
+from flower_cl.serverapp.strategies.collaboration import Collaboration
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
 
@@ -71,7 +72,7 @@ def simulate(
     models = {party.name: party.model for party in job.parties}
     result = load(folder, models=models, ensembles={p.name: p.ensemble for p in job.parties})
     if out is None:
-        result._detach()
+        detach(result)
         shutil.rmtree(folder)
     else:
         write_report_if_possible(folder, [folder])
@@ -80,15 +81,15 @@ def simulate(
 
 def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
     if all(importlib.util.find_spec(module) for module in ("jinja2", "matplotlib")):
-        from flower_cl.report import write_report
+        from flower_cl.results.report import write_report
 
         write_report(folder, runs)
 
 
 def _run(job: Job, engine: Engine, workers: int | None) -> None:
     if engine == "embedded":
-        job.run_embedded(workers)
+        run_embedded(job, workers)
         return
-    from flower_cl.runtime import launcher
+    from flower_cl.runtime.flower import launcher
 
     launcher.launch(job, rehearse=engine == "rehearsal")

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-from flower_cl.arrays import Ints
-from flower_cl.data import fashion_mnist
+from flower_cl.base.arrays import Ints
+from flower_cl.base.importing import import_callable
+from flower_cl.base.seeds import stream
+from flower_cl.data.datasets import fashion_mnist
+from flower_cl.data.datasets.splits import deal
 from flower_cl.data.features import as_rows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import agree_on_classes, distinct, encode
-from flower_cl.data.splits import deal
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.importing import import_callable
 from flower_cl.scenario.reader import Reader
-from flower_cl.seeds import stream
 
 BUILT_IN = ("digits", "fashion-mnist")
 

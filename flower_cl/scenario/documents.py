@@ -8,9 +8,9 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from flower_cl.data.tables import check_file
+from flower_cl.base.settings import reason
+from flower_cl.data.tables.cells import check_file
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.settings import reason
 
 S = TypeVar("S", bound=BaseModel)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import networkx as nx
 
-from flower_cl.data.tables import SEPARATORS, TableFormat, check_file, read_cells
+from flower_cl.base.importing import import_callable
+from flower_cl.base.settings import check_keys
+from flower_cl.data.tables.cells import SEPARATORS, TableFormat, check_file, read_cells
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.graph import Graph, GraphLike, Schedule, Topology
-from flower_cl.importing import import_callable
-from flower_cl.settings import check_keys
+from flower_cl.methods.graph import Graph, GraphLike, Schedule, Topology
 
 HEADERS = {("source", "target"), ("from", "to"), ("src", "dst"), ("speaker", "listener")}
 TITLE_LINES = 3

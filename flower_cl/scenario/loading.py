@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from flower_cl.base.limits import MAX_PARTIES
 from flower_cl.errors import SetupError
-from flower_cl.limits import MAX_PARTIES
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
@@ -15,8 +15,8 @@ from flower_cl.scenario.members import choices, rows_from_files
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import PartySection, ScenarioFile
 from flower_cl.scenario.strategies import SET_ELSEWHERE, strategy_arguments, strategy_class
-from flower_cl.serverapp.collaboration import Collaboration
-from flower_cl.serverapp.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.collaboration import Collaboration, record_scenario
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
@@ -95,7 +95,7 @@ def read_scenario(
             raise SetupError("strategy: trained is missing: the folder of the finished run.")
         strategy = kind(**arguments)
         if isinstance(strategy, Collaboration):
-            strategy._scenario = _resolved(file, strategy)
+            record_scenario(strategy, _resolved(file, strategy))
     return Scenario(strategy, parties)
 
 

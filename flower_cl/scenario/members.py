@@ -3,17 +3,17 @@
 from dataclasses import fields
 from typing import Any
 
-from flower_cl.data.files import DataFile
-from flower_cl.data.tables import check_file
-from flower_cl.disclosure import Disclosure
+from flower_cl.base.importing import import_callable
+from flower_cl.base.settings import check_keys
+from flower_cl.data.tables.cells import check_file
+from flower_cl.data.tables.files import DataFile
 from flower_cl.errors import SetupError
-from flower_cl.importing import import_callable
 from flower_cl.learners.blueprint import Blueprint
+from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader, compare_columns, narrow, present
 from flower_cl.scenario.sections import MemberSection
-from flower_cl.settings import check_keys
-from flower_cl.storage import content_hash
+from flower_cl.storage.files import content_hash
 
 LABELED = ("train", "validation", "test")
 AS_GIVEN = ("columns", "ensemble_from", "score_every", "review_every", "prepare", "threads")

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.arrays import Rows
-from flower_cl.data.columns import Schema, find_column, infer_schema, select
-from flower_cl.data.files import DataFile, Roles, read_file
-from flower_cl.data.tables import TableFormat
+from flower_cl.base.arrays import Rows
+from flower_cl.data.tables.cells import TableFormat
+from flower_cl.data.tables.columns import Schema, find_column, infer_schema, select
+from flower_cl.data.tables.files import DataFile, Roles, read_file
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.sections import DataSection, File
 

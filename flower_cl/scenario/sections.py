@@ -4,8 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from flower_cl.data.tables import TableFormat
-from flower_cl.settings import Count, Name, Natural, Positive, Section, Share
+from flower_cl.base.settings import Count, Name, Natural, Positive, Section, Share
+from flower_cl.data.tables.cells import TableFormat
 
 
 class FileSection(TableFormat):
@@ -88,10 +88,3 @@ class ScenarioFile(Section):
     strategy: dict[str, Any] = Field(default_factory=dict)
     data: DataSection = DataSection()
     party: list[PartySection] = Field(default_factory=list)
-
-
-class SiteFile(MemberSection):
-    state: str
-    python_path: list[str] = Field(default=["."])
-    party: str | None = None
-    data: DataSection = DataSection()

@@ -4,13 +4,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
+from flower_cl.base.importing import import_callable
 from flower_cl.errors import SetupError
-from flower_cl.importing import import_callable
 from flower_cl.party import Party
 from flower_cl.scenario.documents import Problems, read_toml, validate
 from flower_cl.scenario.members import choices, rows_from_files
 from flower_cl.scenario.reader import Reader
-from flower_cl.scenario.sections import SiteFile
+from flower_cl.scenario.sections import DataSection, MemberSection
+
+
+class SiteFile(MemberSection):
+    state: str
+    python_path: list[str] = Field(default=["."])
+    party: str | None = None
+    data: DataSection = DataSection()
 
 
 @dataclass(frozen=True)

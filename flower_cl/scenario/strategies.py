@@ -5,24 +5,24 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.data.files import Roles, read_file
+from flower_cl.base.importing import import_callable
+from flower_cl.base.settings import check_keys
+from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.importing import import_callable
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.graphs import read_graph
 from flower_cl.scenario.members import name_or_callable
 from flower_cl.scenario.reader import Reader
-from flower_cl.serverapp.c2al import C2AL
-from flower_cl.serverapp.collaboration import Collaboration
-from flower_cl.serverapp.collective_learning import CollectiveLearning
-from flower_cl.serverapp.dsfl import DSFL
-from flower_cl.serverapp.fedct import FedCT
-from flower_cl.serverapp.fedmd import FedMD
-from flower_cl.serverapp.joint_scoring import JointScoring
-from flower_cl.serverapp.label_sharing import LabelSharing
-from flower_cl.serverapp.oracles import Person, read_labels
-from flower_cl.serverapp.prediction_sharing import PredictionSharing
-from flower_cl.settings import check_keys
+from flower_cl.serverapp.labeling.oracles import Person, read_labels
+from flower_cl.serverapp.strategies.c2al import C2AL
+from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.serverapp.strategies.collective_learning import CollectiveLearning
+from flower_cl.serverapp.strategies.dsfl import DSFL
+from flower_cl.serverapp.strategies.fedct import FedCT
+from flower_cl.serverapp.strategies.fedmd import FedMD
+from flower_cl.serverapp.strategies.joint_scoring import JointScoring
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 
 STRATEGIES: dict[str, type] = {
     "prediction-sharing": PredictionSharing,

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import Field
 
+from flower_cl.base.settings import Count, Section
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.documents import Problems, full_key, override, read_toml, validate
-from flower_cl.settings import Count, Section
-from flower_cl.storage import content_hash
+from flower_cl.storage.files import content_hash
 
 
 class StudyFile(Section):

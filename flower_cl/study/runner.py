@@ -7,6 +7,7 @@ from pathlib import Path
 from joblib import Parallel, delayed, effective_n_jobs
 
 from flower_cl.errors import Paused, SetupError
+from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.loading import load_scenario
 from flower_cl.study.plan import Trial
@@ -30,7 +31,7 @@ def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
             scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
             job = Job.assemble(scenario.strategy, scenario.parties)
             job.strategy.out, job.strategy.resume = folder, True
-            job.run_embedded(workers)
+            run_embedded(job, workers)
         except Paused:
             raise SetupError("A study can't wait for a person. Give it known labels.") from None
         except Exception as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.runtime.results import RunResult, load
+from flower_cl.results.result import RunResult, load
 from flower_cl.study.plan import Trial
 
 MEASURED = ["seed", "party", "quantity", "at", "value"]

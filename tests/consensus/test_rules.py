@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flower_cl import Heard
-from flower_cl.arrays import are_probabilities
-from flower_cl.consensus.class_wise import by_class
-from flower_cl.consensus.paper import score_weights, weighted_average
-from flower_cl.consensus.rules import WEIGHTS
-from flower_cl.consensus.shaping import balance
+from flower_cl.base.arrays import are_probabilities
+from flower_cl.methods.predictions.class_wise import by_class
+from flower_cl.methods.predictions.paper import score_weights, weighted_average
+from flower_cl.methods.predictions.rules import WEIGHTS
+from flower_cl.methods.predictions.shaping import balance
 
 
 def heard(predictions, scores, counts, edges=None):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flower_cl import SetupError
-from flower_cl.data.splits import deal
+from flower_cl.data.datasets.splits import deal
 
 CODES = np.arange(2000) % 10
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from flower_cl import SetupError
-from flower_cl.data.columns import infer_schema
-from flower_cl.data.files import Roles, read_file
-from flower_cl.data.tables import TableFormat
-from flower_cl.limits import MAX_FILE_BYTES
+from flower_cl.base.limits import MAX_FILE_BYTES
+from flower_cl.data.tables.cells import TableFormat
+from flower_cl.data.tables.columns import infer_schema
+from flower_cl.data.tables.files import Roles, read_file
 
 CLEAN = """\
 depth,crop,sampled,soil

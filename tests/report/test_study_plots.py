@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from flower_cl.report.study_plots import _curves
+from flower_cl.results.report.study_plots import _curves
 
 
 @pytest.mark.parametrize(("metric", "bounded"), [("accuracy", True), ("R²", False)])

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from flower_cl import load
-from flower_cl.runtime.credentials import write_node_key
-from flower_cl.runtime.processes import sandbox
+from flower_cl.runtime.flower.credentials import write_node_key
+from flower_cl.runtime.flower.processes import sandbox
 from tests.helpers import ROOT, cli, run, same_numbers
 from tests.sites import MARKER, Deployment, embedded, write_sites
 

@@ -1,7 +1,7 @@
 import pytest
 from flwr.app import Message, RecordDict
 
-from flower_cl.runtime.flower_internals import give_id, task_identity
+from flower_cl.runtime.flower.internals import give_id, task_identity
 
 
 def test_messages_can_be_made_inside_a_run_and_only_there():

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from flower_cl import LabelSharing, Party, PredictionSharing, simulate
 from flower_cl.protocol.records import from_records
-from flower_cl.runtime import job, parallel, worker
+from flower_cl.runtime.embedded import engine, parallel, worker
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
 
@@ -59,7 +59,7 @@ def test_workers_change_no_number_and_are_gone_afterwards(
 
 def test_light_rounds_return_to_memory_and_heavy_ones_to_the_workers(monkeypatch):
     monkeypatch.setattr(parallel, "HEAVY_MESSAGE_SECONDS", 100)
-    monkeypatch.setattr(job, "LARGE_POOL", 0)
+    monkeypatch.setattr(engine, "LARGE_POOL", 0)
     in_memory = {}
 
     def call(self, message, call=parallel.ParallelGrid.call):

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from torch.nn.functional import cross_entropy
 
 from flower_cl import CollectiveLearning, Party, TorchLearner, simulate
-from flower_cl.timetable import Timetable
+from flower_cl.methods.predictions.timetable import Timetable
 from tests.helpers import POOL, TEST, Wire, net, own, quick, trio
 
 STEPS, BATCH, GAMMA, RATE, SCORE_EVERY = 12, 10, 20.0, 0.2, {"a": 2, "b": 3, "c": 5}

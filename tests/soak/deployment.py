@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from flower_cl import load
-from flower_cl.runtime.processes import sandbox
+from flower_cl.runtime.flower.processes import sandbox
 from tests.helpers import same_numbers
 from tests.sites import SITES, Deployment, embedded
 

@@ -1,0 +1,79 @@
+"""How a party judges its models, with or without a validation set."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from flower_cl.base.arrays import Floats, Ints, stack
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.labels import Label, encode
+from flower_cl.learners.model import Model
+
+MIN_ROWS = 10
+ENOUGH_ROWS = 100
+
+
+def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
+    """A fold for each row. Unlike scikit-learn's splitter, it accepts a class of one row.
+
+    >>> fold = stratified_folds(np.array([0, 0, 1, 1, 2]), 2, np.random.RandomState(0))
+    >>> sorted(fold[:2].tolist())
+    [0, 1]
+    """
+    order = np.lexsort((rng.permutation(len(codes)), codes))
+    return np.argsort(order) % count
+
+
+def folds(
+    train: Labeled, classes: Sequence[Label], share: float, rng: np.random.RandomState
+) -> list[tuple[Labeled, Labeled]]:
+    """Pairs of rows to fit and rows to score: as few as score enough rows.
+
+    There are none where a score would mean nothing: with a handful of rows, or with one class.
+    """
+    size = len(train.labels)
+    codes = encode(train.labels, classes) if classes else np.zeros(size, np.intp)
+    if share == 0 or size < MIN_ROWS or (classes and len(np.unique(codes)) < 2):
+        return []
+    count = min(max(round(1 / share), 2), size)
+    fold = stratified_folds(codes, count, rng)
+    needed = min(-(-ENOUGH_ROWS * count // size), count)
+    return [
+        (train.at(np.flatnonzero(fold != k)), train.at(np.flatnonzero(fold == k)))
+        for k in range(needed)
+    ]
+
+
+def cross_validate(
+    pairs: Iterable[tuple[Labeled, Labeled]], fit: Callable[[Labeled], Model]
+) -> tuple[Labeled, Floats] | None:
+    """The held-out rows of all pairs, and what was predicted for them."""
+    try:
+        tried = [(held_out, fit(rest).outputs(held_out.rows)) for rest, held_out in pairs]
+    except ValueError:
+        return None  # the model took all the rows, so it needs more than a fold leaves
+    if not tried:
+        return None
+    parts, outputs = zip(*tried, strict=True)
+    labels = np.concatenate([part.labels for part in parts])
+    return Labeled(stack(*(part.rows for part in parts)), labels), np.concatenate(outputs)
+
+
+def covers(own: Floats, heard: Floats) -> bool:
+    """Whether a party's own targets have the classes that it heard of, in much the same shares.
+
+    If not, they can't judge the collaboration: on three classes, a party validates best alone.
+    """
+    mine, theirs = own.mean(axis=0), heard.mean(axis=0)
+    return bool(mine[theirs > 0.02].all() and np.minimum(mine, theirs).sum() > 0.7)
+
+
+def clearly_below(score: float, other: float, rows: int) -> bool:
+    """By two standard errors of a share of ``rows``.
+
+    >>> clearly_below(0.75, 0.8, rows=100), clearly_below(0.75, 0.8, rows=1000)
+    (False, True)
+    """
+    share = min(max(other, 0.05), 0.95)
+    return score < other - 2 * math.sqrt(share * (1 - share) / rows)

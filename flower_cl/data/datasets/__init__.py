@@ -1,0 +1,1 @@
+"""Public data sets, and dealing one out to the parties."""

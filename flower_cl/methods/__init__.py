@@ -1,0 +1,1 @@
+"""The mathematics. Nothing here knows of messages, folders or Flower."""

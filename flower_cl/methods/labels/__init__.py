@@ -1,0 +1,1 @@
+"""Which rows to label, and how to combine the parties' voices."""

@@ -1,0 +1,59 @@
+"""Combining models' probabilities when there are few labels to learn the combination from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from flower_cl.base.arrays import Floats, Ints, one_hot
+from flower_cl.data.labels import Label, widen
+
+SMALLEST_PROBABILITY = 0.05
+SHRINKAGE = 25.0
+BIAS_SHRINKAGE = 1.0
+
+
+def evidence(probabilities: Floats, known: Sequence[Label], classes: Sequence[Label]) -> Floats:
+    """Clipped, centred logits. A model says nothing about a class that it has never met."""
+    logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+    return widen(logits - logits.mean(axis=1, keepdims=True), known, classes)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A logistic regression with one weight per voice, and one bias per class."""
+
+    weights: Floats
+    bias: Floats
+
+    @classmethod
+    def fit(cls, logits: Floats, codes: Ints, prior: Floats) -> Self:
+        """Fit to ``(voices, rows, classes)`` logits.
+
+        Weights can't be negative, and are pulled towards ``prior``, where they start: with no
+        labels this is the plain average, and few labels can't make it much worse.
+
+        >>> Stack.fit(np.empty((2, 0, 3)), np.empty(0, int), np.array([0.5, 0.5])).weights.tolist()
+        [0.5, 0.5]
+        """
+        voices, _, n_classes = logits.shape
+        truth, logits = one_hot(codes, n_classes), logits.astype(np.float64)
+        centre = np.append(prior, np.zeros(n_classes))
+        pull = np.repeat([SHRINKAGE, BIAS_SHRINKAGE], [voices, n_classes])
+
+        def loss(values: Floats) -> tuple[float, Floats]:
+            logs = log_softmax(np.tensordot(values[:voices], logits, 1) + values[voices:], axis=1)
+            error, offset = np.exp(logs) - truth, values - centre
+            slope = np.append(np.tensordot(logits, error, 2), error.sum(axis=0))
+            return float(pull @ offset**2 / 2 - (truth * logs).sum()), slope + pull * offset
+
+        bounds = [(0, None)] * voices + [(None, None)] * n_classes
+        values = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
+        return cls(values[:voices], values[voices:])
+
+    def predict(self, logits: Floats) -> Floats:
+        shares: Floats = softmax(np.tensordot(self.weights, logits, 1) + self.bias, axis=1)
+        return shares.astype(np.float32)

@@ -1,0 +1,1 @@
+"""From what a party hears to its targets."""

@@ -1,0 +1,26 @@
+"""The built-in ways to weigh voices, by name."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from flower_cl.base.arrays import Floats, normalise
+from flower_cl.methods.predictions.agreement import by_agreement
+from flower_cl.methods.predictions.class_wise import by_class
+from flower_cl.methods.predictions.heard import Heard
+from flower_cl.methods.predictions.paper import by_score
+
+RuleName: TypeAlias = Literal["class-wise", "score", "even", "agreement", "robust"]
+
+
+def evenly(heard: Heard, gamma: float) -> Floats:
+    return normalise(heard.edge_weights)[:, None]
+
+
+WEIGHTS: dict[str, Callable[[Heard, float], Floats]] = {
+    "class-wise": by_class,
+    "score": by_score,
+    "even": evenly,
+    "agreement": by_agreement,
+    "robust": by_class,  # of the credible voices
+}
+"""Each gives a row per voice, with one column or one per class."""

@@ -1,0 +1,53 @@
+"""Which pool rows belong to which training step.
+
+The coordinator and every party work this out from the seed, so it never crosses the wire.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from flower_cl.base.arrays import Ints
+from flower_cl.base.seeds import stream
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """Passes over the pool, each in a new order, cut into batches.
+
+    >>> first_pass = Timetable(seed=0, pool_size=6, batch_size=2).batches(0, 3)
+    >>> first_pass.shape, sorted(first_pass.ravel().tolist())
+    ((3, 2), [0, 1, 2, 3, 4, 5])
+    """
+
+    seed: int
+    pool_size: int
+    batch_size: int
+
+    def batches(self, start: int, stop: int) -> Ints:
+        """Pool positions for the steps from ``start`` to before ``stop``, one step a row."""
+        first, last, size = start * self.batch_size, stop * self.batch_size, self.pool_size
+        pieces = [
+            _order(self.seed, size, epoch)[max(first - epoch * size, 0) : last - epoch * size]
+            for epoch in range(first // size, -(-last // size))
+        ]
+        return np.concatenate([np.empty(0, np.intp), *pieces]).reshape(-1, self.batch_size)
+
+    def rows(self, start: int, stop: int) -> Ints:
+        """The distinct pool positions of those steps, ascending: the order used in messages."""
+        return np.unique(self.batches(start, stop))
+
+
+@lru_cache(maxsize=4)
+def open_rows(pool_size: int, count: int) -> Ints:
+    """The ``count`` pool positions that a site with that cap answers for.
+
+    No seed enters, and a smaller set lies within a larger: new runs reveal no further rows.
+    """
+    return np.sort(stream("open rows").permutation(pool_size)[:count])
+
+
+@lru_cache(maxsize=32)
+def _order(seed: int, pool_size: int, epoch: int) -> Ints:
+    return stream(seed, "pool order", epoch).permutation(pool_size).astype(np.int32)

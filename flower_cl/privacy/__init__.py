@@ -1,0 +1,1 @@
+"""What may leave a party, and the gate that holds it to that."""

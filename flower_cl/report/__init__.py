@@ -1,5 +1,0 @@
-"""report.html: one file, with no script and nothing to fetch."""
-
-from flower_cl.report.page import write_report
-
-__all__ = ["write_report"]

@@ -1,0 +1,1 @@
+"""What a finished run gives back: scores, models and the report."""

@@ -1,0 +1,5 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from flower_cl.results.report.page import write_report
+
+__all__ = ["write_report"]

@@ -1,0 +1,103 @@
+"""A study's plots: means over the seeds, and bands of two standard deviations."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from flower_cl.results.report.plots import BLUE, FEW, GREY, band, short, styled
+from flower_cl.results.scores import METRIC_NAMES
+
+COLUMNS = 2
+UNBOUNDED = (METRIC_NAMES["r2"], METRIC_NAMES["custom"])
+
+
+def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
+    """``table`` is the study's tidy table, with each row's ``variant``."""
+    figures, paths = {"scores": _scores, "curves": _curves, "importances": _importances}, []
+    with styled():
+        for name, draw in figures.items():
+            if figure := draw(table, metric):
+                paths.append(stem.with_name(f"{stem.name}-{name}.png"))
+                figure.savefig(paths[-1], dpi=90, metadata={"Software": None})
+    return paths
+
+
+def _scores(table: pd.DataFrame, metric: str) -> Figure | None:
+    if (rows := table[table["quantity"].isin(["alone", "together"])]).empty:
+        return None
+    names = list(rows["variant"].unique())
+    figure = Figure((7, 1.3 + 0.4 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    for quantity, colour, shift in (("alone", GREY, -0.12), ("together", BLUE, 0.12)):
+        by_seed = rows[rows["quantity"] == quantity].groupby(["variant", "seed"])["value"].mean()
+        points = by_seed.groupby("variant").agg(["mean", "std"]).reindex(names)
+        places = np.arange(len(names)) + shift
+        axes.errorbar(
+            points["mean"], places, xerr=2 * points["std"], fmt="o", color=colour, label=quantity
+        )
+    axes.set_yticks(range(len(names)), short(names, 44))
+    axes.set(xlabel=f"{metric}, mean of the parties", ylim=(len(names) - 0.5, -0.5))
+    axes.grid(axis="x", alpha=0.25)
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
+    rows = table[table["quantity"].str.contains(" by ")].astype({"at": float})
+    if rows["at"].nunique() < 2:
+        return None
+    colours = {name: f"C{place}" for place, name in enumerate(rows["variant"].unique())}
+    figure, handles = Figure(layout="constrained"), {}
+    for axes, panel in _panels(figure, rows):
+        for key, own in panel.groupby(["variant", "quantity", "party"], sort=False):
+            variant, (kind, _, along) = str(key[0]), str(key[1]).partition(" by ")
+            points = own.groupby("at")["value"].agg(["mean", "std"])
+            if len(points) < 2:
+                continue
+            colour, together = colours[variant], kind == "together"
+            label = kind if len(colours) == 1 else variant if together else f"{variant}: alone"
+            (handles[label],) = axes.plot(points["mean"], "-" if together else "--", color=colour)
+            band(axes, points, colour)
+            axes.set(xlabel=along, ylabel=metric)
+        if metric not in UNBOUNDED:  # a wide band passes what the metric can be
+            axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
+        axes.grid(alpha=0.25)
+    figure.legend(handles.values(), short(handles, 44), loc="outside lower center", ncols=3)
+    return figure
+
+
+def _importances(table: pd.DataFrame, metric: str) -> Figure | None:
+    """Of the first variant alone: the inputs of different variants may differ."""
+    rows = table[table["quantity"] == "importance"]
+    if rows.empty:
+        return None
+    first, figure = rows["variant"].iloc[0], Figure(layout="constrained")
+    for axes, panel in _panels(figure, rows[rows["variant"] == first]):
+        shares = panel.pivot_table("value", "seed", "at").fillna(0)
+        means = shares.mean().nlargest(10)
+        colours = [BLUE if str(name).startswith("from ") else GREY for name in means.index]
+        axes.barh(range(len(means)), means, xerr=2 * shares[means.index].std(), color=colours)
+        axes.set_yticks(range(len(means)), short(means.index))
+        axes.set(xlabel="share of influence", xlim=(0, None), ylim=(len(means) - 0.5, -0.5))
+    if table["variant"].nunique() > 1:
+        figure.suptitle(first)
+    return figure
+
+
+def _panels(figure: Figure, rows: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataFrame]]:
+    """One for each party or, where they are many, for each kind: CNN-1 joins CNN-2."""
+    titles = rows["party"]
+    if titles.nunique() > FEW:
+        titles = titles.str.replace(r"-\d+$", "", regex=True)
+    if titles.nunique() > FEW:
+        titles = pd.Series("all parties", rows.index)
+    height = -(-titles.nunique() // COLUMNS)
+    figure.set_size_inches(9, 0.8 + 2.9 * height)
+    for place, (title, panel) in enumerate(rows.groupby(titles, sort=False), start=1):
+        axes = figure.add_subplot(height, min(COLUMNS, titles.nunique()), place)
+        axes.set_title(short([title])[0])
+        yield axes, panel

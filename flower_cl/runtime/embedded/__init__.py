@@ -1,0 +1,1 @@
+"""The engine that calls the parties directly, on this machine."""

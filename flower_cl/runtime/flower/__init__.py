@@ -1,0 +1,1 @@
+"""Launching Flower's own engines."""

@@ -1,0 +1,74 @@
+"""Flower's programs, run in a scratch folder, with no outside calls, and never left behind."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from flower_cl.runtime.flower import reaper
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then binds 127.0.0.1, on any system
+}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    folder: Path
+    env: dict[str, str]
+
+    def start(self, log: str, *command: object) -> "subprocess.Popen[bytes]":
+        with (self.folder / f"{log}.log").open("ab") as output:
+            return subprocess.Popen(
+                [str(part) for part in command],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # so that Ctrl-C comes to us alone
+            )
+
+    def tail(self, log: str, lines: int = 25) -> str:
+        text = (self.folder / f"{log}.log").read_text(encoding="utf-8", errors="replace")
+        return "\n".join(text.splitlines()[-lines:])
+
+
+@contextmanager
+def sandbox() -> Iterator[Sandbox]:
+    folder, mark = Path(tempfile.mkdtemp(prefix="flower-cl-")), secrets.token_hex(8)
+    # Unless this file is in its home, Ray asks the cloud metadata addresses who hosts it.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    package_root = str(Path(__file__).parents[3])
+    env = {
+        **os.environ,
+        **QUIET,
+        "HOME": str(folder),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "FLWR_HOME": str(folder / "flwr"),
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        "PYTHONPATH": os.pathsep.join([*(str(Path(x).absolute()) for x in sys.path), package_root]),
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+        "SPT_NOENV": "1",  # Ray's workers would write their titles over the mark
+        reaper.MARK: mark,
+    }
+    command = [sys.executable, "-P", reaper.__file__, mark, str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield Sandbox(folder, env)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

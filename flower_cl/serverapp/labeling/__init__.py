@@ -1,0 +1,1 @@
+"""Buying labels, and never losing one."""

@@ -1,0 +1,1 @@
+"""A file for each public strategy: its settings, and Flower's hooks."""

@@ -1,0 +1,19 @@
+"""C2AL, from "Collaborative Active Learning in Conditional Trust Environment"."""
+
+from dataclasses import dataclass
+
+from flower_cl.base.settings import Share
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+
+
+@dataclass(kw_only=True, eq=False)
+class C2AL(LabelSharing):
+    """The paper's protocol, in one exchange a round.
+
+    Level 1 is the frozen base models' predictions. From its round ``ensemble_from`` on, each party
+    fits its own ``ensemble`` to its columns and level 1; until then its level 1 stands in.
+    """
+
+    explore: Share = 0.0
+
+    _method = "ensemble"

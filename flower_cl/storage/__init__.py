@@ -1,0 +1,1 @@
+"""Files that a crash can't tear, and that every later release opens."""
