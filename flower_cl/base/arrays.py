@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
-Rows: TypeAlias = NDArray[Any] | pd.DataFrame
+PlainRows: TypeAlias = NDArray[Any] | pd.DataFrame
+"""Rows as users give them, and as their models take them."""
+Rows: TypeAlias = PlainRows
 
 
 def take(rows: Rows, positions: Ints | slice) -> Rows:
