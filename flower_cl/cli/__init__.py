@@ -18,12 +18,16 @@ app = typer.Typer(
 
 
 class Engine(StrEnum):
+    """Where a run's parties live, when they are all on this machine."""
+
     embedded = "embedded"
     flower = "flower"
     rehearsal = "rehearsal"
 
 
 class Family(StrEnum):
+    """What the parties of a new project share."""
+
     prediction_sharing = "prediction-sharing"
     label_sharing = "label-sharing"
 
@@ -85,7 +89,16 @@ def run(
     with reporting():
         from flower_cl.cli.run import run_scenario
 
-        run_scenario(scenario, answers or [], engine.value, out, seed, seeds, changes or [], resume)
+        run_scenario(
+            scenario,
+            answers=answers or [],
+            engine=engine.value,
+            out=out,
+            seed=seed,
+            seeds=seeds,
+            changes=changes or [],
+            resume=resume,
+        )
 
 
 @app.command()
@@ -133,4 +146,5 @@ def predict(
 
 
 def main() -> None:
+    """Run the command line."""
     app()

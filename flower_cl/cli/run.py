@@ -23,6 +23,7 @@ RUNS = Path("runs")
 
 def run_scenario(
     path: Path,
+    *,
     answers: list[Path],
     engine: Any,
     out: Path | None,
@@ -31,6 +32,7 @@ def run_scenario(
     changes: list[str],
     resume: bool,
 ) -> None:
+    """Run a scenario once for each seed, and show the scores."""
     settings = {key: parse_value(value) for key, value in pairs(changes).items()}
     scenario = load_scenario(path, seed=seed, changes=settings)
     if not scenario.parties:
@@ -39,15 +41,16 @@ def run_scenario(
         )
     if answers and not (resume and isinstance(scenario.strategy, LabelSharing)):
         raise SetupError(f"{answers[0]}: a person's answers go with --resume, in label sharing.")
-    folder = out or (_latest_folder(path.stem) if resume else new_folder(path.stem))
-    if not resume:
-        check_unused(folder)
-    again = _resume_command(answers, None if out else folder)
-    first, summaries = scenario.strategy.seed, []
-    folders = [folder / f"seed-{first + n}" for n in range(seeds)] if seeds > 1 else [folder]
+    folder = _choose_folder(path, out, resume=resume)
+    again = _resume_command(answers, folder, named=out is not None)
+    first_seed = scenario.strategy.seed
+    folders = [folder]
+    if seeds > 1:
+        folders = [folder / f"seed-{first_seed + number}" for number in range(seeds)]
+    summaries = []
     for number, own in enumerate(folders):
-        if number:
-            scenario = load_scenario(path, seed=first + number, changes=settings)
+        if number > 0:
+            scenario = load_scenario(path, seed=first_seed + number, changes=settings)
         if answers:
             scenario.strategy.answers = [file.absolute() for file in answers]
         try:
@@ -62,31 +65,42 @@ def run_scenario(
 
 
 def new_folder(stem: str) -> Path:
-    """Claimed by making it, so that two runs in one second get two folders."""
+    """A folder under runs/, claimed by making it, so that two runs in one second get two."""
     RUNS.mkdir(exist_ok=True)
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    for number in count(1):
-        folder = RUNS / (stamp if number == 1 else f"{stamp}-{number}")
+    folder = RUNS / stamp
+    numbers = count(2)
+    while True:
         try:
             folder.mkdir()
         except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
+            folder = RUNS / f"{stamp}-{next(numbers)}"
+        else:
+            return folder
+
+
+def _choose_folder(scenario: Path, out: Path | None, *, resume: bool) -> Path:
+    if resume:
+        return out or _latest_folder(scenario.stem)
+    folder = out or new_folder(scenario.stem)
+    check_unused(folder)
+    return folder
 
 
 def _latest_folder(stem: str) -> Path:
-    ours = [path for path in RUNS.glob("*-????????-??????*") if path.name.startswith(f"{stem}-2")]
-    if not (begun := [path for path in ours if any(path.glob("**/run.json"))] or ours):
+    stamped = RUNS.glob("*-????????-??????*")
+    ours = [path for path in stamped if path.name.startswith(f"{stem}-2")]
+    if not ours:
         raise SetupError(f"There is no run of {stem!r} under {RUNS}/ to resume. Give --out.")
-    return max(begun)
+    begun = [path for path in ours if any(path.glob("**/run.json"))]
+    return max(begun or ours)
 
 
-def _resume_command(answers: list[Path], chosen: Path | None) -> str:
+def _resume_command(answers: list[Path], folder: Path, *, named: bool) -> str:
     words = [word for word in sys.argv[1:] if word != "--resume" and Path(word) not in answers]
-    return shlex.join(
-        ["flower-cl", *words, *(["--out", str(chosen)] if chosen else []), "--resume"]
-    )
+    if not named:
+        words += ["--out", str(folder)]
+    return shlex.join(["flower-cl", *words, "--resume"])
 
 
 def _run_once(scenario: Scenario, engine: Any, folder: Path, again: str, *, resume: bool) -> Any:

@@ -1,14 +1,18 @@
-"""A site's own file: its name, rows, model, disclosure and state folder."""
+"""A site's own file: its name, rows, model, disclosure, key and state folder."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from pydantic import Field
 
 from flower_cl.base.importing import import_callable
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
+from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
+from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
 from flower_cl.scenario.members import choices, rows_from_files
 from flower_cl.scenario.reader import Reader
@@ -16,7 +20,11 @@ from flower_cl.scenario.sections import DataSection, MemberSection
 
 
 class SiteFile(MemberSection):
+    """The keys of a site file: a party's, and those that only a machine of its own needs."""
+
     state: str
+    consortium: str | None = None
+    key: str | None = None
     python_path: list[str] = Field(default=["."])
     party: str | None = None
     data: DataSection = DataSection()
@@ -24,6 +32,9 @@ class SiteFile(MemberSection):
 
 @dataclass(frozen=True)
 class Site:
+    """A site file, and what it names. Paths are relative to the file."""
+
+    path: Path
     file: SiteFile
     reader: Reader
 
@@ -34,31 +45,95 @@ class Site:
         file = validate(SiteFile, read_toml(path), found)
         if problems is None:
             found.raise_if_any()
-        return cls(file, Reader(path.parent.absolute(), file.data))
+        return cls(path, file, Reader(path.parent.absolute(), file.data))
 
     @property
     def state(self) -> Path:
+        """The folder for checkpoints, trained models and logs."""
         return self.reader.path(self.file.state)
 
+    @property
+    def key_path(self) -> Path:
+        """The private key's file: site.key for site.toml, unless the site names another."""
+        return self.reader.path(self.file.key or f"{self.path.stem}.key")
+
     def party(self) -> Party:
-        file, reader, problems = self.file, self.reader, Problems()
-        python_path = [str(reader.path(entry).resolve()) for entry in file.python_path]
+        """Read the rows, and find the model."""
+        file = self.file
+        problems = Problems()
+        python_path = [str(self.reader.path(entry).resolve()) for entry in file.python_path]
         if file.data.dataset:
             problems.add("data: a site names its own files, not a dataset to deal out.")
-        arguments = choices(file, reader, python_path, problems)
+        arguments = choices(file, self.reader, python_path, problems)
         if file.party is None:
-            arguments |= rows_from_files(file, reader, problems, by_id=None)
+            arguments |= rows_from_files(file, self.reader, problems, by_id=None)
             with problems.noting():
-                reader.check_drop()
+                self.reader.check_drop()
         problems.raise_if_any()
         if file.party is None:
             return Party(file.name, **arguments)
         made = import_callable(file.party, python_path)(**file.params)
         if not isinstance(made, Party) or made.name != file.name:
             raise SetupError(f"{file.party} must return a Party called {file.name!r}.")
-        return replace(made, disclosure=arguments["disclosure"]) if file.disclosure else made
+        if file.disclosure:
+            return replace(made, disclosure=arguments["disclosure"])
+        return made
+
+    def make_key(self) -> None:
+        """Write a key that only this user can read, unless there is one."""
+        self.key_path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            descriptor = os.open(self.key_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            return
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(new_private_key())
+            file.flush()
+            os.fsync(descriptor)
+
+    def private_key(self) -> EllipticCurvePrivateKey:
+        """The key that ``make_key`` wrote."""
+        if not self.key_path.exists():
+            raise SetupError(f"There is no key {self.key_path}. Run: flower-cl keygen {self.path}")
+        key = parse_private_key(self.key_path.read_bytes())
+        if key is None:
+            raise SetupError(
+                f"{self.key_path} is not a P-384 key in OpenSSH's format, without a passphrase. "
+                "Restore it, or move it away and run flower-cl keygen for a new one."
+            )
+        return key
+
+    def consortium(self) -> Consortium | None:
+        """This site's copy of the consortium file, if it names one."""
+        if self.file.consortium is None:
+            return None
+        return Consortium.read(self.reader.path(self.file.consortium))
+
+    def membership(self) -> Membership | None:
+        """The site's key and its peers', or None for a site that names no consortium."""
+        consortium = self.consortium()
+        if consortium is None:
+            return None
+        name = self.file.name
+        key = self.private_key()
+        owners = [x for x, listed in consortium.members.items() if listed == key.public_key()]
+        if owners == [name]:
+            return Membership(key, consortium.members)
+        if owners:
+            raise SetupError(
+                f"This site calls itself {name!r}, but {consortium.path} lists its key as that of "
+                f"{owners[0]!r}. A member can only use its own name."
+            )
+        trouble = "has no member"
+        if name in consortium.members:
+            trouble = f"lists another key than {self.key_path.name} for"
+        raise SetupError(
+            f"{consortium.path} {trouble} {name!r}. Send the coordinator the line from "
+            f"flower-cl keygen {self.path}, and get the new file."
+        )
 
 
 def is_site(path: Path) -> bool:
+    """Tell a site file from a scenario."""
     document = read_toml(path)
     return "strategy" not in document and bool(document.keys() & {"name", "state"})

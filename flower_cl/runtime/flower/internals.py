@@ -1,4 +1,4 @@
-"""The only use of Flower's private API: what a Grid outside a Flower run needs."""
+"""The part of Flower's private API that a Grid outside a Flower run needs."""
 
 import uuid
 from collections.abc import Iterator
@@ -23,6 +23,8 @@ def task_identity(run_id: int) -> Iterator[None]:
             setattr(TaskIdentity, name, value)
 
 
-def give_id(message: Message) -> str:
-    message_id = vars(message.metadata)["_message_id"] = uuid.uuid4().hex
+def give_id(message: Message, message_id: str | None = None) -> str:
+    """Set a message's id, as a Grid does when it sends one. By default the id is random."""
+    message_id = message_id or uuid.uuid4().hex
+    vars(message.metadata)["_message_id"] = message_id
     return message_id

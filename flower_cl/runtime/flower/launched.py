@@ -20,6 +20,7 @@ from flower_cl.storage.files import write_atomically
 
 @lru_cache(maxsize=1)
 def unpickle(path: str) -> Any:
+    """Read what the launcher left in its own scratch folder."""
     return pickle.loads(Path(path).read_bytes())
 
 

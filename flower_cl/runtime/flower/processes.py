@@ -25,10 +25,13 @@ QUIET = {
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A scratch folder, and the environment for the processes that run in it."""
+
     folder: Path
     env: dict[str, str]
 
     def start(self, log: str, *command: object) -> "subprocess.Popen[bytes]":
+        """Start a command, with its output in the log of this name."""
         with (self.folder / f"{log}.log").open("ab") as output:
             return subprocess.Popen(
                 [str(part) for part in command],
@@ -40,24 +43,29 @@ class Sandbox:
             )
 
     def tail(self, log: str, lines: int = 25) -> str:
+        """The end of a log."""
         text = (self.folder / f"{log}.log").read_text(encoding="utf-8", errors="replace")
         return "\n".join(text.splitlines()[-lines:])
 
 
 @contextmanager
 def sandbox() -> Iterator[Sandbox]:
-    folder, mark = Path(tempfile.mkdtemp(prefix="flower-cl-")), secrets.token_hex(8)
+    """A sandbox whose processes and folder go when the block ends, or when this process does."""
+    folder = Path(tempfile.mkdtemp(prefix="flower-cl-"))
+    mark = secrets.token_hex(8)
     # Unless this file is in its home, Ray asks the cloud metadata addresses who hosts it.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     package_root = str(Path(__file__).parents[3])
+    python_path = [str(Path(entry).absolute()) for entry in sys.path]
     env = {
         **os.environ,
         **QUIET,
         "HOME": str(folder),
+        "USERPROFILE": str(folder),  # the home that Python expands on Windows
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "FLWR_HOME": str(folder / "flwr"),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
-        "PYTHONPATH": os.pathsep.join([*(str(Path(x).absolute()) for x in sys.path), package_root]),
+        "PYTHONPATH": os.pathsep.join([*python_path, package_root]),
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
         "SPT_NOENV": "1",  # Ray's workers would write their titles over the mark
@@ -69,6 +77,7 @@ def sandbox() -> Iterator[Sandbox]:
 
 
 def free_port() -> int:
+    """A port on loopback that nothing uses at the moment."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -14,6 +14,7 @@ MARK = "FLOWER_CL_SANDBOX"
 
 
 def marked(mark: str) -> set[psutil.Process]:
+    """The processes that carry the mark, and their descendants."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -23,8 +24,10 @@ def marked(mark: str) -> set[psutil.Process]:
 
 
 def reap(mark: str) -> None:
+    """Kill the marked processes, and any that they start meanwhile."""
     for _ in range(10):
-        if not (processes := marked(mark)):
+        processes = marked(mark)
+        if not processes:
             return
         for process in processes:
             with suppress(psutil.Error):

@@ -1,0 +1,172 @@
+"""The file that a consortium shares: the hub's address and certificate, and the members' keys."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+
+from flower_cl.base.settings import Name, Section
+from flower_cl.errors import SetupError, listing
+from flower_cl.privacy.members import parse_public_key, public_text
+from flower_cl.scenario.documents import Problems, read_toml, validate
+from flower_cl.storage.files import content_hash
+
+PEM_START = "-----BEGIN"
+
+
+class ConsortiumFile(Section):
+    """The keys of the file. docs/deployment.md explains each."""
+
+    address: str
+    certificate: str | None = None
+    members: dict[Name, str]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where sites reach the hub."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read ``host:port``.
+
+        >>> Address.parse("[::1]:8000")
+        Address(host='::1', port=8000)
+        """
+        wrong = SetupError(
+            f'address = {text!r:.80} must be a host and a port, as in "hub.example.org:8000".'
+        )
+        try:
+            parts = urlsplit(f"//{text}")
+            host = (parts.hostname or "").encode("idna").decode()
+            port = parts.port
+        except ValueError:
+            raise wrong from None
+        if not host or not port or parts.netloc != text or "@" in text or " " in text:
+            raise wrong
+        return cls(host, port)
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether only this machine can reach it."""
+        try:
+            return ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        if ":" in self.host:
+            return f"[{self.host}]:{self.port}"
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Consortium:
+    """A consortium file, checked.
+
+    Attributes
+    ----------
+    certificate_source : a file of the certificate, its text, or None before the hub's first start.
+    """
+
+    path: Path
+    address: Address
+    certificate_source: Path | str | None
+    members: Mapping[str, EllipticCurvePublicKey]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read the file alone. Its certificate need not exist yet."""
+        document = read_toml(path)
+        problems = Problems()
+        try:
+            file = validate(ConsortiumFile, document, problems)
+            members = _parse_members(file.members, problems)
+            with problems.noting():
+                address = Address.parse(file.address)
+            problems.raise_if_any()
+        except SetupError as error:
+            lines = [f"{path}: {line}" for line in str(error).splitlines()]
+            raise SetupError("\n".join(lines)) from None
+        source: Path | str | None = file.certificate
+        if file.certificate is not None and PEM_START not in file.certificate:
+            source = path.parent / Path(file.certificate).expanduser()
+        return cls(path, address, source, members)
+
+    @property
+    def has_certificate(self) -> bool:
+        """Whether the hub has written one, and it has come to this machine."""
+        if isinstance(self.certificate_source, Path):
+            return self.certificate_source.exists()
+        return self.certificate_source is not None
+
+    def certificate(self) -> x509.Certificate:
+        """The authority that vouches for the hub, and the only one that a site trusts."""
+        source = self.certificate_source
+        if not self.has_certificate:
+            raise SetupError(
+                f"The hub's certificate is missing. flower-cl serve writes it to "
+                f"{Path(source or self.path).name} on its first start: copy that file from the "
+                f"hub to {source or self.path}."
+            )
+        if isinstance(source, Path):
+            origin = source
+            content = source.read_bytes()
+        else:
+            origin = self.path
+            content = str(source).encode()
+        try:
+            return x509.load_pem_x509_certificate(content)
+        except ValueError:
+            raise SetupError(
+                f"The certificate in {origin} is damaged. Copy that file from the hub again."
+            ) from None
+
+    def fingerprint(self) -> str:
+        """Equal for two copies only if they have the same address, certificate and members."""
+        facts = {
+            "address": str(self.address),
+            "certificate": self.certificate().fingerprint(hashes.SHA256()).hex(),
+            "members": {name: public_text(key) for name, key in self.members.items()},
+        }
+        digest = content_hash(json.dumps(facts, sort_keys=True).encode())
+        return "-".join(textwrap.wrap(digest[:40], 5))
+
+
+def _parse_members(
+    lines: Mapping[str, str], problems: Problems
+) -> dict[str, EllipticCurvePublicKey]:
+    if not lines:
+        problems.add("[members] is empty. Add the line that flower-cl keygen prints at each site.")
+    members = {}
+    by_key: dict[str, list[str]] = {}
+    by_name: dict[str, list[str]] = {}
+    for name, text in lines.items():
+        key = parse_public_key(text)
+        if key is None:
+            problems.add(
+                f"members: {name!r} has no P-384 public key. Give the whole line that "
+                "flower-cl keygen prints at that site."
+            )
+            continue
+        members[name] = key
+        by_key.setdefault(public_text(key), []).append(name)
+        by_name.setdefault(name.casefold(), []).append(name)
+    for names in by_key.values():
+        if len(names) > 1:
+            problems.add(f"members: {listing(names)} have the same key. Each needs its own.")
+    for names in by_name.values():
+        if len(names) > 1:
+            problems.add(f"members: {listing(names)} need names that differ by more than case.")
+    return members
