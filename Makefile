@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs lowest
 
 demo: .venv/ready
 	$(BIN)/flower-cl demo
@@ -16,6 +17,16 @@ lint: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/python docs/build_reference.py
+
+# The demo, at the lowest version of each dependency that pyproject.toml accepts.
+# PyTorch is left out, since its old releases are downloads of several gigabytes.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/pins.txt \
+		--editable '.[xgboost,simulation,report,tables]'
+	$(LOWEST)/bin/flower-cl --help > /dev/null
+	cd $(LOWEST) && bin/flower-cl demo
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
