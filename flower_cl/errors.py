@@ -9,6 +9,10 @@ class SetupError(ValueError):
     """A setting or an input is wrong. The message names it."""
 
 
+class Damaged(SetupError):
+    """A stored file is missing, or is not as it was written. The message says what to do."""
+
+
 class RunError(RuntimeError):
     """A run that had started could not go on."""
 
@@ -46,8 +50,10 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     "'a', 'b' and 2 more"
     """
     names = [repr(str(item)) for item in items]
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    named = ", ".join(names[:most])
+    if len(names) <= most:
+        return named
+    return f"{named} and {len(names) - most} more"
 
 
 def suggestion(word: object, choices: Iterable[object]) -> str:
@@ -58,4 +64,6 @@ def suggestion(word: object, choices: Iterable[object]) -> str:
     """
     known = [str(choice) for choice in choices]
     close = difflib.get_close_matches(str(word), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, most=24)}."
+    if close:
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from {listing(known, most=24)}."

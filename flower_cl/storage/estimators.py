@@ -12,19 +12,13 @@ from flower_cl.storage.files import Files, from_json, to_json
 
 
 def dump_estimator(estimator: Any) -> Files:
+    """An XGBoost model as its booster, which later versions read. Any other is pickled."""
     kind = type(estimator)
     package = kind.__module__.partition(".")[0]
-    versions = {
-        name: getattr(sys.modules.get(name), "__version__", None) for name in ("sklearn", package)
-    }
-    about = {"class": kind.__name__, "versions": {k: str(v) for k, v in versions.items() if v}}
+    about = {"class": kind.__name__, "versions": _versions("sklearn", package)}
     if package != "xgboost" or callable(estimator.objective):
         return {"estimator.json": to_json(about), "estimator.pkl": cloudpickle.dumps(estimator)}
-    settings = {
-        name: value
-        for name, value in estimator.get_params().items()
-        if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
-    }
+    settings = {name: value for name, value in estimator.get_params().items() if _is_plain(value)}
     return {
         "estimator.json": to_json(about | {"settings": settings}),
         "estimator.ubj": bytes(estimator.get_booster().save_raw("ubj")),
@@ -32,6 +26,7 @@ def dump_estimator(estimator: Any) -> Files:
 
 
 def restore_estimator(files: Files) -> Any:
+    """The estimator that was dumped among these files, or None if there is none."""
     if "estimator.json" not in files:
         return None
     about = from_json(files["estimator.json"])
@@ -42,7 +37,8 @@ def restore_estimator(files: Files) -> Any:
             return pickle.loads(files["estimator.pkl"])
         import xgboost
 
-        estimator = getattr(xgboost, about["class"])(**about["settings"])
+        kind = getattr(xgboost, about["class"])
+        estimator = kind(**about["settings"])
         estimator.load_model(bytearray(files["estimator.ubj"]))
     except Exception as error:  # unpickling can raise anything
         writers = " and ".join(f"{name} {number}" for name, number in about["versions"].items())
@@ -50,3 +46,19 @@ def restore_estimator(files: Files) -> Any:
             f"The saved {about['class']} can't be read here: {error}. It was written by {writers}."
         ) from error
     return estimator
+
+
+def _versions(*packages: str) -> dict[str, str]:
+    versions = {}
+    for package in packages:
+        version = getattr(sys.modules.get(package), "__version__", None)
+        if version:
+            versions[package] = str(version)
+    return versions
+
+
+def _is_plain(value: object) -> bool:
+    """Whether strict JSON can hold a setting."""
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, str | int)

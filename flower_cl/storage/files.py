@@ -3,8 +3,10 @@
 import csv
 import hashlib
 import io
+import itertools
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,15 +16,24 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.errors import SetupError
+from flower_cl.errors import Damaged, SetupError, listing
 
 FORMAT = 1
+
+RESTORE = "Put back a copy from a backup, or run again in a new folder."
+"""The remedy for a damaged file that nothing else can stand in for."""
+
+LONGEST_NAME_BYTES = 255
 
 Files: TypeAlias = dict[str, bytes]
 """Contents by file name: how every piece of state is saved, on disk or in a Flower context."""
 
+_FORMULA_START = re.compile(r"[\s']*[-+=@]")
+_NO_FORMULA = re.compile(r"\s*([=@]|[-+][-+/]*|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?)\s*")
+
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write a draft to the disk, and only then give it the file's name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -35,33 +46,64 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def read_stored(path: Path) -> bytes:
+    """The content of a file that ought to be there."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError as error:
+        raise Damaged(f"{path} is missing. {RESTORE}") from error
+
+
+def keep_aside(path: Path) -> Path:
+    """Copy a damaged file before it is replaced, under a name that no earlier copy has."""
+    names = (f"{path.name}.damaged-{number}" for number in itertools.count(1))
+    aside = next(path.with_name(name) for name in names if not path.with_name(name).exists())
+    write_atomically(aside, path.read_bytes())
+    return aside
+
+
 def to_json(document: Mapping[str, Any]) -> bytes:
+    """A document as strict JSON, stamped with this release's format."""
     stamped = {"format": FORMAT, **document}
     return json.dumps(stamped, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
-def from_json(content: bytes, source: object = "A saved file") -> dict[str, Any]:
+def from_json(
+    content: bytes, source: object = "A saved file", needs: Iterable[str] = ()
+) -> dict[str, Any]:
+    """A document of this format or an earlier one. It is damaged unless it has ``needs``."""
     try:
-        document: dict[str, Any] = json.loads(content)
-        found = document.pop("format")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SetupError(f"{source} is damaged, or was not written by flower-cl.") from error
-    if found != FORMAT:
+        document = json.loads(content)
+    except ValueError as error:
+        raise Damaged(f"{source} is damaged: {error}. {RESTORE}") from error
+    found = None
+    if isinstance(document, dict):
+        found = document.pop("format", None)
+    if not isinstance(found, int) or found < 1:
+        raise Damaged(f"{source} is damaged, or was not written by flower-cl. {RESTORE}")
+    if found > FORMAT:
         raise SetupError(
-            f"{source} has format {found}, and this flower-cl reads format {FORMAT}. Upgrade it."
+            f"{source} has format {found}, and this flower-cl reads up to format {FORMAT}. "
+            "Upgrade it. If no later flower-cl wrote the file, it is damaged: put back a copy."
         )
-    return document
+    absent = [key for key in needs if key not in document]
+    if absent:
+        raise Damaged(f"{source} is damaged: it lacks {listing(absent)}. {RESTORE}")
+    return dict(document)
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    """Write a document atomically, stamped with its format."""
     write_atomically(path, to_json(document))
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    return from_json(path.read_bytes(), path)
+def read_json(path: Path, needs: Iterable[str] = ()) -> dict[str, Any]:
+    """What ``write_json`` wrote. Raises ``Damaged`` if it is gone, unreadable or lacks a key."""
+    return from_json(read_stored(path), path, needs)
 
 
 def write_archive(path: Path, files: Files) -> None:
+    """Write several files as one zip, so that they change together or not at all."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
@@ -70,14 +112,29 @@ def write_archive(path: Path, files: Files) -> None:
 
 
 def read_archive(path: Path) -> Files:
+    """Exactly what ``write_archive`` was given. Anything else raises ``Damaged``."""
+    content = read_stored(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
-    except zipfile.BadZipFile as error:
-        raise SetupError(f"{path} is damaged: {error}.") from error
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+    except MemoryError:
+        raise
+    except Exception as error:  # a wrong bit can choose any decompressor, each with its own errors
+        raise Damaged(f"{path} is damaged: {error!s:.200}. {RESTORE}") from error
+    # A wrong length in the directory makes zipfile pass over the later members in silence.
+    if min(len(files), 0xFFFF) != _stated_members(content):
+        raise Damaged(f"{path} is damaged: its list of contents is incomplete. {RESTORE}")
+    return files
+
+
+def _stated_members(archive: bytes) -> int:
+    """The count in a zip's closing record: two bytes, ten bytes after the record's signature."""
+    start = archive.rfind(b"PK\x05\x06") + 10
+    return int.from_bytes(archive[start : start + 2], "little")
 
 
 def content_hash(*contents: bytes) -> str:
+    """The SHA-256 of the contents, one after another."""
     digest = hashlib.sha256()
     for content in contents:
         digest.update(content)
@@ -85,10 +142,12 @@ def content_hash(*contents: bytes) -> str:
 
 
 def nest(folder: str, files: Files) -> Files:
+    """The same files inside a folder, so that several owners can share one archive."""
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
 def unnest(folder: str, files: Files) -> Files:
+    """The files that ``nest`` put into a folder, under their own names."""
     prefix = f"{folder}/"
     return {
         name.removeprefix(prefix): content
@@ -98,6 +157,7 @@ def unnest(folder: str, files: Files) -> Files:
 
 
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
+    """Each array as an .npy file, with nothing pickled."""
     files = {}
     for name, array in arrays.items():
         buffer = io.BytesIO()
@@ -107,6 +167,7 @@ def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
 
 
 def unpack_arrays(files: Files) -> dict[str, NDArray[Any]]:
+    """The arrays among the files, by name."""
     return {
         name.removesuffix(".npy"): np.load(io.BytesIO(content))
         for name, content in files.items()
@@ -115,31 +176,58 @@ def unpack_arrays(files: Files) -> dict[str, NDArray[Any]]:
 
 
 def folder_name(name: str) -> str:
-    """A party's name as one harmless component of a path.
+    """A party's name as one harmless component of a path. No two names share one.
 
     >>> folder_name("St Mary's"), folder_name("../a")
     ("St Mary's", '%2E.%2Fa')
     """
-    safe = "".join(char if char.isalnum() else quote(char, safe=" '&(),+") for char in name)
-    return f"%2E{safe[1:]}" if safe.startswith(".") else safe
+    escaped = _escaped(name)
+    if len(escaped.encode()) <= LONGEST_NAME_BYTES:
+        return escaped
+    # In an escaped name two hex digits follow each %, so none can look like a shortened one.
+    return f"{escaped[:40]}%~{content_hash(name.encode())[:32]}"
+
+
+def _escaped(name: str) -> str:
+    safe = re.sub(r"\W", lambda found: quote(found[0], safe=" '&(),+"), name)
+    return re.sub(r"^\.", "%2E", safe)
 
 
 def party_run_folder(parties: Path, name: str, run: str) -> Path:
     """Where a party keeps one run, so that no run touches another's files."""
+    # macOS and Windows count characters, not bytes, so a stored run may have the name in full.
+    in_full = parties / _escaped(name) / f"run-{run}"
+    if os.path.isdir(in_full):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        return in_full
     return parties / folder_name(name) / f"run-{run}"
 
 
 def as_cell(value: object) -> object:
-    """Keep text from becoming a formula in a spreadsheet.
+    """Keep text from becoming a formula in a spreadsheet. A sign or a signed number is none.
 
-    >>> as_cell("=1+1"), as_cell(-1)
-    ("'=1+1", -1)
+    Text that looks quoted already is quoted again, so that ``from_cell`` can tell them apart.
+
+    >>> [as_cell(value) for value in ("=1+1", "'=1+1", "+", "-1", -1)]
+    ["'=1+1", "''=1+1", '+', '-1', -1]
     """
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
+    if isinstance(value, str) and _FORMULA_START.match(value) and not _NO_FORMULA.fullmatch(value):
+        return f"'{value}"
+    return value
+
+
+def from_cell(cell: str) -> str:
+    """The text that ``as_cell`` was given. Format 1 quoted signs too.
+
+    >>> [from_cell(cell) for cell in ("'=1+1", "'+", "'tis")]
+    ['=1+1', '+', "'tis"]
+    """
+    if _FORMULA_START.match(cell):
+        return cell.removeprefix("'")
+    return cell
 
 
 def to_csv(rows: Iterable[Sequence[object]]) -> str:
+    """Rows as CSV text in which no cell is a formula."""
     text = io.StringIO()
     csv.writer(text).writerows([as_cell(value) for value in row] for row in rows)
     return text.getvalue()
