@@ -263,7 +263,7 @@ def _config_keys():
         text = path.read_text()
         if "run_config" not in text and "node_config" not in text:
             continue
-        if path.is_relative_to(PACKAGE / "runtime/flower"):  # only our launcher writes its keys
+        if path.name == "launched.py":  # only our launcher writes its keys
             continue
         for node in ast.walk(ast.parse(text)):
             match node:
