@@ -5,19 +5,22 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-SIDE, CLASSES = 28, 10
+SIDE = 28
+CLASSES = 10
 
 
 class Images(nn.Module):
     """Rows of pixels as images, in the layout that a CPU convolves fastest."""
 
     def forward(self, rows: Tensor) -> Tensor:
+        """From (rows, 784) to (rows, 1, 26, 26)."""
         # The CNN's second pooling drops all that the last two rows and columns feed into.
         seen = rows.reshape(-1, SIDE, SIDE, 1)[:, :-2, :-2]
         return seen.contiguous().permute(0, 3, 1, 2)
 
 
 def cnn() -> nn.Module:
+    """Three convolutions, and a hidden layer of 64."""
     # Pooling before ReLU gives the same values as after it, on a quarter of the numbers.
     net = nn.Sequential(
         Images(),
@@ -30,18 +33,22 @@ def cnn() -> nn.Module:
 
 
 def hl2() -> nn.Module:
+    """Two hidden layers, of 500 and 300."""
     return dense([500, 300])
 
 
 def hl1() -> nn.Module:
+    """One hidden layer of 300."""
     return dense([300])
 
 
 def shl() -> nn.Module:
+    """The shallow net, with no hidden layer."""
     return dense([])
 
 
 def dense(hidden: list[int], n_features: int = SIDE * SIDE, n_classes: int = CLASSES) -> nn.Module:
+    """Fully connected layers of the ``hidden`` widths, with ReLU between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([n_features, *hidden, n_classes]):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]

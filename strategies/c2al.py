@@ -1,4 +1,4 @@
-"""C2AL, as in its paper."""
+"""C2AL, as in its paper: Z.-K. Chong, H. Ohsaki and B. Ng, arXiv:2403.18436."""
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -10,6 +10,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Buy labels for the run config's ``parties``, and print the rounds' metrics."""
     config = context.run_config
     strategy = C2AL(
         parties=str(config["parties"]).split(","),

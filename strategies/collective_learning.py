@@ -1,4 +1,4 @@
-"""Collective Learning, as in its paper."""
+"""Collective Learning, as in its paper: F. Farina, arXiv:1912.02580."""
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -10,6 +10,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Let the run config's ``parties`` teach each other, and print the rounds' metrics."""
     config = context.run_config
     strategy = CollectiveLearning(
         parties=str(config["parties"]).split(","),

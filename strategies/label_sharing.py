@@ -10,6 +10,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Buy labels for the run config's ``parties``, and print the rounds' metrics."""
     config = context.run_config
     strategy = LabelSharing(
         parties=str(config["parties"]).split(","),

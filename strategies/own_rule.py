@@ -20,6 +20,7 @@ def surest_voice(heard: Heard) -> NDArray[Any]:
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Let the run config's ``parties`` teach each other, and print the rounds' metrics."""
     config = context.run_config
     strategy = PredictionSharing(
         parties=str(config["parties"]).split(","),

@@ -10,6 +10,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Let the run config's ``parties`` teach each other, and print the rounds' metrics."""
     config = context.run_config
     strategy = PredictionSharing(
         parties=str(config["parties"]).split(","),

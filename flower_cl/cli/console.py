@@ -20,25 +20,34 @@ def reporting() -> Iterator[None]:
     said: set[str] = set()
 
     def show(message: Warning | str, *where: Any, **more: Any) -> None:
-        if (text := str(message).strip().split("\n\n")[0]) not in said:
-            said.add(text)
-            messages.print(f"Warning: {text}", style="yellow")
+        first_paragraph = str(message).strip().split("\n\n")[0]
+        if first_paragraph not in said:
+            said.add(first_paragraph)
+            messages.print(f"Warning: {first_paragraph}", style="yellow")
 
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
             yield
         except (SetupError, RunError, OSError) as error:
-            messages.print(
-                "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), style="red"
-            )
+            messages.print(_with_notes(f"Error: {error}", error), style="red")
             raise typer.Exit(1) from None
         except KeyboardInterrupt as stop:
-            messages.print("\n".join(["Stopped.", *getattr(stop, "__notes__", ())]))
+            messages.print(_with_notes("Stopped.", stop))
             raise typer.Exit(130) from None
 
 
 def pairs(changes: list[str]) -> dict[str, str]:
-    if bad := [change for change in changes if "=" not in change]:
-        raise SetupError(f"--set {bad[0]} must be KEY=VALUE.")
-    return {key.strip(): value.strip() for key, _, value in (x.partition("=") for x in changes)}
+    """The text of each ``--set KEY=VALUE``, by its key."""
+    found = {}
+    for change in changes:
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise SetupError(f"--set {change} must be KEY=VALUE.")
+        found[key.strip()] = value.strip()
+    return found
+
+
+def _with_notes(headline: str, error: BaseException) -> str:
+    notes = getattr(error, "__notes__", ())
+    return "\n".join([headline, *notes])

@@ -21,14 +21,18 @@ from flower_cl.party import Party
 from flower_cl.runtime.simulation import simulate
 from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 
-OWN_ROWS, TEST_ROWS = 40, 500
+OWN_ROWS = 40
+TEST_ROWS = 500
 
 
 def run_demo(out: Path | None) -> None:
+    """Deal the digits out to four kinds of model, let them teach each other, and show the gain."""
     pixels, labels = load_digits(return_X_y=True)
-    rows, models = (pixels / 16).astype(np.float32), _models()
+    rows = (pixels / 16).astype(np.float32)
+    models = _models()
     hands, rest = deal(labels, len(models), OWN_ROWS, stream("demo"))
-    test, pool = rest[:TEST_ROWS], rest[TEST_ROWS:]
+    test = rest[:TEST_ROWS]
+    pool = rest[TEST_ROWS:]
     parties = [
         Party(name, model, train=(rows[hand], labels[hand]))
         for (name, model), hand in zip(models.items(), hands, strict=True)
@@ -50,6 +54,7 @@ def run_demo(out: Path | None) -> None:
 
 
 def net() -> Any:
+    """The demo's torch model. Stored demo runs name this function, so it must stay here."""
     from torch import nn
 
     return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
@@ -57,19 +62,22 @@ def net() -> Any:
 
 def _models() -> dict[str, Any]:
     models = {"logistic": LogisticRegression(max_iter=1000), "forest": RandomForestClassifier()}
-    optional = {
-        "torch": (Blueprint(f"{__name__}:net"), "neighbours", KNeighborsClassifier(3)),
-        "xgboost": (
-            Blueprint("xgboost:XGBClassifier", {"n_estimators": 30}),
-            "tree",
-            DecisionTreeClassifier(),
-        ),
-    }
-    for extra, (model, other_name, other) in optional.items():
-        try:
-            require(extra, f"The demo's {extra} model", extra)
-            models[extra] = model
-        except SetupError as missing:
-            output.print(f"{missing}\nFor now, {type(other).__name__} stands in.")
-            models[other_name] = other
+    if _is_installed("torch", stand_in=KNeighborsClassifier):
+        models["torch"] = Blueprint(f"{__name__}:net")
+    else:
+        models["neighbours"] = KNeighborsClassifier(3)
+    if _is_installed("xgboost", stand_in=DecisionTreeClassifier):
+        models["xgboost"] = Blueprint("xgboost:XGBClassifier", {"n_estimators": 30})
+    else:
+        models["tree"] = DecisionTreeClassifier()
     return models
+
+
+def _is_installed(extra: str, stand_in: type) -> bool:
+    """If it isn't, say how to get it and what takes its place."""
+    try:
+        require(extra, f"The demo's {extra} model", extra)
+    except SetupError as missing:
+        output.print(f"{missing}\nFor now, {stand_in.__name__} stands in.")
+        return False
+    return True

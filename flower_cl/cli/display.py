@@ -1,5 +1,6 @@
 """The progress bar and the closing table."""
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,8 +17,11 @@ from flower_cl.errors import SetupError, require
 from flower_cl.results.scores import NO_CHANGE, metric_name, standings, verdict
 from flower_cl.storage.files import read_json
 
+TAIL_BYTES = 2000
+
 
 def progress_bar() -> Progress:
+    """A bar on standard error, with a count and the time so far."""
     title = TextColumn("{task.description}")
     return Progress(title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=messages)
 
@@ -26,14 +30,15 @@ def progress_bar() -> Progress:
 def progress(folder: Path, title: str) -> Iterator[None]:
     """Follow the run's folder, which every engine writes as it goes."""
     with progress_bar() as bar:
-        task, done = bar.add_task(title, total=None), threading.Event()
+        task = bar.add_task(title, total=None)
+        done = threading.Event()
 
         def look() -> None:
+            # Until the first round ends, the files are absent or hold no round.
             with suppress(OSError, SetupError, KeyError, ValueError, IndexError):
-                bar.update(task, total=(total := read_json(folder / "run.json")["rounds"]))
-                with (folder / "metrics.csv").open("rb") as metrics:
-                    metrics.seek(max(metrics.seek(0, 2) - 2000, 0))
-                    last = int(metrics.read().split(b"\n")[-2].partition(b",")[0])
+                total = read_json(folder / "run.json")["rounds"]
+                bar.update(task, total=total)
+                last = _last_round(folder / "metrics.csv")
                 bar.update(task, completed=last, total=max(total, last))
 
         def follow() -> None:
@@ -49,8 +54,28 @@ def progress(folder: Path, title: str) -> Iterator[None]:
             bar.update(task, visible=bar.tasks[0].total is not None)
 
 
+def _last_round(path: Path) -> int:
+    """The round in the last whole line of metrics.csv, which is long and still being written."""
+    with path.open("rb") as metrics:
+        size = metrics.seek(0, os.SEEK_END)
+        metrics.seek(max(size - TAIL_BYTES, 0))
+        last_line = metrics.read().split(b"\n")[-2]
+    return int(last_line.partition(b",")[0])
+
+
 def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:
-    scores, metric = standings(summaries), metric_name(summaries[0])
+    """Print each party's scores over these seeds, what they say, and where the report is."""
+    scores = standings(summaries)
+    output.print(_table(scores), soft_wrap=False)
+    output.print("\n".join(verdict(scores, metric_name(summaries[0]))))
+    try:
+        require("report", "The report", "jinja2", "matplotlib")
+        output.print(f"Report: {folder / 'report.html'}")
+    except SetupError as missing:
+        output.print(f"Run folder: {folder}\n{missing}")
+
+
+def _table(scores: pd.DataFrame) -> Table:
     columns = ["alone", "together", "gain"]
     if scores["standalone"].notna().any():
         columns.append("standalone")
@@ -58,15 +83,15 @@ def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:
     for column in columns:
         table.add_column(column, justify="right")
     for name, row in scores.iterrows():
-        cells = [
-            "-" if pd.isna(row[c]) else f"{row[c]:{'+' if c == 'gain' else ''}z.3f}"
-            for c in columns
-        ]
-        table.add_row(str(name), *cells, style="red" if row["gain"] <= -NO_CHANGE else None)
-    output.print(table, soft_wrap=False)
-    output.print("\n".join(verdict(scores, metric)))
-    try:
-        require("report", "The report", "jinja2", "matplotlib")
-        output.print(f"Report: {folder / 'report.html'}")
-    except SetupError as missing:
-        output.print(f"Run folder: {folder}\n{missing}")
+        cells = [_cell(row[column], signed=column == "gain") for column in columns]
+        style = "red" if row["gain"] <= -NO_CHANGE else None
+        table.add_row(str(name), *cells, style=style)
+    return table
+
+
+def _cell(score: float, *, signed: bool) -> str:
+    if pd.isna(score):
+        return "-"
+    if signed:
+        return f"{score:+z.3f}"
+    return f"{score:z.3f}"

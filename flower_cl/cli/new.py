@@ -14,15 +14,13 @@ from flower_cl.errors import SetupError
 
 
 def write_project(folder: Path, family: str) -> None:
+    """Fill an empty folder with a scenario of this family, a model and made-up data."""
     if folder.is_file() or any(path.name != ".git" for path in folder.glob("*")):
         raise SetupError(f"{folder} is not empty. Choose a new folder.")
-    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
     files = {
         "scenario.toml": templates.SCENARIOS[family],
         "my_model.py": templates.MODEL,
-        "pyproject.toml": templates.PYPROJECT.format(
-            name=name[:30] if name[:1].isalpha() else "my-project"
-        ),
+        "pyproject.toml": templates.PYPROJECT.format(name=_app_name(folder)),
         "README.md": templates.README,
         ".gitignore": "runs/\n__pycache__/\n",
     }
@@ -35,6 +33,14 @@ def write_project(folder: Path, family: str) -> None:
     output.print(f"  cd {shlex.quote(str(folder))}\n  flower-cl run scenario.toml")
 
 
+def _app_name(folder: Path) -> str:
+    """The folder's name, as far as Flower allows it as an app's."""
+    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
+    if not name[:1].isalpha():
+        return "my-project"
+    return name[:30]
+
+
 def _fields(count: int, purpose: str) -> pd.DataFrame:
     """Made-up fields, whose soil shows faintly in each of their columns."""
     rng = stream("sample", purpose)
@@ -45,9 +51,9 @@ def _fields(count: int, purpose: str) -> pd.DataFrame:
         return values.mask(rng.rand(count) < 0.03)
 
     def observed(*kinds: str) -> list[str]:
-        return [
-            kinds[x] for x in np.where(rng.rand(count) < 0.35, soil, rng.randint(3, size=count))
-        ]
+        follows_soil = rng.rand(count) < 0.35
+        codes = np.where(follows_soil, soil, rng.randint(3, size=count))
+        return [kinds[code] for code in codes]
 
     days = pd.to_timedelta(rng.randint(365, size=count), unit="D")
     return pd.DataFrame(
@@ -67,8 +73,12 @@ def _fields(count: int, purpose: str) -> pd.DataFrame:
 
 
 def _shared_columns() -> dict[str, pd.DataFrame]:
-    own = {name: _fields(45, name) for name in ("north", "south")}
-    return own | {"pool": _fields(1000, "pool").drop(columns="soil"), "test": _fields(500, "test")}
+    return {
+        "north": _fields(45, "north"),
+        "south": _fields(45, "south"),
+        "pool": _fields(1000, "pool").drop(columns="soil"),
+        "test": _fields(500, "test"),
+    }
 
 
 def _shared_rows() -> dict[str, pd.DataFrame]:

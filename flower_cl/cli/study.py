@@ -19,10 +19,12 @@ from flower_cl.study.table import tidy, variants
 def run_study(
     path: Path, out: Path, seeds: int | None, changes: list[str], cases: list[str], jobs: int
 ) -> None:
+    """Run the study's unfinished trials, then write its table and plots, and print its means."""
     require("report", "Plotting a study", "matplotlib")
     from flower_cl.results.report.study_plots import write_study_plots
 
-    trials = plan(path, seeds, {k: parse_value(x) for k, x in pairs(changes).items()}, cases)
+    values = {key: parse_value(text) for key, text in pairs(changes).items()}
+    trials = plan(path, seeds, values, cases)
     runs = out.absolute() / "runs"
     try:
         with progress_bar() as bar:
@@ -33,8 +35,10 @@ def run_study(
         stop.add_note("The same command carries on.")
         raise
 
-    table, written = tidy(trials, runs), out / f"{path.stem}.csv"
-    write_atomically(written, to_csv([list(table.columns), *table.to_numpy().tolist()]).encode())
+    table = tidy(trials, runs)
+    lines = [list(table.columns), *table.to_numpy().tolist()]
+    written = out / f"{path.stem}.csv"
+    write_atomically(written, to_csv(lines).encode())
     table = table.assign(variant=variants(table))
     metric = metric_name(RunFolder.open(runs / trials[0].name).summary)
     plots = write_study_plots(table, metric, out / path.stem)
@@ -47,8 +51,5 @@ def _overview(table: pd.DataFrame) -> pd.DataFrame:
     final = table[table["quantity"].isin(["alone", "together"])]
     by_seed = final.pivot_table("value", ["variant", "seed"], "quantity", sort=False)
     groups = by_seed.reindex(columns=["alone", "together"]).groupby(level=0, sort=False)
-    return (
-        groups.mean()
-        .assign(deviation=groups["together"].std())
-        .rename_axis(index=None, columns=None)
-    )
+    means = groups.mean().assign(deviation=groups["together"].std())
+    return means.rename_axis(index=None, columns=None)

@@ -48,26 +48,39 @@ class Topology:
             raise SetupError("graph: a small world's neighbours must be even, half on each side.")
 
     def draw(self, names: Sequence[str], seed: int) -> Graph:
-        size = len(names)
-        shape: nx.Graph[Any] = nx.DiGraph() if self.directed else nx.Graph()
+        """One graph of this shape, with the parties' names as its nodes."""
+        seats = list(names)
+        if self.every:
+            seats.sort(key=lambda name: derive_seed(seed, name))
+        seating: dict[Any, str] = dict(enumerate(seats))
+        return nx.relabel_nodes(self._shape(len(seats), seed), seating)
+
+    def _shape(self, size: int, seed: int) -> "nx.Graph[Any]":
+        empty: nx.Graph[Any] = nx.Graph()
+        if self.directed:
+            empty = nx.DiGraph()
+        shape: nx.Graph[Any]
         match self.kind:
             case "complete":
                 shape = nx.complete_graph(size)
             case "ring":
-                shape = nx.cycle_graph(size, create_using=shape)
+                shape = nx.cycle_graph(size, create_using=empty)
             case "star":
-                shape = nx.from_edgelist(((0, leaf) for leaf in range(1, size)), shape)
+                shape = nx.from_edgelist(((0, leaf) for leaf in range(1, size)), empty)
             case "erdos-renyi":
                 shape = nx.fast_gnp_random_graph(size, self.p, seed=seed, directed=self.directed)
             case "small-world":
                 shape = nx.watts_strogatz_graph(size, min(self.neighbours, size), self.p, seed=seed)
-                if self.directed:  # each link then points the short way round the ring
-                    shape = nx.DiGraph(
-                        (a, b) if (b - a) % size <= size // 2 else (b, a) for a, b in shape.edges
-                    )
-        seats = sorted(names, key=lambda name: derive_seed(seed, name)) if self.every else names
-        seating: dict[Any, str] = dict(enumerate(seats))
-        return nx.relabel_nodes(shape, seating)
+                if self.directed:
+                    shape = nx.DiGraph(_short_way_round(a, b, size) for a, b in shape.edges)
+        return shape
+
+
+def _short_way_round(a: int, b: int, size: int) -> tuple[int, int]:
+    """The link between two seats of a ring, pointing forwards over at most half of it."""
+    if (b - a) % size <= size // 2:
+        return a, b
+    return b, a
 
 
 @dataclass(frozen=True)
@@ -95,6 +108,16 @@ GraphLike: TypeAlias = (
 )
 
 
+def _as_source(graph: GraphLike) -> Topology | Schedule:
+    if graph is None or isinstance(graph, str):
+        return Topology(graph or "complete")  # type: ignore[arg-type]
+    if isinstance(graph, Topology | Schedule):
+        return graph
+    if isinstance(graph, nx.Graph):
+        return Schedule([graph])
+    return Schedule(graph)
+
+
 class PeerGraph:
     """Any of the ways to give a graph, bound to the parties of one run.
 
@@ -104,49 +127,62 @@ class PeerGraph:
     """
 
     def __init__(self, graph: GraphLike, names: Sequence[str], seed: int) -> None:
-        if graph is None or isinstance(graph, str):
-            graph = Topology(graph or "complete")  # type: ignore[arg-type]
-        elif isinstance(graph, nx.Graph):
-            graph = Schedule([graph])
-        self._source = graph if isinstance(graph, Topology | Schedule) else Schedule(graph)
-        self._names, self._seed = names, seed
-        self._latest: tuple[int, Voices] | None = None
+        self._source = _as_source(graph)
+        self._names = names
+        self._seed = seed
+        self._latest_period: int | None = None
+        self._latest: Voices = {}
 
     def at(self, step: int) -> Voices:
+        """Who hears whom at this training step, and with what weight."""
         period = self._period(step)
-        if self._latest is None or self._latest[0] != period:
-            self._latest = period, self._voices(self._graph(period))
-        return self._latest[1]
+        if period != self._latest_period:
+            self._latest = self._voices(self._graph(period))
+            self._latest_period = period
+        return self._latest
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, Voices]]:
         """Cut the steps from ``start`` to before ``stop`` where the graph changes."""
-        voices, every = self.at(start), self._source.every
-        for step in range((start // every + 1) * every, stop, every) if every else ():
+        voices = self.at(start)
+        for step in self._period_starts(start, stop):
             following = self.at(step)
             if following is not voices and following != voices:
                 yield start, step, voices
-                start, voices = step, following
+                start = step
+                voices = following
         yield start, stop, voices
 
     def check(self, steps: int) -> None:
         """Refuse a bad graph now, and warn of parties that a run of ``steps`` leaves apart."""
         union: nx.DiGraph[str] = nx.DiGraph()
-        every = self._source.every or max(steps, 1)
-        periods = {self._period(step): step for step in range(0, max(steps, 1), every)}
+        periods = {self._period(step): step for step in [0, *self._period_starts(0, steps)]}
         for step in periods.values():
-            union.add_edges_from((a, b) for b, heard in self.at(step).items() for a in heard)
+            for listener, heard in self.at(step).items():
+                union.add_edges_from((speaker, listener) for speaker in heard)
         groups = sorted(map(sorted, nx.strongly_connected_components(union)))
         main = max(groups, key=len)
-        if apart := sorted(set(self._names).difference(main)):
+        apart = sorted(set(self._names).difference(main))
+        if apart:
             warnings.warn(
                 f"The peer graph is not jointly strongly connected. Cut off from {listing(main)}, "
                 f"in one direction or both: {listing(apart, most=50)}.",
                 stacklevel=2,
             )
 
+    def _period_starts(self, start: int, stop: int) -> range:
+        """The steps after ``start`` and before ``stop`` at which a new graph may begin."""
+        every = self._source.every
+        if every is None:
+            return range(0)
+        first = (start // every + 1) * every
+        return range(first, stop, every)
+
     def _period(self, step: int) -> int:
+        """The number of the graph that is in force. A list of graphs repeats its numbers."""
         source = self._source
-        period = step // source.every if source.every else 0
+        if source.every is None:
+            return 0
+        period = step // source.every
         if isinstance(source, Schedule) and not callable(source.graphs):
             return period % len(source.graphs)
         return period
@@ -155,14 +191,16 @@ class PeerGraph:
         source = self._source
         if isinstance(source, Topology):
             return source.draw(self._names, derive_seed(self._seed, "graph", period))
-        graphs = source.graphs
-        return graphs(period * source.every) if callable(graphs) else graphs[period]
+        if callable(source.graphs):
+            return source.graphs(period * source.every)
+        return source.graphs[period]
 
     def _voices(self, graph: Graph) -> Voices:
         if not isinstance(graph, nx.Graph) or graph.is_multigraph():
             raise SetupError(f"graph: expected a networkx Graph or DiGraph, not {graph!r:.60}.")
         voices = {name: {name: 1.0} for name in self._names}
-        if strangers := [node for node in graph if node not in voices]:
+        strangers = [node for node in graph if node not in voices]
+        if strangers:
             raise SetupError(
                 f"The graph names {listing(strangers)}, but the parties are {listing(self._names)}."
             )

@@ -14,8 +14,12 @@ from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.documents import Problems, full_key, override, read_toml, validate
 from flower_cl.storage.files import content_hash
 
+NO_CASE = ""
+
 
 class StudyFile(Section):
+    """The keys of a study file."""
+
     scenario: str
     seeds: Count = 1
     first_seed: int = 0
@@ -53,27 +57,39 @@ def plan(
         if name not in file.case:
             raise SetupError(f"{path} has no case {name!r}. {suggestion(name, file.case)}")
 
-    fixed, grid = _dotted(file.set), _dotted(file.grid)
+    fixed, grid = _settings(file, changes)
+    seed_range = range(file.first_seed, file.first_seed + (seeds or file.seeds))
+    case_names = list(cases or file.case) or [NO_CASE]
+    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+    trials = []
+    for seed, case, point in product(seed_range, case_names, points):
+        own = dict(file.case.get(case, {}))
+        scenario = path.parent / str(own.pop("scenario", file.scenario))
+        variant = dict(point)
+        if case != NO_CASE:
+            variant = {"case": case, **point}
+        trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
+    return trials
+
+
+def _settings(
+    file: StudyFile, changes: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The keys that every run has, and the grid's lists, after the command line's changes."""
+    fixed = _dotted(file.set)
+    grid = _dotted(file.grid)
     for key, value in _dotted(changes).items():
-        if key in grid:
-            grid[key] = value if isinstance(value, list) else [value]
-        else:
+        if key not in grid:
             fixed[key] = value
+        elif isinstance(value, list):
+            grid[key] = value
+        else:
+            grid[key] = [value]
     for key, values in grid.items():
         if not (isinstance(values, list) and values):
             raise SetupError(f"grid: {key} = {values!r} must be a list of values.")
-
-    trials = []
-    for seed, case, values in product(
-        range(file.first_seed, file.first_seed + (seeds or file.seeds)),
-        list(cases or file.case) or [""],
-        product(*grid.values()),
-    ):
-        point, own = dict(zip(grid, values, strict=True)), dict(file.case.get(case, {}))
-        scenario = path.parent / str(own.pop("scenario", file.scenario))
-        variant = {"case": case, **point} if case else point
-        trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
-    return trials
+    return fixed, grid
 
 
 def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:

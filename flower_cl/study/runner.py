@@ -18,19 +18,23 @@ def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]
     distinct = {trial.name: trial for trial in trials}
     cores = effective_n_jobs(jobs)
     at_once = min(cores, len(distinct))
-    work = (delayed(_run)(x, runs / name, cores // at_once) for name, x in distinct.items())
-    for warned in Parallel(at_once, return_as="generator_unordered", batch_size=1)(work):
+    workers = cores // at_once
+    work = (delayed(_run)(trial, runs / name, workers) for name, trial in distinct.items())
+    parallel = Parallel(at_once, return_as="generator_unordered", batch_size=1)
+    for warned in parallel(work):
         for text in warned:
             warnings.warn(text, stacklevel=2)
         yield
 
 
 def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
+    """Returns the run's warnings, which would be lost in a worker process."""
     with warnings.catch_warnings(record=True) as warned:
         try:
             scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
             job = Job.assemble(scenario.strategy, scenario.parties)
-            job.strategy.out, job.strategy.resume = folder, True
+            job.strategy.out = folder
+            job.strategy.resume = True
             run_embedded(job, workers)
         except Paused:
             raise SetupError("A study can't wait for a person. Give it known labels.") from None

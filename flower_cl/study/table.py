@@ -16,11 +16,12 @@ FINAL = ("alone", "together", "standalone", "bytes_sent", "bytes_received")
 
 
 def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
-    rows = [
-        [*map(str, trial.variant.values()), trial.seed, *measured]
-        for trial in trials
-        for measured in _measurements(load(runs / trial.name))
-    ]
+    """All that these finished trials measured: each one's variant, and then ``MEASURED``."""
+    rows = []
+    for trial in trials:
+        variant = [str(value) for value in trial.variant.values()]
+        for measured in _measurements(load(runs / trial.name)):
+            rows.append([*variant, trial.seed, *measured])
     table = pd.DataFrame(rows, columns=[*trials[0].variant, *MEASURED], dtype=object)
     return table.astype({"value": float}).dropna(subset="value").round({"value": 4})
 
@@ -28,21 +29,33 @@ def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
 def variants(table: pd.DataFrame) -> "pd.Series[str]":
     """A short name for each row's variant, from the settings that vary."""
     keys = [key for key in table.columns if key not in MEASURED]
-    words = [
-        table[key] if key == "case" else f"{key.rpartition('.')[2]} " + table[key].astype(str)
-        for key in keys
-        if table[key].nunique() > 1
-    ]
-    return pd.Series([", ".join(x) for x in zip(*words, strict=True)] or "all", table.index)
+    varied = [key for key in keys if table[key].nunique() > 1]
+    if not varied:
+        return pd.Series("all", table.index)
+    words = [_in_words(table, key) for key in varied]
+    names = [", ".join(row) for row in zip(*words, strict=True)]
+    return pd.Series(names, table.index)
+
+
+def _in_words(table: pd.DataFrame, key: str) -> "pd.Series[str]":
+    """A case by its name, and ``strategy.gamma`` as in "gamma 10"."""
+    if key == "case":
+        return table[key]
+    setting = key.rpartition(".")[2]
+    return f"{setting} " + table[key].astype(str)
 
 
 def _measurements(result: RunResult) -> Iterator[tuple[str, str, Any, Any]]:
     for party, scores in result.summary["parties"].items():
-        yield from ((party, quantity, None, scores[quantity]) for quantity in FINAL)
-    along = "labels" if result.history["labels"].notna().any() else "steps"
+        for quantity in FINAL:
+            yield party, quantity, None, scores[quantity]
+    along = "steps"
+    if result.history["labels"].notna().any():
+        along = "labels"
     for row in result.history.dropna(subset=along).to_dict(orient="records"):
         yield row["party"], f"together by {along}", int(row[along]), row["test"]
         yield row["party"], f"alone by {along}", int(row[along]), row["alone"]
     for party, shares in result.importances.items():
-        inputs = shares["columns"] | {f"from {x}": w for x, w in shares["parties"].items()}
-        yield from ((party, "importance", name, share) for name, share in inputs.items())
+        voices = {f"from {speaker}": share for speaker, share in shares["parties"].items()}
+        for name, share in (shares["columns"] | voices).items():
+            yield party, "importance", name, share

@@ -7,6 +7,7 @@ from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 
 def measure(precision: str, seed: int) -> pd.DataFrame:
+    """Each party's scores and bytes sent, at one precision."""
     changes = {"precision": precision}
     scenario = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed, changes=changes)
     result = simulate(scenario.strategy, scenario.parties, workers=1)

@@ -16,6 +16,7 @@ CASES = {f"block-{steps}": steps for steps in (1, 10, 100, 300)}
 
 
 def condition(agent: Agent, moment: str) -> dict[str, str | float]:
+    """The net's test accuracy, and how unevenly it predicts the classes."""
     assert agent.party.test is not None
     said = agent.predict(torch.tensor(agent.party.test[0]))
     shares = said.argmax(dim=1).bincount(minlength=said.shape[1]) / len(said)
@@ -28,9 +29,11 @@ def condition(agent: Agent, moment: str) -> dict[str, str | float]:
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
+    """Its mean condition before and after the reviews of one epoch."""
     torch.manual_seed(seed)
     party = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed).parties[2]
-    agent, pool = Agent(hl1(), party), torch.tensor(party.pool)
+    agent = Agent(hl1(), party)
+    pool = torch.tensor(party.pool)
     for _ in range(EPOCHS_ALONE):
         agent.review()
     seen = [condition(agent, "alone")]

@@ -31,17 +31,21 @@ def megabytes() -> float:
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
+    """The memory in use at the end of each quarter of one run, and the run's time."""
     engine, parties, rounds = CASES[case]
     strategy = PredictionSharing(
         rounds=rounds, block=5, graph=Topology("small-world", neighbours=6)
     )
-    pool, start, samples = blobs(1000, seed)[0], time.perf_counter(), {}
+    pool, _ = blobs(1000, seed)
+    start = time.perf_counter()
+    samples = {}
     with tempfile.TemporaryDirectory() as out, ThreadPoolExecutor(1) as thread:
         run = thread.submit(simulate, strategy, crowd(parties), pool, engine=engine, out=out)
         while not run.done():
             with suppress(FileNotFoundError):
                 played = Path(out, "metrics.csv").read_text().count("\n") // parties - 1
-                if 0 <= played < rounds and (quarter := 4 * played // rounds + 1):
+                if 0 <= played < rounds:
+                    quarter = 4 * played // rounds + 1
                     samples[quarter] = {"quarter": quarter, "megabytes": megabytes()}
             time.sleep(1)
         run.result()

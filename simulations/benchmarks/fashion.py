@@ -25,6 +25,7 @@ ONLY_AT_THE_END = {"test_every": 1000}
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
+    """Each party's test accuracy and bytes sent, in one of the cases."""
     name, changes = CASES[case]
     path = SCENARIOS / f"{name}.toml"
     scenario = load_scenario(path, seed=seed, changes=changes | ONLY_AT_THE_END)

@@ -14,11 +14,15 @@ from torch import nn
 
 from flower_cl import EmbeddedGrid, Party, Task, TorchLearner
 
-CLASSES, LOCAL_EPOCHS, COOLDOWN = 10, 3, 0.3
+CLASSES = 10
+LOCAL_EPOCHS = 3
+COOLDOWN = 0.3
 
 
 @dataclass(frozen=True)
 class Averaged:
+    """The shared net's test accuracy, and what one party sent in all."""
+
     accuracy: float
     bytes_sent: int
 
@@ -28,7 +32,9 @@ def federated_averaging(
 ) -> Averaged:
     """As many epochs as training alone takes, with the same optimiser and the same cooldown."""
     torch.manual_seed(seed)
-    app, sent, rounds = ClientApp(), [], epochs // LOCAL_EPOCHS
+    app = ClientApp()
+    sent = []
+    rounds = epochs // LOCAL_EPOCHS
 
     def learner_with(weights: ArrayRecord, server_round: int = 0) -> TorchLearner:
         pace = min((1 - (server_round - 1) / rounds) / COOLDOWN, 1)

@@ -13,6 +13,7 @@ SCENARIOS = Path(__file__).parents[1]
 
 
 def flags(about: str | None, cases: Collection[str], seeds: int) -> argparse.Namespace:
+    """Read a benchmark's command line. ``seeds`` is how many it runs by default."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--seeds", type=int, default=seeds)
@@ -26,7 +27,9 @@ def flags(about: str | None, cases: Collection[str], seeds: int) -> argparse.Nam
 def sweep(measure: Callable[[str, int], pd.DataFrame], args: argparse.Namespace) -> pd.DataFrame:
     """``measure(case, seed)`` for each case and seed, as one table, saved as the runs end."""
     out: Path | None = args.out
-    table = pd.read_csv(out) if out and out.exists() else pd.DataFrame()
+    table = pd.DataFrame()
+    if out and out.exists():
+        table = pd.read_csv(out)
     done = {(row["case"], row["seed"]) for row in table.to_dict(orient="records")}
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     todo = [run for run in product(args.cases, seeds) if run not in done]
@@ -41,4 +44,5 @@ def sweep(measure: Callable[[str, int], pd.DataFrame], args: argparse.Namespace)
 
 
 def show(title: str, table: "pd.DataFrame | pd.Series[Any]") -> None:
+    """Print a table under its title, to three decimals."""
     print(f"\n{title}\n{table.round(3).to_string()}")

@@ -14,33 +14,41 @@ from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, learner
 
 LABELS = [20, 50, 100, 200]
+TABLES = {"adult": uci.adult, "credit": uci.credit}
 CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
 
 
 def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
     """Base models know 100 people over 45. The pool is younger. Age and sex are common."""
     rng = np.random.RandomState(seed)
-    table, labels = uci.adult(folder) if setting == "adult" else uci.credit(folder)
+    table, labels = TABLES[setting](folder)
     table = table.rename(columns={"AGE": "age", "SEX": "sex"})
     private = table.drop(columns=["age", "sex"])
     groups = [list(part) for part in np.array_split(rng.permutation(private.columns), 4)]
     if setting == "credit":
         groups = [list(private.filter(regex=CREDIT_GROUPS[i])) for i in rng.permutation(4)]
     numbers = uci.as_numbers(table)
-    rows, y, origins = numbers.to_numpy(), labels.to_numpy(), numbers.columns.str.split("=").str[0]
-    old, new = (rng.permutation(np.flatnonzero((table["age"] > 45) == x)) for x in (True, False))
+    rows = numbers.to_numpy()
+    y = labels.to_numpy()
+    origins = numbers.columns.str.split("=").str[0]
+    is_old = table["age"] > 45
+    old = rng.permutation(np.flatnonzero(is_old))
+    new = rng.permutation(np.flatnonzero(~is_old))
     parties = {}
     for name, group, own in zip(BANDS, groups, old[: 4 * OLD_ROWS].reshape(4, -1), strict=True):
         columns = np.flatnonzero(origins.isin([*group, "age", "sex"])).tolist()
         base = learner(name, seed).fit(rows[own][:, columns], y[own])
         parties[name] = {"columns": columns, "model": base}
-    pool, test = new[:POOL_ROWS], new[POOL_ROWS : POOL_ROWS + 1000]
+    pool = new[:POOL_ROWS]
+    test = new[POOL_ROWS : POOL_ROWS + 1000]
     return {"pool": (rows[pool], y[pool]), "test": (rows[test], y[test]), "parties": parties}
 
 
 def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
+    """Each method's test AUC, by party and number of labels, on one consortium."""
     made = consortium(seed) if setting == "paper" else divided(setting, folder, seed)
-    (pool, truth), (test_rows, test_labels) = made["pool"], made["test"]
+    pool, truth = made["pool"]
+    test_rows, test_labels = made["test"]
     parties = [
         Party(name, **own, ensemble=learner(name), ensemble_from=place)
         for place, (name, own) in enumerate(made["parties"].items(), start=1)
@@ -70,14 +78,15 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
         *(curve("alone", LabelSharing, [party]) for party in parties),
         curve("alone, by C2AL", C2AL, parties[:1]),
         *(
-            pd.DataFrame({"labels": LABELS, "auc": x, "method": k, "party": "all"})
-            for k, x in fixed.items()
+            pd.DataFrame({"labels": LABELS, "auc": auc, "method": method, "party": "all"})
+            for method, auc in fixed.items()
         ),
     ]
     return pd.concat(parts)
 
 
 def report(runs: pd.DataFrame) -> None:
+    """Print one setting's means, and LabelSharing's gains paired by seed."""
     means = runs.pivot_table("auc", ["labels", "seed"], "method", sort=False)
     gains = means.drop(columns="LabelSharing").rsub(means["LabelSharing"], axis=0)
     ours = runs[runs["method"] == "LabelSharing"].set_index(["labels", "seed"])["auc"]

@@ -53,9 +53,12 @@ def as_liar(party: Party, lie: str) -> Party:
 
 
 def measure(lie: str, seed: int) -> pd.DataFrame:
+    """The honest parties' mean accuracy under each rule, beside one kind of liar."""
     parties = load_scenario(SCENARIOS / "tables.toml", seed=seed, changes=HONEST).parties
     honest = parties[:7]
-    liars = [] if lie == "none" else [as_liar(party, lie) for party in parties[7:]]
+    liars = []
+    if lie != "none":
+        liars = [as_liar(party, lie) for party in parties[7:]]
 
     def accuracy(consensus: Any) -> float:
         strategy = PredictionSharing(rounds=ROUNDS, consensus=consensus, seed=seed)

@@ -19,23 +19,26 @@ from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 
 def blobs(rows: int, seed: int) -> tuple[Any, Any]:
+    """Rows of 20 numbers around four centres, and their labels."""
     rng = np.random.default_rng(seed)
     labels = rng.integers(4, size=rows)
-    return rng.standard_normal((rows, 20), np.float32) + np.eye(20, dtype=np.float32)[
-        labels
-    ], labels
+    centres = np.eye(20, dtype=np.float32)[labels]
+    return centres + rng.standard_normal((rows, 20), np.float32), labels
 
 
 def crowd(count: int) -> list[Party]:
+    """Parties that cost almost nothing to train, so that our own work shows."""
     return [Party(f"p{i}", GaussianNB(), blobs(40, seed=i + 1)) for i in range(count)]
 
 
 def many_parties(scale: int, folder: Path) -> None:
+    """Three rounds among a hundred parties, times ``scale``."""
     strategy = PredictionSharing(rounds=3, block=10, graph=Topology("small-world", neighbours=6))
     simulate(strategy, crowd(100 * scale), blobs(2000, seed=0)[0], workers=1)
 
 
 def large_pool(scale: int, folder: Path) -> None:
+    """One epoch over 100,000 pool rows, times ``scale``."""
     simulate(PredictionSharing(epochs=1), crowd(4), blobs(100_000 * scale, seed=0)[0], workers=1)
 
 
@@ -43,7 +46,8 @@ def long_table(scale: int, folder: Path) -> None:
     """Read bank.csv, and prepare every row of it for a model."""
     header, rows = (folder / "bank.csv").read_text().split("\n", 1)
     with tempfile.TemporaryDirectory() as scratch:
-        (table := Path(scratch, "bank.csv")).write_text(f"{header}\n{rows * scale}")
+        table = Path(scratch, "bank.csv")
+        table.write_text(f"{header}\n{rows * scale}")
         changes = {"data.dataset": str(table), "data.target": "deposit", "rounds": 0}
         scenario = load_scenario(SCENARIOS / "tables.toml", changes=changes)
     party = scenario.parties[0]
@@ -53,21 +57,26 @@ def long_table(scale: int, folder: Path) -> None:
 
 def selection(scale: int, folder: Path) -> float:
     """The coordinator's time from four parties' replies to the next batch, at its slowest."""
+    replies_came = []
     times = []
 
     class Timed(C2AL):
         def aggregate_evaluate(self, server_round: int, replies: Any) -> Any:
-            self.replies_came = time.perf_counter()
+            replies_came.append(time.perf_counter())
             return super().aggregate_evaluate(server_round, replies)
 
         def configure_train(self, server_round: int, *others: Any) -> Any:
             requests = super().configure_train(server_round, *others)
-            times.append(time.perf_counter() - self.replies_came if server_round else 0)
+            if server_round > 0:
+                times.append(time.perf_counter() - replies_came[-1])
             return requests
 
     pool, truth = blobs(100_000 * scale, seed=0)
     model = LogisticRegression()
-    parties = [Party(x.name, model, (x.train[0], x.train[1] > 1), ensemble=model) for x in crowd(4)]
+    parties = []
+    for party in crowd(4):
+        rows, labels = party.train
+        parties.append(Party(party.name, model, (rows, labels > 1), ensemble=model))
     simulate(Timed(oracle=(truth > 1).__getitem__, budget=30), parties, pool, workers=1)
     return max(times)
 
@@ -83,13 +92,17 @@ CASES: dict[str, Callable[[int, Path], float | None]] = {
 def cost(case: str, scale: int, folder: Path) -> dict[str, float]:
     """Memory is what the process's peak gains, after a tiny run has loaded the libraries."""
     simulate(PredictionSharing(rounds=1), crowd(2), blobs(100, seed=0)[0])
-    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    seconds = CASES[case](scale, folder) or time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    start = time.perf_counter()
+    seconds = CASES[case](scale, folder)
+    if seconds is None:  # the case doesn't time a part of itself
+        seconds = time.perf_counter() - start
     gained = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
     return {"scale": scale, "seconds": seconds, "megabytes": gained / 1024}
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    """A case's cost at both scales, each in a fresh process."""
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         return pd.DataFrame(fresh.map(partial(cost, case, folder=folder), [1, 10]))
 

@@ -18,10 +18,12 @@ GOAL = 0.80
 
 
 def accuracy(result: RunResult) -> float:
+    """The parties' mean final accuracy."""
     return float(result.scores["together"].mean())
 
 
 def paper(engine: Any, seed: int, **changes: Any) -> float:
+    """The paper's method on an engine or, with None, as the plain loop."""
     scenario = load_scenario(SCENARIOS / "fashion_paper.toml", seed=seed, changes=changes)
     if engine is None:
         return collective_learning(scenario.parties, seed)
@@ -29,10 +31,12 @@ def paper(engine: Any, seed: int, **changes: Any) -> float:
 
 
 class Reached(Exception):
-    pass
+    """Ends a run early. Its argument is the accuracy."""
 
 
 class UntilTheGoal(PredictionSharing):
+    """The default recipe, stopped when the mean test accuracy reaches the goal."""
+
     def aggregate_train(self, server_round: int, replies: Any) -> Any:
         arrays, metrics = super().aggregate_train(server_round, replies)
         means: Any = metrics
@@ -42,6 +46,7 @@ class UntilTheGoal(PredictionSharing):
 
 
 def default_recipe(seed: int) -> float:
+    """The accuracy with which the default recipe stops."""
     parties = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed).parties
     try:
         return accuracy(simulate(UntilTheGoal(), parties, seed=seed))
@@ -59,7 +64,9 @@ CASES: dict[str, Callable[[int], float]] = {
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
-    start, reached = time.perf_counter(), CASES[case](seed)
+    """One case's seconds, and the accuracy that they bought."""
+    start = time.perf_counter()
+    reached = CASES[case](seed)
     return pd.DataFrame([{"seconds": time.perf_counter() - start, "accuracy": reached}])
 
 

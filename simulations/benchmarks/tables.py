@@ -19,13 +19,17 @@ CASES = [f"{table}-{split}" for table in TABLES for split in ("even", "dirichlet
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    """Each party's score alone, together, and trained on everyone's rows."""
     table, split = case.split("-")
-    data = TABLES["wine" if split == "regression" else table]
+    file = "tables.toml"
+    if split == "regression":
+        file = "regression.toml"
+        split = "even"
+    data = TABLES[table]
     changes = {f"data.{key}": value for key, value in data.items()}
     if data:
         changes["data.dataset"] = str(folder.absolute() / data["dataset"])
-    file = "regression.toml" if split == "regression" else "tables.toml"
-    changes["data.split"] = "even" if split == "regression" else split
+    changes["data.split"] = split
 
     def scores(more: dict[str, Any]) -> pd.DataFrame:
         scenario = load_scenario(SCENARIOS / file, seed=seed, changes=changes | more)

@@ -32,7 +32,6 @@ def wine(folder: Path) -> tuple[pd.DataFrame, "pd.Series[int]"]:
 def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """Standardised numbers and one column per category, named ``column=category``."""
     numbers = table.select_dtypes("number")
-    scaled = table.assign(
-        **{str(k): x for k, x in ((numbers - numbers.mean()) / numbers.std()).items()}
-    )
+    scaled = table.copy()
+    scaled[numbers.columns] = (numbers - numbers.mean()) / numbers.std()
     return pd.get_dummies(scaled, prefix_sep="=").astype("float32")

@@ -3,8 +3,9 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
@@ -13,13 +14,20 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from flower_cl.results.scores import NO_CHANGE
 
-BLUE, GREY, RED, INK = "#1f6feb", "#8c959f", "#cf222e", "#1f2328"
+BLUE = "#1f6feb"
+GREY = "#8c959f"
+RED = "#cf222e"
+INK = "#1f2328"
 WIDTH = 5.0
 FEW = 10
+"""Up to this many parties, each gets a colour and room of its own."""
+MOST_ARROWS = 150
+MOST_BARS = 12
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
     "svg.fonttype": "none",  # the browser has more alphabets than matplotlib's font
@@ -33,8 +41,28 @@ STYLE: dict[Any, Any] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class _GraphSizes:
+    line: float
+    opacity: float
+    arrowhead: int
+    dot: int
+    around_dot: int
+    text: int
+    height: float
+
+
+_ROOMY = _GraphSizes(
+    line=3, opacity=0.55, arrowhead=13, dot=90, around_dot=260, text=10, height=1.3
+)
+_CROWDED = _GraphSizes(
+    line=1.2, opacity=0.35, arrowhead=7, dot=25, around_dot=60, text=7, height=1.75
+)
+
+
 @contextmanager
 def styled() -> Iterator[None]:
+    """Draw and save inside this, which leaves the caller's own matplotlib settings alone."""
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -43,21 +71,18 @@ def styled() -> Iterator[None]:
 def as_image(axes: Axes) -> str:
     """As an image, text in a picture can never become part of the page."""
     assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    svg = io.BytesIO()
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def gains(table: pd.DataFrame, metric: str) -> Axes:
-    axes, places = _axes(1.2 + 0.26 * len(table)), np.arange(len(table))
+    """A row per party, with a line from its score alone to its score together."""
+    axes = _axes(1.2 + 0.26 * len(table))
+    places = np.arange(len(table))
     lost = (table["gain"] <= -NO_CHANGE).to_numpy()
-    axes.hlines(
-        places,
-        table["alone"],
-        table["together"],
-        np.where(lost, RED, BLUE).tolist(),
-        alpha=0.4,
-        lw=3,
-    )
+    colours = np.where(lost, RED, BLUE).tolist()
+    axes.hlines(places, table["alone"], table["together"], colours, alpha=0.4, lw=3)
     axes.plot(table["alone"], places, "o", color=GREY, label="alone")
     for among, colour, label in ((~lost, BLUE, "together"), (lost, RED, "together, and worse")):
         if among.any():
@@ -71,111 +96,147 @@ def gains(table: pd.DataFrame, metric: str) -> Axes:
 
 def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str]) -> Axes:
     """A line per party. With several seeds, bands reach two standard deviations each way."""
-    axes, names = _axes(3.8), list(history["party"].unique())
+    axes = _axes(3.8)
+    names = list(history["party"].unique())
     groups = history.dropna(subset=[along, score]).groupby(["party", along], sort=False)[score]
     points = groups.agg(["mean", "std"]).sort_index()
-    lines = []
-    for place, name in enumerate(names):
-        if name not in points.index:
-            continue
-        own, few = points.xs(name), len(names) <= FEW
-        colour = f"C{place}" if few else GREY
-        (line,) = axes.plot(
-            own.index, own["mean"], ".-" if few else "-", color=colour, lw=1.5 if few else 0.7
-        )
-        lines.append((line, short([name])[0] if few else "each party"))
-        if few:
-            band(axes, own, colour)
-    if len(names) > FEW:
-        mean = points["mean"].groupby(level=1).mean()
-        lines = [lines[0], (axes.plot(mean.index, mean, color=BLUE, lw=2.5)[0], "mean")]
+    if len(names) <= FEW:
+        lines, legend = _coloured_lines(axes, points, names)
+    else:
+        lines, legend = _grey_lines(axes, points, names)
     axes.set(xlabel=labels[0], ylabel=labels[1])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
     axes.grid(alpha=0.25)
-    axes.figure.legend(*zip(*lines, strict=True), loc="outside lower center", ncols=3)
+    axes.figure.legend(lines, legend, loc="outside lower center", ncols=3)
     return axes
 
 
+def _coloured_lines(
+    axes: Axes, points: pd.DataFrame, names: list[str]
+) -> tuple[list[Line2D], list[str]]:
+    lines = []
+    drawn = []
+    for place, name in enumerate(names):
+        if name in points.index:
+            own = points.xs(name)
+            colour = f"C{place}"
+            lines += axes.plot(own.index, own["mean"], ".-", color=colour, lw=1.5)
+            band(axes, own, colour)
+            drawn.append(name)
+    return lines, short(drawn)
+
+
+def _grey_lines(
+    axes: Axes, points: pd.DataFrame, names: list[str]
+) -> tuple[list[Line2D], list[str]]:
+    lines = []
+    for name in names:
+        if name in points.index:
+            own = points.xs(name)
+            lines += axes.plot(own.index, own["mean"], "-", color=GREY, lw=0.7)
+    mean = points["mean"].groupby(level=1).mean()
+    (mean_line,) = axes.plot(mean.index, mean, color=BLUE, lw=2.5)
+    return [lines[0], mean_line], ["each party", "mean"]
+
+
 def peer_graph(listening: Mapping[str, Mapping[str, float]]) -> Axes:
-    axes = _axes(4.6)
+    """The parties in a circle, with the strongest voices as arrows to their listeners."""
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(listening)
     for listener, heard in listening.items():
-        graph.add_weighted_edges_from(
-            (a, listener, w) for a, w in heard.items() if a != listener and a in graph
-        )
-    places, few = nx.circular_layout(graph), len(graph) <= FEW
-    edges: list[tuple[str, str, Any]] = list(graph.edges(data="weight"))
-    strongest = sorted(edges, key=lambda edge: -edge[2])[:150]
-    if strongest and (top := strongest[0][2]):
-        nx.draw_networkx_edges(
-            graph,
-            places,
-            [(a, b) for a, b, _ in strongest],
-            width=[0.3 + (3 if few else 1.2) * weight / top for _, _, weight in strongest],
-            edge_color=BLUE,
-            alpha=0.55 if few else 0.35,
-            connectionstyle="arc3,rad=0.12",
-            node_size=260 if few else 60,
-            arrowsize=13 if few else 7,
-            ax=axes,
-        )
+        for speaker, weight in heard.items():
+            if speaker != listener and speaker in graph:
+                graph.add_edge(speaker, listener, weight=weight)
+    crowded = len(graph) > FEW
+    sizes = _CROWDED if crowded else _ROOMY
+    places = nx.circular_layout(graph)
+
+    axes = _axes(4.6)
+    _draw_arrows(axes, graph, places, sizes)
     xs, ys = np.transpose(list(places.values()))
-    axes.scatter(xs, ys, s=90 if few else 25, color=INK, zorder=3)
+    axes.scatter(xs, ys, s=sizes.dot, color=INK, zorder=3)
     for label, (x, y) in zip(short(places, 14), places.values(), strict=True):
-        turn = 0 if few else (np.degrees(np.arctan2(y, x)) + 90) % 180 - 90
-        side = "center" if few and abs(x) < 0.3 else "left" if x > 0 else "right"
+        side, degrees = _label_pose(x, y, crowded=crowded)
         axes.text(
             1.13 * x,
             1.13 * y,
             label,
             ha=side,
             va="center",
-            rotation=turn,
+            rotation=degrees,
             rotation_mode="anchor",
-            size=10 if few else 7,
+            size=sizes.text,
         )
-    axes.set(xlim=(-1.85, 1.85), ylim=(-1.3, 1.3) if few else (-1.75, 1.75), aspect="equal")
+    axes.set(xlim=(-1.85, 1.85), ylim=(-sizes.height, sizes.height), aspect="equal")
     axes.set_axis_off()
     return axes
 
 
-def matrix(values: pd.DataFrame, labels: tuple[str, str], low: float = 0) -> Axes:
-    axes, few = _axes(4.4), len(values) <= FEW
-    high = max(float(np.nanmax(values.to_numpy())), low + 0.01)
-    mesh = axes.pcolormesh(values.to_numpy(), cmap="Blues", vmin=low, vmax=high, rasterized=not few)
-    size = 9 if few else max(200 / len(values), 4)
-    axes.set_xticks(
-        np.arange(values.shape[1]) + 0.5, short(values.columns, 14), rotation=90, size=min(size, 9)
+def _draw_arrows(axes: Axes, graph: "nx.DiGraph[str]", places: Any, sizes: _GraphSizes) -> None:
+    weights = nx.get_edge_attributes(graph, "weight")
+    heaviest = max(weights.values(), default=0)
+    if heaviest == 0:
+        return
+    strongest = sorted(weights, key=weights.__getitem__, reverse=True)[:MOST_ARROWS]
+    nx.draw_networkx_edges(
+        graph,
+        places,
+        strongest,
+        width=[0.3 + sizes.line * weights[edge] / heaviest for edge in strongest],
+        edge_color=BLUE,
+        alpha=sizes.opacity,
+        connectionstyle="arc3,rad=0.12",
+        node_size=sizes.around_dot,
+        arrowsize=sizes.arrowhead,
+        ax=axes,
     )
-    axes.set_yticks(np.arange(len(values)) + 0.5, short(values.index, 14), size=min(size, 9))
-    axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(len(values), 0))
-    if not few:
+
+
+def _label_pose(x: float, y: float, *, crowded: bool) -> tuple[str, float]:
+    """How a name at this point of the circle is aligned and turned, so as to lead outwards."""
+    side = "left" if x > 0 else "right"
+    if crowded:
+        outwards = np.degrees(np.arctan2(y, x))
+        return side, (outwards + 90) % 180 - 90  # never upside down
+    if abs(x) < 0.3:
+        return "center", 0
+    return side, 0
+
+
+def matrix(values: pd.DataFrame, labels: tuple[str, str], low: float = 0) -> Axes:
+    """A cell per pair of parties, shaded from ``low`` up. A small one has its numbers written."""
+    axes = _axes(4.4)
+    cells = values.to_numpy()
+    rows, columns = cells.shape
+    crowded = rows > FEW
+    high = max(float(np.nanmax(cells)), low + 0.01)
+    mesh = axes.pcolormesh(cells, cmap="Blues", vmin=low, vmax=high, rasterized=crowded)
+    size = float(np.clip(200 / rows, 4, 9))
+    axes.set_xticks(np.arange(columns) + 0.5, short(values.columns, 14), rotation=90, size=size)
+    axes.set_yticks(np.arange(rows) + 0.5, short(values.index, 14), size=size)
+    axes.set(xlabel=labels[0], ylabel=labels[1], ylim=(rows, 0))
+    if crowded:
         axes.figure.colorbar(mesh, shrink=0.7)
         return axes
-    for (row, column), value in np.ndenumerate(values.to_numpy()):
-        if not np.isnan(value):
-            colour = "white" if value > low + 0.6 * (high - low) else INK
-            axes.text(
-                column + 0.5,
-                row + 0.5,
-                f"{value:.2f}",
-                ha="center",
-                va="center",
-                color=colour,
-                size=8,
-            )
+    dark_from = low + 0.6 * (high - low)
+    for (row, column), value in np.ndenumerate(cells):
+        if np.isnan(value):
+            continue
+        colour = "white" if value > dark_from else INK
+        number = f"{value:.2f}"
+        axes.text(column + 0.5, row + 0.5, number, ha="center", va="center", color=colour, size=8)
     return axes
 
 
 def importances(shares: Mapping[str, Mapping[str, float]], own: str) -> Axes:
-    voices = {
-        "own base model" if x == own else f"from {x}": w for x, w in shares["parties"].items() if w
-    }
-    bars = [(w, x, GREY) for x, w in shares["columns"].items()] + [
-        (w, x, BLUE) for x, w in voices.items()
-    ]
-    widths, names, colours = zip(*sorted(bars, reverse=True)[:12], strict=True)
+    """The inputs that the party ``own`` leans on most: its columns in grey, voices in blue."""
+    bars = [(share, column, GREY) for column, share in shares["columns"].items()]
+    for party, share in shares["parties"].items():
+        if share:
+            label = "own base model" if party == own else f"from {party}"
+            bars.append((share, label, BLUE))
+    longest = sorted(bars, reverse=True)[:MOST_BARS]
+    widths, names, colours = zip(*longest, strict=True)
     axes = _axes(0.8 + 0.24 * len(names))
     axes.barh(range(len(names)), widths, color=colours)
     axes.set_yticks(range(len(names)), short(names))
@@ -185,15 +246,21 @@ def importances(shares: Mapping[str, Mapping[str, float]], own: str) -> Axes:
 
 def band(axes: Axes, points: pd.DataFrame | pd.Series, colour: str) -> None:
     """Shade two standard deviations each way, from the columns ``mean`` and ``std``."""
-    low, high = (points["mean"] + side * 2 * points["std"] for side in (-1, 1))
+    low = points["mean"] - 2 * points["std"]
+    high = points["mean"] + 2 * points["std"]
     axes.fill_between(points.index, low, high, color=colour, alpha=0.1, lw=0)
+
+
+def short(names: Iterable[object], most: int = 22) -> list[str]:
+    """Cut in the middle: long names often differ only at their ends."""
+    texts = []
+    for name in names:
+        text = "".join(char if char.isprintable() else " " for char in str(name))
+        if len(text) > most:
+            text = f"{text[: most - 6]}…{text[-5:]}"
+        texts.append(text)
+    return texts
 
 
 def _axes(height: float) -> Axes:
     return Figure((WIDTH, height), layout="constrained").subplots()
-
-
-def short(names: Any, most: int = 22) -> Sequence[str]:
-    """Cut in the middle: long names often differ only at their ends."""
-    texts = ("".join(c if c.isprintable() else " " for c in str(name)) for name in names)
-    return [x if len(x) <= most else f"{x[: most - 6]}…{x[-5:]}" for x in texts]

@@ -1,5 +1,6 @@
 """A study's plots: means over the seeds, and bands of two standard deviations."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,22 +13,27 @@ from flower_cl.results.report.plots import BLUE, FEW, GREY, band, short, styled
 from flower_cl.results.scores import METRIC_NAMES
 
 COLUMNS = 2
+LINE_STYLES = {"together": "-", "alone": "--"}
 UNBOUNDED = (METRIC_NAMES["r2"], METRIC_NAMES["custom"])
 
 
 def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
     """``table`` is the study's tidy table, with each row's ``variant``."""
-    figures, paths = {"scores": _scores, "curves": _curves, "importances": _importances}, []
+    figures = {"scores": _scores, "curves": _curves, "importances": _importances}
+    paths = []
     with styled():
         for name, draw in figures.items():
-            if figure := draw(table, metric):
-                paths.append(stem.with_name(f"{stem.name}-{name}.png"))
-                figure.savefig(paths[-1], dpi=90, metadata={"Software": None})
+            figure = draw(table, metric)
+            if figure is not None:
+                path = stem.with_name(f"{stem.name}-{name}.png")
+                figure.savefig(path, dpi=90, metadata={"Software": None})
+                paths.append(path)
     return paths
 
 
 def _scores(table: pd.DataFrame, metric: str) -> Figure | None:
-    if (rows := table[table["quantity"].isin(["alone", "together"])]).empty:
+    rows = table[table["quantity"].isin(["alone", "together"])]
+    if rows.empty:
         return None
     names = list(rows["variant"].unique())
     figure = Figure((7, 1.3 + 0.4 * len(names)), layout="constrained")
@@ -51,23 +57,33 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
     if rows["at"].nunique() < 2:
         return None
     colours = {name: f"C{place}" for place, name in enumerate(rows["variant"].unique())}
-    figure, handles = Figure(layout="constrained"), {}
+    figure = Figure(layout="constrained")
+    lines = {}
     for axes, panel in _panels(figure, rows):
         for key, own in panel.groupby(["variant", "quantity", "party"], sort=False):
-            variant, (kind, _, along) = str(key[0]), str(key[1]).partition(" by ")
+            variant, quantity, _ = map(str, key)
+            kind, _, along = quantity.partition(" by ")
             points = own.groupby("at")["value"].agg(["mean", "std"])
             if len(points) < 2:
                 continue
-            colour, together = colours[variant], kind == "together"
-            label = kind if len(colours) == 1 else variant if together else f"{variant}: alone"
-            (handles[label],) = axes.plot(points["mean"], "-" if together else "--", color=colour)
+            colour = colours[variant]
+            (line,) = axes.plot(points["mean"], LINE_STYLES[kind], color=colour)
+            lines[_curve_label(variant, kind, variants=len(colours))] = line
             band(axes, points, colour)
             axes.set(xlabel=along, ylabel=metric)
         if metric not in UNBOUNDED:  # a wide band passes what the metric can be
             axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
         axes.grid(alpha=0.25)
-    figure.legend(handles.values(), short(handles, 44), loc="outside lower center", ncols=3)
+    figure.legend(lines.values(), short(lines, 44), loc="outside lower center", ncols=3)
     return figure
+
+
+def _curve_label(variant: str, kind: str, variants: int) -> str:
+    if variants == 1:
+        return kind
+    if kind == "together":
+        return variant
+    return f"{variant}: alone"
 
 
 def _importances(table: pd.DataFrame, metric: str) -> Figure | None:
@@ -75,11 +91,12 @@ def _importances(table: pd.DataFrame, metric: str) -> Figure | None:
     rows = table[table["quantity"] == "importance"]
     if rows.empty:
         return None
-    first, figure = rows["variant"].iloc[0], Figure(layout="constrained")
+    first = rows["variant"].iloc[0]
+    figure = Figure(layout="constrained")
     for axes, panel in _panels(figure, rows[rows["variant"] == first]):
         shares = panel.pivot_table("value", "seed", "at").fillna(0)
         means = shares.mean().nlargest(10)
-        colours = [BLUE if str(name).startswith("from ") else GREY for name in means.index]
+        colours = np.where(means.index.str.startswith("from "), BLUE, GREY)
         axes.barh(range(len(means)), means, xerr=2 * shares[means.index].std(), color=colours)
         axes.set_yticks(range(len(means)), short(means.index))
         axes.set(xlabel="share of influence", xlim=(0, None), ylim=(len(means) - 0.5, -0.5))
@@ -95,7 +112,7 @@ def _panels(figure: Figure, rows: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataF
         titles = titles.str.replace(r"-\d+$", "", regex=True)
     if titles.nunique() > FEW:
         titles = pd.Series("all parties", rows.index)
-    height = -(-titles.nunique() // COLUMNS)
+    height = math.ceil(titles.nunique() / COLUMNS)
     figure.set_size_inches(9, 0.8 + 2.9 * height)
     for place, (title, panel) in enumerate(rows.groupby(titles, sort=False), start=1):
         axes = figure.add_subplot(height, min(COLUMNS, titles.nunique()), place)
