@@ -1,13 +1,17 @@
-"""The import directions of docs/architecture.md."""
+"""The layout and the import directions of docs/architecture.md."""
 
 import ast
+import importlib
+import subprocess
+import sys
 
+import networkx as nx
 import pytest
 
 import flower_cl
-from tests.helpers import ROOT
+from tests.sources import ROOT, imported, module_name, trees, within
 
-TIERS = [
+LAYERS = [
     {"cli", "apps"},
     {"study"},
     {"runtime"},
@@ -16,43 +20,142 @@ TIERS = [
     {"party"},
     {"privacy"},
     {"protocol"},
-    {"learners", "methods"},
+    {"methods"},
+    {"learners"},
     {"data"},
     {"storage"},
     {"base"},
     {"errors"},
 ]
-TIER = {room: tier for tier, rooms in enumerate(TIERS) for room in rooms}
+"""A part imports only from the layers below its own. So two parts of one layer never meet."""
+
+DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
+AT_THE_ROOT = {"__init__.py", "apps.py", "party.py", "errors.py"}
 KNOWS_FLOWER = {"apps", "runtime", "serverapp", "clientapp", "protocol"}
 
+FLOWERS_PUBLIC_MODULES = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
+ALSO_OPEN_TO_ALL = {
+    "flwr.common.logger.log",  # exported as flwr.common.log
+    "flwr.common.constant.ErrorCode",  # the codes of a public Error
+    "flwr.supercore.run.Run",  # in the signature of the public Grid
+}
+KNOWS_FLOWERS_INSIDES = {
+    "flower_cl/runtime/flower/internals.py",
+    # The two ends of the Fleet API, of which Flower exports no part.
+    "flower_cl/runtime/deployment/fleet.py",
+    "flower_cl/runtime/deployment/superlink.py",
+}
 
-def imports(folder):
-    for path in sorted((ROOT / folder).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((path, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0
-                yield from ((path, [*node.module.split("."), x.name]) for x in node.names)
+
+def imports(files):
+    for path, tree in files.items():
+        if path != "flower_cl/__init__.py":
+            yield from ((path, name) for name in imported(tree))
 
 
-def test_imports_point_down_and_the_two_sides_never_meet():
-    for path, (package, *inner) in imports("flower_cl"):
-        if (
-            room := path.relative_to(ROOT / "flower_cl").parts[0].removesuffix(".py")
-        ) == "__init__":
-            continue
-        if package == "flwr":
-            assert room in KNOWS_FLOWER, path
-            assert "task_identity" not in inner or path.name == "internals.py"
-        elif package == "flower_cl":
-            assert TIER[inner[0]] >= TIER[room], (path, inner)
-            assert {room, inner[0]} != {"serverapp", "clientapp"}, path
+def part_of(name):
+    return name.partition(".")[2].partition(".")[0]
+
+
+def misplaced(files):
+    for path in files:
+        is_loose = path.count("/") == 1
+        if is_loose and path.removeprefix("flower_cl/") not in AT_THE_ROOT:
+            yield f"{path} is loose at the root"
+        if not is_loose and part_of(module_name(path)) not in DEPTH:
+            yield f"{path} is in no layer"
+
+
+def against_the_layers(files):
+    for path, name in imports(files):
+        if name.startswith("."):
+            yield f"{path} imports {name} by a relative name"
+        elif within(name, "flower_cl"):
+            own = part_of(module_name(path))
+            other = part_of(name)
+            if other != own and DEPTH.get(other, -1) <= DEPTH[own]:
+                yield f"{path} imports {name}"
+
+
+def circles(files):
+    modules = {module_name(path) for path in files}
+    graph = nx.DiGraph()
+    for path, name in imports(files):
+        source = name if name in modules else name.rpartition(".")[0]
+        graph.add_edge(module_name(path), source)
+    for group in nx.strongly_connected_components(graph):
+        if len(group) > 1:
+            yield f"{sorted(group)} import each other"
+
+
+def flower_too_low(files):
+    for path, name in imports(files):
+        if within(name, "flwr") and part_of(module_name(path)) not in KNOWS_FLOWER:
+            yield f"{path} imports {name}"
+
+
+def flowers_insides(files):
+    for path, name in imports(files):
+        is_elsewhere = path not in KNOWS_FLOWERS_INSIDES
+        if is_elsewhere and within(name, "flwr") and not is_public_in_flower(name):
+            yield f"{path} imports {name}"
+
+
+def is_public_in_flower(name):
+    module, _, last = name.rpartition(".")
+    if module in FLOWERS_PUBLIC_MODULES:
+        return last in importlib.import_module(module).__all__
+    return name in ALSO_OPEN_TO_ALL
+
+
+def uninstalled(files):
+    for path, name in imports(files):
+        if within(name, "strategies", "clients", "simulations", "tests"):
+            yield f"{path} imports {name}, which the wheel lacks"
+
+
+CHECKS = [misplaced, against_the_layers, circles, flower_too_low, flowers_insides, uninstalled]
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_package_keeps_its_layout(check):
+    assert list(check(trees("flower_cl"))) == []
+
+
+@pytest.mark.parametrize(
+    ("check", "sample"),
+    [
+        (misplaced, {"utils.py": ""}),
+        (misplaced, {"misc/tools.py": ""}),
+        (against_the_layers, {"data/a.py": "def f():\n from flower_cl.learners import base"}),
+        (against_the_layers, {"serverapp/a.py": "import flower_cl.clientapp.handlers"}),
+        (against_the_layers, {"clientapp/a.py": "from flower_cl import serverapp"}),
+        (against_the_layers, {"data/a.py": "from flower_cl import simulate"}),
+        (against_the_layers, {"data/a.py": "from ..cli import app"}),
+        (
+            circles,
+            {"cli/a.py": "from flower_cl.cli.b import x", "cli/b.py": "import flower_cl.cli.a"},
+        ),
+        (flower_too_low, {"privacy/sealing.py": "from flwr.app import Message"}),
+        (flowers_insides, {"runtime/a.py": "from flwr.common.serde import message_to_proto"}),
+        (flowers_insides, {"runtime/a.py": "from flwr.app import message"}),
+        (flowers_insides, {"runtime/a.py": "import flwr"}),
+        (uninstalled, {"cli/a.py": "from clients.nets import cnn"}),
+    ],
+)
+def test_each_check_finds_its_fault(check, sample):
+    files = {f"flower_cl/{path}": ast.parse(text) for path, text in sample.items()}
+    assert len(list(check(files))) == 1
+
+
+def test_every_layer_is_there():
+    found = {part_of(module_name(path)) for path in trees("flower_cl")}
+    assert found >= DEPTH.keys()
 
 
 @pytest.mark.parametrize("folder", ["strategies", "clients", "simulations"])
 def test_the_example_folders_use_only_public_names(folder):
-    used = {inner[0] for _, (package, *inner) in imports(folder) if package == "flower_cl"}
+    used = {part_of(name) for _, name in imports(trees(folder)) if within(name, "flower_cl")}
     assert used
     assert used <= {*flower_cl.__all__, "TorchLearner"}
 
@@ -60,3 +163,10 @@ def test_the_example_folders_use_only_public_names(folder):
 def test_every_public_name_is_there():
     for name in flower_cl.__all__:
         assert getattr(flower_cl, name).__name__ == name
+
+
+def test_the_package_itself_imports_none_of_its_layers():
+    """Python runs it before any module of either side, so it could join the two."""
+    program = "import sys, flower_cl; print([x for x in sys.modules if x.startswith('flower_cl.')])"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert loaded.strip() == "[]"
