@@ -1,12 +1,16 @@
 """The manual's examples run, its links lead somewhere, and its reference is whole."""
 
+import html
+import inspect
 import re
+import runpy
 import shlex
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
+import flower_cl
 from flower_cl import Disclosure, LabelSharing, PredictionSharing
 from flower_cl.scenario import sections
 from flower_cl.scenario.site import SiteFile
@@ -51,3 +55,28 @@ def test_the_reference_has_every_key():
     keys |= {x.name for kind in (PredictionSharing, LabelSharing, Disclosure) for x in fields(kind)}
     text = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("scenario", "privacy"))
     assert keys - SET_ELSEWHERE <= set(re.findall(r"`\[?(\w+)\]?`", text))
+
+
+def test_the_api_reference_explains_every_public_name_and_names_no_outside_host(tmp_path):
+    build = runpy.run_path(str(ROOT / "docs/build_reference.py"))["build"]
+    page = build(tmp_path).read_text(encoding="utf-8")
+
+    anchors = set(re.findall(r' id="([\w.]+)"', page))
+    words = letters(html.unescape(re.sub(r"<[^>]*>", "", page)))
+    for name in [*flower_cl.__all__, "TorchLearner"]:
+        public = getattr(flower_cl, name)
+        assert name in anchors
+        assert letters(public.__doc__.splitlines()[0]) in words, name
+        for inner, value in vars(public).items():
+            is_method = inspect.isfunction(value) or isinstance(value, property | classmethod)
+            if is_method and not inner.startswith("_"):
+                assert f"{name}.{inner}" in anchors
+
+    links = {link.removeprefix("#") for link in re.findall(r'(?:href|src)="([^"]+)"', page)}
+    assert links - anchors == set()
+    # An SVG's namespace looks like an address, and is never fetched.
+    assert set(re.findall(r"//[a-z][\w-]*\.[\w.-]+", page)) <= {"//www.w3.org"}
+
+
+def letters(text):
+    return re.sub(r"[\W_]", "", text)

@@ -19,8 +19,10 @@ from flower_cl.errors import SetupError, listing
 
 if TYPE_CHECKING:
     Graph: TypeAlias = nx.Graph[str]
+    Shape: TypeAlias = nx.Graph[Any]
 else:
     Graph = nx.Graph
+    Shape = nx.Graph
 
 Voices: TypeAlias = dict[str, dict[str, float]]
 """For each listener, the weight of each party that it hears, itself included, sorted by name."""
@@ -55,11 +57,11 @@ class Topology:
         seating: dict[Any, str] = dict(enumerate(seats))
         return nx.relabel_nodes(self._shape(len(seats), seed), seating)
 
-    def _shape(self, size: int, seed: int) -> "nx.Graph[Any]":
-        empty: nx.Graph[Any] = nx.Graph()
+    def _shape(self, size: int, seed: int) -> Shape:
+        empty: Shape = nx.Graph()
         if self.directed:
             empty = nx.DiGraph()
-        shape: nx.Graph[Any]
+        shape: Shape
         match self.kind:
             case "complete":
                 shape = nx.complete_graph(size)
