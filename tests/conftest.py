@@ -21,6 +21,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 def a_slow_machine_starts_no_workers(monkeypatch):
     """What a test counts or patches in this process would not reach them."""
     monkeypatch.setattr("flower_cl.runtime.embedded.parallel.HEAVY_RUN_SECONDS", math.inf)
+    monkeypatch.setattr("flower_cl.runtime.embedded.isolated.ALONE_SECONDS", math.inf)
 
 
 def pytest_collection_modifyitems(items):

@@ -10,6 +10,8 @@ from functools import lru_cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from flower_cl.base.turns import own_turn
+
 
 def derive_seed(*keys: int | str) -> int:
     """A 31-bit seed, which every framework accepts, for one purpose.
@@ -17,7 +19,8 @@ def derive_seed(*keys: int | str) -> int:
     >>> derive_seed(0, "north", 300) == derive_seed(0, "north", 300) != derive_seed(0, "south", 300)
     True
     """
-    digest = hashlib.sha256("\0".join(map(str, keys)).encode()).digest()
+    purpose = "\0".join(str(key) for key in keys)
+    digest = hashlib.sha256(purpose.encode()).digest()
     return int.from_bytes(digest[:4]) >> 1
 
 
@@ -31,15 +34,17 @@ def repeatable(seed: int, threads: int = 1) -> Iterator[None]:
     """Seed the global generators and fix the thread count, then put all back as it was.
 
     Users' models draw from the global generators, and sums depend on how they are threaded.
+    All threads share both, so one waits here until another's block, or its whole run, has ended.
     """
-    with ExitStack() as undo:
+    with own_turn(), ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
         np.random.seed(seed)
         if "torch" in sys.modules:
             undo.enter_context(_repeatable_torch(seed, threads))
-        undo.enter_context(_thread_pools(len(sys.modules)).limit(limits=threads))
+        pools = _thread_pools(len(sys.modules))
+        undo.enter_context(pools.limit(limits=threads))
         yield
 
 
@@ -53,10 +58,14 @@ def _thread_pools(modules_loaded: int) -> ThreadpoolController:
 def _repeatable_torch(seed: int, threads: int) -> Iterator[None]:
     import torch
 
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
+    gpus = []
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        gpus = list(range(torch.cuda.device_count()))
+    # Torch can't be asked whether it flushes denormals, but arithmetic shows it.
+    was_flushing = sys.float_info.min / 2 == 0
     with torch.random.fork_rng(devices=gpus), ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
+        undo.callback(torch.set_flush_denormal, was_flushing)
         torch.default_generator.manual_seed(seed)
         if gpus:
             torch.cuda.manual_seed_all(seed)

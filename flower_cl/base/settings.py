@@ -12,7 +12,9 @@ from flower_cl.errors import SetupError, suggestion
 
 
 def _usable_as_folder(name: str) -> str:
-    if not 0 < len(name.encode()) <= 100 or name != name.strip() or not name.isprintable():
+    fits = 0 < len(name.encode()) <= 100
+    padded = name != name.strip()
+    if not fits or padded or not name.isprintable():
         raise ValueError("a name is 1 to 100 printable characters, with no padding")
     return name
 
@@ -42,9 +44,8 @@ def check_fields(instance: Any, owner: str) -> None:
         try:
             adapter.validate_python(value, strict=True)
         except ValidationError as error:
-            problems.append(
-                f"{owner}: {name} = {value!r:.60} is wrong: {reason(error.errors()[0])}"
-            )
+            why = reason(error.errors()[0])
+            problems.append(f"{owner}: {name} = {value!r:.60} is wrong: {why}")
     if problems:
         raise SetupError("\n".join(problems))
 
@@ -52,27 +53,27 @@ def check_fields(instance: Any, owner: str) -> None:
 def check_keys(given: Iterable[str], known: Iterable[str], owner: str) -> None:
     """Refuse keys that aren't known, naming each of them."""
     known = list(known)
-    problems = [
-        f"{owner}: unknown key {key!r}. {suggestion(key, known)}"
-        for key in given
-        if key not in known
-    ]
+    unknown = [key for key in given if key not in known]
+    problems = [f"{owner}: unknown key {key!r}. {suggestion(key, known)}" for key in unknown]
     if problems:
         raise SetupError("\n".join(problems))
 
 
 def reason(problem: Any) -> str:
     """One of pydantic's findings, as the end of a sentence."""
-    text: str = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    text: str = problem["msg"].removeprefix("Value error, ")
+    text = text.replace("Input should", "it should")
     return f"{text[0].lower()}{text[1:]}."
 
 
 @cache
 def _adapters(cls: type) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(cls, include_extras=True)
-    config = ConfigDict(arbitrary_types_allowed=True)
-    kinds = {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
-    return {
-        name: TypeAdapter(kind, config=None if dataclasses.is_dataclass(kind) else config)
-        for name, kind in kinds.items()
-    }
+    names = [field.name for field in dataclasses.fields(cls) if field.init]
+    return {name: _adapter(hints[name]) for name in names}
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    if dataclasses.is_dataclass(kind):
+        return TypeAdapter(kind)  # pydantic refuses a config for a class that can have its own
+    return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))

@@ -10,41 +10,43 @@ import psutil
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from flower_cl import LabelSharing, Party, PredictionSharing, simulate
+from flower_cl import LabelSharing, Party, PredictionSharing, RunError, simulate
 from flower_cl.protocol.records import from_records
-from flower_cl.runtime.embedded import engine, parallel, worker
+from flower_cl.runtime.embedded import crew, engine, parallel, parcel, worker
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
 
 @pytest.fixture(autouse=True)
-def every_run_is_heavy_and_waits_for_its_worker(monkeypatch):
+def answered_by_workers(monkeypatch):
+    """Every run is heavy, and waits for its worker."""
     monkeypatch.setattr(parallel, "HEAVY_MESSAGE_SECONDS", 0)
     monkeypatch.setattr(parallel, "HEAVY_RUN_SECONDS", 0)
     answered, ready = [], threading.Event()
 
     class Watched(worker.Worker):
-        def receive(self):
+        def wait_until_ready(self):
             try:
-                answered.append(super().receive())
+                super().wait_until_ready()
             finally:
                 ready.set()
+
+        def call(self, *arguments):
+            answered.append(super().call(*arguments))
             return answered[-1]
 
     def call_here(self, message, call=parallel.ParallelGrid._call_here):
-        if self._handler.live is None:
+        if self._crew.hired:
             ready.wait()
             time.sleep(0.02)
         return call(self, message)
 
-    monkeypatch.setattr(parallel, "Worker", Watched)
+    monkeypatch.setattr(crew, "Worker", Watched)
     monkeypatch.setattr(parallel.ParallelGrid, "_call_here", call_here)
     return answered
 
 
 @pytest.mark.parametrize("family", ["predictions", "labels"])
-def test_workers_change_no_number_and_are_gone_afterwards(
-    family, every_run_is_heavy_and_waits_for_its_worker
-):
+def test_workers_change_no_number_and_are_gone_afterwards(family, answered_by_workers):
     if family == "labels":
         world = Consortium()
         run = partial(simulate, LabelSharing(oracle=world.oracle, budget=20), world.parties())
@@ -53,7 +55,7 @@ def test_workers_change_no_number_and_are_gone_afterwards(
         run = partial(simulate, PredictionSharing(rounds=3, block=10), parties, POOL, test=TEST)
     before = set(psutil.Process().children())
     same_numbers(run(workers=2), run(workers=1))
-    assert len(every_run_is_heavy_and_waits_for_its_worker) > 3
+    assert len(answered_by_workers) > 2
     assert set(psutil.Process().children()) <= before
 
 
@@ -79,23 +81,36 @@ def test_light_rounds_return_to_memory_and_heavy_ones_to_the_workers(monkeypatch
     assert list(in_memory.values()) == [False, True, True, False, True, True]
 
 
-def test_the_work_of_a_worker_that_dies_is_done_again():
+def dying_in_a_worker(die):
     home = os.getpid()
 
     class DiesAway(LogisticRegression):
         def fit(self, *args, **kwargs):
             if os.getpid() != home:
-                Path("died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                die()
             return super().fit(*args, **kwargs)
 
     parties = [Party(f"p{i}", DiesAway(), own(i)) for i in range(4)]
-    run = partial(simulate, PredictionSharing(rounds=2), parties, POOL, test=TEST)
-    same_numbers(run(workers=2), run(workers=1))
-    assert Path("died").exists()
+    return partial(simulate, PredictionSharing(rounds=2, wait=0), parties, POOL, test=TEST)
 
 
-def test_a_party_that_cannot_be_pickled_stays_here():
+def test_the_work_of_a_worker_that_is_killed_is_done_again_with_a_warning():
+    run = dying_in_a_worker(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.warns(UserWarning, match=r"A worker died of signal 9 .* party 'p\d'.* slower"):
+        shared = run(workers=2)
+    same_numbers(shared, run(workers=1))
+
+
+def test_a_message_that_crashed_a_worker_is_not_tried_in_this_process():
+    run = dying_in_a_worker(lambda: os._exit(7))
+    with (
+        pytest.warns(UserWarning, match=r"party 'p\d' ended with status 7"),
+        pytest.raises(RunError, match="3 of 4 parties answered"),
+    ):
+        run(workers=2)
+
+
+def test_a_party_that_cannot_be_pickled_stays_here_with_a_warning():
     lock = threading.Lock()
 
     def locked(truth, guesses):
@@ -103,14 +118,31 @@ def test_a_party_that_cannot_be_pickled_stays_here():
             return np.mean(truth == guesses)
 
     run = partial(simulate, PredictionSharing(rounds=1), trio(metric=locked), POOL, test=TEST)
-    same_numbers(run(workers=2), run(workers=1))
+    with pytest.warns(UserWarning, match="cannot pickle '_thread.lock'.* slower"):
+        shared = run(workers=2)
+    same_numbers(shared, run(workers=1))
 
 
-def test_large_arrays_are_shared_through_files(tmp_path):
+def test_a_run_on_the_gpu_stays_here_with_a_warning(monkeypatch, answered_by_workers):
+    monkeypatch.setattr(parallel, "gpu_in_use", lambda: True)
+    with pytest.warns(UserWarning, match="A model is on the GPU"):
+        simulate(PredictionSharing(rounds=1), trio(), POOL, test=TEST, workers=2)
+    assert not answered_by_workers
+
+
+def test_a_worker_that_cannot_start_is_done_without_with_a_warning(monkeypatch):
+    monkeypatch.setattr(worker, "PROGRAM", "no_such_module")
+    run = partial(simulate, PredictionSharing(rounds=3), trio(), POOL, test=TEST)
+    with pytest.warns(UserWarning, match=r"could not start \(ended with status 1\).* slower"):
+        shared = run(workers=2)
+    same_numbers(shared, run(workers=1))
+
+
+def test_large_arrays_are_shared_through_files():
     large, small = np.arange(300_000.0).reshape(-1, 3), np.arange(5)
-    worker.pack([large, small, large], tmp_path)
-    first, second, third = worker.unpack(tmp_path)
-    assert len(list(tmp_path.glob("*.array"))) == 1
+    parcel.pack([large, small, large], Path())
+    first, second, third = parcel.unpack(Path())
+    assert len(list(Path().glob("*.array"))) == 1
     assert first is third
     assert np.array_equal(first, large)
     assert np.array_equal(second, small)

@@ -74,14 +74,13 @@ def test_without_a_party_its_neighbours_weights_are_renormalised():
 
 
 class Moody(Centroids):
-    calls = 0
-
     def __init__(self, trouble):
         self.trouble = trouble
 
     def learn(self, *data):
-        Moody.calls += 1
-        if Moody.calls == 2:
+        with Path("calls").open("a") as calls:  # a file outlives a worker that is killed
+            calls.write("x")
+        if Path("calls").read_text() == "xx":
             self.trouble()
         super().learn(*data)
 
@@ -91,7 +90,7 @@ class Moody(Centroids):
     [(lambda: 1 / 0, "raised an error"), (lambda: time.sleep(2.1), "missed the deadline")],
 )
 def test_a_party_that_raises_or_is_slow_misses_one_round_and_the_report_says_so(trouble, reason):
-    Moody.calls, (a, b, c) = 0, parties()
+    a, b, c = parties()
     result = simulate(
         strategy(quorum=2, deadline=2, validation_share=0),
         [a, dataclasses.replace(b, model=Moody(trouble)), c],

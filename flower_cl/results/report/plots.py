@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from flower_cl.base.turns import own_turn
 from flower_cl.results.scores import NO_CHANGE
 
 BLUE = "#1f6feb"
@@ -63,7 +64,7 @@ _CROWDED = _GraphSizes(
 @contextmanager
 def styled() -> Iterator[None]:
     """Draw and save inside this, which leaves the caller's own matplotlib settings alone."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
+    with own_turn(), mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

@@ -5,17 +5,19 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import joblib
 
-from flower_cl.clientapp.handlers import Handler
+from flower_cl.base.turns import own_turn
 from flower_cl.party import holdings_of
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
+from flower_cl.runtime.embedded.isolated import IsolatedGrid
 from flower_cl.runtime.embedded.parallel import ParallelGrid
 from flower_cl.runtime.failures import explained
-from flower_cl.runtime.job import Job, simulated_party
+from flower_cl.runtime.job import Job
+from flower_cl.serverapp.run.journal import exclusive
+from flower_cl.serverapp.strategies.collaboration import Collaboration
 
 LARGE_POOL = 20_000_000
 """From this many values, a run is taken to need all cores."""
@@ -23,30 +25,59 @@ LARGE_POOL = 20_000_000
 
 def check_job(job: Job) -> None:
     """Find what is wrong with the settings, the rows or the models, without training."""
-    with tempfile.TemporaryDirectory() as scratch, _grid(job, Path(scratch)) as grid:
-        copy.copy(job.strategy).check(grid)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        grid = ParallelGrid(job.parties, folder, workers=1)
+        with explained(folder), grid.running(), _quiet_flower():
+            copy.copy(job.strategy).check(grid)
 
 
 def run_embedded(job: Job, workers: int | None = None) -> None:
-    """Run the job to its end, on at most ``workers`` processes."""
-    cores = max(joblib.cpu_count() // max(party.threads for party in job.parties), 1)
-    with _grid(job, job.folder / "parties", workers or cores) as grid:
-        job.strategy.start(grid)
+    """Run the job to its end, with at most ``workers`` processes answering for the parties."""
+    folder = job.folder / "parties"
+    with _turn_to_run(job.folder):
+        grid = _choose_grid(job, folder, workers or _free_workers(job))
+        with explained(folder), grid.running(), _quiet_flower():
+            job.strategy.start(grid)
 
 
 @contextmanager
-def _grid(job: Job, folder: Path, workers: int = 1) -> Iterator[EmbeddedGrid]:
-    # Workers get the parties alone: the strategy may hold an oracle that can't be copied.
-    handler = Handler(partial(simulated_party, job.parties), folder, live={})
+def _turn_to_run(folder: Path) -> Iterator[None]:
+    """Wait for the runs in other threads to end, but refuse at once a folder that a run holds."""
+
+    def refuse_if_held() -> None:
+        if folder.is_dir():
+            with exclusive(folder):
+                pass
+
+    with own_turn(before_waiting=refuse_if_held):
+        yield
+
+
+def _choose_grid(job: Job, folder: Path, workers: int) -> EmbeddedGrid:
+    # A grid gets the parties alone: the strategy may hold an oracle that can't be copied.
+    if _expects_faults(job.strategy):
+        return IsolatedGrid(job.parties, folder, workers)
     heavy = any(holdings_of(party).pool_values > LARGE_POOL for party in job.parties)
+    return ParallelGrid(job.parties, folder, workers, heavy=heavy)
+
+
+def _expects_faults(strategy: Collaboration) -> bool:
+    return strategy.quorum is not None or strategy.deadline != Collaboration.deadline
+
+
+def _free_workers(job: Job) -> int:
+    threads = max(party.threads for party in job.parties)
+    cores: int = joblib.cpu_count()
+    return max(cores // threads, 1)
+
+
+@contextmanager
+def _quiet_flower() -> Iterator[None]:
     logger = logging.getLogger("flwr")
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        with (
-            explained(folder),
-            ParallelGrid(handler, len(job.parties), workers, heavy=heavy).running() as grid,
-        ):
-            yield grid
+        yield
     finally:
         logger.setLevel(level)

@@ -1,5 +1,6 @@
 """A Grid that calls the ClientApp on this machine."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 
+from flower_cl.base.turns import own_turn
 from flower_cl.runtime.flower.internals import give_id, task_identity
 
 RUN_ID = 1
@@ -24,25 +26,34 @@ class EmbeddedGrid(Grid):
     """
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
-        self.app, self._run = app, Run.create_empty(RUN_ID)
-        self.contexts = {
-            node: Context(
-                RUN_ID, node, {"partition-id": i, "num-partitions": nodes}, RecordDict(), {}
-            )
-            for i, node in enumerate(range(FIRST_NODE, FIRST_NODE + nodes))
-        }
+        self.app = app
+        self.contexts: dict[int, Context] = {}
+        for place in range(nodes):
+            node = FIRST_NODE + place
+            config: dict[str, Any] = {"partition-id": place, "num-partitions": nodes}
+            self.contexts[node] = Context(RUN_ID, node, config, RecordDict(), {})
+        self._run = Run.create_empty(RUN_ID)
         self._waiting: dict[str, Message] = {}
+        self._turn: threading.Lock | None = None
 
     @contextmanager
     def running(self) -> Iterator["EmbeddedGrid"]:
-        with task_identity(RUN_ID):
-            yield self
+        """Make Flower's messages usable. A grid in another thread waits until this block ends."""
+        with own_turn() as turn, task_identity(RUN_ID):
+            before = self._turn
+            self._turn = turn
+            try:
+                yield self
+            finally:
+                self._turn = before
 
     @property
     def run(self) -> Run:
+        """Flower's record of the run."""
         return self._run
 
     def set_run(self, run: Run) -> None:
+        """Replace Flower's record of the run."""
         self._run = run
 
     def create_message(
@@ -53,40 +64,55 @@ class EmbeddedGrid(Grid):
         group_id: str,
         ttl: Any = None,
     ) -> Message:
+        """A message for one node, as ``Message(...)`` makes it."""
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
+        """Every node, since all are always connected."""
         return list(self.contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        """Keep the messages until their replies are pulled, and return their ids."""
         pushed = {give_id(message): message for message in messages}
         self._waiting |= pushed
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return self._replies([self._waiting.pop(key) for key in message_ids], timeout=None)
+        """Have the nodes answer these pushed messages, however long they take."""
+        messages = [self._waiting.pop(key) for key in message_ids]
+        return self._replies(messages, timeout=None)
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        return self._replies(
-            [self._waiting.pop(key) for key in self.push_messages(messages)], timeout
-        )
+        """The replies that took at most ``timeout`` seconds.
 
-    def _replies(self, messages: list[Message], timeout: float | None) -> list[Message]:
-        # A call can't be cut short, and parties queue for the cores, so each has the whole timeout.
-        answered = self.call_all(messages)
-        return [reply for reply, seconds in answered if timeout is None or seconds <= timeout]
+        Nodes queue for the cores, so each has the whole timeout from when its call begins.
+        """
+        pushed = [self._waiting.pop(key) for key in self.push_messages(messages)]
+        return self._replies(pushed, timeout)
 
     def call_all(self, messages: list[Message]) -> list[tuple[Message, float]]:
+        """The reply to each message, in order, with the seconds that it took."""
         return [self.call(message) for message in messages]
 
     def call(self, message: Message) -> tuple[Message, float]:
-        start = time.monotonic()
-        try:
-            reply = self.app(message, self.contexts[message.metadata.dst_node_id])
-        except Exception as error:
-            reply = Message(
-                Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, repr(error)), reply_to=message
-            )
-        return reply, time.monotonic() - start
+        """One node's reply, with the seconds that it took. An exception becomes an error reply."""
+        # The strategy may run in another thread than the one that entered ``running``.
+        with own_turn(within=self._turn):
+            start = time.monotonic()
+            try:
+                reply = self.app(message, self.contexts[message.metadata.dst_node_id])
+            except Exception as error:
+                raised = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, repr(error))
+                reply = Message(raised, reply_to=message)
+            return reply, time.monotonic() - start
+
+    def _replies(self, messages: list[Message], timeout: float | None) -> list[Message]:
+        # A call in this process can't be cut short, so a late reply is dropped afterwards.
+        return in_time(self.call_all(messages), timeout)
+
+
+def in_time(answers: Iterable[tuple[Message, float]], timeout: float | None) -> list[Message]:
+    """The replies that took at most ``timeout`` seconds."""
+    return [reply for reply, seconds in answers if timeout is None or seconds <= timeout]

@@ -1,0 +1,27 @@
+"""Ends a worker whose caller was killed, and removes its copy of the parties' rows.
+
+The caller holds our input open, and the system closes it however the caller ends. A worker can't
+watch for that itself: a hung model may never let another of its threads run. This file runs as a
+script, and imports nothing of the package.
+"""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+
+
+def kill_group(leader: int) -> None:
+    """Kill a worker with the processes that its models started."""
+    with suppress(OSError):  # all have ended already
+        if sys.platform == "win32":
+            os.kill(leader, signal.SIGTERM)
+        else:
+            os.killpg(leader, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    kill_group(int(sys.argv[1]))
+    shutil.rmtree(sys.argv[2], ignore_errors=True)
