@@ -23,14 +23,18 @@ class Refusal(SetupError):
 
     def __init__(self, code: Code, text: str, count: int | None = None, party: str = "") -> None:
         super().__init__(text)
-        self.code, self.count, self.party = code, count, party
+        self.code = code
+        self.count = count
+        self.party = party
 
 
 class Participant(ABC, Generic[T]):
     """A party's side of one run. It starts with ``begin``, or carries on with ``restore``."""
 
     def __init__(self, party: Party, terms: T) -> None:
-        self.party, self.terms, self.held = party, terms, holdings_of(party)
+        self.party = party
+        self.terms = terms
+        self.held = holdings_of(party)
         if terms.metric == "custom" and party.metric is None:
             raise SetupError('The metric is "custom", but this party has no metric of its own.')
 
@@ -39,24 +43,31 @@ class Participant(ABC, Generic[T]):
         """Build the models and try them on a few rows, without training."""
 
     @abstractmethod
-    def answer(self, request: Request) -> Body: ...
+    def answer(self, request: Request) -> Body:
+        """Take one turn of a round."""
 
     @abstractmethod
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         """The final scores, and the archives that the party keeps, by name."""
 
     @abstractmethod
-    def dump(self) -> Files: ...
+    def dump(self) -> Files:
+        """All that it has learned and heard so far."""
 
     @abstractmethod
-    def restore(self, files: Files) -> None: ...
+    def restore(self, files: Files) -> None:
+        """Carry on from a dump."""
 
     def task(self, classes: Sequence[Label], purpose: str) -> Task:
-        return Task(tuple(classes), derive_seed(self.terms.seed, self.party.name, purpose))
+        """The task for one of the party's models, with a seed of that model's own."""
+        seed = derive_seed(self.terms.seed, self.party.name, purpose)
+        return Task(tuple(classes), seed)
 
     def score(
         self, truth: Labeled, outputs: Floats, classes: Sequence[Label], *, own_metric: bool = False
     ) -> float | None:
-        mine = own_metric or self.terms.metric == "custom"
-        metric: str | UserMetric = (mine and self.party.metric) or self.terms.metric
+        """Score by the run's metric or, with ``own_metric``, by the party's if it has one."""
+        metric: str | UserMetric = self.terms.metric
+        if self.party.metric and (own_metric or metric == "custom"):
+            metric = self.party.metric
         return measure(metric, truth.labels, outputs, classes)

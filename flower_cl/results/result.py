@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats
-from flower_cl.clientapp.labels.collective import CollectivePart, Spoken
+from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.data.labels import as_array
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
+from flower_cl.methods.labels.combiners import Spoken
 from flower_cl.results.scores import metric_name, standings, verdict
 from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.run_folder import RunFolder

@@ -9,14 +9,16 @@ from sklearn.ensemble import ExtraTreesClassifier
 from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, stack, take
 from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.clientapp.labels.base_model import base_classes, build_base
-from flower_cl.clientapp.labels.collective import CollectivePart, Spoken
+from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.clientapp.labels.importances import importances
+from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.clientapp.participant import Participant, Refusal
 from flower_cl.clientapp.predictions.validation import stratified_folds
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.labels import as_array
+from flower_cl.data.labels import Label, as_array
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model
-from flower_cl.methods.labels.combiners import Combiner, Inputs
+from flower_cl.methods.labels.combiners import Combiner, Inputs, Spoken
 from flower_cl.methods.labels.views import FOLDS, Scaled, Views
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import (
@@ -29,10 +31,9 @@ from flower_cl.protocol.messages import (
     Refit,
     Request,
     Verdict,
-    Voice,
     Voices,
 )
-from flower_cl.protocol.packing import Malformed, unpack
+from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.storage.files import (
     Files,
@@ -50,229 +51,298 @@ SAMPLED_ROWS = 300
 
 
 def profile(party: Party, hello: Hello) -> Profile:
+    """The base model's classes, the pool's ids, and the size and id hash of the test set."""
     held = holdings_of(party)
-    ids, test = held.pool_ids, held.test_ids
+    ids = held.pool_ids
+    test_rows = 0
+    test_fingerprint = None
+    if held.test_ids is not None:
+        test_rows = len(held.test_ids.values)
+        test_fingerprint = held.test_ids.fingerprint
     check_cap(party, len(held.pool))
     return Profile(
         classes=base_classes(party),
         rows=len(held.pool),
         fingerprint=ids.fingerprint,
         ids=ids.values,
-        test_rows=len(test.values) if test else 0,
-        test_fingerprint=test.fingerprint if test else None,
+        test_rows=test_rows,
+        test_fingerprint=test_fingerprint,
     )
 
 
 def check_cap(party: Party, rows: int) -> None:
-    if rows > (cap := party.disclosure.max_rows or rows):
+    """Refuse to speak about more rows than the party's ``max_rows``."""
+    cap = party.disclosure.max_rows
+    if cap and rows > cap:
         raise Refusal("row-cap", f"Label sharing needs all {rows:,} rows, but max_rows is {cap:,}.")
 
 
-def as_voices(spoken: Spoken) -> Voices:
-    return Voices(
-        voices=[
-            Voice.model_validate(
-                {"party": name, "view": view, "classes": known, "predictions": said}
-            )
-            for (name, view), (known, said) in spoken.items()
-        ]
-    )
-
-
-def as_spoken(voices: list[Voice], rows: int) -> Spoken:
-    return {
-        (x.party, x.view): (x.classes, unpack(x.predictions, rows, len(x.classes))) for x in voices
-    }
-
-
 class LabelParticipant(Participant[LabelTerms]):
-    """Rows are in the order of their ids: first the pool's, then the test set's."""
+    """Rows are in the order of their ids: first the pool's ``size``, then the test set's.
+
+    ``voices`` is all the level 1 that it holds, and ``latest`` the last ``Combine`` that it got.
+    """
 
     def __init__(self, party: Party, terms: LabelTerms) -> None:
         super().__init__(party, terms)
-        check_cap(party, len(self.held.pool))
-        self.size = len(self.held.pool)
-        self.pool = take(self.held.pool, self.held.pool_ids.order)
-        test, ids = self.held.test, self.held.test_ids
-        self.test = test.at(ids.order) if test and ids else None
+        held = self.held
+        check_cap(party, len(held.pool))
+        self.size = len(held.pool)
+        self.pool = take(held.pool, held.pool_ids.order)
+        self.test: Labeled | None = None
+        if held.test is not None and held.test_ids is not None:
+            self.test = held.test.at(held.test_ids.order)
         self.voices: Spoken = {}
-        self.latest = Combine(
-            round=0, bought=Bought(classes=[], positions=[], codes=[]), hears={}, voices=[]
-        )
+        nothing = Bought(classes=[], positions=[], codes=[])
+        self.latest = Combine(round=0, bought=nothing, hears={}, voices=[])
         self._base_tried = False
+        self._part: CollectivePart | None = None
+
+    @property
+    def part(self) -> CollectivePart:
+        """Its part of the collective model, from ``begin`` or ``restore`` on."""
+        assert self._part is not None
+        return self._part
 
     def begin(self) -> None:
-        party, classes = self.party, self.terms.classes
-        self.member = CollectivePart(party.name, Scaled.learn(self.pool, party.columns))
-        if self.test:
-            self.member.scaled.features.match(self.test.rows, "test")
+        """Learn to scale its columns, and try its base model and its ensemble."""
+        party = self.party
+        classes = self.terms.classes
+        self._part = CollectivePart(party.name, Scaled.learn(self.pool, party.columns))
+        if self.test is not None:
+            self.part.scaled.features.match(self.test.rows, "test")
         build_base(party, classes, seed=0, train=False)
         if len(classes) > 1:
-            self._standalone_blank(classes)
+            self._untrained_standalone(classes)
 
     def answer(self, request: Request) -> Voices | Verdict:
+        """Level 1 for a ``Refit``, and level 2 for a ``Combine``."""
         if not isinstance(request, Refit | Combine):
             raise Malformed("a request from another method")
-        bought = request.bought
-        if len(bought.positions) != len(bought.codes) or not (
-            max(bought.positions, default=-1) < self.size
-            and max(bought.codes, default=-1) < len(bought.classes)
-        ):
-            raise Malformed("labels for rows or classes that don't exist")
+        self._check_bought(request.bought)
         self._bring_base()
-        return self._refit(request) if isinstance(request, Refit) else self._combine(request)
+        if isinstance(request, Refit):
+            return self._refit(request)
+        return self._combine(request)
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        bought = self.latest.bought
-        if not bought.classes:
+        """Keep its part of the collective, and a standalone model that the collective teaches."""
+        if not self.latest.bought.classes:
             raise SetupError("There is no base model and no label, so nothing was learned.")
-        inputs, pool = self._heard(), slice(self.size)
-        together = self.member.combiner = self.member.combiner or self._fit(inputs)
-        standalone = self._distil(together.predict(inputs.at(pool)))
+        inputs = self._heard()
+        if self.part.combiner is None:
+            self.part.combiner = self._fit(inputs)
+        together = self.part.combiner
+        standalone = self._distil(together.predict(inputs.at(slice(self.size))))
         sample = inputs.at(np.random.permutation(self.size)[:SAMPLED_ROWS])
-        importances = {"importances.json": to_json(self.member.importances(sample))}
-        archives = {"model": standalone.dump(), "collective": self.member.dump() | importances}
-        if self.test is None:
-            alone, estimate = self._estimate(inputs.only(self.party.name)), self._estimate(inputs)
-            return Outcome(scored_on="estimate", alone=alone, together=estimate), archives
-        own = inputs.only(self.party.name)
-        base = Combiner(bought.classes, [key for key in own.voices if key[1] == "base"])
-        outcome = Outcome(
-            scored_on="test",
-            alone=self._test(self._fit(own), own),
-            together=self._test(together, inputs),
-            standalone=self.score(self.test, standalone.outputs(self.test.rows), bought.classes),
-            base=self._test(base, own) if base.keys else None,
-        )
-        return outcome, archives
+        reliance = {"importances.json": to_json(importances(self.part, sample))}
+        archives = {"model": standalone.dump(), "collective": self.part.dump() | reliance}
+        return self._outcome(inputs, together, standalone), archives
 
     def dump(self) -> Files:
-        voices = [[*key, known] for key, (known, _) in self.voices.items()]
-        arrays = {str(place): said for place, (_, said) in enumerate(self.voices.values())}
+        """The voices that it holds, the last request to combine them, and its models."""
+        speakers = []
+        arrays = {}
+        for place, (key, (classes, predictions)) in enumerate(self.voices.items()):
+            speakers.append([*key, classes])
+            arrays[str(place)] = predictions
         return {
-            "partner.json": to_json({"voices": voices, "base_tried": self._base_tried}),
+            "partner.json": to_json({"voices": speakers, "base_tried": self._base_tried}),
             **nest("voices", pack_arrays(arrays)),
             **nest("latest", dump_body(self.latest)),
-            **nest("member", self.member.dump()),
+            **nest("member", self.part.dump()),
         }
 
     def restore(self, files: Files) -> None:
-        about, arrays = from_json(files["partner.json"]), unpack_arrays(unnest("voices", files))
+        """Carry on from a dump."""
+        about = from_json(files["partner.json"])
+        arrays = unpack_arrays(unnest("voices", files))
         self.voices = {
-            (name, view): (known, arrays[str(place)])
-            for place, (name, view, known) in enumerate(about["voices"])
+            (name, view): (classes, arrays[str(place)])
+            for place, (name, view, classes) in enumerate(about["voices"])
         }
-        self._base_tried, self.latest = about["base_tried"], restore_body(unnest("latest", files))
-        self.member = CollectivePart.restore(
-            unnest("member", files), self.party.model, self.party.ensemble
-        )
+        self._base_tried = about["base_tried"]
+        self.latest = restore_body(unnest("latest", files))
+        party = self.party
+        self._part = CollectivePart.restore(unnest("member", files), party.model, party.ensemble)
+
+    def _check_bought(self, bought: Bought) -> None:
+        paired = len(bought.positions) == len(bought.codes)
+        rows_exist = max(bought.positions, default=-1) < self.size
+        classes_exist = max(bought.codes, default=-1) < len(bought.classes)
+        if not (paired and rows_exist and classes_exist):
+            raise Malformed("labels for rows or classes that don't exist")
+
+    # Level 1
 
     def _bring_base(self) -> None:
+        """Train or adopt the base model, once, and let it speak about every row."""
         if self._base_tried:
             return
         seed = derive_seed(self.terms.seed, self.party.name, "base")
-        if base := build_base(self.party, self.terms.classes, seed, train=True):
-            parts = [self.pool, *([self.test.rows] if self.test else [])]
-            said = np.concatenate([base.outputs(rows) for rows in parts])
-            self.voices[self.party.name, "base"] = list(base.task.classes), said
-        self.member.base, self._base_tried = base, True
+        base = build_base(self.party, self.terms.classes, seed, train=True)
+        if base is not None:
+            said = np.concatenate([base.outputs(rows) for rows in self._pool_and_test()])
+            self.voices[self.party.name, "base"] = (list(base.task.classes), said)
+        self.part.base = base
+        self._base_tried = True
 
     def _refit(self, request: Refit) -> Voices:
-        name, bought = self.party.name, request.bought
-        shared = {
-            key: x for key, x in self.voices.items() if key == (name, "base") and request.base
-        }
-        if self.terms.method == "stack" and len(set(bought.codes)) > 1:
-            folds = stream(self.terms.seed, "folds").permutation(self.size) % FOLDS
-            pool, test, at = self._scaled[: self.size], self._scaled[self.size :], bought.positions
-            seed = derive_seed(self.terms.seed, name, len(at))
-            views = Views.fit(pool[at], np.array(bought.codes), folds[at], bought.classes, seed)
-            for view in views.models:
-                said = np.concatenate(
-                    [views.out_of_fold(view, pool, folds), views.predict(view, test)]
-                )
-                shared[name, view] = views.classes, said
-            self.member.views = views
+        shared: Spoken = {}
+        base = (self.party.name, "base")
+        if request.base and base in self.voices:
+            shared[base] = self.voices[base]
+        if self.terms.method == "stack" and len(set(request.bought.codes)) > 1:
+            shared |= self._refit_views(request.bought)
         self.voices |= shared
         return as_voices(shared)
 
+    def _refit_views(self, bought: Bought) -> Spoken:
+        name = self.party.name
+        pool = self._scaled[: self.size]
+        test = self._scaled[self.size :]
+        folds = stream(self.terms.seed, "folds").permutation(self.size) % FOLDS
+        labeled = bought.positions
+        seed = derive_seed(self.terms.seed, name, len(labeled))
+        codes = np.array(bought.codes)
+        views = Views.fit(pool[labeled], codes, folds[labeled], bought.classes, seed)
+        spoken: Spoken = {}
+        for view in views.models:
+            about_pool = views.out_of_fold(view, pool, folds)
+            about_test = views.predict(view, test)
+            spoken[name, view] = (views.classes, np.concatenate([about_pool, about_test]))
+        self.part.views = views
+        return spoken
+
+    # Level 2
+
     def _combine(self, request: Combine) -> Verdict:
-        name, bought = self.party.name, request.bought
+        name = self.party.name
         if name not in request.hears:
             raise Malformed("a graph in which it doesn't hear itself")
         # Base voices are frozen, and come once. Others' views count only in their own round.
-        kept = {key: x for key, x in self.voices.items() if key[0] == name or key[1] == "base"}
+        kept = {
+            (party, view): said
+            for (party, view), said in self.voices.items()
+            if party == name or view == "base"
+        }
         self.voices = as_spoken(request.voices, len(self._rows)) | kept
         self.latest = request.model_copy(update={"voices": []})
-        if not bought.classes:
+        if not request.bought.classes:
             return Verdict()
         inputs = self._heard()
-        combiner = self.member.combiner = self._fit(inputs)
-        unlabeled, own = np.setdiff1d(np.arange(self.size), bought.positions), inputs.only(name)
-        return Verdict(
-            predictions=combiner.predict(inputs.at(unlabeled)) if len(unlabeled) else None,
-            test=self._test(combiner, inputs),
-            alone=self._test(self._fit(own), own) if self.test else None,
-        )
+        combiner = self._fit(inputs)
+        self.part.combiner = combiner
+        unlabeled = np.setdiff1d(np.arange(self.size), request.bought.positions)
+        predictions = None
+        if len(unlabeled):
+            predictions = combiner.predict(inputs.at(unlabeled))
+        if self.test is None:
+            return Verdict(predictions=predictions)
+        test = self._test(combiner, inputs)
+        own = inputs.only(name)
+        return Verdict(predictions=predictions, test=test, alone=self._test(self._fit(own), own))
 
     def _heard(self) -> Inputs:
         hears = self.latest.hears
-        return Inputs(self._rows, {key: x for key, x in self.voices.items() if key[0] in hears})
+        voices = {
+            (party, view): said for (party, view), said in self.voices.items() if party in hears
+        }
+        return Inputs(self._rows, voices)
 
     def _fit(self, inputs: Inputs, among: Ints | slice = slice(None)) -> Combiner:
         """Level 2, from the bought labels, or from some of them."""
-        party, bought = self.party, self.latest.bought
+        party = self.party
+        bought = self.latest.bought
         codes = np.array(bought.codes, np.intp)[among]
         labeled = inputs.at(np.array(bought.positions, np.intp)[among])
         if self.terms.method == "stack":
             return Combiner.stacked(labeled, codes, bought.classes, self.latest.hears)
         if self.latest.round < party.ensemble_from or len(np.unique(codes)) < 2:
             return Combiner(bought.classes, list(inputs.only(party.name).voices))
-        task, pool = self.task(bought.classes, "ensemble"), inputs.at(slice(self.size))
-        return Combiner.learned(labeled, codes, pool, self._ensemble, task, party.prepare)
+        task = self.task(bought.classes, "ensemble")
+        build = partial(Model.build, self._ensemble, task, prepare=party.prepare)
+        pool = inputs.at(slice(self.size))
+        return Combiner.learned(labeled, codes, bought.classes, pool, build)
+
+    # The standalone model
+
+    def _distil(self, collective: Floats) -> Model:
+        """A model on the party's own columns, taught by the collective and the bought labels."""
+        bought = self.latest.bought
+        labeled = np.array(bought.positions, np.intp)
+        targets = normalise(collective)
+        targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
+        sampled = np.random.permutation(self.size)[:DISTILLED_ROWS]
+        taught = np.union1d(labeled, sampled)
+        model = self._untrained_standalone(bought.classes)
+        return model.learn(take(self.pool, taught), targets[taught])
+
+    def _untrained_standalone(self, classes: list[Label]) -> Model:
+        party = self.party
+        task = self.task(classes, "standalone")
+        return Model.build(self._ensemble, task, self.pool, None, party.columns, party.prepare)
+
+    @property
+    def _ensemble(self) -> Any:
+        if self.party.ensemble is None:
+            return DEFAULT_ENSEMBLE
+        return self.party.ensemble
+
+    # Scores
+
+    def _outcome(self, inputs: Inputs, together: Combiner, standalone: Model) -> Outcome:
+        own = inputs.only(self.party.name)
+        if self.test is None:
+            return Outcome(
+                scored_on="estimate", alone=self._estimate(own), together=self._estimate(inputs)
+            )
+        classes = self.latest.bought.classes
+        base = (self.party.name, "base")
+        base_score = None
+        if base in own.voices:
+            base_score = self._test(Combiner(classes, [base]), own)
+        return Outcome(
+            scored_on="test",
+            alone=self._test(self._fit(own), own),
+            together=self._test(together, inputs),
+            standalone=self.score(self.test, standalone.outputs(self.test.rows), classes),
+            base=base_score,
+        )
 
     def _test(self, combiner: Combiner, inputs: Inputs) -> float | None:
-        if self.test is None:
-            return None
+        assert self.test is not None
         outputs = combiner.predict(inputs.at(slice(self.size, None)))
         return self.score(self.test, outputs, combiner.classes)
 
     def _estimate(self, inputs: Inputs) -> float | None:
         """Cross-validate level 2 on the bought labels."""
         bought = self.latest.bought
-        codes, positions = np.array(bought.codes, np.intp), np.array(bought.positions, np.intp)
+        codes = np.array(bought.codes, np.intp)
+        positions = np.array(bought.positions, np.intp)
         if len(codes) < 2 * FOLDS:
             return None
         folds = stratified_folds(codes, FOLDS, stream(self.terms.seed, "estimate"))
         outputs = np.empty((len(codes), len(bought.classes)), np.float32)
         for fold in range(FOLDS):
-            combiner = self._fit(inputs, np.flatnonzero(folds != fold))
-            outputs[folds == fold] = combiner.predict(inputs.at(positions[folds == fold]))
-        return self.score(
-            Labeled(positions, as_array(bought.classes)[codes]), outputs, bought.classes
-        )
+            held_out = folds == fold
+            combiner = self._fit(inputs, np.flatnonzero(~held_out))
+            outputs[held_out] = combiner.predict(inputs.at(positions[held_out]))
+        truth = Labeled(take(self.pool, positions), as_array(bought.classes)[codes])
+        return self.score(truth, outputs, bought.classes)
 
-    def _distil(self, collective: Floats) -> Model:
-        """A model on the party's own columns, taught by the collective and the bought labels."""
-        bought = self.latest.bought
-        targets, labeled = normalise(collective), np.array(bought.positions, np.intp)
-        targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
-        rows = np.union1d(labeled, np.random.permutation(self.size)[:DISTILLED_ROWS])
-        return self._standalone_blank(bought.classes).learn(take(self.pool, rows), targets[rows])
+    # Its rows
 
-    def _standalone_blank(self, classes: list[Any]) -> Model:
-        party, task = self.party, self.task(classes, "standalone")
-        return Model.build(self._ensemble, task, self.pool, None, party.columns, party.prepare)
-
-    @property
-    def _ensemble(self) -> Any:
-        return DEFAULT_ENSEMBLE if self.party.ensemble is None else self.party.ensemble
+    def _pool_and_test(self) -> list[Rows]:
+        if self.test is None:
+            return [self.pool]
+        return [self.pool, self.test.rows]
 
     @cached_property
     def _rows(self) -> Rows:
-        parts = [self.pool, *([self.test.rows] if self.test else [])]
-        return stack(*(self.member.scaled.features.match(rows) for rows in parts))
+        features = self.part.scaled.features
+        return stack(*(features.match(rows) for rows in self._pool_and_test()))
 
     @cached_property
     def _scaled(self) -> Floats:
-        return self.member.scaled.encode(self._rows)
+        return self.part.scaled.encode(self._rows)

@@ -1,21 +1,21 @@
 """A party in prediction sharing: it trains alone, then learns from the targets that it is sent."""
 
-import math
 import warnings
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Floats, Ints, Rows, stack, take
+from flower_cl.base.arrays import Floats, Ints, Rows, take
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.participant import Participant, Refusal
+from flower_cl.clientapp.predictions.proxies import Proxies
+from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
+from flower_cl.clientapp.predictions.training import Trainer
 from flower_cl.clientapp.predictions.validation import clearly_below, covers, cross_validate, folds
 from flower_cl.data.features import has_names
-from flower_cl.data.holdings import Labeled
-from flower_cl.data.labels import distinct
+from flower_cl.data.holdings import Holdings, Labeled
+from flower_cl.data.labels import Label, distinct
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
@@ -31,38 +31,43 @@ from flower_cl.protocol.messages import (
     Request,
 )
 from flower_cl.protocol.packing import Malformed, unpack
-from flower_cl.storage.files import (
-    Files,
-    from_json,
-    nest,
-    pack_arrays,
-    to_json,
-    unnest,
-    unpack_arrays,
-)
+from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 
 def profile(party: Party, hello: Hello) -> Profile:
+    """The party's classes, and the size and fingerprint of its pool."""
     held = holdings_of(party)
     if held.train is None or party.model is None:
         raise SetupError("In prediction sharing a party needs a model, and train rows.")
-    for role, labeled in held.labeled.items():
-        if (
-            hello.regression
-            and labeled
-            and not pd.api.types.infer_dtype(labeled.labels).startswith(
-                ("int", "float", "mixed-integer-float")
-            )
-        ):
-            raise SetupError(f"Regression needs numbers, but {role} has {labeled.labels[0]!r}.")
-    # Test labels add no class: they are only for reporting.
-    own = [x.labels for x in (held.train, held.validation) if x and not hello.regression]
+    if hello.regression:
+        _check_quantities(held)
+        classes = []
+    else:
+        classes = _own_classes(held)
     return Profile(
-        classes=sorted({label for labels in own for label in distinct(labels)}, key=str),
+        classes=classes,
         rows=len(held.pool),
         fingerprint=held.fingerprint,
         max_rows=party.disclosure.max_rows,
     )
+
+
+def _check_quantities(held: Holdings) -> None:
+    for role, labeled in held.labeled.items():
+        if labeled is None:
+            continue
+        kind = pd.api.types.infer_dtype(labeled.labels)
+        if kind not in {"integer", "integer-na", "floating", "mixed-integer-float"}:
+            raise SetupError(f"Regression needs numbers, but {role} has {labeled.labels[0]!r}.")
+
+
+def _own_classes(held: Holdings) -> list[Label]:
+    """Test labels add no class: they are only for reporting."""
+    classes: set[Label] = set()
+    for labeled in (held.train, held.validation):
+        if labeled is not None:
+            classes.update(distinct(labeled.labels))
+    return sorted(classes, key=str)
 
 
 @dataclass
@@ -75,94 +80,118 @@ class Marks:
 
 
 class PredictionParticipant(Participant[PredictionTerms]):
+    """``marks`` is None until it has trained alone, which it does for its first lesson."""
+
     def __init__(self, party: Party, terms: PredictionTerms) -> None:
         super().__init__(party, terms)
-        if terms.rows > min(party.disclosure.max_rows or math.inf, len(self.held.pool)):
+        cap = party.disclosure.max_rows or len(self.held.pool)
+        if terms.rows > min(cap, len(self.held.pool)):
             raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, past its cap.")
         self.timetable = Timetable(terms.seed, terms.rows, terms.batch_size)
-        self.score_every = terms.score_every if party.score_every is None else party.score_every
-        self.review_every = terms.review_every if party.review_every is None else party.review_every
+        self.score_every = terms.score_every
+        if party.score_every is not None:
+            self.score_every = party.score_every
+        self.review_every = terms.review_every
+        if party.review_every is not None:
+            self.review_every = party.review_every
         self.train, self.validation = self._split()
         self.marks: Marks | None = None
-        self.proxy_rows: Ints = np.empty(0, np.intp)
-        self.proxy_targets: Floats = np.empty((0, len(terms.classes) or 1), np.float32)
+        self.proxies = Proxies.empty(len(terms.classes) or 1)
+        self._trainer: Trainer | None = None
+
+    @property
+    def trainer(self) -> Trainer:
+        """What teaches its model, from ``begin`` or ``restore`` on."""
+        assert self._trainer is not None
+        return self._trainer
+
+    @property
+    def model(self) -> Model:
+        """Its model as it stands."""
+        return self.trainer.model
 
     def begin(self) -> None:
-        self.model = self._untrained()
+        """Build the model, and check that every labeled set fits it."""
+        self._use(self._untrained())
         for role, labeled in self.held.labeled.items():
-            if labeled:
+            if labeled is not None:
                 self.model.features.match(labeled.rows, role)
 
     def answer(self, request: Request) -> Predictions:
+        """Learn a lesson's targets, then predict the block ahead."""
         if not isinstance(request, Lesson):
             raise Malformed("a request from another method")
         spans = [*request.spans, request.ahead]
         if not all(first <= last <= self.terms.steps for first, last in spans):
             raise Malformed("steps outside the run")
-        marks = self.marks = self.marks or self._train_alone()
+        marks = self._trained_marks()
         if request.spans:
             self._study(request, marks)
-        ahead, test = self.timetable.rows(*request.ahead), marks.alone_test
-        if request.ahead[0] > 0:
-            test = self._test(self.model) if request.test else None
-        counts = self._own[1].sum(axis=0) if self.terms.classes else [len(self.train.labels)]
+        test = self._reported_test(request, marks)
+        ahead = self.timetable.rows(*request.ahead)
+        predictions = None
+        if len(ahead):
+            predictions = self.model.outputs(self._pool(ahead))
+        class_counts = None
+        if self.terms.class_counts:
+            class_counts = self.trainer.class_counts()
         return Predictions(
-            predictions=self.model.outputs(self._pool(ahead)) if len(ahead) else None,
-            score=marks.score,
-            test=test,
-            class_counts=[int(count) for count in counts] if self.terms.class_counts else None,
+            predictions=predictions, score=marks.score, test=test, class_counts=class_counts
         )
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        marks = self.marks = self.marks or self._train_alone()
-        if kept_own := self.terms.keep_own and self._was_hurt(marks):
-            self.model = self._alone()
-        scores: dict[str, Any] = {}
-        if self.held.test:
-            scores = {
-                "scored_on": "test",
-                "alone": marks.alone_test,
-                "together": self._test(self.model),
-            }
-        elif self.validation:
-            together = marks.alone_validation if kept_own else self._validate()
-            scores = {
-                "scored_on": "validation",
-                "alone": marks.alone_validation,
-                "together": together,
-            }
-        return Outcome(**scores, kept_own=kept_own), {"model": self.model.dump()}
+        """Score the model and keep it or, if it was clearly hurt, the one trained alone."""
+        marks = self._trained_marks()
+        kept_own = self.terms.keep_own and self._was_hurt(marks)
+        if kept_own:
+            self._use(self._alone())
+        return self._outcome(marks, kept_own=kept_own), {"model": self.model.dump()}
 
     def dump(self) -> Files:
+        """Its marks, proxies and model. An untrained model is rebuilt, not saved."""
+        if self.marks is None:
+            return {"marks.json": to_json({"marks": None}), **self.proxies.dump()}
         return {
-            "marks.json": to_json({"marks": self.marks and asdict(self.marks)}),
-            **pack_arrays({"proxy_rows": self.proxy_rows, "proxy_targets": self.proxy_targets}),
-            **(nest("model", self.model.dump()) if self.marks else {}),
+            "marks.json": to_json({"marks": asdict(self.marks)}),
+            **self.proxies.dump(),
+            **nest("model", self.model.dump()),
         }
 
     def restore(self, files: Files) -> None:
-        marks, arrays = from_json(files["marks.json"])["marks"], unpack_arrays(files)
-        self.marks = marks and Marks(**marks)
-        self.proxy_rows, self.proxy_targets = arrays["proxy_rows"], arrays["proxy_targets"]
-        if marks:
-            self.model = Model.restore(unnest("model", files), self.party.model)
-        else:
-            self.model = self._untrained()  # which imports its framework in time to be seeded
+        """Carry on from a dump."""
+        self.proxies = Proxies.restore(files)
+        marks = from_json(files["marks.json"])["marks"]
+        if marks is None:
+            self._use(self._untrained())  # which imports its framework in time to be seeded
+            return
+        self.marks = Marks(**marks)
+        self._use(Model.restore(unnest("model", files), self.party.model))
+
+    # Training alone
 
     def _split(self) -> tuple[Labeled, Labeled | None]:
         """Rows are held back only by a party that must score itself again and has none to spare."""
-        train, validation = self.held.train, self.held.validation
+        train = self.held.train
         assert train is not None
-        if validation or not (self.score_every and self.score_every <= self.terms.steps):
-            return train, validation
-        return next(iter(self._folds(train)), (train, None))
+        scores_again = 0 < (self.score_every or 0) <= self.terms.steps
+        if self.held.validation is not None or not scores_again:
+            return train, self.held.validation
+        pairs = self._folds(train)
+        if not pairs:
+            return train, None
+        return pairs[0]
 
     def _folds(self, train: Labeled) -> list[tuple[Labeled, Labeled]]:
         rng = stream(self.terms.seed, self.party.name, "folds")
         return folds(train, self.terms.classes, self.terms.validation_share, rng)
 
+    def _use(self, model: Model) -> None:
+        self._trainer = Trainer(model, self.train, self.terms, self.review_every)
+
     def _untrained(self) -> Model:
-        party, pool, own = self.party, self.held.pool, self.train.rows
+        party = self.party
+        pool = self.held.pool
+        own = self.train.rows
         columns = party.columns
         if columns is None and isinstance(own, pd.DataFrame) and has_names(own) and has_names(pool):
             columns = list(own.columns)
@@ -181,119 +210,128 @@ class PredictionParticipant(Participant[PredictionTerms]):
     def _alone(self) -> Model:
         """Trained on every row that the party owns, even if some are then held back."""
         assert self.held.train is not None
-        with repeatable(derive_seed(self.terms.seed, self.party.name, "alone"), self.party.threads):
+        seed = derive_seed(self.terms.seed, self.party.name, "alone")
+        with repeatable(seed, self.party.threads):
             return self._fitted(self.held.train)
 
-    def _was_hurt(self, marks: Marks) -> bool:
-        judges, taught = self.validation or self.train, self.model
-        if marks.alone_validation is None or not len(self.proxy_rows):
-            return False
-        if self.terms.classes and not covers(taught.targets(judges.labels), self.proxy_targets):
-            return False
-        if self.validation is None and not can_step(taught.learner):
-            # It may know its own rows by heart. A model that has only the proxy labels can't.
-            taught = self._untrained().learn(self._pool(self.proxy_rows), self.proxy_targets)
-        score = self.score(judges, taught.outputs(judges.rows), self.terms.classes, own_metric=True)
-        return score is not None and clearly_below(
-            score, marks.alone_validation, len(judges.labels)
-        )
+    def _trained_marks(self) -> Marks:
+        if self.marks is None:
+            self.marks = self._train_alone()
+        return self.marks
 
     def _train_alone(self) -> Marks:
         everything = self.held.train
         assert everything is not None
         alone = self._alone()
-        self.model = alone if self.train is everything else self._fitted(self.train)
+        if self.train is everything:
+            self._use(alone)
+        else:
+            self._use(self._fitted(self.train))
         score = self._validate()
-        if self.validation is None and (
-            tried := cross_validate(self._folds(everything), self._fitted)
-        ):
-            score = self.score(*tried, self.terms.classes, own_metric=True)
+        if self.validation is None:
+            score = self._cross_validate(everything)
         return Marks(score, alone_validation=score, alone_test=self._test(alone))
+
+    # Learning from the others
 
     def _study(self, lesson: Lesson, marks: Marks) -> None:
         spans = [self.timetable.rows(first, last) for first, last in lesson.spans]
-        task, rows = self.model.task, np.concatenate(spans)
-        targets = unpack(lesson.targets, len(rows), task.outputs, regression=task.regression)
-        start, stop = lesson.spans[0][0], lesson.spans[-1][1]
-        # Of the scores that fall due in a block, only the last is ever sent.
-        due = (
-            stop
-            if self.score_every is None
-            else self.score_every and stop - stop % self.score_every
-        )
-        self._remember(rows, targets, keep_older=not can_step(learner := self.model.learner))
-        if not can_step(learner):
-            if self._refit_is_due(start, stop):
-                self._refit()
-            marks.score = self._validate() if self.validation and due > start else marks.score
-            return
-        inputs, offset = self.model.features(self._pool(rows)), 0
+        positions = np.concatenate(spans)
+        task = self.model.task
+        targets = unpack(lesson.targets, len(positions), task.outputs, regression=task.regression)
+        learner = self.model.learner
+        if can_step(learner):
+            # Its weights hold the older targets, so only this lesson's are remembered.
+            self.proxies = Proxies.empty(task.outputs)
+        self.proxies = self.proxies.updated(positions, targets, self.terms.refit_rows)
+        if can_step(learner):
+            self._step_through(learner, lesson, spans, targets, marks)
+        else:
+            self._refit(lesson, marks)
+
+    def _step_through(
+        self, learner: Stepper, lesson: Lesson, spans: list[Ints], targets: Floats, marks: Marks
+    ) -> None:
+        """``spans`` has each span's distinct pool rows, and ``targets`` follows them in turn."""
+        inputs = self.model.features(self._pool(np.concatenate(spans)))
+        scored_step = last_scored_step(lesson.spans[-1][1], self.score_every)
+        offset = 0
         for (first, last), span in zip(lesson.spans, spans, strict=True):
             batches = offset + np.searchsorted(span, self.timetable.batches(first, last))
             offset += len(span)
             for step, batch in enumerate(batches, first):
-                self._step(learner, step, take(inputs, batch), targets[batch])
-                if self.validation and step + 1 == due:
+                self.trainer.step(learner, step, take(inputs, batch), targets[batch])
+                if self.validation is not None and step + 1 == scored_step:
                     marks.score = self._validate()
 
-    def _step(self, learner: Stepper, step: int, inputs: Rows, targets: Floats) -> None:
-        """Equation 5, with the party's own rows in the batch or in a review after it."""
-        terms, (own_inputs, own_targets) = self.terms, self._own
-        weights, pace = self._weights(targets), 1.0
-        if terms.anneal:
-            pace = terms.anneal * (1 + math.cos(math.pi * step / terms.steps)) / 2
-        if terms.own_batch_size:
-            own = np.random.randint(len(own_targets), size=terms.own_batch_size)
-            inputs = stack(inputs, take(own_inputs, own))
-            targets = np.concatenate([targets, own_targets[own]])
-            weights = np.concatenate([weights, np.ones(len(own), np.float32)])
-        learner.step(inputs, targets, weights, pace)
-        if self.review_every and (step + 1) % self.review_every == 0:
-            order = np.random.permutation(len(own_targets))
-            for own in np.array_split(order, max(len(order) // terms.batch_size, 1)):
-                ones = np.ones(len(own), np.float32)
-                learner.step(take(own_inputs, own), own_targets[own], ones, pace)
-
-    def _remember(self, rows: Ints, targets: Floats, *, keep_older: bool) -> None:
-        """Keep the latest target of each pool row, for refitting and for judging the outcome."""
-        older = slice(None if keep_older else 0)
-        rows = np.concatenate([rows[::-1], self.proxy_rows[older]])
-        targets = np.concatenate([targets[::-1], self.proxy_targets[older]])
-        latest = np.sort(np.unique(rows, return_index=True)[1])[: self.terms.refit_rows]
-        self.proxy_rows, self.proxy_targets = rows[latest], targets[latest]
-
-    def _refit_is_due(self, start: int, stop: int) -> bool:
-        """The last round, the first if there is to be another, and evenly between."""
-        refits, steps = self.terms.refits, self.terms.steps
-        if refits is None or stop == steps or (start == 0 and refits > 1):
-            return True
-        return start * (refits - 1) // steps < stop * (refits - 1) // steps
-
-    def _refit(self) -> None:
-        targets, (own_inputs, own_targets) = self.proxy_targets, self._own
-        self.model.learner.learn(
-            stack(own_inputs, self.model.features(self._pool(self.proxy_rows))),
-            np.concatenate([own_targets, targets]),
-            np.concatenate([np.ones(len(own_targets), np.float32), self._weights(targets)]),
-        )
-
-    def _weights(self, targets: Floats) -> Floats:
-        if self.terms.confidence and self.terms.classes:
-            confidence: Floats = targets.max(axis=1)
-            return confidence
-        return np.ones(len(targets), np.float32)
-
-    @cached_property
-    def _own(self) -> tuple[Rows, Floats]:
-        return self.model.features(self.train.rows), self.model.targets(self.train.labels)
+    def _refit(self, lesson: Lesson, marks: Marks) -> None:
+        start = lesson.spans[0][0]
+        stop = lesson.spans[-1][1]
+        if refit_is_due(start, stop, self.terms.steps, self.terms.refits):
+            self.trainer.refit(self._pool(self.proxies.positions), self.proxies.targets)
+        if self.validation is not None and last_scored_step(stop, self.score_every) > start:
+            marks.score = self._validate()
 
     def _pool(self, positions: Ints) -> Rows:
-        return take(self.held.pool, open_rows(len(self.held.pool), self.terms.rows)[positions])
+        """Rows by their positions among those that the run may speak about."""
+        opened = open_rows(len(self.held.pool), self.terms.rows)
+        return take(self.held.pool, opened[positions])
+
+    # Scores
+
+    def _was_hurt(self, marks: Marks) -> bool:
+        if marks.alone_validation is None or not self.proxies:
+            return False
+        judges = self.validation or self.train
+        taught = self.model
+        if self.terms.classes and not covers(taught.targets(judges.labels), self.proxies.targets):
+            return False
+        if self.validation is None and not can_step(taught.learner):
+            # It may know its own rows by heart. A model that has only the proxy labels can't.
+            taught = self._untrained()
+            taught.learn(self._pool(self.proxies.positions), self.proxies.targets)
+        score = self._own_score(judges, taught.outputs(judges.rows))
+        if score is None:
+            return False
+        return clearly_below(score, marks.alone_validation, len(judges.labels))
+
+    def _outcome(self, marks: Marks, *, kept_own: bool) -> Outcome:
+        if self.held.test is not None:
+            together = self._test(self.model)
+            return Outcome(
+                scored_on="test", alone=marks.alone_test, together=together, kept_own=kept_own
+            )
+        if self.validation is None:
+            return Outcome(kept_own=kept_own)
+        alone = marks.alone_validation
+        together = alone if kept_own else self._validate()
+        return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
+
+    def _reported_test(self, lesson: Lesson, marks: Marks) -> float | None:
+        """Before the first step its score alone, and later a new score when one is asked for."""
+        if lesson.ahead[0] == 0:
+            return marks.alone_test
+        if lesson.test:
+            return self._test(self.model)
+        return None
+
+    def _cross_validate(self, labeled: Labeled) -> float | None:
+        tried = cross_validate(self._folds(labeled), self._fitted)
+        if tried is None:
+            return None
+        held_out, outputs = tried
+        return self._own_score(held_out, outputs)
 
     def _validate(self) -> float | None:
-        rows, classes = self.validation, self.terms.classes
-        return rows and self.score(rows, self.model.outputs(rows.rows), classes, own_metric=True)
+        if self.validation is None:
+            return None
+        return self._own_score(self.validation, self.model.outputs(self.validation.rows))
+
+    def _own_score(self, truth: Labeled, outputs: Floats) -> float | None:
+        return self.score(truth, outputs, self.terms.classes, own_metric=True)
 
     def _test(self, model: Model) -> float | None:
-        rows = self.held.test
-        return rows and self.score(rows, model.outputs(rows.rows), self.terms.classes)
+        test = self.held.test
+        if test is None:
+            return None
+        return self.score(test, model.outputs(test.rows), self.terms.classes)

@@ -12,6 +12,8 @@ from flower_cl.learners.model import Model
 
 MIN_ROWS = 10
 ENOUGH_ROWS = 100
+RARE_SHARE = 0.02
+ENOUGH_OVERLAP = 0.7
 
 
 def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
@@ -33,16 +35,22 @@ def folds(
     There are none where a score would mean nothing: with a handful of rows, or with one class.
     """
     size = len(train.labels)
-    codes = encode(train.labels, classes) if classes else np.zeros(size, np.intp)
-    if share == 0 or size < MIN_ROWS or (classes and len(np.unique(codes)) < 2):
+    if share == 0 or size < MIN_ROWS:
         return []
+    codes: Ints = np.zeros(size, np.intp)
+    if classes:
+        codes = encode(train.labels, classes)
+        if len(np.unique(codes)) < 2:
+            return []
     count = min(max(round(1 / share), 2), size)
-    fold = stratified_folds(codes, count, rng)
-    needed = min(-(-ENOUGH_ROWS * count // size), count)
-    return [
-        (train.at(np.flatnonzero(fold != k)), train.at(np.flatnonzero(fold == k)))
-        for k in range(needed)
-    ]
+    fold_of_row = stratified_folds(codes, count, rng)
+    needed = min(math.ceil(ENOUGH_ROWS * count / size), count)
+    pairs = []
+    for fold in range(needed):
+        rest = train.at(np.flatnonzero(fold_of_row != fold))
+        held_out = train.at(np.flatnonzero(fold_of_row == fold))
+        pairs.append((rest, held_out))
+    return pairs
 
 
 def cross_validate(
@@ -56,8 +64,9 @@ def cross_validate(
     if not tried:
         return None
     parts, outputs = zip(*tried, strict=True)
+    rows = stack(*(part.rows for part in parts))
     labels = np.concatenate([part.labels for part in parts])
-    return Labeled(stack(*(part.rows for part in parts)), labels), np.concatenate(outputs)
+    return Labeled(rows, labels), np.concatenate(outputs)
 
 
 def covers(own: Floats, heard: Floats) -> bool:
@@ -65,8 +74,11 @@ def covers(own: Floats, heard: Floats) -> bool:
 
     If not, they can't judge the collaboration: on three classes, a party validates best alone.
     """
-    mine, theirs = own.mean(axis=0), heard.mean(axis=0)
-    return bool(mine[theirs > 0.02].all() and np.minimum(mine, theirs).sum() > 0.7)
+    own_shares = own.mean(axis=0)
+    heard_shares = heard.mean(axis=0)
+    has_common_classes = own_shares[heard_shares > RARE_SHARE].all()
+    overlap = np.minimum(own_shares, heard_shares).sum()
+    return bool(has_common_classes and overlap > ENOUGH_OVERLAP)
 
 
 def clearly_below(score: float, other: float, rows: int) -> bool:
@@ -76,4 +88,5 @@ def clearly_below(score: float, other: float, rows: int) -> bool:
     (False, True)
     """
     share = min(max(other, 0.05), 0.95)
-    return score < other - 2 * math.sqrt(share * (1 - share) / rows)
+    standard_error = math.sqrt(share * (1 - share) / rows)
+    return score < other - 2 * standard_error

@@ -1,36 +1,59 @@
 """Level 2: how a party turns the level-1 voices that it hears into one prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Protocol, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, take
 from flower_cl.data.labels import Label, widen
-from flower_cl.learners.base import Task
-from flower_cl.learners.model import Model
 from flower_cl.methods.labels.stacking import Stack, evidence
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 Key: TypeAlias = tuple[str, str]
 """A voice's party and view."""
+Spoken: TypeAlias = dict[Key, tuple[list[Label], Floats]]
+"""Each voice's classes, and its probabilities for some rows."""
+
+# A base model starts with as much say as its party's two views together.
+PRIOR_SAY = {"base": 2, "trees": 1, "linear": 1}
+
+
+class Ensemble(Protocol):
+    """What level 2 needs of a party's own model."""
+
+    def learn(self, rows: Rows, targets: Floats) -> object:
+        """Fit to rows of class probabilities."""
+
+    def outputs(self, rows: Rows) -> Floats:
+        """Each row's class probabilities."""
+
+    def dump(self) -> Files:
+        """All that it has learned."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A party's own columns of some rows, and each voice's classes and probabilities for them."""
+    """A party's own columns of some rows, and what each voice says about those rows."""
 
     rows: Rows
-    voices: Mapping[Key, tuple[list[Label], Floats]]
+    voices: Spoken
 
     def at(self, positions: Ints | slice) -> "Inputs":
+        """Only these rows."""
         voices = {key: (known, said[positions]) for key, (known, said) in self.voices.items()}
         return Inputs(take(self.rows, positions), voices)
 
     def only(self, party: str) -> "Inputs":
-        return Inputs(self.rows, {key: x for key, x in self.voices.items() if key[0] == party})
+        """Only one party's voices."""
+        voices = {
+            (speaker, view): said
+            for (speaker, view), said in self.voices.items()
+            if speaker == party
+        }
+        return Inputs(self.rows, voices)
 
 
 @dataclass(frozen=True)
@@ -43,16 +66,17 @@ class Combiner:
     classes: list[Label]
     keys: list[Key]
     stack: Stack | None = None
-    ensemble: Model | None = None
+    ensemble: Ensemble | None = None
 
     @classmethod
     def stacked(
         cls, labeled: Inputs, codes: Ints, classes: list[Label], edges: Mapping[str, float]
     ) -> Self:
-        if not (keys := sorted(labeled.voices)):
+        """Fit a stack, which starts from the weights of the graph's ``edges``."""
+        keys = sorted(labeled.voices)
+        if not keys:
             return cls(classes, keys)
-        # A base model starts with as much say as its party's two views together.
-        prior = normalise(np.array([edges[party] * (1 + (view == "base")) for party, view in keys]))
+        prior = normalise(np.array([edges[party] * PRIOR_SAY[view] for party, view in keys]))
         return cls(classes, keys, Stack.fit(_logits(labeled, keys, classes), codes, prior))
 
     @classmethod
@@ -60,57 +84,68 @@ class Combiner:
         cls,
         labeled: Inputs,
         codes: Ints,
+        classes: list[Label],
         pool: Inputs,
-        source: Any,
-        task: Task,
-        prepare: bool | None,
+        build: Callable[[Rows], Ensemble],
     ) -> Self:
+        """Fit the ensemble that ``build`` makes for the pool's columns and voices."""
         keys = sorted(labeled.voices)
-        model = Model.build(source, task, _table(pool, keys), prepare=prepare)
-        model.learn(_table(labeled, keys), one_hot(codes, task.outputs))
-        return cls(list(task.classes), keys, ensemble=model)
+        ensemble = build(_side_by_side(pool, keys))
+        ensemble.learn(_side_by_side(labeled, keys), one_hot(codes, len(classes)))
+        return cls(list(classes), keys, ensemble=ensemble)
 
     def predict(self, inputs: Inputs) -> Floats:
-        if self.stack:
+        """Each row's probabilities, in the order of ``classes``."""
+        if self.stack is not None:
             return self.stack.predict(_logits(inputs, self.keys, self.classes))
-        if self.ensemble:
-            return self.ensemble.outputs(_table(inputs, self.keys))
+        if self.ensemble is not None:
+            return self.ensemble.outputs(_side_by_side(inputs, self.keys))
         if self.keys:
             known, said = inputs.voices[self.keys[0]]
             return widen(said, known, self.classes)
         return normalise(np.ones((len(inputs.rows), len(self.classes)), np.float32))
 
     def dump(self) -> Files:
-        stack = self.stack and [self.stack.weights.tolist(), self.stack.bias.tolist()]
-        about = to_json({"classes": self.classes, "voices": self.keys, "stack": stack})
-        return {
-            "combiner.json": about,
-            **(nest("ensemble", self.ensemble.dump()) if self.ensemble else {}),
-        }
+        """The stack's weights or the ensemble, with the voices that they take."""
+        stack = None
+        if self.stack is not None:
+            stack = [self.stack.weights.tolist(), self.stack.bias.tolist()]
+        about = {"classes": self.classes, "voices": self.keys, "stack": stack}
+        files = {"combiner.json": to_json(about)}
+        if self.ensemble is not None:
+            files |= nest("ensemble", self.ensemble.dump())
+        return files
 
     @classmethod
-    def restore(cls, files: Files, source: Any) -> Self:
-        about, ensemble = from_json(files["combiner.json"]), unnest("ensemble", files)
-        return cls(
-            about["classes"],
-            [(party, view) for party, view in about["voices"]],
-            about["stack"] and Stack(*map(np.array, about["stack"])),
-            Model.restore(ensemble, source) if ensemble else None,
-        )
+    def restore(cls, files: Files, open_ensemble: Callable[[Files], Ensemble]) -> Self:
+        """Open a dump. ``open_ensemble`` is called if it holds one."""
+        about = from_json(files["combiner.json"])
+        classes = about["classes"]
+        keys = [(party, view) for party, view in about["voices"]]
+        if about["stack"]:
+            weights, bias = about["stack"]
+            return cls(classes, keys, Stack(np.array(weights), np.array(bias)))
+        ensemble = unnest("ensemble", files)
+        if ensemble:
+            return cls(classes, keys, ensemble=open_ensemble(ensemble))
+        return cls(classes, keys)
 
 
 def _logits(inputs: Inputs, keys: list[Key], classes: list[Label]) -> Floats:
-    return np.stack([evidence(inputs.voices[k][1], inputs.voices[k][0], classes) for k in keys])
+    voices = [inputs.voices[key] for key in keys]
+    return np.stack([evidence(said, known, classes) for known, said in voices])
 
 
-def _table(inputs: Inputs, keys: list[Key]) -> Rows:
-    """Own columns, then the voices. Of two classes, one probability says it all."""
-    added = {
-        f"{key[0]} says {label}": column
-        for key in keys
-        for known, said in [inputs.voices[key]]
-        for label, column in list(zip(known, said.T, strict=True))[len(known) == 2 :]
-    }
+def _side_by_side(inputs: Inputs, keys: list[Key]) -> Rows:
+    """Own columns, then the voices."""
+    added = {}
+    for party, view in keys:
+        known, said = inputs.voices[party, view]
+        columns = list(zip(known, said.T, strict=True))
+        if len(known) == 2:
+            del columns[0]  # of two classes, one probability says it all
+        for label, column in columns:
+            added[f"{party} says {label}"] = column
     rows = inputs.rows
     if isinstance(rows, pd.DataFrame):
         own = rows.reset_index(drop=True).rename(columns=str)

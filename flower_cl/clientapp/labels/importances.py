@@ -1,0 +1,77 @@
+"""How much a party's level 2 relies on each of its own columns, and on each party."""
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.base.arrays import Floats, Rows, stack
+from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.methods.labels.combiners import Inputs, Spoken
+
+MOST_VARIABLES = 100
+
+
+def importances(part: CollectivePart, sample: Inputs) -> dict[str, dict[str, float]]:
+    """How far level 2 moves when one input is shuffled, as shares of all such movement.
+
+    The inputs are the party's own "columns", and the voices of the "parties". This needs no labels.
+    """
+    sample = Inputs(sample.rows, sample.voices | part.view(sample.rows))
+    before = _predict(part, sample.rows, sample.voices)
+    shuffled = sample.at(np.random.permutation(len(sample.rows)))
+    parties = _moved_by_parties(part, sample, shuffled, before)
+    columns = _moved_by_columns(part, sample, shuffled, before)
+    total = sum(columns.values()) + sum(parties.values())
+    return {"columns": _shares(columns, total), "parties": _shares(parties, total)}
+
+
+def _moved_by_parties(
+    part: CollectivePart, sample: Inputs, shuffled: Inputs, before: Floats
+) -> dict[str, float]:
+    assert part.combiner is not None
+    moved = {}
+    for party in sorted({party for party, _ in part.combiner.keys}):
+        theirs = shuffled.only(party).voices
+        if party == part.name:
+            # Its own views count through the columns that they are made from.
+            theirs = {key: said for key, said in theirs.items() if key == (party, "base")}
+        after = _predict(part, sample.rows, sample.voices | theirs)
+        moved[party] = float(np.abs(after - before).mean())
+    return moved
+
+
+def _moved_by_columns(
+    part: CollectivePart, sample: Inputs, shuffled: Inputs, before: Floats
+) -> dict[str, float]:
+    """The variants of the sample are predicted in one go, below each other."""
+    variants = _with_each_column_from(part, sample.rows, shuffled.rows)
+    rows = stack(*variants.values())
+    repeated = sample.at(np.tile(np.arange(len(sample.rows)), len(variants)))
+    after = _predict(part, rows, repeated.voices | part.view(rows))
+    by_variant = after.reshape(len(variants), *before.shape)
+    moved = np.abs(by_variant - before).mean(axis=(1, 2))
+    return dict(zip(variants, moved.tolist(), strict=True))
+
+
+def _with_each_column_from(part: CollectivePart, rows: Rows, other: Rows) -> dict[str, Rows]:
+    if rows.ndim != 2 or rows.shape[1] > MOST_VARIABLES:
+        return {"all own columns": other}
+    variants: dict[str, Rows] = {}
+    for place in range(rows.shape[1]):
+        changed = rows.copy()
+        if isinstance(changed, pd.DataFrame):
+            changed.isetitem(place, pd.DataFrame(other).iloc[:, place].array)
+            variants[str(changed.columns[place])] = changed
+        else:
+            changed[:, place] = np.asarray(other)[:, place]
+            positions = part.scaled.features.positions or range(rows.shape[1])
+            variants[f"column {positions[place]}"] = changed
+    return variants
+
+
+def _predict(part: CollectivePart, rows: Rows, voices: Spoken) -> Floats:
+    assert part.combiner is not None
+    return part.combiner.predict(Inputs(rows, voices))
+
+
+def _shares(moved: dict[str, float], total: float) -> dict[str, float]:
+    return {name: round(amount / (total or 1.0), 4) for name, amount in moved.items()}

@@ -1,0 +1,23 @@
+"""Level-1 predictions, to and from the form in which they travel."""
+
+from flower_cl.methods.labels.combiners import Spoken
+from flower_cl.protocol.messages import Voice, Voices
+from flower_cl.protocol.packing import unpack
+
+
+def as_voices(spoken: Spoken) -> Voices:
+    """What a party says, as a reply."""
+    voices = []
+    for (party, view), (classes, predictions) in spoken.items():
+        fields = {"party": party, "view": view, "classes": classes, "predictions": predictions}
+        voices.append(Voice.model_validate(fields))
+    return Voices(voices=voices)
+
+
+def as_spoken(voices: list[Voice], rows: int) -> Spoken:
+    """What a party hears, checked to be probabilities for that many rows."""
+    spoken: Spoken = {}
+    for voice in voices:
+        predictions = unpack(voice.predictions, rows, len(voice.classes))
+        spoken[voice.party, voice.view] = (voice.classes, predictions)
+    return spoken

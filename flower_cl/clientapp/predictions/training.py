@@ -1,0 +1,76 @@
+"""Teaching a party's model the pool's targets, together with the party's own rows."""
+
+from functools import cached_property
+
+import numpy as np
+
+from flower_cl.base.arrays import Floats, PlainRows, Rows, stack, take
+from flower_cl.clientapp.predictions.schedule import pace_at
+from flower_cl.data.holdings import Labeled
+from flower_cl.learners.base import Stepper
+from flower_cl.learners.model import Model
+from flower_cl.protocol.messages import PredictionTerms
+
+
+class Trainer:
+    """One model, with the party's own rows encoded for it once."""
+
+    def __init__(
+        self, model: Model, own: Labeled, terms: PredictionTerms, review_every: int
+    ) -> None:
+        self.model = model
+        self._own = own
+        self._terms = terms
+        self._review_every = review_every
+
+    def class_counts(self) -> list[int]:
+        """How many of its own rows each class has. Regression has one count, of them all."""
+        if not self._terms.classes:
+            return [len(self._own.labels)]
+        return [int(count) for count in self._own_targets.sum(axis=0)]
+
+    def step(self, learner: Stepper, step: int, inputs: PlainRows, targets: Floats) -> None:
+        """Equation 5, with the party's own rows in the batch or in a review after it."""
+        terms = self._terms
+        weights = self._weights(targets)
+        pace = pace_at(step, terms.steps, terms.anneal)
+        if terms.own_batch_size:
+            drawn = np.random.randint(len(self._own_targets), size=terms.own_batch_size)
+            inputs = stack(inputs, take(self._own_inputs, drawn))
+            targets = np.concatenate([targets, self._own_targets[drawn]])
+            weights = np.concatenate([weights, _ones(len(drawn))])
+        learner.step(inputs, targets, weights, pace)
+        if self._review_every and (step + 1) % self._review_every == 0:
+            self._review(learner, pace)
+
+    def refit(self, rows: Rows, targets: Floats) -> None:
+        """Fit anew, to its own rows and these of the pool."""
+        inputs = stack(self._own_inputs, self.model.features(rows))
+        weights = np.concatenate([_ones(len(self._own_targets)), self._weights(targets)])
+        self.model.learner.learn(inputs, np.concatenate([self._own_targets, targets]), weights)
+
+    def _review(self, learner: Stepper, pace: float) -> None:
+        """One pass over its own rows."""
+        order = np.random.permutation(len(self._own_targets))
+        batches = max(len(order) // self._terms.batch_size, 1)
+        for batch in np.array_split(order, batches):
+            inputs = take(self._own_inputs, batch)
+            learner.step(inputs, self._own_targets[batch], _ones(len(batch)), pace)
+
+    def _weights(self, targets: Floats) -> Floats:
+        if self._terms.confidence and self._terms.classes:
+            confidence: Floats = targets.max(axis=1)
+            return confidence
+        return _ones(len(targets))
+
+    @cached_property
+    def _own_inputs(self) -> PlainRows:
+        return self.model.features(self._own.rows)
+
+    @cached_property
+    def _own_targets(self) -> Floats:
+        return self.model.targets(self._own.labels)
+
+
+def _ones(count: int) -> Floats:
+    return np.ones(count, np.float32)
