@@ -1,11 +1,19 @@
-"""Three sites with files of their own, on a real SuperLink with TLS and node authentication."""
+"""Sites with files of their own, and the two kinds of hub that they can join."""
+
+import ssl
+import time
+from contextlib import suppress
 
 import tomli_w
 
 from flower_cl import load_scenario, simulate
-from flower_cl.runtime.flower.superlink import SuperLink
-from tests.helpers import cli
+from flower_cl.runtime.flower.processes import free_port
+from flower_cl.runtime.flower.superlink import CONNECTION, HOST, SuperLink
+from flower_cl.scenario.consortium import Consortium
+from tests.helpers import ROOT, cli, run
 
+KIT = ROOT / "clients/edge"
+PATIENCE_SECONDS = 600
 MARKER = "zq7private"
 NET = """
 from torch import nn
@@ -22,45 +30,145 @@ SITES = {
         "params": {"n_estimators": 10},
         "train": "data/south.csv",
     },
+    "bayes": {"model": "sklearn.naive_bayes:GaussianNB", "train": "data/south.csv"},
 }
 
 
-def write_sites(folder):
-    """The marker is in a site's rows, in a file's name and in a model's."""
-    cli("new", folder)
-    (folder / f"{MARKER}.py").write_text(NET)
-    rows = (folder / "data/north.csv").read_text().replace("maize", MARKER)
-    (folder / f"data/{MARKER}.csv").write_text(rows)
-    cli("new", other := folder.with_name("other"), "--family", "label-sharing")
-    (other / "data/labels.csv").rename(folder / "data/labels.csv")
-    for name, site in SITES.items():
-        document = {"name": name, "state": "state", **site, "data": DATA}
-        (folder / f"{name}.toml").write_text(tomli_w.dumps(document))
+def until(happened, otherwise=lambda: "it never happened"):
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not happened():
+        assert time.monotonic() < give_up, otherwise()
+        time.sleep(0.02)
 
 
-def embedded(folder, strategy):
-    parties = [{"name": name, **site} for name, site in SITES.items()]
-    document = {"strategy": strategy, "data": DATA, "party": parties}
-    (folder / "scenario.toml").write_text(tomli_w.dumps(document))
-    scenario = load_scenario(folder / "scenario.toml")
-    return simulate(scenario.strategy, scenario.parties, workers=1)
+def has_played(out, number):
+    metrics = out / "metrics.csv"
+    return metrics.exists() and f"\n{number}," in metrics.read_text()
+
+
+def shake_hands(certificate, key, authority, host):
+    """A TLS handshake in memory, as strict as Python 3.13's. Raises unless ``host`` is trusted."""
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server.load_cert_chain(certificate, key)
+    client = ssl.create_default_context(cafile=authority)
+    client.verify_flags |= ssl.VERIFY_X509_STRICT
+    up = ssl.MemoryBIO()
+    down = ssl.MemoryBIO()
+    hub = server.wrap_bio(up, down, server_side=True)
+    site = client.wrap_bio(down, up, server_hostname=host)
+    for side in (site, hub):
+        with suppress(ssl.SSLWantReadError):
+            side.do_handshake()
+    site.do_handshake()
+
+
+class Sites:
+    """The files of a consortium. The marker is in a site's rows, a file's name and a model's."""
+
+    def __init__(self, folder, names, address=None):
+        self.folder = folder
+        self.names = list(names)
+        self.consortium = folder / "consortium.toml"
+        cli("new", folder)
+        (folder / f"{MARKER}.py").write_text(NET)
+        rows = (folder / "data/north.csv").read_text().replace("maize", MARKER)
+        (folder / f"data/{MARKER}.csv").write_text(rows)
+        cli("new", folder / "other", "--family", "label-sharing")
+        (folder / "other/data/labels.csv").rename(folder / "data/labels.csv")
+        self.lines = {}
+        for name in names:
+            self.write_site(name)
+            self.lines[name] = cli("keygen", self.file(name)).stdout
+        self.write_consortium(address or f"{HOST}:{free_port()}")
+
+    def file(self, name):
+        return self.folder / f"{name}.toml"
+
+    def write_site(self, kind, /, **changes):
+        own = {"name": kind, "state": "state", "consortium": self.consortium.name}
+        self.file(kind).write_text(tomli_w.dumps({**own, **SITES[kind], "data": DATA, **changes}))
+
+    def write_consortium(self, address):
+        head = f'address = "{address}"\ncertificate = "ca.crt"\n[members]\n'
+        self.consortium.write_text(head + "".join(self.lines.values()))
+
+    def scenario(self, strategy):
+        """The coordinator's, with no word about data or models."""
+        path = self.folder / "coordinator.toml"
+        path.write_text(tomli_w.dumps({"strategy": {"wait": PATIENCE_SECONDS, **strategy}}))
+        return path
+
+    def embedded(self, strategy):
+        parties = [{"name": name, **SITES[name]} for name in self.names]
+        document = {"strategy": strategy, "data": DATA, "party": parties}
+        (self.folder / "scenario.toml").write_text(tomli_w.dumps(document))
+        scenario = load_scenario(self.folder / "scenario.toml")
+        return simulate(scenario.strategy, scenario.parties, workers=1)
 
 
 class Deployment:
-    def __init__(self, box):
-        self.box, self.sites = box, box.folder / "sites"
-        write_sites(self.sites)
-        self.link, self.nodes = SuperLink(box, simulation=False), {}
-        self.link.start()
-        for name in SITES:
-            self.link.register(name)
-            self.start_node(name)
+    """The commands of each machine, by the name of the log. ``prefix`` says where one runs."""
 
-    def start_node(self, name):
-        self.nodes[name] = self.link.start_node(name, self.sites / f"{name}.toml")
+    def __init__(self, box, sites, prefix=lambda name: ()):
+        self.box = box
+        self.sites = sites
+        self.prefix = prefix
+        self.processes = {}
 
-    def submit(self, strategy, out, resume=False):
-        scenario = self.box.folder / "coordinator.toml"
-        scenario.write_text(tomli_w.dumps({"strategy": {**strategy, "parties": list(SITES)}}))
-        config = {"scenario": str(scenario), "out": str(out), "resume": resume}
-        return self.link.submit("flower_cl.apps:server_app", "flower_cl.apps:client_app", config)
+    def start(self, name, *command):
+        (self.box.folder / f"{name}.log").unlink(missing_ok=True)
+        self.processes[name] = self.box.start(name, *self.prefix(name), *command)
+        return self.processes[name]
+
+    def log(self, name):
+        return self.box.tail(name, lines=200)
+
+    def hear(self, name, words):
+        process = self.processes[name]
+        until(lambda: words in self.log(name) or process.poll() is not None, lambda: self.log(name))
+        assert words in self.log(name), self.log(name)
+
+    def kill(self, name):
+        self.processes[name].kill()
+        self.processes[name].wait()
+
+    def serve(self):
+        self.start("hub", "flower-cl", "serve", self.sites.consortium)
+        self.hear("hub", "Serving")
+
+    def join(self, name):
+        self.start(name, "flower-cl", "join", self.sites.file(name))
+
+    def run(self, strategy, out, *options):
+        on = "--on", self.sites.consortium, "--out", out
+        return self.start("run", "flower-cl", "run", self.sites.scenario(strategy), *on, *options)
+
+    def start_supernode(self, name):
+        site = self.sites.file(name)
+        self.start(
+            name,
+            *("flower-supernode", "--superlink", Consortium.read(self.sites.consortium).address),
+            *("--root-certificates", self.sites.folder / "ca.crt"),
+            *("--auth-supernode-private-key", site.with_suffix(".key")),
+            *("--node-config", f'site="{site}"', "--host", HOST, "--port", free_port()),
+        )
+
+    def start_superlink(self):
+        """A stock one, as docs/deployment.md sets it up."""
+        folder = self.sites.folder
+        assert run(KIT / "make-tls.sh", "localhost", cwd=folder).returncode == 0
+        link = SuperLink(
+            self.box,
+            *("--ssl-ca-certfile", folder / "ca.crt", "--ssl-certfile", folder / "server.pem"),
+            *("--ssl-keyfile", folder / "server.key", "--enable-supernode-auth"),
+            authority=folder / "ca.crt",
+        )
+        self.sites.write_consortium(f"localhost:{link.port}")
+        for name, line in self.sites.lines.items():
+            public = folder / f"{name}.pub"
+            public.write_text(line.split('"')[1])
+            registering = self.start(
+                "register", "flwr", "supernode", "register", public, CONNECTION
+            )
+            assert registering.wait() == 0, self.log("register")
+        return link

@@ -76,6 +76,10 @@ def run(
         list[Path] | None, typer.Argument(help="With --resume: files with a person's labels.")
     ] = None,
     engine: Annotated[Engine, typer.Option(help="All give the same numbers.")] = Engine.embedded,
+    on: Annotated[
+        Path | None,
+        typer.Option(help="A consortium file that this machine serves: run among its sites."),
+    ] = None,
     out: Out = None,
     seed: Annotated[int | None, typer.Option(help="In place of the scenario's.")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Run this many seeds, and report means.")] = 1,
@@ -93,12 +97,46 @@ def run(
             scenario,
             answers=answers or [],
             engine=engine.value,
+            on=on,
             out=out,
             seed=seed,
             seeds=seeds,
             changes=changes or [],
             resume=resume,
         )
+
+
+@app.command()
+def keygen(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
+    """Make a site's key, unless it has one, and print its line for the consortium file."""
+    with reporting():
+        from flower_cl.cli.deployment import print_member_line
+
+        print_member_line(site)
+
+
+@app.command()
+def serve(
+    consortium: Annotated[Path, typer.Argument(help="A consortium file.")],
+    host: Annotated[
+        str | None,
+        typer.Option(help="The interface to listen on. By default all, unless the hub is local."),
+    ] = None,
+) -> None:
+    """Be a consortium's hub, which its sites join and runs go through."""
+    with reporting():
+        from flower_cl.cli.deployment import serve_consortium
+
+        serve_consortium(consortium, host)
+
+
+@app.command()
+def join(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
+    """Take part in a consortium's runs, with only the code that is installed here."""
+    with reporting():
+        from flower_cl.cli.deployment import join_consortium
+
+        join_consortium(site)
 
 
 @app.command()

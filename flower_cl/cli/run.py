@@ -9,12 +9,15 @@ from typing import Any
 
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress, show_results
+from flower_cl.cli.venues import Sites, ThisMachine, Venue
 from flower_cl.errors import Paused, SetupError
 from flower_cl.results.scores import standings
-from flower_cl.runtime.simulation import simulate, write_report_if_possible
+from flower_cl.runtime.simulation import write_report_if_possible
+from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import parse_value
-from flower_cl.scenario.loading import Scenario, load_scenario
+from flower_cl.scenario.loading import Scenario
 from flower_cl.serverapp.run.journal import check_unused
+from flower_cl.serverapp.strategies.collaboration import Collaboration
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 from flower_cl.storage.files import write_json
 
@@ -26,6 +29,7 @@ def run_scenario(
     *,
     answers: list[Path],
     engine: Any,
+    on: Path | None,
     out: Path | None,
     seed: int | None,
     seeds: int,
@@ -34,13 +38,17 @@ def run_scenario(
 ) -> None:
     """Run a scenario once for each seed, and show the scores."""
     settings = {key: parse_value(value) for key, value in pairs(changes).items()}
-    scenario = load_scenario(path, seed=seed, changes=settings)
-    if not scenario.parties:
-        raise SetupError(
-            f"{path} is a coordinator's scenario, with no data. Submit it with flwr run."
-        )
+    venue: Venue = ThisMachine(engine)
+    if on is not None:
+        if engine != "embedded":
+            raise SetupError("--engine is for a run on this machine alone. Drop it, or --on.")
+        venue = Sites(Consortium.read(on))
+    scenario = venue.load(path, seed, settings)
     if answers and not (resume and isinstance(scenario.strategy, LabelSharing)):
         raise SetupError(f"{answers[0]}: a person's answers go with --resume, in label sharing.")
+    if isinstance(venue, Sites) and not isinstance(scenario.strategy, Collaboration):
+        venue.score(scenario)
+        return
     folder = _choose_folder(path, out, resume=resume)
     again = _resume_command(answers, folder, named=out is not None)
     first_seed = scenario.strategy.seed
@@ -50,11 +58,11 @@ def run_scenario(
     summaries = []
     for number, own in enumerate(folders):
         if number > 0:
-            scenario = load_scenario(path, seed=first_seed + number, changes=settings)
+            scenario = venue.load(path, first_seed + number, settings)
         if answers:
             scenario.strategy.answers = [file.absolute() for file in answers]
         try:
-            summaries.append(_run_once(scenario, engine, own, again, resume=resume))
+            summaries.append(_run_once(scenario, venue, own, again, resume=resume))
         except Paused as pause:
             output.print(f"{pause}\nThen run: {again}\nFor Label Studio, add its export's path.")
             return
@@ -103,12 +111,10 @@ def _resume_command(answers: list[Path], folder: Path, *, named: bool) -> str:
     return shlex.join(["flower-cl", *words, "--resume"])
 
 
-def _run_once(scenario: Scenario, engine: Any, folder: Path, again: str, *, resume: bool) -> Any:
+def _run_once(scenario: Scenario, venue: Venue, folder: Path, again: str, *, resume: bool) -> Any:
     try:
         with progress(folder, f"seed {scenario.strategy.seed}, round"):
-            result = simulate(
-                scenario.strategy, scenario.parties, out=folder, engine=engine, resume=resume
-            )
+            result = venue.run(scenario, folder, resume=resume)
     except BaseException as error:
         if (folder / "run.json").exists() and not isinstance(error, SetupError):
             error.add_note(f"To carry on: {again}")

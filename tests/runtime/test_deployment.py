@@ -1,62 +1,159 @@
+"""Whole runs through serve and join, and through Flower's stock programs."""
+
 import io
 import json
+import signal
 import ssl
 import sys
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from flower_cl import load
-from flower_cl.runtime.flower.credentials import write_node_key
 from flower_cl.runtime.flower.processes import sandbox
 from tests.helpers import ROOT, cli, run, same_numbers
-from tests.sites import MARKER, Deployment, embedded, write_sites
+from tests.sites import (
+    DATA,
+    KIT,
+    MARKER,
+    PATIENCE_SECONDS,
+    Deployment,
+    Sites,
+    has_played,
+    shake_hands,
+    until,
+)
 
-KIT = ROOT / "clients/edge"
-MINUTES = 60
+
+@pytest.fixture
+def box():
+    with sandbox() as box:
+        yield box
+
+
+def run_on(sites, strategy, *options):
+    done = cli("run", sites.scenario(strategy), "--on", sites.consortium, *options)
+    assert done.exit_code == 0, done.stderr
+    return done
 
 
 @pytest.mark.flower
-def test_real_sites_get_the_embedded_numbers_and_keep_their_secrets(tmp_path):
-    with sandbox() as box:
-        deployment = Deployment(box)
-        sites = deployment.sites
-        write_node_key(box.folder / "stranger.key")
-        stranger = deployment.link.start_node("stranger", sites / "sklearn.toml")
+def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_path):
+    sites = Sites(box.folder / "sites", ["torch", "sklearn", "xgboost"])
+    deployment = Deployment(box, sites)
+    deployment.serve()
+    for name in sites.names:
+        deployment.join(name)
 
-        strategies = {
-            "labels": {
-                "name": "label-sharing",
-                "oracle": str(sites / "data/labels.csv"),
-                "budget": 10,
-            },
-            "predictions": {"rounds": 1, "block": 10},
-        }
-        for name, strategy in strategies.items():
-            submitted = deployment.submit(strategy | {"wait": 5 * MINUTES}, tmp_path / name)
-            expected = embedded(sites, strategy)
-            submitted.wait(15 * MINUTES)
-            assert (tmp_path / name / "summary.json").exists(), box.tail("run")
-            same_numbers(load(name), expected)
+    labels = {"name": "label-sharing", "oracle": "data/labels.csv", "budget": 10}
+    run_on(sites, labels, "--out", "labels")
+    same_numbers(load("labels"), sites.embedded(labels))
 
-        assert stranger.wait(MINUTES) != 0
-        assert "Failed to activate SuperNode" in (box.folder / "stranger.log").read_text()
+    for name in sites.names:  # and no site is restarted
+        sites.write_site(name, batch=DATA["test"])
+    scored = run_on(sites, {"name": "joint-scoring", "trained": str(tmp_path / "labels")})
+    assert "3 sites scored" in scored.stdout
+    assert len(list(sites.folder.glob("state/*/*/scores-*.csv"))) == 3
 
-        coordinators = [
-            *tmp_path.rglob("*.*"),
-            *box.folder.glob("superlink*"),
-            box.folder / "run.log",
-        ]
-        assert not [path for path in coordinators if MARKER.encode() in path.read_bytes()]
-        assert not list(tmp_path.rglob("model.zip"))
+    predictions = {"rounds": 1, "block": 10}
+    run_on(sites, predictions, "--out", "predictions")
+    expected = sites.embedded(predictions)
+    same_numbers(load("predictions"), expected)
 
-        rows = sites / "data/test.csv"
-        said = pd.read_csv(io.StringIO(cli("predict", sites / "torch.toml", rows).stdout))
-        accuracy = (said["prediction"] == pd.read_csv(rows)["soil"]).mean()
-        assert accuracy == expected.scores["together"]["torch"]
-        audit = (sites / "state/torch/audit.jsonl").read_text().splitlines()
-        assert json.loads(audit[-1])["body"]["together"] == accuracy
+    fingerprints = {
+        deployment.log(name).split("fingerprint is ")[1][:47] for name in deployment.processes
+    }
+    assert len(fingerprints) == 1
+    for name in sites.names:
+        process = psutil.Process(deployment.processes[name].pid)
+        assert psutil.CONN_LISTEN not in {x.status for x in process.net_connections("all")}
+    loaded = " ".join(
+        x.path for x in psutil.Process(deployment.processes["sklearn"].pid).memory_maps()
+    )
+    assert [x for x in ("torch", "ray", "xgboost", "sklearn") if f"/{x}/" in loaded] == ["sklearn"]
+
+    coordinators = [*tmp_path.rglob("*.*"), *sites.folder.glob("*.hub/*"), box.folder / "hub.log"]
+    assert not [path for path in coordinators if MARKER.encode() in path.read_bytes()]
+    assert not list(tmp_path.rglob("model.zip"))
+
+    rows = sites.folder / DATA["test"]
+    said = pd.read_csv(io.StringIO(cli("predict", sites.file("torch"), rows).stdout))
+    accuracy = (said["prediction"] == pd.read_csv(rows)["soil"]).mean()
+    assert accuracy == expected.scores["together"]["torch"]
+    audit = (sites.folder / "state/torch/audit.jsonl").read_text().splitlines()
+    assert json.loads(audit[-1])["body"]["together"] == accuracy
+
+
+@pytest.mark.flower
+def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):
+    sites = Sites(box.folder / "sites", ["sklearn", "bayes"])
+    deployment = Deployment(box, sites)
+    deployment.serve()
+    for name in sites.names:
+        deployment.join(name)
+    strategy = {"rounds": 8}
+    out = tmp_path / "out"
+    running = deployment.run(strategy, out)
+    expected = sites.embedded(strategy)
+
+    until(lambda: has_played(out, 1), lambda: deployment.log("run"))
+    deployment.kill("bayes")
+    assert not has_played(out, 4)
+    deployment.join("bayes")
+    until(lambda: has_played(out, 4), lambda: deployment.log("run"))
+    deployment.kill("hub")
+    assert not has_played(out, 8)
+    deployment.serve()
+
+    assert running.wait(PATIENCE_SECONDS) == 0, deployment.log("run")
+    same_numbers(load(out), expected)
+    assert "Lost the hub" in deployment.log("sklearn")
+    for name in ("sklearn", "hub"):
+        deployment.processes[name].send_signal(signal.SIGTERM)
+        assert deployment.processes[name].wait(PATIENCE_SECONDS) == 0, deployment.log(name)
+
+
+MARKING_APP = """
+import os
+from pathlib import Path
+
+from flower_cl.apps import client_app
+
+app = client_app
+Path({folder!r}, os.environ.get("MACHINE", "hub") + ".marker").touch()
+"""
+
+
+@pytest.mark.flower
+def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_under_join(box):
+    sites = Sites(box.folder / "sites", ["sklearn", "bayes"])
+    deployment = Deployment(box, sites, prefix=lambda name: ("env", f"MACHINE={name}"))
+    link = deployment.start_superlink()
+    deployment.start_supernode("bayes")
+    deployment.join("sklearn")
+    project = box.folder / "app"
+    project.mkdir()
+    (project / "marking.py").write_text(MARKING_APP.format(folder=str(sites.folder)))
+
+    strategy = {"rounds": 1, "parties": sites.names}
+    config = {"scenario": str(sites.scenario(strategy)), "out": str(Path("out").absolute())}
+    submitted = link.submit("flower_cl.apps:server_app", "marking:app", config)
+    expected = sites.embedded(strategy)
+    submitted.wait(PATIENCE_SECONDS)
+    assert Path("out/summary.json").exists(), box.tail("run")
+    same_numbers(load("out"), expected)
+    assert [path.stem for path in sites.folder.glob("*.marker")] == ["bayes"]
+
+
+@pytest.mark.flower
+def test_a_rehearsal_gets_the_embedded_numbers():
+    command = "run", ROOT / "simulations/pair.toml", "--set", "rounds=2", "--out"
+    rehearsed = cli(*command, "rehearsed", "--engine", "rehearsal")
+    assert rehearsed.exit_code == 0, rehearsed.stderr
+    cli(*command, "embedded")
+    same_numbers(load("rehearsed"), load("embedded"))
 
 
 SITE_ALONE = """
@@ -67,15 +164,16 @@ from flower_cl import EmbeddedGrid
 
 with EmbeddedGrid(client_app, 1).running() as grid:
     for context in grid.contexts.values():
-        context.node_config = {"site": "sklearn.toml"}
-    PredictionSharing(parties=["sklearn"], rounds=1).start(grid)
+        context.node_config = {"site": "site.toml"}
+    PredictionSharing(parties=["north"], rounds=1).start(grid)
 print(*sorted({"torch", "ray", "xgboost", "matplotlib", "sklearn"} & sys.modules.keys()))
 """
 
 
-def test_a_scikit_learn_site_imports_neither_torch_nor_ray(monkeypatch):
-    write_sites(Path.cwd() / "sites")
-    monkeypatch.chdir("sites")
+def test_a_site_file_of_the_first_release_runs_with_neither_torch_nor_ray():
+    cli("new", ".")
+    released = (ROOT / "tests/fixtures/site-0.1.0.toml").read_text()
+    Path("site.toml").write_text(released.replace("/var/lib/flower-cl", "state"))
     done = run(sys.executable, "-c", SITE_ALONE)
     assert done.stdout.split() == ["sklearn"], done.stderr
 
@@ -87,16 +185,10 @@ def test_the_kits_site_and_scenario_are_sound():
     assert "is ready" in cli("check", KIT / "scenario.toml").stdout
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "link.example.org"])
-def test_the_kits_certificate_is_trusted_for_its_host(host):
-    assert run(KIT / "make-tls.sh", host).returncode == 0
-    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    server.load_cert_chain("server.pem", "server.key")
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    link = server.wrap_bio(up, down, server_side=True)
-    site = ssl.create_default_context(cafile="ca.crt").wrap_bio(down, up, server_hostname=host)
-    for side in (site, link):
-        with pytest.raises(ssl.SSLWantReadError):
-            side.do_handshake()
-    site.do_handshake()
-    assert site.getpeercert()["subjectAltName"][0][1] == host
+def test_the_kits_certificate_is_trusted_for_each_of_its_hosts():
+    hosts = "link.example.org", "192.0.2.10", "2001:db8::10"
+    assert run(KIT / "make-tls.sh", *hosts).returncode == 0
+    for host in (*hosts, "localhost", "127.0.0.1", "::1"):
+        shake_hands("server.pem", "server.key", "ca.crt", host)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        shake_hands("server.pem", "server.key", "ca.crt", "other.example.org")

@@ -1,93 +1,148 @@
-"""Kill a SuperNode, then the coordinator, in a real deployment. The run must end as if unbroken.
+"""Kill each machine of a deployment, and cut each link. The run must end as if unbroken.
 
-python -m tests.soak.deployment
+    sudo python -m tests.soak.deployment
+
+The hub and each site get a network namespace of their own, joined by a switch in another. None
+has a route to anywhere else, and this machine's own network is not touched. It needs Linux,
+iproute2 and nftables.
 """
 
+import os
+import random
+import subprocess
 import time
-from contextlib import suppress
-
-import psutil
+from contextlib import ExitStack, contextmanager
 
 from flower_cl import load
+from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.flower.processes import sandbox
 from tests.helpers import same_numbers
-from tests.sites import SITES, Deployment, embedded
+from tests.sites import PATIENCE_SECONDS, Deployment, Sites, has_played, until
 
-STRATEGY = {"rounds": 7, "wait": 600}
-PATIENCE_SECONDS = 1200
-RESTART_SECONDS = 20  # as in the edge kit's systemd unit
+SITES = ["torch", "sklearn", "xgboost"]
+MACHINES = ["hub", *SITES]
+ADDRESSES = {name: f"192.0.2.{number}" for number, name in enumerate(MACHINES, start=1)}
+STRATEGY = {"rounds": 60}
+BRIEF_SECONDS = 3
+LONG_SECONDS = 3 * pace.PROMISED_HEARTBEAT
+"""Past every timeout, so that the hub takes the site for gone."""
 
-
-def family(process):
-    with suppress(psutil.Error):
-        return [root := psutil.Process(process.pid), *root.children(recursive=True)]
-    return []
-
-
-def kill(process):
-    for member in family(process):
-        with suppress(psutil.Error):
-            member.kill()
-    process.wait()
+DROP_ALL = """
+table inet cut {
+    chain incoming { type filter hook input priority 0; iifname "wire" drop; }
+    chain outgoing { type filter hook output priority 0; oifname "wire" drop; }
+}
+"""
 
 
-def megabytes(process):
-    """What the processes would take on a machine of their own: libraries count once."""
-    with suppress(psutil.Error, ValueError):
-        uses = [member.memory_full_info() for member in family(process)]
-        return (sum(use.uss for use in uses) + max(use.rss - use.uss for use in uses)) / 2**20
-    return 0
+def namespace(machine):
+    return f"flower-cl-{os.getpid()}-{machine}"
 
 
-class Watch:
-    """Restarts the nodes that have stopped, and notes the scikit-learn site's peak memory."""
+def inside(name):
+    """The start of a command that runs on a machine. The run is on the hub's."""
+    machine = "hub" if name == "run" else name
+    return "ip", "netns", "exec", namespace(machine)
+
+
+def ip(machine, words):
+    subprocess.run(["ip", "-netns", namespace(machine), *words.split()], check=True)
+
+
+@contextmanager
+def network():
+    with ExitStack() as cleanup:
+        for machine in ("switch", *MACHINES):
+            subprocess.run(["ip", "netns", "add", namespace(machine)], check=True)
+            cleanup.callback(subprocess.run, ["ip", "netns", "delete", namespace(machine)])
+        ip("switch", "link add switch up type bridge")
+        for machine, address in ADDRESSES.items():
+            ip("switch", f"link add {machine} type veth peer wire netns {namespace(machine)}")
+            ip("switch", f"link set {machine} master switch up")
+            ip(machine, f"address add {address}/24 dev wire")
+            ip(machine, "link set wire up")
+            ip(machine, "link set lo up")
+        yield
+
+
+class Faults:
+    """What goes wrong, each time at a random moment of a run that has got going again."""
 
     def __init__(self, deployment, out):
-        self.deployment, self.out, self.peak, self.restarted = deployment, out, 0, 0
+        self.deployment = deployment
+        self.out = out
+        self.random = random.Random(0)
 
-    def until(self, done):
-        give_up = time.monotonic() + PATIENCE_SECONDS
-        while not done():
-            assert time.monotonic() < give_up, self.deployment.box.tail("run")
-            self.peak = max(self.peak, megabytes(self.deployment.nodes["sklearn"]))
-            for name, node in self.deployment.nodes.items():
-                if node.poll() is not None and time.monotonic() > self.restarted + RESTART_SECONDS:
-                    self.deployment.start_node(name)
-                    self.restarted = time.monotonic()
-            time.sleep(0.25)
-        return time.monotonic()
+    def kill(self, machine):
+        self.deployment.kill(machine)
+        if machine == "hub":
+            self.deployment.serve()
+        else:
+            self.deployment.join(machine)
 
-    def until_round(self, number):
-        metrics = self.out / "metrics.csv"
-        return self.until(lambda: metrics.exists() and f"\n{number}," in metrics.read_text())
+    def cut(self, machine, seconds):
+        """Packets vanish, and neither end is told."""
+        nft = *inside(machine), "nft"
+        subprocess.run([*nft, "--file", "-"], input=DROP_ALL, text=True, check=True)
+        before = self.played()
+        time.sleep(seconds)
+        assert self.played() <= before + 1, "The run went on, so the link was not cut."
+        subprocess.run([*nft, "delete table inet cut"], check=True)
+
+    def kill_the_run(self):
+        self.deployment.kill("run")
+        self.deployment.run(STRATEGY, self.out, "--resume")
+
+    def played(self):
+        rounds = range(STRATEGY["rounds"] + 1)
+        return max((number for number in rounds if has_played(self.out, number)), default=-1)
+
+    def wait_for_progress(self):
+        """Two more rounds, since one may have been all but over."""
+        goal = self.played() + 2
+        assert goal < STRATEGY["rounds"], "The run is too short for its faults."
+
+        def has_progressed():
+            for name, process in self.deployment.processes.items():
+                assert process.poll() is None, self.deployment.log(name)
+            return has_played(self.out, goal)
+
+        until(has_progressed, lambda: self.deployment.log("run"))
+
+    def survive(self, story, fault, *arguments):
+        time.sleep(self.random.uniform(0, 0.3))
+        fault(*arguments)
+        mended = time.monotonic()
+        self.wait_for_progress()
+        print(f"{story}: two more rounds after {time.monotonic() - mended:.0f} s", flush=True)
 
 
 def main(box):
-    deployment, out = Deployment(box), box.folder / "out"
-    expected, watch = embedded(deployment.sites, STRATEGY), Watch(deployment, out)
-    submitted = deployment.submit(STRATEGY, out)
-    start = watch.until_round(0)
-    print(f"{(watch.until_round(3) - start) / 3:.1f} s a round", flush=True)
+    sites = Sites(box.folder / "sites", SITES, address=f"{ADDRESSES['hub']}:8000")
+    expected = sites.embedded(STRATEGY)
+    deployment = Deployment(box, sites, prefix=inside)
+    deployment.serve()
+    for name in SITES:
+        deployment.join(name)
+    out = box.folder / "out"
+    deployment.run(STRATEGY, out)
 
-    time.sleep(5)
-    kill(deployment.nodes["torch"])
-    watch.until_round(5)
-    print("The killed SuperNode came back", flush=True)
+    faults = Faults(deployment, out)
+    faults.wait_for_progress()
+    for machine in MACHINES:
+        faults.survive(f"Killed {machine}", faults.kill, machine)
+        for seconds in (BRIEF_SECONDS, LONG_SECONDS):
+            faults.survive(f"Cut {machine} off for {seconds:g} s", faults.cut, machine, seconds)
+    faults.survive("Killed the run, and resumed it", faults.kill_the_run)
 
-    time.sleep(5)
-    kill(deployment.link.process)
-    kill(submitted)
-    deployment.link.start()
-    deployment.submit(STRATEGY, out, resume=True)
-    watch.until((out / "summary.json").exists)
-    same_numbers(result := load(out), expected)
-    print("The killed coordinator resumed, to the embedded engine's numbers")
-
+    assert deployment.processes["run"].wait(PATIENCE_SECONDS) == 0, deployment.log("run")
+    result = load(out)
+    same_numbers(result, expected)
+    print("The run ended with the embedded engine's numbers. Mean bytes in a round:")
     rounds = result.history.query("0 < round < @STRATEGY['rounds']")
-    print(rounds.groupby("party")[["bytes_sent", "bytes_received"]].mean().loc[list(SITES)])
-    print(f"The scikit-learn site peaked at {watch.peak:.0f} MB")
+    print(rounds.groupby("party")[["bytes_sent", "bytes_received"]].mean().loc[SITES])
 
 
 if __name__ == "__main__":
-    with sandbox() as box:
+    with network(), sandbox() as box:
         main(box)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.message_pb2 import Message as MessageProto
 from flwr.supercore.task_identity import TaskIdentity
 
 
@@ -28,3 +30,14 @@ def give_id(message: Message, message_id: str | None = None) -> str:
     message_id = message_id or uuid.uuid4().hex
     vars(message.metadata)["_message_id"] = message_id
     return message_id
+
+
+def message_to_bytes(message: Message) -> bytes:
+    """A whole message, in Flower's own encoding."""
+    content: bytes = message_to_proto(message).SerializeToString()
+    return content
+
+
+def message_from_bytes(content: bytes) -> Message:
+    """Undo ``message_to_bytes``."""
+    return message_from_proto(MessageProto.FromString(content))

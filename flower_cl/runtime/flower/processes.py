@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from flower_cl.runtime.flower import reaper
-
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -51,6 +49,8 @@ class Sandbox:
 @contextmanager
 def sandbox() -> Iterator[Sandbox]:
     """A sandbox whose processes and folder go when the block ends, or when this process does."""
+    from flower_cl.runtime.flower import reaper  # it needs psutil, which is optional
+
     folder = Path(tempfile.mkdtemp(prefix="flower-cl-"))
     mark = secrets.token_hex(8)
     # Unless this file is in its home, Ray asks the cloud metadata addresses who hosts it.

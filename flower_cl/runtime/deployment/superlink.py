@@ -1,0 +1,263 @@
+"""The hub's use of Flower's private API: a SuperLink's state and its Fleet API, and no more.
+
+There is no Control API, Runtime API or SuperExec here, so nothing can submit or run code. The
+state is in memory: the members come from the consortium file, and a run sends again what a
+restart lost.
+"""
+
+import asyncio
+import time
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from fastapi import Depends, FastAPI, HTTPException, Request
+from flwr.app import Message, Metadata
+from flwr.app.message import make_message, remove_content_from_message
+from flwr.cli.build import build_fab_from_files
+from flwr.common.constant import (
+    HEARTBEAT_PATIENCE,
+    NOOP_ACCOUNT_NAME,
+    NOOP_FLWR_AID,
+    SUPERLINK_NODE_ID,
+)
+from flwr.proto.fleet_pb2 import PullMessagesRequest, PushMessagesRequest
+from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
+from flwr.supercore.constant import (
+    FLEET_HTTP_PUBLIC_KEY_HEADER,
+    NOOP_FEDERATION_ID,
+    NodeStatus,
+    TaskType,
+)
+from flwr.supercore.error import http_error_translator
+from flwr.supercore.fab import Fab
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_tree,
+    no_object_id_recompute,
+)
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
+from flwr.superlink.federation import NoOpFederationManager
+from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+from flwr.superlink.routers.fleet.router import router as fleet_router
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.types import ASGIApp
+
+from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment.door import Door
+from flower_cl.runtime.flower import bundle
+from flower_cl.runtime.flower.internals import give_id
+
+GLANCE_SECONDS = 0.02
+
+
+class Unanswerable(Exception):
+    """A message has expired, or what came back is no message."""
+
+
+class SuperLink:
+    """Carries messages between runs and members. ``on_join`` hears of each member that joins."""
+
+    def __init__(
+        self, members: Mapping[str, EllipticCurvePublicKey], on_join: Callable[[str], None]
+    ) -> None:
+        self._objects = InMemoryObjectStore()
+        self._state = _State(self._objects, on_join)
+        self._nodes: dict[str, int] = {}
+        self._key_headers: set[str] = set()
+        for name, key in members.items():
+            encoded = public_key_to_bytes(key)
+            self._key_headers.add(b64encode(encoded).decode())
+            self._nodes[name] = self._state.create_node(
+                NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, encoded, 0, name=name
+            )
+        # A stock SuperNode won't answer without a bundle. flower-cl join never asks for it.
+        project = bundle.project_file("flower_cl.apps:server_app", "flower_cl.apps:client_app", {})
+        content, _ = build_fab_from_files({"pyproject.toml": project})
+        self._bundle = self._state.store_fab(Fab("", content, {}))
+
+    def state(self) -> InMemoryLinkState:
+        """What Flower's routes ask their state factory for."""
+        return self._state
+
+    def app(self) -> ASGIApp:
+        """What the sites' port serves."""
+        app = FastAPI(
+            openapi_url=None,
+            middleware=[
+                Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
+                Middleware(ProtobufTranslationMiddleware),
+                Middleware(NodeAuthMiddleware),
+            ],
+        )
+        app.state.linkstate_factory = self
+        app.include_router(fleet_router, dependencies=[Depends(self._attend)])
+        return Door(app, self._claims_membership)
+
+    def online(self) -> dict[str, str]:
+        """When each connected member joined. A new time means that it has been away."""
+        nodes = self._state.get_node_info(statuses=[NodeStatus.ONLINE])
+        return {node.name: node.last_activated_at for node in nodes}
+
+    def is_awaited(self, member: str) -> bool:
+        """Whether a member has yet to join this hub for the first time."""
+        node = self._nodes.get(member)
+        return node is not None and self._state.nodes[node].status == NodeStatus.REGISTERED
+
+    def begin_run(self) -> int:
+        """Start a Flower run, which lasts while ``keep_alive`` is called within each minute."""
+        run = self._state.create_run(
+            fab_id=f"{bundle.PUBLISHER}/{bundle.NAME}",
+            fab_version=bundle.VERSION,
+            fab_hash=self._bundle,
+            override_config={},
+            federation_id=NOOP_FEDERATION_ID,
+            federation_config=None,
+            flwr_aid=NOOP_FLWR_AID,
+            primary_task_type=TaskType.SERVER_APP,
+        )
+        self._state.claim_task(self._task(run))
+        self._state.activate_task(self._task(run))
+        return run
+
+    def keep_alive(self, run: int) -> bool:
+        """False if the run has lapsed, as when the machine slept."""
+        return self._state.acknowledge_task_heartbeat(self._task(run))
+
+    def end_run(self, run: int) -> None:
+        """Stop a run, and drop its messages."""
+        self._state.stop_run(run)
+        self._state.cleanup_run(run)
+
+    def post(self, run: int, member: str, message: Message) -> str:
+        """Leave a copy of a message for a member, and return the copy's id."""
+        metadata = Metadata(
+            run_id=run,
+            message_id="",
+            src_node_id=SUPERLINK_NODE_ID,
+            dst_node_id=self._nodes[member],
+            reply_to_message_id="",
+            group_id=message.metadata.group_id,
+            created_at=time.time(),
+            ttl=message.metadata.ttl,
+            message_type=message.metadata.message_type,
+        )
+        copy = make_message(metadata, message.content)
+        with no_object_id_recompute():
+            message_id = give_id(copy, copy.object_id)
+            objects = get_all_nested_objects(copy)
+            for missing in set(self._objects.preregister(run, get_object_tree(copy))):
+                self._objects.put(missing, objects[missing].deflate())
+        self._state.store_message_ins(remove_content_from_message(copy))
+        return message_id
+
+    def reply(self, message_id: str) -> Message | None:
+        """The reply to a message, once all of it has come."""
+        with self._state.lock:
+            if message_id not in self._state.message_ins_store:
+                raise Unanswerable
+            reply_id = self._state.message_ins_id_to_message_res_id.get(message_id)
+            if reply_id is None:
+                return None
+            contents = self._contents(reply_id)
+        if not all(contents.values()):
+            return None
+        try:
+            reply = inflate_object_from_contents(reply_id, contents)
+        except Exception as error:  # a member wrote these bytes, and Flower raises many kinds
+            raise Unanswerable from error
+        if not isinstance(reply, Message):
+            raise Unanswerable
+        return reply
+
+    def withdraw(self, message_id: str) -> None:
+        """Drop a message and any reply to it."""
+        with self._state.lock:
+            reply_id = self._state.message_ins_id_to_message_res_id.get(message_id)
+            self._state.delete_messages({message_id})
+            self._objects.delete(message_id)
+            if reply_id is not None:
+                self._objects.delete(reply_id)
+
+    def _contents(self, root: str) -> dict[str, bytes]:
+        """An object and its descendants. Those that are still to come are empty."""
+        contents: dict[str, bytes] = {}
+        unread = [root]
+        while unread:
+            object_id = unread.pop()
+            entry = self._objects.store.get(object_id)
+            if entry is None:
+                raise Unanswerable
+            if object_id not in contents:
+                contents[object_id] = entry.content
+                unread += entry.child_object_ids
+        if sum(map(len, contents.values())) > MAX_MESSAGE_BYTES:
+            raise Unanswerable
+        return contents
+
+    def _task(self, run: int) -> int:
+        task = self._state.run_ids[run].run.primary_task_id
+        assert task is not None
+        return task
+
+    def _claims_membership(self, headers: Headers) -> bool:
+        return headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) in self._key_headers
+
+    async def _attend(self, request: Request) -> None:
+        """Runs once Flower has tied the request's node to its key, and before Flower acts."""
+        asked = request.state.protobuf_request
+        if isinstance(asked, PushMessagesRequest):
+            # Flower would take a message in another node's name, or in the coordinator's.
+            senders = {message.metadata.src_node_id for message in asked.messages_list}
+            if senders != {asked.node.node_id}:
+                raise HTTPException(HTTPStatus.FORBIDDEN)
+        if isinstance(asked, PullMessagesRequest):
+            give_up = time.monotonic() + pace.HELD_POLL
+            while not self._state.unconfirmed(asked.node.node_id) and time.monotonic() < give_up:
+                await asyncio.sleep(GLANCE_SECONDS)
+
+
+class _State(InMemoryLinkState):
+    """Flower's state, made to recover quickly from a site's crash or a broken connection."""
+
+    def __init__(self, objects: InMemoryObjectStore, on_join: Callable[[str], None]) -> None:
+        super().__init__(NoOpFederationManager(), objects)
+        self._on_join = on_join
+
+    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
+        """Let a key take the place of its silent self, which Flower refuses until that is gone."""
+        with self.lock:
+            node = self.nodes[node_id]
+            last_heard = node.online_until - HEARTBEAT_PATIENCE * node.heartbeat_interval
+            beats_often = node.heartbeat_interval == pace.PROMISED_HEARTBEAT
+            if beats_often and time.time() - last_heard > pace.TAKEOVER:
+                self.deactivate_node(node_id)
+            activated = super().activate_node(node_id, heartbeat_interval)
+        if activated:
+            self._on_join(node.name)
+        return activated
+
+    def get_message_ins(
+        self, node_id: int, limit: int | None, *, run_id: int | None = None
+    ) -> list[Message]:
+        """Offer a message until the node confirms it: a dead connection may have taken it."""
+        with self.lock:
+            for message in self.unconfirmed(node_id):
+                message.metadata.delivered_at = ""
+            return super().get_message_ins(node_id, limit, run_id=run_id)
+
+    def unconfirmed(self, node_id: int) -> list[Message]:
+        """The messages that a node has yet to confirm, which deletes their objects."""
+        with self.lock:
+            return [
+                message
+                for message_id, message in self.message_ins_store.items()
+                if message.metadata.dst_node_id == node_id and message_id in self.object_store
+            ]
