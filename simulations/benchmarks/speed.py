@@ -38,6 +38,7 @@ class UntilTheGoal(PredictionSharing):
     """The default recipe, stopped when the mean test accuracy reaches the goal."""
 
     def aggregate_train(self, server_round: int, replies: Any) -> Any:
+        """End the run with the first round that reaches it."""
         arrays, metrics = super().aggregate_train(server_round, replies)
         means: Any = metrics
         if means["test"] >= GOAL:
