@@ -22,7 +22,9 @@ class PartiesFailed(RunError):
 
     def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
-        self.failures = dict(failures or {})
+        self.failures: dict[str, str] = {}
+        if failures:
+            self.failures.update(failures)
 
 
 class PartiesUnfit(PartiesFailed, SetupError):

@@ -18,29 +18,35 @@ from flower_cl.learners.estimator import EstimatorLearner
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
     """A copy of a model, or the model that a factory makes under ``seed``."""
-    if (factory := _factory(model)) is None:
+    factory = _factory(model)
+    if factory is None:
         return copy.deepcopy(model)
     had_torch = "torch" in sys.modules
     with repeatable(seed):
         made = factory(**{name: sizes[name] for name in sizes_wanted(factory)})
-        made = model.finish(made) if isinstance(model, Blueprint) else made
-    # A factory that itself imported torch drew its weights before torch could be seeded.
-    return made if had_torch == ("torch" in sys.modules) else instantiate(model, seed, **sizes)
+        if isinstance(model, Blueprint):
+            made = model.finish(made)
+    if "torch" in sys.modules and not had_torch:
+        # The factory itself imported torch, and drew its weights before torch could be seeded.
+        return instantiate(model, seed, **sizes)
+    return made
 
 
 def needs_sizes(model: Any) -> bool:
+    """Whether it is a factory that must be told the number of features or classes."""
     factory = _factory(model)
     return factory is not None and bool(sizes_wanted(factory))
 
 
 def as_learner(model: Any) -> Learner:
+    """The model itself, or the adapter for its framework."""
     if isinstance(model, Learner):
         return model
     if is_module(model):
         from flower_cl.learners.pytorch import TorchLearner
 
         return TorchLearner(model)
-    if hasattr(model, "fit") and (hasattr(model, "predict") or hasattr(model, "predict_proba")):
+    if hasattr(model, "fit") and _predicts(model):
         return EstimatorLearner(model)
     raise SetupError(
         f"{model!r:.60} is not a model. Give a torch module, an object with fit and predict, "
@@ -49,10 +55,12 @@ def as_learner(model: Any) -> Learner:
 
 
 def is_module(model: Any) -> bool:
+    """Whether it is a torch module. Asking doesn't import torch."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def is_fitted(model: Any) -> bool:
+    """Whether it is a classifier that its owner has already trained."""
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
         try:
             check_is_fitted(model)
@@ -69,5 +77,14 @@ def prepares_its_rows(model: Any) -> bool:
 def _factory(model: Any) -> Callable[..., Any] | None:
     if isinstance(model, Blueprint):
         return model.factory()
-    ready = is_module(model) or hasattr(model, "predict") or hasattr(model, "predict_proba")
-    return model if isinstance(model, type) or (callable(model) and not ready) else None
+    if isinstance(model, type):
+        return model
+    ready = is_module(model) or _predicts(model)
+    if callable(model) and not ready:
+        factory: Callable[..., Any] = model
+        return factory
+    return None
+
+
+def _predicts(model: Any) -> bool:
+    return hasattr(model, "predict") or hasattr(model, "predict_proba")

@@ -17,11 +17,13 @@ class Task:
 
     @property
     def regression(self) -> bool:
+        """Whether the answers are numbers, and not classes."""
         return not self.classes
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) or 1
+        """How many columns the targets and the predictions have."""
+        return max(len(self.classes), 1)
 
 
 @runtime_checkable
@@ -57,4 +59,7 @@ class Stepper(Learner, Protocol):
 
 
 def can_step(learner: Learner) -> TypeGuard[Stepper]:
-    return hasattr(learner, "step") and getattr(learner, "ready_to_step", True)
+    """Whether the learner can take a batch now. One may have to be fitted first."""
+    if not hasattr(learner, "step"):
+        return False
+    return bool(getattr(learner, "ready_to_step", True))

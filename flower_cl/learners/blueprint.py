@@ -31,6 +31,7 @@ class Blueprint:
     file_hash: str | None = None
 
     def factory(self) -> Callable[..., Any]:
+        """What makes the model, with its parameters bound."""
         if self.target is None:
             return partial(joblib.load, self.file)
         make = import_callable(self.target, self.python_path)
@@ -66,13 +67,22 @@ class Blueprint:
         options = dict(self.torch)
         for key in ("optimizer", "loss", "augment"):
             arguments = options.pop(f"{key}_params", {})
-            if key in options or (key == "optimizer" and arguments):
-                found = import_callable(options.get(key, "torch.optim:Adam"), self.python_path)
-                instantiate = isinstance(found, type) and key != "optimizer"
-                options[key] = found(**arguments) if instantiate else partial(found, **arguments)
+            if key == "optimizer" and arguments:
+                options.setdefault(key, "torch.optim:Adam")
+            if key not in options:
+                continue
+            found = import_callable(options[key], self.python_path)
+            # An optimiser is made later, from the module's parameters.
+            if isinstance(found, type) and key != "optimizer":
+                options[key] = found(**arguments)
+            else:
+                options[key] = partial(found, **arguments)
         return TorchLearner(module, **options)
 
 
 def sizes_wanted(factory: Callable[..., Any]) -> list[str]:
-    given = factory.keywords if isinstance(factory, partial) else {}
-    return [name for name in SIZES if name in inspect.signature(factory).parameters.keys() - given]
+    """Those of ``SIZES`` that a factory takes, and has not been given already."""
+    wanted = set(inspect.signature(factory).parameters)
+    if isinstance(factory, partial):
+        wanted -= factory.keywords.keys()
+    return [name for name in SIZES if name in wanted]

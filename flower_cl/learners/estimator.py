@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, take
+from flower_cl.base.arrays import Floats, Ints, PlainRows, normalise, one_hot, take
 from flower_cl.base.seeds import derive_seed
 from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
@@ -19,13 +19,19 @@ from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, to_json
 
 SMALLEST_SHARE = 0.1
+"""A class with less of a soft target than this gets no copy of the row."""
+
+UNDERFLOWING_MARGIN = -80.0
+"""Not far below this, a logistic function gives zero in 32 bits."""
 
 
 class EstimatorLearner:
     """Fits a fresh copy each time, on the classes that occur, numbered from 0 as XGBoost needs."""
 
     def __init__(self, estimator: Any) -> None:
-        self._blank, self.adopted = estimator, False
+        self.adopted = False
+        self._blank = estimator
+        self._task = Task(classes=(), seed=0)  # until setup
         self._fitted: Any = None
         self._known: Ints = np.empty(0, np.intp)
 
@@ -33,35 +39,43 @@ class EstimatorLearner:
     def adopt(cls, fitted: Any, task: Task) -> Self:
         """Wrap an estimator that its owner has already fitted to the task's classes."""
         learner = cls(fitted)
-        learner._task, learner._fitted, learner._known = task, fitted, np.arange(task.outputs)
         learner.adopted = True
+        learner._task = task
+        learner._fitted = fitted
+        learner._known = np.arange(task.outputs)
         return learner
 
     def setup(self, task: Task) -> None:
+        """Refuse an estimator that is made for the other kind of task."""
         self._task = task
-        if (kind := estimator_kind(self._blank)) == "regressor" and not task.regression:
+        kind = estimator_kind(self._blank)
+        if kind == "regressor" and not task.regression:
             raise SetupError('It is a regressor. To predict numbers, set task = "regression".')
         if kind == "classifier" and task.regression:
             raise SetupError("It is a classifier, and the task is regression.")
 
-    def check(self, rows: Rows) -> None:
-        # scikit-learn itself would wait until fit to refuse a bad parameter.
+    def check(self, rows: PlainRows) -> None:
+        """Refuse a bad parameter now. scikit-learn itself would wait until ``fit``."""
         for part in (self._blank, *_parameters(self._blank).values()):
             if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
                 part._validate_params()
 
-    def learn(self, rows: Rows, targets: Floats, weights: Floats) -> None:
+    def learn(self, rows: PlainRows, targets: Floats, weights: Floats) -> None:
+        """Fit from the start. With only one class there is nothing to fit."""
         rows, answers, weights = self._examples(rows, targets, weights, "fit")
-        known, fitted = self._known, None
+        known = self._known
         if not self._task.regression:
             known, answers = np.unique(answers, return_inverse=True)
+        fitted = None
         if len(known) != 1:
             fitted = self._copy_for(known)
             fitted.fit(rows, answers, **_weight_argument(fitted, "fit", weights))
-        self._known, self._fitted = known, fitted
+        self._known = known
+        self._fitted = fitted
 
     @property
     def ready_to_step(self) -> bool:
+        """Whether ``partial_fit`` can carry on from the last fit."""
         settings = _parameters(self._fitted)
         return (
             hasattr(self._fitted, "partial_fit")
@@ -71,33 +85,41 @@ class EstimatorLearner:
             and settings.get("class_weight") != "balanced"
         )
 
-    def step(self, rows: Rows, targets: Floats, weights: Floats, pace: float) -> None:
+    def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
+        """One ``partial_fit``. The estimator keeps its own learning rate, whatever the pace."""
         rows, answers, weights = self._examples(rows, targets, weights, "partial_fit")
         fitted = self._fitted
         fitted.partial_fit(rows, answers, **_weight_argument(fitted, "partial_fit", weights))
 
-    def predict(self, rows: Rows) -> Floats:
-        if hasattr(self._fitted, "n_features_in_") and not hasattr(
-            self._fitted, "feature_names_in_"
-        ):
+    def predict(self, rows: PlainRows) -> Floats:
+        """A column for every class of the task, with zero for those that it has never met."""
+        fitted = self._fitted
+        if hasattr(fitted, "n_features_in_") and not hasattr(fitted, "feature_names_in_"):
             rows = np.asarray(rows)  # as it was fitted
         if self._task.regression:
-            return np.reshape(self._fitted.predict(self._flat(rows)), (len(rows), 1))
+            return np.reshape(fitted.predict(self._flat(rows)), (len(rows), 1))
         wide = np.zeros((len(rows), self._task.outputs), np.float32)
-        wide[:, self._known] = 1 if self._fitted is None else self._probabilities(self._flat(rows))
+        if fitted is None:
+            wide[:, self._known] = 1
+        else:
+            wide[:, self._known] = _probabilities(fitted, self._flat(rows), len(self._known))
         return wide
 
     def dump(self) -> Files:
+        """The fitted estimator, and which of the task's classes it knows."""
         files = {"known.json": to_json({"classes": self._known.tolist()})}
-        return files if self._fitted is None else files | dump_estimator(self._fitted)
+        if self._fitted is not None:
+            files |= dump_estimator(self._fitted)
+        return files
 
     def restore(self, files: Files) -> None:
+        """Carry on from a dump."""
         self._known = np.array(from_json(files["known.json"])["classes"], np.intp)
         self._fitted = restore_estimator(files)
 
     def _examples(
-        self, rows: Rows, targets: Floats, weights: Floats, method: str
-    ) -> tuple[Rows, Any, Floats]:
+        self, rows: PlainRows, targets: Floats, weights: Floats, method: str
+    ) -> tuple[PlainRows, Any, Floats]:
         """One answer a row. A soft target becomes a weighted copy of the row for each class."""
         if self._task.regression:
             return self._flat(rows), targets[:, 0], weights
@@ -108,16 +130,19 @@ class EstimatorLearner:
         shares = normalise(targets * kept)[copies, codes]
         return self._flat(take(rows, copies)), codes, weights[copies] * shares
 
-    def _flat(self, rows: Rows) -> Rows:
-        if isinstance(rows, pd.DataFrame):
+    def _flat(self, rows: PlainRows) -> PlainRows:
+        """Images as vectors. A Pipeline may want them as they are."""
+        is_pipeline = isinstance(self._blank, Pipeline) or isinstance(self._fitted, Pipeline)
+        if is_pipeline or isinstance(rows, pd.DataFrame):
             return rows
-        estimator = self._blank if self._fitted is None else self._fitted
-        return rows if isinstance(estimator, Pipeline) else rows.reshape(len(rows), -1)
+        return rows.reshape(len(rows), -1)
 
     def _copy_for(self, known: Ints) -> Any:
+        """An unfitted copy, seeded, with the settings that name classes renumbered."""
         if not hasattr(self._blank, "get_params"):
             return copy.deepcopy(self._blank)
-        fresh, changes = clone(self._blank), dict[str, Any]()
+        fresh = clone(self._blank)
+        changes: dict[str, Any] = {}
         for name, value in fresh.get_params().items():
             owner, _, key = name.rpartition("__")
             if key == "random_state" and value is None:
@@ -131,20 +156,6 @@ class EstimatorLearner:
                 changes[f"{owner}__num_class".removeprefix("__")] = len(known)
         return fresh.set_params(**changes)
 
-    def _probabilities(self, rows: Rows) -> Floats:
-        fitted, size = self._fitted, len(self._known)
-        if hasattr(fitted, "predict_proba"):
-            # Some give NaN where every class underflows.
-            return normalise(np.nan_to_num(np.asarray(fitted.predict_proba(rows), np.float64)))
-        pairwise = size > 2 and "ovo" in map(str, _parameters(fitted).values())
-        if hasattr(fitted, "decision_function") and not pairwise:
-            margins = np.asarray(fitted.decision_function(rows)).reshape(len(rows), -1)
-            both = np.hstack([-margins, margins]) if margins.shape[1] == 1 else margins
-            shares: Floats = softmax(both, axis=1)
-            return shares
-        classes = np.asarray(getattr(fitted, "classes_", range(size))).tolist()
-        return one_hot(encode(fitted.predict(rows), classes), size)
-
 
 def estimator_kind(model: Any) -> str | None:
     """'classifier' or 'regressor', for a model that says which it is."""
@@ -155,22 +166,68 @@ def estimator_kind(model: Any) -> str | None:
     return kind
 
 
+def _probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
+    """From the best that the estimator offers. NaN stays NaN, for ``Model`` to refuse."""
+    if hasattr(fitted, "predict_proba"):
+        return _stated_probabilities(fitted, rows)
+    pairwise = n_classes > 2 and "ovo" in map(str, _parameters(fitted).values())
+    if hasattr(fitted, "decision_function") and not pairwise:
+        shares: Floats = softmax(_margins(fitted, rows), axis=1)
+        return shares
+    answers = np.asarray(fitted.predict(rows))
+    if answers.dtype.kind == "f" and not np.isfinite(answers).all():
+        return np.full((len(rows), n_classes), np.nan)
+    classes = np.asarray(getattr(fitted, "classes_", range(n_classes))).tolist()
+    return one_hot(encode(answers, classes), n_classes)
+
+
+def _stated_probabilities(fitted: Any, rows: PlainRows) -> Floats:
+    stated = np.array(fitted.predict_proba(rows), np.float64)
+    unanswered = np.isnan(stated).all(axis=1)
+    if unanswered.any() and hasattr(fitted, "decision_function"):
+        # A sound one-against-the-rest model divides 0 by 0 for a row that is far from every class.
+        far = _margins(fitted, rows).max(axis=1) < UNDERFLOWING_MARGIN
+        stated[unanswered & far] = 0
+    if not np.isfinite(stated).all():
+        return stated
+    return normalise(stated)
+
+
+def _margins(fitted: Any, rows: PlainRows) -> Floats:
+    """A column for each class. With two classes, estimators give only the second's."""
+    margins = np.asarray(fitted.decision_function(rows)).reshape(len(rows), -1)
+    if margins.shape[1] == 1:
+        return np.hstack([-margins, margins])
+    return margins
+
+
 def _parameters(estimator: Any) -> dict[str, Any]:
-    return dict(estimator.get_params()) if hasattr(estimator, "get_params") else {}
+    if not hasattr(estimator, "get_params"):
+        return {}
+    return dict(estimator.get_params())
 
 
 def _weight_name(estimator: Any, method: str) -> str | None:
+    """The keyword by which a method takes the rows' weights, if it takes them."""
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
         inner = _weight_name(last, method)
-        return inner and f"{step}__{inner}"
+        if inner is None:
+            return None
+        return f"{step}__{inner}"
     if "sample_weight" not in inspect.signature(getattr(estimator, method)).parameters:
         return None
     # A meta-estimator accepts weights that its members may then refuse.
     members = [part for part in _parameters(estimator).values() if estimator_kind(part)]
-    return "sample_weight" if all(_weight_name(part, "fit") for part in members) else None
+    if not all(_weight_name(part, "fit") for part in members):
+        return None
+    return "sample_weight"
 
 
 def _weight_argument(estimator: Any, method: str, weights: Floats) -> dict[str, Floats]:
-    name = None if (weights == 1).all() else _weight_name(estimator, method)
-    return {name: weights.astype(np.float64)} if name else {}
+    if (weights == 1).all():
+        return {}
+    name = _weight_name(estimator, method)
+    if name is None:
+        return {}
+    return {name: weights.astype(np.float64)}

@@ -3,14 +3,14 @@
 import io
 import math
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flower_cl.base.arrays import Floats, Rows
+from flower_cl.base.arrays import Floats, PlainRows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.storage.files import Files, from_json, to_json
@@ -54,20 +54,40 @@ class TorchLearner:
             raise SetupError(f"cooldown = {cooldown} must be between 0 and 1.")
         if optimizer is not None and not callable(optimizer):
             raise SetupError("optimizer must make one: functools.partial(torch.optim.SGD, lr=0.1).")
-        self.module, self.optimizer, self.loss, self.augment = module, optimizer, loss, augment
-        self.device, self.epochs, self.batch_size = device, epochs, batch_size
+        self.module = module
+        self.optimizer = optimizer
+        self.loss = loss
+        self.augment = augment
+        self.device = device
+        self.epochs = epochs
+        self.batch_size = batch_size
         self.cooldown = cooldown
 
-    def setup(self, task: Task) -> None:
-        self._task = task
-        self._device = torch.device(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._dtype = next((p.dtype for p in self.module.parameters()), torch.float32)
+        # These four are settled by setup, on the machine that trains.
+        self._task = Task(classes=(), seed=0)
+        self._device = torch.device("cpu")
+        self._dtype = torch.float32
+        self._has_embedding = False
+
         self._target_scale: tuple[float, float] | None = None
+        self._training: bool | None = None
+        self._live_optimizer: torch.optim.Optimizer | None = None
+        self._saved_optimizer: bytes | None = None
+
+    def setup(self, task: Task) -> None:
+        """Move the module to its device, and see what kind of input it takes."""
+        self._task = task
+        self._device = _choose_device(self.device)
+        self._dtype = next((weight.dtype for weight in self.module.parameters()), torch.float32)
+        self._has_embedding = any(
+            isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
+        )
+        self._target_scale = None
         self.module.to(self._device)
         if isinstance(self.loss, nn.Module):
             self.loss.to(self._device)
 
-    def check(self, rows: Rows) -> None:
+    def check(self, rows: PlainRows) -> None:
         """Try the net on a few rows. That also gives lazy layers their sizes."""
         try:
             with torch.no_grad():
@@ -78,54 +98,71 @@ class TorchLearner:
                 "width is known only once it is encoded, start the net with nn.LazyLinear."
             ) from error
         if outputs.shape[1] != self._task.outputs:
-            classes = len(self._task.classes)
-            wanted = f"there are {classes} classes" if classes else "regression needs 1"
+            wanted = f"there are {self._task.outputs} classes"
+            if self._task.regression:
+                wanted = "regression needs 1"
             raise SetupError(f"The net has {outputs.shape[1]} outputs, but {wanted}.")
         self._mean_loss(outputs, outputs.softmax(dim=1), torch.ones_like(outputs[:, 0]))
-        self._optimizer.zero_grad()
+        self._optimizer().zero_grad()
 
-    def learn(self, rows: Rows, targets: Floats, weights: Floats) -> None:
+    def learn(self, rows: PlainRows, targets: Floats, weights: Floats) -> None:
+        """Train for whole epochs, carrying on from the weights that the module has."""
         if self._task.regression and self._target_scale is None:
-            self._target_scale = float(targets.mean()), float(targets.std()) or 1.0
+            self._target_scale = _centre_and_spread(targets)
+        rows = np.asarray(rows)
         steps = max(len(rows) // self.batch_size, 1)
-        enough = max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
-        rows, epochs = np.asarray(rows), enough if self.epochs is None else self.epochs
+        epochs = self.epochs
+        if epochs is None:
+            epochs = max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
         for epoch in range(epochs):
             batches = np.array_split(torch.randperm(len(rows)).numpy(), steps)
             for step, batch in enumerate(batches, epoch * steps):
-                left = 1 - step / (epochs * steps)
-                pace = left / self.cooldown if left < self.cooldown else 1.0
+                pace = self._pace(share_left=1 - step / (epochs * steps))
                 self.step(rows[batch], targets[batch], weights[batch], pace)
 
-    def step(self, rows: Rows, targets: Floats, weights: Floats, pace: float) -> None:
+    def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
+        """Make one update, with the learning rate multiplied by ``pace``."""
         batch = self._tensor(rows)
+        if self.augment:
+            batch = self.augment(batch)
         if self._target_scale:
-            targets = (targets - self._target_scale[0]) / self._target_scale[1]
-        outputs = self._outputs(self.augment(batch) if self.augment else batch, training=True)
+            centre, spread = self._target_scale
+            targets = (targets - centre) / spread
+        outputs = self._outputs(batch, training=True)
         loss = self._mean_loss(outputs, self._tensor(targets), self._tensor(weights))
-        for group in self._optimizer.param_groups:
+        optimizer = self._optimizer()
+        for group in optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
-        self._optimizer.zero_grad()
+        optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
-        self._optimizer.step()
+        optimizer.step()
 
-    def predict(self, rows: Rows) -> Floats:
+    def predict(self, rows: PlainRows) -> Floats:
+        """Probabilities or, in regression, numbers in the targets' own units."""
         rows = np.asarray(rows)
-        batches = (rows[i : i + PREDICTION_BATCH] for i in range(0, len(rows), PREDICTION_BATCH))
+        parts = []
         with torch.no_grad():
-            outputs = torch.cat([self._outputs(self._tensor(x), training=False) for x in batches])
-        centre, spread = self._target_scale or (0.0, 1.0)
-        outputs = outputs * spread + centre if self._task.regression else outputs.softmax(dim=1)
+            for start in range(0, len(rows), PREDICTION_BATCH):
+                batch = self._tensor(rows[start : start + PREDICTION_BATCH])
+                parts.append(self._outputs(batch, training=False))
+        outputs = torch.cat(parts)
+        if not self._task.regression:
+            outputs = outputs.softmax(dim=1)
+        elif self._target_scale:
+            centre, spread = self._target_scale
+            outputs = outputs * spread + centre
         return outputs.float().cpu().numpy()
 
     def dump(self) -> Files:
+        """The weights and the optimiser's state, but not the module's code."""
         return {
             "torch.json": to_json({"version": torch.__version__, "targets": self._target_scale}),
             "weights.pt": _save(self.module.state_dict()),
-            "optimizer.pt": _save(self._optimizer.state_dict()),
+            "optimizer.pt": _save(self._optimizer().state_dict()),
         }
 
     def restore(self, files: Files) -> None:
+        """Put a dump's weights into this module."""
         about = from_json(files["torch.json"])
         try:
             self.module.load_state_dict(_load(files["weights.pt"]))
@@ -133,44 +170,72 @@ class TorchLearner:
             raise SetupError(
                 f"The weights saved by torch {about['version']} don't fit this module: {error}"
             ) from error
-        self._target_scale = about["targets"] and tuple(about["targets"])
+        self._target_scale = None
+        if about["targets"]:
+            self._target_scale = tuple(about["targets"])
         self._saved_optimizer = files["optimizer.pt"]
-        vars(self).pop("_optimizer", None)
+        self._live_optimizer = None
 
-    @cached_property
     def _optimizer(self) -> torch.optim.Optimizer:
-        # Made late: a model that is loaded only to predict need not have its optimiser.
-        fused = self._device.type in {"cpu", "cuda"}
-        make = self.optimizer or partial(torch.optim.Adam, fused=fused)
+        """Made late: a model that is loaded only to predict need not have its optimiser."""
+        if self._live_optimizer is not None:
+            return self._live_optimizer
+        make = self.optimizer
+        if make is None:
+            make = partial(torch.optim.Adam, fused=self._device.type in {"cpu", "cuda"})
         optimizer = make(self.module.parameters())
-        if saved := vars(self).pop("_saved_optimizer", None):
-            optimizer.load_state_dict(_load(saved))
+        if self._saved_optimizer:
+            optimizer.load_state_dict(_load(self._saved_optimizer))
+        self._saved_optimizer = None
+        self._live_optimizer = optimizer
         return optimizer
 
-    def _tensor(self, values: Rows) -> Tensor:
-        array = np.asarray(values)
-        # An embedding looks its input up, so only there do whole numbers stay whole.
-        looked_up = array.dtype.kind in "iu" and self._has_embedding
-        dtype = torch.long if looked_up else self._dtype
-        return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=self._device)
+    def _pace(self, share_left: float) -> float:
+        if share_left < self.cooldown:
+            return share_left / self.cooldown
+        return 1.0
 
-    @cached_property
-    def _has_embedding(self) -> bool:
-        return any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.module.modules())
+    def _tensor(self, values: PlainRows) -> Tensor:
+        array = np.ascontiguousarray(values)
+        dtype = self._dtype
+        # An embedding looks its input up, so only there do whole numbers stay whole.
+        if self._has_embedding and array.dtype.kind in "iu":
+            dtype = torch.long
+        return torch.tensor(array, dtype=dtype, device=self._device)
 
     def _outputs(self, batch: Tensor, *, training: bool) -> Tensor:
-        if vars(self).get("_training") != training:
+        if self._training != training:  # switching visits every layer
             self._training = training
             self.module.train(training)
         outputs: Tensor = self.module(batch)
         return outputs.reshape(len(batch), -1)
 
     def _mean_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        usual = nn.functional.mse_loss if self._task.regression else nn.functional.cross_entropy
-        losses = (self.loss or partial(usual, reduction="none"))(outputs, targets)
+        if self.loss:
+            losses = self.loss(outputs, targets)
+        elif self._task.regression:
+            losses = nn.functional.mse_loss(outputs, targets, reduction="none")
+        else:
+            losses = nn.functional.cross_entropy(outputs, targets, reduction="none")
         if losses.ndim == 0:
             return losses
-        return (losses.reshape(len(weights), -1).sum(dim=1) * weights).mean()
+        by_row = losses.reshape(len(weights), -1).sum(dim=1)
+        return (by_row * weights).mean()
+
+
+def _choose_device(stated: str | torch.device | None) -> torch.device:
+    if stated:
+        return torch.device(stated)
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("cpu")
+
+
+def _centre_and_spread(targets: Floats) -> tuple[float, float]:
+    spread = float(targets.std())
+    if spread == 0:
+        spread = 1.0
+    return float(targets.mean()), spread
 
 
 def _save(state: dict[str, Any]) -> bytes:

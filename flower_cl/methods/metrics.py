@@ -16,10 +16,12 @@ UserMetric: TypeAlias = Callable[[Any, Any], float]
 
 
 def accuracy(truth: Ints, probabilities: Floats) -> float:
+    """The share of rows whose most likely class is the true one."""
     return float(np.mean(probabilities.argmax(axis=1) == truth))
 
 
 def balanced_accuracy(truth: Ints, probabilities: Floats) -> float:
+    """The mean of each true class's own accuracy."""
     right = probabilities.argmax(axis=1) == truth
     return float(np.mean([right[truth == code].mean() for code in np.unique(truth)]))
 
@@ -34,15 +36,20 @@ def auc(truth: Ints, probabilities: Floats) -> float:
     present = np.unique(truth)
     if len(present) < 2:
         return float("nan")
-    areas = [
-        metrics.roc_auc_score(truth == code, probabilities[:, code]) if code >= 0 else 0.5
-        for code in present
-    ]
+    areas = []
+    for code in present:
+        if code >= 0:
+            areas.append(metrics.roc_auc_score(truth == code, probabilities[:, code]))
+        else:
+            areas.append(0.5)
     return float(np.mean(areas))
 
 
 def r2(truth: Floats, predictions: Floats) -> float:
-    return float(metrics.r2_score(truth, predictions[:, 0])) if len(truth) > 1 else float("nan")
+    """The share of the variance that is explained. One row has none to explain."""
+    if len(truth) < 2:
+        return float("nan")
+    return float(metrics.r2_score(truth, predictions[:, 0]))
 
 
 MetricName: TypeAlias = Literal["accuracy", "balanced-accuracy", "f1", "auc", "r2", "custom"]
@@ -59,16 +66,36 @@ def measure(
     metric: str | UserMetric, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
 ) -> float | None:
     """Score outputs against the user's labels. None where the metric has no answer."""
-    if callable(metric):
-        guesses = np.array(classes)[outputs.argmax(axis=1)] if classes else outputs[:, 0]
-        pairs = zip(labels, encode(labels, classes), strict=True) if classes else ()
-        agreed = np.array([classes[code] if code >= 0 else label for label, code in pairs])
-        score = float(metric(agreed if classes else labels, guesses))
+    if callable(metric) and classes:
+        score = float(metric(*_true_and_predicted(labels, outputs, classes)))
+    elif callable(metric):
+        score = float(metric(labels, outputs[:, 0]))
+    elif classes:
+        score = METRICS[metric](encode(labels, classes), outputs)
     else:
-        score = METRICS[metric](encode(labels, classes) if classes else labels, outputs)
-    return score if math.isfinite(score) else None
+        score = METRICS[metric](labels, outputs)
+    if not math.isfinite(score):
+        return None
+    return score
 
 
 def is_possible(metric: str, score: float | None) -> bool:
     """Whether an honest party could have reported ``score``."""
-    return score is None or metric == "custom" or (score <= 1 and (metric == "r2" or score >= 0))
+    if score is None or metric == "custom":
+        return True
+    if metric == "r2":
+        return score <= 1
+    return 0 <= score <= 1
+
+
+def _true_and_predicted(
+    labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both in the agreed spellings, and of one type, since scikit-learn's metrics refuse a mix."""
+    truth = list(labels)
+    for row, code in enumerate(encode(labels, classes)):
+        if code >= 0:
+            truth[row] = classes[code]
+    guesses = [classes[code] for code in outputs.argmax(axis=1)]
+    both = np.array([truth, guesses])
+    return both[0], both[1]

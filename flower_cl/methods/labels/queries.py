@@ -1,7 +1,7 @@
 """Which rows are worth a label. Numbers here are positions in the pool, never ids."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Literal, TypeAlias
 
@@ -17,6 +17,7 @@ Sampling: TypeAlias = Callable[[Floats], Floats]
 
 
 def least_confidence(probabilities: Floats) -> Floats:
+    """The chance that the most likely class is wrong."""
     doubt: Floats = 1 - probabilities.max(axis=1)
     return doubt
 
@@ -33,6 +34,7 @@ def margin(probabilities: Floats) -> Floats:
 
 
 def entropy(probabilities: Floats) -> Floats:
+    """Each row's entropy, in nats."""
     nats: Floats = entr(probabilities).sum(axis=-1)
     return nats
 
@@ -40,7 +42,8 @@ def entropy(probabilities: Floats) -> Floats:
 def disagreement(committee: Sequence[Floats], entropies: Sequence[Floats]) -> Floats:
     """The members' mean divergence from their consensus, given each one's own entropy."""
     size = len(committee)
-    return entropy(sum(committee[1:], committee[0]) / size) - sum(entropies) / size
+    consensus = sum(committee[1:], committee[0]) / size
+    return entropy(consensus) - sum(entropies) / size
 
 
 UNCERTAINTY: dict[str, Sampling] = {
@@ -48,6 +51,28 @@ UNCERTAINTY: dict[str, Sampling] = {
     "margin": margin,
     "entropy": entropy,
 }
+
+
+class _Committees:
+    """Works out each party's entropy, and each distinct committee's disagreement, only once."""
+
+    def __init__(self, level_two: Mapping[str, Floats]) -> None:
+        self._level_two = level_two
+        self._entropies: dict[str, Floats] = {}
+        self._disagreements: dict[tuple[str, ...], Floats] = {}
+
+    def disagreement_among(self, names: Iterable[str]) -> Floats:
+        members = tuple(name for name in names if name in self._level_two)
+        if members not in self._disagreements:
+            votes = [self._level_two[name] for name in members]
+            doubts = [self._entropy_of(name) for name in members]
+            self._disagreements[members] = disagreement(votes, doubts)
+        return self._disagreements[members]
+
+    def _entropy_of(self, name: str) -> Floats:
+        if name not in self._entropies:
+            self._entropies[name] = entropy(self._level_two[name])
+        return self._entropies[name]
 
 
 def rank(
@@ -58,20 +83,18 @@ def rank(
     rng: np.random.RandomState,
 ) -> dict[str, Ints]:
     """Each party's ``count`` best rows. Its committee is everyone whom it hears."""
-    own = {name: entropy(said) for name, said in level_two.items() if sampling == "committee"}
-    rankings, committees = {}, dict[tuple[str, ...], Floats]()
+    committees = _Committees(level_two)
+    rankings = {}
     for name, said in level_two.items():
         if sampling == "random" or said.shape[1] < 2:
             rankings[name] = draw(len(said), count, rng)
             continue
-        if sampling == "committee":
-            members = tuple(member for member in hears[name] if member in level_two)
-            if members not in committees:
-                votes, doubts = zip(*((level_two[x], own[x]) for x in members), strict=True)
-                committees[members] = disagreement(votes, doubts)
-            scores = committees[members]
+        if callable(sampling):
+            scores = np.asarray(sampling(said))
+        elif sampling == "committee":
+            scores = committees.disagreement_among(hears[name])
         else:
-            scores = np.asarray((sampling if callable(sampling) else UNCERTAINTY[sampling])(said))
+            scores = UNCERTAINTY[sampling](said)
         if scores.shape != (len(said),) or np.isnan(scores).any():
             raise SetupError(
                 f"The sampling function must give one number for each of {len(said)} rows."
@@ -89,8 +112,10 @@ def best(scores: Floats, count: int, rng: np.random.RandomState) -> Ints:
     if count == 0:
         return np.empty(0, np.intp)
     threshold = np.partition(scores, -count)[-count]
-    above, tied = np.flatnonzero(scores > threshold), np.flatnonzero(scores == threshold)
-    chosen = rng.permutation(np.append(above, tied[draw(len(tied), count - len(above), rng)]))
+    above = np.flatnonzero(scores > threshold)
+    tied = np.flatnonzero(scores == threshold)
+    lucky = tied[draw(len(tied), count - len(above), rng)]
+    chosen = rng.permutation(np.append(above, lucky))
     return chosen[np.argsort(-scores[chosen], kind="stable")]
 
 
@@ -107,13 +132,17 @@ def take_turns(rankings: Mapping[str, Ints], count: int, first: int = 0) -> dict
     {7: 'a', 8: 'b', 9: 'a'}
     """
     chosen: dict[int, str] = {}
-    queues: list[tuple[str, Iterator[int]]] = [(n, iter(r.tolist())) for n, r in rankings.items()]
-    passes = 0
-    for name, queue in islice(cycle(queues), first % max(len(queues), 1), None):
-        if len(chosen) >= count or passes == len(queues):
+    if not rankings:
+        return chosen
+    queues = {name: iter(ranking.tolist()) for name, ranking in rankings.items()}
+    passes_in_a_row = 0
+    for name in islice(cycle(queues), first % len(queues), None):
+        if len(chosen) >= count or passes_in_a_row == len(queues):
             break
-        row = next((row for row in queue if row not in chosen), None)
-        passes = passes + 1 if row is None else 0
-        if row is not None:
+        row = next((row for row in queues[name] if row not in chosen), None)
+        if row is None:
+            passes_in_a_row += 1
+        else:
+            passes_in_a_row = 0
             chosen[row] = name
     return chosen

@@ -40,20 +40,27 @@ class Stack:
         [0.5, 0.5]
         """
         voices, _, n_classes = logits.shape
-        truth, logits = one_hot(codes, n_classes), logits.astype(np.float64)
+        truth = one_hot(codes, n_classes)
+        logits = logits.astype(np.float64)
         centre = np.append(prior, np.zeros(n_classes))
         pull = np.repeat([SHRINKAGE, BIAS_SHRINKAGE], [voices, n_classes])
 
         def loss(values: Floats) -> tuple[float, Floats]:
-            logs = log_softmax(np.tensordot(values[:voices], logits, 1) + values[voices:], axis=1)
-            error, offset = np.exp(logs) - truth, values - centre
+            """The penalised cross-entropy and its gradient, at the weights and then the biases."""
+            scores = np.tensordot(values[:voices], logits, 1) + values[voices:]
+            logs = log_softmax(scores, axis=1)
+            offset = values - centre
+            penalty = pull @ offset**2 / 2
+            cross_entropy = -(truth * logs).sum()
+            error = np.exp(logs) - truth
             slope = np.append(np.tensordot(logits, error, 2), error.sum(axis=0))
-            return float(pull @ offset**2 / 2 - (truth * logs).sum()), slope + pull * offset
+            return float(penalty + cross_entropy), slope + pull * offset
 
         bounds = [(0, None)] * voices + [(None, None)] * n_classes
         values = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
         return cls(values[:voices], values[voices:])
 
     def predict(self, logits: Floats) -> Floats:
+        """From ``(voices, rows, classes)`` logits to ``(rows, classes)`` probabilities."""
         shares: Floats = softmax(np.tensordot(self.weights, logits, 1) + self.bias, axis=1)
         return shares.astype(np.float32)
