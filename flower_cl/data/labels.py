@@ -15,30 +15,70 @@ from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.errors import SetupError, listing
 
 Label: TypeAlias = bool | int | float | str
+Key: TypeAlias = str | float
 
+UNLABELED = -1
+"""How scikit-learn marks a row with no label."""
+
+# A longer run of digits is text: no float holds it, and int() may refuse it.
+_LONGEST_NUMBER = 200
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]\d\d)?")
 
 
 def as_label(value: Any) -> Label:
     """A label as a plain Python value, which JSON can carry."""
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
     if not isinstance(value, Label) or (isinstance(value, float) and not math.isfinite(value)):
         raise SetupError(f"A label must be text, a number or a boolean, not {value!r:.60}.")
     return value
 
 
 def as_array(classes: Sequence[Label]) -> NDArray[Any]:
-    """Classes as an array, from which positions pick the user's own labels."""
+    """Classes as an array, from which positions pick the user's own labels.
+
+    >>> as_array([0, 1, "unsure"])[[1, 0]].tolist()
+    [1, 0]
+    """
+    if _mixes_text_and_numbers(classes):
+        return np.array(classes, object)  # NumPy would turn the numbers into text
     return np.array(classes)
 
 
 def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """For each row, whether it has a label."""
+    """For each row, whether it has a label. Among words, -1 says that it has none."""
     known: NDArray[np.bool_] = ~pd.isna(values)
+    if values.dtype.kind not in "OU":
+        return known
+    codes, spellings = pd.factorize(np.array([str(value) for value in values[known]], object))
+    marks = np.array([label_key(spelling) == UNLABELED for spelling in spellings], bool)
+    if marks.any() and are_words(spellings[~marks]):
+        marked = marks[codes]
+        warnings.warn(
+            f"{marked.sum()} rows have -1 among text labels, and count as unlabeled. "
+            "If -1 is a class, give it another name.",
+            stacklevel=2,
+        )
+        known[known.copy()] = ~marked
     return known
 
 
-def label_key(label: Label) -> str | float:
+def are_words(labels: Iterable[Label]) -> bool:
+    """Whether there are labels, and none of them is a number, however it is written."""
+    keys = [label_key(label) for label in labels]
+    return bool(keys) and all(isinstance(key, str | bool) for key in keys)
+
+
+def marks_no_label(label: Label, others: Iterable[Label]) -> bool:
+    """Whether a label is -1, where all the others are words.
+
+    >>> marks_no_label(-1, ["clay", "sand"]), marks_no_label(-1, [0, 1])
+    (True, False)
+    """
+    return label_key(label) == UNLABELED and are_words(others)
+
+
+def label_key(label: Label) -> Key:
     """What is left of a label without its case, padding, final full stop or number format.
 
     >>> label_key(" Yes.") == label_key("yes"), label_key("1.0") == label_key(1)
@@ -47,8 +87,10 @@ def label_key(label: Label) -> str | float:
     if not isinstance(label, str):
         return label
     text = " ".join(label.split()).casefold()
-    if _NUMBER.fullmatch(text):
-        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text):
+        if text.lstrip("+-").isdigit():
+            return int(text)
+        return float(text)
     text = text.removesuffix(".").rstrip() or text
     return {"true": True, "false": False}.get(text, text)
 
@@ -64,35 +106,61 @@ def distinct(labels: NDArray[Any]) -> list[Label]:
     return [as_label(value) for value in found]
 
 
-def agree_on_classes(spellings: Iterable[Label]) -> list[Label]:
+def agree_on_classes(spellings: Iterable[Label], *stated: Sequence[Label]) -> list[Label]:
     """Sorted classes, each in its first spelling. Warns where it joins different texts.
+
+    ``stated`` are lists that name classes outright, as the user's own does. Texts that one such
+    list tells apart stay apart. They add no class that is not among the ``spellings``.
 
     >>> agree_on_classes([3, 1, 1.0])
     [1, 3]
+    >>> agree_on_classes(["a", "A", "b"], ["a", "A"])
+    ['A', 'a', 'b']
     """
-    groups: dict[str | float, list[Label]] = {}
-    for label in spellings:
-        groups.setdefault(label_key(label), []).append(label)
-    for group in groups.values():
-        if len(texts := {str(label) for label in group}) > 1 and str in map(type, group):
-            warnings.warn(f"{listing(sorted(texts))} count as one class.", stacklevel=2)
+    named = {label for labels in stated for label in labels}
+    kept_apart = {key for labels in stated for key in _keys_spelt_twice(labels)}
+    groups: list[list[Label]] = []
+    for key, group in _by_key(spellings).items():
+        if key in kept_apart:
+            groups += _split(group, named)
+        else:
+            _warn_if_joined(group)
+            groups.append(group)
     if len(groups) > MAX_CLASSES:
         raise SetupError(f"There are {len(groups):,} classes, past the limit of {MAX_CLASSES:,}.")
-    classes: list[Any] = [group[0] for group in groups.values()]
-    if any(isinstance(label, str) for label in classes):
-        classes = [str(label) for label in classes]
+    classes: list[Any] = _spell(groups, named)
+    if _mixes_text_and_numbers(classes):
+        _warn_of_strays(classes, named)
+        return sorted(classes, key=str)
+    _warn_of_unlabeled_mark(classes, named)
     return sorted(classes)
 
 
 def encode(labels: Sequence[Label] | NDArray[Any], classes: Sequence[Label]) -> Ints:
     """Each label's position among ``classes``, or -1 for one that isn't there.
 
+    An exact spelling wins. Any other must fit one class only.
+
     >>> encode(["b", "A", "z"], ["a", "b"]).tolist()
     [1, 0, -1]
+    >>> encode(["a", "A", "a."], ["A", "a"]).tolist()
+    [1, 0, -1]
     """
-    positions = {label_key(label): position for position, label in enumerate(classes)}
+    exact = {str(label): position for position, label in enumerate(classes)}
+    alike: dict[Key, int] = {}
+    for position, label in enumerate(classes):
+        key = label_key(label)
+        if key in alike:
+            alike[key] = -1
+        else:
+            alike[key] = position
     codes, found = pd.factorize(np.asarray(labels, dtype=object))
-    return np.array([positions.get(label_key(as_label(x)), -1) for x in found], np.intp)[codes]
+    positions = []
+    for label in map(as_label, found):
+        nearest = alike.get(label_key(label), -1)
+        positions.append(exact.get(str(label), nearest))
+    positions.append(-1)  # for a missing value, whose code is -1
+    return np.array(positions, np.intp)[codes]
 
 
 def widen(probabilities: Floats, known: Sequence[Label], classes: Sequence[Label]) -> Floats:
@@ -101,3 +169,93 @@ def widen(probabilities: Floats, known: Sequence[Label], classes: Sequence[Label
     for column, place in enumerate(encode(known, classes)):
         wide[..., place] += probabilities[..., column]
     return wide
+
+
+def _by_key(labels: Iterable[Label]) -> dict[Key, list[Label]]:
+    groups: dict[Key, list[Label]] = {}
+    for label in labels:
+        groups.setdefault(label_key(label), []).append(label)
+    return groups
+
+
+def _keys_spelt_twice(labels: Sequence[Label]) -> list[Key]:
+    texts = {label for label in labels if isinstance(label, str)}
+    return [key for key, group in _by_key(texts).items() if len(group) > 1]
+
+
+def _split(group: list[Label], named: set[Label]) -> list[list[Label]]:
+    """A class for each spelling, since nothing says which of the named ones another means."""
+    texts = list(dict.fromkeys(map(str, group)))
+    unnamed = [text for text in texts if text not in named]
+    if unnamed:
+        warnings.warn(
+            f"{listing(unnamed)} could be more than one of the classes, and so counts as a class "
+            "of its own. Spell it as one of them is spelt.",
+            stacklevel=3,
+        )
+    return [[text] for text in texts]
+
+
+def _warn_if_joined(group: list[Label]) -> None:
+    texts = sorted({str(label) for label in group})
+    if len(texts) > 1 and any(isinstance(label, str) for label in group):
+        warnings.warn(
+            f"{listing(texts)} count as one class. To keep them apart, name each when the run "
+            f"begins: classes = {texts[:8]}.",
+            stacklevel=3,
+        )
+
+
+def _spell(groups: list[list[Label]], named: set[Label]) -> list[Label]:
+    """One spelling for each class: the first, unless that would turn numbers into text.
+
+    One word in a file makes the whole column text, which must not spread to the other parties.
+    """
+    firsts = [group[0] for group in groups]
+    has_numbers = any(not isinstance(label, str) for group in groups for label in group)
+    has_words = any(isinstance(label_key(label), str) for label in firsts)
+    if not (has_numbers and (has_words or _mixes_text_and_numbers(firsts))):
+        return firsts
+    return [_as_number(group, named) for group in groups]
+
+
+def _as_number(group: list[Label], named: set[Label]) -> Label:
+    first = group[0]
+    if first in named:
+        return first
+    for label in group:
+        if not isinstance(label, str):
+            return label
+    key = label_key(first)
+    if str(key) == first:  # so 07 stays text
+        return key
+    return first
+
+
+def _mixes_text_and_numbers(labels: Sequence[Label]) -> bool:
+    return len({isinstance(label, str) for label in labels}) == 2
+
+
+def _warn_of_strays(classes: list[Label], named: set[Label]) -> None:
+    texts: list[Label] = [label for label in classes if isinstance(label, str)]
+    numbers: list[Label] = [label for label in classes if not isinstance(label, str)]
+    fewer, more = sorted([texts, numbers], key=len)
+    strays = [label for label in fewer if label not in named]
+    if strays:
+        warnings.warn(
+            f"The labels mix text and numbers: {listing(strays)} counts as a class beside "
+            f"{listing(more, most=4)}. If it means that a row has no label, leave that label "
+            "empty. If it is a class, name it in the strategy's classes.",
+            stacklevel=3,
+        )
+
+
+def _warn_of_unlabeled_mark(classes: list[Label], named: set[Label]) -> None:
+    """For a -1 that came with no words beside it, as from a party that has no other label."""
+    others = [label for label in classes if label_key(label) != UNLABELED]
+    if any(marks_no_label(label, others) for label in classes if label not in named):
+        warnings.warn(
+            f"'-1' counts as a class beside {listing(others, most=4)}. If it means that a row has "
+            "no label, leave that label empty. If not, name it in the strategy's classes.",
+            stacklevel=3,
+        )

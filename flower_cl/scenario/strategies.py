@@ -75,8 +75,10 @@ def strategy_arguments(
 
 def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:
     if isinstance(value, dict):
-        check_keys(value, ["show"], "oracle")
-        return Person(_shown(str(value["show"]), reader) if value else None)
+        check_keys(value, ["show", "encoding"], "oracle")
+        if "show" in value:
+            value = value | {"show": _shown(str(value["show"]), reader)}
+        return Person(**value)
     if not isinstance(value, str):
         raise SetupError(f'oracle = {value!r} must be "person", a file or module:function.')
     if value == "person":

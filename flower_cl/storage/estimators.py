@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from flower_cl.errors import SetupError, require
-from flower_cl.storage.files import Files, from_json, to_json
+from flower_cl.storage.files import Files, from_json, source_of, to_json
 
 
 def dump_estimator(estimator: Any) -> Files:
@@ -27,19 +27,23 @@ def dump_estimator(estimator: Any) -> Files:
 
 def restore_estimator(files: Files) -> Any:
     """The estimator that was dumped among these files, or None if there is none."""
-    if "estimator.json" not in files:
+    if not any(name.startswith("estimator.") for name in files):
         return None
-    about = from_json(files["estimator.json"])
-    if "estimator.ubj" in files:
+    about = from_json(files["estimator.json"], source_of(files), needs=["class", "versions"])
+    is_booster = "settings" in about
+    if is_booster:
         require("xgboost", "This model", "xgboost")
+        content = files["estimator.ubj"]
+    else:
+        content = files["estimator.pkl"]
     try:
-        if "estimator.pkl" in files:
-            return pickle.loads(files["estimator.pkl"])
+        if not is_booster:
+            return pickle.loads(content)
         import xgboost
 
         kind = getattr(xgboost, about["class"])
         estimator = kind(**about["settings"])
-        estimator.load_model(bytearray(files["estimator.ubj"]))
+        estimator.load_model(bytearray(content))
     except Exception as error:  # unpickling can raise anything
         writers = " and ".join(f"{name} {number}" for name, number in about["versions"].items())
         raise SetupError(

@@ -10,7 +10,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -30,6 +30,33 @@ Files: TypeAlias = dict[str, bytes]
 
 _FORMULA_START = re.compile(r"[\s']*[-+=@]")
 _NO_FORMULA = re.compile(r"\s*([=@]|[-+][-+/]*|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?)\s*")
+
+
+V = TypeVar("V")
+
+
+class _MissingMember(Damaged, KeyError):
+    """Still a ``KeyError``, for a learner whose ``restore`` looks for an optional file."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes
+
+
+class _Members(dict[str, V]):
+    """What came out of a stored file. Asking for a member that it lacks names that file."""
+
+    def __init__(self, members: Mapping[str, V], source: str) -> None:
+        super().__init__(members)
+        self.source = source
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise _MissingMember(f"{self.source} is damaged: it lacks {name!r}. {RESTORE}")
+
+
+def source_of(files: Files) -> str:
+    """The archive that the files were read from, for a message."""
+    if isinstance(files, _Members):
+        return files.source
+    return "A saved file"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -124,7 +151,7 @@ def read_archive(path: Path) -> Files:
     # A wrong length in the directory makes zipfile pass over the later members in silence.
     if min(len(files), 0xFFFF) != _stated_members(content):
         raise Damaged(f"{path} is damaged: its list of contents is incomplete. {RESTORE}")
-    return files
+    return _Members(files, str(path))
 
 
 def _stated_members(archive: bytes) -> int:
@@ -149,11 +176,12 @@ def nest(folder: str, files: Files) -> Files:
 def unnest(folder: str, files: Files) -> Files:
     """The files that ``nest`` put into a folder, under their own names."""
     prefix = f"{folder}/"
-    return {
+    inside = {
         name.removeprefix(prefix): content
         for name, content in files.items()
         if name.startswith(prefix)
     }
+    return _Members(inside, source_of(files))
 
 
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
@@ -168,11 +196,16 @@ def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
 
 def unpack_arrays(files: Files) -> dict[str, NDArray[Any]]:
     """The arrays among the files, by name."""
-    return {
-        name.removesuffix(".npy"): np.load(io.BytesIO(content))
-        for name, content in files.items()
-        if name.endswith(".npy")
-    }
+    source = source_of(files)
+    arrays = {}
+    for name, content in files.items():
+        if not name.endswith(".npy"):
+            continue
+        try:
+            arrays[name.removesuffix(".npy")] = np.load(io.BytesIO(content))
+        except (ValueError, EOFError) as error:
+            raise Damaged(f"{source} is damaged: {name} is no array. {RESTORE}") from error
+    return _Members(arrays, source)
 
 
 def folder_name(name: str) -> str:

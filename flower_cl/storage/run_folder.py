@@ -1,13 +1,33 @@
 """Reading the folder of a finished run."""
 
+import io
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from flower_cl.errors import SetupError
-from flower_cl.storage.files import Files, as_cell, party_run_folder, read_archive, read_json
+from flower_cl.errors import Damaged, SetupError
+from flower_cl.storage.files import (
+    RESTORE,
+    Files,
+    as_cell,
+    party_run_folder,
+    read_archive,
+    read_json,
+)
+from flower_cl.storage.queries import read_queries
+from flower_cl.storage.query_table import Entry, loosely
+
+ABOUT_KEYS = ("run", "settings", "versions")
+SUMMARY_KEYS = ("metric", "strategy", "seed", "parties", "rounds", "family", "classes")
+PARTY_KEYS = {"scored_on", "alone", "together"}
+METRIC_COLUMNS = (
+    *("round", "party", "steps", "labels", "validation", "test", "alone"),
+    *("bytes_sent", "bytes_received", "left_out"),
+)
+TEXT_COLUMNS = ["party", "left_out"]
 
 
 @dataclass(frozen=True)
@@ -20,36 +40,123 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        if not (path / "run.json").is_file():
-            seeds = " Choose one of its seed-N folders." if any(path.glob("seed-*")) else ""
-            raise SetupError(f"{path} is not a run's folder: it has no run.json.{seeds}")
-        about = read_json(path / "run.json")
-        if not (path / "summary.json").is_file():
-            raise SetupError(f"The run in {path} has not finished. Resume it.")
-        return cls(path, about, read_json(path / "summary.json"))
+        """Read what every use of a run needs, or say why the folder won't do."""
+        return cls(path, _read_about(path), _read_summary(path))
 
     @property
     def id(self) -> str:
+        """The random name under which the parties keep this run."""
         return str(self.about["run"])
 
     @property
     def names(self) -> list[str]:
+        """The parties, in the run's order."""
         return list(self.summary["parties"])
 
     def metrics(self) -> pd.DataFrame:
-        table = pd.read_csv(
-            self.path / "metrics.csv",
-            dtype={"party": str, "left_out": str},
-            keep_default_na=False,
-            na_values=[""],
-        )
-        return table.assign(party=table["party"].map({as_cell(x): x for x in self.names}))
+        """A row per party and round. No model depends on it, so damage gives only a warning."""
+        path = self.path / "metrics.csv"
+        table = _read_metrics(path)
+        names = table["party"].map(self._names_by_cell())
+        table = table.assign(party=names)
+        sound = table[names.notna() & table["round"].notna()]
+        last_round = sound[sound["round"] == self.summary["rounds"]]
+        if len(sound) < len(table) or len(last_round) < len(self.names):
+            warnings.warn(
+                f"{path} is missing or damaged, so the history has only {len(sound)} rows. The "
+                "scores and models are whole. For the rest, put back a copy from a backup.",
+                stacklevel=2,
+            )
+        return sound.astype({"round": "int64"}).reset_index(drop=True)
 
-    def queries(self) -> list[dict[str, Any]]:
-        path = self.path / "labels.json"
-        return list(read_json(path)["queries"]) if path.exists() else []
+    def queries(self) -> list[Entry]:
+        """The rows that were asked about, from whichever copy is whole."""
+        try:
+            saved = read_queries(self.path)
+        except Damaged as error:
+            warnings.warn(f"{error} The run opens without its labels.", stacklevel=2)
+            return []
+        labeled = [entry for entry in saved.entries if entry["status"] == "labeled"]
+        if not saved.typed:
+            classes = {loosely(label): label for label in self.summary["classes"]}
+            for entry in labeled:
+                entry["label"] = classes.get(loosely(entry["label"]), entry["label"])
+        bought = self.summary.get("labels", 0)
+        if len(labeled) < bought:
+            warnings.warn(
+                f"The run bought {bought} labels, but {self.path} holds only {len(labeled)}. "
+                "Put back labels.json or labels.csv from a backup.",
+                stacklevel=2,
+            )
+        return saved.entries
 
     def archive(self, name: str, kind: str) -> Files | None:
         """One of a party's own archives. Only a simulation has them here."""
         path = party_run_folder(self.path / "parties", name, self.id) / f"{kind}.zip"
-        return read_archive(path) if path.exists() else None
+        if not path.exists():
+            return None
+        return read_archive(path)
+
+    def _names_by_cell(self) -> dict[object, str]:
+        """Format 1 quoted more names than ``as_cell`` does, and some fewer."""
+        quoted: dict[object, str] = {f"'{name}": name for name in self.names}
+        bare: dict[object, str] = {name: name for name in self.names}
+        return quoted | bare | {as_cell(name): name for name in self.names}
+
+
+def _read_about(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    if path.is_file() or (folder / "summary.json").is_file():
+        return read_json(path, needs=ABOUT_KEYS)
+    problem = f"{folder} is not a run's folder: it has no run.json."
+    if any(folder.glob("seed-*")):
+        problem += " Choose one of its seed-N folders."
+    raise SetupError(problem)
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / "summary.json"
+    if not path.is_file():
+        raise SetupError(f"The run in {folder} has not finished. Resume it.")
+    remedy = "Delete it and resume the run, which writes it again."
+    if not (folder / "checkpoint.zip").is_file():
+        remedy = RESTORE
+    try:
+        summary = read_json(path, needs=SUMMARY_KEYS)
+    except Damaged as error:
+        raise Damaged(f"{path} is damaged. {remedy}") from error
+    parties = summary["parties"]
+    if not (isinstance(parties, dict) and parties and all(map(_has_scores, parties.values()))):
+        raise Damaged(f"{path} is damaged: it lacks the parties' scores. {remedy}")
+    return summary
+
+
+def _has_scores(party: object) -> bool:
+    return isinstance(party, dict) and party.keys() >= PARTY_KEYS
+
+
+def _read_metrics(path: Path) -> pd.DataFrame:
+    """The whole lines of metrics.csv. A row that holds text for a number has no round."""
+    no_rows = ",".join(METRIC_COLUMNS).encode()
+    try:
+        whole_lines, _, _ = path.read_bytes().rpartition(b"\n")
+        table = _parse_metrics(whole_lines + b"\n")
+    except (FileNotFoundError, ValueError):
+        table = _parse_metrics(no_rows)
+    if not set(table.columns) >= set(METRIC_COLUMNS):
+        table = _parse_metrics(no_rows)
+    numeric = [column for column in METRIC_COLUMNS if column not in TEXT_COLUMNS]
+    numbers = table[numeric].apply(pd.to_numeric, errors="coerce")
+    spoiled = (numbers.isna() & table[numeric].notna()).any(axis="columns")
+    table[numeric] = numbers
+    table["round"] = table["round"].mask(spoiled)
+    return table
+
+
+def _parse_metrics(content: bytes) -> pd.DataFrame:
+    return pd.read_csv(
+        io.BytesIO(content),
+        dtype=dict.fromkeys(TEXT_COLUMNS, str),
+        keep_default_na=False,
+        na_values=[""],
+    )

@@ -1,6 +1,7 @@
 import csv
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
@@ -13,17 +14,18 @@ WORDS = ["no", "yes"]
 
 
 class Study:
-    def __init__(self, ids=None, show=None):
+    def __init__(self, ids=None, show=None, words=WORDS):
         self.world = Consortium(pool=30, ids=ids or [f"{n:03}" for n in range(30)])
-        self.truth = self.world.truth.map(WORDS.__getitem__)
+        self.truth = self.world.truth.map(words.__getitem__)
+        self.words = words
         self.oracle = Person(show)
         self.go()
 
     def go(self, *answers, **options):
-        options = {"oracle": self.oracle, "budget": 8, "batch_size": 4, "classes": WORDS, **options}
+        options = {"oracle": self.oracle, "budget": 8, "classes": self.words, **options}
         try:
             return simulate(
-                C2AL(answers=answers, **options),
+                C2AL(answers=answers, batch_size=4, **options),
                 self.world.parties(model=None)[:2],
                 out="run",
                 resume=True,
@@ -170,3 +172,65 @@ def test_no_text_on_the_sheet_can_become_a_formula():
     study.fill(1)
     study.go()
     assert list(study.accepted()) == study.asked(1)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_sheet_in_another_encoding_is_resumed_with_the_setting_that_the_error_names(encoding):
+    ids = [f"é{n}" for n in range(30)]
+    show = pd.DataFrame({"größe": "5 €"}, ids)
+    study = Study(ids, show, words=["été", "hiver"])
+    study.fill(1, encoding=encoding)
+    with pytest.raises(SetupError, match=r'batch-001.csv.*Person\(encoding="cp1252"\)'):
+        study.go()
+    assert study.accepted() == {}
+    study.oracle = Person(show, encoding=encoding)
+    assert "batch-002.csv" in study.go()
+    assert "batch-002.csv" in study.go()  # that one is still as it was written, in UTF-8
+    study.fill(2, encoding=encoding)
+    assert study.go().labels.to_dict() == study.truth[study.asked(1) + study.asked(2)].to_dict()
+
+
+@pytest.mark.parametrize("encoding", ["windows", "hex", None])
+def test_an_unknown_encoding_is_refused_at_once(encoding):
+    with pytest.raises(SetupError, match="must name an encoding"):
+        Person(encoding=encoding)
+
+
+def test_control_characters_break_neither_the_sheet_nor_label_studio():
+    ids = [f"i\0{n}" for n in range(30)]
+    show = pd.DataFrame({"no\x0bte": "a\0b\x1a\r\nc", "plain": "\x07"}, ids)
+    study = Study(ids, show, words=["bell\x07", "two\nlines\0"])
+    offered = ElementTree.parse(SHEETS / "label-studio.xml").findall("Choices/Choice")
+    choices = [choice.get("value") for choice in offered]
+    assert choices == [r"bell\x07", "two\nlines\\x00"]
+    study.fill(1, choices * 2)
+    study.go()
+    notes = [[annotation(choice)] for choice in choices * 2]
+    tasks = json.loads((SHEETS / "batch-002.json").read_text())
+    export = [task | {"annotations": x} for task, x in zip(tasks, notes, strict=True)]
+    Path("export.json").write_text(json.dumps(export))
+    labels = study.go("export.json").labels
+    assert labels.to_dict() == dict(
+        zip(study.asked(1) + study.asked(2), study.words * 4, strict=True)
+    )
+
+
+def test_a_sheet_that_was_cut_is_written_again():
+    study = Study()
+    sheet = SHEETS / "batch-001.csv"
+    whole = sheet.read_bytes()
+    sheet.write_bytes(b"".join(whole.splitlines(keepends=True)[:2]))
+    with pytest.warns(UserWarning, match="had lost rows"):
+        study.go()
+    assert sheet.read_bytes() == whole
+
+
+def test_filled_sheets_without_their_ledger_are_refused_and_kept():
+    study = Study()
+    study.fill(1)
+    filled = (SHEETS / "batch-001.csv").read_bytes()
+    for name in ("labels.json", "labels.csv"):
+        Path("run", name).unlink()
+    with pytest.raises(SetupError, match=r"the sheet of round 1.*backup"):
+        study.go()
+    assert (SHEETS / "batch-001.csv").read_bytes() == filled

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from flower_cl.errors import Damaged, SetupError
+from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import (
     FORMAT,
     as_cell,
@@ -13,9 +15,12 @@ from flower_cl.storage.files import (
     from_cell,
     from_json,
     keep_aside,
+    pack_arrays,
     party_run_folder,
     read_archive,
     read_json,
+    unnest,
+    unpack_arrays,
     write_archive,
 )
 
@@ -38,6 +43,33 @@ def test_no_flipped_bit_and_no_cut_makes_an_archive_say_something_else():
             refusals.append(str(error))
     assert len(refusals) > len(spoiled) / 2
     assert all("a.zip is damaged" in text and "backup" in text for text in refusals)
+
+
+def stored(files):
+    write_archive(Path("a.zip"), files)
+    return read_archive(Path("a.zip"))
+
+
+def test_a_missing_member_is_named_with_its_archive():
+    files = stored({"in/a": b"1", **pack_arrays({"x": np.ones(2)})})
+    for members in (files, unnest("in", files), unpack_arrays(files)):
+        with pytest.raises(Damaged, match=r"^a\.zip is damaged: it lacks 'b'.*backup"):
+            members["b"]
+
+
+@pytest.mark.parametrize("lost", ["estimator.json", "estimator.pkl"])
+def test_half_an_estimator_is_damaged(lost):
+    files = dump_estimator(object())
+    del files[lost]
+    with pytest.raises(Damaged, match=rf"a\.zip is damaged: it lacks '{lost}'"):
+        restore_estimator(stored(files))
+
+
+def test_a_cut_array_is_damaged():
+    whole = pack_arrays({"x": np.ones(2)})["x.npy"]
+    for size in range(len(whole)):
+        with pytest.raises(Damaged, match=r"x\.npy is no array"):
+            unpack_arrays({"x.npy": whole[:size]})
 
 
 @pytest.mark.parametrize("read", [read_archive, read_json])

@@ -41,7 +41,7 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
     if old is None:
         return _pretrained_net(party, classes, seed)
     columns = _columns_then_and_now(party, old.rows)
-    task = Task(tuple(agree_on_classes(distinct(old.labels))), seed)
+    task = Task(tuple(agree_on_classes(distinct(old.labels), classes)), seed)
     model = Model.build(party.model, task, held.pool, old.rows, columns, party.prepare)
     if train:
         model.learn(old.rows, model.targets(old.labels))

@@ -1,12 +1,20 @@
 """Every row that was asked about. A label is on disk before anything else happens."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, fields
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from flower_cl.data.labels import Label
-from flower_cl.storage.files import read_json, to_csv, write_atomically, write_json
+from flower_cl.data.labels import Label, encode
+from flower_cl.errors import Damaged
+from flower_cl.storage.files import keep_aside, read_json, write_json
+from flower_cl.storage.queries import CSV_COPY, JSON_COPY, read_queries, write_queries
+from flower_cl.storage.query_table import loosely
+
+RECEIPT = ".labels-bought.json"
+"""How many labels were paid for. A checkpoint may be rounds behind, so it can't say."""
 
 
 @dataclass
@@ -22,20 +30,27 @@ class Query:
 
 
 class Ledger:
+    """A run's ``queries``, by the text of their ids, in the order in which they were last asked."""
+
     def __init__(self, folder: Path) -> None:
+        saved = read_queries(folder)
         self.folder = folder
-        path = folder / "labels.json"
-        saved = read_json(path)["queries"] if path.exists() else []
-        self.queries = {str(entry["id"]): Query(**entry) for entry in saved}
+        self.queries = {str(entry["id"]): Query(**entry) for entry in saved.entries}
+        self._typed = saved.typed
+        self._suspects = saved.suspects
 
     @property
     def round(self) -> int:
+        """The latest round that has a batch, or 0."""
         return max((query.round for query in self.queries.values()), default=0)
 
-    def having(self, *statuses: str, until: float = float("inf")) -> list[Query]:
-        return [q for q in self.queries.values() if q.status in statuses and q.round <= until]
+    def having(self, *statuses: str, until: float = math.inf) -> list[Query]:
+        """The queries with one of these statuses, up to and including the round ``until``."""
+        queries = self.queries.values()
+        return [query for query in queries if query.status in statuses and query.round <= until]
 
     def ask(self, server_round: int, queries: Iterable[Query]) -> None:
+        """Put new or earlier queries at the end, as part of this round, and save."""
         for query in queries:
             query.round = server_round
             self.queries.pop(str(query.id), None)
@@ -44,10 +59,60 @@ class Ledger:
 
     def settle(self, query: Query, label: Label | None) -> None:
         """Record a label or, with None, that the row is never to be asked about again."""
-        query.status, query.label = "skipped" if label is None else "labeled", label
+        query.label = label
+        if label is None:
+            query.status = "skipped"
+        else:
+            query.status = "labeled"
 
     def save(self) -> None:
-        queries = self.queries.values()
-        write_json(self.folder / "labels.json", {"queries": [asdict(query) for query in queries]})
-        lines = [[field.name for field in fields(Query)], *map(astuple, queries)]
-        write_atomically(self.folder / "labels.csv", to_csv(lines).encode())
+        """Write both copies. One that was found at fault is first kept aside."""
+        for path in self._suspects:
+            if path.exists():
+                keep_aside(path)
+        self._suspects = []
+        if self.queries:
+            write_queries(self.folder, [asdict(query) for query in self.queries.values()])
+            write_json(self.folder / RECEIPT, {"labels": len(self.having("labeled"))})
+
+    def mend(self) -> None:
+        """Write the copies again, if one was found at fault."""
+        if self._suspects:
+            self.save()
+
+    def labels_paid_for(self) -> int:
+        """The count on the receipt, which is 0 where there is none to read."""
+        with suppress(Damaged):
+            return int(read_json(self.folder / RECEIPT, needs=["labels"])["labels"])
+        return 0
+
+    def match_ids(self, pool_ids: Sequence[int | str]) -> None:
+        """Give each query the pool's own id, which a recovered copy may have in another form."""
+        by_text = {str(key): key for key in pool_ids}
+        alike: dict[Hashable, list[int | str]] = {}
+        if not self._typed:
+            for key in pool_ids:
+                alike.setdefault(loosely(key), []).append(key)
+        for text, query in self.queries.items():
+            matches = alike.get(loosely(text), [])
+            if text in by_text:
+                matches = [by_text[text]]
+            if len(matches) != 1:
+                raise Damaged(
+                    f"The labels in {self.folder} are for the id {text!r}, which is not in the "
+                    f"pool. Put back the run's pool, or {JSON_COPY} or {CSV_COPY} from a backup."
+                )
+            query.id = matches[0]
+        self.queries = {str(query.id): query for query in self.queries.values()}
+
+    def match_labels(self, classes: Sequence[Label]) -> None:
+        """Spell as the classes do those labels whose types had to be guessed."""
+        if self._typed:
+            return
+        for query in self.queries.values():
+            if query.label is None:
+                continue
+            code = encode([query.label], classes)[0]
+            if code >= 0:
+                query.label = classes[code]
+        self._typed = True

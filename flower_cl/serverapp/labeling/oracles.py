@@ -1,6 +1,7 @@
 """Where labels come from: a function, labels that are already known, or a person."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from flower_cl.data.labels import Label, as_label
+from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_no_label
 from flower_cl.data.tables.cells import PLAIN, TableFormat, read_cells
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.errors import SetupError, listing
-from flower_cl.serverapp.labeling.ledger import Ledger
+from flower_cl.serverapp.labeling.ledger import Ledger, Query
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +24,21 @@ class Person:
 
     ``show`` is a table, indexed by id, whose columns go on the sheet. The coordinator has no
     party's columns, so without it the person sees only ids.
+
+    ``encoding`` is how the filled sheets were saved, such as "cp1252" by Excel on Windows. It may
+    be given on resuming. A file that begins with UTF-8's byte-order mark is always read as UTF-8.
     """
 
     show: pd.DataFrame | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding)
+        except (LookupError, TypeError, ValueError) as error:
+            raise SetupError(
+                f'encoding = {self.encoding!r:.60} must name an encoding, such as "cp1252".'
+            ) from error
 
 
 Function: TypeAlias = Callable[[list[Any]], Iterable[Any]]
@@ -35,12 +48,15 @@ class KnownLabels:
     """A row whose label isn't known is skipped, at no cost."""
 
     def __init__(self, labels: "Mapping[Any, Label] | pd.Series[Any]", source: object) -> None:
-        self.source, self.labels = source, dict[str, Any]()
+        self.source = source
+        self.labels: dict[str, Any] = {}
         for key, label in labels.items():
-            if self.labels.setdefault(as_text(key), label) not in (label,):
+            first = self.labels.setdefault(as_text(key), label)
+            if first is not label and first != label:  # NaN equals nothing, not even itself
                 raise SetupError(f"{source} gives two different labels for id {as_text(key)!r}.")
 
     def __call__(self, ids: list[Any]) -> list[Any]:
+        """The labels of these ids, with None for each that isn't known."""
         return [self.labels.get(str(key)) for key in ids]
 
 
@@ -48,9 +64,7 @@ def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Seri
     """Labels by id. A file of two columns needs no names for them: the id comes first."""
     names = [str(name) for name in read_cells(path, form).columns]
     if len(names) == 2 and not (roles.id and roles.target):
-        target = roles.target or names[1]
-        others = [name for name in names if name.casefold() != target.casefold()]
-        roles = Roles(target, roles.id or others[0])
+        roles = _roles_of_two(names, roles)
     if not (roles.id and roles.target):
         raise SetupError(f"{path} has the columns {listing(names)}. Name its id and its target.")
     file = read_file(path, form, roles, labeled=True)
@@ -60,6 +74,7 @@ def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Seri
 
 
 def as_oracle(oracle: Any) -> Function | Person:
+    """Whatever a user gave as ``oracle``, as a function or a person."""
     if isinstance(oracle, str) and oracle == "person":
         return Person()
     if isinstance(oracle, str | PathLike):
@@ -74,27 +89,64 @@ def as_oracle(oracle: Any) -> Function | Person:
     )
 
 
-def consult(oracle: Function, ledger: Ledger) -> None:
+def consult(oracle: Function, ledger: Ledger, classes: Sequence[Label]) -> None:
     """Buy the open queries. An oracle that yields its labels has each one saved as it comes."""
-    if not (queries := ledger.having("open")):
+    queries = ledger.having("open")
+    if not queries:
         return
     try:
-        answers = oracle([query.id for query in queries])
-        if isinstance(answers, Mapping):
-            answers = [answers.get(query.id) for query in queries]
-        if isinstance(answers, pd.DataFrame | np.ndarray):
-            answers = np.ravel(answers)
-        if isinstance(answers, str) or not isinstance(answers, Iterable):
-            raise SetupError(f"The oracle must return a list of labels, not {answers!r:.60}.")
-        if isinstance(answers, Sized) and len(answers) != len(queries):
-            raise SetupError(f"The oracle gave {len(answers)} labels for {len(queries)} ids.")
+        answers = _ask(oracle, [query.id for query in queries])
         for query, answer in zip(queries, answers, strict=True):
-            ledger.settle(query, None if pd.isna(answer) is True else as_label(answer))
+            if pd.isna(answer) is True:
+                ledger.settle(query, None)
+            else:
+                ledger.settle(query, as_label(answer))
             if not isinstance(answers, Sized):
                 ledger.save()
+        _skip_unlabeled(queries, ledger, classes)
     except Exception as error:
         kept = len(ledger.having("labeled"))
         error.add_note(f"The {kept} labels bought so far are kept in {ledger.folder}. Resume it.")
         raise
     finally:
         ledger.save()
+
+
+def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:
+    """The oracle's answers in the order of the ids, whatever it returned them in."""
+    answers = oracle(list(ids))
+    if isinstance(answers, Mapping):
+        answers = [answers.get(key) for key in ids]
+    if isinstance(answers, pd.DataFrame | np.ndarray):
+        answers = np.ravel(answers)
+    if isinstance(answers, str) or not isinstance(answers, Iterable):
+        raise SetupError(f"The oracle must return a list of labels, not {answers!r:.60}.")
+    if isinstance(answers, Sized) and len(answers) != len(ids):
+        raise SetupError(f"The oracle gave {len(answers)} labels for {len(ids)} ids.")
+    return answers
+
+
+def _skip_unlabeled(batch: Sequence[Query], ledger: Ledger, classes: Sequence[Label]) -> None:
+    """Among words, -1 says that the oracle has no label, unless it is a class already."""
+    bought = {query.label for query in batch if query.label is not None}
+    others = [*classes, *(label for label in bought if label_key(label) != UNLABELED)]
+    marks = {label for label in bought if marks_no_label(label, others)}
+    marked = [query for query in batch if query.label in marks]
+    for query in marked:
+        ledger.settle(query, None)
+    if marked:
+        warnings.warn(
+            f"The oracle gave -1 among text labels for {len(marked)} rows, which are skipped. "
+            "If -1 is a class, name it in the strategy's classes.",
+            stacklevel=2,
+        )
+
+
+def _roles_of_two(names: list[str], stated: Roles) -> Roles:
+    target = stated.target
+    if not target:
+        target = names[1]
+    if stated.id:
+        return Roles(target, stated.id)
+    others = [name for name in names if name.casefold() != target.casefold()]
+    return Roles(target, others[0])
