@@ -25,17 +25,9 @@ STILL_TO_MEND = {
     "flower_cl/data/tables/cells.py",
     "flower_cl/data/tables/columns.py",
     "flower_cl/data/tables/files.py",
-    "flower_cl/learners/adapters.py",
-    "flower_cl/learners/base.py",
-    "flower_cl/learners/blueprint.py",
-    "flower_cl/learners/estimator.py",
     "flower_cl/learners/model.py",
-    "flower_cl/learners/pytorch.py",
     "flower_cl/methods/labels/combiners.py",
-    "flower_cl/methods/labels/queries.py",
-    "flower_cl/methods/labels/stacking.py",
     "flower_cl/methods/labels/views.py",
-    "flower_cl/methods/metrics.py",
     "flower_cl/methods/predictions/rules.py",
     "flower_cl/privacy/gate.py",
     "flower_cl/protocol/messages.py",
@@ -55,10 +47,6 @@ STILL_TO_MEND = {
     "flower_cl/scenario/reader.py",
     "flower_cl/scenario/sections.py",
     "flower_cl/scenario/strategies.py",
-    "flower_cl/serverapp/labeling/answers.py",
-    "flower_cl/serverapp/labeling/ledger.py",
-    "flower_cl/serverapp/labeling/oracles.py",
-    "flower_cl/serverapp/labeling/purchasing.py",
     "flower_cl/serverapp/run/exchanges.py",
     "flower_cl/serverapp/run/journal.py",
     "flower_cl/serverapp/run/label_checks.py",
@@ -72,12 +60,13 @@ STILL_TO_MEND = {
     "flower_cl/serverapp/strategies/label_sharing.py",
     "flower_cl/serverapp/strategies/plain_sharing.py",
     "flower_cl/serverapp/strategies/prediction_sharing.py",
-    "flower_cl/storage/run_folder.py",
 }
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
 PUBLIC_DESPITE_THE_UNDERSCORE = {"_asdict", "_fields", "_make", "_replace", "_exit"}
+# scikit-learn has no public way to check an estimator's parameters without fitting it.
+BORROWED = {"_parameter_constraints", "_validate_params"}
 WORDS_OF_AN_ERROR = {"args", "message", "msg", "reason", "strerror"}
 SEARCHES = {"startswith", "endswith", "find", "index", "count", "match", "fullmatch", "search"}
 
@@ -195,7 +184,7 @@ def is_oneself(node):
 
 
 def is_private(name):
-    is_special = name.endswith("__") or name in PUBLIC_DESPITE_THE_UNDERSCORE
+    is_special = name.endswith("__") or name in PUBLIC_DESPITE_THE_UNDERSCORE | BORROWED
     return name.startswith("_") and not is_special
 
 

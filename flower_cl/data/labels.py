@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -86,7 +87,8 @@ def label_key(label: Label) -> Key:
     """
     if not isinstance(label, str):
         return label
-    text = " ".join(label.split()).casefold()
+    composed = unicodedata.normalize("NFC", label)  # é is one character, or e and an accent
+    text = " ".join(composed.split()).casefold()
     if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text):
         if text.lstrip("+-").isdigit():
             return int(text)

@@ -64,3 +64,7 @@ def test_minus_one_among_numbers_is_a_class(labels):
 def test_a_spelling_that_fits_two_classes_is_given_to_neither():
     with pytest.warns(UserWarning, match="'a.' could be more than one"):
         assert agree_on_classes(["a", "A", "a."], ["a", "A"]) == ["A", "a", "a."]
+
+
+def test_an_accent_is_one_letter_however_it_is_stored():
+    assert encode(["cafe\N{COMBINING ACUTE ACCENT}"], ["tea", "café"]).tolist() == [1]

@@ -1,13 +1,14 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 
-from flower_cl import C2AL, Paused, Person, SetupError, simulate
-from tests.helpers import Consortium
+from flower_cl import C2AL, Paused, Person, SetupError, load, simulate
+from tests.helpers import ROOT, Consortium, cli
 
 SHEETS = Path("run/labeling")
 WORDS = ["no", "yes"]
@@ -234,3 +235,13 @@ def test_filled_sheets_without_their_ledger_are_refused_and_kept():
     with pytest.raises(SetupError, match=r"the sheet of round 1.*backup"):
         study.go()
     assert (SHEETS / "batch-001.csv").read_bytes() == filled
+
+
+def test_a_scenario_can_be_given_the_encoding_on_resuming():
+    shutil.copytree(ROOT / "tests/fixtures/format-1", ".", dirs_exist_ok=True)
+    sheet = Path("paused/labeling/batch-002.csv")
+    pd.read_csv(sheet).assign(note="très sûr").to_csv(sheet, index=False, encoding="cp1252")
+    command = "run", "labels.toml", "--out", "paused", "--resume"
+    assert 'oracle = { encoding = "cp1252" }' in " ".join(cli(*command).output.split())
+    cli(*command, "--set", 'oracle={encoding="cp1252"}')
+    assert load("paused").labels.equals(load("labels").labels)

@@ -12,10 +12,11 @@ import pandas as pd
 
 from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_no_label
 from flower_cl.data.tables.cells import PLAIN, TableFormat, read_cells
-from flower_cl.data.tables.columns import as_text
+from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.errors import SetupError, listing
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
+from flower_cl.serverapp.labeling.sheets import ID
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,10 +144,19 @@ def _skip_unlabeled(batch: Sequence[Query], ledger: Ledger, classes: Sequence[La
 
 
 def _roles_of_two(names: list[str], stated: Roles) -> Roles:
-    target = stated.target
-    if not target:
-        target = names[1]
+    """The id comes first, unless what was stated, or a column called id, says otherwise."""
+    first, second = names
+    if stated.target:
+        is_reversed = name_key(first) == name_key(stated.target)
+    elif stated.id:
+        is_reversed = name_key(second) == name_key(stated.id)
+    else:
+        is_reversed = name_key(second) in {"id", ID} and name_key(first) not in {"id", ID}
+    found = Roles(target=second, id=first)
+    if is_reversed:
+        found = Roles(target=first, id=second)
+    if stated.target:
+        return Roles(stated.target, found.id)
     if stated.id:
-        return Roles(target, stated.id)
-    others = [name for name in names if name.casefold() != target.casefold()]
-    return Roles(target, others[0])
+        return Roles(found.target, stated.id)
+    return found

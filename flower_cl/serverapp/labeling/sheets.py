@@ -66,7 +66,7 @@ def printable(text: str) -> str:
 def choices_for(classes: Sequence[Label]) -> list[str]:
     """How Label Studio offers each class, and so how its export names it."""
     texts = [str(label) for label in classes]
-    choices = []
+    choices: list[str] = []
     for text in texts:
         choice = printable(text)
         while choice != text and choice in [*texts, *choices]:
