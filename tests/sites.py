@@ -30,6 +30,7 @@ SITES = {
         "params": {"n_estimators": 10},
         "train": "data/south.csv",
     },
+    "tree": {"model": "sklearn.tree:DecisionTreeClassifier", "train": "data/north.csv"},
     "bayes": {"model": "sklearn.naive_bayes:GaussianNB", "train": "data/south.csv"},
 }
 

@@ -1,18 +1,22 @@
 """What a real hub lets in, and what its sites are told when it doesn't."""
 
 import http.client
+import http.server
+import json
 import shutil
 import ssl
 import threading
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from multiprocessing import AuthenticationError
 from pathlib import Path
 
 import httpx
 import pytest
 import tomli_w
 from flwr.app import Message, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, RegisterNodeFleetRequest
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
@@ -20,7 +24,8 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from flower_cl.privacy.members import new_private_key, parse_private_key
-from flower_cl.runtime.deployment import door
+from flower_cl.protocol.records import ACTION, sender
+from flower_cl.runtime.deployment import channel, door
 from flower_cl.runtime.deployment.authority import certify, hub_folder
 from flower_cl.runtime.deployment.fleet import Fleet
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
@@ -30,13 +35,13 @@ from flower_cl.runtime.flower.processes import sandbox
 from flower_cl.scenario.consortium import Address, Consortium
 from flower_cl.scenario.site import Site
 from tests.helpers import cli
-from tests.sites import PATIENCE_SECONDS, Deployment, Sites
+from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
 
 @pytest.fixture(scope="module")
 def hub():
     with sandbox() as box:
-        deployment = Deployment(box, Sites(box.folder / "sites", ["sklearn", "bayes"]))
+        deployment = Deployment(box, Sites(box.folder / "sites", ["sklearn", "bayes", "tree"]))
         deployment.serve()
         yield deployment
 
@@ -79,7 +84,7 @@ def refusal(*command):
 
 
 @contextmanager
-def answering(site_file, change=lambda reply: reply):
+def answering(site_file):
     """A site in a thread of this process."""
     site = Site.read(site_file)
     consortium = site.consortium()
@@ -91,7 +96,7 @@ def answering(site_file, change=lambda reply: reply):
         while not done.is_set():
             message = fleet.receive()
             if message is not None:
-                fleet.send(change(responder.answer(message)))
+                fleet.send(responder.answer(message))
 
     with fleet.joined():
         thread = threading.Thread(target=answer, daemon=True)
@@ -177,7 +182,7 @@ def test_a_member_under_anothers_name_is_refused_at_home_and_by_the_run(hub, cop
 
     edit(copy / "consortium.toml", "bayes =", "other =")
     edit(copy / "consortium.toml", "sklearn =", "bayes =")
-    scenario = hub.sites.scenario({"rounds": 1, "wait": 2})
+    scenario = hub.sites.scenario({"rounds": 1, "wait": 2, "parties": ["sklearn", "bayes"]})
     with answering(copy / "bayes.toml"):
         said = refusal("run", scenario, "--on", hub.sites.consortium, "--out", "out")
     assert "Refused the site with the key of 'sklearn', which calls itself 'bayes'" in said
@@ -193,6 +198,47 @@ def test_a_message_of_another_app_gets_an_error_and_the_site_stays(hub, consorti
         for kind in ("train", "query.files"):
             (reply,) = grid.send_and_receive([Message(RecordDict(), node, kind)], timeout=60)
             assert reply.error.reason == "This site runs only flower-cl."
+
+
+def test_a_member_can_not_send_in_the_coordinators_name(hub, consortium):
+    fleet = Fleet(consortium.address, consortium.certificate(), key_of(hub, "bayes"))
+    with fleet.joined(), ConsortiumGrid(consortium, ["bayes"], PATIENCE_SECONDS).running() as grid:
+        grid.push_messages([Message(RecordDict(), grid.get_node_ids()[0], "train")])
+        reply = Message(RecordDict(), reply_to=fleet.receive())
+        vars(reply.metadata)["_src_node_id"] = SUPERLINK_NODE_ID
+        with pytest.raises(httpx.HTTPStatusError, match="403"):
+            fleet.send(reply)
+
+
+@pytest.mark.flower
+def test_a_stock_supernode_can_be_a_member(hub, consortium):
+    hub.start_supernode("tree")
+    with ConsortiumGrid(consortium, ["tree"], PATIENCE_SECONDS).running() as grid:
+        until(grid.get_node_ids, lambda: hub.log("tree"))
+        empty = Message(RecordDict(), grid.get_node_ids()[0], f"query.{ACTION}")
+        (reply,) = grid.send_and_receive([empty], timeout=PATIENCE_SECONDS)
+        assert sender(reply.content) == "tree"
+    hub.processes["tree"].terminate()
+
+
+def test_a_site_follows_no_redirect(hub, copy, consortium):
+    class Redirecting(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(307)
+            self.send_header("Location", f"https://{consortium.address}{self.path}")
+            self.end_headers()
+
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(hub_folder(consortium) / "server.pem")
+    with http.server.HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        fleet = Fleet(
+            Address(*server.server_address), consortium.certificate(), key_of(hub, "bayes")
+        )
+        with pytest.raises(httpx.HTTPStatusError, match="307"), fleet.joined():
+            pass
 
 
 @pytest.mark.parametrize(("seconds", "words"), [(100, "ahead of"), (-1000, "behind")])
@@ -223,8 +269,13 @@ def test_a_site_joins_by_name_as_by_address(hub, consortium):
             assert hub.log("hub").count("'bayes' has joined") == before + 1
 
 
-def test_only_the_hubs_user_can_read_its_secrets(consortium):
-    assert hub_folder(consortium).stat().st_mode & 0o777 == 0o700
+def test_a_run_needs_a_secret_that_only_the_hubs_user_can_read(consortium):
+    folder = hub_folder(consortium)
+    assert folder.stat().st_mode & 0o777 == 0o700
+    contact = json.loads((folder / channel.CONTACT).read_text())
+    Path(channel.CONTACT).write_text(json.dumps(contact | {"secret": "00" * 32}))
+    with pytest.raises(AuthenticationError):
+        channel.connect(Path.cwd())
 
 
 def test_the_coordinators_mistakes_are_named(hub, copy):

@@ -71,9 +71,12 @@ def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
 
 def _resources(job: Job) -> str:
     """Flower's default, two nodes of two CPUs each, would run one party at a time on two cores."""
-    cores = _cores()
+    cores = joblib.cpu_count()  # within a container's quota, which Ray would round another way
     threads = min(max(party.threads for party in job.parties), cores)
-    wanted = f"num-supernodes={len(job.parties)} client-resources-num-cpus={threads}"
+    wanted = (
+        f"num-supernodes={len(job.parties)} init-args-num-cpus={cores} "
+        f"client-resources-num-cpus={threads}"
+    )
     gpus = 0
     if "torch" in sys.modules:
         gpus = sys.modules["torch"].cuda.device_count()
@@ -83,8 +86,3 @@ def _resources(job: Job) -> str:
     actors = min(len(job.parties), cores // threads)
     share = 1 / math.ceil(actors / gpus)
     return f"{wanted} client-resources-num-gpus={share - 1e-4:.4f}"
-
-
-def _cores() -> int:
-    """The cores that Ray will count, which in a container are those of its CPU quota."""
-    return int(joblib.cpu_count())

@@ -68,6 +68,7 @@ def sandbox() -> Iterator[Sandbox]:
         "PYTHONPATH": os.pathsep.join([*python_path, package_root]),
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
+        "RAY_ADDRESS": "local",  # a Ray of its own, even beside a running cluster
         "SPT_NOENV": "1",  # Ray's workers would write their titles over the mark
         reaper.MARK: mark,
     }
