@@ -14,6 +14,7 @@ from flwr.clientapp import ClientApp
 from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
 
+from flower_cl.base.stated import amended
 from flower_cl.clientapp.handlers import Handler, register
 from flower_cl.clientapp.participant import Refusal
 from flower_cl.errors import Paused, SetupError
@@ -34,13 +35,19 @@ server_app = ServerApp()
 
 @server_app.main()
 def _coordinate(grid: Grid, context: Context) -> None:
-    scenario, out = _scenario(*_choice(context)), _out(context)
-    strategy = _job(*_choice(context)).strategy if scenario.parties else scenario.strategy
-    if not isinstance(strategy, Collaboration):
-        strategy.start(grid)
+    scenario = _scenario(*_choice(context))
+    if not isinstance(scenario.strategy, Collaboration):
+        scenario.strategy.start(grid)
         return
-    strategy.out, strategy.resume = out, bool(context.run_config.get("resume"))
-    if isinstance(strategy, LabelSharing) and (answers := context.run_config.get("answers")):
+
+    out = _out(context)
+    resume = bool(context.run_config.get("resume"))
+    if scenario.parties:
+        strategy = _job(*_choice(context)).in_folder(out, resume=resume).strategy
+    else:
+        strategy = amended(scenario.strategy, out=out, resume=resume)
+    answers = context.run_config.get("answers")
+    if isinstance(strategy, LabelSharing) and answers:
         strategy.answers = [str(answers)]
     try:
         with explained(out / "parties"):

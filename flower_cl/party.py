@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
+from flower_cl.base.stated import Stated
 from flower_cl.data.holdings import Holdings
-from flower_cl.data.identity import describe
+from flower_cl.data.identity import describe, describe_settings
 from flower_cl.errors import SetupError
 from flower_cl.methods.metrics import MetricName, UserMetric
 from flower_cl.privacy.disclosure import Disclosure
 
 
 @dataclass(frozen=True, eq=False)
-class Party:
+class Party(Stated):
     """Nothing given here leaves the party, and nothing given here is changed.
 
     Parameters
@@ -69,8 +70,9 @@ class Party:
     def _identity(self) -> dict[str, Any]:
         held = self._holdings
         free = {"name", "batch", "disclosure", "pool", *held.labeled}
-        chosen = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in free}
-        return {**describe(chosen | held.labeled), "pool": held.fingerprint[:12]}
+        fixed = [setting.name for setting in fields(self) if setting.name not in free]
+        rows = describe(held.labeled) | {"pool": held.fingerprint[:12]}
+        return describe_settings(self, fixed) | dict(rows)
 
 
 def holdings_of(party: Party) -> Holdings:

@@ -6,11 +6,11 @@ from typing import Any
 
 from flower_cl.clientapp.participant import Participant, Refusal
 from flower_cl.clientapp.stores import Store
-from flower_cl.data.identity import differences
 from flower_cl.party import Party, identity
 from flower_cl.protocol.messages import Body, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.storage.files import from_json, nest, to_json, unnest
+from flower_cl.storage.migrations import differences
 
 
 @dataclass

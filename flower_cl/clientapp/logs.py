@@ -28,6 +28,12 @@ def log_error(folder: Path | None, error: BaseException) -> None:
     logging.getLogger("flwr").error("flower-cl: %s", error, exc_info=None if plain else error)
 
 
+def last_traceback(folder: Path) -> str:
+    """The latest entry in a party's errors.log. Two empty lines come before each."""
+    log = (folder / "errors.log").read_text(encoding="utf-8")
+    return log[log.rfind("\n\n\n") + 1 :]
+
+
 def audit(folder: Path, header: Header, content: RecordDict) -> None:
     """Record a reply before it leaves: a line of JSON, and a file for each array."""
     files = to_files(content)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.data.features import fingerprint
+from flower_cl.storage.migrations import added_to
 
 
 def describe(value: Any) -> Any:
@@ -21,7 +22,8 @@ def describe(value: Any) -> Any:
     >>> describe({"pair": (1, math.sqrt)})
     {'pair': [1, 'math:sqrt']}
     """
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
     match value:
         case None | bool() | int() | str():
             return value
@@ -43,8 +45,8 @@ def describe(value: Any) -> Any:
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}:{value.__qualname__}"
     if dataclasses.is_dataclass(value):
-        telling = (field.name for field in dataclasses.fields(value) if field.compare)
-        return {name: describe(getattr(value, name)) for name in telling}
+        telling = [field.name for field in dataclasses.fields(value) if field.compare]
+        return describe_settings(value, telling)
     if hasattr(value, "get_params"):
         return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
@@ -53,17 +55,13 @@ def describe(value: Any) -> Any:
     return _text(value)
 
 
-def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    """Where two descriptions differ, in words.
-
-    >>> list(differences({"a": {"b": 1, "c": 2}}, {"a": {"b": 5, "c": 2}}))
-    ['a.b was 1 and is now 5']
-    """
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield f"{key} was {old!r:.80} and is now {new!r:.80}"
+def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:
+    """A setting newer than format 1 is left out while it behaves as format 1 did."""
+    described = {name: describe(getattr(instance, name)) for name in names}
+    for name, old_value in added_to(instance).items():
+        if name in described and described[name] == old_value:
+            del described[name]
+    return described
 
 
 def _text(value: Any) -> str:

@@ -9,9 +9,10 @@ from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.base.settings import Count, Name, Natural, Positive, Share
 from flower_cl.data.labels import Label
 from flower_cl.methods.metrics import MetricName
+from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.protocol.packing import Precision
 
-VERSION = 1
+VERSION = 2
 
 Array: TypeAlias = InstanceOf[np.ndarray]
 Classes: TypeAlias = Annotated[list[Label], Field(max_length=MAX_CLASSES)]
@@ -32,12 +33,17 @@ Code: TypeAlias = Literal[
 
 
 class Body(BaseModel):
+    """A message's content. Unknown fields and values of the wrong type are refused."""
+
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True
     )
 
 
 class Request(Body):
+    """``reply`` is the kind that answers it. One that is ``aside`` trains nothing."""
+
+    aside: ClassVar[bool] = False
     category: ClassVar[str] = "query"
     reply: ClassVar[type[Body]]
 
@@ -104,6 +110,8 @@ class Finish(Request):
 
 
 class PredictionTerms(Terms):
+    """``PredictionSharing``'s settings, with the pool rows and the steps that the run has."""
+
     rows: Count
     steps: Natural
     batch_size: Count
@@ -117,6 +125,20 @@ class PredictionTerms(Terms):
     refit_rows: Count
     keep_own: bool
     class_counts: bool
+
+    @property
+    def regression(self) -> bool:
+        """Whether the parties predict numbers."""
+        return not self.classes
+
+    @property
+    def width(self) -> int:
+        """The columns of a prediction."""
+        return len(self.classes) or 1
+
+    def precision_of(self, recipe: Recipe) -> Precision:
+        """How that recipe's targets travel."""
+        return "labels" if recipe.hard else self.precision
 
 
 class Predictions(Body):

@@ -31,6 +31,8 @@ class Header(Body):
     party : the sender of a reply.
     run : our own id, which outlasts Flower's when a run is resumed.
     turn : counts the exchanges.
+    aside : how many of them only passed keys or sums. Seeds skip those.
+    last : whether only the finishing is to follow.
     after : the last turn that this party is known to have answered.
     settled : the turn of the coordinator's checkpoint. Earlier states can be forgotten.
     saved : whether the sender's state would now outlast its process.
@@ -40,6 +42,8 @@ class Header(Body):
     party: Annotated[str, Field(max_length=100)] = ""
     run: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")] = "0" * 12
     turn: Natural = 0
+    aside: Natural = 0
+    last: bool = False
     after: Natural = 0
     settled: Natural = 0
     saved: bool = True

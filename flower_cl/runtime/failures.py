@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from flower_cl.clientapp.logs import last_traceback
 from flower_cl.errors import PartiesFailed, listing
-from flower_cl.serverapp.run.nodes import sentences
+from flower_cl.serverapp.run.replies import Failure, sentences
 from flower_cl.storage.files import folder_name
 
 
@@ -15,19 +16,23 @@ def explained(parties: Path) -> Iterator[None]:
     try:
         yield
     except PartiesFailed as failure:
-        by_text, rest = dict[str, list[str]](), {}
+        folders = {name: parties / folder_name(name) for name in failure.failures}
+        by_text: dict[str, list[str]] = {}
+        unexplained = {}
         for name, reason in failure.failures.items():
-            note = parties / folder_name(name) / "last_error.txt"
-            if note.exists() and not reason.startswith(("sent", "missed", "is not connected")):
+            note = folders[name] / "last_error.txt"
+            if isinstance(reason, Failure) and reason.declined and note.exists():
                 by_text.setdefault(note.read_text(encoding="utf-8"), []).append(name)
-                log = note.with_name("errors.log").read_text(encoding="utf-8")
             else:
-                rest[name] = reason
+                unexplained[name] = reason
         if not by_text:
             raise
+
         lines = [f"Party {listing(names)}: {text}" for text, names in by_text.items()]
-        told = type(failure)("\n".join([*lines, sentences(rest)]).strip(), failure.failures)
-        raise told from PartyTraceback(log[log.rfind("\n\n\n") + 1 :])
+        lines += [sentences(unexplained), *getattr(failure, "__notes__", ())]
+        told = type(failure)("\n".join(filter(None, lines)), failure.failures)
+        last = list(by_text.values())[-1][-1]
+        raise told from PartyTraceback(last_traceback(folders[last]))
 
 
 class PartyTraceback(Exception):

@@ -1,25 +1,29 @@
 """A strategy with its parties, ready for any engine."""
 
-import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 from flwr.app import Context
 
+from flower_cl.base.stated import amended
 from flower_cl.clientapp.participant import Refusal
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import instantiate, needs_sizes
 from flower_cl.learners.estimator import estimator_kind
 from flower_cl.party import Party, identity
-from flower_cl.serverapp.strategies.collaboration import Collaboration, check_names
+from flower_cl.serverapp.run.journal import holds_run, stored_run
+from flower_cl.serverapp.strategies.collaboration import Collaboration, as_begun, check_names
 from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
+from flower_cl.storage.migrations import carried_on
 
 
 @dataclass(frozen=True)
 class Job:
+    """Its strategy and parties are copies, so that the user's own stay as they were."""
+
     strategy: Collaboration
     parties: list[Party]
 
@@ -32,59 +36,85 @@ class Job:
         **shared: Any,
     ) -> Self:
         """Give each party the ``shared`` rows that it lacks, and the strategy its parties."""
-        if not isinstance(strategy, Collaboration):
-            raise SetupError(f"{strategy!r:.60} is not a strategy that can be simulated.")
         parties = list(parties)
-        if not parties or not all(isinstance(party, Party) for party in parties):
-            raise SetupError("parties must be a list of at least one Party.")
-        check_names(names := [party.name for party in parties])
-        if strategy.parties is not None and sorted(strategy.parties) != sorted(names):
-            raise SetupError(
-                f"The strategy names {listing(strategy.parties)}, not {listing(names)}."
-            )
-        strategy = copy.copy(strategy)
-        strategy.parties = strategy.parties or names
-        strategy.seed = strategy.seed if seed is None else seed
+        names = _checked_names(strategy, parties)
         if all(party.test is None for party in parties):
             shared["test"] = _by_position(shared.get("test"))
-        shared["metric"] = strategy.metric if callable(strategy.metric) else None
-        parties = [
-            replace(party, **{k: x for k, x in shared.items() if getattr(party, k) is None})
-            for party in parties
-        ]
-        descriptions = _descriptions(parties)
+        if callable(strategy.metric):
+            shared["metric"] = strategy.metric
+        parties = [_with_shared(party, shared) for party in parties]
+
+        changes: dict[str, Any] = {"parties": names, "about": _about(strategy, parties)}
+        if seed is not None:
+            changes["seed"] = seed
         if isinstance(strategy, PredictionSharing) and strategy.task is None:
-            strategy.task = "regression" if any(map(_regresses, parties)) else "classification"
-        strategy.about = {**(strategy.about or {}), "parties": descriptions}
-        strategy.settings()
-        return cls(strategy, parties)
+            changes["task"] = "regression" if any(map(_regresses, parties)) else "classification"
+        return cls(amended(strategy, **changes), parties)
+
+    def in_folder(self, folder: Path, *, resume: bool) -> Self:
+        """The job for that folder. A resumed one has the settings that its run began with."""
+        strategy = amended(self.strategy, out=folder, resume=resume)
+        if not (resume and holds_run(folder)):
+            return type(self)(strategy, self.parties)
+
+        about = stored_run(folder, resume=True)
+        assert about is not None
+        began = about["settings"]
+        parties_then = (began.get("about") or {}).get("parties", {})
+        parties = [carried_on(party, parties_then.get(party.name, {})) for party in self.parties]
+        strategy = amended(strategy, about=_about(strategy, parties))
+        return type(self)(as_begun(strategy, began), parties)
 
     @property
     def folder(self) -> Path:
+        """The run's folder."""
         return Path(self.strategy.out or ".").absolute()
 
     def party(self, context: Context) -> Party | None:
+        """The party of a simulated node."""
         return simulated_party(self.parties, context)
 
 
 def simulated_party(parties: Sequence[Party], context: Context) -> Party | None:
     """The party of a simulated node."""
-    place, nodes = (int(context.node_config[k]) for k in ("partition-id", "num-partitions"))
-    if nodes < (needed := len(parties)):
+    place = int(context.node_config["partition-id"])
+    nodes = int(context.node_config["num-partitions"])
+    needed = len(parties)
+    if nodes < needed:
         raise Refusal("too-few-nodes", f"{needed} parties can't run on {nodes} nodes.", needed)
     return parties[place] if place < needed else None
 
 
-def _descriptions(parties: Sequence[Party]) -> dict[str, Any]:
-    described, by_text = {}, dict[str, list[str]]()
+def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[str]:
+    if not isinstance(strategy, Collaboration):
+        raise SetupError(f"{strategy!r:.60} is not a strategy that can be simulated.")
+    if not parties or not all(isinstance(party, Party) for party in parties):
+        raise SetupError("parties must be a list of at least one Party.")
+    names = [party.name for party in parties]
+    check_names(names)
+    if strategy.parties is not None and sorted(strategy.parties) != sorted(names):
+        raise SetupError(f"The strategy names {listing(strategy.parties)}, not {listing(names)}.")
+    return strategy.parties or names
+
+
+def _with_shared(party: Party, shared: dict[str, Any]) -> Party:
+    lacked = {role: value for role, value in shared.items() if getattr(party, role) is None}
+    return amended(party, **lacked)
+
+
+def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
+    """The user's own facts, and what must stay the same of each party."""
+    described = {}
+    by_problem: dict[str, list[str]] = {}
     for party in parties:
         try:
             described[party.name] = identity(party)
         except SetupError as error:
-            by_text.setdefault(str(error), []).append(party.name)
-    if by_text:
-        raise SetupError("\n".join(f"Party {listing(x)}: {text}" for text, x in by_text.items()))
-    return described
+            by_problem.setdefault(str(error), []).append(party.name)
+    if by_problem:
+        lines = [f"Party {listing(names)}: {problem}" for problem, names in by_problem.items()]
+        raise SetupError("\n".join(lines))
+    return {**(strategy.about or {}), "parties": described}
 
 
 def _by_position(test: Any) -> Any:
@@ -96,9 +126,8 @@ def _by_position(test: Any) -> Any:
 
 def _regresses(party: Party) -> bool:
     try:
-        return (
-            not needs_sizes(party.model)
-            and estimator_kind(instantiate(party.model, 0)) == "regressor"
-        )
+        if needs_sizes(party.model):
+            return False
+        return estimator_kind(instantiate(party.model, 0)) == "regressor"
     except Exception:
         return False  # the party will say what is wrong with its model

@@ -1,7 +1,6 @@
 """Running a strategy among parties that are all on this machine."""
 
 import importlib.util
-import math
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from flower_cl.party import Party
 from flower_cl.results.result import RunResult, detach, load
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
-from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.serverapp.strategies.collaboration import Collaboration, skip_checkpoints
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
 
@@ -56,40 +55,51 @@ def simulate(
     if engine not in get_args(Engine):
         raise SetupError(f"There is no engine {engine!r}. {suggestion(engine, get_args(Engine))}")
     job = Job.assemble(strategy, parties, seed, pool=pool, test=test, validation=validation)
-    strategy = job.strategy
-    strategy.resume, out = resume or strategy.resume, strategy.out if out is None else out
-    if out is None and strategy.resume:
+    resume = resume or strategy.resume
+    if out is None:
+        out = strategy.out
+    if out is None and resume:
         raise SetupError("To resume, say which run: give its folder as out.")
-    strategy.out = folder = Path(out or tempfile.mkdtemp(prefix="flower-cl-")).absolute()
     if out is None:
-        strategy._checkpoint_seconds = math.inf
-    try:
-        _run(job, engine, workers)
-    except BaseException:
-        if out is None and not (folder / "labels.json").exists():
-            shutil.rmtree(folder)
-        raise
-    models = {party.name: party.model for party in job.parties}
-    result = load(folder, models=models, ensembles={p.name: p.ensemble for p in job.parties})
-    if out is None:
-        detach(result)
-        shutil.rmtree(folder)
-    else:
-        write_report_if_possible(folder, [folder])
+        return _simulate_in_passing(job, engine, workers)
+
+    folder = Path(out).absolute()
+    result = _run(job.in_folder(folder, resume=resume), engine, workers)
+    write_report_if_possible(folder, [folder])
     return result
 
 
 def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
+    """Write report.html, if the report extra is installed."""
     if all(importlib.util.find_spec(module) for module in ("jinja2", "matplotlib")):
         from flower_cl.results.report import write_report
 
         write_report(folder, runs)
 
 
-def _run(job: Job, engine: Engine, workers: int | None) -> None:
+def _simulate_in_passing(job: Job, engine: Engine, workers: int | None) -> RunResult:
+    """In a temporary folder, which stays only if a broken run has bought labels."""
+    folder = Path(tempfile.mkdtemp(prefix="flower-cl-")).absolute()
+    job = job.in_folder(folder, resume=False)
+    skip_checkpoints(job.strategy)
+    try:
+        result = _run(job, engine, workers)
+    except BaseException:
+        if not (folder / "labels.json").exists():
+            shutil.rmtree(folder)
+        raise
+    detach(result)
+    shutil.rmtree(folder)
+    return result
+
+
+def _run(job: Job, engine: Engine, workers: int | None) -> RunResult:
     if engine == "embedded":
         run_embedded(job, workers)
-        return
-    from flower_cl.runtime.flower import launcher
+    else:
+        from flower_cl.runtime.flower import launcher
 
-    launcher.launch(job, rehearse=engine == "rehearsal")
+        launcher.launch(job, rehearse=engine == "rehearsal")
+    models = {party.name: party.model for party in job.parties}
+    ensembles = {party.name: party.ensemble for party in job.parties}
+    return load(job.folder, models=models, ensembles=ensembles)

@@ -10,6 +10,7 @@ from flower_cl.errors import Paused, SetupError
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.loading import load_scenario
+from flower_cl.serverapp.run.journal import holds_run
 from flower_cl.study.plan import Trial
 
 
@@ -33,9 +34,7 @@ def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
         try:
             scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
             job = Job.assemble(scenario.strategy, scenario.parties)
-            job.strategy.out = folder
-            job.strategy.resume = True
-            run_embedded(job, workers)
+            run_embedded(job.in_folder(folder, resume=holds_run(folder)), workers)
         except Paused:
             raise SetupError("A study can't wait for a person. Give it known labels.") from None
         except Exception as error:

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flower_cl import Heard
-from flower_cl.base.arrays import are_probabilities
+from flower_cl.base.arrays import are_probabilities, normalise
 from flower_cl.methods.predictions.class_wise import by_class
-from flower_cl.methods.predictions.paper import score_weights, weighted_average
+from flower_cl.methods.predictions.paper import score_weights, weighted_sum
 from flower_cl.methods.predictions.rules import WEIGHTS
 from flower_cl.methods.predictions.shaping import balance
 
@@ -59,4 +59,5 @@ def test_every_rule_gives_probabilities_whatever_is_withheld(rule, voices, rows,
     scores = np.where(rng.rand(voices) < 0.4, np.nan, rng.rand(voices))
     counts = np.where(rng.rand(voices, 1) < 0.4, np.nan, rng.randint(3, size=(voices, 3)))
     said = heard(rng.dirichlet([0.1] * 3, (voices, rows)), scores, counts)
-    assert are_probabilities(weighted_average(said.predictions, WEIGHTS[rule](said, gamma)))
+    total = weighted_sum(said.predictions, WEIGHTS[rule](said, gamma))
+    assert are_probabilities(normalise(total))

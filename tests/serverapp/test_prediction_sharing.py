@@ -132,6 +132,8 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
             "run",
             "turn",
             "after",
+            "aside",
+            "last",
             "settled",
             "saved",
             "kind",

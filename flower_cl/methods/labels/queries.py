@@ -1,7 +1,7 @@
 """Which rows are worth a label. Numbers here are positions in the pool, never ids."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Literal, TypeAlias
 
@@ -17,7 +17,7 @@ Sampling: TypeAlias = Callable[[Floats], Floats]
 
 
 def least_confidence(probabilities: Floats) -> Floats:
-    """The chance that the most likely class is wrong."""
+    """How far the most likely class is from certain."""
     doubt: Floats = 1 - probabilities.max(axis=1)
     return doubt
 
@@ -34,7 +34,7 @@ def margin(probabilities: Floats) -> Floats:
 
 
 def entropy(probabilities: Floats) -> Floats:
-    """Each row's entropy, in nats."""
+    """How evenly the probability is spread over the classes, in nats."""
     nats: Floats = entr(probabilities).sum(axis=-1)
     return nats
 
@@ -42,8 +42,7 @@ def entropy(probabilities: Floats) -> Floats:
 def disagreement(committee: Sequence[Floats], entropies: Sequence[Floats]) -> Floats:
     """The members' mean divergence from their consensus, given each one's own entropy."""
     size = len(committee)
-    consensus = sum(committee[1:], committee[0]) / size
-    return entropy(consensus) - sum(entropies) / size
+    return entropy(sum(committee[1:], committee[0]) / size) - sum(entropies) / size
 
 
 UNCERTAINTY: dict[str, Sampling] = {
@@ -53,54 +52,69 @@ UNCERTAINTY: dict[str, Sampling] = {
 }
 
 
-class _Committees:
-    """Works out each party's entropy, and each distinct committee's disagreement, only once."""
-
-    def __init__(self, level_two: Mapping[str, Floats]) -> None:
-        self._level_two = level_two
-        self._entropies: dict[str, Floats] = {}
-        self._disagreements: dict[tuple[str, ...], Floats] = {}
-
-    def disagreement_among(self, names: Iterable[str]) -> Floats:
-        members = tuple(name for name in names if name in self._level_two)
-        if members not in self._disagreements:
-            votes = [self._level_two[name] for name in members]
-            doubts = [self._entropy_of(name) for name in members]
-            self._disagreements[members] = disagreement(votes, doubts)
-        return self._disagreements[members]
-
-    def _entropy_of(self, name: str) -> Floats:
-        if name not in self._entropies:
-            self._entropies[name] = entropy(self._level_two[name])
-        return self._entropies[name]
-
-
 def rank(
     level_two: Mapping[str, Floats],
     sampling: SamplingName | Sampling,
     hears: Mapping[str, Iterable[str]],
     count: int,
     rng: np.random.RandomState,
+    only: str | None = None,
 ) -> dict[str, Ints]:
-    """Each party's ``count`` best rows. Its committee is everyone whom it hears."""
-    committees = _Committees(level_two)
+    """Each party's ``count`` best rows, or ``only`` one's. Its committee is those whom it hears.
+
+    All parties draw their ties from ``rng`` in turn. One that is away, or isn't asked for, still
+    takes its turn, so that a party that ranks by itself draws what it would have drawn here.
+    """
+    if not level_two:
+        return {}
+    rows, classes = next(iter(level_two.values())).shape
+    scorer = _Scorer(level_two, sampling)
     rankings = {}
-    for name, said in level_two.items():
-        if sampling == "random" or said.shape[1] < 2:
-            rankings[name] = draw(len(said), count, rng)
-            continue
-        if callable(sampling):
-            scores = np.asarray(sampling(said))
-        elif sampling == "committee":
-            scores = committees.disagreement_among(hears[name])
+    for name in sorted(hears):
+        wanted = name in level_two and only in {None, name}
+        if sampling == "random" or classes < 2:
+            ranking = draw(rows, count, rng)
+        elif wanted:
+            ranking = best(scorer.scores(name, hears[name]), count, rng)
         else:
-            scores = UNCERTAINTY[sampling](said)
+            ranking = best(np.zeros(min(rows, count)), count, rng)
+        if wanted:
+            rankings[name] = ranking
+    return rankings
+
+
+class _Scorer:
+    """Parties with the same committee share one computation."""
+
+    def __init__(self, level_two: Mapping[str, Floats], sampling: SamplingName | Sampling) -> None:
+        self._level_two = level_two
+        self._sampling = sampling
+        self._entropies: dict[str, Floats] = {}
+        self._committees: dict[tuple[str, ...], Floats] = {}
+
+    def scores(self, name: str, heard: Iterable[str]) -> Floats:
+        """How much the party wants each row's label."""
+        said = self._level_two[name]
+        if callable(self._sampling):
+            scores = np.asarray(self._sampling(said))
+        elif self._sampling == "committee":
+            scores = self._disagreement(tuple(x for x in heard if x in self._level_two))
+        else:
+            scores = UNCERTAINTY[self._sampling](said)
         if scores.shape != (len(said),) or np.isnan(scores).any():
             raise SetupError(
                 f"The sampling function must give one number for each of {len(said)} rows."
             )
-        rankings[name] = best(scores.astype(float), count, rng)
-    return rankings
+        return scores.astype(float)
+
+    def _disagreement(self, members: tuple[str, ...]) -> Floats:
+        for member in set(members) - self._entropies.keys():
+            self._entropies[member] = entropy(self._level_two[member])
+        if members not in self._committees:
+            votes = [self._level_two[member] for member in members]
+            doubts = [self._entropies[member] for member in members]
+            self._committees[members] = disagreement(votes, doubts)
+        return self._committees[members]
 
 
 def best(scores: Floats, count: int, rng: np.random.RandomState) -> Ints:
@@ -132,17 +146,15 @@ def take_turns(rankings: Mapping[str, Ints], count: int, first: int = 0) -> dict
     {7: 'a', 8: 'b', 9: 'a'}
     """
     chosen: dict[int, str] = {}
-    if not rankings:
-        return chosen
-    queues = {name: iter(ranking.tolist()) for name, ranking in rankings.items()}
-    passes_in_a_row = 0
-    for name in islice(cycle(queues), first % len(queues), None):
-        if len(chosen) >= count or passes_in_a_row == len(queues):
+    queues: list[tuple[str, Iterator[int]]] = [(n, iter(r.tolist())) for n, r in rankings.items()]
+    passes = 0
+    for name, queue in islice(cycle(queues), first % max(len(queues), 1), None):
+        if len(chosen) >= count or passes == len(queues):
             break
-        row = next((row for row in queues[name] if row not in chosen), None)
+        row = next((row for row in queue if row not in chosen), None)
         if row is None:
-            passes_in_a_row += 1
+            passes += 1
         else:
-            passes_in_a_row = 0
+            passes = 0
             chosen[row] = name
     return chosen

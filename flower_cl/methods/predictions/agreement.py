@@ -1,11 +1,12 @@
 """Weights from the predictions themselves, which need no self-reported number."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from flower_cl.base.arrays import Floats
-from flower_cl.methods.predictions.heard import Heard
+from flower_cl.methods.predictions.heard import Heard, among
 from flower_cl.methods.predictions.paper import score_weights
 
 SAMPLE_ROWS = 1000
@@ -23,15 +24,20 @@ def agreement(predictions: Floats) -> Floats:
     >>> agreement(says)[0].tolist()
     [1.0, 1.0, 0.0]
     """
-    sample = predictions[:, :: -(-predictions.shape[1] // SAMPLE_ROWS)].astype(np.float64)
-    if sample.shape[2] > 1:
-        sample = (sample.argmax(axis=2)[..., None] == np.arange(sample.shape[2])).astype(float)
-    flat, means = sample.reshape(len(sample), -1), sample.mean(axis=1)
-    products, by_chance = flat @ flat.T / sample.shape[1], means @ means.T
-    sizes = products.diagonal()
-    most = (sizes[:, None] + sizes) / 2 - by_chance
+    stride = math.ceil(predictions.shape[1] / SAMPLE_ROWS)
+    sample = predictions[:, ::stride].astype(np.float64)
+    voices, rows, classes = sample.shape
+    if classes > 1:
+        sample = np.eye(classes)[sample.argmax(axis=2)]
+
+    flat = sample.reshape(voices, -1)
+    means = sample.mean(axis=1)
+    observed = flat @ flat.T / rows
+    by_chance = means @ means.T
+    with_itself = observed.diagonal()
+    most = (with_itself[:, None] + with_itself) / 2 - by_chance
     beyond: Floats = np.divide(
-        products - by_chance, most, out=np.zeros_like(most), where=most > 1e-12
+        observed - by_chance, most, out=np.zeros_like(most), where=most > 1e-12
     )
     return beyond
 
@@ -51,19 +57,28 @@ def credible(heard: Heard) -> Heard:
     """
     pairs = agreement(heard.predictions)
     np.fill_diagonal(pairs, 1)
-    support = -np.sort(-pairs, axis=1)[:, len(pairs) // 2]
-    usual, names = np.median(support), np.array(heard.names)
-    kept = (support >= min(KEPT_SHARE * usual, usual)) | (names == heard.listener)
-    scores, counts = heard.scores[kept], heard.class_counts[kept]
-    if not np.isnan(scores).all():
-        scores = np.minimum(scores, np.nanquantile(scores, BELIEVED_QUANTILE, method="lower"))
-    if not np.isnan(sizes := counts.sum(axis=1, keepdims=True)).all():
-        counts = counts * np.minimum(1, MOST_ROWS * np.nanmedian(sizes) / np.maximum(sizes, 1))
+    closest_first = -np.sort(-pairs, axis=1)
+    support = closest_first[:, len(pairs) // 2]
+    usual = np.median(support)
+    supported = support >= min(KEPT_SHARE * usual, usual)
+    kept = among(heard, supported | (np.array(heard.names) == heard.listener))
     return replace(
-        heard,
-        names=tuple(names[kept].tolist()),
-        predictions=heard.predictions[kept],
-        edge_weights=heard.edge_weights[kept],
-        scores=scores,
-        class_counts=counts,
+        kept,
+        scores=_capped_scores(kept.scores),
+        class_counts=_capped_counts(kept.class_counts),
     )
+
+
+def _capped_scores(scores: Floats) -> Floats:
+    if np.isnan(scores).all():
+        return scores
+    believed = np.nanquantile(scores, BELIEVED_QUANTILE, method="lower")
+    return np.asarray(np.minimum(scores, believed))
+
+
+def _capped_counts(counts: Floats) -> Floats:
+    sizes = counts.sum(axis=1, keepdims=True)
+    if np.isnan(sizes).all():
+        return counts
+    believed = MOST_ROWS * np.nanmedian(sizes)
+    return np.asarray(counts * np.minimum(1, believed / np.maximum(sizes, 1)))

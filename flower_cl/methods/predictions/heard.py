@@ -1,10 +1,15 @@
 """The one input of every consensus rule."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
-from flower_cl.base.arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.base.arrays import Floats, Ints
+
+UNSCORED_GAP = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,3 +38,60 @@ class Heard:
 
 Rule: TypeAlias = Callable[[Heard], Floats]
 """A consensus rule returns the listener's targets: (rows, classes) probabilities."""
+
+
+class Said(NamedTuple):
+    """One party's voice: its predictions for some rows, and what it reports of itself."""
+
+    predictions: Floats
+    score: float | None
+    class_counts: Sequence[int] | None
+
+    def at(self, positions: Ints) -> "Said":
+        """The same voice, for some of its rows."""
+        return Said(self.predictions[positions], self.score, self.class_counts)
+
+
+def hear(
+    listener: str, made_in: int, edges: Mapping[str, float], voices: Mapping[str, Said]
+) -> Heard | None:
+    """The ``voices`` that reach a listener along its ``edges``, or None if all of them are away."""
+    names = sorted(edges.keys() & voices.keys())
+    if not names:
+        return None
+    present = [voices[name] for name in names]
+    predictions = np.stack([said.predictions for said in present])
+    withheld = [None] * predictions.shape[2]
+    return Heard(
+        listener=listener,
+        round=made_in,
+        names=tuple(names),
+        predictions=predictions,
+        edge_weights=np.array([edges[name] for name in names]),
+        scores=np.array([said.score for said in present], float),
+        class_counts=np.array([said.class_counts or withheld for said in present], float),
+    )
+
+
+def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
+    """Only the ``kept`` voices."""
+    return replace(
+        heard,
+        names=tuple(name for name, stays in zip(heard.names, kept, strict=True) if stays),
+        predictions=heard.predictions[kept],
+        edge_weights=heard.edge_weights[kept],
+        scores=heard.scores[kept],
+        class_counts=heard.class_counts[kept],
+    )
+
+
+def with_gaps_filled(scores: Floats) -> Floats:
+    """A voice with no score counts as a little worse than the worst that has one.
+
+    >>> with_gaps_filled(np.array([0.9, np.nan, 0.6])).tolist()
+    [0.9, 0.5, 0.6]
+    """
+    known = ~np.isnan(scores)
+    if not known.any():
+        return np.zeros_like(scores)
+    return np.where(known, scores, scores[known].min() - UNSCORED_GAP)

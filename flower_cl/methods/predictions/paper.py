@@ -1,44 +1,47 @@
-"""Equations 4, 6 and 7 of Farina, "Collective Learning" (2019).
+"""Equations 3 to 7 of F. Farina, "Collective Learning", arXiv:1912.02580. Every run calls these."""
 
-Equation 3, a party's prediction, and equation 5, its training step, are the learner's.
-"""
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from flower_cl.base.arrays import Floats, Ints, normalise
-from flower_cl.methods.predictions.heard import Heard
-
-UNSCORED_GAP = 0.1
+from flower_cl.base.arrays import Floats, Ints
 
 
-def score_weights(scores: Floats, edge_weights: Floats, gamma: float) -> Floats:
-    """Equations 6 and 7: weights in proportion to ``exp(gamma * score)``, with no overflow.
+def predict(f: Callable[[Any], Floats], x: Any) -> Floats:
+    """Equation 3, z = f(theta; x): a party's model speaks about some pool rows."""
+    return f(x)
 
-    A voice with no score counts as a little worse than the worst that has one.
+
+def weighted_sum(z: Floats, w: Floats) -> Floats:
+    """Equation 4, inside its brackets. ``w`` has a row for each voice, and may differ by class."""
+    voices, _, classes = z.shape
+    total: Floats = np.einsum("vrc,vc->rc", z, np.broadcast_to(w, (voices, classes)))
+    return total
+
+
+def label(total: Floats) -> Ints:
+    """Equation 4's lbl: the most likely class of each row."""
+    codes: Ints = total.argmax(axis=1)
+    return codes
+
+
+def update(u: Callable[..., None], x: Any, y: Floats, weights: Floats, pace: float) -> None:
+    """Equation 5, theta = U(theta; x, y): the party's own rule takes one step towards y."""
+    u(x, y, weights, pace)
+
+
+def log_accent(a: Floats, gamma: float) -> Floats:
+    """Equation 6, exp(gamma * a), as its logarithm, which can't overflow."""
+    return gamma * a
+
+
+def score_weights(a: Floats, edge_weights: Floats, gamma: float) -> Floats:
+    """Equation 7: each voice's share of the accents that one party hears, by their scores ``a``.
 
     >>> score_weights(np.array([0.9, 0.9, 0.2]), np.ones(3), gamma=1000).round(3).tolist()
     [0.5, 0.5, 0.0]
     """
-    known = ~np.isnan(scores)
-    scores = np.where(known, scores, scores[known].min() - UNSCORED_GAP if known.any() else 0)
-    weights: Floats = softmax(gamma * scores + np.log(edge_weights))
-    return weights
-
-
-def weighted_average(predictions: Floats, weights: Floats) -> Floats:
-    """Inside equation 4's brackets. ``weights`` has a row per voice, and may differ by class."""
-    weights = np.broadcast_to(weights, (len(predictions), predictions.shape[2]))
-    average: Floats = np.einsum("vrc,vc->rc", predictions, weights)
-    return normalise(average) if average.shape[1] > 1 else average
-
-
-def label(targets: Floats) -> Ints:
-    """Equation 4's lbl operator: the most likely class of each row."""
-    codes: Ints = targets.argmax(axis=1)
-    return codes
-
-
-def by_score(heard: Heard, gamma: float) -> Floats:
-    """The paper's weights for the voices that a party hears."""
-    return score_weights(heard.scores, heard.edge_weights, gamma)[:, None]
+    w: Floats = softmax(log_accent(a, gamma) + np.log(edge_weights))
+    return w

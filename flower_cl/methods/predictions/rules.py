@@ -6,13 +6,19 @@ from typing import Literal, TypeAlias
 from flower_cl.base.arrays import Floats, normalise
 from flower_cl.methods.predictions.agreement import by_agreement
 from flower_cl.methods.predictions.class_wise import by_class
-from flower_cl.methods.predictions.heard import Heard
-from flower_cl.methods.predictions.paper import by_score
+from flower_cl.methods.predictions.heard import Heard, with_gaps_filled
+from flower_cl.methods.predictions.paper import score_weights
 
 RuleName: TypeAlias = Literal["class-wise", "score", "even", "agreement", "robust"]
 
 
+def by_score(heard: Heard, gamma: float) -> Floats:
+    """The paper's weights."""
+    return score_weights(with_gaps_filled(heard.scores), heard.edge_weights, gamma)[:, None]
+
+
 def evenly(heard: Heard, gamma: float) -> Floats:
+    """The graph's weights alone."""
     return normalise(heard.edge_weights)[:, None]
 
 

@@ -1,14 +1,17 @@
 """What is done to averaged predictions before a party learns them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
+from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.special import softmax
 
 from flower_cl.base.arrays import Floats, normalise
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
 
+SharpeningName: TypeAlias = Literal["power", "softmax"]
 BALANCING_PASSES = 10
 
 
@@ -18,7 +21,21 @@ def sharpen(targets: Floats, temperature: float) -> Floats:
     >>> sharpen(np.array([[0.75, 0.25]]), temperature=0.5).round(2).tolist()
     [[0.9, 0.1]]
     """
-    return normalise((targets / targets.max(axis=1, keepdims=True)) ** (1 / temperature))
+    if temperature == 1:
+        return targets
+    relative = targets / targets.max(axis=1, keepdims=True)
+    return normalise(relative ** (1 / temperature))
+
+
+def reduce_entropy(targets: Floats, temperature: float) -> Floats:
+    """DS-FL's way: the probabilities themselves go through a softmax."""
+    return np.asarray(softmax(targets / temperature, axis=1))
+
+
+SHARPENINGS: dict[SharpeningName, Callable[[Floats, float], Floats]] = {
+    "power": sharpen,
+    "softmax": reduce_entropy,
+}
 
 
 def balance(targets: Floats, mix: Floats) -> Floats:

@@ -3,6 +3,8 @@
 The coordinator and every party work this out from the seed, so it never crosses the wire.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,16 +29,22 @@ class Timetable:
 
     def batches(self, start: int, stop: int) -> Ints:
         """Pool positions for the steps from ``start`` to before ``stop``, one step a row."""
-        first, last, size = start * self.batch_size, stop * self.batch_size, self.pool_size
-        pieces = [
-            _order(self.seed, size, epoch)[max(first - epoch * size, 0) : last - epoch * size]
-            for epoch in range(first // size, -(-last // size))
-        ]
-        return np.concatenate([np.empty(0, np.intp), *pieces]).reshape(-1, self.batch_size)
+        first = start * self.batch_size
+        last = stop * self.batch_size
+        pieces: list[Ints] = [np.empty(0, np.intp)]
+        for epoch in range(first // self.pool_size, math.ceil(last / self.pool_size)):
+            passed = epoch * self.pool_size
+            order = _order(self.seed, self.pool_size, epoch)
+            pieces.append(order[max(first - passed, 0) : last - passed])
+        return np.concatenate(pieces).reshape(-1, self.batch_size)
 
     def rows(self, start: int, stop: int) -> Ints:
         """The distinct pool positions of those steps, ascending: the order used in messages."""
         return np.unique(self.batches(start, stop))
+
+    def within(self, block: Sequence[int], span: Sequence[int]) -> Ints:
+        """Where the rows of a span of steps lie among those of the block that holds it."""
+        return np.searchsorted(self.rows(*block), self.rows(*span))
 
 
 @lru_cache(maxsize=4)

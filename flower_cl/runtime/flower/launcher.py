@@ -14,7 +14,7 @@ from flower_cl.runtime.failures import explained
 from flower_cl.runtime.flower.processes import Sandbox, sandbox
 from flower_cl.runtime.flower.superlink import SuperLink
 from flower_cl.runtime.job import Job
-from flower_cl.serverapp.run.journal import check_unchanged, check_unused, exclusive
+from flower_cl.serverapp.run.journal import exclusive, stored_run
 
 APPS = "flower_cl.runtime.flower.launched"
 PATIENCE_SECONDS = 600.0
@@ -37,10 +37,7 @@ def launch(job: Job, *, rehearse: bool) -> None:
 def _refuse_early(job: Job) -> None:
     """Flower takes half a minute to start, so whatever can be refused is refused first."""
     with exclusive(job.folder):
-        if job.strategy.resume and (job.folder / "run.json").exists():
-            check_unchanged(job.folder, job.strategy.settings())
-        else:
-            check_unused(job.folder)
+        stored_run(job.folder, resume=job.strategy.resume)
     check_job(job)
 
 

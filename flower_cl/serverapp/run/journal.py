@@ -1,9 +1,13 @@
-"""The coordinator's side of a run folder: settings, metrics as they come, and the checkpoint."""
+"""The coordinator's side of a run folder: settings, metrics as they come, and the checkpoint.
+
+The checkpoint holds copies of run.json and metrics.csv, so that a resume can put either back.
+"""
 
 import importlib.metadata
 import os
 import platform
 import secrets
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,8 +16,7 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
-from flower_cl.data.identity import differences
-from flower_cl.errors import SetupError
+from flower_cl.errors import Damaged, SetupError
 from flower_cl.storage.files import (
     Files,
     from_json,
@@ -30,87 +33,169 @@ COLUMNS = (
     *("round", "party", "steps", "labels", "validation", "test", "alone"),
     *("bytes_sent", "bytes_received", "left_out"),
 )
-OUR_FILES = ("run.json", "summary.json", "metrics.csv", "labels.json", "report.html")
+OUR_FILES = (
+    *("run.json", "summary.json", "metrics.csv", "checkpoint.zip"),
+    *("labels.json", "labels.csv", "report.html"),
+)
 PACKAGES = ("flower-cl", "flwr", "numpy", "pandas", "scikit-learn", "torch", "xgboost")
+CHECKPOINT_PARTS = {"journal.json", "history.json", "turns.json"}
 
 
 class Journal:
-    """With no folder, it writes nothing."""
+    """With no folder, it writes nothing.
+
+    Attributes
+    ----------
+    about : run.json. It has only the run's id until a run begins, or is resumed.
+    """
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder, self.run = folder, secrets.token_hex(6)
-        self._about: dict[str, Any] = {}
+        self.folder = folder
+        self.about: dict[str, Any] = {"run": secrets.token_hex(6)}
+        self._metrics = bytearray(to_csv([COLUMNS]).encode())
         self._trained = False
 
+    @property
+    def run(self) -> str:
+        """The run's id."""
+        return str(self.about["run"])
+
     @contextmanager
-    def held(self, settings: dict[str, Any], *, resume: bool) -> Iterator[None]:
+    def held(self, *, resume: bool) -> Iterator[None]:
         """Take the folder for one run, or say why it can't be had."""
-        if self.folder is None:
+        folder = self.folder
+        if folder is None:
             if resume:
                 raise SetupError("To resume, say which run: give its folder as out.")
             yield
             return
-        with exclusive(self.folder):
-            if resume and (self.folder / "run.json").exists():
-                self._about = check_unchanged(self.folder, settings)
-                self.run = self._about["run"]
-            else:
-                check_unused(self.folder)
-                self._note(run=self.run, settings=settings, versions=_versions())
-            for draft in self.folder.glob(".*.part"):
+        with exclusive(folder):
+            self.about = stored_run(folder, resume=resume) or self.about
+            for draft in folder.glob(".*.part"):
                 draft.unlink()
             try:
                 yield
             except Exception:
                 if not (self._trained or resume):  # so that the mended run can have this folder
                     for name in ("run.json", "resolved.toml", "metrics.csv"):
-                        (self.folder / name).unlink(missing_ok=True)
+                        (folder / name).unlink(missing_ok=True)
                 raise
 
-    def begin(self, rounds: int, scenario: Mapping[str, Any] | None) -> None:
-        self._note(rounds=rounds)
-        if self.folder and scenario:
+    def open(self, settings: dict[str, Any], implied: Mapping[str, Any]) -> None:
+        """Write down what a new run begins with."""
+        self.note(settings=settings, implied=dict(implied), versions=_versions())
+
+    def note(self, **facts: Any) -> None:
+        """Add to run.json."""
+        self.about |= facts
+        if self.folder:
+            write_json(self.folder / "run.json", self.about)
+
+    def keep_scenario(self, scenario: Mapping[str, Any]) -> None:
+        """Write resolved.toml."""
+        if self.folder:
             write_atomically(self.folder / "resolved.toml", tomli_w.dumps(scenario).encode())
 
-    def _note(self, **facts: Any) -> None:
-        self._about |= facts
-        if self.folder:
-            write_json(self.folder / "run.json", self._about)
-
-    def rewind(self) -> Files | None:
-        """The checkpoint, if there is one. Metrics that were written after it are dropped."""
+    def saved(self) -> Files | None:
+        """The checkpoint, if there is a sound one."""
         if self.folder is None:
             return None
-        if not (self.folder / "checkpoint.zip").exists():
-            write_atomically(self.folder / "metrics.csv", to_csv([COLUMNS]).encode())
+        try:
+            return _read_checkpoint(self.folder)
+        except Damaged as damage:
+            self._set_aside("checkpoint.zip")
+            again = "The run starts again from its first round, with any labels that it has bought."
+            warnings.warn(f"{damage} {again}", stacklevel=2)
             return None
-        files = read_archive(self.folder / "checkpoint.zip")
-        with (self.folder / "metrics.csv").open("ab") as metrics:
-            metrics.truncate(min(from_json(files["journal.json"])["metrics_bytes"], metrics.tell()))
-        return files
+
+    def last_round_recorded(self) -> int:
+        """The latest round in metrics.csv, which may be ahead of the checkpoint. -1 if none."""
+        starts = [line.partition(b",")[0] for line in self._metrics_on_disk().splitlines()]
+        return max((int(start) for start in starts if start.isdigit()), default=-1)
+
+    def rewind(self, saved: Files | None) -> None:
+        """Put metrics.csv back to what it was at the checkpoint."""
+        if saved and "metrics.csv" in saved:
+            self._metrics = bytearray(saved["metrics.csv"])
+        elif saved:
+            self._take_up_metrics(from_json(saved["journal.json"])["metrics_bytes"])
+        if self.folder:
+            write_atomically(self.folder / "metrics.csv", bytes(self._metrics))
 
     def record(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Add a round's rows to metrics.csv."""
         self._trained = True
-        if self.folder:
-            with (self.folder / "metrics.csv").open("ab") as metrics:
-                metrics.write(to_csv([row.get(key) for key in COLUMNS] for row in rows).encode())
+        if self.folder is None:
+            return
+        lines = to_csv([row.get(key) for key in COLUMNS] for row in rows).encode()
+        self._metrics += lines
+        with (self.folder / "metrics.csv").open("ab") as metrics:
+            metrics.write(lines)
 
     def checkpoint(self, files: Files) -> None:
-        if self.folder:
-            with (self.folder / "metrics.csv").open("ab") as metrics:
-                os.fsync(metrics.fileno())
-                mark = to_json({"metrics_bytes": metrics.tell()})
-            write_archive(self.folder / "checkpoint.zip", {"journal.json": mark, **files})
+        """Save the run's state."""
+        if self.folder is None:
+            return
+        own = {
+            "journal.json": to_json({"metrics_bytes": len(self._metrics)}),
+            "run.json": to_json(self.about),
+            "metrics.csv": bytes(self._metrics),
+        }
+        write_archive(self.folder / "checkpoint.zip", own | files)
 
     def summary(self) -> dict[str, Any] | None:
-        """How the run ended, if it has."""
-        if self.folder and (self.folder / "summary.json").exists():
-            return read_json(self.folder / "summary.json")
+        """How the run ended, if it has. With damaged results, it counts as unfinished."""
+        if self.folder is None or not (self.folder / "summary.json").exists():
+            return None
+        try:
+            summary = read_json(self.folder / "summary.json")
+        except Damaged:
+            summary = {}
+        if {"metrics", "parties", "rounds"} <= summary.keys() and self._has_all(summary):
+            return summary
+        self._set_aside("summary.json")
+        warnings.warn(
+            f"summary.json or metrics.csv in {self.folder} is damaged, "
+            "so the run is finished again from its checkpoint.",
+            stacklevel=2,
+        )
         return None
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        if self.folder:
-            write_json(self.folder / "summary.json", summary)
+        """Write summary.json, which marks the run as finished."""
+        if self.folder is None:
+            return
+        with (self.folder / "metrics.csv").open("ab") as metrics:
+            os.fsync(metrics.fileno())
+        write_json(self.folder / "summary.json", summary)
+
+    def _metrics_on_disk(self) -> bytes:
+        if self.folder is None or not (self.folder / "metrics.csv").exists():
+            return b""
+        return (self.folder / "metrics.csv").read_bytes()
+
+    def _take_up_metrics(self, length: int) -> None:
+        """A checkpoint of format 1 has only the length of metrics.csv."""
+        found = self._metrics_on_disk()[:length]
+        whole_lines = found[: found.rfind(b"\n") + 1]
+        if whole_lines.startswith(self._metrics):
+            self._metrics = bytearray(whole_lines)
+        if len(self._metrics) < length:
+            warnings.warn(
+                f"metrics.csv in {self.folder} has lost rows, so the learning curves will have "
+                "gaps. The scores and the models are not affected.",
+                stacklevel=2,
+            )
+
+    def _has_all(self, summary: Mapping[str, Any]) -> bool:
+        """Whether metrics.csv has its header, and a line for each party and round."""
+        lines = 1 + len(summary["parties"]) * (summary["rounds"] + 1)
+        found = self._metrics_on_disk()
+        return found.startswith(self._metrics) and found.count(b"\n") == lines
+
+    def _set_aside(self, name: str) -> None:
+        assert self.folder is not None
+        (self.folder / name).replace(self.folder / f"{name}.damaged")
 
 
 @contextmanager
@@ -130,21 +215,58 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def holds_run(folder: Path) -> bool:
+    """Whether a run has begun in the folder."""
+    return any((folder / name).exists() for name in OUR_FILES)
+
+
 def check_unused(folder: Path) -> None:
-    if found := [name for name in OUR_FILES if (folder / name).exists()]:
-        raise SetupError(
-            f"{folder} already holds a run ({found[0]}). Resume it, or choose another folder."
-        )
+    """Refuse a folder in which a new run would overwrite another."""
+    for name in OUR_FILES:
+        if (folder / name).exists():
+            raise SetupError(
+                f"{folder} already holds a run ({name}). Resume it, or choose another folder."
+            )
 
 
-def check_unchanged(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    about = read_json(folder / "run.json")
-    if changes := list(differences(about["settings"], settings)):
-        raise SetupError(
-            f"The run in {folder} can't be resumed, because its scenario has changed: "
-            f"{'; '.join(changes[:5])}. Put that back, or start a new run in another folder."
+def stored_run(folder: Path, *, resume: bool) -> dict[str, Any] | None:
+    """The run.json of the run to be resumed, or None if a new one is to begin in the folder."""
+    if not resume:
+        check_unused(folder)
+        return None
+    if not holds_run(folder):
+        warnings.warn(
+            f"There is no run in {folder} to resume, so a new one begins there. "
+            "If that is not the folder that you meant, stop now.",
+            stacklevel=2,
         )
-    return about
+        return None
+
+    path = folder / "run.json"
+    with suppress(Damaged, FileNotFoundError):
+        about = read_json(path)
+        if {"run", "settings", "versions"} <= about.keys():
+            return about
+    with suppress(Damaged):
+        saved = _read_checkpoint(folder) or {}
+        if "run.json" in saved:
+            write_atomically(path, saved["run.json"])
+            warnings.warn(f"{path} was put back from the checkpoint's copy.", stacklevel=2)
+            return read_json(path)
+    raise Damaged(
+        f"{path} is missing or damaged, and the checkpoint has no copy of it. Restore it from a "
+        "backup, or start a new run in another folder. Any bought labels are still in labels.csv."
+    )
+
+
+def _read_checkpoint(folder: Path) -> Files | None:
+    path = folder / "checkpoint.zip"
+    if not path.exists():
+        return None
+    files = read_archive(path)
+    if not files.keys() >= CHECKPOINT_PARTS:
+        raise Damaged(f"{path} is damaged: a part of it is missing.")
+    return files
 
 
 def _versions() -> dict[str, str]:

@@ -1,22 +1,26 @@
 """Reading what a node sent back. Every reason given here is our own text, never the node's."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, Self, TypeAlias
+
 from flwr.app import Message
 from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
-from flower_cl.protocol.messages import Body, Declined, Request
+from flower_cl.protocol.messages import Body, Code, Declined, Request
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header, from_records
 
-GONE, LATE = "is not connected", "missed the deadline"
-CRASHED = "has a ClientApp that failed, or that lacks add_handlers"
-NO_PARTY = "holds no party"
-DECLINED = {
+Cause: TypeAlias = Code | Literal["gone", "late", "crashed", "malformed"]
+NAMELESS = "A node"
+
+DECLINED: dict[Code, str] = {
     "bad-request": "could not read the request",
     "changed": "has other rows or another model than when the run began",
     "error": "raised an error, which is in its own log",
     "missing-ids": "has rows with no id: {count}",
-    "no-party": NO_PARTY,
+    "no-party": "holds no party",
     "repeated-ids": "has rows with a repeated id: {count}",
     "row-cap": "was asked about more rows than it answers for",
     "setup": "is set up wrongly, as its own log explains",
@@ -25,22 +29,93 @@ DECLINED = {
 }
 
 
+class Failure(str):
+    """Why a reply counts as none. The text completes a sentence about its sender."""
+
+    cause: Cause
+
+    def __new__(cls, text: str, cause: Cause = "malformed") -> Self:
+        """People read the text, and code asks for the cause."""
+        failure = super().__new__(cls, text)
+        failure.cause = cause
+        return failure
+
+    @property
+    def declined(self) -> bool:
+        """Whether the party itself said no. Its own log then has the details."""
+        return self.cause in DECLINED
+
+
+GONE = Failure("is not connected", "gone")
+LATE = Failure("missed the deadline", "late")
+_RAISED = Failure("has a ClientApp that failed, or that lacks add_handlers", "crashed")
+_FLOWER_ERRORS = {
+    ErrorCode.LOAD_CLIENT_APP_EXCEPTION: _RAISED,
+    ErrorCode.CLIENT_APP_RAISED_EXCEPTION: _RAISED,
+    ErrorCode.CLIENT_APP_CRASHED: Failure("crashed: its process died while it worked", "crashed"),
+}
+
+
 class Unusable(Exception):
-    """A reply that counts as none. The text completes a sentence about its sender."""
+    """A reply that counts as none."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+def send(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterator[tuple[int, Message]]:
+    """Each reply, with the node to which its request went.
+
+    A sender writes its own node id on a reply, and the SuperLink answers for a dead node under
+    another. So only the id of the request tells.
+    """
+    replies = list(grid.send_and_receive(list(messages), timeout=timeout))
+    asked = {message.metadata.message_id: message.metadata.dst_node_id for message in messages}
+    nodes = {message.metadata.dst_node_id for message in messages}
+    has_ids = len(asked) == len(messages)
+    for reply in replies:
+        node = asked.get(reply.metadata.reply_to_message_id)
+        if not has_ids:  # a Grid of the user's own
+            node = reply.metadata.src_node_id
+        if node is not None and node in nodes:
+            yield node, reply
 
 
 def read_reply(
     message: Message, request: Request, limit: int = MAX_MESSAGE_BYTES
 ) -> tuple[Header, Body]:
+    """The kind of reply that ``request`` asks for, or ``Unusable``."""
     if message.has_error():
-        raised = {ErrorCode.LOAD_CLIENT_APP_EXCEPTION, ErrorCode.CLIENT_APP_RAISED_EXCEPTION}
-        raise Unusable(CRASHED if message.error.code in raised else GONE)
+        raise Unusable(_FLOWER_ERRORS.get(message.error.code, GONE))
     try:
         header, body = from_records(message.content, limit)
     except Malformed as fault:
-        raise Unusable(f"sent {fault}") from None
+        raise Unusable(Failure(f"sent {fault}")) from None
     if isinstance(body, Declined):
-        raise Unusable(DECLINED[body.code].format(count=body.count))
+        raise Unusable(Failure(DECLINED[body.code].format(count=body.count), body.code))
     if not isinstance(body, request.reply):
-        raise Unusable("sent the wrong kind of reply")
+        raise Unusable(Failure("sent the wrong kind of reply"))
     return header, body
+
+
+def sentences(failures: Mapping[str, str], most: int = 10) -> str:
+    """One line for each reason.
+
+    >>> sentences({"b": GONE, "a": GONE})
+    "'a' and 'b': each is not connected."
+    """
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in sorted(failures.items()):
+        shown = name if name == NAMELESS else repr(name)
+        by_reason.setdefault(reason, []).append(shown)
+    return "\n".join(f"{_subject(names, most)} {reason}." for reason, names in by_reason.items())
+
+
+def _subject(names: list[str], most: int) -> str:
+    *others, last = names
+    if not others:
+        return last
+    if len(others) > most:
+        last = f"{len(names) - most} more"
+    return f"{', '.join(others[:most])} and {last}: each"

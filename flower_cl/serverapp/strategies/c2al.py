@@ -1,4 +1,7 @@
-"""C2AL, from "Collaborative Active Learning in Conditional Trust Environment"."""
+"""C2AL, by Z.-K. Chong, H. Ohsaki and B. Ng, arXiv:2403.18436.
+
+Their paper is "Collaborative Active Learning in Conditional Trust Environment".
+"""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,7 @@
 """Francesco Farina, "Collective Learning", arXiv:1912.02580 (2019)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from flower_cl.base.settings import Count, Natural, NonNegative, Positive
 from flower_cl.methods.predictions.heard import Rule
@@ -32,4 +32,4 @@ class CollectiveLearning(PredictionSharing):
     refits: Count | None = None
     keep_own: bool = False
 
-    _default_length = (None, 3.0)
+    _implied: ClassVar[dict[str, Any]] = {"epochs": 3.0, "metric": "accuracy"}

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-from scipy.special import softmax
-
-from flower_cl.base.arrays import Floats
 from flower_cl.base.settings import Positive
 from flower_cl.serverapp.strategies.plain_sharing import PlainSharing
 
@@ -16,5 +12,4 @@ class DSFL(PlainSharing):
 
     temperature: Positive = 0.1
 
-    def sharpen(self, targets: Floats) -> Floats:
-        return np.asarray(softmax(targets / self.temperature, axis=1))
+    _sharpening = "softmax"

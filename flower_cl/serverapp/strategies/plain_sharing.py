@@ -10,6 +10,8 @@ from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 
 @dataclass(kw_only=True, eq=False)
 class PlainSharing(PredictionSharing):
+    """Even weights, and targets that are neither sharpened nor balanced."""
+
     consensus: RuleName | Rule = "even"
     temperature: Positive = 1.0
     balance: bool = False

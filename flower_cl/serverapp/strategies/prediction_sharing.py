@@ -1,37 +1,36 @@
 """Parties with the same columns teach each other through their predictions on the pool."""
 
 import math
-import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
-from flower_cl.base.arrays import Floats, are_probabilities, normalise
-from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.base.arrays import Floats
 from flower_cl.base.settings import Count, Natural, NonNegative, Positive, Share
 from flower_cl.data.labels import Label
-from flower_cl.errors import SetupError, listing
-from flower_cl.methods.predictions.agreement import credible
-from flower_cl.methods.predictions.class_wise import class_mix, under_mix
+from flower_cl.errors import SetupError
+from flower_cl.methods.metrics import MetricName
+from flower_cl.methods.predictions.blends import BlendName, blend_for
 from flower_cl.methods.predictions.heard import Heard, Rule
-from flower_cl.methods.predictions.paper import weighted_average
-from flower_cl.methods.predictions.rules import WEIGHTS, RuleName
-from flower_cl.methods.predictions.shaping import balance, sharpen, stated_mix
-from flower_cl.methods.predictions.timetable import Timetable
-from flower_cl.protocol.messages import Hello, Lesson, Predictions, PredictionTerms, Profile
-from flower_cl.protocol.packing import Malformed, pack, unpack
-from flower_cl.protocol.records import dump_body, restore_body
-from flower_cl.serverapp.run.listening import Listening
-from flower_cl.serverapp.strategies.collaboration import Collaboration, mean_metrics
-from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
+from flower_cl.methods.predictions.rules import RuleName
+from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, stated_mix
+from flower_cl.protocol.messages import Hello, PredictionTerms, Profile
+from flower_cl.serverapp.run.loop import current
+from flower_cl.serverapp.run.predictions.checks import common_rows
+from flower_cl.serverapp.run.predictions.state import PredictionRun
+from flower_cl.serverapp.run.state import Opening, classes_of, mean_metrics
+from flower_cl.serverapp.strategies.collaboration import Collaboration
 
-CURVE_POINTS = 20
+PASSED_ON = (
+    *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
+    *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
+)
+"""The settings that the parties get as they are."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -86,7 +85,9 @@ class PredictionSharing(Collaboration):
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
 
-    _default_length: ClassVar[tuple[int | None, float | None]] = (12, None)
+    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
+    _blending: ClassVar[BlendName] = "probabilities"
+    _sharpening: ClassVar[SharpeningName] = "power"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,213 +100,93 @@ class PredictionSharing(Collaboration):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Ask each party to learn its targets for the last block, and to predict the next."""
-        start, stop = self._block(server_round - 1)
-        taught = self._teach(start, stop)
-        every = self.test_every or math.ceil(self._rounds / CURVE_POINTS) or 1
-        test = server_round % every == 0 or server_round == self._rounds
-        ahead = list(self._block(server_round))
-        lessons = {}
-        for name in self._names:
-            spans, targets = taught.get(name, ([], None))
-            lessons[name] = Lesson(spans=spans, targets=targets, ahead=ahead, test=test)
-        return self._roster.address(lessons)
+        return current(PredictionRun).address_lessons(server_round)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        self._said: dict[str, Predictions] = self._roster.read(replies)
-        steps = self._block(server_round)[0]
-        for name, said in self._said.items():
-            self._notes[name] = {"steps": steps, "validation": said.score, "test": said.test}
-        return None, mean_metrics(self._notes.values(), "steps", "validation", "test")
+        """Keep the predictions for the next round. The metrics are the parties' means."""
+        run = current(PredictionRun)
+        run.take_predictions(server_round, replies)
+        return None, mean_metrics(run.notes.values(), "steps", "validation", "test")
 
     def combine(self, heard: Heard, weights: Floats) -> Floats:
         """One listener's voices as one. A method that combines them otherwise overrides this."""
-        return weighted_average(heard.predictions, weights)
+        regression = heard.predictions.shape[2] == 1
+        return blend_for(self._blending, regression=regression)(heard, weights, self.seed)
 
     def sharpen(self, targets: Floats) -> Floats:
-        return targets if self.temperature == 1 else sharpen(targets, self.temperature)
-
-    def _teach(self, start: int, stop: int) -> dict[str, tuple[list[list[int]], Any]]:
-        """Equation 4 for every party: its spans of steps, and its targets for their rows."""
-        if start == stop:
-            return {}
-        rows = self._timetable.rows(start, stop)
-        predictions = {name: self._unpack(said, len(rows)) for name, said in self._said.items()}
-        self._listening.compare(predictions)
-        spans = [
-            ([first, last], np.searchsorted(rows, self._timetable.rows(first, last)), voices)
-            for first, last, voices in self._peers.spans(start, stop)
-        ]
-        taught = {}
-        for name in self._names:
-            heard = [
-                (span, self._heard(name, present, predictions, at))
-                for span, at, voices in spans
-                if (
-                    present := {a: weight for a, weight in voices[name].items() if a in predictions}
-                )
-            ]
-            if heard:
-                targets = self._targets([voices for _, voices in heard])
-                hard = self.targets == "hard" and not self._regression
-                precision = "labels" if hard else self.precision
-                taught[name] = [span for span, _ in heard], pack(targets, precision)
-        return taught
-
-    def _heard(
-        self, listener: str, edges: dict[str, float], predictions: dict[str, Floats], at: Any
-    ) -> Heard:
-        said, withheld = [self._said[name] for name in edges], [None] * self._width
-        return Heard(
-            listener=listener,
-            round=self._history.round,
-            names=tuple(edges),
-            predictions=np.stack([predictions[name][at] for name in edges]),
-            edge_weights=np.array(list(edges.values())),
-            scores=np.array([one.score for one in said], float),
-            class_counts=np.array([one.class_counts or withheld for one in said], float),
-        )
-
-    def _targets(self, spans: list[Heard]) -> Floats:
-        """A listener's targets for a whole block, which is balanced as one."""
-        parts, mixes = zip(*map(self._consensus, spans), strict=True)
-        targets = np.concatenate(parts)
-        if self._regression or callable(self.consensus):
-            return targets
-        targets = self.sharpen(targets)
-        sizes = [len(part) for part in parts]
-        return balance(targets, np.average(mixes, 0, sizes)) if self.balance else targets
-
-    def _consensus(self, heard: Heard) -> tuple[Floats, Any]:
-        """The voices as one and, if targets are balanced, the class mix."""
-        heard, mix = credible(heard) if self.consensus == "robust" else heard, self._stated_mix
-        weights = WEIGHTS["even" if callable(self.consensus) else self.consensus](heard, self.gamma)
-        self._listening.add(
-            heard.listener, heard.names, weights.mean(axis=1) * len(heard.predictions[0])
-        )
-        if callable(self.consensus):
-            return self._by_own_rule(self.consensus, heard), None
-        if self.balance and not self._regression:
-            mix = class_mix(heard, weights) if mix is None else mix
-            heard = under_mix(heard, mix)
-        return self.combine(heard, weights), mix
-
-    def _by_own_rule(self, rule: Rule, heard: Heard) -> Floats:
-        targets, shape = np.asarray(rule(heard), float), heard.predictions.shape[1:]
-        if targets.shape != shape:
-            raise SetupError(f"The consensus rule returned shape {targets.shape}, not {shape}.")
-        scaled = targets if self._regression else normalise(targets)
-        if not (np.isfinite(targets).all() and (self._regression or are_probabilities(scaled))):
-            raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
-        return scaled
-
-    def _hello(self) -> Hello:
-        return Hello(family="prediction-sharing", regression=self._regression)
-
-    def _agree(self, profiles: dict[str, Profile]) -> PredictionTerms:
-        classes = [] if self._regression else self._classes(profiles)
-        if len(classes) == 1:
-            raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
-        metric = self._metric_name("r2" if self._regression else "accuracy")
-        if metric != "custom" and (metric == "r2") != self._regression:
-            raise SetupError(f"metric = {metric!r} doesn't fit {self.task or 'classification'}.")
-        if self._regression and self.precision in {"8-bit", "labels"}:
-            raise SetupError(f"precision = {self.precision!r} is for classes, not regression.")
-        self._width = len(classes) or 1
-        self._stated_mix = None if self.class_mix is None else stated_mix(self.class_mix, classes)
-        rows = self._history.rows = self._history.rows or _common_rows(profiles)
-        self._timetable = Timetable(self.seed, rows, self.batch_size)
-        self._steps = self._length(rows)
-        if self._largest_reply() > MAX_MESSAGE_BYTES:
-            raise SetupError(
-                f"A block's predictions pass {MAX_MESSAGE_BYTES:,} bytes. Lower block."
-            )
-        self._peers.check(self._steps)
-        self._said, self._listening = {}, Listening()
-        return PredictionTerms(
-            **{name: getattr(self, name) for name in _PASSED_ON},
-            classes=classes,
-            metric=metric,
-            rows=rows,
-            steps=self._steps,
-            class_counts=self.consensus not in ("score", "even", "agreement") or self.balance,
-        )
-
-    def _largest_reply(self) -> int:
-        rows = min(self.block * self.batch_size, self._timetable.pool_size)
-        return rows * self._width * 4 + 2**20
-
-    def _length(self, rows: int) -> int:
-        rounds, epochs = self.rounds, self.epochs
-        if self._num_rounds is not None:
-            rounds = self._num_rounds
-        elif rounds is None and epochs is None:
-            rounds, epochs = self._default_length
-        if rounds is not None:
-            return rounds * self.block
-        return math.ceil((epochs or 0) * rows / self.batch_size)
-
-    @property
-    def _rounds(self) -> int:
-        return math.ceil(self._steps / self.block)
+        """Move the combined voices towards their most likely class, by ``temperature``."""
+        return SHARPENINGS[self._sharpening](targets, self.temperature)
 
     @property
     def _regression(self) -> bool:
         return self.task == "regression"
 
-    def _block(self, number: int) -> tuple[int, int]:
-        first, last = (min(max(n * self.block, 0), self._steps) for n in (number, number + 1))
-        return first, last
+    def _hello(self) -> Hello:
+        return Hello(family="prediction-sharing", regression=self._regression)
 
-    def _unpack(self, said: Predictions, rows: int) -> Floats:
-        return unpack(said.predictions, rows, self._width, regression=self._regression)
+    def _compare(self, profiles: dict[str, Profile]) -> None:
+        common_rows(profiles)
+        classes_of(profiles, self.classes)
 
-    def _check_reply(self, name: str, request: Any, reply: Any) -> None:
-        if not isinstance(reply, Predictions):
-            return
-        self._check_scores(reply.score, reply.test)
-        if reply.class_counts is not None and len(reply.class_counts) != self._width:
-            raise Malformed("the wrong number of class counts")
-        if rows := len(self._timetable.rows(*request.ahead)):
-            self._unpack(reply, rows)
-
-    def _dump(self) -> Files:
-        files = {"said.json": to_json({"names": list(self._said), **asdict(self._listening)})}
-        for place, said in enumerate(self._said.values()):
-            files |= nest(str(place), dump_body(said))
-        return files
-
-    def _restore(self, files: Files) -> None:
-        saved = from_json(files["said.json"])
-        names = enumerate(saved.pop("names"))
-        self._said = {name: restore_body(unnest(str(place), files)) for place, name in names}
-        self._listening = Listening(**saved)
-
-    def _findings(self) -> dict[str, Any]:
-        facts = {"family": "prediction-sharing", "classes": self._terms.classes}
-        return facts | self._listening.findings()
-
-
-_PASSED_ON = (
-    *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
-    *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
-)
-
-
-def _common_rows(profiles: dict[str, Profile]) -> int:
-    """How many pool rows everyone answers for, once it is sure that they have the same pool."""
-    usual = Counter(profile.fingerprint for profile in profiles.values()).most_common(1)[0][0]
-    same = [name for name, profile in profiles.items() if profile.fingerprint == usual]
-    rows = profiles[same[0]].rows
-    if odd := [name for name in profiles if profiles[name].fingerprint != usual]:
-        raise SetupError(
-            f"The pool of {listing(odd)} ({profiles[odd[0]].rows:,} rows) differs from that of "
-            f"{listing(same)} ({rows:,} rows). All need the same rows, in the same order."
+    def _build_run(self, opening: Opening) -> PredictionRun:
+        classes = [] if self._regression else opening.classes(self.classes)
+        if len(classes) == 1:
+            raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
+        if self._regression and self.precision in {"8-bit", "labels"}:
+            raise SetupError(f"precision = {self.precision!r} is for classes, not regression.")
+        rows = opening.history.rows or common_rows(opening.profiles)
+        recipe = self._recipe(classes)
+        terms = PredictionTerms(
+            **{name: getattr(self, name) for name in PASSED_ON},
+            classes=classes,
+            metric=self._metric(opening),
+            rows=rows,
+            steps=self._steps(opening, rows),
+            class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
         )
-    strictest = min(profiles, key=lambda name: profiles[name].max_rows or rows)
-    if (cap := profiles[strictest].max_rows or rows) < rows:
-        warnings.warn(
-            f"Using {cap:,} of {rows:,} pool rows: {strictest!r} caps them.", stacklevel=2
+        rule = self.consensus if callable(self.consensus) else None
+        own = OwnSteps(rule, self.combine, self.sharpen)
+        return PredictionRun(
+            opening, terms, recipe, own, block=self.block, test_every=self.test_every
         )
-    return min(cap, rows)
+
+    def _recipe(self, classes: list[Label]) -> Recipe:
+        class_mix = None
+        if self.class_mix is not None:
+            class_mix = stated_mix(self.class_mix, classes).tolist()
+        return Recipe(
+            consensus="own" if callable(self.consensus) else self.consensus,
+            gamma=self.gamma,
+            blending=self._blending,
+            sharpening=self._sharpening,
+            temperature=self.temperature,
+            balance=self.balance,
+            class_mix=class_mix,
+            hard=self.targets == "hard" and not self._regression,
+            regression=self._regression,
+            seed=self.seed,
+        )
+
+    def _metric(self, opening: Opening) -> MetricName:
+        if self._regression and self.metric is None:
+            return "r2"
+        metric = opening.metric(self.metric)
+        if metric != "custom" and (metric == "r2") != self._regression:
+            raise SetupError(f"metric = {metric!r} doesn't fit {self.task or 'classification'}.")
+        return metric
+
+    def _steps(self, opening: Opening, rows: int) -> int:
+        """The length is the first that is given: by ``start``, by the settings, or by default."""
+        lengths = [
+            (opening.num_rounds, None),
+            (self.rounds, self.epochs),
+            (opening.implied.get("rounds"), opening.implied.get("epochs")),
+        ]
+        for rounds, epochs in lengths:
+            if rounds is not None:
+                return int(rounds * self.block)
+            if epochs is not None:
+                return math.ceil(float(epochs) * rows / self.batch_size)
+        return 0

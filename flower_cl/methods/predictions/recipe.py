@@ -1,0 +1,132 @@
+"""From what one party hears to its targets: the whole of it, for the coordinator or the party."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from flower_cl.base.arrays import Floats, are_probabilities, normalise, one_hot
+from flower_cl.base.settings import NonNegative, Positive, Section, Share
+from flower_cl.errors import SetupError
+from flower_cl.methods.predictions.agreement import credible
+from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
+from flower_cl.methods.predictions.class_wise import class_mix, under_mix
+from flower_cl.methods.predictions.heard import Heard, Rule, among
+from flower_cl.methods.predictions.paper import label
+from flower_cl.methods.predictions.rules import WEIGHTS, RuleName, evenly
+from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, balance
+
+WILD_RATIO = 1e6
+"""A number this many times the usual voice's largest is no prediction, and would ruin a model."""
+
+
+class OwnSteps(NamedTuple):
+    """The user's own code, in place of a recipe's steps. Unlike a recipe, it never travels."""
+
+    rule: Rule | None = None
+    combine: Callable[[Heard, Floats], Floats] | None = None
+    sharpen: Callable[[Floats], Floats] | None = None
+
+
+class Consensus(NamedTuple):
+    """The voices as one, the say that each had in it, and the class mix that it should follow."""
+
+    targets: Floats
+    say: dict[str, float]
+    mix: Floats | None
+
+
+class Recipe(Section):
+    """Plain data, with the meanings of ``PredictionSharing``'s settings.
+
+    A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
+    """
+
+    consensus: RuleName | Literal["own"]
+    gamma: NonNegative
+    blending: BlendName
+    sharpening: SharpeningName
+    temperature: Positive
+    balance: bool
+    class_mix: list[Share] | None
+    hard: bool
+    regression: bool
+    seed: int
+
+    @property
+    def blend(self) -> Blend:
+        """How weighted voices become one."""
+        return blend_for(self.blending, regression=self.regression)
+
+    @property
+    def balances(self) -> bool:
+        """Whether targets are made to follow a class mix."""
+        return self.balance and not self.regression and self.consensus != "own"
+
+    def teach(self, spans: Sequence[Heard], own: OwnSteps) -> tuple[Floats, list[Consensus]]:
+        """A listener's targets for a block, in which the graph is fixed for each of ``spans``."""
+        parts = [self._consensus(heard, own) for heard in spans]
+        return self.shape(parts, own), parts
+
+    def shape(self, parts: Sequence[Consensus], own: OwnSteps) -> Floats:
+        """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
+        targets = np.concatenate([part.targets for part in parts])
+        if self.regression:
+            return targets
+        if own.sharpen and self.consensus != "own":
+            targets = own.sharpen(targets)
+        elif self.consensus != "own":
+            targets = SHARPENINGS[self.sharpening](targets, self.temperature)
+        if self.balances:
+            mixes = np.array([part.mix for part in parts])
+            sizes = [len(part.targets) for part in parts]
+            targets = balance(targets, np.average(mixes, axis=0, weights=sizes))
+        if self.hard:
+            targets = one_hot(label(targets), targets.shape[1])
+        return targets
+
+    def _consensus(self, heard: Heard, own: OwnSteps) -> Consensus:
+        if self.regression:
+            heard = _without_wild_voices(heard)
+        if self.consensus == "own":
+            say = _say(heard, evenly(heard, self.gamma))
+            return Consensus(self._by_own_rule(own.rule, heard), say, None)
+        if self.consensus == "robust":
+            heard = credible(heard)
+
+        weights = WEIGHTS[self.consensus](heard, self.gamma)
+        mix = None
+        if self.balances:
+            mix = class_mix(heard, weights) if self.class_mix is None else np.array(self.class_mix)
+            heard = under_mix(heard, mix)
+        if own.combine:
+            return Consensus(own.combine(heard, weights), _say(heard, weights), mix)
+        return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix)
+
+    def _by_own_rule(self, rule: Rule | None, heard: Heard) -> Floats:
+        assert rule is not None
+        targets = np.asarray(rule(heard), float)
+        shape = heard.predictions.shape[1:]
+        if targets.shape != shape:
+            raise SetupError(f"The consensus rule returned shape {targets.shape}, not {shape}.")
+        if np.isfinite(targets).all():
+            if self.regression:
+                return targets
+            shares = normalise(targets)
+            if are_probabilities(shares):
+                return shares
+        raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
+
+
+def _say(heard: Heard, weights: Floats) -> dict[str, float]:
+    rows = heard.predictions.shape[1]
+    return dict(zip(heard.names, (weights.mean(axis=1) * rows).tolist(), strict=True))
+
+
+def _without_wild_voices(heard: Heard) -> Heard:
+    largest = np.abs(heard.predictions).max(axis=(1, 2)).astype(np.float64)
+    usual = np.median(largest)
+    tame = largest <= WILD_RATIO * usual
+    if usual == 0 or tame.all():
+        return heard
+    return among(heard, tame)

@@ -1,0 +1,36 @@
+"""Checking a voice, as the coordinator does in open exchange and a listener does in sealed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from flower_cl.data.labels import Label, encode
+from flower_cl.methods.predictions.heard import Said
+from flower_cl.protocol.messages import Predictions, PredictionTerms, Voices
+from flower_cl.protocol.packing import Malformed, unpack
+
+LARGEST_NUMBER = 1e18
+"""Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
+
+
+def read_said(reply: Predictions, rows: int, terms: PredictionTerms) -> Said:
+    """A prediction-sharing voice for so many ``rows``, or ``Malformed``."""
+    if reply.class_counts is not None and len(reply.class_counts) != terms.width:
+        raise Malformed("the wrong number of class counts")
+    predictions = unpack(reply.predictions, rows, terms.width, regression=terms.regression)
+    if terms.regression and np.abs(predictions).max() > LARGEST_NUMBER:
+        raise Malformed("numbers too large to learn from")
+    return Said(predictions, reply.score, reply.class_counts)
+
+
+def check_voices(name: str, reply: Voices, rows: int, classes: Sequence[Label] | None) -> None:
+    """Refuse level-1 predictions that aren't the party's own, for these rows and classes."""
+    if len({voice.view for voice in reply.voices}) < len(reply.voices):
+        raise Malformed("one voice twice")
+    for voice in reply.voices:
+        if voice.party != name:
+            raise Malformed("predictions in another party's name")
+        unknown = classes is not None and (encode(voice.classes, classes) < 0).any()
+        if unknown or not voice.classes:
+            raise Malformed("predictions for unknown classes")
+        unpack(voice.predictions, rows, len(voice.classes))

@@ -1,0 +1,115 @@
+"""From nodes on a Grid to a ``Run`` whose parties have agreed its terms."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from flower_cl.data.labels import label_key
+from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
+from flower_cl.protocol.messages import Profile
+from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.replies import GONE, Failure, sentences
+from flower_cl.serverapp.run.state import Opening, Run
+from flower_cl.storage.files import from_json
+
+Compare: TypeAlias = Callable[[dict[str, Profile]], object]
+"""Raises ``SetupError`` for parties whose pools or classes don't go together."""
+
+MISMATCHED = Failure("has a pool or classes that don't go with the others'")
+STRANGE_CLASSES = Failure("has classes that no other party has, and that their models refuse")
+
+
+def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[Any]]) -> Run[Any]:
+    """Meet the parties and, unless the run is resumed, agree its terms.
+
+    Where the quorum allows, a party whose answers would stop the others is dismissed.
+    """
+    nodes = opening.nodes
+    spare = len(nodes.names) - opening.patience.quorum
+    if opening.saved:
+        _meet_again(opening, spare)
+        return build(opening)
+
+    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
+    refuse_absences(nodes, opening.patience.wait, allowed=0)
+    while True:
+        if len(nodes.dismissed) < spare:
+            nodes.dismiss(_odd_one_out(opening.profiles, compare))
+        run = build(opening)
+        try:
+            run.agree()
+        except PartiesUnfit as refusal:
+            culprits = _culprits(refusal, opening.profiles, spare - len(nodes.dismissed))
+            if not culprits:
+                raise
+            nodes.dismiss(culprits)
+        else:
+            return run
+
+
+def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
+    """Stop, if more parties than ``allowed`` never came."""
+    missing = dict.fromkeys(nodes.missing, GONE)
+    if len(missing) > allowed:
+        raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
+
+
+def _meet_again(opening: Opening, spare: int) -> None:
+    assert opening.saved is not None
+    nodes = opening.nodes
+    if "dismissed.json" in opening.saved:
+        reasons = from_json(opening.saved["dismissed.json"])["parties"]
+        nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
+    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
+    refuse_absences(nodes, opening.patience.wait, allowed=spare - len(nodes.dismissed))
+
+
+def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:
+    """The party without which the others go together, if they don't with it."""
+    if _go_together(profiles, compare):
+        return {}
+    for name in sorted(profiles, key=lambda name: -len(profiles[name].classes)):
+        others = {other: profile for other, profile in profiles.items() if other != name}
+        if len(others) > 1 and _go_together(others, compare):
+            return {name: MISMATCHED}
+    return {}
+
+
+def _go_together(profiles: dict[str, Profile], compare: Compare) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            compare(profiles)
+        except SetupError:
+            return False
+    return True
+
+
+def _culprits(
+    refusal: PartiesUnfit, profiles: Mapping[str, Profile], spare: int
+) -> dict[str, Failure]:
+    """Whom to dismiss so that the rest can agree. Nobody, if the quorum doesn't allow it."""
+    failures = {name: x for name, x in refusal.failures.items() if isinstance(x, Failure)}
+    if any(failure.cause in {"gone", "late"} for failure in failures.values()):
+        return {}
+
+    # A net is built for so many classes, and refuses one more that another party has brought.
+    strangers = {name: x for name, x in _lone_classes(profiles).items() if name not in failures}
+    if len(failures) <= spare:
+        return failures
+    if 0 < len(strangers) <= spare:
+        return dict.fromkeys(strangers, STRANGE_CLASSES)
+    for name, classes in strangers.items():
+        refusal.add_note(f"Only {name!r} has the classes {listing(classes)}.")
+    return {}
+
+
+def _lone_classes(profiles: Mapping[str, Profile]) -> dict[str, list[Any]]:
+    holders = Counter(
+        key for profile in profiles.values() for key in set(map(label_key, profile.classes))
+    )
+    lone = {
+        name: [label for label in profile.classes if holders[label_key(label)] == 1]
+        for name, profile in profiles.items()
+    }
+    return {name: classes for name, classes in lone.items() if classes}

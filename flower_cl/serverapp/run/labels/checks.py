@@ -1,0 +1,40 @@
+"""What the coordinator checks of label-sharing parties before they train."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from flower_cl.errors import SetupError, listing
+from flower_cl.protocol.messages import Profile
+
+
+def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
+    """The pool's ids and the number of test rows, once it is sure that all have the same."""
+    usual = Counter(profile.fingerprint for profile in profiles.values()).most_common(1)[0][0]
+    lead = next(name for name, profile in profiles.items() if profile.fingerprint == usual)
+    reference = profiles[lead]
+    problems = []
+    for name, profile in profiles.items():
+        if profile.fingerprint != usual:
+            problems += _id_problems(name, profile, lead, reference)
+        if profile.test_fingerprint != reference.test_fingerprint:
+            problems.append(
+                f"The {profile.test_rows} test rows of {name!r} don't have the ids of the "
+                f"{reference.test_rows} of {lead!r}. All need the same test rows, or none."
+            )
+    if problems:
+        raise SetupError("\n".join(problems))
+    if len(reference.ids or ()) != reference.rows:
+        raise SetupError(f"{lead!r} sent ids that don't match its pool.")
+    return list(reference.ids or ()), reference.test_rows
+
+
+def _id_problems(name: str, profile: Profile, lead: str, reference: Profile) -> Iterator[str]:
+    theirs = {str(key) for key in profile.ids or ()}
+    usual = {str(key) for key in reference.ids or ()}
+    for lacker, holder, ids in ((name, lead, usual - theirs), (lead, name, theirs - usual)):
+        if ids:
+            yield (
+                f"{lacker!r} is missing {len(ids)} of the ids in the pool of {holder!r}: "
+                f"{listing(sorted(ids), most=3)}."
+            )

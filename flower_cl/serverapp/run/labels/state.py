@@ -1,0 +1,223 @@
+"""A run of label sharing: each round buys a batch, gathers level 1, and relays it for level 2."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import Message
+
+from flower_cl.base.arrays import Ints
+from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.base.seeds import stream
+from flower_cl.data.labels import Label, agree_on_classes, encode
+from flower_cl.errors import SetupError, listing
+from flower_cl.methods.labels.queries import Sampling, SamplingName, rank
+from flower_cl.protocol.messages import Bought, Combine, LabelTerms, Refit, Verdict, Voices
+from flower_cl.protocol.packing import unpack
+from flower_cl.protocol.voices import check_voices
+from flower_cl.serverapp.labeling.ledger import Ledger
+from flower_cl.serverapp.labeling.oracles import Person, as_oracle
+from flower_cl.serverapp.labeling.purchasing import Purchasing
+from flower_cl.serverapp.run.labels.memory import Memory
+from flower_cl.serverapp.run.state import Opening, Run
+from flower_cl.storage.files import Files, unnest
+
+BYTES_PER_CLASS = 12
+"""For each row, a party has up to three voices, of 32 bits."""
+
+
+@dataclass(frozen=True)
+class Buying:
+    """How labels are bought, with the meanings of ``LabelSharing``'s settings."""
+
+    oracle: Any
+    budget: int
+    batch_size: int
+    sampling: SamplingName | Sampling
+    explore: float
+    classes: Sequence[Label]
+    answers: Sequence[Path]
+
+
+class LabelRun(Run[LabelTerms]):
+    """In open exchange: the coordinator reads every voice, and ranks the rows for each party.
+
+    Attributes
+    ----------
+    bought : the labels up to this round.
+    views : each party's refitted level 1 of this round.
+    """
+
+    def __init__(
+        self, opening: Opening, terms: LabelTerms, buying: Buying, ids: list[Any], test_rows: int
+    ) -> None:
+        rounds = math.ceil(min(buying.budget, len(ids)) / buying.batch_size)
+        if opening.num_rounds is not None:
+            rounds = min(rounds, opening.num_rounds)
+        super().__init__(opening, terms, rounds)
+        self.buying = buying
+        self.pool_rows = len(ids)
+        self.rows = len(ids) + test_rows
+        self._refuse_large_messages()
+        self.peers.check(rounds + 1)
+
+        # Labels cost money: even a run with no folder writes them down.
+        journal = opening.journal
+        folder = journal.folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{journal.run}")
+        oracle = as_oracle(buying.oracle)
+        self.purchasing = Purchasing(Ledger(folder), oracle, ids, buying.budget)
+        self.memory = Memory()
+        if opening.saved:
+            self.memory = Memory.restore(unnest("method", opening.saved))
+        self.bought = Bought(classes=terms.classes, positions=[], codes=[])
+        self.views: dict[str, Voices] = {}
+        self._last_round = opening.num_rounds
+        self._announced: set[Label] = set()
+
+        if journal.folder and (buying.answers or isinstance(oracle, Person)):
+            self.purchasing.take_answers(buying.answers, self._classes_after(math.inf))
+
+    def goes_on_after(self, server_round: int) -> bool:
+        """Until the budget is spent, or no row is left. Skipped rows make a run longer."""
+        return server_round != self._last_round and self.purchasing.goes_on(server_round)
+
+    def buy(self, server_round: int) -> None:
+        """Choose the round's batch by the last round's rankings, and get its labels."""
+        if server_round > 0:
+            self.purchasing.choose(
+                server_round,
+                self.memory.rankings,
+                self.buying.batch_size,
+                self.buying.explore,
+                stream(self.terms.seed, "chance", server_round),
+            )
+            self.purchasing.buy(server_round, self._classes_after(server_round), self.checkpoint)
+        self.bought = self._labels_after(server_round)
+
+    def address_refits(self) -> list[Message]:
+        """Ask for the level-1 predictions that are new."""
+        refits = self.terms.method == "stack" and len(set(self.bought.codes)) > 1
+        requests = {}
+        for name in self.names:
+            needs_base = name not in self.memory.frozen
+            if refits or needs_base:
+                requests[name] = Refit(bought=self.bought, base=needs_base)
+        return self.exchanges.address(requests)
+
+    def take_level_one(self, replies: Iterable[Message]) -> None:
+        """A base model's voice is kept for good, and the views for this round."""
+        self.views = {}
+        for name, said in self.exchanges.read(replies).items():
+            base = [voice for voice in said.voices if voice.view == "base"]
+            views = [voice for voice in said.voices if voice.view != "base"]
+            self.memory.frozen.setdefault(name, Voices(voices=base))
+            self.views[name] = Voices(voices=views)
+
+    def address_combines(self, server_round: int) -> list[Message]:
+        """Pass level 1 along the graph's edges, and ask for level 2."""
+        frozen = self.memory.frozen
+        requests = {}
+        for name, hears in self.peers.at(server_round).items():
+            others = [other for other in hears if other != name]
+            relayed = self.memory.relayed.get(name, ())
+            heard = [frozen[x] for x in others if x in frozen and x not in relayed]
+            heard += [self.views[x] for x in others if x in self.views]
+            voices = [voice for said in heard for voice in said.voices]
+            requests[name] = Combine(
+                round=server_round, bought=self.bought, hears=hears, voices=voices
+            )
+        # A party that has just failed is not waited for a second time in one round.
+        failed = self.exchanges.failures
+        return self.exchanges.address(requests, failed, last=not self.goes_on_after(server_round))
+
+    def take_level_two(self, server_round: int, replies: Iterable[Message]) -> None:
+        """Note the scores, and rank the rows for the next round."""
+        verdicts: dict[str, Verdict] = self.exchanges.read(replies)
+        graph = self.peers.at(server_round)
+        memory = self.memory
+        for name, verdict in verdicts.items():
+            has_heard = graph[name].keys() & memory.frozen
+            memory.relayed[name] = sorted({*memory.relayed.get(name, ()), *has_heard})
+            memory.listening.add(name, graph[name])
+            labels = len(self.bought.codes)
+            self.notes[name] = {"labels": labels, "test": verdict.test, "alone": verdict.alone}
+
+        free = self.purchasing.free(server_round)
+        ranked = self.rank(server_round, verdicts, free)
+        memory.rankings = {name: free[ranked.get(name, free[:0])] for name in verdicts}
+
+    def rank(self, server_round: int, verdicts: dict[str, Verdict], free: Ints) -> dict[str, Ints]:
+        """Each party's best rows, as places among the ``free`` ones."""
+        unlabeled = np.delete(np.arange(self.pool_rows), self.bought.positions)
+        places = np.searchsorted(unlabeled, free)
+        level_two = {
+            name: unpack(verdict.predictions, len(unlabeled), len(self.bought.classes))[places]
+            for name, verdict in verdicts.items()
+            if verdict.predictions is not None
+        }
+        self.memory.listening.compare(level_two)
+        graph = self.peers.at(server_round)
+        ties = stream(self.terms.seed, server_round)
+        return rank(level_two, self.buying.sampling, graph, self.buying.batch_size, ties)
+
+    def check_reply(self, name: str, request: Any, reply: Any) -> None:
+        """A voice must have the rows and classes that were asked for."""
+        if isinstance(reply, Voices):
+            check_voices(name, reply, self.rows, request.bought.classes)
+        elif isinstance(reply, Verdict):
+            self.check_scores(reply.test, reply.alone)
+            if reply.predictions is not None:
+                unlabeled = self.pool_rows - len(self.bought.positions)
+                unpack(reply.predictions, unlabeled, len(self.bought.classes))
+
+    def dump(self) -> Files:
+        """The labels are not in it: the ledger saves each as it comes."""
+        return self.memory.dump()
+
+    def findings(self) -> dict[str, Any]:
+        """The classes, the labels' count, and who hears whom at the end."""
+        bought = self._labels_after(self.history.round)
+        graph = self.peers.at(self.history.round)
+        return {
+            "family": "label-sharing",
+            "classes": bought.classes,
+            "labels": len(bought.codes),
+            "hears": {name: list(heard) for name, heard in graph.items()},
+            **self.memory.listening.findings(),
+        }
+
+    def _refuse_large_messages(self) -> None:
+        most_heard = max(map(len, self.peers.at(0).values()))
+        classes = max(len(self.terms.classes), 2)
+        if self.rows * classes * BYTES_PER_CLASS * most_heard > MAX_MESSAGE_BYTES:
+            raise SetupError(
+                f"{most_heard} parties' predictions for {self.rows:,} rows pass the limit of "
+                f"{MAX_MESSAGE_BYTES:,} bytes a message. Use a smaller pool, or a sparser graph."
+            )
+
+    def _labels_after(self, server_round: int) -> Bought:
+        queries = self.purchasing.ledger.having("labeled", until=server_round)
+        classes = self._classes_after(server_round)
+        labels = np.array([query.label for query in queries], object)
+        return Bought(
+            classes=classes,
+            positions=[self.purchasing.positions[str(query.id)] for query in queries],
+            codes=encode(labels, classes).tolist(),
+        )
+
+    def _classes_after(self, server_round: float) -> list[Label]:
+        queries = self.purchasing.ledger.having("labeled", until=server_round)
+        known = [*self.terms.classes, *self.buying.classes]
+        bought = [query.label for query in queries if query.label is not None]
+        codes = encode(bought, known)
+        new = {label for label, code in zip(bought, codes, strict=True) if code < 0}
+        unannounced = sorted(map(str, new - self._announced))
+        if known and unannounced:
+            warnings.warn(f"A bought label adds a class: {listing(unannounced)}.", stacklevel=2)
+        self._announced |= new
+        return agree_on_classes([*known, *bought])

@@ -1,0 +1,267 @@
+"""``Run``: all that the coordinator knows about one run. Each family adds its own part."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from logging import INFO, WARNING
+from statistics import fmean
+from typing import Any, Generic, TypeVar
+from warnings import warn
+
+from flwr.app import MetricRecord
+from flwr.common.logger import log
+
+from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.data.labels import Label, agree_on_classes
+from flower_cl.errors import PartiesFailed, PartiesUnfit
+from flower_cl.methods.graph import PeerGraph
+from flower_cl.methods.metrics import MetricName, is_possible
+from flower_cl.protocol.messages import Finish, Outcome, Profile, Save, Terms
+from flower_cl.protocol.packing import Malformed
+from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
+from flower_cl.serverapp.run.journal import Journal
+from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.replies import sentences
+from flower_cl.storage.files import Files, from_json, nest, to_json
+
+LARGEST_SCORE = 1e100
+"""No honest metric goes past this, and sums of larger ones overflow."""
+
+T = TypeVar("T", bound=Terms)
+
+
+@dataclass
+class History:
+    """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms."""
+
+    round: int = -1
+    seconds: float = 0.0
+    rows: int = 0
+    classes: list[Label] = field(default_factory=list)
+    totals: dict[str, dict[str, int]] = field(default_factory=dict)
+    metrics: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a run is built from, beside its strategy's settings.
+
+    Attributes
+    ----------
+    nodes : the parties, which have said who they are.
+    saved : the checkpoint, if the run is being resumed.
+    num_rounds : the length that ``start`` was given, if any.
+    implied : what the strategy's settings of None stand for, or stood for when the run began.
+    """
+
+    nodes: Nodes
+    journal: Journal
+    saved: Files | None
+    patience: Patience
+    peers: PeerGraph
+    num_rounds: int | None
+    implied: Mapping[str, Any]
+    checkpoint_seconds: float
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        """By name, in sorted order."""
+        return dict(sorted(self.nodes.profiles.items()))
+
+    @property
+    def history(self) -> History:
+        """The run up to its checkpoint."""
+        if self.saved is None:
+            return History()
+        return History(**from_json(self.saved["history.json"]))
+
+    def classes(self, stated: Iterable[Label] | None) -> list[Label]:
+        """The ``stated`` classes and the parties', or those that were agreed before."""
+        return self.history.classes or classes_of(self.profiles, stated)
+
+    def metric(self, stated: Any) -> MetricName:
+        """The name by which the parties know the metric."""
+        if callable(stated):
+            return "custom"
+        name: MetricName = stated or self.implied["metric"]
+        return name
+
+
+class Run(ABC, Generic[T]):
+    """It is whole from its constructor on, whether it is new or resumed.
+
+    Attributes
+    ----------
+    rounds : how many are planned.
+    notes : by party, this round's line of metrics.csv.
+    """
+
+    def __init__(
+        self, opening: Opening, terms: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
+    ) -> None:
+        self.terms = terms
+        self.rounds = rounds
+        self.names = list(opening.nodes.names)
+        self.peers = opening.peers
+        self.journal = opening.journal
+        self.history = replace(opening.history, classes=terms.classes)
+        self.notes: dict[str, dict[str, Any]] = {}
+
+        turns = Turns()
+        if opening.saved:
+            turns = Turns(**from_json(opening.saved["turns.json"]))
+        patience = replace(opening.patience, reply_bytes=reply_bytes)
+        self.exchanges = Exchanges(opening.nodes, patience, self._check, turns)
+
+        self._checkpoint_seconds = opening.checkpoint_seconds
+        self._counted_until = time.monotonic()
+        self._saved_at = time.monotonic()
+
+    @abstractmethod
+    def check_reply(self, name: str, request: Any, reply: Any) -> None:
+        """Raise ``Malformed`` for a reply that can't be right."""
+
+    @abstractmethod
+    def dump(self) -> Files:
+        """The family's part of the checkpoint, which its constructor reads back."""
+
+    @abstractmethod
+    def findings(self) -> dict[str, Any]:
+        """The family's part of summary.json."""
+
+    def goes_on_after(self, server_round: int) -> bool:
+        """Whether another round follows."""
+        return server_round < self.rounds
+
+    def agree(self) -> None:
+        """Send the terms, on which each party builds and checks its model."""
+        nodes = self.exchanges.nodes
+        self.exchanges.bytes_sent.update(nodes.profile_bytes)
+        try:
+            self.exchanges.exchange(dict.fromkeys(nodes.profiles, self.terms), everyone=True)
+        except PartiesFailed as error:
+            raise PartiesUnfit(sentences(error.failures), error.failures) from None
+
+    def check_scores(self, *scores: float | None) -> None:
+        """Refuse what no honest party could have reported."""
+        for score in scores:
+            if not is_possible(self.terms.metric, score) or abs(score or 0) > LARGEST_SCORE:
+                raise Malformed("an impossible score")
+
+    def keep(self, kind: str, server_round: int, metrics: MetricRecord | None) -> None:
+        """Keep a round's metrics for Flower's ``Result``."""
+        if metrics is not None:
+            by_round = self.history.metrics.setdefault(kind, {})
+            by_round.setdefault(str(server_round), {}).update(metrics)
+
+    def close_round(self, server_round: int) -> None:
+        """Record the round and, if that is free or overdue, take a checkpoint."""
+        for name, reason in self.exchanges.failures.items():
+            log(WARNING, "Round %d went on without %r, which %s.", server_round, name, reason)
+        traffic = self._tally()
+        self.journal.record(
+            {"round": server_round, "party": name, **self.notes.get(name, {}), **traffic[name]}
+            for name in self.names
+        )
+        self.notes = {}
+        self.history.round = server_round
+        log(INFO, "[ROUND %d/%d]", server_round, max(self.rounds, server_round))
+
+        overdue = time.monotonic() - self._saved_at > self._checkpoint_seconds
+        if overdue or not self.exchanges.unsaved:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """The parties first: the coordinator must never be ahead of what they have saved."""
+        exchanges = self.exchanges
+        if self.journal.folder:
+            exchanges.exchange(dict.fromkeys(sorted(exchanges.unsaved), Save()))
+            self._count_time()
+            files = {
+                "history.json": to_json(asdict(self.history)),
+                "turns.json": to_json(asdict(exchanges.turns)),
+                "dismissed.json": to_json({"parties": exchanges.nodes.dismissed}),
+            }
+            self.journal.checkpoint(files | nest("method", self.dump()))
+        exchanges.settled = exchanges.turns.turn
+        self._saved_at = time.monotonic()
+
+    def finish(self, strategy: str) -> dict[str, Any]:
+        """Have each party save its model, and write summary.json."""
+        outcomes: dict[str, Outcome] = self.exchanges.exchange(dict.fromkeys(self.names, Finish()))
+        self._warn_of_unfinished()
+        self._tally()
+        self._count_time()
+        scores = {name: outcomes.get(name, Outcome()).model_dump() for name in self.names}
+        means = mean_metrics(scores.values(), "alone", "together", "standalone")
+        self.keep("evaluate", self.history.round, means)
+        summary = {
+            "metric": self.terms.metric,
+            "strategy": strategy,
+            "seed": self.terms.seed,
+            "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
+            "rounds": self.history.round,
+            "exchanges": self.exchanges.turns.turn + 1,
+            "seconds": round(self.history.seconds, 2),
+            "metrics": self.history.metrics,
+            **self.findings(),
+        }
+        self.journal.finish(summary)
+        return summary
+
+    def _check(self, name: str, request: Any, reply: Any) -> None:
+        if isinstance(reply, Outcome):
+            self.check_scores(reply.alone, reply.together, reply.standalone, reply.base)
+        else:
+            self.check_reply(name, request, reply)
+
+    def _warn_of_unfinished(self) -> None:
+        dismissed = self.exchanges.nodes.dismissed
+        absent = {name: x for name, x in self.exchanges.failures.items() if name not in dismissed}
+        if absent:
+            warn(
+                f"Some parties missed the last exchange, in which each saves its model:\n"
+                f"{sentences(absent)}\nA site finishes from its own checkpoint when it next runs "
+                "flower-cl predict with its site file. Or delete summary.json, and resume.",
+                stacklevel=2,
+            )
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        self.history.seconds += now - self._counted_until
+        self._counted_until = now
+
+    def _tally(self) -> dict[str, dict[str, Any]]:
+        """Move the counts since the last round into the totals, and return them."""
+        exchanges = self.exchanges
+        traffic: dict[str, dict[str, Any]] = {}
+        for name in self.names:
+            counts = {
+                "bytes_sent": exchanges.bytes_sent.pop(name, 0),
+                "bytes_received": exchanges.bytes_received.pop(name, 0),
+            }
+            reason = exchanges.failures.pop(name, None)
+            totals = Counter(self.history.totals.get(name))
+            totals.update(counts, rounds_left_out=int(reason is not None))
+            self.history.totals[name] = dict(totals)
+            traffic[name] = {**counts, "left_out": reason}
+        return traffic
+
+
+def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
+    """The ``stated`` classes, and all that the parties have."""
+    held = [label for profile in profiles.values() for label in profile.classes]
+    return agree_on_classes([*(stated or ()), *held])
+
+
+def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:
+    """The mean over the parties that gave each value."""
+    rows = list(rows)
+    means = MetricRecord()
+    for key in keys:
+        given = [row[key] for row in rows if row.get(key) is not None]
+        if given:
+            means[key] = fmean(given)
+    return means
