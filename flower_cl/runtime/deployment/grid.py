@@ -10,8 +10,6 @@ from typing import Self
 
 from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
 from flower_cl.errors import RunError, SetupError
 from flower_cl.protocol.records import sender
@@ -23,17 +21,16 @@ from flower_cl.runtime.flower.internals import (
     message_to_bytes,
     task_identity,
 )
+from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
 from flower_cl.scenario.consortium import Consortium
 
-RUN_ID = 1
-FIRST_NODE = 100
 LINGER_SECONDS = 0.5
 RETRY_SECONDS = 0.2
 START_SECONDS = 10.0
 """How long a run waits for a hub that may have been started with it."""
 
 
-class ConsortiumGrid(Grid):
+class ConsortiumGrid(OwnGrid):
     """Use it inside ``with grid.running()``, on the machine that serves.
 
     Each of ``members`` keeps one node id, whatever restarts, and can speak only under the name
@@ -48,11 +45,11 @@ class ConsortiumGrid(Grid):
         patience: float,
         watch: Callable[[], None] = lambda: None,
     ) -> None:
+        super().__init__()
         self._consortium = consortium
         self._members = dict(enumerate(members, start=FIRST_NODE))
         self._patience = patience
         self._watch = watch
-        self._run = Run.create_empty(RUN_ID)
         self._connection: Connection | None = None
         self._online: dict[str, str] = {}
         self._misnamed: set[tuple[str, str | None]] = set()
@@ -76,26 +73,6 @@ class ConsortiumGrid(Grid):
                 yield self
         finally:
             self._hang_up()
-
-    @property
-    def run(self) -> Run:
-        """A stand-in: Flower's own run is at the hub, and is new after each restart."""
-        return self._run
-
-    def set_run(self, run: Run) -> None:
-        """Replace ``run``."""
-        self._run = run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        """Flower's older spelling of ``Message(...)``."""
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
         """The members that are connected."""

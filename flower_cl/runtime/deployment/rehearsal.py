@@ -8,6 +8,7 @@ from pathlib import Path
 import cloudpickle
 import tomli_w
 
+from flower_cl.base.turns import own_turn
 from flower_cl.errors import RunError
 from flower_cl.privacy.members import public_text
 from flower_cl.runtime.deployment.coordinating import run_on
@@ -36,7 +37,8 @@ def rehearse(job: Job, box: Sandbox) -> None:
     for site in sites:
         log = f"join-{site.path.stem}"
         processes[log] = box.start(log, *COMMAND, "join", site.path)
-    run_on(consortium, job.strategy, watch=check_alive)
+    with own_turn():
+        run_on(consortium, job.strategy, watch=check_alive)
 
 
 def _check_alive(process: "subprocess.Popen[bytes]", log: str, box: Sandbox) -> None:

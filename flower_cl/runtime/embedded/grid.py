@@ -9,30 +9,26 @@ from typing import Any
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
 from flower_cl.base.turns import own_turn
 from flower_cl.runtime.flower.internals import give_id, task_identity
-
-RUN_ID = 1
-FIRST_NODE = 100
+from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
 
 
-class EmbeddedGrid(Grid):
+class EmbeddedGrid(OwnGrid):
     """Runs any strategy against any ClientApp in this process, inside ``with grid.running()``.
 
     Its nodes are configured as the Simulation Runtime's are, with a ``partition-id``.
     """
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
+        super().__init__()
         self.app = app
         self.contexts: dict[int, Context] = {}
         for place in range(nodes):
             node = FIRST_NODE + place
             config: dict[str, Any] = {"partition-id": place, "num-partitions": nodes}
             self.contexts[node] = Context(RUN_ID, node, config, RecordDict(), {})
-        self._run = Run.create_empty(RUN_ID)
         self._waiting: dict[str, Message] = {}
         self._turn: threading.Lock | None = None
 
@@ -46,26 +42,6 @@ class EmbeddedGrid(Grid):
                 yield self
             finally:
                 self._turn = before
-
-    @property
-    def run(self) -> Run:
-        """Flower's record of the run."""
-        return self._run
-
-    def set_run(self, run: Run) -> None:
-        """Replace Flower's record of the run."""
-        self._run = run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: Any = None,
-    ) -> Message:
-        """A message for one node, as ``Message(...)`` makes it."""
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
         """Every node, since all are always connected."""

@@ -13,8 +13,9 @@ from flwr.common.constant import ErrorCode
 from flower_cl.clientapp.handlers import Handler, register
 from flower_cl.party import Party
 from flower_cl.runtime.embedded.crew import Crew
-from flower_cl.runtime.embedded.grid import FIRST_NODE, EmbeddedGrid
+from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.embedded.worker import Answer, Lost
+from flower_cl.runtime.flower.own_grid import FIRST_NODE
 from flower_cl.runtime.job import simulated_party
 
 
