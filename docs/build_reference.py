@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 import types
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -101,4 +102,6 @@ def _without_types(signature: inspect.Signature) -> inspect.Signature:
 
 
 if __name__ == "__main__":
+    # pdoc evaluates even private annotations, and some are only for type checkers.
+    warnings.filterwarnings("ignore", module="pdoc.doc_types")
     print(f"Wrote {build(FOLDER)}")
