@@ -12,7 +12,7 @@ from flower_cl.errors import SetupError, suggestion
 
 
 def _usable_as_folder(name: str) -> str:
-    fits = 0 < len(name.encode()) <= 100
+    fits = 0 < len(name) <= 100
     padded = name != name.strip()
     if not fits or padded or not name.isprintable():
         raise ValueError("a name is 1 to 100 printable characters, with no padding")

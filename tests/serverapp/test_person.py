@@ -29,7 +29,7 @@ class Study:
                 C2AL(answers=answers, batch_size=4, **options),
                 self.world.parties(model=None)[:2],
                 out="run",
-                resume=True,
+                resume=Path("run").exists(),
             )
         except Paused as pause:
             return str(pause)

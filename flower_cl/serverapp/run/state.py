@@ -253,7 +253,8 @@ class Run(ABC, Generic[T]):
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
     """The ``stated`` classes, and all that the parties have."""
     held = [label for profile in profiles.values() for label in profile.classes]
-    return agree_on_classes([*(stated or ()), *held])
+    named = list(stated or ())
+    return agree_on_classes([*named, *held], named)
 
 
 def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:

@@ -115,9 +115,7 @@ class LabelSharing(Collaboration):
             if len({*terms.classes, *classes}) < 2:
                 raise SetupError("To check a person's answers, the strategy needs classes = [...].")
             if self.out is None:
-                raise SetupError(
-                    "A person's labels take time, so the run needs a folder, out."
-                )
+                raise SetupError("A person's labels take time, so the run needs a folder, out.")
         assert not isinstance(self.answers, str | PathLike)
         answers = [Path(file) for file in self.answers]
         return Buying(

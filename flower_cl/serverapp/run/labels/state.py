@@ -79,6 +79,10 @@ class LabelRun(Run[LabelTerms]):
         self._last_round = opening.num_rounds
         self._announced: set[Label] = set()
 
+        rounds_done = max(self.history.round, journal.last_round_recorded())
+        has_begun_before = rounds_done >= 0 or "rounds" in journal.about
+        if has_begun_before:
+            self.purchasing.check_nothing_is_lost(rounds_done, self._labels_at_checkpoint())
         if journal.folder and (buying.answers or isinstance(oracle, Person)):
             self.purchasing.take_answers(buying.answers, self._classes_after(math.inf))
 
@@ -200,6 +204,10 @@ class LabelRun(Run[LabelTerms]):
                 f"{MAX_MESSAGE_BYTES:,} bytes a message. Use a smaller pool, or a sparser graph."
             )
 
+    def _labels_at_checkpoint(self) -> int:
+        by_round = self.history.metrics.get("train", {})
+        return int(by_round.get(str(self.history.round), {}).get("labels", 0))
+
     def _labels_after(self, server_round: int) -> Bought:
         queries = self.purchasing.ledger.having("labeled", until=server_round)
         classes = self._classes_after(server_round)
@@ -220,4 +228,8 @@ class LabelRun(Run[LabelTerms]):
         if known and unannounced:
             warnings.warn(f"A bought label adds a class: {listing(unannounced)}.", stacklevel=2)
         self._announced |= new
-        return agree_on_classes([*known, *bought])
+        # A resume may add classes, but can't split or respell those that the run began with.
+        stated = self.buying.classes
+        places = encode(stated, self.terms.classes)
+        added = [label for label, place in zip(stated, places, strict=True) if place < 0]
+        return agree_on_classes([*known, *bought], self.terms.classes, added)
