@@ -10,18 +10,20 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 PlainRows: TypeAlias = NDArray[Any] | pd.DataFrame
 """Rows as users give them, and as their models take them."""
-Rows: TypeAlias = PlainRows
 
 
-def take(rows: Rows, positions: Ints | slice) -> Rows:
-    """Select rows by position, whatever their ids."""
-    return rows.iloc[positions] if isinstance(rows, pd.DataFrame) else rows[positions]
+def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
+    """Select some of a model's inputs by position, whatever their ids."""
+    if isinstance(rows, np.ndarray):
+        return rows[positions]
+    return rows.iloc[positions]
 
 
-def stack(*parts: Rows) -> Rows:
-    """Put rows of one kind below each other."""
-    frames = [part for part in parts if isinstance(part, pd.DataFrame)]
-    return pd.concat(frames, ignore_index=True) if frames else np.concatenate(parts)
+def stack(first: PlainRows, second: PlainRows) -> PlainRows:
+    """Put two sets of one model's inputs below each other."""
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second])
+    return pd.concat([first, pd.DataFrame(second)], ignore_index=True)
 
 
 def one_hot(codes: Ints, n_classes: int) -> Floats:

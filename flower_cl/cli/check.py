@@ -18,33 +18,45 @@ from flower_cl.scenario.site import Site, is_site
 from flower_cl.serverapp.strategies.collaboration import Collaboration
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
+MOST_LISTED_PARTIES = 30
+
 
 def check_file(path: Path) -> None:
+    """Try a scenario or a site without training, and list every problem at once."""
     problems = Problems()
-    parties = _check_site(path, problems) if is_site(path) else _check_scenario(path, problems)
-    if count := len(problems.lines):
-        lines = [f"{path} has {count} problem{'s' * (count > 1)}:", *problems.lines]
-        raise SetupError("\n- ".join(lines))
-    for party in parties[:30]:
-        held = holdings_of(party)
-        sizes = [f"{len(x.labels):,} {role}" for role, x in held.labeled.items() if x]
-        output.print(f"{party.name}: {', '.join([*sizes, f'{len(held.pool):,} pool'])} rows")
+    check = _check_site if is_site(path) else _check_scenario
+    parties = check(path, problems)
+    count = len(problems.lines)
+    if count:
+        noun = "problem" if count == 1 else "problems"
+        raise SetupError("\n- ".join([f"{path} has {count} {noun}:", *problems.lines]))
+    for party in parties[:MOST_LISTED_PARTIES]:
+        output.print(f"{party.name}: {_sizes(party)} rows")
     output.print(f"{path} is ready.")
+
+
+def _sizes(party: Party) -> str:
+    held = holdings_of(party)
+    sizes = [f"{len(pair.labels):,} {role}" for role, pair in held.labeled.items() if pair]
+    return ", ".join([*sizes, f"{len(held.pool):,} pool"])
 
 
 def _check_scenario(path: Path, problems: Problems) -> list[Party]:
     scenario = read_scenario(path, None, {}, problems)
-    strategy, parties = scenario.strategy, scenario.parties
+    strategy = scenario.strategy
+    parties = scenario.parties
     if not isinstance(strategy, Collaboration):
         return parties
-    names, sound = list(strategy.parties or ()), not problems.lines
+    names = list(strategy.parties or ())
+    sound_so_far = not problems.lines
     with problems.noting():
         PeerGraph(strategy.graph, names, strategy.seed).at(0)
-    if len(parties) < len(names) and parties:  # the rest can still be tried, among themselves
+    if 0 < len(parties) < len(names):  # the rest can still be tried, among themselves
         strategy = replace(strategy, parties=None, graph=None, quorum=None)
     if isinstance(strategy, LabelSharing):
         strategy.out = path.parent
-        strategy.oracle = strategy.oracle if sound else list
+        if not sound_so_far:
+            strategy.oracle = list  # never called; the real one may be what is wrong
     with problems.noting():
         if parties:
             check_job(Job.assemble(strategy, parties))
@@ -65,14 +77,15 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
 def _try_alone(party: Party) -> None:
     """What can be tried before the classes are agreed."""
     held = holdings_of(party)
-    features = Features.learn(held.pool, columns=party.columns)
+    features = Features.of(held.pool, party.columns)
     for role in ("validation", "test"):
-        if labeled := held.labeled[role]:
+        labeled = held.labeled[role]
+        if labeled is not None:
             features.match(labeled.rows, role)
     Ids.of(held.pool, "The pool")
     for model in (party.model, party.ensemble):
         if model is not None:
             try:
-                as_learner(instantiate(model, seed=0, n_features=features.shape[0], n_classes=2))
+                as_learner(instantiate(model, seed=0, n_features=features.size, n_classes=2))
             except Exception as error:  # it runs the user's code
                 raise SetupError(f"The model can't be built: {error}") from error

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, Rows, take
+from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.participant import check_cap
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.clientapp.participant import Refusal
 from flower_cl.clientapp.stores import FolderStore, Store
-from flower_cl.data.features import as_rows
 from flower_cl.data.ids import Ids
 from flower_cl.data.labels import Label
+from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.protocol.messages import Body, Decide, Hello, Profile, Ready, Speak
@@ -49,7 +49,7 @@ def _batch(party: Party) -> tuple[Rows, Ids]:
     rows = as_rows(party.batch, "The batch")
     check_cap(party, len(rows))
     ids = Ids.of(rows, "The batch")
-    return take(rows, ids.order), ids
+    return rows.take(ids.order), ids
 
 
 def _write_scores(folder: Path, ids: Ids, classes: list[Label], outputs: Floats) -> None:

@@ -1,68 +1,32 @@
 """Turning the rows that a user has into the rows that a model takes."""
 
-import hashlib
-from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Self
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from flower_cl.base.arrays import Rows, take
-from flower_cl.data.tables.columns import (
-    Column,
-    Schema,
-    as_text,
-    conform,
-    name_key,
-    schema_of,
-    select,
-)
+from flower_cl.base.arrays import PlainRows
+from flower_cl.data.choosing import Choice
+from flower_cl.data.encoding import encoder_input, fit_encoder, known_categories
+from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.tables.marks import NO_VALUE
+from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
+from flower_cl.data.tables.settling import settle
 from flower_cl.errors import SetupError
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
-MAX_CATEGORIES = 64
-MAX_WORDS = 256
 SAMPLE_ROWS = 50_000
 
 
-def as_rows(rows: Any, source: str) -> Rows:
-    """Anything shaped like rows, as an array or a DataFrame."""
-    if isinstance(rows, pd.DataFrame):
-        return rows
-    if sparse.issparse(rows):
-        raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
-    array = np.asarray(rows)
-    if array.ndim == 0:
-        raise SetupError(f"{source} must be an array or a DataFrame, not {rows!r:.60}.")
-    if array.ndim == 2 and array.dtype.kind in "OU":
-        return pd.DataFrame(np.asarray(rows, dtype=object)).infer_objects()
-    return array
-
-
-def fingerprint(rows: Rows) -> str:
-    """A hash that is equal for equal rows, however their columns are ordered or stored."""
-    digest = hashlib.sha256(str(len(rows)).encode())
-    if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf":
-        digest.update(np.ascontiguousarray(rows, np.float32).data)
-        return digest.hexdigest()
-    table = pd.DataFrame(rows)
-    schema = schema_of(table)
-    for name in sorted(schema, key=lambda name: (name_key(name), str(name))):
-        plain = _plain(table[name], schema[name])
-        for values in plain.values():
-            values = values if values.dtype == object else values.astype(np.float32)
-            digest.update(pd.util.hash_array(values).tobytes())
-    return digest.hexdigest()
+def sample_of(pool: Rows) -> Rows:
+    """Evenly spaced rows, as many as the rules for scaling need."""
+    stride = math.ceil(len(pool) / SAMPLE_ROWS)
+    return pool.take(slice(None, None, stride))
 
 
 @dataclass(frozen=True)
@@ -81,135 +45,116 @@ class Features:
     encoder: ColumnTransformer | None = None
 
     @classmethod
-    def learn(
-        cls,
-        pool: Rows,
-        own: Rows | None = None,
-        columns: Sequence[Hashable] | None = None,
-        *,
-        encode: bool = False,
-    ) -> Self:
-        positions = None if columns is None else _positions(pool, columns)
-        sample = take(
-            pool, slice(None, None, -(-len(pool) // SAMPLE_ROWS) if encode else len(pool))
-        )
-        mine = sample if positions is None else _at(sample, positions)
-        schema = schema_of(mine) if isinstance(mine, pd.DataFrame) else None
-        plain = cls(schema, mine.shape[1:], pool.shape[1] if positions else None, positions)
-        if schema is None or not encode:
-            return plain
-        parts = [plain._plain(plain.match(rows)) for rows in (sample, own) if rows is not None]
-        seen = pd.concat(parts, ignore_index=True)
-        return replace(plain, encoder=_encoder(seen).fit(seen))
+    def of(cls, pool: Rows, columns: Choice = None) -> Self:
+        """Some of the pool's columns, as the pool reads them, with nothing learned from them."""
+        first = pool.take(slice(1))
+        if columns is None:
+            return cls(first.schema, first.shape)
+        positions = pool.locate(columns, "The pool")
+        mine = first.pick(positions)
+        return cls(mine.schema, mine.shape, pool.shape[0], positions)
 
-    def __call__(self, rows: Any) -> Rows:
+    @classmethod
+    def learn(
+        cls, pool: Rows, own: Any = None, columns: Choice = None, *, encode: bool = False
+    ) -> Self:
+        """Fix the rules, from a sample of the pool and the party's ``own`` rows."""
+        features = cls.of(pool, columns)
+        if features.schema is None:
+            return features
+        seen = [features.match(sample_of(pool), "The pool")]
+        if own is not None:
+            seen.append(features.match(own, "train"))
+        schema = _settled(features.schema, seen, prepared=encode)
+        if not encode:
+            return replace(features, schema=schema)
+        inputs = [encoder_input(rows.conformed(schema, "The pool")) for rows in seen]
+        encoder = fit_encoder(pd.concat(inputs, ignore_index=True))
+        return replace(features, schema=schema, encoder=encoder)
+
+    @property
+    def size(self) -> int:
+        """How many numbers the model gets for each row."""
+        if self.encoder is None:
+            return math.prod(self.shape)
+        return len(self.encoder.get_feature_names_out())
+
+    def __call__(self, rows: Any) -> PlainRows:
+        """Any rows, matched and encoded."""
         return self.encode(self.match(rows))
 
-    def match(self, rows: Any, source: str = "The input") -> Rows:
-        """The rows with this model's columns, in their order and of their types."""
-        rows = as_rows(rows, source)
-        if self.schema is None or not has_names(rows):
-            if self.positions and rows.shape[1:2] == (self.width,):
-                rows = _at(rows, self.positions)
-            if rows.shape[1:] != self.shape:
-                raise SetupError(
-                    f"{source} has rows of shape {rows.shape[1:]}, and the pool's are {self.shape}."
-                )
-            if self.schema is None:
-                return np.asarray(rows)
-            rows = pd.DataFrame(rows).set_axis(list(self.schema), axis="columns")
-        return conform(pd.DataFrame(rows), self.schema, source)
+    def match(self, given: Any, source: str = "The input") -> Rows:
+        """The rows with this model's columns, in their order, of their types, with their gaps."""
+        rows = as_rows(given, source)
+        if self.schema is None or not rows.names:
+            rows = self._by_position(rows, source)
+        return rows.conformed(self.schema, source)
 
-    def encode(self, matched: Rows) -> Rows:
+    def encode(self, matched: Rows) -> PlainRows:
+        """What the model takes, for rows that came from ``match``."""
         if self.encoder is None:
-            return matched
-        encoded: NDArray[Any] = self.encoder.transform(self._plain(matched))
+            return matched.plain
+        encoded: NDArray[Any] = self.encoder.transform(encoder_input(matched))
         return encoded.astype(np.float32)
 
     def dump(self) -> Files:
-        columns = self.schema and [
-            {"name": name if isinstance(name, int) else str(name), **asdict(column)}
-            for name, column in self.schema.items()
-        ]
-        layout = {"shape": self.shape, "width": self.width, "positions": self.positions}
-        files = {"features.json": to_json({"columns": columns, **layout})}
-        return files | (nest("encoder", dump_estimator(self.encoder)) if self.encoder else {})
+        """The rules, as files."""
+        about: dict[str, Any] = {"columns": None}
+        if self.schema is not None:
+            about = dump_schema(self.schema)
+        about |= {"shape": self.shape, "width": self.width, "positions": self.positions}
+        files = {"features.json": to_json(about)}
+        if self.encoder is not None:
+            files |= nest("encoder", dump_estimator(self.encoder))
+        return files
 
     @classmethod
-    def restore(cls, files: Files) -> Self:
+    def restore(cls, files: Files, *, from_scenario: bool = False) -> Self:
+        """Open a dump. ``from_scenario`` says that a scenario or a site named the model."""
         saved = from_json(files["features.json"])
-        schema = saved["columns"] and {c.pop("name"): Column(**c) for c in saved["columns"]}
         encoder = restore_estimator(unnest("encoder", files))
+        schema = None
+        if saved["columns"] is not None:
+            schema = restore_schema(saved)
+            if "marks" not in saved:
+                schema = _as_first_read(schema, encoder, from_files=from_scenario)
         return cls(schema, tuple(saved["shape"]), saved["width"], saved["positions"], encoder)
 
-    def _plain(self, matched: Rows) -> pd.DataFrame:
-        return pd.DataFrame(
-            {
-                f"{position}{part}": pd.Series(values, dtype=values.dtype)
-                for position, (name, column) in enumerate((self.schema or {}).items())
-                for part, values in _plain(pd.DataFrame(matched)[name], column).items()
-            }
-        )
+    def _by_position(self, rows: Rows, source: str) -> Rows:
+        """Rows without names have all the pool's columns, or only this model's."""
+        if self.positions and rows.shape[:1] == (self.width,):
+            rows = rows.pick(self.positions)
+        if rows.shape != self.shape:
+            raise SetupError(
+                f"{source} has rows of shape {rows.shape}, and the pool's are {self.shape}."
+            )
+        if self.schema is None:
+            return rows
+        return rows.named(list(self.schema))
 
 
-def has_names(rows: Rows) -> bool:
-    return isinstance(rows, pd.DataFrame) and not isinstance(rows.columns, pd.RangeIndex)
+def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
+    frames = [pd.DataFrame(rows.plain) for rows in seen]
+    settled = dict(schema)
+    for name, column in schema.items():
+        if column.kind == "text":
+            settled[name] = settle(column, [frame[name] for frame in frames], prepared=prepared)
+    return settled
 
 
-def _positions(pool: Rows, columns: Sequence[Hashable]) -> list[int]:
-    if isinstance(pool, pd.DataFrame):
-        places = pd.DataFrame([range(pool.shape[1])], columns=pool.columns)
-        return [int(place) for place in select(places, columns, "The pool").iloc[0]]
-    if pool.ndim < 2 or not all(column in range(pool.shape[1]) for column in columns):
-        raise SetupError(f"The pool is an array of shape {pool.shape}, with no columns {columns}.")
-    return [int(place) for place in np.array(columns)]
+def _as_first_read(
+    schema: Schema, encoder: ColumnTransformer | None, *, from_files: bool
+) -> Schema:
+    """The marks of a model from release 0.1.0, which saved none.
 
-
-def _at(rows: Rows, positions: list[int]) -> Rows:
-    return rows.iloc[:, positions] if isinstance(rows, pd.DataFrame) else rows[:, positions]
-
-
-def _plain(cells: "pd.Series[Any]", column: Column) -> dict[str, NDArray[Any]]:
-    """A column as floats or as lower-case text, by suffix: a date becomes several."""
-    if column.kind == "number":
-        numbers = cells.to_numpy(float, na_value=np.nan)
-        return {"": np.where(np.isfinite(numbers), numbers, np.nan)}
-    if column.kind == "text":
-        codes, values = pd.factorize(cells)
-        texts = (normalize("NFKC", as_text(x)).casefold().removesuffix(".") for x in values)
-        return {"": np.array([*texts, ""], object)[codes]}
-    when = pd.to_datetime(cells, utc=True)
-    days = (when - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-    parts: dict[str, Any] = {
-        "day": days,
-        "month": when.dt.month,
-        "weekday": when.dt.day_of_week,
-        "hour": when.dt.hour,
-    }
-    return {f" {name}": part.to_numpy(float, na_value=np.nan) for name, part in parts.items()}
-
-
-def _encoder(seen: pd.DataFrame) -> ColumnTransformer:
-    texts = [name for name in seen.columns if seen[name].dtype == object]
-    prose = [name for name in texts if _is_prose(seen[name])]
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
-        StandardScaler(),
-    )
-    categories = OneHotEncoder(
-        handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
-    )
-    words = TfidfVectorizer(max_features=MAX_WORDS, token_pattern=r"\w+")
-    return ColumnTransformer(
-        [
-            ("numbers", numbers, [name for name in seen.columns if name not in texts]),
-            ("categories", categories, [name for name in texts if name not in prose]),
-            *((f"words {name}", words, name) for name in prose),
-        ],
-        sparse_threshold=0,
-    )
-
-
-def _is_prose(texts: "pd.Series[Any]") -> bool:
-    values = texts.drop_duplicates()
-    return len(values) > MAX_CATEGORIES and bool(values.str.contains(r"\w\W* \W*\w").mean() > 0.5)
+    It read every mark in a file as a gap, "none" too, and no mark in a DataFrame. An encoder shows
+    which it met as categories. Without one, a model that a scenario named was trained on files.
+    """
+    known = {} if encoder is None else known_categories(encoder)
+    read = dict(schema)
+    for position, (name, column) in enumerate(schema.items()):
+        if position in known:
+            read[name] = replace(column, missing=NO_VALUE - known[position])
+        elif column.kind == "text" and from_files:
+            read[name] = replace(column, missing=NO_VALUE)
+    return read

@@ -1,5 +1,6 @@
 """A party's rows, checked once and put into one form."""
 
+import math
 import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,65 +9,76 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Ints, Rows, take
-from flower_cl.data.features import as_rows, fingerprint
+from flower_cl.base.arrays import Ints
 from flower_cl.data.ids import Ids
 from flower_cl.data.labels import are_labels
-from flower_cl.data.tables.columns import find_column
+from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.tables.columns import find_name
 from flower_cl.errors import SetupError
 
 
 class Labeled(NamedTuple):
+    """Rows, and a label for each."""
+
     rows: Rows
     labels: NDArray[Any]
 
     def at(self, positions: Ints) -> "Labeled":
-        return Labeled(take(self.rows, positions), self.labels[positions])
+        """Only these rows."""
+        return Labeled(self.rows.take(positions), self.labels[positions])
 
 
 class Holdings:
-    """The pool and the labeled sets, with no target among the columns and no row unlabeled."""
+    """The pool and the labeled sets, with no target among the columns and no row unlabeled.
+
+    ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
+    """
 
     def __init__(self, pool: Any, train: Any, validation: Any, test: Any) -> None:
-        if pool is None:
-            raise SetupError("It has no pool. Give it the shared unlabeled rows.")
-        self._whole_pool = as_rows(pool, "The pool")
-        if 0 in self._whole_pool.shape:
-            raise SetupError(f"The pool is empty: its shape is {self._whole_pool.shape}.")
+        self._whole_pool = _pool(pool)
         given = {"train": train, "validation": validation, "test": test}
         pairs = {role: _pair(pair, role) for role, pair in given.items() if pair is not None}
-        targets = [getattr(labels, "name", None) for _, labels in pairs.values()]
-        self._targets = {name for name in targets if isinstance(name, str)}
-        self.pool = self._without_target(self._whole_pool)
+        names = [getattr(labels, "name", None) for _, labels in pairs.values()]
+        targets = {name for name in names if isinstance(name, str)}
+        self.pool = _without(targets, self._whole_pool)
         self.labeled: dict[str, Labeled | None] = dict.fromkeys(given)
         for role, (rows, labels) in pairs.items():
-            self.labeled[role] = _labeled(self._without_target(rows), np.asarray(labels), role)
-        self.train, self.validation, self.test = self.labeled.values()
+            self.labeled[role] = _labeled(_without(targets, rows), np.asarray(labels), role)
+        self.train = self.labeled["train"]
+        self.validation = self.labeled["validation"]
+        self.test = self.labeled["test"]
 
     @property
     def pool_values(self) -> int:
         """How many cells the pool has."""
-        return int(np.size(self.pool))
+        return len(self.pool) * math.prod(self.pool.shape)
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self._whole_pool)
+        """That of the pool as it was given, since not every party may know the target's name."""
+        return self._whole_pool.fingerprint()
 
     @cached_property
     def pool_ids(self) -> Ids:
+        """The pool's ids, checked and sorted."""
         return Ids.of(self.pool, "The pool")
 
     @cached_property
     def test_ids(self) -> Ids | None:
-        return self.test and Ids.of(self.test.rows, "The test set")
+        """The test set's ids, if there is one."""
+        if self.test is None:
+            return None
+        return Ids.of(self.test.rows, "The test set")
 
-    def _without_target(self, rows: Rows) -> Rows:
-        if not isinstance(rows, pd.DataFrame):
-            return rows
-        found = [column for name in self._targets if (column := find_column(rows, name))]
-        if found:
-            warnings.warn(f"{found[0]!r} is the target, so it is not a feature.", stacklevel=2)
-        return rows.drop(columns=found) if found else rows
+
+def _pool(given: Any) -> Rows:
+    if given is None:
+        raise SetupError("It has no pool. Give it the shared unlabeled rows.")
+    pool = as_rows(given, "The pool")
+    shape = (len(pool), *pool.shape)
+    if 0 in shape:
+        raise SetupError(f"The pool is empty: its shape is {shape}.")
+    return pool
 
 
 def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
@@ -78,6 +90,16 @@ def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
     elif isinstance(labels, list | tuple):
         labels = pd.Series(labels)  # NumPy would turn a NaN among text into "nan"
     return as_rows(rows, role), labels
+
+
+def _without(targets: set[str], rows: Rows) -> Rows:
+    names = rows.names
+    matches = [find_name(names, target) for target in sorted(targets)]
+    found = [name for name in matches if name is not None]
+    if not found:
+        return rows
+    warnings.warn(f"{found[0]!r} is the target, so it is not a feature.", stacklevel=2)
+    return rows.pick([position for position, name in enumerate(names) if name not in found])
 
 
 def _labeled(rows: Rows, labels: NDArray[Any], role: str) -> Labeled:

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from flower_cl.data.features import fingerprint
+from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.storage.migrations import added_to
 
 
@@ -29,9 +29,12 @@ def describe(value: Any) -> Any:
             return value
         case float():
             return value if math.isfinite(value) else str(value)
-        case np.ndarray() | pd.DataFrame() | pd.Series():
-            rows = value.to_frame() if isinstance(value, pd.Series) else value
-            return f"{len(rows)} rows, fingerprint {fingerprint(rows)[:12]}"
+        case Rows():
+            return f"{len(value)} rows, fingerprint {value.fingerprint()[:12]}"
+        case np.ndarray():
+            return describe(Array(value))
+        case pd.DataFrame() | pd.Series():
+            return describe(Table.of(pd.DataFrame(value)))
         case nx.Graph():
             return sorted(describe([a, b, w]) for a, b, w in value.edges(data="weight", default=1))
         case Mapping():

@@ -8,14 +8,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Ints, Rows
+from flower_cl.base.arrays import Ints
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 
 
 class BadIds(SetupError):
+    """``count`` rows have no id or, if ``repeated``, the id of an earlier row."""
+
     def __init__(self, text: str, count: int, *, repeated: bool) -> None:
         super().__init__(text)
-        self.count, self.repeated = count, repeated
+        self.count = count
+        self.repeated = repeated
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,38 @@ class Ids:
 
     @classmethod
     def of(cls, rows: Rows, source: str) -> Self:
-        """A table's ids are its index, and an array's are its positions."""
-        index = rows.index if isinstance(rows, pd.DataFrame) else pd.RangeIndex(len(rows))
-        if isinstance(index, pd.MultiIndex):
-            raise SetupError(f"{source} has a MultiIndex. Give each row one id.")
-        if count := int(np.sum(index.isna())):
-            raise BadIds(f"{source} has rows with no id: {count}.", count, repeated=False)
-        values = [int(x) if isinstance(x, float) and x.is_integer() else x for x in index.tolist()]
-        kinds = set(map(type, values))
-        if not kinds <= {int, str}:
-            raise SetupError(f"{source}: ids must be whole numbers or text, not {index.dtype}.")
+        """Check that each row has an id of its own, and sort them."""
+        values = _given_ids(rows.ids, source)
         texts = pd.Index([str(value) for value in values], dtype=object)
-        if count := int((again := texts.duplicated()).sum()):
-            text = f"{source} has rows with a repeated id: {count}, such as {texts[again][0]!r}."
-            raise BadIds(text, count, repeated=True)
-        order, given = texts.argsort(), values if len(kinds) == 1 else texts.tolist()
-        return cls([given[position] for position in order], np.asarray(order))
+        repeats = texts[texts.duplicated()]
+        if len(repeats):
+            text = f"{source} has rows with a repeated id: {len(repeats)}, such as {repeats[0]!r}."
+            raise BadIds(text, len(repeats), repeated=True)
+        if len(set(map(type, values))) > 1:
+            values = texts.tolist()
+        order = texts.argsort()
+        return cls([values[position] for position in order], np.asarray(order))
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps([str(x) for x in self.values]).encode()).hexdigest()
+        """A hash that is equal for equal sets of ids."""
+        texts = [str(value) for value in self.values]
+        return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+
+def _given_ids(index: "pd.Index[Any]", source: str) -> list[Any]:
+    if isinstance(index, pd.MultiIndex):
+        raise SetupError(f"{source} has a MultiIndex. Give each row one id.")
+    absent = int(np.sum(index.isna()))
+    if absent:
+        raise BadIds(f"{source} has rows with no id: {absent}.", absent, repeated=False)
+    values = [_whole(value) for value in index.tolist()]
+    if not set(map(type, values)) <= {int, str}:
+        raise SetupError(f"{source}: ids must be whole numbers or text, not {index.dtype}.")
+    return values
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

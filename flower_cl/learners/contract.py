@@ -9,6 +9,8 @@ from flower_cl.base.seeds import repeatable, stream
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.model import Model
 
+ENOUGH_RIGHT = 0.8
+
 
 def check_learner(
     model: Any, *, n_features: int = 8, n_classes: int = 3, regression: bool = False
@@ -28,7 +30,9 @@ def check_learner(
         trial.carries_on_after_dump_and_restore,
         trial.leaves_its_input_unchanged,
     ]
-    for check in checks if regression else [*checks, trial.copes_with_missing_classes]:
+    if not regression:
+        checks.append(trial.copes_with_missing_classes)
+    for check in checks:
         promise = check.__name__.replace("_", " ")
         try:
             kept = check()
@@ -42,7 +46,9 @@ class _Trial:
     """Rows in which each class lights its own columns, and the checks that use them."""
 
     def __init__(self, source: Any, n_features: int, n_classes: int, regression: bool) -> None:
-        self.source, self.task = source, Task(() if regression else tuple(range(n_classes)), seed=0)
+        self.source = source
+        classes = () if regression else tuple(range(n_classes))
+        self.task = Task(classes, seed=0)
         self.codes = np.arange(40 * n_classes) % n_classes
         own_column = np.arange(n_features) % n_classes == self.codes[:, None]
         noise = stream("contract").uniform(1, 1.5, own_column.shape)
@@ -65,20 +71,25 @@ class _Trial:
 
     def learns_an_easy_task(self) -> bool:
         predicted = self.trained().predict(self.rows)
-        return bool(np.mean(np.abs(predicted - self.codes) < 0.5) > 0.8)
+        return bool(np.mean(np.abs(predicted - self.codes) < 0.5) > ENOUGH_RIGHT)
 
     def predicts_each_row_alone(self) -> bool:
         model = self.trained()
-        return np.allclose(model.outputs(self.rows)[5], model.outputs(self.rows[5:6]), atol=1e-4)
+        in_company = model.outputs(self.rows)[5]
+        alone = model.outputs(self.rows[5:6])
+        return np.allclose(in_company, alone, atol=1e-4)
 
     def repeats_under_one_seed(self) -> bool:
-        return np.array_equal(self.taught_more(self.trained()), self.taught_more(self.trained()))
+        first = self.taught_more(self.trained())
+        second = self.taught_more(self.trained())
+        return np.array_equal(first, second)
 
     def carries_on_after_dump_and_restore(self) -> bool:
         model = self.trained()
         twin = Model.restore(model.dump(), self.source)
-        same_now = np.array_equal(model.outputs(self.rows), twin.outputs(self.rows))
-        return same_now and np.array_equal(self.taught_more(model), self.taught_more(twin))
+        if not np.array_equal(model.outputs(self.rows), twin.outputs(self.rows)):
+            return False
+        return np.array_equal(self.taught_more(model), self.taught_more(twin))
 
     def leaves_its_input_unchanged(self) -> bool:
         before = self.rows.copy()
@@ -87,7 +98,9 @@ class _Trial:
 
     def copes_with_missing_classes(self) -> bool:
         last = self.task.outputs - 1
-        for held in (np.isin(self.codes, (0, last)), self.codes == last):
-            if np.mean(self.trained(held).predict(self.rows[held]) == self.codes[held]) <= 0.8:
+        for classes in ([0, last], [last]):
+            held = np.isin(self.codes, classes)
+            predicted = self.trained(held).predict(self.rows[held])
+            if np.mean(predicted == self.codes[held]) <= ENOUGH_RIGHT:
                 return False
         return True

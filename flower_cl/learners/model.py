@@ -1,20 +1,19 @@
 """A learner with its preprocessing and classes: what a party trains, and takes home."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Rows, are_probabilities, one_hot, take
+from flower_cl.base.arrays import Floats, are_probabilities, one_hot
 from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
+from flower_cl.data.choosing import Choice, columns_as_fitted
 from flower_cl.data.features import Features
 from flower_cl.data.labels import Label, as_array, as_label, encode
-from flower_cl.data.tables.columns import select
+from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes, prepares_its_rows
 from flower_cl.learners.base import Learner, Task
@@ -26,10 +25,19 @@ CHUNK_ROWS = 20_000
 
 
 class Model:
-    """A party's trained model. It takes rows as the user has them, and answers in their labels."""
+    """A party's trained model. It takes rows as the user has them, and answers in their labels.
+
+    Attributes
+    ----------
+    learner : the adapter around the user's own model.
+    features : how it reads and prepares rows.
+    task : its classes and its seed.
+    """
 
     def __init__(self, learner: Learner, features: Features, task: Task, source: Any) -> None:
-        self.learner, self.features, self.task = learner, features, task
+        self.learner = learner
+        self.features = features
+        self.task = task
         self._blueprint = source if isinstance(source, Blueprint) else None
 
     @classmethod
@@ -37,34 +45,34 @@ class Model:
         cls,
         source: Any,
         task: Task,
-        pool: Rows,
-        own: Rows | None = None,
-        columns: Sequence[Hashable] | None = None,
+        pool: Any,
+        own: Any = None,
+        columns: Choice = None,
         prepare: bool | None = None,
     ) -> Self:
         """An untrained model, tried on a few rows. ``prepare`` says whether to encode tables."""
-        made = None if needs_sizes(source) else instantiate(source, task.seed)
-        prepare = not prepares_its_rows(made) if prepare is None else prepare
-        features = Features.learn(pool, own, columns, encode=prepare)
+        rows = as_rows(pool, "The pool")
+        made = None
+        if not needs_sizes(source):
+            made = instantiate(source, task.seed)
+        if prepare is None:
+            prepare = not prepares_its_rows(made)
+        features = Features.learn(rows, own, columns, encode=prepare)
         if made is None:
-            made = instantiate(source, task.seed, **_sizes(features, task))
+            made = _sized(source, features, task)
         learner = as_learner(made)
         with repeatable(task.seed):
             learner.setup(task)
             if hasattr(learner, "check"):
-                learner.check(features(take(pool, slice(2))))
+                learner.check(features(rows.take(slice(2))))
         return cls(learner, features, task, source)
 
     @classmethod
-    def adopt(
-        cls, fitted: Any, pool: Rows, columns: Sequence[Hashable] | None, source: Any
-    ) -> Self:
+    def adopt(cls, fitted: Any, pool: Any, columns: Choice, source: Any) -> Self:
         """An estimator that its owner fitted, given the columns that it was fitted on."""
-        features = Features.learn(pool, columns=columns)
-        names = getattr(fitted, "feature_names_in_", None)
-        if names is not None and features.schema:
-            select(pd.DataFrame(columns=list(features.schema)), names, "The party's data")
-            features = Features.learn(pool, columns=names.tolist())
+        rows = as_rows(pool, "The pool")
+        fitted_on = getattr(fitted, "feature_names_in_", None)
+        features = Features.of(rows, columns_as_fitted(columns, rows, fitted_on))
         task = Task(tuple(as_label(label) for label in fitted.classes_), seed=0)
         return cls(EstimatorLearner.adopt(fitted, task), features, task, source)
 
@@ -76,33 +84,35 @@ class Model:
     def predict(self, rows: Any) -> NDArray[Any]:
         """The most likely label of each row or, in regression, its number."""
         outputs = self.outputs(rows)
-        return outputs[:, 0] if self.task.regression else self.classes_[outputs.argmax(axis=1)]
+        if self.task.regression:
+            return outputs[:, 0]
+        labels: NDArray[Any] = self.classes_[outputs.argmax(axis=1)]
+        return labels
 
     def predict_proba(self, rows: Any) -> Floats:
+        """Each row's probabilities, in the order of ``classes_``."""
         if self.task.regression:
             raise SetupError("A regression model has no probabilities. Call predict.")
         return self.outputs(rows)
 
     def outputs(self, rows: Any) -> Floats:
         """The learner's answers, checked. Chunks bound the memory that encoding takes."""
-        rows = self.features.match(rows)
-        outputs = np.empty((len(rows), self.task.outputs), np.float32)
-        for start in range(0, len(rows), CHUNK_ROWS):
-            chunk = slice(start, start + CHUNK_ROWS)
-            answers = np.asarray(self.learner.predict(self.features.encode(take(rows, chunk))))
-            if answers.shape != (wanted := outputs[chunk].shape):
-                raise SetupError(
-                    f"The model's predictions have shape {answers.shape}, not {wanted}."
-                )
-            outputs[chunk] = answers
+        matched = self.features.match(rows)
+        outputs = np.empty((len(matched), self.task.outputs), np.float32)
+        start = 0
+        for chunk in matched.batches(CHUNK_ROWS):
+            outputs[start : start + len(chunk)] = self._answers(chunk)
+            start += len(chunk)
         if not np.isfinite(outputs).all():
             raise SetupError("The model predicted NaN or infinity. Has its training diverged?")
         if not (self.task.regression or are_probabilities(outputs)):
             raise SetupError("The model's predictions are not probabilities that sum to 1.")
         return outputs
 
-    def learn(self, rows: Rows, targets: Floats, weights: Floats | None = None) -> Self:
-        weights = np.ones(len(targets), np.float32) if weights is None else weights
+    def learn(self, rows: Any, targets: Floats, weights: Floats | None = None) -> Self:
+        """Train until done, on targets in the form that ``targets`` gives."""
+        if weights is None:
+            weights = np.ones(len(targets), np.float32)
         self.learner.learn(self.features(rows), targets, weights)
         return self
 
@@ -113,11 +123,15 @@ class Model:
         return one_hot(encode(labels, self.task.classes), self.task.outputs)
 
     def dump(self) -> Files:
+        """All that ``restore`` needs, as bytes by file name."""
+        blueprint = None
+        if self._blueprint is not None:
+            blueprint = asdict(self._blueprint)
         about = {
             **asdict(self.task),
             "estimator": isinstance(self.learner, EstimatorLearner),
             "adopted": getattr(self.learner, "adopted", False),
-            "blueprint": self._blueprint and asdict(self._blueprint),
+            "blueprint": blueprint,
         }
         learned = nest("learner", self.learner.dump())
         return {"model.json": to_json(about), **self.features.dump(), **learned}
@@ -125,28 +139,45 @@ class Model:
     @classmethod
     def restore(cls, files: Files, source: Any = None) -> Self:
         """Open a dump. A net or a ``Learner`` needs its ``source``, unless a scenario named it."""
-        about, features = from_json(files["model.json"]), Features.restore(files)
+        about = from_json(files["model.json"])
         task = Task(tuple(about["classes"]), about["seed"])
-        blueprint = about["blueprint"] and Blueprint(**about["blueprint"] | {"file": None})
-        if isinstance(source, Model):
-            source = None if about["estimator"] else source.learner
-        if about["estimator"] and (source is None or about["adopted"]):
-            extend_path(blueprint.python_path if blueprint else [])
-            learner: Learner = EstimatorLearner(None)
-        elif source is None and not (blueprint and blueprint.target):
-            raise SetupError(
-                "This model is saved as weights. Pass its module or learner: "
-                "load(run_dir, models={name: module})."
-            )
-        else:
-            source = blueprint if source is None else source
-            learner = as_learner(instantiate(source, task.seed, **_sizes(features, task)))
+        blueprint = None
+        if about["blueprint"]:
+            # What it learned is in the dump, so the file that it started from is not needed.
+            blueprint = Blueprint(**about["blueprint"] | {"file": None})
+        features = Features.restore(files, from_scenario=blueprint is not None)
+        learner = _blank_learner(about, source, blueprint, features, task)
         learner.setup(task)
         learner.restore(unnest("learner", files))
         return cls(learner, features, task, blueprint)
 
+    def _answers(self, matched: Rows) -> NDArray[Any]:
+        answers = np.asarray(self.learner.predict(self.features.encode(matched)))
+        wanted = (len(matched), self.task.outputs)
+        if answers.shape != wanted:
+            raise SetupError(f"The model's predictions have shape {answers.shape}, not {wanted}.")
+        return answers
 
-def _sizes(features: Features, task: Task) -> dict[str, int]:
-    encoder = features.encoder
-    width = len(encoder.get_feature_names_out()) if encoder else math.prod(features.shape)
-    return {"n_features": width, "n_classes": task.outputs}
+
+def _sized(source: Any, features: Features, task: Task) -> Any:
+    return instantiate(source, task.seed, n_features=features.size, n_classes=task.outputs)
+
+
+def _blank_learner(
+    about: dict[str, Any], source: Any, blueprint: Blueprint | None, features: Features, task: Task
+) -> Learner:
+    """A learner into which a dump fits. A saved estimator is whole, but weights need their net."""
+    if isinstance(source, Model):
+        source = None if about["estimator"] else source.learner
+    if about["estimator"] and (source is None or about["adopted"]):
+        if blueprint is not None:
+            extend_path(blueprint.python_path)
+        return EstimatorLearner(None)
+    if source is not None:
+        return as_learner(_sized(source, features, task))
+    if blueprint is not None and blueprint.target:
+        return as_learner(_sized(blueprint, features, task))
+    raise SetupError(
+        "This model is saved as weights. Pass its module or learner: "
+        "load(run_dir, models={name: module})."
+    )

@@ -1,6 +1,6 @@
 """What a finished run gives back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.data.labels import as_array
+from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Spoken
@@ -55,20 +56,17 @@ class RunResult:
     def __init__(
         self, run: RunFolder, models: Mapping[str, Any], ensembles: Mapping[str, Any]
     ) -> None:
-        self._run, self._given_models, self._given_ensembles = run, models, ensembles
+        self._run = run
+        self._given_models = models
+        self._given_ensembles = ensembles
         self._archives: dict[tuple[str, str], Files | None] = {}
-        self._members: dict[str, CollectivePart] = {}
+        self._parts: dict[str, CollectivePart] = {}
         self.folder: Path | None = run.path
-        self.summary, self.history = run.summary, run.metrics()
-        parties = pd.DataFrame.from_dict(run.summary["parties"], orient="index")
-        self.scores = parties[["alone", "together"]].astype(float).rename_axis("party")
-        if (estimated := parties["scored_on"] == "estimate").any():
-            self.scores["estimate"] = estimated
-        bought = [query for query in run.queries() if query["status"] == "labeled"]
-        self.labels = pd.Series(
-            [q["label"] for q in bought], [q["id"] for q in bought], name="label"
-        )
-        self.models: Mapping[str, Model] = _Models(self)
+        self.summary = run.summary
+        self.history = run.metrics()
+        self.scores = _scores(run.summary)
+        self.labels = _bought_labels(run.queries())
+        self.models: Mapping[str, Model] = _Models(run.names, self._model)
 
     def __repr__(self) -> str:
         table = self.scores.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=60)
@@ -82,13 +80,18 @@ class RunResult:
 
     @property
     def classes_(self) -> NDArray[Any]:
+        """The labels, in the order of ``predict_proba``'s columns."""
         return as_array(self.summary["classes"])
 
     @cached_property
     def importances(self) -> dict[str, dict[str, dict[str, float]]]:
         """In label sharing, each party's reliance on its own "columns" and on the "parties"."""
-        names = self._run.names if self._shares_labels else []
-        return {x: from_json(self._archive(x, "collective")["importances.json"]) for x in names}
+        if not self._shares_labels:
+            return {}
+        return {
+            name: from_json(self._archive(name, "collective")["importances.json"])
+            for name in self._run.names
+        }
 
     def predict_proba(self, rows: Any, party: str) -> Floats:
         """Score new rows as ``party`` would. In label sharing the others take part.
@@ -97,20 +100,21 @@ class RunResult:
         """
         if not self._shares_labels:
             return self.models[party].predict_proba(rows)
-        member, voices = self._member(party), Spoken()
-        assert member.combiner is not None
-        for name in {name for name, _ in member.combiner.keys}:
-            voices |= self._member(name).speak(_own(rows, name, party))
-        return member.decide(_own(rows, party, party), voices)
+        part = self._part(party)
+        assert part.combiner is not None
+        voices: Spoken = {}
+        for speaker in sorted({speaker for speaker, _ in part.combiner.keys}):
+            voices |= self._part(speaker).speak(_own(rows, speaker, party))
+        return part.decide(_own(rows, party, party), voices)
 
     def predict(self, rows: Any, party: str) -> NDArray[Any]:
+        """As ``predict_proba``, but each row's most likely label or, in regression, its number."""
         if not self._shares_labels:
             return self.models[party].predict(rows)
         labels: NDArray[Any] = self.classes_[self.predict_proba(rows, party).argmax(axis=1)]
         return labels
 
     def _detach(self) -> None:
-        """Take everything into memory, before a temporary folder goes."""
         for name in self._run.names:
             for kind in ("model", "collective"):
                 self._archives[name, kind] = self._run.archive(name, kind)
@@ -123,15 +127,19 @@ class RunResult:
     def _archive(self, name: str, kind: str) -> Files:
         if name not in self._run.names:
             raise SetupError(f"The run has no party {name!r}. {suggestion(name, self._run.names)}")
-        if (files := self._archives.get((name, kind)) or self._run.archive(name, kind)) is None:
+        files = self._archives.get((name, kind)) or self._run.archive(name, kind)
+        if files is None:
             raise SetupError(f"The model of {name!r} is not in this folder. A site keeps its own.")
         return files
 
-    def _member(self, name: str) -> CollectivePart:
-        if name not in self._members:
-            given = self._given_models.get(name), self._given_ensembles.get(name)
-            self._members[name] = CollectivePart.restore(self._archive(name, "collective"), *given)
-        return self._members[name]
+    def _part(self, name: str) -> CollectivePart:
+        if name not in self._parts:
+            self._parts[name] = CollectivePart.restore(
+                self._archive(name, "collective"),
+                self._given_models.get(name),
+                self._given_ensembles.get(name),
+            )
+        return self._parts[name]
 
     def _model(self, name: str) -> Model:
         given = self._given_ensembles if self._shares_labels else self._given_models
@@ -141,39 +149,57 @@ class RunResult:
 class _Models(Mapping[str, Model]):
     """Opened on first use, so that one party's framework isn't needed for another's model."""
 
-    def __init__(self, result: RunResult) -> None:
-        self._result, self._opened = result, dict[str, Model]()
+    def __init__(self, names: list[str], open_model: Callable[[str], Model]) -> None:
+        self._names = names
+        self._open_model = open_model
+        self._opened: dict[str, Model] = {}
 
     def __getitem__(self, name: str) -> Model:
         if name not in self:
             raise KeyError(f"The run has no party {name!r}. {suggestion(name, self)}")
         if name not in self._opened:
-            self._opened[name] = self._result._model(name)
+            self._opened[name] = self._open_model(name)
         return self._opened[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._result.summary["parties"]
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._result._run.names)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._result.summary["parties"])
+        return len(self._names)
 
 
-def _own(rows: Any, name: str, asker: str) -> Any:
+def _scores(summary: dict[str, Any]) -> pd.DataFrame:
+    parties = pd.DataFrame.from_dict(summary["parties"], orient="index")
+    scores = parties[["alone", "together"]].astype(float).rename_axis("party")
+    estimated = parties["scored_on"] == "estimate"
+    if estimated.any():
+        scores["estimate"] = estimated
+    return scores
+
+
+def _bought_labels(queries: list[dict[str, Any]]) -> "pd.Series[Any]":
+    bought = [query for query in queries if query["status"] == "labeled"]
+    ids = [query["id"] for query in bought]
+    return pd.Series([query["label"] for query in bought], ids, name="label")
+
+
+def _own(given: Any, name: str, asker: str) -> Rows:
     """A party's rows, lined up by id with those of the party that asks."""
-    if not isinstance(rows, Mapping):
-        return rows
-    if name not in rows or asker not in rows:
-        raise SetupError(f"There are no rows for {name if asker in rows else asker!r}.")
-    own, lead = rows[name], rows[asker]
+    if not isinstance(given, Mapping):
+        return as_rows(given, "The input")
+    for party in (asker, name):
+        if party not in given:
+            raise SetupError(f"There are no rows for {party!r}.")
+    own = as_rows(given[name], f"The input of {name!r}")
+    lead = as_rows(given[asker], f"The input of {asker!r}")
     if len(own) != len(lead):
         raise SetupError(f"{name!r} has {len(own)} rows, and {asker!r} has {len(lead)}.")
-    if not (isinstance(own, pd.DataFrame) and isinstance(lead, pd.DataFrame)) or own.index.equals(
-        lead.index
-    ):
+    both_are_tables = own.schema is not None and lead.schema is not None
+    if not both_are_tables or own.ids.equals(lead.ids):
         return own
-    if own.index.has_duplicates or not lead.index.isin(own.index).all():
+    if own.ids.has_duplicates or not lead.ids.isin(own.ids).all():
         raise SetupError(f"The rows of {name!r} don't have the same ids as those of {asker!r}.")
-    return own.loc[lead.index]
+    return own.take(own.ids.get_indexer(lead.ids))

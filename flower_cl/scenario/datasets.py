@@ -3,133 +3,182 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 
-from flower_cl.base.arrays import Ints
+from flower_cl.base.arrays import Ints, PlainRows
 from flower_cl.base.importing import import_callable
 from flower_cl.base.seeds import stream
 from flower_cl.data.datasets import fashion_mnist
 from flower_cl.data.datasets.splits import deal
-from flower_cl.data.features import as_rows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import agree_on_classes, distinct, encode
+from flower_cl.data.rows import Array, as_rows
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.reader import Reader
+from flower_cl.scenario.sections import DataSection, File
 
 BUILT_IN = ("digits", "fashion-mnist")
+REGRESSION_STRATA = 5
+
+
+class Pair(NamedTuple):
+    """Rows and labels in the form in which a user would give them to a ``Party``."""
+
+    rows: PlainRows
+    labels: NDArray[Any]
 
 
 @dataclass
 class Dealt:
-    """The pool's labels go only to the oracle. ``own`` has each party's arguments."""
+    """The pool's labels go only to the oracle. ``own`` has each party's own arguments."""
 
     pool: Labeled
     test: Labeled | None
     own: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    def arguments(self, party: str) -> dict[str, Any]:
+        """The rows that ``Party`` takes for one party."""
+        shared = {"pool": self.pool.rows.plain, "test": _pair(self.test)}
+        return shared | self.own.get(party, {})
+
     def labels_by_id(self) -> "pd.Series[Any]":
-        rows = self.pool.rows
-        return pd.Series(self.pool.labels, rows.index if isinstance(rows, pd.DataFrame) else None)
+        """The pool's labels, as an oracle."""
+        return pd.Series(self.pool.labels, self.pool.rows.ids)
+
+
+class _Deck:
+    """A data set in random order, from the top of which rows are set aside."""
+
+    def __init__(self, whole: Labeled, rng: np.random.RandomState) -> None:
+        self.whole = whole
+        self.order: Ints = rng.permutation(len(whole.labels))
+
+    def set_aside(self, count: int, key: str) -> Labeled:
+        if count >= len(self.order):
+            raise SetupError(f"data: {key} = {count:,} leaves nothing of {len(self.order):,} rows.")
+        taken = self.at(np.arange(count))
+        self.order = self.order[count:]
+        return taken
+
+    def at(self, places: Ints) -> Labeled:
+        return self.whole.at(self.order[places])
 
 
 def deal_dataset(
     reader: Reader, takers: Sequence[str], seed: int, python_path: list[str], *, regression: bool
 ) -> Dealt:
     """``takers`` are the parties that get labeled rows."""
-    data, loaded = reader.data, _load(reader, seed, python_path)
+    data = reader.data
+    loaded = _load(reader, seed, python_path)
     if isinstance(loaded, Dealt):
         return loaded
-    whole, test = loaded[0], loaded[1] if data.official_test else None
-    rng, size = stream(seed, "split"), len(whole.labels)
-    order = rng.permutation(size)
-
-    def set_aside(count: int, key: str) -> Ints:
-        nonlocal order
-        if count >= len(order):
-            raise SetupError(f"data: {key} = {count:,} leaves nothing of {len(order):,} rows.")
-        taken, order = order[:count], order[count:]
-        return taken
-
-    if test is None and data.test_rows != 0:
-        test = whole.at(set_aside(data.test_rows or size // 5, "test_rows"))
-    elif test and data.test_rows is not None:
-        test = (
-            test.at(rng.permutation(len(test.labels))[: data.test_rows]) if data.test_rows else None
-        )
-    common = data.validation_rows if data.common_validation else 0
-    validation = whole.at(set_aside(common, "validation_rows")) if common else None
-    train_rows = data.train_rows or max(size // 5 // max(len(takers), 1), 1)
-    hands, rest = deal(
-        _strata(whole.labels, regression=regression)[order],
-        len(takers),
-        train_rows + data.validation_rows - common,
-        rng,
-        data.alpha if data.split == "dirichlet" else None,
-    )
+    whole, official_test = loaded
+    rng = stream(seed, "split")
+    deck = _Deck(whole, rng)
+    test = _test_set(data, deck, official_test, rng)
+    common = None
+    own_validation_rows = data.validation_rows
+    if data.common_validation and data.validation_rows:
+        common = deck.set_aside(data.validation_rows, "validation_rows")
+        own_validation_rows = 0
+    fifth = len(whole.labels) // 5
+    train_rows = data.train_rows or max(fifth // max(len(takers), 1), 1)
+    strata = _strata(whole.labels, regression=regression)[deck.order]
+    alpha = data.alpha if data.split == "dirichlet" else None
+    hands, rest = deal(strata, len(takers), train_rows + own_validation_rows, rng, alpha)
     if len(rest) == 0:
         raise SetupError(
             "data: the parties take every row, so the pool is empty. Lower train_rows."
         )
-    everyones = [position for hand in hands for position in hand[:train_rows]]
-    pooled = whole.at(order[everyones]) if data.pooled else None
-    own = {
-        name: {
-            "train": pooled or whole.at(order[hand[:train_rows]]),
-            "validation": whole.at(order[hand[train_rows:]])
-            if len(hand) > train_rows
-            else validation,
-        }
-        for name, hand in zip(takers, hands, strict=True)
-    }
-    return Dealt(whole.at(order[rest[: data.pool_rows]]), test, own)
+    pooled = None
+    if data.pooled and takers:
+        pooled = deck.at(np.concatenate([hand[:train_rows] for hand in hands]))
+    own = {}
+    for name, hand in zip(takers, hands, strict=True):
+        train = pooled or deck.at(hand[:train_rows])
+        validation = common
+        if len(hand) > train_rows:
+            validation = deck.at(hand[train_rows:])
+        own[name] = {"train": _pair(train), "validation": _pair(validation)}
+    return Dealt(deck.at(rest[: data.pool_rows]), test, own)
 
 
-def _strata(labels: Any, *, regression: bool) -> Ints:
+def _test_set(
+    data: DataSection, deck: _Deck, official: Labeled | None, rng: np.random.RandomState
+) -> Labeled | None:
+    if data.test_rows == 0:
+        return None
+    if official is None or not data.official_test:
+        return deck.set_aside(data.test_rows or len(deck.order) // 5, "test_rows")
+    if data.test_rows is None:
+        return official
+    return official.at(rng.permutation(len(official.labels))[: data.test_rows])
+
+
+def _pair(labeled: Labeled | None) -> Pair | None:
+    if labeled is None:
+        return None
+    return Pair(labeled.rows.plain, labeled.labels)
+
+
+def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
+    """Each row's class or, in regression, the quantile of its target."""
     if regression:
-        return np.asarray(pd.qcut(pd.Series(labels).rank(method="first"), 5, labels=False))
+        ranks = pd.Series(labels).rank(method="first")
+        return np.asarray(pd.qcut(ranks, REGRESSION_STRATA, labels=False))
     return encode(labels, agree_on_classes(distinct(labels)))
 
 
 def _load(
     reader: Reader, seed: int, python_path: list[str]
 ) -> tuple[Labeled, Labeled | None] | Dealt:
+    """The whole set and its official test set, unless a function has dealt them out itself."""
     data = reader.data
-    assert data.dataset is not None
-    if data.dataset == "digits":
+    dataset = data.dataset
+    assert dataset is not None
+    if dataset == "digits":
         pixels, labels = load_digits(return_X_y=True)
-        return Labeled((pixels / 16).astype(np.float32), labels), None
-    if data.dataset == "fashion-mnist":
-        train, test = fashion_mnist.load(reader.path(data.folder) if data.folder else None)
-        return Labeled(*train), Labeled(*test)
-    if isinstance(data.dataset, str) and not reader.path(data.dataset).exists():
-        if ":" in data.dataset:
-            return _call(import_callable(data.dataset, python_path), data.params, seed)
-        if not reader.path(data.dataset).suffix:
+        return Labeled(Array((pixels / 16).astype(np.float32)), labels), None
+    if dataset == "fashion-mnist":
+        folder = reader.path(data.folder) if data.folder else None
+        train, test = fashion_mnist.load(folder)
+        return _labeled(train), _labeled(test)
+    if isinstance(dataset, str) and not reader.path(dataset).exists():
+        if ":" in dataset:
+            return _call(import_callable(dataset, python_path), data.params, seed)
+        if not reader.path(dataset).suffix:
             raise SetupError(
-                f"data: there is no dataset {data.dataset!r}. {suggestion(data.dataset, BUILT_IN)}"
+                f"data: there is no dataset {dataset!r}. {suggestion(dataset, BUILT_IN)}"
             )
-    files = [reader.read(file, labeled=True) for file in (data.dataset, data.test) if file]
+    return _read(reader, dataset)
+
+
+def _read(reader: Reader, dataset: File) -> tuple[Labeled, Labeled | None]:
+    files = [reader.read(file, labeled=True) for file in (dataset, reader.data.test) if file]
     schema = reader.schema(files[0], files[1:])
-    whole, *given = (Labeled(*reader.labeled(file, schema)) for file in files)
-    return whole, given[0] if given else None
+    whole, *test = (_labeled((reader.rows(file, schema), file.labels)) for file in files)
+    return whole, next(iter(test), None)
 
 
 def _call(function: Any, params: dict[str, Any], seed: int) -> tuple[Labeled, None] | Dealt:
     """The function returns rows and labels or, to deal them itself, a dict."""
-    made = function(
-        **params, **({"seed": seed} if "seed" in inspect.signature(function).parameters else {})
-    )
+    if "seed" in inspect.signature(function).parameters:
+        made = function(**params, seed=seed)
+    else:
+        made = function(**params)
+    if not (isinstance(made, Mapping) and "pool" in made):
+        return _labeled(made), None
+    test = _labeled(made["test"]) if "test" in made else None
+    return Dealt(_labeled(made["pool"]), test, dict(made.get("parties", {})))
 
-    def labeled(pair: Any) -> Labeled:
-        if not (isinstance(pair, tuple) and len(pair) == 2):
-            raise SetupError("data: the dataset's function must return (rows, labels).")
-        return Labeled(as_rows(pair[0], "The dataset"), np.asarray(pair[1]))
 
-    if isinstance(made, Mapping) and "pool" in made:
-        test = labeled(made["test"]) if "test" in made else None
-        return Dealt(labeled(made["pool"]), test, dict(made.get("parties", {})))
-    return labeled(made), None
+def _labeled(pair: Any) -> Labeled:
+    if not (isinstance(pair, tuple) and len(pair) == 2):
+        raise SetupError("data: the dataset's function must return (rows, labels).")
+    rows, labels = pair
+    return Labeled(as_rows(rows, "The dataset"), np.asarray(labels))

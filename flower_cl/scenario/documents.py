@@ -3,10 +3,12 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from flower_cl.base.settings import reason
 from flower_cl.data.tables.cells import check_file
@@ -16,6 +18,8 @@ S = TypeVar("S", bound=BaseModel)
 
 
 class Problems:
+    """Messages in the order found, each once, so that one error can list them all."""
+
     def __init__(self) -> None:
         self.lines: dict[str, None] = {}
 
@@ -26,17 +30,22 @@ class Problems:
             yield
         except SetupError as error:
             for line in str(error).splitlines():
-                self.add(f"{owner}: {line}" if owner and not line.startswith(owner) else line)
+                if not line.startswith(owner):
+                    line = f"{owner}: {line}"
+                self.add(line)
 
     def add(self, line: str) -> None:
+        """Note one problem."""
         self.lines[line] = None
 
     def raise_if_any(self) -> None:
+        """Raise one ``SetupError``, with a line for each problem."""
         if self.lines:
             raise SetupError("\n".join(self.lines))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file's tables. A byte-order mark is allowed."""
     check_file(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -59,7 +68,9 @@ def parse_value(text: str) -> Any:
 def full_key(key: str) -> str:
     """A lone key is the strategy's."""
     sections = {"seed", "python_path", "strategy", "data", "party"}
-    return key if key.partition(".")[0] in sections else f"strategy.{key}"
+    if key.partition(".")[0] in sections:
+        return key
+    return f"strategy.{key}"
 
 
 def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
@@ -82,12 +93,42 @@ def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 
 def _inside(table: Any, part: str, key: str) -> list[Any]:
+    """What one part of a dotted key leads to."""
+    if isinstance(table, dict):
+        return [table.setdefault(part, {})]
     if not isinstance(table, list):
-        return [table.setdefault(part, {}) if isinstance(table, dict) else table]
+        return [table]  # no table, which the caller reports
     named = {item.get("name"): item for item in table if isinstance(item, dict)}
-    if part not in named and part != "*":
-        raise SetupError(f"{key}: there is no party {part!r}. {suggestion(part, named)}")
-    return [named[part]] if part in named else table
+    if part in named:
+        return [named[part]]
+    if part == "*":
+        return table
+    raise SetupError(f"{key}: there is no party {part!r}. {suggestion(part, named)}")
+
+
+@dataclass(frozen=True)
+class _Fault:
+    """A ``key`` of a ``table`` that pydantic refused. ``known`` are the keys allowed there."""
+
+    table: dict[str, Any]
+    key: str
+    where: str
+    known: list[str]
+    details: ErrorDetails
+
+    @property
+    def message(self) -> str:
+        if self.details["type"] == "extra_forbidden":
+            return f"{self.where}unknown key {self.key!r}. {suggestion(self.key, self.known)}"
+        if self.details["type"] == "missing":
+            return f"{self.where}{self.details['loc'][-1]} is missing."
+        given = self.table[self.key]
+        return f"{self.where}{self.key} = {given!r:.60} is wrong: {reason(self.details)}"
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the document can't do without the key."""
+        return self.details["type"] == "missing" or self.key == "name"
 
 
 def validate(kind: type[S], document: dict[str, Any], problems: Problems) -> S:
@@ -96,47 +137,49 @@ def validate(kind: type[S], document: dict[str, Any], problems: Problems) -> S:
         try:
             return kind.model_validate(document)
         except ValidationError as error:
-            found = {}
-            for problem in error.errors():
-                table, key, where, known = _locate(kind, document, problem["loc"])
-                found[where, key] = table, problem, known
-        for (where, key), (table, problem, known) in found.items():
-            if problem["type"] == "extra_forbidden":
-                problems.add(f"{where}unknown key {key!r}. {suggestion(key, known)}")
-            elif problem["type"] == "missing":
-                problems.add(f"{where}{problem['loc'][-1]} is missing.")
-            else:
-                problems.add(f"{where}{key} = {table[key]!r:.60} is wrong: {reason(problem)}")
-        if any(
-            problem["type"] == "missing" or key == "name"
-            for (_, key), (_, problem, _) in found.items()
-        ):
+            located = [_locate(kind, document, details) for details in error.errors()]
+        # A key that may have several types fails once for each.
+        faults = {(fault.where, fault.key): fault for fault in located}.values()
+        for fault in faults:
+            problems.add(fault.message)
+        if any(fault.is_fatal for fault in faults):
             problems.raise_if_any()
-        for (_, key), (table, _, _) in found.items():
-            table.pop(key, None)
+        for fault in located:
+            fault.table.pop(fault.key, None)
 
 
-def _locate(
-    kind: type[BaseModel], document: dict[str, Any], location: tuple[int | str, ...]
-) -> tuple[dict[str, Any], str, str, list[str]]:
-    """The table and key that pydantic means, words for that place, and the keys allowed there."""
-    table, where, (key, *rest) = document, "", location
-    while rest and (inner := _section_of(kind, str(key))):
-        value, label = table[str(key)], f"{key}: "
+def _locate(kind: type[BaseModel], document: dict[str, Any], details: ErrorDetails) -> _Fault:
+    """Follow pydantic's location down through the sections, as far as the document has tables."""
+    table = document
+    where = ""
+    key, *rest = details["loc"]
+    while rest:
+        inner = _section_of(kind, str(key))
+        if inner is None:
+            break
+        value = table[str(key)]
+        label = f"{key}: "
         if isinstance(value, list) and isinstance(rest[0], int):
             number = int(rest.pop(0))
             value = value[number]
-            label = f"Party {value.get('name', number + 1)!r}: " if isinstance(value, dict) else ""
-        rest = [part for part in rest if part != inner.__name__]
-        if not (
-            isinstance(value, dict) and rest and (rest[0] in value or rest[0] in inner.model_fields)
-        ):
+            if isinstance(value, dict):
+                label = f"Party {value.get('name', number + 1)!r}: "
+        rest = [part for part in rest if part != inner.__name__]  # a union names its member
+        if not (isinstance(value, dict) and rest):
             break
-        kind, table, where, (key, *rest) = inner, value, where + label, rest
-    return table, str(key), where, list(kind.model_fields)
+        if rest[0] not in value and rest[0] not in inner.model_fields:
+            break
+        kind = inner
+        table = value
+        where += label
+        key, *rest = rest
+    return _Fault(table, str(key), where, list(kind.model_fields), details)
 
 
 def _section_of(kind: type[BaseModel], key: str) -> type[BaseModel] | None:
+    """The section that a key holds, alone, in a list or as one of several types."""
     annotation = kind.model_fields[key].annotation
-    options = (annotation, *get_args(annotation))
-    return next((x for x in options if isinstance(x, type) and issubclass(x, BaseModel)), None)
+    for option in (annotation, *get_args(annotation)):
+        if isinstance(option, type) and issubclass(option, BaseModel):
+            return option
+    return None

@@ -11,10 +11,17 @@ from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
-from flower_cl.scenario.members import choices, rows_from_files
+from flower_cl.scenario.members import choices
+from flower_cl.scenario.own_files import rows_from_files
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import PartySection, ScenarioFile
-from flower_cl.scenario.strategies import SET_ELSEWHERE, strategy_arguments, strategy_class
+from flower_cl.scenario.strategies import (
+    DEFAULT_STRATEGY,
+    SET_ELSEWHERE,
+    named_classes,
+    strategy_arguments,
+    strategy_class,
+)
 from flower_cl.serverapp.strategies.collaboration import Collaboration, record_scenario
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
@@ -56,130 +63,144 @@ def read_scenario(
 ) -> Scenario:
     """As much of a scenario as is sound. The rest is noted in ``problems``."""
     document = read_toml(path)
-    override(document, {**changes, **({} if seed is None else {"seed": seed})})
+    override(document, changes)
+    if seed is not None:
+        document["seed"] = seed
     file = validate(ScenarioFile, document, problems)
-    reader = Reader(path.parent.absolute(), file.data)
-    python_path = [str(reader.path(entry).resolve()) for entry in file.python_path]
-    sections = _one_by_one(file.party)
-    names = [section.name for section in sections] or file.strategy.get("parties", [])
-    kind: type = strategy_class("prediction-sharing", python_path)
-    arguments: dict[str, Any] = {}
-    with problems.noting():
-        kind = strategy_class(file.strategy.get("name", "prediction-sharing"), python_path)
-        arguments = strategy_arguments(kind, file.strategy, reader, python_path, names, problems)
-    parties: list[Party] = []
-    if file.data.model_fields_set or any(x.model_fields_set - {"name", "count"} for x in sections):
-        if not sections:
-            problems.add("The scenario has no [[party]].")
-        by_id = issubclass(kind, LabelSharing)
-        dealt = _deal(file, reader, sections, python_path, problems, by_id=by_id)
-        parties = _parties(sections, reader, dealt, python_path, problems, by_id=by_id)
-        if by_id and dealt:
-            arguments.setdefault("oracle", dealt.labels_by_id())
-    strategy = None
-    with problems.noting():
-        if issubclass(kind, Collaboration):
-            arguments = {"parties": names, **arguments, "seed": file.seed}
-            if not arguments["parties"]:
-                raise SetupError(
-                    "The scenario has no [[party]], and its strategy names no parties."
-                )
-        if (
-            issubclass(kind, LabelSharing)
-            and "oracle" not in arguments.keys() | file.strategy.keys()
-        ):
-            problems.add(
+    return _Loader(file, path.parent.absolute(), problems).scenario()
+
+
+class _Loader:
+    """One scenario's sections, with what all of its parts are read by."""
+
+    def __init__(self, file: ScenarioFile, folder: Path, problems: Problems) -> None:
+        self.file = file
+        self.problems = problems
+        self.reader = Reader(folder, file.data, named_classes(file.strategy))
+        self.python_path = [str(self.reader.path(entry).resolve()) for entry in file.python_path]
+        self.sections = _one_by_one(file.party)
+        self.names = [section.name for section in self.sections]
+        if not self.names:
+            self.names = file.strategy.get("parties", [])
+
+    def scenario(self) -> Scenario:
+        kind, arguments = self._strategy_section()
+        parties: list[Party] = []
+        if self._holds_data():
+            if not self.sections:
+                self.problems.add("The scenario has no [[party]].")
+            by_id = issubclass(kind, LabelSharing)
+            dealt = self._deal(by_id=by_id)
+            parties = self._parties(dealt, by_id=by_id)
+            if by_id and dealt is not None:
+                arguments.setdefault("oracle", dealt.labels_by_id())
+        strategy = None
+        with self.problems.noting():
+            strategy = self._strategy(kind, arguments)
+        return Scenario(strategy, parties)
+
+    def _strategy_section(self) -> tuple[type, dict[str, Any]]:
+        """Under a name that is wrong, the rest of the file is checked as for the default."""
+        table = self.file.strategy
+        kind = strategy_class(DEFAULT_STRATEGY, self.python_path)
+        arguments: dict[str, Any] = {}
+        with self.problems.noting():
+            kind = strategy_class(table.get("name", DEFAULT_STRATEGY), self.python_path)
+            arguments = strategy_arguments(
+                kind, table, self.reader, self.python_path, self.names, self.problems
+            )
+        return kind, arguments
+
+    def _strategy(self, kind: type, arguments: dict[str, Any]) -> Any:
+        if not issubclass(kind, Collaboration):
+            if "trained" not in arguments:
+                raise SetupError("strategy: trained is missing: the folder of the finished run.")
+            return kind(**arguments)
+        arguments = {"parties": self.names, **arguments, "seed": self.file.seed}
+        if not arguments["parties"]:
+            raise SetupError("The scenario has no [[party]], and its strategy names no parties.")
+        has_oracle = "oracle" in arguments or "oracle" in self.file.strategy
+        if issubclass(kind, LabelSharing) and not has_oracle:
+            self.problems.add(
                 'strategy: oracle is missing: "person", a file of labels, or module:function.'
             )
-        if not issubclass(kind, Collaboration) and "trained" not in arguments:
-            raise SetupError("strategy: trained is missing: the folder of the finished run.")
         strategy = kind(**arguments)
-        if isinstance(strategy, Collaboration):
-            record_scenario(strategy, _resolved(file, strategy))
-    return Scenario(strategy, parties)
+        record_scenario(strategy, _resolved(self.file, strategy))
+        return strategy
+
+    def _holds_data(self) -> bool:
+        """A coordinator's scenario has no ``[data]``, and says nothing of a party but its name."""
+        described = [section.model_fields_set - {"name", "count"} for section in self.sections]
+        return bool(self.file.data.model_fields_set) or any(described)
+
+    def _deal(self, *, by_id: bool) -> Dealt | None:
+        data = self.file.data
+        if data.dataset is None:
+            for key in sorted(SPLIT_KEYS & data.model_fields_set):
+                self.problems.add(f"data: {key} says how to split a dataset, and there is none.")
+            return None
+        if "alpha" in data.model_fields_set and data.split != "dirichlet":
+            self.problems.add('data: alpha needs split = "dirichlet".')
+        self._refuse_files(data, ("pool", "validation", "batch"))
+        for section in self.sections:
+            self._refuse_files(section, ("pool", "train", "validation", "test"))
+        takers = self.sections
+        if by_id:  # only a base model that is yet to be fitted needs labeled rows
+            takers = [section for section in takers if section.model and not section.model_file]
+        names = [section.name for section in takers]
+        regression = self.file.strategy.get("task") == "regression"
+        with self.problems.noting():
+            return deal_dataset(
+                self.reader, names, self.file.seed, self.python_path, regression=regression
+            )
+        return None
+
+    def _refuse_files(self, section: object, roles: tuple[str, ...]) -> None:
+        for role in roles:
+            if getattr(section, role):
+                self.problems.add(f"{role} can't be a file here: it is dealt from the dataset.")
+
+    def _parties(self, dealt: Dealt | None, *, by_id: bool) -> list[Party]:
+        parties = []
+        for section in self.sections:
+            own = Problems()
+            arguments = choices(section, self.reader, self.python_path, own)
+            if dealt is not None:
+                arguments |= dealt.arguments(section.name)
+            elif self.file.data.dataset is None:
+                arguments |= rows_from_files(section, self.reader, own, by_id=by_id)
+            with own.noting():
+                party = Party(section.name, **arguments)
+            if not own.lines and party.pool is not None:
+                parties.append(party)
+            self.problems.lines |= own.lines
+        with self.problems.noting():
+            self.reader.check_drop()
+        return parties
 
 
 def _one_by_one(sections: list[PartySection]) -> list[PartySection]:
-    if (total := sum(section.count or 1 for section in sections)) > MAX_PARTIES:
+    """A section for each party: one with a ``count`` becomes that many, with numbered names."""
+    total = sum(section.count or 1 for section in sections)
+    if total > MAX_PARTIES:
         raise SetupError(f"There are {total:,} parties, past the limit of {MAX_PARTIES:,}.")
-    return [
-        section.model_copy(update={"name": f"{section.name}-{number}"})
-        if section.count
-        else section
-        for section in sections
-        for number in range(1, (section.count or 1) + 1)
-    ]
-
-
-def _deal(
-    file: ScenarioFile,
-    reader: Reader,
-    sections: list[PartySection],
-    python_path: list[str],
-    problems: Problems,
-    *,
-    by_id: bool,
-) -> Dealt | None:
-    data = file.data
-    if data.dataset is None:
-        for key in sorted(SPLIT_KEYS & data.model_fields_set):
-            problems.add(f"data: {key} says how to split a dataset, and there is none.")
-        return None
-    if "alpha" in data.model_fields_set and data.split != "dirichlet":
-        problems.add('data: alpha needs split = "dirichlet".')
-    for owner in (data, *sections):
-        roles = (
-            ("pool", "validation", "batch")
-            if owner is data
-            else ("pool", "train", "validation", "test")
-        )
-        for role in (role for role in roles if getattr(owner, role)):
-            problems.add(f"{role} can't be a file here: it is dealt from the dataset.")
-    takers = [x.name for x in sections if not by_id or (x.model and not x.model_file)]
-    regression = file.strategy.get("task") == "regression"
-    with problems.noting():
-        return deal_dataset(reader, takers, file.seed, python_path, regression=regression)
-    return None
-
-
-def _parties(
-    sections: list[PartySection],
-    reader: Reader,
-    dealt: Dealt | None,
-    python_path: list[str],
-    problems: Problems,
-    *,
-    by_id: bool,
-) -> list[Party]:
-    parties = []
+    single = []
     for section in sections:
-        own = Problems()
-        arguments = choices(section, reader, python_path, own)
-        if dealt:
-            arguments |= {
-                "pool": dealt.pool.rows,
-                "test": dealt.test,
-                **dealt.own.get(section.name, {}),
-            }
-        elif reader.data.dataset is None:
-            arguments |= rows_from_files(section, reader, own, by_id=by_id)
-        with own.noting():
-            party = Party(section.name, **arguments)
-        if not own.lines and party.pool is not None:
-            parties.append(party)
-        problems.lines |= own.lines
-    with problems.noting():
-        reader.check_drop()
-    return parties
+        if section.count is None:
+            single.append(section)
+            continue
+        for number in range(1, section.count + 1):
+            single.append(section.model_copy(update={"name": f"{section.name}-{number}"}))
+    return single
 
 
 def _resolved(file: ScenarioFile, strategy: Any) -> dict[str, Any]:
+    """The scenario with its defaults filled in, as the run's folder keeps it."""
     unused = set() if file.data.dataset else SPLIT_KEYS
     document = file.model_dump(exclude_none=True, exclude={"data": unused})
-    chosen = {f.name: getattr(strategy, f.name) for f in fields(strategy)}
-    plain = {
-        k: x
-        for k, x in chosen.items()
-        if k not in SET_ELSEWHERE and isinstance(x, str | int | float)
-    }
-    return document | {"strategy": {"name": "prediction-sharing", **plain, **file.strategy}}
+    settings: dict[str, Any] = {"name": DEFAULT_STRATEGY}
+    for field in fields(strategy):
+        value = getattr(strategy, field.name)
+        if field.name not in SET_ELSEWHERE and isinstance(value, str | int | float):
+            settings[field.name] = value
+    return document | {"strategy": settings | file.strategy}

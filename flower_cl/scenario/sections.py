@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import Field
 
 from flower_cl.base.settings import Count, Name, Natural, Positive, Section, Share
-from flower_cl.data.tables.cells import TableFormat
+from flower_cl.data.tables.formats import TableFormat
 
 
 class FileSection(TableFormat):
@@ -18,6 +18,8 @@ File: TypeAlias = str | FileSection
 
 
 class DataSection(TableFormat):
+    """``[data]``: the shared files and their format, or one data set and how to deal it out."""
+
     pool: File | None = None
     test: File | None = None
     validation: File | None = None
@@ -39,8 +41,15 @@ class DataSection(TableFormat):
     official_test: bool = True
     pool_rows: Count | None = None
 
+    @property
+    def form(self) -> TableFormat:
+        """The format of every file that states none of its own."""
+        return TableFormat(**{key: getattr(self, key) for key in TableFormat.model_fields})
+
 
 class TorchSection(Section):
+    """A party's ``torch``: how its net is trained. None leaves ``TorchLearner``'s default."""
+
     optimizer: str | None = None
     optimizer_params: dict[str, Any] | None = None
     loss: str | None = None
@@ -79,10 +88,14 @@ class MemberSection(Section):
 
 
 class PartySection(MemberSection):
+    """``[[party]]``. With a ``count`` it stands for that many."""
+
     count: Count | None = None
 
 
 class ScenarioFile(Section):
+    """A whole scenario. The strategy's own class checks the keys of ``strategy``."""
+
     seed: int = 0
     python_path: list[str] = Field(default=["."])
     strategy: dict[str, Any] = Field(default_factory=dict)

@@ -14,7 +14,8 @@ from flower_cl.party import Party
 from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
-from flower_cl.scenario.members import choices, rows_from_files
+from flower_cl.scenario.members import choices
+from flower_cl.scenario.own_files import rows_from_files
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
 

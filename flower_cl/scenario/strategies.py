@@ -7,7 +7,7 @@ import pandas as pd
 
 from flower_cl.base.importing import import_callable
 from flower_cl.base.settings import check_keys
-from flower_cl.data.tables.files import Roles, read_file
+from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.graphs import read_graph
@@ -34,10 +34,21 @@ STRATEGIES: dict[str, type] = {
     "c2al": C2AL,
     "joint-scoring": JointScoring,
 }
+DEFAULT_STRATEGY = "prediction-sharing"
 SET_ELSEWHERE = {"seed", "out", "resume", "about", "answers"}
 
 
+def named_classes(table: dict[str, Any]) -> list[str]:
+    """The classes that the section names as text. What is wrong with it is reported later."""
+    named: list[Any] = []
+    for key in ("classes", "class_mix"):
+        if isinstance(table.get(key), list | tuple | dict):
+            named += table[key]
+    return [label for label in named if isinstance(label, str)]
+
+
 def strategy_class(name: Any, python_path: list[str]) -> type:
+    """A built-in strategy by its name, or the user's own as ``module:Class``."""
     found = name_or_callable(name, python_path)
     if isinstance(found, type) and issubclass(found, Collaboration):
         return found
@@ -54,23 +65,31 @@ def strategy_arguments(
     names: list[str],
     problems: Problems,
 ) -> dict[str, Any]:
+    """The constructor's arguments, with files read and code imported. Wrong ones are noted."""
     known = [field.name for field in fields(kind) if field.name not in SET_ELSEWHERE]
     with problems.noting():
         check_keys(table, ["name", *known], "strategy")
     arguments: dict[str, Any] = {}
-    for key in table.keys() & set(known):
-        with problems.noting("strategy"):
-            value = table[key]
-            if key == "graph":
-                value = read_graph(value, reader.folder, python_path, names)
-            elif key == "oracle":
-                value = _oracle(value, reader, python_path)
-            elif key == "trained":
-                value = reader.path(str(value))
-            elif key in {"consensus", "metric", "sampling"}:
-                value = name_or_callable(value, python_path)
-            arguments[key] = value
+    for key, value in table.items():
+        if key in known:
+            with problems.noting("strategy"):
+                arguments[key] = _argument(key, value, reader, python_path, names)
     return arguments
+
+
+def _argument(
+    key: str, value: Any, reader: Reader, python_path: list[str], names: list[str]
+) -> Any:
+    match key:
+        case "graph":
+            return read_graph(value, reader.folder, python_path, names)
+        case "oracle":
+            return _oracle(value, reader, python_path)
+        case "trained":
+            return reader.path(str(value))
+        case "consensus" | "metric" | "sampling":
+            return name_or_callable(value, python_path)
+    return value
 
 
 def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:
@@ -91,15 +110,20 @@ def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:
 
 
 def _by_position(file: str, reader: Reader) -> "pd.Series[Any]":
-    labeled, every = (reader.read(file, labeled=flag).cells for flag in (True, False))
-    kept = every.index.get_indexer(labeled.index) if isinstance(every, pd.DataFrame) else None  # type: ignore[union-attr]
-    return pd.Series(reader.read(file, labeled=True).labels, kept, dtype=object)
+    """The labels in the pool's own file, by their rows' positions among all of its rows."""
+    labeled = reader.read(file, labeled=True)
+    whole = reader.read(file, labeled=False)
+    positions = None
+    if isinstance(whole, TableFile) and isinstance(labeled, TableFile):
+        positions = whole.cells.index.get_indexer(labeled.cells.index)
+    return pd.Series(labeled.labels, positions, dtype=object)
 
 
 def _shown(file: str, reader: Reader) -> pd.DataFrame:
     """The cells as they were typed, and never the target."""
     roles = Roles(reader.roles.target, reader.roles.id)
     read = read_file(reader.path(file), reader.form(file), roles, labeled=False)
-    return pd.DataFrame(read.cells).set_axis(
-        range(len(read.cells)) if read.ids is None else read.ids
-    )
+    cells = pd.DataFrame(read.cells)
+    if read.ids is None:
+        return cells.reset_index(drop=True)
+    return cells.set_axis(read.ids)

@@ -9,8 +9,8 @@ import pytest
 from flower_cl import SetupError
 from flower_cl.base.limits import MAX_FILE_BYTES
 from flower_cl.data.tables.cells import TableFormat
-from flower_cl.data.tables.columns import infer_schema
 from flower_cl.data.tables.files import Roles, read_file
+from flower_cl.data.tables.inference import infer_schema
 
 CLEAN = """\
 depth,crop,sampled,soil
@@ -33,7 +33,7 @@ def read(content=None, name="rows.csv", target="soil", **form):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     file = read_file(Path(name), TableFormat(**form), Roles(target), labeled=True)
-    return file.rows(infer_schema([(file.cells, file.form)])), file.labels.tolist()
+    return file.rows(infer_schema([(file.cells, file.form)])).plain, file.labels.tolist()
 
 
 def assert_clean(rows, labels):
@@ -168,6 +168,41 @@ def test_columns_that_differ_only_by_case_stay_apart():
     rows, labels = read("b,B,y\n1,2,1.0\n3,4,1\n", target="Y")
     assert rows.to_dict("list") == {"b": [1, 3], "B": [2, 4]}
     assert labels == [1, 1]
+
+
+def read_sentences(lines, **form):
+    Path("said.csv").write_text("\n".join(lines) + "\n")
+    return read_file(Path("said.csv"), TableFormat(**form), Roles(), labeled=False).cells
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("place", [0, 1, 3, 150], ids=["first", "second", "last", "far down"])
+def test_a_separator_inside_a_sentence_makes_no_second_column(separator, place):
+    sentences = [f"Day {number} was dry" for number in range(max(place, 3))]
+    sentences.insert(place, f"We stayed in{separator} it was cold")
+    assert read_sentences(["text", *sentences]).to_dict("list") == {"text": sentences}
+    assert read_sentences(sentences, names=["text"]).to_dict("list") == {"text": sentences}
+    assert read_sentences(sentences, header=False)["column_1"].tolist() == sentences
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [["Cold; wet.", "Warm; dry!"], ["a, b", "c; d | e", "f", "g,h,i"], ["Fine", "Cold; wet"]],
+)
+def test_many_separators_among_sentences(sentences):
+    assert read_sentences(["text", *sentences])["text"].tolist() == sentences
+
+
+def test_quoted_sentences_keep_their_commas_and_lines():
+    lines = ["text", '"Cold, wet"', "Warm; dry", '"Two\n""long"" lines"']
+    assert read_sentences(lines)["text"].tolist() == ["Cold, wet", "Warm; dry", 'Two\n"long" lines']
+
+
+@pytest.mark.parametrize("last", ["Dry", '"Warm, dry"'])
+def test_a_stray_quote_swallows_no_sentence(last):
+    with pytest.raises(SetupError, match="row 3: a quote is never closed"):
+        read_sentences(["text", "Fine", '"Cold', "Wet", last])
 
 
 def test_a_file_past_the_limit_is_refused_unread():

@@ -1,14 +1,10 @@
 """The model that a party brings to label sharing, frozen from then on."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
-from flower_cl.base.arrays import Rows, take
-from flower_cl.data.features import Features, has_names
+from flower_cl.data.choosing import columns_then_and_now
 from flower_cl.data.labels import Label, agree_on_classes, as_label, distinct
-from flower_cl.data.tables.columns import find_column
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import instantiate, is_fitted, is_module, needs_sizes
 from flower_cl.learners.base import Task
@@ -40,7 +36,7 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
         return _adopted(party, fitted)
     if old is None:
         return _pretrained_net(party, classes, seed)
-    columns = _columns_then_and_now(party, old.rows)
+    columns = columns_then_and_now(party.columns, held.pool, old.rows)
     task = Task(tuple(agree_on_classes(distinct(old.labels), classes)), seed)
     model = Model.build(party.model, task, held.pool, old.rows, columns, party.prepare)
     if train:
@@ -63,7 +59,7 @@ def _adopted(party: Party, fitted: Any) -> Model:
         model = fitted
     else:
         model = Model.adopt(fitted, pool, party.columns, party.model)
-    model.outputs(take(pool, slice(2)))
+    model.outputs(pool.take(slice(2)))
     return model
 
 
@@ -79,15 +75,3 @@ def _pretrained_net(party: Party, classes: Sequence[Label], seed: int) -> Model:
     task = Task(tuple(classes), seed)
     pool = holdings_of(party).pool
     return Model.build(party.model, task, pool, None, party.columns, bool(party.prepare))
-
-
-def _columns_then_and_now(party: Party, old: Rows) -> Sequence[Hashable] | None:
-    """Old rows may have only some of the columns that the party has now."""
-    pool = holdings_of(party).pool
-    if not (isinstance(old, pd.DataFrame) and has_names(old) and has_names(pool)):
-        return party.columns
-    now = Features.learn(pool, columns=party.columns).schema or {}
-    columns = [name for name in now if find_column(old, name) is not None]
-    if not columns:
-        raise SetupError("Its train rows have none of the columns that it has in the pool.")
-    return columns

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from flower_cl.base.arrays import Floats, Rows
+from flower_cl.base.arrays import Floats
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Combiner, Inputs, Spoken

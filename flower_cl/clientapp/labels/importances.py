@@ -1,10 +1,10 @@
 """How much a party's level 2 relies on each of its own columns, and on each party."""
 
 import numpy as np
-import pandas as pd
 
-from flower_cl.base.arrays import Floats, Rows, stack
+from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.data.rows import Rows
 from flower_cl.methods.labels.combiners import Inputs, Spoken
 
 MOST_VARIABLES = 100
@@ -44,7 +44,8 @@ def _moved_by_columns(
 ) -> dict[str, float]:
     """The variants of the sample are predicted in one go, below each other."""
     variants = _with_each_column_from(part, sample.rows, shuffled.rows)
-    rows = stack(*variants.values())
+    first, *later = variants.values()
+    rows = first.followed_by(*later)
     repeated = sample.at(np.tile(np.arange(len(sample.rows)), len(variants)))
     after = _predict(part, rows, repeated.voices | part.view(rows))
     by_variant = after.reshape(len(variants), *before.shape)
@@ -53,19 +54,14 @@ def _moved_by_columns(
 
 
 def _with_each_column_from(part: CollectivePart, rows: Rows, other: Rows) -> dict[str, Rows]:
-    if rows.ndim != 2 or rows.shape[1] > MOST_VARIABLES:
+    if len(rows.shape) != 1 or rows.shape[0] > MOST_VARIABLES:
         return {"all own columns": other}
-    variants: dict[str, Rows] = {}
-    for place in range(rows.shape[1]):
-        changed = rows.copy()
-        if isinstance(changed, pd.DataFrame):
-            changed.isetitem(place, pd.DataFrame(other).iloc[:, place].array)
-            variants[str(changed.columns[place])] = changed
-        else:
-            changed[:, place] = np.asarray(other)[:, place]
-            positions = part.scaled.features.positions or range(rows.shape[1])
-            variants[f"column {positions[place]}"] = changed
-    return variants
+    if rows.schema is None:
+        positions = part.scaled.features.positions or range(rows.shape[0])
+        names = [f"column {position}" for position in positions]
+    else:
+        names = [str(name) for name in rows.schema]
+    return {name: rows.with_column_of(other, place) for place, name in enumerate(names)}
 
 
 def _predict(part: CollectivePart, rows: Rows, voices: Spoken) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
-from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, stack, take
+from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.clientapp.labels.base_model import base_classes, build_base
 from flower_cl.clientapp.labels.collective import CollectivePart
@@ -16,6 +16,7 @@ from flower_cl.clientapp.participant import Participant, Refusal
 from flower_cl.clientapp.predictions.validation import stratified_folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, as_array
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Combiner, Inputs, Spoken
@@ -88,7 +89,7 @@ class LabelParticipant(Participant[LabelTerms]):
         held = self.held
         check_cap(party, len(held.pool))
         self.size = len(held.pool)
-        self.pool = take(held.pool, held.pool_ids.order)
+        self.pool = held.pool.take(held.pool_ids.order)
         self.test: Labeled | None = None
         if held.test is not None and held.test_ids is not None:
             self.test = held.test.at(held.test_ids.order)
@@ -276,7 +277,7 @@ class LabelParticipant(Participant[LabelTerms]):
         sampled = np.random.permutation(self.size)[:DISTILLED_ROWS]
         taught = np.union1d(labeled, sampled)
         model = self._untrained_standalone(bought.classes)
-        return model.learn(take(self.pool, taught), targets[taught])
+        return model.learn(self.pool.take(taught), targets[taught])
 
     def _untrained_standalone(self, classes: list[Label]) -> Model:
         party = self.party
@@ -328,7 +329,7 @@ class LabelParticipant(Participant[LabelTerms]):
             held_out = folds == fold
             combiner = self._fit(inputs, np.flatnonzero(~held_out))
             outputs[held_out] = combiner.predict(inputs.at(positions[held_out]))
-        truth = Labeled(take(self.pool, positions), as_array(bought.classes)[codes])
+        truth = Labeled(self.pool.take(positions), as_array(bought.classes)[codes])
         return self.score(truth, outputs, bought.classes)
 
     # Its rows
@@ -341,7 +342,8 @@ class LabelParticipant(Participant[LabelTerms]):
     @cached_property
     def _rows(self) -> Rows:
         features = self.part.scaled.features
-        return stack(*(features.match(rows) for rows in self._pool_and_test()))
+        pool, *test = (features.match(rows) for rows in self._pool_and_test())
+        return pool.followed_by(*test)
 
     @cached_property
     def _scaled(self) -> Floats:

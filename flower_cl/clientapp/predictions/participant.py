@@ -1,22 +1,22 @@
 """A party in prediction sharing: it trains alone, then learns from the targets that it is sent."""
 
-import warnings
 from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Floats, Ints, Rows, take
+from flower_cl.base.arrays import Floats, Ints, take
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.participant import Participant, Refusal
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
 from flower_cl.clientapp.predictions.training import Trainer
 from flower_cl.clientapp.predictions.validation import clearly_below, covers, cross_validate, folds
-from flower_cl.data.features import has_names
+from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.labels import Label, distinct
-from flower_cl.errors import SetupError, listing
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
 from flower_cl.methods.predictions.timetable import Timetable, open_rows
@@ -192,16 +192,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
         party = self.party
         pool = self.held.pool
         own = self.train.rows
-        columns = party.columns
-        if columns is None and isinstance(own, pd.DataFrame) and has_names(own) and has_names(pool):
-            columns = list(own.columns)
+        columns = columns_to_learn(party.name, party.columns, pool, own)
         task = self.task(self.terms.classes, "model")
-        model = Model.build(party.model, task, pool, own, columns, party.prepare)
-        if isinstance(pool, pd.DataFrame) and party.columns is None:
-            unused = [name for name in pool.columns if name not in (model.features.schema or ())]
-            if unused:
-                warnings.warn(f"{party.name}'s rows lack {listing(unused)}: unused.", stacklevel=2)
-        return model
+        return Model.build(party.model, task, pool, own, columns, party.prepare)
 
     def _fitted(self, labeled: Labeled) -> Model:
         model = self._untrained()
@@ -275,7 +268,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
     def _pool(self, positions: Ints) -> Rows:
         """Rows by their positions among those that the run may speak about."""
         opened = open_rows(len(self.held.pool), self.terms.rows)
-        return take(self.held.pool, opened[positions])
+        return self.held.pool.take(opened[positions])
 
     # Scores
 

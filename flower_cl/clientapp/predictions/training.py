@@ -4,9 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, PlainRows, Rows, stack, take
+from flower_cl.base.arrays import Floats, PlainRows, stack, take
 from flower_cl.clientapp.predictions.schedule import pace_at
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
 from flower_cl.learners.model import Model
 from flower_cl.protocol.messages import PredictionTerms

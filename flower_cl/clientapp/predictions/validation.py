@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, Ints, stack
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, encode
 from flower_cl.learners.model import Model
@@ -64,7 +64,8 @@ def cross_validate(
     if not tried:
         return None
     parts, outputs = zip(*tried, strict=True)
-    rows = stack(*(part.rows for part in parts))
+    first, *later = (part.rows for part in parts)
+    rows = first.followed_by(*later)
     labels = np.concatenate([part.labels for part in parts])
     return Labeled(rows, labels), np.concatenate(outputs)
 

@@ -40,6 +40,7 @@ def load(folder: Path | None = None) -> tuple[tuple[Floats, Ints], tuple[Floats,
 
 
 def cache_folder() -> Path:
+    """Where a download is kept."""
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root, "flower-cl", "fashion-mnist")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flower_cl.base.arrays import Ints, normalise
+from flower_cl.base.arrays import Floats, Ints, normalise
 from flower_cl.errors import SetupError
 
 
@@ -31,11 +31,18 @@ def deal(
     dealt = []
     for _ in range(hands):
         taste = shares * rng.dirichlet(np.full(len(piles), alpha)) + 1e-12
-        left, counts = np.array([len(pile) for pile in piles]), np.zeros(len(piles), int)
-        while short := size - counts.sum():
-            drawn = rng.multinomial(short, normalise(taste * (counts < left)))
-            counts = np.minimum(counts + drawn, left)
+        counts = _draw_counts(size, taste, np.array([len(pile) for pile in piles]), rng)
         hand = np.concatenate([pile[:count] for pile, count in zip(piles, counts, strict=True)])
         piles = [pile[count:] for pile, count in zip(piles, counts, strict=True)]
         dealt.append(rng.permutation(hand))
     return dealt, rng.permutation(np.concatenate(piles))
+
+
+def _draw_counts(size: int, taste: Floats, left: Ints, rng: np.random.RandomState) -> Ints:
+    """How many rows of each class a party gets, drawn again for the classes that run out."""
+    counts = np.zeros(len(left), int)
+    while counts.sum() < size:
+        chances = normalise(taste * (counts < left))
+        drawn = rng.multinomial(size - counts.sum(), chances)
+        counts = np.minimum(counts + drawn, left)
+    return counts

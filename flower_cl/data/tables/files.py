@@ -5,90 +5,125 @@ import zipfile
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Rows
 from flower_cl.data.labels import label_key
-from flower_cl.data.tables.cells import TableFormat, check_file, read_cells
-from flower_cl.data.tables.columns import NO_LABEL, Schema, as_text, conform, find_column
+from flower_cl.data.rows import Rows, Table, as_rows
+from flower_cl.data.tables.cells import check_file, read_cells
+from flower_cl.data.tables.columns import as_text, find_column
+from flower_cl.data.tables.conversion import conform
+from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.marks import NO_LABEL, as_marks
+from flower_cl.data.tables.parsing import distinct_values
+from flower_cl.data.tables.schema import Cells, Schema
 from flower_cl.errors import SetupError, listing, suggestion
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that are not features."""
+    """The columns that are not features, and the ``classes`` that the target is said to have."""
 
     target: str | None = None
     id: str | None = None
     drop: Sequence[str] = ()
+    classes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class DataFile:
-    """A file's feature cells, which have no types yet, with its labels and ids set apart."""
+class TableFile:
+    """A table's feature cells, which have no types yet, with its labels and ids set apart."""
 
     path: Path
     form: TableFormat
-    cells: Rows
-    labels: NDArray[Any] | None = None
-    ids: "pd.Index[Any] | None" = None
-    dropped: tuple[str, ...] = ()
-
-    @property
-    def lacks_ids(self) -> bool:
-        return self.ids is None and isinstance(self.cells, pd.DataFrame)
+    cells: pd.DataFrame
+    labels: NDArray[Any] | None
+    ids: "pd.Index[Any] | None"
+    dropped: tuple[str, ...]
 
     def rows(self, schema: Schema | None) -> Rows:
-        if not isinstance(self.cells, pd.DataFrame):
-            return self.cells
-        assert schema is not None
-        table = conform(self.cells, schema, self.path, self.form)
-        return table.set_axis(pd.RangeIndex(len(table)) if self.ids is None else self.ids)
+        """The cells, read as the pool's schema says."""
+        if schema is None:
+            raise SetupError(f"{self.path} is a table, but the pool is a NumPy file. Use one kind.")
+        frame = conform(self.cells, schema, self.path, self.form)
+        ids = pd.RangeIndex(len(frame)) if self.ids is None else self.ids
+        return Table.from_file(frame.set_axis(ids), schema)
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """A NumPy file, whose rows are known by position."""
+
+    path: Path
+    cells: NDArray[Any]
+    labels: NDArray[Any] | None
+    ids: None = None
+    dropped: tuple[str, ...] = ()
+
+    def rows(self, schema: Schema | None) -> Rows:
+        """The array as it is: it needs no schema."""
+        return as_rows(self.cells, str(self.path))
+
+
+DataFile: TypeAlias = TableFile | ArrayFile
 
 
 def read_file(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> DataFile:
     """Read a table or a NumPy file. If it is to be ``labeled``, rows with no label are left out."""
     if path.suffix.lower() in {".npy", ".npz"}:
-        return _read_numpy(path, form, labeled)
-    table, labels, ids = read_cells(path, form), None, None
-    target = find_column(table, roles.target) if roles.target else None
-    if labeled:
-        if roles.target is None:
-            raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
-        target = _required(table, roles.target, "target", path)
-        table = _labeled_rows(table, target, path, form)
-        labels = parse_labels(table[target])
-    key = find_column(table, roles.id) if roles.id else None
-    if roles.id and (key is not None or not labeled):
-        column = table[_required(table, roles.id, "id", path)]
-        ids = pd.Index([None if pd.isna(x) else as_text(x) or None for x in column], dtype=object)
-    dropped = {name: found for name in roles.drop if (found := find_column(table, name))}
-    others = {target, key, *dropped.values()}
-    features = table.loc[:, [name not in others for name in table.columns]]
-    return DataFile(path, form, features, labels, ids, tuple(dropped))
+        return _read_numpy(path, labeled=labeled)
+    return _read_table(path, form, roles, labeled=labeled)
 
 
-def parse_labels(cells: "pd.Series[Any]") -> NDArray[Any]:
+def parse_labels(cells: Cells) -> NDArray[Any]:
     """Labels as numbers if all of them are numbers, and otherwise as text."""
     codes, values = pd.factorize(cells)
     texts = [as_text(value) for value in values]
     keys = [label_key(text) for text in texts]
-    if any(isinstance(key, str | bool) for key in keys) or any(_padded(text) for text in texts):
+    has_words = any(isinstance(key, str | bool) for key in keys)
+    if has_words or any(_has_leading_zero(text) for text in texts):
         return np.array(texts, object)[codes]
-    whole = all(float(key).is_integer() for key in keys)
-    return np.array(keys, int if whole else float)[codes]
+    if all(float(key).is_integer() for key in keys):
+        return np.array(keys, int)[codes]
+    return np.array(keys, float)[codes]
 
 
-def _padded(number: str) -> bool:
+def _has_leading_zero(number: str) -> bool:
     return number.startswith("0") and number[1:2].isdigit()
 
 
+def _read_table(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> TableFile:
+    table = read_cells(path, form)
+    labels = None
+    if labeled:
+        if roles.target is None:
+            raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
+        target = _required(table, roles.target, "target", path)
+        table = _labeled_rows(table, target, path, form, roles.classes)
+        labels = parse_labels(table[target])
+    ids = None
+    # Labeled rows can do without ids.
+    if roles.id and (not labeled or find_column(table, roles.id) is not None):
+        ids = _parse_ids(table[_required(table, roles.id, "id", path)])
+    dropped = tuple(name for name in roles.drop if find_column(table, name) is not None)
+    set_apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
+    features = table.loc[:, [name not in set_apart for name in table.columns]]
+    return TableFile(path, form, features, labels, ids, dropped)
+
+
+def _parse_ids(cells: Cells) -> "pd.Index[Any]":
+    """Ids are text as typed, so that NA and 007 survive. Only a blank is no id."""
+    texts = ["" if pd.isna(cell) else as_text(cell) for cell in cells]
+    ids: list[Any] = [text or None for text in texts]
+    return pd.Index(np.array(ids, object), dtype=object)
+
+
 def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable:
-    if (found := find_column(table, name)) is None:
+    found = find_column(table, name)
+    if found is None:
         raise SetupError(
             f"{path} has no {role} column {name!r}. {suggestion(name, table.columns)} "
             "If its first row is not the header, set header = false or skip_rows."
@@ -97,34 +132,55 @@ def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable
 
 
 def _labeled_rows(
-    table: pd.DataFrame, target: Hashable, path: Path, form: TableFormat
+    table: pd.DataFrame, target: Hashable, path: Path, form: TableFormat, classes: Sequence[str]
 ) -> pd.DataFrame:
-    marks = NO_LABEL | {mark.strip().casefold() for mark in form.missing}
+    marks = (NO_LABEL - form.lifted_marks) | form.added_marks
+    marks -= as_marks(classes) - {""}
     cells = table[target]
-    blank = cells.isna() | cells.isin([x for x in cells.unique() if as_text(x).casefold() in marks])
-    if blank.all():
-        raise SetupError(f"{path} has no rows with a label in {target!r}.")
-    if blank.any():
+    has_label = cells.isin(distinct_values(cells, marks))
+    if not has_label.any():
+        raise SetupError(f"{path} has no rows with a label in {target!r}.{_hint(cells)}")
+    left_out = cells[~has_label]
+    if len(left_out):
         warnings.warn(
-            f"{path}: left out {blank.sum()} of {len(table)} rows, which have no label "
-            f"(rows {listing(table.index[blank], most=5)}).",
+            f"{path}: left out {len(left_out)} of {len(table)} rows, which have no label "
+            f"(rows {listing(left_out.index, most=5)}).{_hint(left_out)}",
             stacklevel=2,
         )
-    return table[~blank]
+    return table[has_label]
 
 
-def _read_numpy(path: Path, form: TableFormat, labeled: bool) -> DataFile:
+def _hint(unlabeled: Cells) -> str:
+    """How to keep a mark that was meant as a class."""
+    words = [as_text(word) for word in distinct_values(unlabeled, frozenset({""}))]
+    if not words:
+        return ""
+    return (
+        f" If {words[0]!r} is a class, name it in the strategy's classes, or set "
+        f"not_missing = [{words[0]!r}]."
+    )
+
+
+def _read_numpy(path: Path, *, labeled: bool) -> ArrayFile:
+    arrays = {name.lower(): array for name, array in _load_arrays(path).items()}
+    if len(arrays) == 1:
+        (only,) = arrays.values()
+        arrays = {"x": only}
+    if not labeled and "x" in arrays:
+        return ArrayFile(path, arrays["x"], None)
+    if "x" in arrays and "y" in arrays:
+        return ArrayFile(path, arrays["x"], arrays["y"])
+    wanted = "X and its labels as y" if labeled else "X"
+    raise SetupError(f"{path} must be an .npz that holds its rows as {wanted}.")
+
+
+def _load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     check_file(path)
     try:
         with path.open("rb") as file:
             loaded = np.load(file)
-            arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return {"x": loaded}
+            return dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise SetupError(f"{path} is not a NumPy file of plain arrays: {error}") from error
-    named = {name.lower(): array for name, array in arrays.items()}
-    if len(named) == 1:
-        named = {"x": named.popitem()[1]}
-    if "x" not in named or (labeled and "y" not in named):
-        wanted = "X and its labels as y" if labeled else "X"
-        raise SetupError(f"{path} must be an .npz that holds its rows as {wanted}.")
-    return DataFile(path, form, named["x"], named["y"] if labeled else None)

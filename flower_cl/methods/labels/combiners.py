@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 
-from flower_cl.base.arrays import Floats, Ints, Rows, normalise, one_hot, take
+from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.data.labels import Label, widen
+from flower_cl.data.rows import Rows
 from flower_cl.methods.labels.stacking import Stack, evidence
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
@@ -44,7 +44,7 @@ class Inputs:
     def at(self, positions: Ints | slice) -> "Inputs":
         """Only these rows."""
         voices = {key: (known, said[positions]) for key, (known, said) in self.voices.items()}
-        return Inputs(take(self.rows, positions), voices)
+        return Inputs(self.rows.take(positions), voices)
 
     def only(self, party: str) -> "Inputs":
         """Only one party's voices."""
@@ -146,8 +146,4 @@ def _side_by_side(inputs: Inputs, keys: list[Key]) -> Rows:
             del columns[0]  # of two classes, one probability says it all
         for label, column in columns:
             added[f"{party} says {label}"] = column
-    rows = inputs.rows
-    if isinstance(rows, pd.DataFrame):
-        own = rows.reset_index(drop=True).rename(columns=str)
-        return pd.concat([own, pd.DataFrame(added)], axis="columns") if added else own
-    return np.column_stack([rows.reshape(len(rows), -1), *added.values()])
+    return inputs.rows.beside(added)

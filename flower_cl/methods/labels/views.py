@@ -11,9 +11,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 
-from flower_cl.base.arrays import Floats, Ints, Rows, take
-from flower_cl.data.features import SAMPLE_ROWS, Features
+from flower_cl.base.arrays import Floats, Ints
+from flower_cl.data.choosing import Choice
+from flower_cl.data.features import Features, sample_of
 from flower_cl.data.labels import Label
+from flower_cl.data.rows import Rows
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
@@ -24,30 +26,38 @@ TREES_PER_FOLD = 10
 
 @dataclass(frozen=True)
 class Scaled:
-    """A party's columns as standardised numbers, whether they came as a table or an array."""
+    """A party's columns as standardised numbers. A table's encoder needs no further ``scaler``."""
 
     features: Features
     scaler: Any
 
     @classmethod
-    def learn(cls, pool: Rows, columns: Any) -> Self:
+    def learn(cls, pool: Rows, columns: Choice) -> Self:
+        """Fix the rules from the pool, which needs no labels."""
         features = Features.learn(pool, columns=columns, encode=True)
-        if features.encoder:
+        if features.encoder is not None:
             return cls(features, None)
-        sample = np.asarray(features(take(pool, slice(None, None, -(-len(pool) // SAMPLE_ROWS)))))
+        sample = np.asarray(features(sample_of(pool)))
         scaler = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
         return cls(features, scaler.fit(sample.reshape(len(sample), -1)))
 
     def encode(self, matched: Rows) -> Floats:
+        """A vector for each row that came from ``features.match``."""
         values = np.asarray(self.features.encode(matched)).reshape(len(matched), -1)
-        scaled = self.scaler.transform(values) if self.scaler else values
-        return np.ascontiguousarray(scaled, np.float32)
+        if self.scaler is not None:
+            values = self.scaler.transform(values)
+        return np.ascontiguousarray(values, np.float32)
 
     def dump(self) -> Files:
-        return self.features.dump() | (dump_estimator(self.scaler) if self.scaler else {})
+        """The rules, as files."""
+        files = self.features.dump()
+        if self.scaler is not None:
+            files |= dump_estimator(self.scaler)
+        return files
 
     @classmethod
     def restore(cls, files: Files) -> Self:
+        """Open a dump."""
         return cls(Features.restore(files), restore_estimator(files))
 
 
@@ -65,37 +75,30 @@ class Views:
 
     @classmethod
     def fit(cls, rows: Floats, codes: Ints, folds: Ints, classes: list[Label], seed: int) -> Self:
+        """Fit to the labeled rows, each with its class's position and its fold."""
         models: dict[View, list[list[Any]]] = {"trees": [], "linear": []}
         for fold in range(FOLDS):
-            x, y, rng = (
-                rows[folds != fold],
-                codes[folds != fold],
-                np.random.RandomState(seed + fold),
-            )
-            trees, linear = [], []
-            if len(np.unique(y)) > 1:
-                # Leaving a fold out tilts the class shares against it. Even shares undo that.
-                weights = len(y) / np.bincount(y)[y] / len(np.unique(y))
-                # Bare trees, unchecked, cost a fraction of what a forest of so few rows would.
-                with config_context(skip_parameter_validation=True):
-                    blank = (ExtraTreeClassifier(random_state=rng) for _ in range(TREES_PER_FOLD))
-                    trees = [tree.fit(x, y, weights, check_input=False) for tree in blank]
-                linear = [LogisticRegression(max_iter=1000).fit(x, y, sample_weight=weights)]
+            kept = folds != fold
+            trees, linear = _fit_both(rows[kept], codes[kept], seed + fold)
             models["trees"].append(trees)
             models["linear"].append(linear)
         return cls(classes, models)
 
     def out_of_fold(self, view: View, rows: Floats, folds: Ints) -> Floats:
+        """Predict each pool row with the models that never saw its fold."""
         predictions = np.empty((len(rows), len(self.classes)), np.float32)
         for fold, models in enumerate(self.models[view]):
-            predictions[folds == fold] = self._mean(models, rows[folds == fold])
+            left_out = folds == fold
+            predictions[left_out] = self._mean(models, rows[left_out])
         return predictions
 
     def predict(self, view: View, rows: Floats) -> Floats:
         """For rows outside the pool, all folds' models vote."""
-        return self._mean([model for models in self.models[view] for model in models], rows)
+        voters = [model for models in self.models[view] for model in models]
+        return self._mean(voters, rows)
 
     def dump(self) -> Files:
+        """The classes and every model, as files."""
         return {
             "views.json": to_json({"classes": self.classes}),
             **nest("all", dump_estimator(self.models)),
@@ -103,15 +106,37 @@ class Views:
 
     @classmethod
     def restore(cls, files: Files) -> Self:
-        return cls(
-            from_json(files["views.json"])["classes"], restore_estimator(unnest("all", files))
-        )
+        """Open a dump."""
+        classes = from_json(files["views.json"])["classes"]
+        return cls(classes, restore_estimator(unnest("all", files)))
 
     def _mean(self, models: list[Any], rows: Floats) -> Floats:
-        if not (models and len(rows)):
-            return np.full((len(rows), len(self.classes)), 1 / len(self.classes), np.float32)
-        total = np.zeros((len(rows), len(self.classes)))
+        shape = (len(rows), len(self.classes))
+        if not models or len(rows) == 0:
+            return np.full(shape, 1 / len(self.classes), np.float32)
+        total = np.zeros(shape)
         for model in models:
-            unchecked = {"check_input": False} if isinstance(model, ExtraTreeClassifier) else {}
-            total[:, model.classes_] += model.predict_proba(rows, **unchecked)
+            if isinstance(model, ExtraTreeClassifier):
+                said = model.predict_proba(rows, check_input=False)
+            else:
+                said = model.predict_proba(rows)
+            total[:, model.classes_] += said
         return (total / len(models)).astype(np.float32)
+
+
+def _fit_both(rows: Floats, codes: Ints, seed: int) -> tuple[list[Any], list[Any]]:
+    """The trees and the logistic model of one fold. With one class there are none."""
+    n_classes = len(np.unique(codes))
+    if n_classes < 2:
+        return [], []
+    # Leaving a fold out tilts the class shares against it. Even shares undo that.
+    weights = len(codes) / np.bincount(codes)[codes] / n_classes
+    rng = np.random.RandomState(seed)
+    # Bare trees, unchecked, cost a fraction of what a forest of so few rows would.
+    with config_context(skip_parameter_validation=True):
+        trees = [
+            ExtraTreeClassifier(random_state=rng).fit(rows, codes, weights, check_input=False)
+            for _ in range(TREES_PER_FOLD)
+        ]
+    linear = LogisticRegression(max_iter=1000).fit(rows, codes, sample_weight=weights)
+    return trees, [linear]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -65,7 +65,7 @@ def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Seri
     """Labels by id. A file of two columns needs no names for them: the id comes first."""
     names = [str(name) for name in read_cells(path, form).columns]
     if len(names) == 2 and not (roles.id and roles.target):
-        roles = _roles_of_two(names, roles)
+        roles = replace(_roles_of_two(names, roles), classes=roles.classes)
     if not (roles.id and roles.target):
         raise SetupError(f"{path} has the columns {listing(names)}. Name its id and its target.")
     file = read_file(path, form, roles, labeled=True)

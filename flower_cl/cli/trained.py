@@ -1,0 +1,106 @@
+"""Finding the trained model that a path means: in a run's folder, or among a site's runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from flower_cl.cli.console import messages
+from flower_cl.errors import SetupError, listing
+from flower_cl.learners.model import Model
+from flower_cl.results.result import load
+from flower_cl.scenario.documents import read_toml
+from flower_cl.scenario.site import Site
+from flower_cl.storage.files import folder_name, read_archive
+
+MODEL = "model.zip"
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A party's model, and the ``[data]`` that it was trained with, as far as that is known."""
+
+    party: str
+    model: Model
+    data: dict[str, Any]
+
+
+def open_trained(source: Path, party: str | None) -> Trained:
+    """``source`` is a site's file, a site's state folder, or a run's folder."""
+    if source.is_file():
+        return _of_site(Site.read(source), party)
+    if not (source / "run.json").exists():
+        folder = _party_folder(source, party)
+        if folder is not None:
+            return Trained(party or unquote(folder.name), _newest_model(folder, None), {})
+    return _of_run(source, party)
+
+
+def _of_run(folder: Path, party: str | None) -> Trained:
+    models = load(folder).models
+    if party is None or party not in models:
+        raise SetupError(f"Choose a party with --party: {listing(models, most=30)}.")
+    resolved = folder / "resolved.toml"
+    data = {}
+    if resolved.exists():
+        data = read_toml(resolved).get("data", {})
+    return Trained(party, models[party], data)
+
+
+def _of_site(site: Site, party: str | None) -> Trained:
+    name = site.file.name
+    if party not in {None, name}:
+        raise SetupError(f"{site.path} is the site of {name!r}, not of {party!r}.")
+    model = _newest_model(site.state / folder_name(name), site)
+    return Trained(name, model, site.file.data.model_dump(exclude_none=True))
+
+
+def _party_folder(state: Path, party: str | None) -> Path | None:
+    """The folder with a party's runs: ``state`` itself, or one inside it."""
+    found = [folder for folder in (state, *sorted(state.glob("*/"))) if _runs(folder)]
+    if party is not None:
+        found = [folder for folder in found if folder.resolve().name == folder_name(party)]
+    if len(found) > 1:
+        names = [unquote(folder.name) for folder in found]
+        raise SetupError(f"Choose a party with --party: {listing(names, most=30)}.")
+    return next(iter(found), None)
+
+
+def _newest_model(folder: Path, site: Site | None) -> Model:
+    """The newest run's model or else, saying why, the newest that there is."""
+    runs = _runs(folder)
+    if not runs:
+        raise SetupError(f"{folder} holds no trained model. Has a run finished?")
+    newest = runs[0]
+    if not (newest / MODEL).exists():
+        try:
+            _finish(newest, site)
+        except SetupError as why:
+            lacking = f"The newest run, {_title(newest)}, has no model. {why}"
+            runs = [run for run in runs if (run / MODEL).exists()]
+            if not runs:
+                raise SetupError(f"{folder} holds no trained model. {lacking}") from why
+            messages.print(f"Warning: {lacking} An older run is used.", style="yellow")
+    messages.print(f"Using the model of {_title(runs[0])}.")
+    return Model.restore(read_archive(runs[0] / MODEL))
+
+
+def _finish(run: Path, site: Site | None) -> None:
+    """Write a run's model from the site's own checkpoint, or raise the reason why not."""
+    raise SetupError("It is still going, or this site missed its end.")
+
+
+def _runs(folder: Path) -> list[Path]:
+    """A party's runs, newest first."""
+    runs = [run for run in folder.glob("run-*/") if any(run.glob("*.zip"))]
+    return sorted(runs, key=_last_trained, reverse=True)
+
+
+def _last_trained(run: Path) -> float:
+    """The folder's own time won't do: scoring a batch adds files to an old run."""
+    return max(path.stat().st_mtime for path in run.glob("*.zip"))
+
+
+def _title(run: Path) -> str:
+    return f"{run} ({datetime.fromtimestamp(_last_trained(run)):%Y-%m-%d %H:%M})"

@@ -1,0 +1,293 @@
+"""Rows of any kind behind one type, so that no other module asks what holds them.
+
+A new kind is a subclass of ``Rows`` with its five abstract methods, and a place in ``KINDS``.
+Everything else has a default that goes through ``plain``.
+"""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from flower_cl.base.arrays import Floats, Ints, PlainRows
+from flower_cl.data.tables.columns import locate, name_key
+from flower_cl.data.tables.conversion import conform
+from flower_cl.data.tables.marks import ALSO_WORDS
+from flower_cl.data.tables.parsing import are_marks, distinct_cells
+from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.schema import Column, Schema, dump_schema, kind_of, restore_schema
+from flower_cl.errors import SetupError
+
+SCHEMA_NOTE = "flower_cl.schema"
+"""The key in ``DataFrame.attrs`` under which a file's table keeps its schema in users' hands."""
+
+
+class Rows(ABC):
+    """Rows in a fixed order. Every number that picks a row or a column is a position."""
+
+    @classmethod
+    @abstractmethod
+    def wrap(cls, given: Any) -> "Rows | None":
+        """What a user gave as rows of this kind, or None if it is something else."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, positions: Ints | slice) -> Self:
+        """These rows, in this order, whatever their ids."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A hash that is equal for equal rows. Stored runs hold it, so it can never change."""
+
+    @property
+    @abstractmethod
+    def plain(self) -> PlainRows:
+        """All the rows at once, as a model takes them."""
+
+    def batches(self, size: int) -> Iterator[Self]:
+        """Every row in order, at most ``size`` at a time."""
+        for start in range(0, len(self), size):
+            yield self.take(slice(start, start + size))
+
+    def followed_by(self, *others: "Rows") -> "Rows":
+        """These rows and then the others', which are of the same kind. Ids are not kept."""
+        return Array(np.concatenate([part.plain for part in (self, *others)]))
+
+    @property
+    def ids(self) -> "pd.Index[Any]":
+        """What each row is called. Rows with no ids of their own are known by position."""
+        return pd.RangeIndex(len(self))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
+        return tuple(self.take(slice(1)).plain.shape[1:])
+
+    # Columns
+
+    @property
+    def schema(self) -> Schema | None:
+        """How each column is read, for a kind whose columns have types of their own."""
+        return None
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The columns' names. Without any, columns are known by position."""
+        return []
+
+    def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
+        """The positions of the columns that a user chose."""
+        if not self.shape or not all(column in range(self.shape[0]) for column in columns):
+            shape = (len(self), *self.shape)
+            raise SetupError(f"{source} is an array of shape {shape}, with no columns {columns}.")
+        return [int(position) for position in np.array(columns)]
+
+    def pick(self, positions: list[int]) -> "Rows":
+        """Only these columns."""
+        return Array(np.asarray(self.plain)[:, positions])
+
+    def named(self, names: list[Hashable]) -> "Table":
+        """A table in which the columns have these names, in order."""
+        return Table.of(pd.DataFrame(self.plain).set_axis(names, axis="columns"))
+
+    def beside(self, added: Mapping[str, Floats]) -> "Rows":
+        """Each row as a vector, with more columns of numbers at its end."""
+        flat = np.asarray(self.plain).reshape(len(self), -1)
+        return Array(np.column_stack([flat, *added.values()]))
+
+    def with_column_of(self, other: "Rows", position: int) -> "Rows":
+        """A copy in which one column is the other rows'."""
+        values = np.array(self.plain)
+        values[:, position] = np.asarray(other.plain)[:, position]
+        return Array(values)
+
+    def conformed(self, schema: Schema | None, source: str) -> "Rows":
+        """The rows as a model with this schema, or with none, reads them."""
+        if schema is None:
+            return self
+        return self.named(list(schema)).conformed(schema, source)
+
+
+class Array(Rows):
+    """A NumPy array of any shape, with a row at each position of its first axis."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._values = values
+
+    @classmethod
+    def wrap(cls, given: Any) -> Rows | None:
+        """Whatever NumPy can read. A grid with text in it is a table without names."""
+        values = np.asarray(given)
+        if values.ndim == 0:
+            return None
+        if values.ndim == 2 and values.dtype.kind in "OU":
+            return Table.of(pd.DataFrame(np.asarray(given, dtype=object)).infer_objects())
+        return cls(values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def take(self, positions: Ints | slice) -> Self:
+        """These rows, in this order."""
+        return type(self)(self._values[positions])
+
+    def fingerprint(self) -> str:
+        """Numbers are hashed as float32, whatever their type."""
+        if self._values.dtype.kind not in "biuf":
+            return Table.of(pd.DataFrame(self._values)).fingerprint()
+        digest = hashlib.sha256(str(len(self)).encode())
+        digest.update(np.ascontiguousarray(self._values, np.float32).data)
+        return digest.hexdigest()
+
+    @property
+    def plain(self) -> NDArray[Any]:
+        """The array itself."""
+        return self._values
+
+
+class Table(Rows):
+    """A DataFrame with its schema. The index holds the ids."""
+
+    def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
+        self._frame = frame
+        self._schema = schema
+
+    @classmethod
+    def wrap(cls, given: Any) -> Rows | None:
+        """A pandas DataFrame."""
+        if isinstance(given, pd.DataFrame):
+            return cls.of(given)
+        return None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        """A DataFrame with the types that it has, and the schema of its file if it is from one."""
+        noted: Schema = {}
+        if SCHEMA_NOTE in frame.attrs:
+            noted = restore_schema(json.loads(frame.attrs[SCHEMA_NOTE]))
+        schema: Schema = {}
+        for name, dtype in frame.dtypes.items():
+            kind = kind_of(dtype)
+            if name in noted and noted[name].kind == kind:
+                schema[name] = noted[name]
+            else:
+                schema[name] = Column(kind)
+        return cls(frame, schema)
+
+    @classmethod
+    def from_file(cls, frame: pd.DataFrame, schema: Schema) -> Self:
+        """A file's typed cells. The frame keeps the schema, since a ``Party`` is given frames."""
+        # As text, because pandas copies attrs at every step and writes them to Parquet as JSON.
+        frame.attrs = {SCHEMA_NOTE: json.dumps(dump_schema(schema))}
+        return cls.of(frame)
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def take(self, positions: Ints | slice) -> Self:
+        """These rows, in this order, with their ids."""
+        return type(self)(self._frame.iloc[positions], self._schema)
+
+    def fingerprint(self) -> str:
+        """The order of the columns, the case of text and the width of numbers don't count."""
+        digest = hashlib.sha256(str(len(self)).encode())
+        for name in sorted(self._schema, key=lambda name: (name_key(name), str(name))):
+            column = self._schema[name]
+            cells = self._frame[name]
+            if column.kind == "text" and column.missing is not None:
+                # Format 1 read these words in a file as gaps, and its runs must still resume.
+                values = distinct_cells(cells)
+                cells = cells.mask(cells.isin(values[are_marks(values, ALSO_WORDS)]))
+            for part in plain_values(cells, column.kind).values():
+                if part.dtype != object:
+                    part = part.astype(np.float32)
+                digest.update(pd.util.hash_array(part).tobytes())
+        return digest.hexdigest()
+
+    @property
+    def plain(self) -> pd.DataFrame:
+        """The DataFrame itself."""
+        return self._frame
+
+    def followed_by(self, *others: Rows) -> Self:
+        """These rows and then those of other tables with the same columns. Ids are not kept."""
+        frames = [self._frame, *(pd.DataFrame(other.plain) for other in others)]
+        return type(self)(pd.concat(frames, ignore_index=True), self._schema)
+
+    @property
+    def ids(self) -> "pd.Index[Any]":
+        """The index."""
+        return self._frame.index
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of columns."""
+        return self._frame.shape[1:]
+
+    @property
+    def schema(self) -> Schema:
+        """How each column is read."""
+        return self._schema
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The columns' names, unless pandas only numbered them."""
+        if isinstance(self._frame.columns, pd.RangeIndex):
+            return []
+        return list(self._frame.columns)
+
+    def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
+        """The positions of the columns with these names."""
+        return locate(self._frame.columns, columns, source)
+
+    def pick(self, positions: list[int]) -> Self:
+        """Only these columns."""
+        frame = self._frame.iloc[:, positions]
+        return type(self)(frame, {name: self._schema[name] for name in frame.columns})
+
+    def beside(self, added: Mapping[str, Floats]) -> Self:
+        """With more columns of numbers. All names become text, and ids are not kept."""
+        frame = self._frame.reset_index(drop=True).rename(columns=str)
+        schema: Schema = {str(name): column for name, column in self._schema.items()}
+        if added:
+            frame = pd.concat([frame, pd.DataFrame(added)], axis="columns")
+        for name in added:
+            schema[name] = Column("number")
+        return type(self)(frame, schema)
+
+    def with_column_of(self, other: Rows, position: int) -> Self:
+        """A copy in which one column is the other table's."""
+        frame = self._frame.copy()
+        frame.isetitem(position, pd.DataFrame(other.plain).iloc[:, position].array)
+        return type(self)(frame, self._schema)
+
+    def conformed(self, schema: Schema | None, source: str) -> Rows:
+        """Columns are matched by name. A model that has no schema was trained on arrays."""
+        if schema is None:
+            return Array(np.asarray(self._frame))
+        return Table(conform(self._frame, schema, source), schema)
+
+
+KINDS: list[type[Rows]] = [Table, Array]
+"""Tried in order. ``Array`` comes last, because NumPy takes almost anything."""
+
+
+def as_rows(given: Any, source: str) -> Rows:
+    """Whatever a user gave as rows. ``source`` names it in an error."""
+    if isinstance(given, Rows):
+        return given
+    if sparse.issparse(given):
+        raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
+    for kind in KINDS:
+        rows = kind.wrap(given)
+        if rows is not None:
+            return rows
+    raise SetupError(f"{source} must be an array or a DataFrame, not {given!r:.60}.")

@@ -1,0 +1,101 @@
+"""Giving a table a schema's columns, types and gaps, whether it comes from a file or not."""
+
+from functools import lru_cache
+
+import pandas as pd
+
+from flower_cl.data.tables.columns import as_text, select
+from flower_cl.data.tables.formats import PLAIN, TableFormat
+from flower_cl.data.tables.marks import Marks
+from flower_cl.data.tables.parsing import (
+    are_marks,
+    distinct_cells,
+    distinct_values,
+    parse_dates,
+    parse_numbers,
+)
+from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
+from flower_cl.errors import SetupError
+
+
+def conform(
+    table: pd.DataFrame, schema: Schema, source: object, form: TableFormat | None = None
+) -> pd.DataFrame:
+    """The schema's columns, read as it says. Every value that won't fit is an error.
+
+    ``form`` says that the cells come from a file. Without it, text keeps its type and padding.
+    """
+    table = select(table, schema, source)
+    changed = {}
+    problems = []
+    for name, column in schema.items():
+        cells = table[name]
+        try:
+            read = _read(cells, column, form)
+        except SetupError as problem:
+            problems.append(f"{source}, column {name!r}, {problem}")
+            continue
+        if read is not cells:
+            changed[name] = read
+    if problems:
+        raise SetupError("\n".join(problems))
+    if not changed:
+        return table
+    return pd.DataFrame({name: changed.get(name, table[name]) for name in schema})
+
+
+def _read(cells: Cells, column: Column, form: TableFormat | None) -> Cells:
+    """The very same cells, if nothing needs to change."""
+    is_text_of_file = form is not None and column.kind == "text"
+    if is_text_of_file or kind_of(cells.dtype) != column.kind:
+        cells = _convert(cells, column, form or PLAIN)
+    elif form is None:
+        cells = _without_marks(cells, column)
+    if column.gap is not None and cells.hasnans:
+        return cells.astype(object).where(cells.notna(), column.gap)
+    return cells
+
+
+def _without_marks(cells: Cells, column: Column) -> Cells:
+    """Gaps for the marks, in cells that have their type already."""
+    if not column.missing or column.kind == "date":
+        return cells
+    if column.kind == "number":
+        marks = _numbers_among(column.missing)
+    else:
+        values = distinct_cells(cells)
+        marks = values[are_marks(values, column.missing)].tolist()
+    if not marks:
+        return cells
+    if isinstance(cells.dtype, pd.StringDtype):
+        cells = cells.astype(object)  # as from a file, whose gaps are NaN and not pd.NA
+    return cells.mask(cells.isin(marks))
+
+
+@lru_cache(maxsize=16)
+def _numbers_among(marks: Marks) -> list[float]:
+    """Such as -999, which pandas reads as a number like any other."""
+    return parse_numbers(pd.Series(sorted(marks), dtype=object), PLAIN).dropna().tolist()
+
+
+def _convert(cells: Cells, column: Column, form: TableFormat) -> Cells:
+    """Each distinct value is parsed once, and then put back into its rows."""
+    values = distinct_values(cells, column.marks | form.added_marks)
+    fix = f'if it means "no value", add it to missing; for categories, set text = ["{cells.name}"]'
+    if column.kind == "text":
+        parsed = values.map(as_text).astype(object)
+    elif column.kind == "number":
+        parsed = parse_numbers(values, form)
+        fix = f'for 1,5 set decimal = ","; for 1,500 set thousands = ","; {fix}'
+    else:
+        dayfirst = column.dayfirst if form.dayfirst is None else form.dayfirst
+        parsed = parse_dates(values, dayfirst)
+        fix = f"for the other order of day and month, set this file's dayfirst; {fix}"
+    unread = values[parsed.isna().to_numpy()]
+    if len(unread):
+        raise SetupError(
+            f"row {unread.index[0]}: {unread.iloc[0]!r:.60} is not a {column.kind}. "
+            f"Mend it, or: {fix}."
+        )
+    places = pd.Index(values, dtype=object).get_indexer(pd.Index(cells, dtype=object))
+    return parsed.reset_index(drop=True).reindex(places).set_axis(cells.index)

@@ -1,0 +1,96 @@
+"""Cutting a text file into cells, at a separator that the file itself shows."""
+
+import csv
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import dropwhile, islice, tee
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from flower_cl.data.tables.formats import TableFormat
+from flower_cl.errors import SetupError
+
+SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
+"""A character that nobody types, with which each line is one cell."""
+SAMPLE_LINES = 100
+TABLE_SHARE = 0.8
+"""Under a title, a table has at least this share of rows as wide as its header."""
+
+Line: TypeAlias = tuple[int, list[Any]]
+"""A row's number in the file, and its cells."""
+
+
+def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
+    """Each row's cells, without their padding."""
+    with path.open(encoding=form.encoding, newline="") as file:
+        sample = list(islice(file, form.skip_rows, form.skip_rows + SAMPLE_LINES))
+        if any("\0" in line for line in sample):
+            raise UnicodeError("it holds zero bytes")
+        file.seek(0)
+        to_cut, as_typed = tee(file)
+        number = 1
+        try:
+            separator = form.separator or _separator(sample, form)
+            reader = csv.reader(to_cut, delimiter=separator, skipinitialspace=True)
+            for row in reader:
+                lines = list(islice(as_typed, reader.line_num + 1 - number))
+                if len(lines) > 1 and _swallowed_rows(row, "".join(lines), separator):
+                    raise csv.Error("a quote is never closed")
+                # Interned, a category that fills a million cells is stored once.
+                yield number, [sys.intern(cell.strip()) for cell in row]
+                number += len(lines)
+        except csv.Error as error:
+            raise SetupError(f"{path}, row {number}: {error}. Check its quotes.") from error
+
+
+def _swallowed_rows(row: list[str], typed: str, separator: str) -> bool:
+    """Whether a row runs over several lines only because of a stray quote."""
+    if len(row) == 1:
+        unescaped = typed.strip().replace('""', "")
+        return unescaped.count('"') != 2 or not unescaped.endswith('"')
+    rest = row[-1].splitlines()[1:]
+    look_like_rows = [line.count(separator) == len(row) - 1 for line in rest]
+    return bool(rest) and all(look_like_rows)
+
+
+def _separator(lines: list[str], form: TableFormat) -> str:
+    """The separator that cuts the most lines into the same number of cells."""
+
+    def evidence(separator: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in _rows(lines, separator) if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    best = max(SEPARATORS, key=evidence)
+    if _is_one_column(_rows(lines, best), form):
+        return NO_SEPARATOR
+    return best
+
+
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [row for row in rows if "".join(row).strip()]
+
+
+def _is_one_column(rows: list[list[str]], form: TableFormat) -> bool:
+    """Whether the separator, if there is any, only occurs inside sentences."""
+    if form.names and len(form.names) > 1:
+        return False
+    uncut = sum(len(row) == 1 for row in rows)
+    if form.header is False or (form.names and not form.header):
+        return uncut * 2 > len(rows)
+    if not rows or len(rows[0]) > 1:
+        return False
+    return not _is_table(list(dropwhile(lambda row: len(row) == 1, rows)))
+
+
+def _is_table(rows: list[list[str]]) -> bool:
+    """Whether the rows below a line of one cell are a header and its data, under a title."""
+    if len(rows) < 2:
+        return False
+    header = rows[0]
+    if all(row[-1].rstrip().endswith(("!", ".", "?")) for row in rows):
+        return False  # every line ends as a sentence does
+    as_wide = sum(len(row) >= len(header) for row in rows)
+    return as_wide >= TABLE_SHARE * len(rows)

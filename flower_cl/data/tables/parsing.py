@@ -1,0 +1,104 @@
+"""Numbers and dates as people type them. What can't be read comes back as a gap."""
+
+import datetime
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.data.tables.columns import as_text
+from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.marks import Marks
+from flower_cl.data.tables.schema import Cells
+from flower_cl.errors import SetupError
+
+# Wider than what is accepted, so that "1,5" and "$3" are asked about and don't become categories.
+LIKE_NUMBER = re.compile(
+    r"[-+\N{MINUS SIGN}(']?[$€£]?\s?-?[.,]?\d[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\s]*"
+    r"([eE][-+]?\d+)?\s?[-%$€£)]?"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
+LIKE_DATE = re.compile(
+    rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|{_DAY_AND_MONTH}|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}"
+    rf"|{_MONTH} \d{{1,2}},? \d{{4}})([T ]\d{{1,2}}:.*)?",
+    re.IGNORECASE,
+)
+
+
+def distinct_cells(cells: Cells) -> Cells:
+    """Each cell that isn't a gap once, indexed by the row in which it first occurs."""
+    return cells.dropna().drop_duplicates().astype(object)
+
+
+def are_marks(values: Cells, marks: Marks) -> "np.ndarray[Any, np.dtype[np.bool_]]":
+    """For each value, whether it is one of the marks."""
+    return np.array([as_text(value).casefold() in marks for value in values], bool)
+
+
+def distinct_values(cells: Cells, marks: Marks) -> Cells:
+    """The distinct cells that are neither gaps nor marks."""
+    values = distinct_cells(cells)
+    return values[~are_marks(values, marks)]
+
+
+def parse_numbers(values: Cells, form: TableFormat) -> Cells:
+    """Finite floats, by the format's decimal and thousands marks."""
+    thousands = re.escape(form.thousands or "")
+    grouped = re.compile(rf"[-+]?\d{{1,3}}({thousands}\d{{3}})+(\D\d*)?")
+
+    def parse(cell: Any) -> float:
+        if isinstance(cell, str):
+            cell = " ".join(cell.split()).replace("\N{MINUS SIGN}", "-")
+            if form.thousands and grouped.fullmatch(cell):
+                cell = cell.replace(form.thousands, "")
+            if "_" in cell or ("." in cell and form.decimal != "."):
+                return np.nan
+            cell = cell.replace(form.decimal, ".")
+        try:
+            return float(cell)
+        except (ValueError, TypeError):
+            return np.nan
+
+    return values.map(parse).astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def starts_with_day(values: Cells) -> bool | None:
+    """Whether dates such as 14/03/2025 put the day first. None if no date shows it."""
+    first, second = _first_two_numbers(values)
+    if (first > 12).any():
+        return True
+    if (second > 12).any():
+        return False
+    return None
+
+
+def parse_dates(values: Cells, dayfirst: bool | None) -> Cells:
+    """Times in UTC. A date that reads both ways is an error, unless the order is known."""
+    first, second = _first_two_numbers(values)
+    if dayfirst is None:
+        dayfirst = starts_with_day(values)
+    unclear = values[(first - second).abs().to_numpy() > 0]
+    if dayfirst is None and len(unclear):
+        raise SetupError(
+            f"row {unclear.index[0]}: {unclear.iloc[0]!r} could start with the day or the month. "
+            "Set dayfirst = true or dayfirst = false."
+        )
+    month = second if dayfirst else first
+    # pandas would silently swap a day and a month that don't fit the order.
+    fits_order = ~(month > 12).to_numpy()
+    is_date = np.array([_is_date(value) for value in values], bool)
+    texts = values.map(as_text).astype(object).where(is_date & fits_order)
+    if dayfirst:
+        texts = texts.replace(r"^(\d{1,2})([-/.])(\d{1,2})(?=[-/.])", r"\3\2\1", regex=True)
+    return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+
+
+def _is_date(value: Any) -> bool:
+    return isinstance(value, datetime.date) or bool(LIKE_DATE.fullmatch(as_text(value)))
+
+
+def _first_two_numbers(values: Cells) -> tuple[Cells, Cells]:
+    parts = values.map(as_text).astype(object).str.extract(_DAY_AND_MONTH).astype(float)
+    return parts[0], parts[1]

@@ -1,0 +1,98 @@
+"""A party's rows, from the files that its section and ``[data]`` name."""
+
+import warnings
+from typing import Any
+
+from flower_cl.data.choosing import narrowed
+from flower_cl.data.tables.columns import find_column
+from flower_cl.data.tables.files import DataFile, TableFile
+from flower_cl.data.tables.schema import Schema
+from flower_cl.errors import SetupError, listing, suggestion
+from flower_cl.scenario.documents import Problems
+from flower_cl.scenario.reader import Reader
+from flower_cl.scenario.sections import MemberSection
+
+LABELED = ("train", "validation", "test")
+
+
+def rows_from_files(
+    section: MemberSection, reader: Reader, problems: Problems, *, by_id: bool | None
+) -> dict[str, Any]:
+    """A party's pool, labeled sets and batch. ``by_id`` is None at a site, which may do either."""
+    files = _read_all(section, reader, problems)
+    pool = files.pop("pool", None)
+    if pool is None:
+        return {}
+    with problems.noting():
+        if len(pool.cells) == 0:
+            raise SetupError(f"{pool.path}: the pool is empty.")
+        if by_id and section.pool:
+            _check_ids(pool)
+        if by_id and section.test and "test" in files:
+            _check_ids(files["test"])
+    schema = reader.schema(pool, files.values())
+    arguments: dict[str, Any] = {}
+    with problems.noting():
+        arguments["pool"] = reader.rows(pool, schema).plain
+    if schema is not None:
+        with problems.noting(f"Party {section.name!r}"):
+            schema = narrowed(schema, section.columns, pool.path)
+    for role, file in files.items():
+        with problems.noting():
+            wanted = schema
+            if role == "train":
+                wanted = _train_schema(section, file, pool, schema, by_id=by_id)
+            arguments[role] = reader.rows(file, wanted).plain
+            if role in LABELED:
+                arguments[role] = (arguments[role], file.labels)
+    return arguments
+
+
+def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dict[str, DataFile]:
+    """By role, the party's own file or else the shared one."""
+    files = {}
+    for role in ("pool", *LABELED, "batch"):
+        named = getattr(section, role) or getattr(reader.data, role, None)
+        if named:
+            with problems.noting():
+                files[role] = reader.read(named, labeled=role in LABELED)
+        elif role == "pool":
+            problems.add('There is no pool. Under [data], set pool = "..." or dataset = "...".')
+    return files
+
+
+def _check_ids(file: DataFile) -> None:
+    if isinstance(file, TableFile) and file.ids is None:
+        raise SetupError(f'{file.path}: a party\'s own file needs ids. Set id = "...".')
+
+
+def _train_schema(
+    section: MemberSection,
+    train: DataFile,
+    pool: DataFile,
+    schema: Schema | None,
+    *,
+    by_id: bool | None,
+) -> Schema | None:
+    if schema is None or not (isinstance(train, TableFile) and isinstance(pool, TableFile)):
+        return schema
+    if by_id is not False:
+        # A base model's old rows may have only some of today's columns.
+        present = [name for name in schema if find_column(train.cells, name) is not None]
+        schema = {name: schema[name] for name in present}
+    if section.columns is None:
+        _compare_columns(train, pool, schema)
+    return schema
+
+
+def _compare_columns(train: TableFile, pool: TableFile, wanted: Schema) -> None:
+    unused = [name for name in train.cells.columns if find_column(pool.cells, name) is None]
+    lost = [name for name in wanted if find_column(train.cells, name) is None]
+    if lost:
+        mend = f" {suggestion(lost[0], unused)}" if unused else ""
+        raise SetupError(
+            f"{train.path} has no column {listing(lost)}, which the pool has.{mend} To do without "
+            "a column, list it in drop, or give the party its columns."
+        )
+    if unused:
+        warnings.warn(f"{train.path}: the pool lacks {listing(unused)}: unused.", stacklevel=2)
