@@ -44,6 +44,7 @@ def assert_clean(rows, labels):
 SAME = {
     "clean": CLEAN,
     "semicolons": SEMICOLONS,
+    "Excel's line that states the separator": "sep=;\n" + SEMICOLONS,
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "byte-order mark": "\ufeff" + CLEAN,
@@ -192,6 +193,10 @@ def test_a_separator_inside_a_sentence_makes_no_second_column(separator, place):
 )
 def test_many_separators_among_sentences(sentences):
     assert read_sentences(["text", *sentences])["text"].tolist() == sentences
+
+
+def test_a_stated_separator_is_no_header():
+    assert read_sentences(["sep=,", "text", "Cold; wet"]).to_dict() == {"text": {3: "Cold; wet"}}
 
 
 def test_quoted_sentences_keep_their_commas_and_lines():

@@ -1,6 +1,7 @@
 """Cutting a text file into cells, at a separator that the file itself shows."""
 
 import csv
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -29,13 +30,20 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
         if any("\0" in line for line in sample):
             raise UnicodeError("it holds zero bytes")
         file.seek(0)
-        to_cut, as_typed = tee(file)
         number = 1
+        stated = _stated_separator(file.readline())
+        if stated is None:
+            file.seek(0)
+        else:
+            number += 1
+        to_cut, as_typed = tee(file)
+        lines_cut = 0
         try:
-            separator = form.separator or _separator(sample, form)
+            separator = form.separator or stated or _separator(sample, form)
             reader = csv.reader(to_cut, delimiter=separator, skipinitialspace=True)
             for row in reader:
-                lines = list(islice(as_typed, reader.line_num + 1 - number))
+                lines = list(islice(as_typed, reader.line_num - lines_cut))
+                lines_cut = reader.line_num
                 if len(lines) > 1 and _swallowed_rows(row, "".join(lines), separator):
                     raise csv.Error("a quote is never closed")
                 # Interned, a category that fills a million cells is stored once.
@@ -43,6 +51,12 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
                 number += len(lines)
         except csv.Error as error:
             raise SetupError(f"{path}, row {number}: {error}. Check its quotes.") from error
+
+
+def _stated_separator(first_line: str) -> str | None:
+    """What a first line such as ``sep=;`` says, as Excel reads it."""
+    found = re.fullmatch(r"sep=(.)", first_line.rstrip("\r\n"))
+    return found[1] if found else None
 
 
 def _swallowed_rows(row: list[str], typed: str, separator: str) -> bool:

@@ -116,9 +116,8 @@ def _read_table(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -
 
 def _parse_ids(cells: Cells) -> "pd.Index[Any]":
     """Ids are text as typed, so that NA and 007 survive. Only a blank is no id."""
-    texts = ["" if pd.isna(cell) else as_text(cell) for cell in cells]
-    ids: list[Any] = [text or None for text in texts]
-    return pd.Index(np.array(ids, object), dtype=object)
+    texts = cells.astype(object).map(as_text, na_action="ignore").astype(object)
+    return pd.Index(texts.mask(texts == ""), dtype=object).rename(None)
 
 
 def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable:
