@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -35,7 +35,7 @@ def describe(value: Any) -> Any:
             return describe(Array(value))
         case pd.DataFrame() | pd.Series():
             return describe(Table.of(pd.DataFrame(value)))
-        case nx.Graph():
+        case _ if _is_graph(value):
             return sorted(describe([a, b, w]) for a, b, w in value.edges(data="weight", default=1))
         case Mapping():
             return {str(key): describe(item) for key, item in value.items()}
@@ -69,3 +69,8 @@ def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def _is_graph(value: Any) -> bool:
+    """A site has no graph, and is spared networkx's memory."""
+    return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)

@@ -158,6 +158,9 @@ def test_a_rehearsal_gets_the_embedded_numbers():
 
 SITE_ALONE = """
 import sys
+import flower_cl.cli.deployment, flower_cl.runtime.deployment.joining
+assert "networkx" not in sys.modules
+
 from flower_cl import PredictionSharing
 from flower_cl.apps import client_app
 from flower_cl import EmbeddedGrid

@@ -16,6 +16,7 @@ from flower_cl.runtime.flower.processes import Sandbox, free_port
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.site import Site
+from flower_cl.storage.files import folder_name
 
 COMMAND = (sys.executable, "-P", "-c", "from flower_cl.cli import main; main()")
 CONSORTIUM = "consortium.toml"
@@ -55,9 +56,11 @@ def _write_site(job: Job, place: int, folder: Path) -> Site:
     path = folder / f"site-{place}.toml"
     pickled = path.with_suffix(".pkl")
     pickled.write_bytes(cloudpickle.dumps(party))
+    state = job.folder / "parties"
     settings = {
         "name": party.name,
-        "state": str(job.folder / "parties"),
+        "state": str(state),
+        "key": str(state / folder_name(party.name) / "site.key"),  # a resume needs the same one
         "consortium": CONSORTIUM,
         "party": "flower_cl.runtime.flower.launched:unpickle",
         "params": {"path": str(pickled)},
