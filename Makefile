@@ -8,7 +8,7 @@ demo: .venv/ready
 	$(BIN)/flower-cl demo
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --maxschedchunk=1
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --maxschedchunk=1 --durations=15
 
 lint: .venv/ready
 	$(BIN)/ruff check .

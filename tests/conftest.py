@@ -1,6 +1,7 @@
 import math
 import os
 
+import joblib
 import pytest
 from hypothesis import settings
 
@@ -22,6 +23,18 @@ def a_slow_machine_starts_no_workers(monkeypatch):
     """What a test counts or patches in this process would not reach them."""
     monkeypatch.setattr("flower_cl.runtime.embedded.parallel.HEAVY_RUN_SECONDS", math.inf)
     monkeypatch.setattr("flower_cl.runtime.embedded.isolated.ALONE_SECONDS", math.inf)
+
+
+@pytest.fixture(autouse=True)
+def workers_import_only_what_their_models_need(monkeypatch):
+    """Other tests have imported torch here, and every worker would take seconds to follow."""
+    monkeypatch.setattr("flower_cl.runtime.embedded.briefing.FRAMEWORKS", ())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests of Flower's processes often wait."""
+    return joblib.cpu_count() + 1
 
 
 def pytest_collection_modifyitems(items):

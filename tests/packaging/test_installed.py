@@ -67,7 +67,8 @@ def test_the_wheel_holds_only_the_package(wheel):
 
 
 def test_from_a_git_url_with_no_extras(tmp_path):
-    shutil.copytree(ROOT / "flower_cl", "source/flower_cl")
+    bytecode = shutil.ignore_patterns("__pycache__")  # other tests are writing it
+    shutil.copytree(ROOT / "flower_cl", "source/flower_cl", ignore=bytecode)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, "source")
     identity = "-c", "user.name=test", "-c", "user.email=test@example.org"

@@ -22,13 +22,8 @@ from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Party, PredictionSharing, RunError, load, simulate
 from flower_cl.runtime.embedded import briefing, crew, isolated, worker
+from flower_cl.runtime.embedded.briefing import FRAMEWORKS
 from tests.helpers import POOL, TEST, own, same_numbers, trio
-
-
-@pytest.fixture
-def without_torch(monkeypatch):
-    """No model here uses it, and each worker would take seconds to import it."""
-    monkeypatch.setattr(briefing, "FRAMEWORKS", ())
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +64,6 @@ def ended(pid):
     return False
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_a_hang_and_a_segfault_each_cost_a_party_one_round():
     def hang():
         ctypes.PyDLL(None).sleep(3600)  # and no other thread of the worker can run
@@ -85,12 +79,13 @@ def test_a_hang_and_a_segfault_each_cost_a_party_one_round():
         result = run(with_troubles({1: hang, 2: segfault}), rounds=3, quorum=2, deadline=3)
     absences = result.history.dropna(subset="left_out")
     assert absences[["round", "party"]].to_numpy().tolist() == [[1, "bad"], [2, "bad"]]
-    assert absences["left_out"].iloc[0] == "missed the deadline"
+    late, crashed = absences["left_out"]
+    assert late == "missed the deadline"
+    assert crashed.startswith("crashed")
     assert result.scores.loc["bad", "together"] > 0.6
     assert ended(int(Path("child").read_text()))
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_below_quorum_a_hang_stops_the_run_which_resumes_to_the_unbroken_numbers():
     parties = with_troubles({1: partial(time.sleep, 3600)})
     with pytest.raises(RunError, match="'bad' missed the deadline"):
@@ -111,6 +106,7 @@ def test_workers_give_the_numbers_and_the_warnings_of_this_process(monkeypatch):
         warnings.warn(f"{memory} MB in {os.getpid()}", ConvergenceWarning, stacklevel=1)
 
     importlib.import_module("torch")
+    monkeypatch.setattr(briefing, "FRAMEWORKS", FRAMEWORKS)
     monkeypatch.setattr(isolated, "ALONE_SECONDS", 0)
     parties = [*with_troubles({1: warn}), Party("net", make_net, own(3))]
     with (
@@ -121,7 +117,6 @@ def test_workers_give_the_numbers_and_the_warnings_of_this_process(monkeypatch):
     same_numbers(apart, run(parties, block=5))
 
 
-@pytest.mark.usefixtures("without_torch")
 def test_only_the_party_that_cannot_be_pickled_loses_its_protection(monkeypatch):
     lock = threading.Lock()
     nodes = set()
