@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from flower_cl.methods.predictions.heard import Heard
     from flower_cl.party import Party
     from flower_cl.privacy.disclosure import Disclosure
+    from flower_cl.privacy.limits import Limits
     from flower_cl.results.result import RunResult, load
     from flower_cl.runtime.embedded.grid import EmbeddedGrid
     from flower_cl.runtime.simulation import simulate
@@ -41,6 +42,7 @@ __all__ = [
     "JointScoring",
     "LabelSharing",
     "Learner",
+    "Limits",
     "Model",
     "Party",
     "Paused",
@@ -64,6 +66,7 @@ _HOMES = {
     "clientapp.handlers": ["add_handlers"],
     "methods.predictions.heard": ["Heard"],
     "privacy.disclosure": ["Disclosure"],
+    "privacy.limits": ["Limits"],
     "errors": ["Paused", "RunError", "SetupError"],
     "methods.graph": ["Schedule", "Topology"],
     "learners.base": ["Learner", "Task"],

@@ -16,9 +16,10 @@ from flwr.serverapp import Grid, ServerApp
 
 from flower_cl.base.stated import amended
 from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.clientapp.participant import Refusal
 from flower_cl.errors import Paused, SetupError
 from flower_cl.party import Party
+from flower_cl.privacy.members import Membership
+from flower_cl.protocol.refusal import Refusal
 from flower_cl.results.result import load
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
@@ -61,19 +62,28 @@ def _coordinate(grid: Grid, context: Context) -> None:
 
 def _participate(message: Message, context: Context) -> Message:
     if "site" in context.node_config:
-        return Handler(_site_party, _site_state, audited=True)(message, context)
+        handler = Handler(_site_party, _site_state, audited=True, membership=_site_membership)
+        return handler(message, context)
     return Handler(_simulated_party, _simulated_state)(message, context)
 
 
 client_app = register(ClientApp(), _participate)
 
 
+def _site(context: Context) -> Site:
+    return Site.read(Path(str(context.node_config["site"])))
+
+
 def _site_state(context: Context) -> Path:
-    return Site.read(Path(str(context.node_config["site"]))).state
+    return _site(context).state
+
+
+def _site_membership(context: Context) -> Membership | None:
+    return _site(context).membership()
 
 
 def _site_party(context: Context) -> Party:
-    site = Site.read(Path(str(context.node_config["site"])))
+    site = _site(context)
     try:
         return site.party()
     except Exception as error:

@@ -3,15 +3,18 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated
 from flower_cl.data.holdings import Holdings
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.errors import SetupError
+from flower_cl.methods.labels.queries import Sampling
 from flower_cl.methods.metrics import MetricName, UserMetric
+from flower_cl.methods.predictions.heard import Rule
 from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.privacy.limits import Limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,9 @@ class Party(Stated):
     prepare : whether tables are filled in, scaled and encoded. By default, unless for a Pipeline.
     threads : for its training. Results repeat exactly for the same number.
     disclosure : how much it lets out.
+    task : "classification" or "regression". By default it is told from its model and labels.
+    limits : what a request may cost it. A simulated party has none, unless they are given.
+    consensus, sampling : in sealed exchange, its own function in place of the strategy's.
     """
 
     name: Name
@@ -54,6 +60,10 @@ class Party(Stated):
     prepare: bool | None = None
     threads: Count = 1
     disclosure: Disclosure = field(default_factory=Disclosure)
+    task: Literal["classification", "regression"] | None = None
+    limits: Limits | None = field(default_factory=Limits)
+    consensus: Rule | None = None
+    sampling: Sampling | None = None
 
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):
@@ -69,7 +79,7 @@ class Party(Stated):
     @cached_property
     def _identity(self) -> dict[str, Any]:
         held = self._holdings
-        free = {"name", "batch", "disclosure", "pool", *held.labeled}
+        free = {"name", "batch", "disclosure", "task", "limits", "pool", *held.labeled}
         fixed = [setting.name for setting in fields(self) if setting.name not in free]
         rows = describe(held.labeled) | {"pool": held.fingerprint[:12]}
         return describe_settings(self, fixed) | dict(rows)

@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
-from flower_cl import Party, add_handlers
+from flower_cl import Disclosure, Party, add_handlers
 from flower_cl.cli import app
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
@@ -84,6 +84,7 @@ class Consortium:
 
     def parties(self, **changes):
         shared = {"pool": self.pool, "test": self.test, "ensemble": LogisticRegression()}
+        shared["disclosure"] = Disclosure(family="label-sharing")
         return [
             Party(name, **{"model": self.base(name), "columns": columns, **shared, **changes})
             for name, columns in self.columns.items()

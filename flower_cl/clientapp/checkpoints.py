@@ -1,71 +1,136 @@
 """A party's progress through one run, turn by turn."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from flower_cl.clientapp.participant import Participant, Refusal
-from flower_cl.clientapp.stores import Store
+from flower_cl.clientapp.links.choosing import link_for
+from flower_cl.clientapp.links.open import Link
+from flower_cl.errors import Damaged
 from flower_cl.party import Party, identity
-from flower_cl.protocol.messages import Body, Terms
+from flower_cl.privacy.gate import Released
+from flower_cl.privacy.keys import Keyring
+from flower_cl.protocol.messages import Predictions, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
-from flower_cl.storage.files import from_json, nest, to_json, unnest
-from flower_cl.storage.migrations import differences
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.migrations import carried_on, differences
+from flower_cl.storage.stores import Store
+
+START_AGAIN = (
+    "Put it back from a backup. Or delete checkpoint.zip in the coordinator's folder and resume, "
+    "which runs again from the first round, with any labels that were bought."
+)
 
 
 @dataclass
 class Turn:
-    """The state after one request, with the reply, which a repeat of that request gets again."""
+    """The state after one request, with the reply, which a repeat of that request gets again.
+
+    Attributes
+    ----------
+    request : its hash. None for a turn of format 1, whose saved reply has not passed the gate.
+    last : whether only the finishing was to follow.
+    aside : how many of the turns so far were aside.
+    """
 
     number: int
-    request: str
-    reply: Body
-    role: Participant[Any]
+    request: str | None
+    reply: Released
+    link: Link[Any]
+    last: bool
+    aside: int
 
 
 class Checkpoints:
     """Saved turns. All since the coordinator's own checkpoint are kept: it may go back to that."""
 
-    def __init__(
-        self, store: Store, party: Party, make_role: Callable[[Party, Terms], Participant[Any]]
-    ) -> None:
-        self._store, self._party, self._make_role = store, party, make_role
+    def __init__(self, store: Store, party: Party) -> None:
+        self._store = store
+        self._party = party
 
-    def repeated(self, header: Header, request: str) -> Turn | None:
-        if header.turn not in self._numbers():
+    def numbers(self) -> list[int]:
+        """The saved turns, ascending."""
+        names = (name.partition("-") for name in self._store.names())
+        return sorted(
+            int(number) for kind, _, number in names if kind == "turn" and number.isdigit()
+        )
+
+    def terms(self) -> Terms | None:
+        """Those on which the run began, if it has."""
+        for number in reversed(self.numbers()):
+            files = self._files(number)
+            if files is not None:
+                terms: Terms = restore_body(unnest("terms", files))
+                return terms
+        return None
+
+    def request_in(self, number: int) -> str | None:
+        """The hash of what was answered in that turn, if its reply can be given again."""
+        files = self._files(number)
+        if files is None:
             return None
-        turn = self._read(header.turn)
-        return turn if turn.request == request else None
+        request: str | None = from_json(files["turn.json"]).get("answers")
+        return request
 
     def before(self, header: Header) -> Turn:
-        number = max((n for n in self._numbers() if n < header.turn), default=0)
+        """The state from which to take that turn."""
+        number = max((n for n in self.numbers() if n < header.turn), default=0)
         if number < max(header.after, 1):
-            raise Refusal(
-                "state-lost", f"Its state after turn {header.after} is not in its folder."
-            )
-        return self._read(number)
+            lost = f"Its state after turn {header.after} is not in its folder."
+            raise Refusal("state-lost", f"{lost} {START_AGAIN}")
+        return self.read(number)
+
+    def read(self, number: int) -> Turn:
+        """A saved turn, for the party as it was when the run began."""
+        files = self._files(number)
+        if files is None:
+            raise Refusal("state-lost", f"Its file turn-{number}.zip is damaged. {START_AGAIN}")
+        about = from_json(files["turn.json"])
+        party = carried_on(self._party, about["party"])
+        changes = list(differences(about["party"], identity(party)))
+        if changes:
+            raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
+
+        of_link = unnest("link", files)
+        keyring = Keyring.restore(of_link) if of_link else None
+        link = link_for(party, restore_body(unnest("terms", files)), keyring)
+        link.participant.restore(unnest("role", files))
+        link.restore(of_link)
+
+        reply = Released.restore(unnest("reply", files))
+        # Format 1 doesn't mark the last turn, but only that one predicts nothing.
+        ended = isinstance(reply.body, Predictions) and reply.body.predictions is None
+        last = about.get("last", ended)
+        return Turn(number, about.get("answers"), reply, link, last, about.get("aside", 0))
 
     def save(self, turn: Turn, settled: int) -> None:
-        about = {"request": turn.request, "party": identity(self._party)}
+        """Keep a turn. Later ones grew from another past, and those before ``settled`` are over."""
+        participant = turn.link.participant
+        about = {
+            "answers": turn.request,
+            "party": identity(participant.party),
+            "last": turn.last,
+            "aside": turn.aside,
+        }
         files = {
             "turn.json": to_json(about),
-            **nest("terms", dump_body(turn.role.terms)),
-            **nest("reply", dump_body(turn.reply)),
-            **nest("role", turn.role.dump()),
+            **nest("terms", dump_body(participant.terms)),
+            **nest("reply", turn.reply.dump()),
+            **nest("role", participant.dump()),
+            **nest("link", turn.link.dump()),
         }
+        self._forget([number for number in self.numbers() if number > turn.number])
         self._store.write(f"turn-{turn.number}", files)
-        for number in sorted(n for n in self._numbers() if n <= settled)[:-1]:
+        self._forget([number for number in self.numbers() if number <= settled][:-1])
+
+    def _forget(self, numbers: list[int]) -> None:
+        for number in numbers:
             self._store.remove(f"turn-{number}")
 
-    def _numbers(self) -> list[int]:
-        names = (name.partition("-") for name in self._store.names())
-        return [int(number) for kind, _, number in names if kind == "turn"]
-
-    def _read(self, number: int) -> Turn:
-        files = self._store.read(f"turn-{number}")
-        about = from_json(files["turn.json"])
-        if changes := list(differences(about["party"], identity(self._party))):
-            raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
-        role = self._make_role(self._party, restore_body(unnest("terms", files)))
-        role.restore(unnest("role", files))
-        return Turn(number, about["request"], restore_body(unnest("reply", files)), role)
+    def _files(self, number: int) -> Files | None:
+        if number not in self.numbers():
+            return None
+        try:
+            return self._store.read(f"turn-{number}")
+        except Damaged:
+            return None

@@ -12,20 +12,10 @@ from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.methods.metrics import UserMetric, measure
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Body, Code, Outcome, Request, Terms
+from flower_cl.protocol.messages import Body, Outcome, Request, Terms
 from flower_cl.storage.files import Files
 
 T = TypeVar("T", bound=Terms)
-
-
-class Refusal(SetupError):
-    """A failure with a code for the coordinator. Its text stays with the party."""
-
-    def __init__(self, code: Code, text: str, count: int | None = None, party: str = "") -> None:
-        super().__init__(text)
-        self.code = code
-        self.count = count
-        self.party = party
 
 
 class Participant(ABC, Generic[T]):

@@ -1,43 +1,19 @@
-"""Where a party keeps one run's files: in its own folder, or in its Flower context."""
+"""A store in a party's Flower context, for one that has no folder."""
 
-from pathlib import Path
-from typing import Protocol
+from contextlib import AbstractContextManager, nullcontext
 
 from flwr.app import ConfigRecord, Context
 
-from flower_cl.storage.files import Files, read_archive, write_archive
+from flower_cl.storage.files import Files
+from flower_cl.storage.stores import Store
 
 
-class Store(Protocol):
-    def names(self) -> list[str]: ...
-    def read(self, name: str) -> Files: ...
-    def write(self, name: str, files: Files) -> None: ...
-    def remove(self, name: str) -> None: ...
-
-
-class FolderStore:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def names(self) -> list[str]:
-        return [path.stem for path in self.folder.glob("*.zip")]
-
-    def read(self, name: str) -> Files:
-        return read_archive(self.folder / f"{name}.zip")
-
-    def write(self, name: str, files: Files) -> None:
-        write_archive(self.folder / f"{name}.zip", files)
-
-    def remove(self, name: str) -> None:
-        for path in (self.folder / f"{name}.zip", *self.folder.glob(f".{name}.zip.*.part")):
-            path.unlink(missing_ok=True)
-
-
-class ContextStore:
+class ContextStore(Store):
     """Flower keeps a context on the node, in memory, until its run ends."""
 
-    def __init__(self, context: Context, run: str) -> None:
-        self._state, self._prefix = context.state, f"flower_cl.{run}."
+    def __init__(self, context: Context, run: str | None = None) -> None:
+        self._state = context.state
+        self._prefix = "flower_cl." if run is None else f"flower_cl.{run}."
 
     def names(self) -> list[str]:
         ours = (key for key in self._state if key.startswith(self._prefix))
@@ -52,3 +28,9 @@ class ContextStore:
 
     def remove(self, name: str) -> None:
         del self._state[self._prefix + name]
+
+    def size(self) -> int:
+        return sum(len(content) for name in self.names() for content in self.read(name).values())
+
+    def locked(self) -> AbstractContextManager[object]:
+        return nullcontext()

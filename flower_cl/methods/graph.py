@@ -154,6 +154,18 @@ class PeerGraph:
                 voices = following
         yield start, stop, voices
 
+    @property
+    def changes(self) -> bool:
+        """Whether it may differ from one step to another."""
+        return self._source.every is not None
+
+    def most_spans(self, steps: int) -> int:
+        """Into how many ``spans`` so many steps can be cut, wherever they start."""
+        every = self._source.every
+        if every is None:
+            return 1
+        return math.ceil(steps / every) + 1
+
     def check(self, steps: int) -> None:
         """Refuse a bad graph now, and warn of parties that a run of ``steps`` leaves apart."""
         union: nx.DiGraph[str] = nx.DiGraph()

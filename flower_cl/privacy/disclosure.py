@@ -1,5 +1,6 @@
 """How much a party lets out. The party enforces this itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -7,18 +8,29 @@ import numpy as np
 from pydantic import Field
 
 from flower_cl.base.arrays import Floats, one_hot
-from flower_cl.base.settings import Count, check_fields
+from flower_cl.base.settings import Count, Natural, check_fields
+from flower_cl.errors import SetupError
+from flower_cl.protocol.messages import Exchange
+
+VIEWS_IN_A_RUN = None
+"""Where ``max_views`` isn't given. docs/privacy.md has the measurements behind it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Disclosure:
-    """
+    """What a party lets out, whatever it is asked.
+
     Parameters
     ----------
     predictions : full probabilities, ones rounded to ``decimals``, or only the likeliest label.
     scores : whether validation and test scores go out.
     class_counts : whether the number of training rows in each class goes out.
-    max_rows : the most pool rows that the party answers for, in all runs together.
+    max_rows : the most rows that the party speaks about, in all runs together.
+    family : the only family that it takes part in. By default either, but it speaks about its
+        test rows only if this is "label-sharing".
+    exchanges : those that it takes part in. By default all three.
+    max_views : in label sharing, how often it releases refitted views, in all runs together.
+        By default it does so twice in each run.
     """
 
     predictions: Literal["full", "rounded", "labels"] = "full"
@@ -26,9 +38,20 @@ class Disclosure:
     scores: bool = True
     class_counts: bool = True
     max_rows: Count | None = None
+    family: Literal["prediction-sharing", "label-sharing"] | None = None
+    exchanges: Sequence[Exchange] = ("open", "sealed", "summed")
+    max_views: Natural | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "disclosure")
+        if not self.exchanges:
+            raise SetupError("disclosure: exchanges is empty, so it could take part in no run.")
+        object.__setattr__(self, "exchanges", tuple(self.exchanges))
+
+    def views_within(self, agreed: int | None) -> int | None:
+        """The stricter of ``max_views`` and what a run began with. None is no cap."""
+        caps = [cap for cap in (agreed, self.max_views) if cap is not None]
+        return min(caps, default=None)
 
     def blur(self, outputs: Floats, *, regression: bool = False) -> Floats:
         """Rounding gives the spare units to the largest remainders, so that rows still sum to 1.
@@ -44,6 +67,7 @@ class Disclosure:
             return one_hot(outputs.argmax(axis=1), outputs.shape[1])
         scale = 10**self.decimals
         units, remainders = np.divmod(outputs.astype(np.float64) * scale, 1)
+        spare_units = scale - units.sum(axis=1, keepdims=True)
         ranks = np.argsort(-remainders, axis=1, kind="stable").argsort(axis=1)
-        rounded: Floats = (units + (ranks < scale - units.sum(axis=1, keepdims=True))) / scale
+        rounded: Floats = (units + (ranks < spare_units)) / scale
         return rounded

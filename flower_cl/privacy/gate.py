@@ -1,25 +1,142 @@
-"""The one way out of a party: every reply is cut down to what its owner discloses."""
+"""The only way out of a party.
 
-from typing import Any
+Only a ``Gate`` makes a ``Released``, and the handlers send nothing else. It lets out the fields
+that are listed here for the run's exchange and that the owner discloses, and no others.
+"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from flower_cl.base.arrays import Floats
 from flower_cl.privacy.disclosure import Disclosure
-from flower_cl.protocol.messages import Body, Voices
-from flower_cl.protocol.packing import Precision, pack
+from flower_cl.privacy.keys import Keyring
+from flower_cl.privacy.sealing import seal
+from flower_cl.privacy.tally import Tally
+from flower_cl.protocol import messages, private
+from flower_cl.protocol.messages import Body, Exchange, LabelTerms, PredictionTerms, Terms, Voices
+from flower_cl.protocol.packing import pack
+from flower_cl.protocol.records import dump_body, restore_body, to_bytes
+from flower_cl.storage.files import Files, content_hash
 
-SCORES = {"score", "test", "alone", "together", "standalone", "base", "scored_on", "kept_own"}
+B = TypeVar("B", bound=Body)
+Listed = dict[type[Body], set[str]]
+
+FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
+SCORES = {"score", "test", *FINAL_SCORES}
+
+VOICES: Listed = {
+    messages.Predictions: {"predictions", "score", "test", "class_counts"},
+    messages.Voice: {"party", "view", "classes", "predictions"},
+    messages.Voices: {"voices"},
+    messages.Verdict: {"predictions", "test", "alone"},
+}
+"""What a listener may hear."""
+
+_ALWAYS: Listed = {
+    messages.Declined: {"code", "count"},
+    messages.Ready: set(),
+    messages.Profile: {
+        *("classes", "rows", "fingerprint", "max_rows"),
+        *("ids", "test_rows", "test_fingerprint"),
+    },
+}
+_KEYS: Listed = {private.RunKey: {"public", "signature"}}
+IN_THE_CLEAR: dict[Exchange, Listed] = {
+    "open": {**_ALWAYS, **VOICES, messages.Outcome: FINAL_SCORES},
+    "sealed": {
+        **_ALWAYS,
+        **_KEYS,
+        private.Sealed: {"parcels", "dropped", "score", "test", "alone"},
+        private.Nominations: {"places", "dropped"},
+        messages.Outcome: FINAL_SCORES,
+    },
+    "summed": {
+        **_ALWAYS,
+        **_KEYS,
+        private.Sealed: {"parcels"},
+        private.Masked: {"share"},
+        messages.Outcome: set(),
+    },
+}
+"""What the coordinator may read."""
 
 
-def disclose(
-    reply: Body, disclosure: Disclosure, precision: Precision, *, regression: bool = False
-) -> Body:
-    if isinstance(reply, Voices):
-        voices = [disclose(voice, disclosure, precision) for voice in reply.voices]
-        return reply.model_copy(update={"voices": voices})
-    withheld = set() if disclosure.scores else set(SCORES)
-    withheld |= set() if disclosure.class_counts else {"class_counts"}
-    changes: dict[str, Any] = dict.fromkeys(withheld & type(reply).model_fields.keys())
-    if (outputs := getattr(reply, "predictions", None)) is not None:
-        only_labels = disclosure.predictions == "labels" and not regression
-        blurred = disclosure.blur(outputs, regression=regression)
-        changes["predictions"] = pack(blurred, "labels" if only_labels else precision)
-    return reply.model_copy(update=changes)
+@dataclass(frozen=True)
+class Released:
+    """A reply that has passed the gate. It is saved as it is, and a repeat gets the same bytes."""
+
+    body: Body
+
+    def dump(self) -> Files:
+        """Its part of a checkpoint."""
+        return dump_body(self.body)
+
+    @classmethod
+    def restore(cls, files: Files) -> "Released":
+        """Read back a dump."""
+        return cls(restore_body(files))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One party's gate, for one reply. Before ``terms`` are agreed it needs only a disclosure."""
+
+    disclosure: Disclosure
+    exchange: Exchange = "open"
+    terms: Terms | None = None
+    tally: Tally | None = None
+    run: str = ""
+
+    def release(self, reply: Body) -> Released:
+        """A reply as the coordinator may read it."""
+        return Released(self._cut(reply, IN_THE_CLEAR[self.exchange]))
+
+    def as_heard(self, voice: B) -> B:
+        """A voice as a listener may hear it: blurred, packed and charged for."""
+        return self._cut(voice, VOICES)
+
+    def seal(
+        self, keyring: Keyring, heard: Body, listeners: Sequence[str], turn: int, topic: str
+    ) -> private.Parcel:
+        """Encrypt what ``as_heard`` gave, or some rows of it."""
+        return seal(keyring, to_bytes(heard), listeners, turn, topic)
+
+    def _cut(self, body: B, listed: Listed) -> B:
+        kind = type(body)
+        if kind not in listed:
+            raise TypeError(f"{kind.__name__} may not leave a party in {self.exchange} exchange.")
+        kept = {name: getattr(body, name) for name in listed[kind] - self._withheld()}
+        if kept.get("predictions") is not None:
+            kept["predictions"] = self._pack(kept["predictions"])
+        if "voices" in kept:
+            kept["voices"] = [self._cut(voice, listed) for voice in kept["voices"]]
+        cut = kind(**kept)
+        if isinstance(cut, Voices):
+            self._charge_views(cut)
+        return cut
+
+    def _withheld(self) -> set[str]:
+        withheld = set()
+        if not self.disclosure.scores:
+            withheld |= SCORES
+        if not self.disclosure.class_counts:
+            withheld.add("class_counts")
+        return withheld
+
+    def _pack(self, outputs: Floats) -> Any:
+        terms = self.terms
+        regression = isinstance(terms, PredictionTerms) and terms.regression
+        blurred = self.disclosure.blur(outputs, regression=regression)
+        if self.disclosure.predictions == "labels" and not regression:
+            return pack(blurred, "labels")
+        return pack(blurred, terms.precision if terms else "float32")
+
+    def _charge_views(self, said: Voices) -> None:
+        if not isinstance(self.terms, LabelTerms):
+            return
+        cap = self.disclosure.views_within(self.terms.views)
+        views = [voice.predictions.tobytes() for voice in said.voices if voice.view != "base"]
+        if views and cap is not None:
+            assert self.tally is not None
+            self.tally.charge_views(self.run, content_hash(*views), cap, self.disclosure.max_views)

@@ -3,32 +3,57 @@
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf
 
-from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.base.limits import MAX_CLASSES, MAX_PARTIES
 from flower_cl.base.settings import Count, Name, Natural, Positive, Share
 from flower_cl.data.labels import Label
+from flower_cl.methods.labels.queries import SamplingName
 from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.protocol.packing import Precision
 
 VERSION = 2
+CLASS_NAME_BYTES = 4000
+
+
+def _storable(label: Label) -> Label:
+    """Half a surrogate pair can't be encoded, so it could be neither saved nor printed."""
+    if len(str(label).encode()) > CLASS_NAME_BYTES:
+        raise ValueError(f"a class's name has at most {CLASS_NAME_BYTES:,} bytes")
+    return label
+
 
 Array: TypeAlias = InstanceOf[np.ndarray]
-Classes: TypeAlias = Annotated[list[Label], Field(max_length=MAX_CLASSES)]
+ClassName: TypeAlias = Annotated[Label, AfterValidator(_storable)]
+Classes: TypeAlias = Annotated[list[ClassName], Field(max_length=MAX_CLASSES)]
+Span: TypeAlias = Annotated[list[Natural], Field(min_length=2, max_length=2)]
+"""The first of some training steps, and the first after them."""
+Exchange: TypeAlias = Literal["open", "sealed", "summed"]
 Fingerprint: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Family: TypeAlias = Literal["prediction-sharing", "label-sharing", "joint-scoring"]
 Code: TypeAlias = Literal[
+    "bad-key",
     "bad-request",
+    "bad-sum",
     "changed",
+    "disk-full",
     "error",
+    "exchange",
+    "family",
+    "few-parties",
     "missing-ids",
     "no-party",
     "repeated-ids",
+    "rewound",
     "row-cap",
     "setup",
     "state-lost",
+    "stranger",
+    "task",
+    "too-costly",
     "too-few-nodes",
+    "view-cap",
 ]
 
 
@@ -49,7 +74,7 @@ class Request(Body):
 
 
 class Declined(Body):
-    """All that the coordinator learns of a failure."""
+    """All that the coordinator learns of a failure. The code says what ``count`` counts."""
 
     code: Code
     count: Natural | None = None
@@ -63,6 +88,8 @@ class Ready(Body):
 
 
 class Profile(Body):
+    """A party's classes, and enough about its pool to tell that all have the same."""
+
     classes: Classes
     rows: Count
     fingerprint: Fingerprint
@@ -73,13 +100,32 @@ class Profile(Body):
 
 
 class Hello(Request):
+    """Asks a node who it is, for a run of this kind."""
+
     reply = Profile
     family: Family
     regression: bool = False
+    exchange: Exchange = "open"
 
 
-class Terms(Request):
+class Opener(Request):
+    """The first turn of a run. Unless it is open, each party signs it along with a fresh key.
+
+    Attributes
+    ----------
+    parties : everyone who may listen.
+    nonce : tells one attempt at a run from the next.
+    """
+
     reply = Ready
+    exchange: Exchange = "open"
+    parties: Annotated[list[Name], Field(max_length=MAX_PARTIES)] = []
+    nonce: Annotated[str, Field(max_length=32)] = ""
+
+
+class Terms(Opener):
+    """What the parties of either family agree to."""
+
     seed: int
     classes: Classes
     metric: MetricName
@@ -93,6 +139,8 @@ class Save(Request):
 
 
 class Outcome(Body):
+    """A party's final scores. docs/run-folder.md explains each."""
+
     scored_on: Literal["test", "validation", "estimate"] | None = None
     alone: float | None = None
     together: float | None = None
@@ -102,6 +150,8 @@ class Outcome(Body):
 
 
 class Finish(Request):
+    """Asks a party to save its model."""
+
     category = "evaluate"
     reply = Outcome
 
@@ -110,7 +160,10 @@ class Finish(Request):
 
 
 class PredictionTerms(Terms):
-    """``PredictionSharing``'s settings, with the pool rows and the steps that the run has."""
+    """``PredictionSharing``'s settings, with the pool rows and the steps that the run has.
+
+    The ``recipe`` is sent only where the parties work out their own targets.
+    """
 
     rows: Count
     steps: Natural
@@ -125,6 +178,7 @@ class PredictionTerms(Terms):
     refit_rows: Count
     keep_own: bool
     class_counts: bool
+    recipe: Recipe | None = None
 
     @property
     def regression(self) -> bool:
@@ -142,6 +196,8 @@ class PredictionTerms(Terms):
 
 
 class Predictions(Body):
+    """A party's voice on the block ahead, with its latest validation and test scores."""
+
     predictions: Array | None = None
     score: float | None = None
     test: float | None = None
@@ -156,9 +212,9 @@ class Lesson(Request):
 
     category = "train"
     reply = Predictions
-    spans: list[Annotated[list[Natural], Field(min_length=2, max_length=2)]]
+    spans: list[Span]
     targets: Array | None
-    ahead: Annotated[list[Natural], Field(min_length=2, max_length=2)]
+    ahead: Span
     test: bool
 
 
@@ -166,7 +222,22 @@ class Lesson(Request):
 
 
 class LabelTerms(Terms):
+    """``LabelSharing``'s settings. A party keeps them as narrowed by its own disclosure.
+
+    Attributes
+    ----------
+    rounds : how many are planned.
+    test_rows : whether the voices cover the test rows too.
+    views : how often at most a party releases refitted views. None is every round.
+    sampling, batch_size : how a party ranks the rows, where it does so itself.
+    """
+
     method: Literal["stack", "ensemble"]
+    rounds: Natural = 0
+    test_rows: bool = True
+    views: Natural | None = None
+    sampling: SamplingName | Literal["own"] = "random"
+    batch_size: Count = 1
 
 
 class Voice(Body):
@@ -187,6 +258,8 @@ class Bought(Body):
 
 
 class Voices(Body):
+    """A party's level 1."""
+
     voices: Annotated[list[Voice], Field(max_length=3)]
 
 
@@ -197,6 +270,7 @@ class Refit(Request):
     reply = Voices
     bought: Bought
     base: bool
+    round: Natural = 0
 
 
 class Verdict(Body):
@@ -208,6 +282,8 @@ class Verdict(Body):
 
 
 class Combine(Request):
+    """Brings the level 1 of those whom a party ``hears``, and asks for its level 2."""
+
     category = "evaluate"
     reply = Verdict
     round: Natural
@@ -220,10 +296,14 @@ class Combine(Request):
 
 
 class Speak(Request):
+    """Asks for level 1 about the party's batch."""
+
     reply = Voices
 
 
 class Decide(Request):
+    """Brings the others' level 1, for the party to score its batch."""
+
     category = "evaluate"
     reply = Ready
     voices: list[Voice]

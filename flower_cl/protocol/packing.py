@@ -25,7 +25,16 @@ def pack(outputs: Floats, precision: Precision) -> NDArray[Any]:
     if precision == "8-bit":
         levels = np.sqrt(outputs / outputs.max(axis=1, keepdims=True)) * 255
         return np.asarray(levels.round(), np.uint8)
+    if precision == "float16" and not _fits_16_bits(outputs):
+        return outputs.astype(np.float32)
     return outputs.astype(precision)
+
+
+def _fits_16_bits(outputs: Floats) -> bool:
+    """House prices overflow, and numbers that are all tiny vanish. Such a block goes in full."""
+    largest = np.abs(outputs).max(initial=0)
+    limits = np.finfo(np.float16)
+    return bool(largest == 0 or limits.smallest_normal <= largest <= limits.max)
 
 
 def unpack(

@@ -1,7 +1,9 @@
 """Messages to and from Flower's records: a header, a JSON body, and the arrays that it cites."""
 
+import io
 import json
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -9,18 +11,22 @@ from pydantic import Field, ValidationError
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.settings import Natural
-from flower_cl.protocol import messages
+from flower_cl.protocol import messages, private
 from flower_cl.protocol.messages import VERSION, Body
 from flower_cl.protocol.packing import Malformed
-from flower_cl.storage.files import Files, unpack_arrays
+from flower_cl.storage.files import Files, pack_arrays
 
 ACTION = "flower_cl"
-TEXT, ARRAYS = "flower_cl", "flower_cl.arrays"
+TEXT = "flower_cl"
+ARRAYS = "flower_cl.arrays"
+PADDING_BYTES = 512
 KINDS = {
     name: kind
-    for name, kind in vars(messages).items()
+    for name, kind in (vars(messages) | vars(private)).items()
     if isinstance(kind, type) and issubclass(kind, Body)
 }
+
+B = TypeVar("B", bound=Body)
 
 
 class Header(Body):
@@ -50,45 +56,30 @@ class Header(Body):
 
 
 def to_records(header: Header, body: Body) -> RecordDict:
-    arrays: dict[str, Array] = {}
-
-    def cite(array: Any) -> dict[str, str]:
-        arrays[key := str(len(arrays))] = Array(array)
-        return {"array": key}
-
-    text = json.dumps(body.model_dump(), default=cite, separators=(",", ":"))
+    """A message's content."""
+    text, arrays = _write(body)
     # Flower can't count the bytes of an empty string.
     fields = {key: value for key, value in header.model_dump().items() if value != ""}
     record = ConfigRecord({**fields, "kind": type(body).__name__, "body": text})
-    return RecordDict({TEXT: record, ARRAYS: ArrayRecord(arrays)})
+    cited = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+    return RecordDict({TEXT: record, ARRAYS: cited})
 
 
 def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[Header, Body]:
     """A valid message, or ``Malformed``. Records that aren't ours, as from a mod, are ignored."""
     fields: dict[str, Any] = dict(content.config_records.get(TEXT, {}))
-    if (version := fields.get("version")) != VERSION:
-        spoken = f"protocol version {version}" if type(version) is int else "another protocol"
-        raise Malformed(f"a message in {spoken}, not version {VERSION}")
+    _check_version(fields.get("version"))
     if size(content) > limit:
         raise Malformed(f"a message past the limit of {limit:,} bytes")
-    arrays = dict(content.array_records.get(ARRAYS, {}))
-
-    def cited(item: dict[str, Any]) -> Any:
-        if item.keys() != {"array"} or not isinstance(item["array"], str):
-            return item
-        return arrays.pop(item["array"]).numpy()
-
+    kind = fields.pop("kind", None)
+    text = fields.pop("body", None)
     try:
-        kind, text = KINDS[fields.pop("kind")], fields.pop("body")
         header = Header.model_validate(fields)
-        with np.errstate(all="ignore"):
-            body = kind.model_validate(json.loads(text, object_hook=cited))
     except ValidationError as error:
-        where = error.errors()[0]["loc"][:1]
-        field = where[0] if where and where[0] in kind.model_fields else "field"
-        raise Malformed(f"an invalid {field}") from error
-    except Exception as error:  # bad JSON and bad .npy files raise many kinds
-        raise Malformed("an unreadable message") from error
+        raise Malformed("an invalid header") from error
+
+    arrays = dict(content.array_records.get(ARRAYS, {}))
+    body = _read(kind, text, lambda key: arrays.pop(key).numpy())
     if arrays:
         raise Malformed("arrays that were not asked for")
     return header, body
@@ -104,25 +95,88 @@ def size(content: RecordDict) -> int:
     """The bytes of a message's body and arrays."""
     body = content.config_records.get(TEXT, ConfigRecord()).get("body")
     arrays = content.array_records.get(ARRAYS, ArrayRecord()).values()
-    return (len(body) if isinstance(body, str) else 0) + sum(len(array.data) for array in arrays)
+    text_bytes = len(body) if isinstance(body, str) else 0
+    return text_bytes + sum(len(array.data) for array in arrays)
 
 
 def to_files(content: RecordDict) -> Files:
     """A message's kind, body and arrays as files, without its header."""
     text = content.config_records[TEXT]
-    arrays = {f"{key}.npy": array.data for key, array in content.array_records[ARRAYS].items()}
-    return {"kind": str(text["kind"]).encode(), "body.json": str(text["body"]).encode(), **arrays}
+    arrays = content.array_records.get(ARRAYS, ArrayRecord())
+    return {
+        "kind": str(text["kind"]).encode(),
+        "body.json": str(text["body"]).encode(),
+        **{f"{key}.npy": array.data for key, array in arrays.items()},
+    }
 
 
 def dump_body(body: Body) -> Files:
-    return to_files(to_records(Header(), body))
+    """A body as a checkpoint holds it."""
+    text, arrays = _write(body)
+    return {"kind": type(body).__name__.encode(), "body.json": text.encode(), **pack_arrays(arrays)}
 
 
 def restore_body(files: Files) -> Any:
-    text: dict[str, Any] = {
-        "version": VERSION,
-        "kind": files["kind"].decode(),
-        "body": files["body.json"].decode(),
-    }
-    arrays = {key: Array(array) for key, array in unpack_arrays(files).items()}
-    return from_records(RecordDict({TEXT: ConfigRecord(text), ARRAYS: ArrayRecord(arrays)}))[1]
+    """What ``dump_body`` was given."""
+
+    def load(key: str) -> Any:
+        return np.load(io.BytesIO(files[f"{key}.npy"]))
+
+    return _read(files["kind"].decode(), files["body.json"], load)
+
+
+def to_bytes(body: Body) -> bytes:
+    """A body as it is sealed. Its text is padded, lest the length tell the size of a count."""
+    text, arrays = _write(body)
+    padding = " " * (-len(text) % PADDING_BYTES)
+    return b"".join([f"{text}{padding}\n".encode(), *pack_arrays(arrays).values()])
+
+
+def from_bytes(content: bytes, kind: type[B]) -> B:
+    """What ``to_bytes`` was given, or ``Malformed``. Arrays follow in the order cited."""
+    stream = io.BytesIO(content)
+    body = _read(kind.__name__, stream.readline(), lambda _: np.lib.format.read_array(stream))
+    assert isinstance(body, kind)
+    return body
+
+
+def _check_version(version: object) -> None:
+    if version == VERSION:
+        return
+    if type(version) is not int:
+        raise Malformed(f"a message in another protocol than version {VERSION}")
+    where = "there" if version < VERSION else "here"
+    raise Malformed(
+        f"a message in protocol version {version}, not version {VERSION}: upgrade flower-cl {where}"
+    )
+
+
+def _write(body: Body) -> tuple[str, dict[str, Any]]:
+    arrays: dict[str, Any] = {}
+
+    def cite(array: Any) -> dict[str, str]:
+        key = str(len(arrays))
+        arrays[key] = array
+        return {"array": key}
+
+    return json.dumps(body.model_dump(), default=cite, separators=(",", ":")), arrays
+
+
+def _read(kind_name: Any, text: Any, load: Callable[[str], Any]) -> Body:
+    def cited(item: dict[str, Any]) -> Any:
+        key = item.get("array")
+        # A party may be called "array", but its wrapped key is far longer than any citation.
+        if len(item) == 1 and isinstance(key, str) and len(key) < 10:
+            return load(key)
+        return item
+
+    try:
+        kind = KINDS[kind_name]
+        with np.errstate(all="ignore"):
+            return kind.model_validate(json.loads(text, object_hook=cited))
+    except ValidationError as error:
+        place = error.errors()[0]["loc"]
+        is_ours = bool(place) and place[0] in kind.model_fields
+        raise Malformed(f"an invalid {place[0] if is_ours else 'field'}") from error
+    except Exception as error:  # bad JSON and bad .npy files raise many kinds
+        raise Malformed("an unreadable message") from error

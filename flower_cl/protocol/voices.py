@@ -5,12 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from flower_cl.data.labels import Label, encode
+from flower_cl.methods.metrics import MetricName, is_possible
 from flower_cl.methods.predictions.heard import Said
 from flower_cl.protocol.messages import Predictions, PredictionTerms, Voices
 from flower_cl.protocol.packing import Malformed, unpack
 
 LARGEST_NUMBER = 1e18
 """Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
+LARGEST_SCORE = 1e100
+"""No honest metric goes past this, and sums of larger ones overflow."""
+
+
+def check_scores(metric: MetricName, *scores: float | None) -> None:
+    """Refuse what no honest party could have reported."""
+    for score in scores:
+        if not is_possible(metric, score) or abs(score or 0) > LARGEST_SCORE:
+            raise Malformed("an impossible score")
 
 
 def read_said(reply: Predictions, rows: int, terms: PredictionTerms) -> Said:
@@ -30,7 +40,8 @@ def check_voices(name: str, reply: Voices, rows: int, classes: Sequence[Label] |
     for voice in reply.voices:
         if voice.party != name:
             raise Malformed("predictions in another party's name")
-        unknown = classes is not None and (encode(voice.classes, classes) < 0).any()
-        if unknown or not voice.classes:
+        if not voice.classes or len(set(voice.classes)) < len(voice.classes):
+            raise Malformed("predictions for no class, or for one twice")
+        if classes is not None and (encode(voice.classes, classes) < 0).any():
             raise Malformed("predictions for unknown classes")
         unpack(voice.predictions, rows, len(voice.classes))

@@ -1,23 +1,25 @@
 """A strategy with its parties, ready for any engine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 from flwr.app import Context
 
-from flower_cl.base.stated import amended
-from flower_cl.clientapp.participant import Refusal
+from flower_cl.base.stated import amended, is_stated
+from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import instantiate, needs_sizes
-from flower_cl.learners.estimator import estimator_kind
 from flower_cl.party import Party, identity
+from flower_cl.protocol.refusal import Refusal
 from flower_cl.serverapp.run.journal import holds_run, stored_run
 from flower_cl.serverapp.strategies.collaboration import Collaboration, as_begun, check_names
-from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
+from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing, overrides
 from flower_cl.storage.migrations import carried_on
+
+OWN_FUNCTIONS = ("consensus", "sampling")
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,26 @@ class Job:
         if seed is not None:
             changes["seed"] = seed
         if isinstance(strategy, PredictionSharing) and strategy.task is None:
-            changes["task"] = "regression" if any(map(_regresses, parties)) else "classification"
-        return cls(amended(strategy, **changes), parties)
+            tasks = {party.task or task_of_model(party) for party in parties}
+            changes["task"] = "regression" if "regression" in tasks else "classification"
+        strategy = amended(strategy, **changes)
+        parties = [_as_its_owner_would(party, strategy) for party in parties]
+        return cls.of(strategy, parties)
+
+    @classmethod
+    def of(cls, strategy: Collaboration, parties: Sequence[Party]) -> Self:
+        """With the strategy's own functions where its exchange needs them."""
+        return cls(strategy, [_with_own_functions(party, strategy) for party in parties])
+
+    def sealed_if_possible(self) -> Self:
+        """As a consortium would run it, unless its user has chosen an exchange or needs "open"."""
+        resumes = self.strategy.resume and holds_run(self.folder)
+        all_allow = all("sealed" in party.disclosure.exchanges for party in self.parties)
+        needs_open = overrides(self.strategy) or not all_allow
+        if resumes or needs_open or is_stated(self.strategy, "exchange"):
+            return self
+        strategy = amended(self.strategy, exchange="sealed")
+        return self.of(strategy, self.parties)
 
     def in_folder(self, folder: Path, *, resume: bool) -> Self:
         """The job for that folder. A resumed one has the settings that its run began with."""
@@ -63,7 +83,7 @@ class Job:
         parties_then = (began.get("about") or {}).get("parties", {})
         parties = [carried_on(party, parties_then.get(party.name, {})) for party in self.parties]
         strategy = amended(strategy, about=_about(strategy, parties))
-        return type(self)(as_begun(strategy, began), parties)
+        return self.of(as_begun(strategy, began), parties)
 
     @property
     def folder(self) -> Path:
@@ -99,7 +119,7 @@ def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[st
 
 def _with_shared(party: Party, shared: dict[str, Any]) -> Party:
     lacked = {role: value for role, value in shared.items() if getattr(party, role) is None}
-    return amended(party, **lacked)
+    return amended(party, **lacked) if lacked else party
 
 
 def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
@@ -108,7 +128,8 @@ def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
     by_problem: dict[str, list[str]] = {}
     for party in parties:
         try:
-            described[party.name] = identity(party)
+            fixed = identity(party).items()
+            described[party.name] = {key: x for key, x in fixed if key not in OWN_FUNCTIONS}
         except SetupError as error:
             by_problem.setdefault(str(error), []).append(party.name)
     if by_problem:
@@ -124,10 +145,23 @@ def _by_position(test: Any) -> Any:
     return test
 
 
-def _regresses(party: Party) -> bool:
-    try:
-        if needs_sizes(party.model):
-            return False
-        return estimator_kind(instantiate(party.model, 0)) == "regressor"
-    except Exception:
-        return False  # the party will say what is wrong with its model
+def _as_its_owner_would(party: Party, strategy: Collaboration) -> Party:
+    """Who runs a simulation owns every party, so what a site must declare goes without saying."""
+    changes: dict[str, Any] = {}
+    if not is_stated(party, "limits"):
+        changes["limits"] = None
+    task = "classification"
+    if isinstance(strategy, PredictionSharing) and strategy.task:
+        task = strategy.task
+    changes["task"] = party.task or task
+    if isinstance(strategy, LabelSharing) and party.disclosure.family is None:
+        changes["disclosure"] = replace(party.disclosure, family="label-sharing")
+    return amended(party, **changes)
+
+
+def _with_own_functions(party: Party, strategy: Collaboration) -> Party:
+    """In sealed exchange they run at each party, and no message names them."""
+    if strategy.exchange != "sealed":
+        return party
+    functions = {name: getattr(strategy, name, None) for name in OWN_FUNCTIONS}
+    return _with_shared(party, {name: x for name, x in functions.items() if callable(x)})

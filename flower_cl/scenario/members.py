@@ -8,12 +8,13 @@ from flower_cl.base.settings import check_keys
 from flower_cl.data.tables.cells import check_file
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.privacy.limits import Limits
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import MemberSection
 from flower_cl.storage.files import content_hash
 
-AS_GIVEN = ("columns", "ensemble_from", "score_every", "review_every", "prepare", "threads")
+AS_GIVEN = ("columns", "ensemble_from", "score_every", "review_every", "prepare", "threads", "task")
 
 
 def choices(
@@ -36,6 +37,14 @@ def choices(
     with problems.noting(owner):
         check_keys(section.disclosure, (field.name for field in fields(Disclosure)), "disclosure")
         chosen["disclosure"] = Disclosure(**section.disclosure)
+    with problems.noting(owner):
+        check_keys(section.limits, (field.name for field in fields(Limits)), "limits")
+        if "limits" in section.model_fields_set:
+            chosen["limits"] = Limits(**section.limits)
+    for key in ("consensus", "sampling"):
+        with problems.noting(owner):
+            if getattr(section, key):
+                chosen[key] = import_callable(getattr(section, key), python_path)
     return chosen
 
 

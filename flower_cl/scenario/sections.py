@@ -85,6 +85,10 @@ class MemberSection(Section):
     prepare: bool | None = None
     threads: Count = 1
     disclosure: dict[str, Any] = Field(default_factory=dict)
+    task: Literal["classification", "regression"] | None = None
+    limits: dict[str, Any] = Field(default_factory=dict)
+    consensus: str | None = None
+    sampling: str | None = None
 
 
 class PartySection(MemberSection):

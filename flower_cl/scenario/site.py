@@ -1,7 +1,7 @@
 """A site's own file: its name, rows, model, disclosure, key and state folder."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from pydantic import Field
 
 from flower_cl.base.importing import import_callable
+from flower_cl.base.stated import amended
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
@@ -18,6 +19,9 @@ from flower_cl.scenario.members import choices
 from flower_cl.scenario.own_files import rows_from_files
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
+
+OVER_ANY_PARTY = ("disclosure", "limits", "task", "consensus", "sampling")
+"""The keys that hold even for a party that the site's own function makes."""
 
 
 class SiteFile(MemberSection):
@@ -76,9 +80,8 @@ class Site:
         made = import_callable(file.party, python_path)(**file.params)
         if not isinstance(made, Party) or made.name != file.name:
             raise SetupError(f"{file.party} must return a Party called {file.name!r}.")
-        if file.disclosure:
-            return replace(made, disclosure=arguments["disclosure"])
-        return made
+        stated = [key for key in OVER_ANY_PARTY if getattr(file, key)]
+        return amended(made, **{key: arguments[key] for key in stated})
 
     def make_key(self) -> None:
         """Write a key that only this user can read, unless there is one."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from flower_cl.errors import Damaged, SetupError, listing
 
-FORMAT = 1
+FORMAT = 2
 
 RESTORE = "Put back a copy from a backup, or run again in a new folder."
 """The remedy for a damaged file that nothing else can stand in for."""

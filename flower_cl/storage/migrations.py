@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 
 from flower_cl.base.stated import Stated, amended, default_of, is_stated
 
-ADDED: dict[str, dict[str, Any]] = {}
+ADDED: dict[str, dict[str, Any]] = {
+    "Collaboration": {"exchange": "open"},
+    "Party": {"consensus": None, "sampling": None},
+}
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""
 
 IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {

@@ -17,6 +17,7 @@ from flower_cl.storage.files import (
     read_archive,
     read_json,
 )
+from flower_cl.storage.own_scores import read_own_scores, with_curves, with_outcomes
 from flower_cl.storage.queries import read_queries
 from flower_cl.storage.query_table import Entry, loosely
 
@@ -41,7 +42,8 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Read what every use of a run needs, or say why the folder won't do."""
-        return cls(path, _read_about(path), _read_summary(path))
+        run = cls(path, _read_about(path), _read_summary(path))
+        return cls(path, run.about, with_outcomes(run.summary, run._own_scores()))
 
     @property
     def id(self) -> str:
@@ -67,7 +69,8 @@ class RunFolder:
                 "scores and models are whole. For the rest, put back a copy from a backup.",
                 stacklevel=2,
             )
-        return sound.astype({"round": "int64"}).reset_index(drop=True)
+        sound = sound.astype({"round": "int64"}).reset_index(drop=True)
+        return with_curves(sound, self._own_scores())
 
     def queries(self) -> list[Entry]:
         """The rows that were asked about, from whichever copy is whole."""
@@ -96,6 +99,11 @@ class RunFolder:
         if not path.exists():
             return None
         return read_archive(path)
+
+    def _own_scores(self) -> dict[str, Any]:
+        if self.summary.get("exchange") != "summed":
+            return {}
+        return read_own_scores({name: self.archive(name, "scores") for name in self.names})
 
     def _names_by_cell(self) -> dict[object, str]:
         """Format 1 quoted more names than ``as_cell`` does, and some fewer."""

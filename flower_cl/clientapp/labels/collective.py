@@ -15,40 +15,48 @@ from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 @dataclass
 class CollectivePart:
-    """Level 1 is the ``base`` model and the ``views``, and level 2 is the ``combiner``."""
+    """Level 1 is the ``base`` model and the ``views``, and level 2 is the ``combiner``.
+
+    The others' combiners know the views that it last ``released``, which may be older, or none.
+    """
 
     name: str
     scaled: Scaled
     base: Model | None = None
     views: Views | None = None
     combiner: Combiner | None = None
+    released: Views | None = None
+
+    @property
+    def withholds(self) -> bool:
+        """Whether its newest views are for itself alone."""
+        return self.released is not self.views
 
     def speak(self, rows: Any) -> Spoken:
-        """Level 1 for rows outside the pool."""
+        """Level 1 for rows outside the pool, as the others may hear it."""
         spoken: Spoken = {}
         if self.base is not None:
             spoken[self.name, "base"] = (list(self.base.task.classes), self.base.outputs(rows))
-        if self.views is not None:
-            spoken |= self.view(self.scaled.features.match(rows))
+        if self.released is not None:
+            spoken |= self._through(self.released, self.scaled.features.match(rows))
         return spoken
 
     def view(self, matched: Rows) -> Spoken:
-        """What the views alone say, about rows that have the party's own columns."""
+        """What its newest views say, about rows that have the party's own columns."""
         if self.views is None:
             return {}
-        values = self.scaled.encode(matched)
-        return {
-            (self.name, view): (self.views.classes, self.views.predict(view, values))
-            for view in self.views.models
-        }
+        return self._through(self.views, matched)
 
     def decide(self, rows: Any, voices: Spoken) -> Floats:
         """Level 2, from its own columns of the rows and everyone's level 1."""
         assert self.combiner is not None
+        matched = self.scaled.features.match(rows)
+        if self.withholds:
+            voices = voices | self.view(matched)
         silent = {party for party, view in self.combiner.keys if (party, view) not in voices}
         if silent:
             raise SetupError(f"{self.name!r} needs the predictions of {listing(sorted(silent))}.")
-        return self.combiner.predict(Inputs(self.scaled.features.match(rows), voices))
+        return self.combiner.predict(Inputs(matched, voices))
 
     def dump(self) -> Files:
         """Each part that it has, in a folder of its own."""
@@ -56,9 +64,10 @@ class CollectivePart:
             "scaled": self.scaled,
             "base": self.base,
             "views": self.views,
+            "released": self.released if self.withholds else None,
             "level2": self.combiner,
         }
-        files = {"member.json": to_json({"name": self.name})}
+        files = {"member.json": to_json({"name": self.name, "withholds": self.withholds})}
         for folder, part in parts.items():
             if part is not None:
                 files |= nest(folder, part.dump())
@@ -67,15 +76,26 @@ class CollectivePart:
     @classmethod
     def restore(cls, files: Files, model: Any = None, ensemble: Any = None) -> Self:
         """Open a dump. ``model`` and ``ensemble`` are the party's, which a net needs."""
-        name = from_json(files["member.json"])["name"]
-        part = cls(name, Scaled.restore(unnest("scaled", files)))
+        about = from_json(files["member.json"])
+        part = cls(about["name"], Scaled.restore(unnest("scaled", files)))
         base = unnest("base", files)
         if base:
             part.base = Model.restore(base, model)
         views = unnest("views", files)
         if views:
             part.views = Views.restore(views)
+        released = unnest("released", files)
+        if released:
+            part.released = Views.restore(released)
+        elif not about.get("withholds"):
+            part.released = part.views
         combiner = unnest("level2", files)
         if combiner:
             part.combiner = Combiner.restore(combiner, partial(Model.restore, source=ensemble))
         return part
+
+    def _through(self, views: Views, matched: Rows) -> Spoken:
+        values = self.scaled.encode(matched)
+        return {
+            (self.name, view): (views.classes, views.predict(view, values)) for view in views.models
+        }

@@ -8,11 +8,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.base.seeds import derive_seed, stream
+from flower_cl.clientapp.costs import check_classes, check_stack
 from flower_cl.clientapp.labels.base_model import base_classes, build_base
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.importances import importances
-from flower_cl.clientapp.labels.voices import as_spoken, as_voices
-from flower_cl.clientapp.participant import Participant, Refusal
+from flower_cl.clientapp.labels.voices import as_spoken, as_voices, dump_spoken, restore_spoken
+from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.validation import stratified_folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, as_array
@@ -25,7 +26,6 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import (
     Bought,
     Combine,
-    Hello,
     LabelTerms,
     Outcome,
     Profile,
@@ -40,10 +40,8 @@ from flower_cl.storage.files import (
     Files,
     from_json,
     nest,
-    pack_arrays,
     to_json,
     unnest,
-    unpack_arrays,
 )
 
 DEFAULT_ENSEMBLE = partial(ExtraTreesClassifier, n_estimators=100, min_samples_leaf=3)
@@ -51,49 +49,43 @@ DISTILLED_ROWS = 10_000
 SAMPLED_ROWS = 300
 
 
-def profile(party: Party, hello: Hello) -> Profile:
+def profile(party: Party, *, test_rows: bool) -> Profile:
     """The base model's classes, the pool's ids, and the size and id hash of the test set."""
     held = holdings_of(party)
     ids = held.pool_ids
-    test_rows = 0
+    test_size = 0
     test_fingerprint = None
-    if held.test_ids is not None:
-        test_rows = len(held.test_ids.values)
+    if test_rows and held.test_ids is not None:
+        test_size = len(held.test_ids.values)
         test_fingerprint = held.test_ids.fingerprint
-    check_cap(party, len(held.pool))
     return Profile(
         classes=base_classes(party),
         rows=len(held.pool),
         fingerprint=ids.fingerprint,
         ids=ids.values,
-        test_rows=test_rows,
+        test_rows=test_size,
         test_fingerprint=test_fingerprint,
     )
-
-
-def check_cap(party: Party, rows: int) -> None:
-    """Refuse to speak about more rows than the party's ``max_rows``."""
-    cap = party.disclosure.max_rows
-    if cap and rows > cap:
-        raise Refusal("row-cap", f"Label sharing needs all {rows:,} rows, but max_rows is {cap:,}.")
 
 
 class LabelParticipant(Participant[LabelTerms]):
     """Rows are in the order of their ids: first the pool's ``size``, then the test set's.
 
     ``voices`` is all the level 1 that it holds, and ``latest`` the last ``Combine`` that it got.
+    Its own views there are the newest. The others know only ``released``, the last that it let out.
     """
 
     def __init__(self, party: Party, terms: LabelTerms) -> None:
         super().__init__(party, terms)
         held = self.held
-        check_cap(party, len(held.pool))
         self.size = len(held.pool)
         self.pool = held.pool.take(held.pool_ids.order)
         self.test: Labeled | None = None
-        if held.test is not None and held.test_ids is not None:
+        if terms.test_rows and held.test is not None and held.test_ids is not None:
             self.test = held.test.at(held.test_ids.order)
         self.voices: Spoken = {}
+        self.released: Spoken = {}
+        self._releases = 0
         nothing = Bought(classes=[], positions=[], codes=[])
         self.latest = Combine(round=0, bought=nothing, hears={}, voices=[])
         self._base_tried = False
@@ -104,6 +96,11 @@ class LabelParticipant(Participant[LabelTerms]):
         """Its part of the collective model, from ``begin`` or ``restore`` on."""
         assert self._part is not None
         return self._part
+
+    @property
+    def rows(self) -> int:
+        """How many rows a voice covers."""
+        return sum(map(len, self._pool_and_test()))
 
     def begin(self) -> None:
         """Learn to scale its columns, and try its base model and its ensemble."""
@@ -120,8 +117,8 @@ class LabelParticipant(Participant[LabelTerms]):
         """Level 1 for a ``Refit``, and level 2 for a ``Combine``."""
         if not isinstance(request, Refit | Combine):
             raise Malformed("a request from another method")
-        self._check_bought(request.bought)
         self._bring_base()
+        self._check_bought(request.bought)
         if isinstance(request, Refit):
             return self._refit(request)
         return self._combine(request)
@@ -142,14 +139,18 @@ class LabelParticipant(Participant[LabelTerms]):
 
     def dump(self) -> Files:
         """The voices that it holds, the last request to combine them, and its models."""
-        speakers = []
-        arrays = {}
-        for place, (key, (classes, predictions)) in enumerate(self.voices.items()):
-            speakers.append([*key, classes])
-            arrays[str(place)] = predictions
+        speakers, said = dump_spoken(self.voices)
+        released, said_before = dump_spoken(self.released)
+        about = {
+            "voices": speakers,
+            "released": released,
+            "releases": self._releases,
+            "base_tried": self._base_tried,
+        }
         return {
-            "partner.json": to_json({"voices": speakers, "base_tried": self._base_tried}),
-            **nest("voices", pack_arrays(arrays)),
+            "partner.json": to_json(about),
+            **nest("voices", said),
+            **nest("released", said_before),
             **nest("latest", dump_body(self.latest)),
             **nest("member", self.part.dump()),
         }
@@ -157,11 +158,11 @@ class LabelParticipant(Participant[LabelTerms]):
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
         about = from_json(files["partner.json"])
-        arrays = unpack_arrays(unnest("voices", files))
-        self.voices = {
-            (name, view): (classes, arrays[str(place)])
-            for place, (name, view, classes) in enumerate(about["voices"])
-        }
+        self.voices = restore_spoken(about["voices"], unnest("voices", files))
+        self.released = self._own_views()  # as in format 1, which released them all
+        if "released" in about:
+            self.released = restore_spoken(about["released"], unnest("released", files))
+            self._releases = about["releases"]
         self._base_tried = about["base_tried"]
         self.latest = restore_body(unnest("latest", files))
         party = self.party
@@ -173,6 +174,11 @@ class LabelParticipant(Participant[LabelTerms]):
         classes_exist = max(bought.codes, default=-1) < len(bought.classes)
         if not (paired and rows_exist and classes_exist):
             raise Malformed("labels for rows or classes that don't exist")
+        if len(set(bought.positions)) < len(bought.positions):
+            raise Malformed("two labels for one row")
+        own = self.part.base.task.classes if self.part.base else ()
+        check_classes(self.party, bought.classes, own)
+        check_stack(self.party, self.rows, len(bought.classes), voices=[])
 
     # Level 1
 
@@ -194,9 +200,26 @@ class LabelParticipant(Participant[LabelTerms]):
         if request.base and base in self.voices:
             shared[base] = self.voices[base]
         if self.terms.method == "stack" and len(set(request.bought.codes)) > 1:
-            shared |= self._refit_views(request.bought)
-        self.voices |= shared
+            self.voices |= self._refit_views(request.bought)
+            if self._may_release(request.round):
+                self.released = self._own_views()
+                self.part.released = self.part.views
+                self._releases += 1
+            shared |= self.released
         return as_voices(shared)
+
+    def _may_release(self, server_round: int) -> bool:
+        """A cap's releases are spread evenly, so that the last falls in the last round."""
+        cap = self.party.disclosure.views_within(self.terms.views)
+        if cap is None:
+            return True
+        rounds = max(self.terms.rounds, 1)
+        due = cap * min(server_round, rounds) // rounds
+        return self._releases < due
+
+    def _own_views(self) -> Spoken:
+        own = Inputs(self.pool, self.voices).only(self.party.name).voices
+        return {(name, view): said for (name, view), said in own.items() if view != "base"}
 
     def _refit_views(self, bought: Bought) -> Spoken:
         name = self.party.name
@@ -227,22 +250,33 @@ class LabelParticipant(Participant[LabelTerms]):
             for (party, view), said in self.voices.items()
             if party == name or view == "base"
         }
-        self.voices = as_spoken(request.voices, len(self._rows)) | kept
+        check_stack(self.party, self.rows, len(request.bought.classes), request.voices)
+        others = [voice for voice in request.voices if voice.party != name]
+        self.voices = as_spoken(others, self.rows) | kept
         self.latest = request.model_copy(update={"voices": []})
         if not request.bought.classes:
             return Verdict()
         inputs = self._heard()
         combiner = self._fit(inputs)
         self.part.combiner = combiner
-        unlabeled = np.setdiff1d(np.arange(self.size), request.bought.positions)
-        predictions = None
-        if len(unlabeled):
-            predictions = combiner.predict(inputs.at(unlabeled))
+        predictions = self._shared_level_two(combiner, inputs)
         if self.test is None:
             return Verdict(predictions=predictions)
         test = self._test(combiner, inputs)
         own = inputs.only(name)
         return Verdict(predictions=predictions, test=test, alone=self._test(self._fit(own), own))
+
+    def _shared_level_two(self, combiner: Combiner, inputs: Inputs) -> Floats | None:
+        """Level 2 would give a withheld view away, so what leaves is made without it."""
+        unlabeled = np.setdiff1d(np.arange(self.size), self.latest.bought.positions)
+        if not len(unlabeled):
+            return None
+        if self.part.withholds:
+            withheld = self._own_views()
+            known = {key: said for key, said in inputs.voices.items() if key not in withheld}
+            inputs = Inputs(inputs.rows, known | self.released)
+            combiner = self._fit(inputs)
+        return combiner.predict(inputs.at(unlabeled))
 
     def _heard(self) -> Inputs:
         hears = self.latest.hears

@@ -7,7 +7,8 @@ import pandas as pd
 
 from flower_cl.base.arrays import Floats, Ints, take
 from flower_cl.base.seeds import derive_seed, repeatable, stream
-from flower_cl.clientapp.participant import Participant, Refusal
+from flower_cl.clientapp.costs import check_spans
+from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
 from flower_cl.clientapp.predictions.training import Trainer
@@ -19,6 +20,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
+from flower_cl.methods.predictions import paper
 from flower_cl.methods.predictions.timetable import Timetable, open_rows
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import (
@@ -31,24 +33,27 @@ from flower_cl.protocol.messages import (
     Request,
 )
 from flower_cl.protocol.packing import Malformed, unpack
+from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
+NEEDS = "In prediction sharing a party needs a model, and train rows."
 
-def profile(party: Party, hello: Hello) -> Profile:
+
+def profile(party: Party, hello: Hello, max_rows: int | None) -> Profile:
     """The party's classes, and the size and fingerprint of its pool."""
     held = holdings_of(party)
     if held.train is None or party.model is None:
-        raise SetupError("In prediction sharing a party needs a model, and train rows.")
+        raise SetupError(NEEDS)
     if hello.regression:
         _check_quantities(held)
         classes = []
     else:
-        classes = _own_classes(held)
+        classes = own_classes(held)
     return Profile(
         classes=classes,
         rows=len(held.pool),
         fingerprint=held.fingerprint,
-        max_rows=party.disclosure.max_rows,
+        max_rows=max_rows,
     )
 
 
@@ -61,7 +66,7 @@ def _check_quantities(held: Holdings) -> None:
             raise SetupError(f"Regression needs numbers, but {role} has {labeled.labels[0]!r}.")
 
 
-def _own_classes(held: Holdings) -> list[Label]:
+def own_classes(held: Holdings) -> list[Label]:
     """Test labels add no class: they are only for reporting."""
     classes: set[Label] = set()
     for labeled in (held.train, held.validation):
@@ -84,9 +89,10 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     def __init__(self, party: Party, terms: PredictionTerms) -> None:
         super().__init__(party, terms)
-        cap = party.disclosure.max_rows or len(self.held.pool)
-        if terms.rows > min(cap, len(self.held.pool)):
-            raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, past its cap.")
+        if self.held.train is None or party.model is None:
+            raise SetupError(NEEDS)
+        if terms.rows > len(self.held.pool):
+            raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, and has fewer.")
         self.timetable = Timetable(terms.seed, terms.rows, terms.batch_size)
         self.score_every = terms.score_every
         if party.score_every is not None:
@@ -121,9 +127,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
         """Learn a lesson's targets, then predict the block ahead."""
         if not isinstance(request, Lesson):
             raise Malformed("a request from another method")
-        spans = [*request.spans, request.ahead]
-        if not all(first <= last <= self.terms.steps for first, last in spans):
-            raise Malformed("steps outside the run")
+        check_spans(self.party, self.terms, request.spans)
+        check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
         if request.spans:
             self._study(request, marks)
@@ -131,7 +136,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         ahead = self.timetable.rows(*request.ahead)
         predictions = None
         if len(ahead):
-            predictions = self.model.outputs(self._pool(ahead))
+            predictions = paper.predict(self.model.outputs, self._pool(ahead))
         class_counts = None
         if self.terms.class_counts:
             class_counts = self.trainer.class_counts()

@@ -10,6 +10,7 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
 from flower_cl.learners.model import Model
+from flower_cl.methods.predictions import paper
 from flower_cl.protocol.messages import PredictionTerms
 
 
@@ -40,7 +41,7 @@ class Trainer:
             inputs = stack(inputs, take(self._own_inputs, drawn))
             targets = np.concatenate([targets, self._own_targets[drawn]])
             weights = np.concatenate([weights, _ones(len(drawn))])
-        learner.step(inputs, targets, weights, pace)
+        paper.update(learner.step, inputs, targets, weights, pace)
         if self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
 

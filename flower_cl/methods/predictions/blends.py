@@ -16,14 +16,14 @@ SMALLEST_PROBABILITY = 1e-4
 
 
 class Blend(NamedTuple):
-    """``ballots`` is what the voices add up, and ``count`` turns their sum into targets."""
+    """``ballots`` is what the voices add up, and ``decide`` turns their sum into targets."""
 
     ballots: Callable[[Floats], Floats]
-    count: Callable[[Floats, Heard, int], Floats]
+    decide: Callable[[Floats, Heard, int], Floats]
 
     def __call__(self, heard: Heard, weights: Floats, seed: int) -> Floats:
         """One listener's voices as one."""
-        return self.count(weighted_sum(self.ballots(heard.predictions), weights), heard, seed)
+        return self.decide(weighted_sum(self.ballots(heard.predictions), weights), heard, seed)
 
 
 def _as_they_are(predictions: Floats) -> Floats:

@@ -11,9 +11,9 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.clientapp.participant import Refusal
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
+from flower_cl.protocol.refusal import Refusal
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.fleet import Dropped, Fleet
 from flower_cl.runtime.deployment.troubles import diagnose
@@ -31,7 +31,7 @@ class Responder:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._membership = site.membership()
+        site.membership()  # so that a wrong key shows at the start
         self._run: int | None = None
         self._settings = self._read_settings()
         self._party: Party | None = site.party()  # so that a wrong file shows at the start
@@ -54,7 +54,13 @@ class Responder:
             return Message(refusal, reply_to=message)
 
     def _new_app(self) -> ClientApp:
-        handler = Handler(self._find_party, self._site.state, audited=True)
+        handler = Handler(
+            self._find_party,
+            self._site.state,
+            audited=True,
+            warm=True,
+            membership=lambda _: Site.read(self._site.path).membership(),
+        )
         return register(ClientApp(), handler)
 
     def _find_party(self, context: Context) -> Party:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp.strategy import Result, Strategy
@@ -27,12 +27,12 @@ def running(run: object) -> Iterator[None]:
         _current.reset(token)
 
 
-def current(kind: type[R]) -> R:
-    """The run that has called a hook."""
+def current(kind: Callable[..., R]) -> R:
+    """The run that has called a hook. ``kind`` is its class, which may be abstract."""
     run = _current.get()
-    if not isinstance(run, kind):
+    if not isinstance(run, cast(type, kind)):
         raise SetupError("A strategy's hooks work only during its start().")
-    return run
+    return cast(R, run)
 
 
 def planned_rounds() -> int | None:

@@ -16,16 +16,27 @@ Cause: TypeAlias = Code | Literal["gone", "late", "crashed", "malformed"]
 NAMELESS = "A node"
 
 DECLINED: dict[Code, str] = {
+    "bad-key": "refused a key that isn't its owner's, as its own log explains",
     "bad-request": "could not read the request",
+    "bad-sum": "refused a sum that isn't of every party's share",
     "changed": "has other rows or another model than when the run began",
+    "disk-full": "has used up the disk space that it allows itself",
     "error": "raised an error, which is in its own log",
+    "exchange": "doesn't allow this exchange: set the strategy's exchange to one that it does",
+    "family": "takes part only in the other family",
+    "few-parties": "refused to go on with fewer parties than it requires",
     "missing-ids": "has rows with no id: {count}",
     "no-party": "holds no party",
     "repeated-ids": "has rows with a repeated id: {count}",
+    "rewound": "refused to take a turn a second time",
     "row-cap": "was asked about more rows than it answers for",
     "setup": "is set up wrongly, as its own log explains",
-    "state-lost": "has lost its saved state",
+    "state-lost": "has lost its saved state: delete checkpoint.zip and resume, to start again",
+    "stranger": "refused to speak to someone who is no member, or no party to the run",
+    "task": 'has another task: set the strategy\'s task to "regression" or "classification"',
+    "too-costly": "refused a request past its limits, as its own log explains",
     "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
+    "view-cap": "was asked for more refitted views than it releases",
 }
 
 
@@ -33,11 +44,13 @@ class Failure(str):
     """Why a reply counts as none. The text completes a sentence about its sender."""
 
     cause: Cause
+    number: int | None
 
-    def __new__(cls, text: str, cause: Cause = "malformed") -> Self:
+    def __new__(cls, text: str, cause: Cause = "malformed", number: int | None = None) -> Self:
         """People read the text, and code asks for the cause."""
         failure = super().__new__(cls, text)
         failure.cause = cause
+        failure.number = number
         return failure
 
     @property
@@ -93,7 +106,8 @@ def read_reply(
     except Malformed as fault:
         raise Unusable(Failure(f"sent {fault}")) from None
     if isinstance(body, Declined):
-        raise Unusable(Failure(DECLINED[body.code].format(count=body.count), body.code))
+        text = DECLINED[body.code].format(count=body.count)
+        raise Unusable(Failure(text, body.code, body.count))
     if not isinstance(body, request.reply):
         raise Unusable(Failure("sent the wrong kind of reply"))
     return header, body

@@ -17,17 +17,16 @@ from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.data.labels import Label, agree_on_classes
 from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.methods.graph import PeerGraph
-from flower_cl.methods.metrics import MetricName, is_possible
-from flower_cl.protocol.messages import Finish, Outcome, Profile, Save, Terms
-from flower_cl.protocol.packing import Malformed
+from flower_cl.methods.metrics import MetricName
+from flower_cl.protocol.messages import Finish, Outcome, Profile, Request, Save, Terms
+from flower_cl.protocol.private import Introductions, RunKey
+from flower_cl.protocol.voices import check_scores
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
 from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.relaying import blamed, check_key
 from flower_cl.serverapp.run.replies import sentences
 from flower_cl.storage.files import Files, from_json, nest, to_json
-
-LARGEST_SCORE = 1e100
-"""No honest metric goes past this, and sums of larger ones overflow."""
 
 T = TypeVar("T", bound=Terms)
 
@@ -95,6 +94,7 @@ class Run(ABC, Generic[T]):
     Attributes
     ----------
     rounds : how many are planned.
+    names : all the parties, even those that were dismissed.
     notes : by party, this round's line of metrics.csv.
     """
 
@@ -131,24 +131,35 @@ class Run(ABC, Generic[T]):
     def findings(self) -> dict[str, Any]:
         """The family's part of summary.json."""
 
+    @property
+    def parties(self) -> list[str]:
+        """Those that have not been dismissed, in order."""
+        return sorted(set(self.names) - self.exchanges.nodes.dismissed.keys())
+
     def goes_on_after(self, server_round: int) -> bool:
         """Whether another round follows."""
         return server_round < self.rounds
 
     def agree(self) -> None:
-        """Send the terms, on which each party builds and checks its model."""
+        """Send the terms, on which each party builds and checks its model, and pass keys round."""
         nodes = self.exchanges.nodes
         self.exchanges.bytes_sent.update(nodes.profile_bytes)
         try:
-            self.exchanges.exchange(dict.fromkeys(nodes.profiles, self.terms), everyone=True)
+            keys = self.ask_everyone(self.terms)
+            if self.terms.exchange != "open":
+                self.introduce(keys)
         except PartiesFailed as error:
-            raise PartiesUnfit(sentences(error.failures), error.failures) from None
+            failures = blamed(error.failures, self.terms.parties)
+            raise PartiesUnfit(sentences(failures), failures) from None
 
-    def check_scores(self, *scores: float | None) -> None:
-        """Refuse what no honest party could have reported."""
-        for score in scores:
-            if not is_possible(self.terms.metric, score) or abs(score or 0) > LARGEST_SCORE:
-                raise Malformed("an impossible score")
+    def introduce(self, keys: dict[str, RunKey]) -> None:
+        """Give each party the others' keys."""
+        self.ask_everyone(Introductions(keys=keys))
+
+    def ask_everyone(self, request: Request) -> dict[str, Any]:
+        """An exchange in which all who are here must answer the same request."""
+        present = self.exchanges.nodes.profiles
+        return self.exchanges.exchange(dict.fromkeys(present, request), everyone=True)
 
     def keep(self, kind: str, server_round: int, metrics: MetricRecord | None) -> None:
         """Keep a round's metrics for Flower's ``Result``."""
@@ -200,6 +211,7 @@ class Run(ABC, Generic[T]):
         summary = {
             "metric": self.terms.metric,
             "strategy": strategy,
+            "exchange": self.terms.exchange,
             "seed": self.terms.seed,
             "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
             "rounds": self.history.round,
@@ -213,7 +225,10 @@ class Run(ABC, Generic[T]):
 
     def _check(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(reply, Outcome):
-            self.check_scores(reply.alone, reply.together, reply.standalone, reply.base)
+            scores = (reply.alone, reply.together, reply.standalone, reply.base)
+            check_scores(self.terms.metric, *scores)
+        elif isinstance(request, Terms) and request.exchange != "open":
+            check_key(reply)
         else:
             self.check_reply(name, request, reply)
 

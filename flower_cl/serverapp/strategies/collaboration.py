@@ -23,7 +23,7 @@ from flower_cl.data.labels import Label, as_label
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.graph import GraphLike, PeerGraph
 from flower_cl.methods.metrics import MetricName, UserMetric
-from flower_cl.protocol.messages import Hello, Profile
+from flower_cl.protocol.messages import Exchange, Hello, Profile
 from flower_cl.protocol.packing import Precision
 from flower_cl.serverapp.run.convening import convene
 from flower_cl.serverapp.run.exchanges import Patience
@@ -50,6 +50,8 @@ class Collaboration(Strategy, Stated):
     classes : classes to add to those that the parties have.
     metric : a name, or in ``simulate`` a function of true and predicted labels.
     precision : how predictions travel.
+    exchange : who can read them. With "open" the coordinator does, with "sealed" only a party's
+        listeners, and with "summed" the parties see only their sum. See docs/privacy.md.
     quorum : how many parties must answer each round. By default all.
     deadline : the seconds that they have for it.
     wait : the seconds to wait for a party to connect, or to come back.
@@ -64,6 +66,7 @@ class Collaboration(Strategy, Stated):
     classes: Annotated[Sequence[Label] | None, SkipValidation] = None
     metric: MetricName | UserMetric | None = None
     precision: Precision = "float32"
+    exchange: Exchange = "open"
     quorum: Count | None = None
     deadline: Positive = 3600.0
     wait: NonNegative = 120.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from logging import INFO
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common.logger import log
@@ -26,10 +26,12 @@ class JointScoring(Strategy):
     Parameters
     ----------
     trained : the coordinator's folder of the finished run.
+    exchange : "open" or "sealed". By default that of the finished run.
     deadline, wait : as for the other strategies.
     """
 
     trained: str | PathLike[str]
+    exchange: Literal["open", "sealed"] | None = None
     deadline: Positive = 3600.0
     wait: NonNegative = 120.0
 
@@ -41,7 +43,8 @@ class JointScoring(Strategy):
         trained = RunFolder.open(Path(self.trained))
         if trained.summary["family"] != "label-sharing":
             raise SetupError(f"{self.trained} is not a label-sharing run.")
-        run = ScoringRun(grid, trained, self.deadline, self.wait)
+        exchange = self.exchange or trained.summary.get("exchange", "open")
+        run = ScoringRun(grid, trained, exchange, self.deadline, self.wait)
         with running(run):
             self.summary()
             speak = self.configure_train(1, ArrayRecord(), ConfigRecord(), grid)

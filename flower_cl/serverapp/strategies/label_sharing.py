@@ -1,5 +1,6 @@
 """Parties with their own columns about the same rows share one labelling budget."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -16,8 +17,11 @@ from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.protocol.messages import Hello, LabelTerms, Profile
 from flower_cl.serverapp.labeling.oracles import Person, as_oracle
 from flower_cl.serverapp.run.labels.checks import common_ids
+from flower_cl.serverapp.run.labels.open import OpenLabelRun
+from flower_cl.serverapp.run.labels.sealed import SealedLabelRun
 from flower_cl.serverapp.run.labels.state import Buying, LabelRun
 from flower_cl.serverapp.run.loop import current
+from flower_cl.serverapp.run.relaying import opener_fields
 from flower_cl.serverapp.run.state import Opening, classes_of, mean_metrics
 from flower_cl.serverapp.strategies.collaboration import FREE_ON_RESUME, Collaboration
 
@@ -57,6 +61,11 @@ class LabelSharing(Collaboration):
         if isinstance(self.answers, str | PathLike):
             self.answers = [self.answers]
         super().__post_init__()
+        if self.exchange == "summed":
+            raise SetupError(
+                'exchange = "summed" can\'t be used: in label sharing a party weighs each voice '
+                'that it hears, so it must hear them apart. Use "sealed".'
+            )
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -64,7 +73,7 @@ class LabelSharing(Collaboration):
         """Buy the round's labels, and ask for the level-1 predictions that are new."""
         run = current(LabelRun)
         run.buy(server_round)
-        return run.address_refits()
+        return run.address_refits(server_round)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -89,7 +98,7 @@ class LabelSharing(Collaboration):
         return mean_metrics(run.notes.values(), "labels", "test")
 
     def _hello(self) -> Hello:
-        return Hello(family="label-sharing")
+        return Hello(family="label-sharing", exchange=self.exchange)
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
         common_ids(profiles)
@@ -97,16 +106,25 @@ class LabelSharing(Collaboration):
 
     def _build_run(self, opening: Opening) -> LabelRun:
         ids, test_rows = common_ids(opening.profiles)
+        rounds = math.ceil(min(self.budget, len(ids)) / self.batch_size)
+        if opening.num_rounds is not None:
+            rounds = min(rounds, opening.num_rounds)
         terms = LabelTerms(
+            **opener_fields(self.exchange, opening.profiles),
             seed=self.seed,
             classes=opening.classes(self.classes),
             metric=opening.metric(self.metric),
             precision=self.precision,
             method=self._method,
+            rounds=rounds,
+            test_rows=test_rows > 0,
+            sampling="own" if callable(self.sampling) else self.sampling,
+            batch_size=min(self.batch_size, len(ids)),
         )
         if terms.metric == "r2":
             raise SetupError("Label sharing predicts classes, so its metric can't be 'r2'.")
-        return LabelRun(opening, terms, self._buying(terms), ids, test_rows)
+        kind = OpenLabelRun if self.exchange == "open" else SealedLabelRun
+        return kind(opening, terms, self._buying(terms), ids, test_rows)
 
     def _buying(self, terms: LabelTerms) -> Buying:
         oracle = as_oracle(self.oracle)

@@ -1,7 +1,7 @@
 """Parties with the same columns teach each other through their predictions on the pool."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -22,7 +22,11 @@ from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, s
 from flower_cl.protocol.messages import Hello, PredictionTerms, Profile
 from flower_cl.serverapp.run.loop import current
 from flower_cl.serverapp.run.predictions.checks import common_rows
-from flower_cl.serverapp.run.predictions.state import PredictionRun
+from flower_cl.serverapp.run.predictions.open import OpenPredictionRun
+from flower_cl.serverapp.run.predictions.sealed import SealedPredictionRun
+from flower_cl.serverapp.run.predictions.state import PredictionRun, Teaching
+from flower_cl.serverapp.run.predictions.summed import SummedPredictionRun
+from flower_cl.serverapp.run.relaying import opener_fields
 from flower_cl.serverapp.run.state import Opening, classes_of, mean_metrics
 from flower_cl.serverapp.strategies.collaboration import Collaboration
 
@@ -31,6 +35,11 @@ PASSED_ON = (
     *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
 )
 """The settings that the parties get as they are."""
+RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
+    "open": OpenPredictionRun,
+    "sealed": SealedPredictionRun,
+    "summed": SummedPredictionRun,
+}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -124,7 +133,16 @@ class PredictionSharing(Collaboration):
         return self.task == "regression"
 
     def _hello(self) -> Hello:
-        return Hello(family="prediction-sharing", regression=self._regression)
+        overridden = overrides(self)
+        if overridden and self.exchange != "open":
+            raise SetupError(
+                f"{type(self).__name__} has its own {' and '.join(overridden)}, which would run at "
+                f"the coordinator, and in {self.exchange} exchange that reads no voice. Make it a "
+                'consensus function for sealed exchange, or use exchange = "open".'
+            )
+        return Hello(
+            family="prediction-sharing", regression=self._regression, exchange=self.exchange
+        )
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
         common_rows(profiles)
@@ -139,18 +157,19 @@ class PredictionSharing(Collaboration):
         rows = opening.history.rows or common_rows(opening.profiles)
         recipe = self._recipe(classes)
         terms = PredictionTerms(
+            **opener_fields(self.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
             classes=classes,
             metric=self._metric(opening),
             rows=rows,
             steps=self._steps(opening, rows),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
+            recipe=None if self.exchange == "open" else recipe,
         )
         rule = self.consensus if callable(self.consensus) else None
         own = OwnSteps(rule, self.combine, self.sharpen)
-        return PredictionRun(
-            opening, terms, recipe, own, block=self.block, test_every=self.test_every
-        )
+        teaching = Teaching(recipe, own, self.block, self.test_every)
+        return RUNS[self.exchange](opening, terms, teaching)
 
     def _recipe(self, classes: list[Label]) -> Recipe:
         class_mix = None
@@ -190,3 +209,15 @@ class PredictionSharing(Collaboration):
             if epochs is not None:
                 return math.ceil(float(epochs) * rows / self.batch_size)
         return 0
+
+
+def overrides(strategy: Collaboration) -> list[str]:
+    """The steps that a user's subclass has replaced with code of its own."""
+    if not isinstance(strategy, PredictionSharing):
+        return []
+    steps = {name: getattr(strategy, name) for name in ("combine", "sharpen")}
+    return [
+        name
+        for name, step in steps.items()
+        if getattr(step, "__func__", step) is not getattr(PredictionSharing, name)
+    ]

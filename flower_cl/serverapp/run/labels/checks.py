@@ -1,5 +1,6 @@
 """What the coordinator checks of label-sharing parties before they train."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,11 +14,12 @@ def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
     usual = Counter(profile.fingerprint for profile in profiles.values()).most_common(1)[0][0]
     lead = next(name for name, profile in profiles.items() if profile.fingerprint == usual)
     reference = profiles[lead]
-    problems = []
+    share_test_rows = all(profile.test_rows for profile in profiles.values())
+    problems: list[str] = []
     for name, profile in profiles.items():
         if profile.fingerprint != usual:
             problems += _id_problems(name, profile, lead, reference)
-        if profile.test_fingerprint != reference.test_fingerprint:
+        if share_test_rows and profile.test_fingerprint != reference.test_fingerprint:
             problems.append(
                 f"The {profile.test_rows} test rows of {name!r} don't have the ids of the "
                 f"{reference.test_rows} of {lead!r}. All need the same test rows, or none."
@@ -26,7 +28,17 @@ def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
         raise SetupError("\n".join(problems))
     if len(reference.ids or ()) != reference.rows:
         raise SetupError(f"{lead!r} sent ids that don't match its pool.")
-    return list(reference.ids or ()), reference.test_rows
+    if share_test_rows:
+        return list(reference.ids or ()), reference.test_rows
+
+    lacking = [name for name, profile in profiles.items() if not profile.test_rows]
+    if len(lacking) < len(profiles):
+        warnings.warn(
+            f"No test rows are used, since {listing(lacking)} offered none. A site speaks about "
+            'its test rows only if its disclosure has family = "label-sharing".',
+            stacklevel=2,
+        )
+    return list(reference.ids or ()), 0
 
 
 def _id_problems(name: str, profile: Profile, lead: str, reference: Profile) -> Iterator[str]:

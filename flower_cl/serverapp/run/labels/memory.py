@@ -1,12 +1,11 @@
 """What a label-sharing coordinator carries from round to round, beside its ledger."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from flower_cl.base.arrays import Ints
-from flower_cl.protocol.messages import Voices
 from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.serverapp.run.listening import Listening
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -16,7 +15,7 @@ from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 class Memory:
     """By party: its ``frozen`` level 1, whose has been ``relayed`` to it, and its best rows."""
 
-    frozen: dict[str, Voices] = field(default_factory=dict)
+    frozen: dict[str, Any] = field(default_factory=dict)
     relayed: dict[str, list[str]] = field(default_factory=dict)
     rankings: dict[str, Ints] = field(default_factory=dict)
     listening: Listening = field(default_factory=Listening)

@@ -7,21 +7,32 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from flower_cl.errors import SetupError, listing
-from flower_cl.protocol.messages import Decide, Hello, Speak, Voices
+from flower_cl.protocol.messages import Decide, Exchange, Hello, Request, Speak, Voices
+from flower_cl.protocol.private import ScoringTerms, SealedDecide, SealedSpeak
 from flower_cl.protocol.voices import check_voices
 from flower_cl.serverapp.run.convening import refuse_absences
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
+from flower_cl.serverapp.run.labels.state import BYTES_PER_CLASS
 from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.relaying import (
+    check_key,
+    check_parcels,
+    delivery,
+    listeners_of,
+    opener_fields,
+)
 from flower_cl.storage.run_folder import RunFolder
 
 
 class ScoringRun:
     """It has no folder and no checkpoint: one that breaks is simply run again."""
 
-    def __init__(self, grid: Grid, trained: RunFolder, deadline: float, wait: float) -> None:
+    def __init__(
+        self, grid: Grid, trained: RunFolder, exchange: Exchange, deadline: float, wait: float
+    ) -> None:
         self._hears: dict[str, list[str]] = trained.summary["hears"]
         names = list(self._hears)
-        nodes = Nodes(grid, names, trained.id, Hello(family="joint-scoring"))
+        nodes = Nodes(grid, names, trained.id, Hello(family="joint-scoring", exchange=exchange))
         nodes.meet(wait, deadline)
         refuse_absences(nodes, wait, allowed=0)
 
@@ -34,11 +45,22 @@ class ScoringRun:
         self.rows = first.rows
         patience = Patience(len(names), deadline, wait)
         self.exchanges = Exchanges(nodes, patience, self._check, Turns())
-        self._said: dict[str, Voices] = {}
+        self._exchange = exchange
+        self._classes = len(trained.summary["classes"])
+        self._said: dict[str, Any] = {}
 
     def address_speakers(self) -> list[Message]:
         """Ask each party for its level-1 predictions."""
-        return self.exchanges.address(dict.fromkeys(self._hears, Speak()))
+        names = list(self._hears)
+        if self._exchange == "open":
+            return self.exchanges.address(dict.fromkeys(names, Speak()))
+        terms = ScoringTerms(**opener_fields(self._exchange, names))
+        keys = self.exchanges.exchange(dict.fromkeys(names, terms))
+        graph = {name: dict.fromkeys(heard, 1.0) for name, heard in self._hears.items()}
+        audiences = listeners_of(graph, names).items()
+        return self.exchanges.address(
+            {name: SealedSpeak(keys=keys, listeners=listeners) for name, listeners in audiences}
+        )
 
     def take_voices(self, replies: Iterable[Message]) -> None:
         """Keep them, to pass them on."""
@@ -46,12 +68,20 @@ class ScoringRun:
 
     def address_listeners(self) -> list[Message]:
         """Give each party the voices that it heard at the end of the trained run."""
-        requests = {}
-        for name, heard in self._hears.items():
-            others = [self._said[other] for other in heard if other != name]
-            requests[name] = Decide(voices=[voice for said in others for voice in said.voices])
-        return self.exchanges.address(requests)
+        return self.exchanges.address({name: self._decide(name) for name in self._hears})
+
+    def _decide(self, name: str) -> Request:
+        heard = {other: self._said[other] for other in self._hears[name] if other != name}
+        if self._exchange == "open":
+            return Decide(voices=[voice for said in heard.values() for voice in said.voices])
+        turn = self.exchanges.turns.turn
+        deliveries = [delivery(said.parcels[0], other, name, turn) for other, said in heard.items()]
+        return SealedDecide(deliveries=deliveries)
 
     def _check(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(reply, Voices):
             check_voices(name, reply, self.rows, classes=None)
+        elif isinstance(request, ScoringTerms):
+            check_key(reply)
+        elif isinstance(request, SealedSpeak):
+            check_parcels(reply, [request.listeners], self.rows * self._classes * BYTES_PER_CLASS)

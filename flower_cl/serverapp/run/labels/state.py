@@ -3,10 +3,11 @@
 import math
 import tempfile
 import warnings
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flwr.app import Message
@@ -16,10 +17,8 @@ from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.seeds import stream
 from flower_cl.data.labels import Label, agree_on_classes, encode
 from flower_cl.errors import SetupError, listing
-from flower_cl.methods.labels.queries import Sampling, SamplingName, rank
-from flower_cl.protocol.messages import Bought, Combine, LabelTerms, Refit, Verdict, Voices
-from flower_cl.protocol.packing import unpack
-from flower_cl.protocol.voices import check_voices
+from flower_cl.methods.labels.queries import Sampling, SamplingName
+from flower_cl.protocol.messages import Bought, LabelTerms, Request
 from flower_cl.serverapp.labeling.ledger import Ledger
 from flower_cl.serverapp.labeling.oracles import Person, as_oracle
 from flower_cl.serverapp.labeling.purchasing import Purchasing
@@ -44,8 +43,16 @@ class Buying:
     answers: Sequence[Path]
 
 
+class Passing(NamedTuple):
+    """Whom a party ``hears``, and by speaker the voices that it is to be given."""
+
+    hears: dict[str, float]
+    bases: dict[str, Any]
+    views: dict[str, Any]
+
+
 class LabelRun(Run[LabelTerms]):
-    """In open exchange: the coordinator reads every voice, and ranks the rows for each party.
+    """What open and sealed exchange share. Each has its own requests.
 
     Attributes
     ----------
@@ -56,15 +63,12 @@ class LabelRun(Run[LabelTerms]):
     def __init__(
         self, opening: Opening, terms: LabelTerms, buying: Buying, ids: list[Any], test_rows: int
     ) -> None:
-        rounds = math.ceil(min(buying.budget, len(ids)) / buying.batch_size)
-        if opening.num_rounds is not None:
-            rounds = min(rounds, opening.num_rounds)
-        super().__init__(opening, terms, rounds)
+        super().__init__(opening, terms, terms.rounds)
         self.buying = buying
         self.pool_rows = len(ids)
         self.rows = len(ids) + test_rows
         self._refuse_large_messages()
-        self.peers.check(rounds + 1)
+        self.peers.check(terms.rounds + 1)
 
         # Labels cost money: even a run with no folder writes them down.
         journal = opening.journal
@@ -75,7 +79,7 @@ class LabelRun(Run[LabelTerms]):
         if opening.saved:
             self.memory = Memory.restore(unnest("method", opening.saved))
         self.bought = Bought(classes=terms.classes, positions=[], codes=[])
-        self.views: dict[str, Voices] = {}
+        self.views: dict[str, Any] = {}
         self._last_round = opening.num_rounds
         self._announced: set[Label] = set()
 
@@ -103,45 +107,37 @@ class LabelRun(Run[LabelTerms]):
             self.purchasing.buy(server_round, self._classes_after(server_round), self.checkpoint)
         self.bought = self._labels_after(server_round)
 
-    def address_refits(self) -> list[Message]:
+    def address_refits(self, server_round: int) -> list[Message]:
         """Ask for the level-1 predictions that are new."""
         refits = self.terms.method == "stack" and len(set(self.bought.codes)) > 1
-        requests = {}
-        for name in self.names:
-            needs_base = name not in self.memory.frozen
-            if refits or needs_base:
-                requests[name] = Refit(bought=self.bought, base=needs_base)
-        return self.exchanges.address(requests)
+        asked = [name for name in self.names if refits or name not in self.memory.frozen]
+        return self.exchanges.address(self.refits(server_round, asked))
 
     def take_level_one(self, replies: Iterable[Message]) -> None:
         """A base model's voice is kept for good, and the views for this round."""
         self.views = {}
-        for name, said in self.exchanges.read(replies).items():
-            base = [voice for voice in said.voices if voice.view == "base"]
-            views = [voice for voice in said.voices if voice.view != "base"]
-            self.memory.frozen.setdefault(name, Voices(voices=base))
-            self.views[name] = Voices(voices=views)
+        for name, reply in self.exchanges.read(replies).items():
+            base, self.views[name] = self.split(reply)
+            self.memory.frozen.setdefault(name, base)
 
     def address_combines(self, server_round: int) -> list[Message]:
         """Pass level 1 along the graph's edges, and ask for level 2."""
         frozen = self.memory.frozen
-        requests = {}
+        passing = {}
         for name, hears in self.peers.at(server_round).items():
             others = [other for other in hears if other != name]
             relayed = self.memory.relayed.get(name, ())
-            heard = [frozen[x] for x in others if x in frozen and x not in relayed]
-            heard += [self.views[x] for x in others if x in self.views]
-            voices = [voice for said in heard for voice in said.voices]
-            requests[name] = Combine(
-                round=server_round, bought=self.bought, hears=hears, voices=voices
-            )
+            bases = {x: frozen[x] for x in others if x in frozen and x not in relayed}
+            views = {x: self.views[x] for x in others if x in self.views}
+            passing[name] = Passing(hears, bases, views)
         # A party that has just failed is not waited for a second time in one round.
         failed = self.exchanges.failures
+        requests = self.combines(server_round, passing)
         return self.exchanges.address(requests, failed, last=not self.goes_on_after(server_round))
 
     def take_level_two(self, server_round: int, replies: Iterable[Message]) -> None:
         """Note the scores, and rank the rows for the next round."""
-        verdicts: dict[str, Verdict] = self.exchanges.read(replies)
+        verdicts = self.exchanges.read(replies)
         graph = self.peers.at(server_round)
         memory = self.memory
         for name, verdict in verdicts.items():
@@ -152,32 +148,30 @@ class LabelRun(Run[LabelTerms]):
             self.notes[name] = {"labels": labels, "test": verdict.test, "alone": verdict.alone}
 
         free = self.purchasing.free(server_round)
-        ranked = self.rank(server_round, verdicts, free)
+        unlabeled = np.delete(np.arange(self.pool_rows), self.bought.positions)
+        ranked = self.rank(server_round, verdicts, np.searchsorted(unlabeled, free))
         memory.rankings = {name: free[ranked.get(name, free[:0])] for name in verdicts}
 
-    def rank(self, server_round: int, verdicts: dict[str, Verdict], free: Ints) -> dict[str, Ints]:
-        """Each party's best rows, as places among the ``free`` ones."""
-        unlabeled = np.delete(np.arange(self.pool_rows), self.bought.positions)
-        places = np.searchsorted(unlabeled, free)
-        level_two = {
-            name: unpack(verdict.predictions, len(unlabeled), len(self.bought.classes))[places]
-            for name, verdict in verdicts.items()
-            if verdict.predictions is not None
-        }
-        self.memory.listening.compare(level_two)
-        graph = self.peers.at(server_round)
-        ties = stream(self.terms.seed, server_round)
-        return rank(level_two, self.buying.sampling, graph, self.buying.batch_size, ties)
+    @property
+    def unlabeled(self) -> int:
+        """How many pool rows level 2 covers."""
+        return self.pool_rows - len(self.bought.positions)
 
-    def check_reply(self, name: str, request: Any, reply: Any) -> None:
-        """A voice must have the rows and classes that were asked for."""
-        if isinstance(reply, Voices):
-            check_voices(name, reply, self.rows, request.bought.classes)
-        elif isinstance(reply, Verdict):
-            self.check_scores(reply.test, reply.alone)
-            if reply.predictions is not None:
-                unlabeled = self.pool_rows - len(self.bought.positions)
-                unpack(reply.predictions, unlabeled, len(self.bought.classes))
+    @abstractmethod
+    def refits(self, server_round: int, names: list[str]) -> Mapping[str, Request]:
+        """The requests for level 1."""
+
+    @abstractmethod
+    def split(self, reply: Any) -> tuple[Any, Any]:
+        """A party's level 1, as its base and its views."""
+
+    @abstractmethod
+    def combines(self, server_round: int, passing: Mapping[str, Passing]) -> Mapping[str, Request]:
+        """The requests for level 2."""
+
+    @abstractmethod
+    def rank(self, server_round: int, verdicts: dict[str, Any], free: Ints) -> dict[str, Ints]:
+        """Each party's best rows, as places in ``free``, which has places among the unlabeled."""
 
     def dump(self) -> Files:
         """The labels are not in it: the ledger saves each as it comes."""
@@ -187,11 +181,12 @@ class LabelRun(Run[LabelTerms]):
         """The classes, the labels' count, and who hears whom at the end."""
         bought = self._labels_after(self.history.round)
         graph = self.peers.at(self.history.round)
+        parties = set(self.parties)
         return {
             "family": "label-sharing",
             "classes": bought.classes,
             "labels": len(bought.codes),
-            "hears": {name: list(heard) for name, heard in graph.items()},
+            "hears": {name: sorted(parties & graph[name].keys()) for name in self.parties},
             **self.memory.listening.findings(),
         }
 

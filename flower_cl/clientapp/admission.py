@@ -1,0 +1,131 @@
+"""Which runs a party takes part in, and on what terms. It is asked both at Hello and at Terms."""
+
+from flower_cl.clientapp.costs import check_batch, check_classes, check_training
+from flower_cl.clientapp.labels import participant as labels
+from flower_cl.clientapp.labels.base_model import base_classes
+from flower_cl.clientapp.predictions import participant as predictions
+from flower_cl.clientapp.tasks import check_task
+from flower_cl.data.identity import describe
+from flower_cl.errors import SetupError, listing
+from flower_cl.party import Party, holdings_of
+from flower_cl.privacy import disclosure
+from flower_cl.privacy.tally import Tally
+from flower_cl.protocol.messages import Exchange, Hello, LabelTerms, PredictionTerms, Profile, Terms
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.refusal import Refusal
+
+
+def check_kind(party: Party, family: str, exchange: Exchange) -> None:
+    """Refuse a family or an exchange that the party's disclosure rules out."""
+    allowed = party.disclosure
+    if allowed.family not in {None, family}:
+        raise Refusal("family", f"It takes part in {allowed.family} only, not in {family}.")
+    if exchange not in allowed.exchanges:
+        raise Refusal(
+            "exchange",
+            f"It was asked for {exchange} exchange, and allows only {listing(allowed.exchanges)}.",
+        )
+
+
+def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
+    """Who the party is. If the run is being resumed, it ``began`` on those terms."""
+    check_kind(party, hello.family, hello.exchange)
+    if began is None or hello.regression != _is_regression(began):
+        check_task(party, regression=hello.regression)
+    if hello.family == "prediction-sharing":
+        return predictions.profile(party, hello, max_rows=_pool_rows_left(party, tally))
+
+    test_rows = _declares_label_sharing(party)
+    if isinstance(began, LabelTerms):
+        test_rows = began.test_rows
+    cap = party.disclosure.max_rows
+    if cap is not None:
+        tally.check_rows(_label_rows(party, test_rows=test_rows), cap)
+    return labels.profile(party, test_rows=test_rows)
+
+
+def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
+    """The terms of a new run as the party will keep them, with their rows charged for."""
+    check_kind(party, family_of(terms), terms.exchange)
+    check_task(party, regression=_is_regression(terms))
+    if isinstance(terms, PredictionTerms):
+        _check_own_function(party.consensus, "consensus", terms)
+        check_training(party, terms)
+        if terms.classes:
+            check_classes(party, terms.classes, predictions.own_classes(holdings_of(party)))
+    if isinstance(terms, LabelTerms):
+        _check_own_function(party.sampling, "sampling", terms)
+        check_batch(party, terms.batch_size)
+        check_classes(party, terms.classes, base_classes(party))
+        terms = _narrowed(party, terms, tally, run)
+    cap = party.disclosure.max_rows
+    if cap is not None:
+        tally.charge_rows(_rows_of(party, terms), cap)
+    return terms
+
+
+def readmit(party: Party, terms: Terms, tally: Tally) -> None:
+    """A party may disclose less at any time, even in the middle of a run."""
+    check_kind(party, family_of(terms), terms.exchange)
+    cap = party.disclosure.max_rows
+    if cap is not None:
+        tally.check_rows(_rows_of(party, terms), cap)
+
+
+def family_of(terms: Terms) -> str:
+    """As a disclosure names it."""
+    if isinstance(terms, PredictionTerms):
+        return "prediction-sharing"
+    if isinstance(terms, LabelTerms):
+        return "label-sharing"
+    raise Malformed("terms for no known method")
+
+
+def _is_regression(terms: Terms) -> bool:
+    return isinstance(terms, PredictionTerms) and terms.regression
+
+
+def _declares_label_sharing(party: Party) -> bool:
+    """Only then are its test rows common to all. A prediction-sharing party's are its secret."""
+    return party.disclosure.family == "label-sharing"
+
+
+def _narrowed(party: Party, terms: LabelTerms, tally: Tally, run: str) -> LabelTerms:
+    views = disclosure.VIEWS_IN_A_RUN
+    if party.disclosure.max_views is not None:
+        views = max(party.disclosure.max_views - tally.views_besides(run), 0)
+    test_rows = terms.test_rows and _declares_label_sharing(party)
+    return terms.model_copy(update={"views": views, "test_rows": test_rows})
+
+
+def _check_own_function(function: object, setting: str, terms: Terms) -> None:
+    if function is not None and terms.exchange != "sealed":
+        raise SetupError(
+            f"It has a {setting} function of its own, which only sealed exchange would use."
+        )
+
+
+def _pool_rows_left(party: Party, tally: Tally) -> int | None:
+    cap = party.disclosure.max_rows
+    if cap is None:
+        return None
+    left = cap - tally.rows_besides(holdings_of(party).fingerprint)
+    if left < 1:
+        raise Refusal("row-cap", f"Other rows have used up its max_rows, which is {cap:,}.")
+    return left
+
+
+def _rows_of(party: Party, terms: Terms) -> dict[str, int]:
+    if isinstance(terms, LabelTerms):
+        return _label_rows(party, test_rows=terms.test_rows)
+    assert isinstance(terms, PredictionTerms)
+    held = holdings_of(party)
+    return {held.fingerprint: min(terms.rows, len(held.pool))}
+
+
+def _label_rows(party: Party, *, test_rows: bool) -> dict[str, int]:
+    held = holdings_of(party)
+    sets = {held.fingerprint: len(held.pool)}
+    if test_rows and held.test is not None:
+        sets[describe(held.test.rows)] = len(held.test.labels)
+    return sets

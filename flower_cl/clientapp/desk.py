@@ -1,0 +1,161 @@
+"""One request at one party: from what came, to what may leave.
+
+The coordinator numbers its exchanges, and after a crash goes back to its own checkpoint. So a
+party may be asked again for a turn that it has taken. It then does one of three things:
+
+- If the request is the same, it sends the saved reply, and nothing is trained or released twice.
+- If the request differs, as when another party was away this time, it takes the turn anew from its
+  state before it, and forgets the turns after it. Summed exchange refuses this.
+- If it no longer has that state, it says so.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from flower_cl.clientapp import admission, joint_scoring
+from flower_cl.clientapp.checkpoints import Checkpoints, Turn
+from flower_cl.clientapp.links.choosing import link_for
+from flower_cl.clientapp.links.open import Link, Occasion
+from flower_cl.errors import Damaged
+from flower_cl.learners.blueprint import Blueprint
+from flower_cl.party import Party
+from flower_cl.privacy.gate import Gate, Released
+from flower_cl.privacy.keys import Keyring
+from flower_cl.privacy.members import Membership
+from flower_cl.privacy.tally import Tally
+from flower_cl.protocol.messages import Body, Finish, Hello, Outcome, Ready, Request, Save, Terms
+from flower_cl.protocol.records import Header
+from flower_cl.storage.stores import Store
+
+
+@dataclass
+class Desk:
+    """It lasts for one request.
+
+    Attributes
+    ----------
+    store : the run's files.
+    latest : the party's last turn, if that is still in memory. Afterwards, the one that it took.
+    saves : whether each turn is written at once, and not only when the coordinator asks.
+    """
+
+    party: Party
+    header: Header
+    store: Store
+    tally: Tally
+    membership: Callable[[], Membership | None]
+    complain: Callable[[str], None]
+    latest: Turn | None = None
+    saves: bool = True
+
+    def answer(self, request: Request, digest: str) -> Released:
+        """The reply to a request with that hash."""
+        if self.latest is None:
+            import_frameworks(self.party)
+        if isinstance(request, Hello):
+            return self._gate().release(self._profile(request))
+        if isinstance(request, joint_scoring.REQUESTS):
+            scoring = joint_scoring.Scoring(self.party, self.header, self.store, self.tally)
+            return scoring.answer(request, self.membership)
+        if isinstance(request, Save):
+            if self.latest is not None:
+                self._checkpoints.save(self.latest, self.header.settled)
+            return self._gate().release(Ready())
+
+        self.latest = self._repeat(request, digest) or self._take_turn(request, digest)
+        return self.latest.reply
+
+    @property
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.store, self.party)
+
+    def _profile(self, hello: Hello) -> Body:
+        if hello.family == "joint-scoring":
+            return joint_scoring.profile(self.party, hello, self.tally)
+        return admission.profile(self.party, hello, self.tally, self._checkpoints.terms())
+
+    def _request_answered(self) -> str | None:
+        """The hash of what the party has already answered in this turn, if anything."""
+        if self.latest is not None and self.latest.number == self.header.turn:
+            return self.latest.request
+        if self.latest is not None and self.latest.number < self.header.turn and not self.saves:
+            return None  # any saved turn beyond the latest is from before a crash
+        return self._checkpoints.request_in(self.header.turn)
+
+    def _repeat(self, request: Request, digest: str) -> Turn | None:
+        if self._request_answered() != digest:
+            return None
+        if isinstance(request, Finish) and not has_model(self.store):
+            return None
+        if self.latest is not None and self.latest.number == self.header.turn:
+            return self.latest
+        return self._readmitted(self._checkpoints.read(self.header.turn))
+
+    def _take_turn(self, request: Request, digest: str) -> Turn:
+        header = self.header
+        link = self._new_link(request) if isinstance(request, Terms) else self._link_before()
+        gate = self._gate(link.participant.terms)
+        rewound = self._request_answered() not in {None, digest}
+        occasion = Occasion(header, digest, rewound, gate, self.membership, self.complain)
+
+        reply: Body
+        if isinstance(request, Terms):
+            reply = link.begin(occasion)
+        elif isinstance(request, Finish):
+            reply = finish(link, header, self.store)
+        else:
+            reply = link.answer(request, occasion)
+
+        turn = Turn(header.turn, digest, gate.release(reply), link, header.last, header.aside)
+        if self.saves:
+            self._checkpoints.save(turn, header.settled)
+        return turn
+
+    def _new_link(self, terms: Terms) -> Link[Any]:
+        keyring = None
+        if terms.exchange != "open":
+            keyring = Keyring.agree(self.party.name, self.header.run, terms, self.membership())
+        admitted = admission.admit(self.party, terms, self.tally, self.header.run)
+        return link_for(self.party, admitted, keyring)
+
+    def _link_before(self) -> Link[Any]:
+        latest = self.latest
+        if latest is not None and self.header.after <= latest.number < self.header.turn:
+            return latest.link
+        return self._readmitted(self._checkpoints.before(self.header)).link
+
+    def _readmitted(self, turn: Turn) -> Turn:
+        admission.readmit(self.party, turn.link.participant.terms, self.tally)
+        return turn
+
+    def _gate(self, terms: Terms | None = None) -> Gate:
+        if terms is None:
+            return Gate(self.party.disclosure)
+        return Gate(self.party.disclosure, terms.exchange, terms, self.tally, self.header.run)
+
+
+def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
+    """Write what the party keeps. The model comes last, as the sign that all is there."""
+    outcome, archives = link.finish(header)
+    for name in sorted(archives, key=lambda name: name == "model"):
+        store.write(name, archives[name])
+    return outcome
+
+
+def has_model(store: Store) -> bool:
+    """Whether the run's model is there, and all that was kept with it is sound."""
+    kept = [name for name in store.names() if not name.startswith("turn-")]
+    try:
+        for name in kept:
+            store.read(name)
+    except Damaged:
+        return False
+    return "model" in kept
+
+
+def import_frameworks(party: Party) -> None:
+    """A framework must be imported before it can be seeded."""
+    for model in (party.model, party.ensemble):
+        if isinstance(model, Blueprint):
+            model.factory()

@@ -1,0 +1,1 @@
+"""How a party's voice leaves it, and how the others' reach it, in each exchange."""

@@ -1,0 +1,30 @@
+"""The link and the participant that some terms call for."""
+
+from typing import Any
+
+from flower_cl.clientapp.labels.participant import LabelParticipant
+from flower_cl.clientapp.links.open import Link
+from flower_cl.clientapp.links.sealed_labels import SealedLabels
+from flower_cl.clientapp.links.sealed_lessons import SealedLessons
+from flower_cl.clientapp.links.summed_lessons import SummedLessons
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.party import Party
+from flower_cl.privacy.keys import Keyring
+from flower_cl.protocol.messages import LabelTerms, PredictionTerms, Terms
+from flower_cl.protocol.packing import Malformed
+
+
+def link_for(party: Party, terms: Terms, keyring: Keyring | None) -> Link[Any]:
+    """There is a ``keyring`` unless the exchange is open."""
+    match terms, terms.exchange, keyring:
+        case PredictionTerms(), "open", None:
+            return Link(PredictionParticipant(party, terms))
+        case PredictionTerms(), "sealed", Keyring():
+            return SealedLessons(PredictionParticipant(party, terms), keyring)
+        case PredictionTerms(), "summed", Keyring():
+            return SummedLessons(PredictionParticipant(party, terms), keyring)
+        case LabelTerms(), "open", None:
+            return Link(LabelParticipant(party, terms))
+        case LabelTerms(), "sealed", Keyring():
+            return SealedLabels(LabelParticipant(party, terms), keyring)
+    raise Malformed("terms for no known method")

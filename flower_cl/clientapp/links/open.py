@@ -1,0 +1,77 @@
+"""Open exchange, in which requests reach the participant as they are. The others build on it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from flower_cl.base.seeds import derive_seed, repeatable
+from flower_cl.clientapp.participant import Participant
+from flower_cl.privacy.gate import Gate
+from flower_cl.privacy.members import Membership
+from flower_cl.protocol.messages import Body, Outcome, Ready, Request
+from flower_cl.protocol.records import Header
+from flower_cl.storage.files import Files
+
+P = TypeVar("P", bound=Participant[Any])
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What comes with a request.
+
+    Attributes
+    ----------
+    digest : the request's hash.
+    rewound : whether the party has already answered another request in this turn.
+    membership : reads the party's own key and its copy of the members, if it has them.
+    complain : writes to the party's own log.
+    """
+
+    header: Header
+    digest: str
+    rewound: bool
+    gate: Gate
+    membership: Callable[[], Membership | None]
+    complain: Callable[[str], None]
+
+
+class Link(Generic[P]):
+    """With its participant, it is all of a party's state in one run."""
+
+    def __init__(self, participant: P) -> None:
+        self.participant = participant
+
+    def begin(self, occasion: Occasion) -> Body:
+        """Answer the terms."""
+        with self.seeded(occasion.header):
+            self.participant.begin()
+        return Ready()
+
+    def answer(self, request: Request, occasion: Occasion) -> Body:
+        """Take one turn of a round."""
+        reply: Body = self.work(request, occasion)
+        return reply
+
+    def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
+        """The final scores, and the archives that the party keeps, by name."""
+        with self.seeded(header):
+            return self.participant.finish()
+
+    def work(self, request: Request, occasion: Occasion) -> Any:
+        """The participant's own answer to an open request."""
+        with self.seeded(occasion.header):
+            return self.participant.answer(request)
+
+    def seeded(self, header: Header) -> AbstractContextManager[None]:
+        """Turns that are aside don't count, so that every exchange trains on the same draws."""
+        party = self.participant.party
+        seed = derive_seed(self.participant.terms.seed, party.name, header.turn - header.aside)
+        return repeatable(seed, party.threads)
+
+    def dump(self) -> Files:
+        """Its part of a checkpoint, beside the participant's."""
+        return {}
+
+    def restore(self, files: Files) -> None:
+        """Carry on from a dump."""

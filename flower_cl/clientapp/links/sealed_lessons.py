@@ -1,0 +1,112 @@
+"""Sealed prediction sharing: a party hears its neighbours, and works out its own targets."""
+
+from functools import partial
+
+from flower_cl.clientapp.costs import check_spans
+from flower_cl.clientapp.links.keyed import KeyedLink
+from flower_cl.clientapp.links.open import Occasion
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.errors import SetupError
+from flower_cl.methods.predictions.heard import Said, hear
+from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
+from flower_cl.privacy.sealing import unseal
+from flower_cl.protocol.messages import Body, Lesson, Predictions, Request
+from flower_cl.protocol.packing import Malformed, pack
+from flower_cl.protocol.private import Delivery, Parcel, Sealed, SealedLesson
+from flower_cl.protocol.records import from_bytes
+from flower_cl.protocol.voices import check_scores, read_said
+
+
+class SealedLessons(KeyedLink[PredictionParticipant]):
+    """It does for one listener what the coordinator does for all in open exchange."""
+
+    @property
+    def recipe(self) -> Recipe:
+        """That of the terms, with the party's own rule if it has one."""
+        recipe = self.participant.terms.recipe
+        if recipe is None:
+            raise Malformed("terms with no recipe")
+        if self.participant.party.consensus is not None:
+            return recipe.model_copy(update={"consensus": "own"})
+        return recipe
+
+    def begin(self, occasion: Occasion) -> Body:
+        if self.recipe.consensus == "own" and self.participant.party.consensus is None:
+            raise SetupError(
+                "The run uses a consensus rule of the user's own. A message never names code, so "
+                "give the party that function as its consensus."
+            )
+        return super().begin(occasion)
+
+    def answer(self, request: Request, occasion: Occasion) -> Body:
+        if not isinstance(request, SealedLesson):
+            return super().answer(request, occasion)
+        self._check(request)
+        dropped: set[str] = set()
+        lesson = self._lesson(request, occasion, dropped)
+        voice = occasion.gate.as_heard(self.work(lesson, occasion))
+        parcels = self._parcels(voice, request, occasion)
+        return Sealed(parcels=parcels, dropped=sorted(dropped), score=voice.score, test=voice.test)
+
+    def _check(self, request: SealedLesson) -> None:
+        party = self.participant.party
+        terms = self.participant.terms
+        heard = [hearing.span for hearing in request.hearings]
+        spoken = [audience.span for audience in request.audiences]
+        most_voices = max((len(hearing.deliveries) for hearing in request.hearings), default=0)
+        check_spans(party, terms, heard, most_voices)
+        check_spans(party, terms, spoken)
+        start, stop = request.ahead
+        if any(first == last for first, last in heard):
+            raise Malformed("a span of no steps")
+        if not all(start <= first < last <= stop for first, last in spoken):
+            raise Malformed("an audience for steps that are not ahead")
+        for audience in request.audiences:
+            self.keyring.check_listeners(audience.listeners)
+
+    def _lesson(self, request: SealedLesson, occasion: Occasion, dropped: set[str]) -> Lesson:
+        party = self.participant.party
+        spans = []
+        heard = []
+        for hearing in request.hearings:
+            rows = len(self.participant.timetable.rows(*hearing.span))
+            read = partial(self._read, occasion.header.turn - 1, hearing.span, rows)
+            voices = self.open_all(hearing.deliveries, read, occasion, dropped)
+            about_span = hear(party.name, request.made_in, hearing.edges, voices)
+            if about_span:
+                spans.append(hearing.span)
+                heard.append(about_span)
+
+        packed = None
+        if heard:
+            recipe = self.recipe
+            targets, _ = recipe.teach(heard, OwnSteps(rule=party.consensus))
+            packed = pack(targets, self.participant.terms.precision_of(recipe))
+        return Lesson(spans=spans, targets=packed, ahead=request.ahead, test=request.test)
+
+    def _read(self, turn: int, span: list[int], rows: int, delivery: Delivery) -> Said:
+        terms = self.participant.terms
+        voice = from_bytes(unseal(self.keyring, delivery, turn, _topic(span)), Predictions)
+        check_scores(terms.metric, voice.score)
+        return read_said(voice, rows, terms)
+
+    def _parcels(
+        self, voice: Predictions, request: SealedLesson, occasion: Occasion
+    ) -> list[Parcel]:
+        """Where the graph changes within a block, a listener gets only the rows of its spans."""
+        turn = occasion.header.turn
+        parcels = []
+        for audience in request.audiences:
+            assert voice.predictions is not None
+            positions = self.participant.timetable.within(request.ahead, audience.span)
+            part = voice.model_copy(
+                update={"predictions": voice.predictions[positions], "test": None}
+            )
+            topic = _topic(audience.span)
+            parcels.append(occasion.gate.seal(self.keyring, part, audience.listeners, turn, topic))
+        return parcels
+
+
+def _topic(span: list[int]) -> str:
+    first, last = span
+    return f"steps {first} to {last}"

@@ -1,0 +1,191 @@
+"""Summed prediction sharing: a party adds its voice to a sum, and hears only that sum."""
+
+import secrets
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from flower_cl.clientapp.links.keyed import KeyedLink
+from flower_cl.clientapp.links.open import Occasion
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.methods.predictions import summed
+from flower_cl.methods.predictions.heard import Heard, hear
+from flower_cl.methods.predictions.recipe import Recipe
+from flower_cl.methods.predictions.summed import Standing
+from flower_cl.privacy.keys import KEY_BYTES, Keyring, statement
+from flower_cl.privacy.sealing import seal, unseal
+from flower_cl.privacy.summing import Masks
+from flower_cl.protocol.messages import Body, Lesson, Outcome, Predictions, Ready, Request
+from flower_cl.protocol.packing import Malformed, pack
+from flower_cl.protocol.private import (
+    GroupSecret,
+    Introductions,
+    Masked,
+    Sealed,
+    SummedLesson,
+    Vote,
+)
+from flower_cl.protocol.records import Header, dump_body, restore_body
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.voices import read_said
+from flower_cl.storage.files import Files, content_hash, from_json, nest, to_json, unnest
+
+
+@dataclass
+class Progress:
+    """How far the sums have come.
+
+    Attributes
+    ----------
+    turn : the last that the party took. The terms are turn 1.
+    awaited : the kind of request that must come next.
+    transcript : the hash of every request so far.
+    group_secret : in hex.
+    block : the steps that the party last spoke about.
+    standing : everyone's weights for them, summed.
+    scores : the party's own, round by round. They never leave it.
+    """
+
+    turn: int = 1
+    awaited: str = Introductions.__name__
+    transcript: str = ""
+    group_secret: str = ""
+    block: list[int] = field(default_factory=list)
+    standing: list[int] = field(default_factory=list)
+    scores: list[dict[str, Any]] = field(default_factory=list)
+
+
+class SummedLessons(KeyedLink[PredictionParticipant]):
+    """A round is two sums: a ``SummedLesson`` gathers the weights, and a ``Vote`` the votes."""
+
+    def __init__(self, participant: PredictionParticipant, keyring: Keyring) -> None:
+        super().__init__(participant, keyring)
+        self.progress = Progress()
+        self._voice = Predictions()
+
+    @property
+    def recipe(self) -> Recipe:
+        """That of the terms."""
+        recipe = self.participant.terms.recipe
+        if recipe is None or summed.obstacle(recipe):
+            raise Malformed("terms with a recipe that can't be summed")
+        return recipe
+
+    def begin(self, occasion: Occasion) -> Body:
+        _ = self.recipe  # so that a wrong one is refused now
+        return super().begin(occasion)
+
+    def answer(self, request: Request, occasion: Occasion) -> Body:
+        progress = self.progress
+        if occasion.rewound or occasion.header.turn != progress.turn + 1:
+            raise Refusal(
+                "rewound",
+                f"It was asked to take turn {occasion.header.turn} anew, or out of order. "
+                "A second sum for one turn could give a voice away.",
+            )
+        if type(request).__name__ != progress.awaited:
+            raise Malformed("a request that has no place in summed exchange, or not now")
+
+        digest = occasion.digest
+        if isinstance(request, GroupSecret):  # all get the same ciphertext, each with its own key
+            digest = content_hash(request.delivery.ciphertext.tobytes())
+        facts = statement("transcript", progress.transcript, occasion.header.aside, digest)
+        transcript = content_hash(facts)
+        reply = self._answer(request, occasion, self._masks(transcript))
+        progress.turn += 1
+        progress.transcript = transcript
+        return reply
+
+    def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
+        outcome, archives = super().finish(header)
+        scores = {
+            "outcome": outcome.model_dump(),
+            "rounds": self.progress.scores,
+            "disclosed": self.participant.party.disclosure.scores,
+        }
+        return outcome, archives | {"scores": {"scores.json": to_json(scores)}}
+
+    def dump(self) -> Files:
+        own = {"sums.json": to_json(asdict(self.progress))}
+        return super().dump() | own | nest("voice", dump_body(self._voice))
+
+    def restore(self, files: Files) -> None:
+        self.progress = Progress(**from_json(files["sums.json"]))
+        self._voice = restore_body(unnest("voice", files))
+
+    def _answer(self, request: Request, occasion: Occasion, masks: Masks) -> Body:
+        if isinstance(request, SummedLesson):
+            return self._learn(request, occasion, masks)
+        if isinstance(request, Vote):
+            return self._vote(request, masks)
+        if isinstance(request, GroupSecret):
+            return self._take_secret(request, occasion)
+        super().answer(request, occasion)
+        self.progress.awaited = GroupSecret.__name__
+        return self._offer_secret(occasion)
+
+    def _offer_secret(self, occasion: Occasion) -> Sealed:
+        parties = self.keyring.parties
+        if self.keyring.name != parties[0]:
+            return Sealed()
+        secret = secrets.token_bytes(KEY_BYTES)
+        parcel = seal(self.keyring, secret, parties, occasion.header.turn, "group secret")
+        return Sealed(parcels=[parcel])
+
+    def _take_secret(self, request: GroupSecret, occasion: Occasion) -> Ready:
+        if request.delivery.sender != self.keyring.parties[0]:
+            raise Malformed("a group secret that isn't the first party's")
+        secret = unseal(self.keyring, request.delivery, occasion.header.turn - 1, "group secret")
+        self.progress.group_secret = secret.hex()
+        self.progress.awaited = SummedLesson.__name__
+        return Ready()
+
+    def _learn(self, request: SummedLesson, occasion: Occasion, masks: Masks) -> Masked:
+        progress = self.progress
+        spans = []
+        targets = None
+        if progress.block:
+            spans = [progress.block]
+            targets = self._targets(request.total)
+        lesson = Lesson(spans=spans, targets=targets, ahead=request.ahead, test=request.test)
+        said = self.work(lesson, occasion)
+        progress.scores.append({"validation": said.score, "test": said.test})
+
+        self._voice = occasion.gate.as_heard(said)
+        if self._voice.predictions is None:
+            progress.awaited = "nothing"
+            return Masked()
+        progress.block = request.ahead
+        progress.awaited = Vote.__name__
+        return Masked(share=masks.cover(Standing.of(self._own(), self.recipe).flat()))
+
+    def _vote(self, request: Vote, masks: Masks) -> Masked:
+        progress = self.progress
+        length = Standing.length(self.participant.terms.width)
+        total = self._masks(progress.transcript).uncover(request.total, length)
+        votes = summed.cast(self._own(), Standing.from_flat(total), self.recipe)
+        progress.standing = total.tolist()
+        progress.awaited = SummedLesson.__name__
+        return Masked(share=masks.cover(votes.ravel()))
+
+    def _targets(self, total: Any) -> Any:
+        own = self._own()
+        _, rows, width = own.predictions.shape
+        votes = self._masks(self.progress.transcript).uncover(total, rows * width)
+        everyone = Standing.from_flat(np.array(self.progress.standing, np.int64))
+        with np.errstate(all="ignore"):  # a spoiled sum is refused as the lesson is read
+            targets = summed.targets_from(votes.reshape(rows, width), own, everyone, self.recipe)
+            return pack(targets, self.participant.terms.precision_of(self.recipe))
+
+    def _own(self) -> Heard:
+        """Its latest voice, as a listener would have heard it."""
+        name = self.keyring.name
+        rows = len(self.participant.timetable.rows(*self.progress.block))
+        said = read_said(self._voice, rows, self.participant.terms)
+        own = hear(name, len(self.progress.scores) - 1, {name: 1.0}, {name: said})
+        assert own is not None
+        return own
+
+    def _masks(self, transcript: str) -> Masks:
+        return Masks(self.keyring, bytes.fromhex(self.progress.group_secret), transcript)

@@ -1,0 +1,58 @@
+"""Open exchange: the coordinator reads every voice, and works out each party's targets."""
+
+from typing import Any
+
+from flower_cl.methods.predictions.heard import Heard, hear
+from flower_cl.protocol.messages import Lesson, Predictions
+from flower_cl.protocol.packing import pack
+from flower_cl.protocol.voices import check_scores, read_said
+from flower_cl.serverapp.run.predictions.state import PredictionRun
+
+
+class OpenPredictionRun(PredictionRun):
+    """Each reply is ``Predictions``."""
+
+    def lessons(self, behind: list[int], ahead: list[int], *, test: bool) -> dict[str, Lesson]:
+        recipe = self.teaching.recipe
+        blank = Lesson(spans=[], targets=None, ahead=ahead, test=test)
+        lessons = dict.fromkeys(self.names, blank)
+        if behind[0] == behind[1]:
+            return lessons
+
+        stretches = self._stretches(behind)
+        for name in self.names:
+            spans = []
+            heard: list[Heard] = []
+            for span, graph, voices in stretches:
+                about_span = hear(name, self.history.round, graph[name], voices)
+                if about_span:
+                    spans.append(span)
+                    heard.append(about_span)
+            if not heard:
+                continue
+            targets, parts = recipe.teach(heard, self.teaching.own)
+            for part in parts:
+                self.listening.add(name, part.say)
+            packed = pack(targets, self.terms.precision_of(recipe))
+            lessons[name] = Lesson(spans=spans, targets=packed, ahead=ahead, test=test)
+        return lessons
+
+    def check_reply(self, name: str, request: Any, reply: Any) -> None:
+        if not isinstance(reply, Predictions):
+            return
+        check_scores(self.terms.metric, reply.score, reply.test)
+        rows = len(self.timetable.rows(*request.ahead))
+        if rows:
+            read_said(reply, rows, self.terms)
+
+    def _stretches(self, block: list[int]) -> list[Any]:
+        """Each span of the block in which the graph is fixed, that graph, and the span's voices."""
+        rows = len(self.timetable.rows(*block))
+        voices = {name: read_said(reply, rows, self.terms) for name, reply in self.said.items()}
+        self.listening.compare({name: said.predictions for name, said in voices.items()})
+        stretches = []
+        for first, last, graph in self.peers.spans(*block):
+            positions = self.timetable.within(block, [first, last])
+            about_span = {name: said.at(positions) for name, said in voices.items()}
+            stretches.append(([first, last], graph, about_span))
+        return stretches
