@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from flower_cl.cli.console import messages
+from flower_cl.clientapp.finishing import finish_from_checkpoint
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
 from flower_cl.results.result import load
@@ -88,7 +89,11 @@ def _newest_model(folder: Path, site: Site | None) -> Model:
 
 def _finish(run: Path, site: Site | None) -> None:
     """Write a run's model from the site's own checkpoint, or raise the reason why not."""
-    raise SetupError("It is still going, or this site missed its end.")
+    if site is None:
+        raise SetupError("If only its end was missed, give the site's file in place of its folder.")
+    if not finish_from_checkpoint(site.party(), run):
+        raise SetupError("At this site's last checkpoint, rounds were still to come.")
+    messages.print(f"The site missed the end of {run.name}, and finished it from its checkpoint.")
 
 
 def _runs(folder: Path) -> list[Path]:

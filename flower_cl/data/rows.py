@@ -19,7 +19,7 @@ from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.data.tables.columns import locate, name_key
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.marks import ALSO_WORDS
-from flower_cl.data.tables.parsing import are_marks, distinct_cells
+from flower_cl.data.tables.parsing import marks_in
 from flower_cl.data.tables.plain import plain_values
 from flower_cl.data.tables.schema import Column, Schema, dump_schema, kind_of, restore_schema
 from flower_cl.errors import SetupError
@@ -204,8 +204,7 @@ class Table(Rows):
             cells = self._frame[name]
             if column.kind == "text" and column.missing is not None:
                 # Format 1 read these words in a file as gaps, and its runs must still resume.
-                values = distinct_cells(cells)
-                cells = cells.mask(cells.isin(values[are_marks(values, ALSO_WORDS)]))
+                cells = cells.mask(cells.isin(marks_in(cells, ALSO_WORDS)))
             for part in plain_values(cells, column.kind).values():
                 if part.dtype != object:
                     part = part.astype(np.float32)

@@ -1,19 +1,14 @@
 """Giving a table a schema's columns, types and gaps, whether it comes from a file or not."""
 
 from functools import lru_cache
+from typing import Any
 
 import pandas as pd
 
 from flower_cl.data.tables.columns import as_text, select
 from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.marks import Marks
-from flower_cl.data.tables.parsing import (
-    are_marks,
-    distinct_cells,
-    distinct_values,
-    parse_dates,
-    parse_numbers,
-)
+from flower_cl.data.tables.parsing import distinct_values, marks_in, parse_dates, parse_numbers
 from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
 from flower_cl.errors import SetupError
 
@@ -61,10 +56,9 @@ def _without_marks(cells: Cells, column: Column) -> Cells:
     if not column.missing or column.kind == "date":
         return cells
     if column.kind == "number":
-        marks = _numbers_among(column.missing)
+        marks: list[Any] = _numbers_among(column.missing)
     else:
-        values = distinct_cells(cells)
-        marks = values[are_marks(values, column.missing)].tolist()
+        marks = marks_in(cells, column.missing)
     if not marks:
         return cells
     if isinstance(cells.dtype, pd.StringDtype):

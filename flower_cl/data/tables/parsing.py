@@ -37,6 +37,12 @@ def are_marks(values: Cells, marks: Marks) -> "np.ndarray[Any, np.dtype[np.bool_
     return np.array([as_text(value).casefold() in marks for value in values], bool)
 
 
+def marks_in(cells: Cells, marks: Marks) -> list[str]:
+    """The marks that occur among the cells, each as it is spelt there."""
+    texts = [value for value in cells.unique() if isinstance(value, str)]
+    return [text for text in texts if text.strip().casefold() in marks]
+
+
 def distinct_values(cells: Cells, marks: Marks) -> Cells:
     """The distinct cells that are neither gaps nor marks."""
     values = distinct_cells(cells)

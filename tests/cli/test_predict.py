@@ -1,0 +1,117 @@
+import csv
+import io
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from flower_cl import PredictionSharing
+from flower_cl.scenario.site import Site
+from tests.helpers import Wire, cli
+
+DATA = {"pool": "rows.csv", "target": "sign"}
+MODEL = "sklearn.tree:DecisionTreeClassifier"
+
+
+def write_site(classes):
+    with Path("rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("size", "sign"), *enumerate(classes)])
+    site = {"name": "north", "state": "state", "model": MODEL, "train": "rows.csv", "data": DATA}
+    Path("site.toml").write_text(tomli_w.dumps(site))
+
+
+def train(classes, tamper=None):
+    """One run at the site, after all its earlier ones. Returns that run's folder."""
+    earlier = set(Path("state").glob("north/run-*"))
+    for path in Path("state").rglob("*.zip"):
+        os.utime(path, (0, path.stat().st_mtime - 60))
+    write_site(classes)
+    grid = Wire([Site.read(Path("site.toml")).party()], tamper, folder=Path("state"))
+    with suppress(KeyboardInterrupt):
+        grid.start(PredictionSharing(parties=["north"], rounds=1, block=1))
+    (run,) = set(Path("state").glob("north/run-*")) - earlier
+    return run
+
+
+def interrupt(name, request, reply):
+    if type(request).__name__ == "Lesson":
+        raise KeyboardInterrupt
+
+
+def predict(source="site.toml", *options):
+    done = cli("predict", source, "rows.csv", *options)
+    return [row["prediction"] for row in csv.DictReader(io.StringIO(done.stdout))], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("classes", "printed"),
+    [
+        (["+", "-", "+/-"], ["+", "-", "+/-"]),
+        (["-1", "-2.5", "3.5"], ["-1.0", "-2.5", "3.5"]),
+        (["-2", "unsure", "+"], ["-2", "unsure", "+"]),
+        (["=1+1", "@SUM(A1)", "-A1", "+cmd|x"], ["'=1+1", "'@SUM(A1)", "'-A1", "'+cmd|x"]),
+    ],
+    ids=["signs", "numbers", "mixed", "formulas"],
+)
+def test_classes_are_printed_as_they_are_and_formulas_as_text(classes, printed):
+    train(classes)
+    assert predict()[0] == printed
+
+
+@pytest.mark.parametrize("source", ["site.toml", "state", "state/north"])
+def test_a_site_uses_its_newest_run_and_names_it(source):
+    older = train(["a", "b"])
+    newest = train(["c", "d"])
+    (older / "scores-of-a-later-batch.csv").touch()
+    said, notes = predict(source)
+    assert said == ["c", "d"]
+    assert newest.name in notes
+    assert older.name not in notes
+
+
+def test_a_site_that_missed_the_last_exchange_finishes_from_its_checkpoint():
+    train(["a", "b"])
+    newest = train(["c", "d"])
+    (newest / "model.zip").unlink()
+    said, notes = predict()
+    assert said == ["c", "d"]
+    assert "finished it from its checkpoint" in notes
+    assert (newest / "model.zip").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "rows", "why"),
+    [
+        ("site.toml", ["c", "d"], "rounds were still to come"),
+        ("site.toml", ["d", "c"], "has changed since the run began"),
+        ("state", ["c", "d"], "give the site's file"),
+    ],
+    ids=["unfinished", "changed rows", "no site file"],
+)
+def test_an_older_run_is_used_only_with_the_reason(source, rows, why):
+    older = train(["a", "b"])
+    newest = train(["c", "d"], interrupt)
+    write_site(rows)
+    said, notes = predict(source)
+    assert said == ["a", "b"]
+    warning, used = notes.splitlines()[-2:]
+    assert newest.name in warning
+    assert why in warning
+    assert older.name in used
+
+
+def test_a_site_with_only_an_unfinished_run_has_no_model():
+    train(["a", "b"], interrupt)
+    done = cli("predict", "site.toml", "rows.csv")
+    assert done.exit_code == 1
+    assert "holds no trained model" in done.stderr
+
+
+def test_a_state_folder_of_two_parties_asks_which():
+    run = train(["a", "b"])
+    shutil.copytree(run.parent, "state/south")
+    assert "--party: 'north', 'south'" in predict("state")[1]
+    assert predict("state", "--party", "south")[0] == ["a", "b"]
