@@ -117,7 +117,8 @@ def _read_table(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -
 def _parse_ids(cells: Cells) -> "pd.Index[Any]":
     """Ids are text as typed, so that NA and 007 survive. Only a blank is no id."""
     texts = cells.astype(object).map(as_text, na_action="ignore").astype(object)
-    return pd.Index(texts.mask(texts == ""), dtype=object).rename(None)
+    ids: pd.Index[Any] = pd.Index(texts.mask(texts == "").to_numpy(), dtype=object)
+    return ids
 
 
 def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable:
