@@ -156,3 +156,13 @@ def same_numbers(one, other):
     assert one.summary["parties"] == other.summary["parties"]
     pd.testing.assert_frame_equal(one.history, other.history, check_exact=True)
     assert one.queried == other.queried
+
+
+def same_scores(one, other):
+    """As ``same_numbers``, but for the traffic, which depends on the exchange."""
+    traffic = ["bytes_sent", "bytes_received"]
+    parties = [pd.DataFrame(x.summary["parties"]).drop(traffic) for x in (one, other)]
+    pd.testing.assert_frame_equal(*parties, check_exact=True)
+    histories = [x.history.drop(columns=traffic) for x in (one, other)]
+    pd.testing.assert_frame_equal(*histories, check_exact=True)
+    assert one.queried == other.queried

@@ -1,5 +1,6 @@
 """What a request would cost a party, worked out before any of it is done."""
 
+import math
 from collections.abc import Sequence
 
 from flower_cl.data.labels import Label, encode
@@ -41,7 +42,7 @@ def check_batch(party: Party, rows: int) -> None:
 
 def check_memory(party: Party, size: int) -> None:
     """``size`` is in bytes."""
-    _check(party, "memory_mb", size // MEGABYTE)
+    _check(party, "memory_mb", math.ceil(size / MEGABYTE))
 
 
 def check_training(party: Party, terms: PredictionTerms) -> None:

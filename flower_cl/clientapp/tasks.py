@@ -16,7 +16,10 @@ from flower_cl.protocol.refusal import Refusal
 
 TaskName: TypeAlias = Literal["classification", "regression"]
 
-FEW_CLASSES = 20
+FEW_CODES = 20
+"""So many words or small whole numbers are classes, even if each has a single row."""
+FEW_NUMBERS = 5
+"""So many fractions or large numbers may be classes."""
 _TASK_OF_KIND: dict[str | None, TaskName] = {
     "classifier": "classification",
     "regressor": "regression",
@@ -57,9 +60,10 @@ def _look_measured(party: Party, *, has_classifier: bool) -> bool:
     labels = pd.Series(np.concatenate([labels.astype(object) for labels in sets]))
     values = labels.drop_duplicates()
     numbers = pd.to_numeric(values, errors="coerce").dropna().astype(float)
-    many = len(values) > FEW_CLASSES
     seldom_repeat = len(values) > len(labels) / 2
     are_codes = bool(((numbers % 1 == 0) & (numbers.abs() <= MAX_CLASSES)).all())
     if are_codes:
-        return many and seldom_repeat
-    return seldom_repeat or (many and not has_classifier)
+        return seldom_repeat and len(values) > FEW_CODES
+    if has_classifier:
+        return seldom_repeat and len(values) > FEW_NUMBERS
+    return seldom_repeat or len(values) > FEW_NUMBERS

@@ -33,7 +33,7 @@ DECLINED: dict[Code, str] = {
     "setup": "is set up wrongly, as its own log explains",
     "state-lost": "has lost its saved state: delete checkpoint.zip and resume, to start again",
     "stranger": "refused to speak to someone who is no member, or no party to the run",
-    "task": 'has another task: set the strategy\'s task to "regression" or "classification"',
+    "task": "takes its labels for those of the other task: set the strategy's task, or its own",
     "too-costly": "refused a request past its limits, as its own log explains",
     "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
     "view-cap": "was asked for more refitted views than it releases",

@@ -238,8 +238,8 @@ class Run(ABC, Generic[T]):
         if absent:
             warn(
                 f"Some parties missed the last exchange, in which each saves its model:\n"
-                f"{sentences(absent)}\nA site finishes from its own checkpoint when it next runs "
-                "flower-cl predict with its site file. Or delete summary.json, and resume.",
+                f"{sentences(absent)}\nTo ask them again, delete summary.json and resume. Or a "
+                "site that took the last round finishes by itself, at its next flower-cl predict.",
                 stacklevel=2,
             )
 
