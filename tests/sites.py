@@ -4,6 +4,7 @@ import ssl
 import time
 from contextlib import suppress
 
+import pandas as pd
 import tomli_w
 
 from flower_cl import load_scenario, simulate
@@ -14,6 +15,7 @@ from tests.helpers import ROOT, cli, run
 
 KIT = ROOT / "clients/edge"
 PATIENCE_SECONDS = 600
+SEALED = {"exchange": "sealed"}
 MARKER = "zq7private"
 NET = """
 from torch import nn
@@ -45,6 +47,15 @@ def until(happened, otherwise=lambda: "it never happened"):
 def has_played(out, number):
     metrics = out / "metrics.csv"
     return metrics.exists() and f"\n{number}," in metrics.read_text()
+
+
+def same_scores(one, other):
+    """Traffic aside, since signed keys and ciphertext take bytes of their own."""
+    traffic = ["bytes_sent", "bytes_received"]
+    histories = [result.history.drop(columns=traffic) for result in (one, other)]
+    pd.testing.assert_frame_equal(*histories, check_exact=True)
+    pd.testing.assert_frame_equal(one.scores, other.scores, check_exact=True)
+    assert one.queried == other.queried
 
 
 def shake_hands(certificate, key, authority, host):

@@ -24,7 +24,7 @@ from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 KIT = SCENARIOS.parent / "clients/edge"
 HOST = "127.0.0.1"
-STRATEGY = {"rounds": 5, "wait": 600}
+STRATEGY = {"rounds": 5, "exchange": "sealed", "wait": 600}
 DATA = {"pool": "data/pool.csv", "test": "data/test.csv", "target": "soil", "id": "field"}
 SITES = {
     "forest": ("sklearn.ensemble:RandomForestClassifier", "data/north.csv"),

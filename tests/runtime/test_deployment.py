@@ -13,15 +13,17 @@ import pytest
 
 from flower_cl import load
 from flower_cl.runtime.flower.processes import sandbox
-from tests.helpers import ROOT, cli, run, same_numbers
+from tests.helpers import ROOT, cli, run
 from tests.sites import (
     DATA,
     KIT,
     MARKER,
     PATIENCE_SECONDS,
+    SEALED,
     Deployment,
     Sites,
     has_played,
+    same_scores,
     shake_hands,
     until,
 )
@@ -44,23 +46,27 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     sites = Sites(box.folder / "sites", ["torch", "sklearn", "xgboost"])
     deployment = Deployment(box, sites)
     deployment.serve()
+    labeling = {"family": "label-sharing"}
     for name in sites.names:
+        sites.write_site(name, disclosure=labeling)
         deployment.join(name)
 
     labels = {"name": "label-sharing", "oracle": "data/labels.csv", "budget": 10}
-    run_on(sites, labels, "--out", "labels")
-    same_numbers(load("labels"), sites.embedded(labels))
+    run_on(sites, labels | SEALED, "--out", "labels")
+    same_scores(load("labels"), sites.embedded(labels))
 
     for name in sites.names:  # and no site is restarted
-        sites.write_site(name, batch=DATA["test"])
+        sites.write_site(name, batch=DATA["test"], disclosure=labeling)
     scored = run_on(sites, {"name": "joint-scoring", "trained": str(tmp_path / "labels")})
     assert "3 sites scored" in scored.stdout
     assert len(list(sites.folder.glob("state/*/*/scores-*.csv"))) == 3
 
+    for name in sites.names:
+        sites.write_site(name)
     predictions = {"rounds": 1, "block": 10}
-    run_on(sites, predictions, "--out", "predictions")
+    run_on(sites, predictions | SEALED, "--out", "predictions")
     expected = sites.embedded(predictions)
-    same_numbers(load("predictions"), expected)
+    same_scores(load("predictions"), expected)
 
     fingerprints = {
         deployment.log(name).split("fingerprint is ")[1][:47] for name in deployment.processes
@@ -95,7 +101,7 @@ def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):
         deployment.join(name)
     strategy = {"rounds": 8}
     out = tmp_path / "out"
-    running = deployment.run(strategy, out)
+    running = deployment.run(strategy | SEALED, out)
     expected = sites.embedded(strategy)
 
     until(lambda: has_played(out, 1), lambda: deployment.log("run"))
@@ -108,7 +114,7 @@ def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):
     deployment.serve()
 
     assert running.wait(PATIENCE_SECONDS) == 0, deployment.log("run")
-    same_numbers(load(out), expected)
+    same_scores(load(out), expected)
     assert "Lost the hub" in deployment.log("sklearn")
     for name in ("sklearn", "hub"):
         deployment.processes[name].send_signal(signal.SIGTERM)
@@ -138,12 +144,15 @@ def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_unde
     (project / "marking.py").write_text(MARKING_APP.format(folder=str(sites.folder)))
 
     strategy = {"rounds": 1, "parties": sites.names}
-    config = {"scenario": str(sites.scenario(strategy)), "out": str(Path("out").absolute())}
+    config = {
+        "scenario": str(sites.scenario(strategy | SEALED)),
+        "out": str(Path("out").absolute()),
+    }
     submitted = link.submit("flower_cl.apps:server_app", "marking:app", config)
     expected = sites.embedded(strategy)
     submitted.wait(PATIENCE_SECONDS)
     assert Path("out/summary.json").exists(), box.tail("run")
-    same_numbers(load("out"), expected)
+    same_scores(load("out"), expected)
     assert [path.stem for path in sites.folder.glob("*.marker")] == ["bayes"]
 
 
@@ -153,7 +162,8 @@ def test_a_rehearsal_gets_the_embedded_numbers():
     rehearsed = cli(*command, "rehearsed", "--engine", "rehearsal")
     assert rehearsed.exit_code == 0, rehearsed.stderr
     cli(*command, "embedded")
-    same_numbers(load("rehearsed"), load("embedded"))
+    assert load("rehearsed").summary["exchange"] == "sealed"
+    same_scores(load("rehearsed"), load("embedded"))
 
 
 SITE_ALONE = """

@@ -16,8 +16,7 @@ from contextlib import ExitStack, contextmanager
 from flower_cl import load
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.flower.processes import sandbox
-from tests.helpers import same_numbers
-from tests.sites import PATIENCE_SECONDS, Deployment, Sites, has_played, until
+from tests.sites import PATIENCE_SECONDS, SEALED, Deployment, Sites, has_played, same_scores, until
 
 SITES = ["torch", "sklearn", "xgboost"]
 MACHINES = ["hub", *SITES]
@@ -91,7 +90,7 @@ class Faults:
 
     def kill_the_run(self):
         self.deployment.kill("run")
-        self.deployment.run(STRATEGY, self.out, "--resume")
+        self.deployment.run(STRATEGY | SEALED, self.out, "--resume")
 
     def played(self):
         rounds = range(STRATEGY["rounds"] + 1)
@@ -125,7 +124,7 @@ def main(box):
     for name in SITES:
         deployment.join(name)
     out = box.folder / "out"
-    deployment.run(STRATEGY, out)
+    deployment.run(STRATEGY | SEALED, out)
 
     faults = Faults(deployment, out)
     faults.wait_for_progress()
@@ -137,8 +136,8 @@ def main(box):
 
     assert deployment.processes["run"].wait(PATIENCE_SECONDS) == 0, deployment.log("run")
     result = load(out)
-    same_numbers(result, expected)
-    print("The run ended with the embedded engine's numbers. Mean bytes in a round:")
+    same_scores(result, expected)
+    print("The sealed run ended with the open embedded run's scores. Mean bytes in a round:")
     rounds = result.history.query("0 < round < @STRATEGY['rounds']")
     print(rounds.groupby("party")[["bytes_sent", "bytes_received"]].mean().loc[SITES])
 
