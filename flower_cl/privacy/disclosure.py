@@ -12,8 +12,8 @@ from flower_cl.base.settings import Count, Natural, check_fields
 from flower_cl.errors import SetupError
 from flower_cl.protocol.messages import Exchange
 
-VIEWS_IN_A_RUN = None
-"""Where ``max_views`` isn't given. docs/privacy.md has the measurements behind it."""
+VIEWS_IN_A_RUN = 1
+"""Where ``max_views`` isn't given. docs/results.md has the measurements behind it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class Disclosure:
         test rows only if this is "label-sharing".
     exchanges : those that it takes part in. By default all three.
     max_views : in label sharing, how often it releases refitted views, in all runs together.
-        By default it does so twice in each run.
+        By default it does so once in each run, in the last round.
     """
 
     predictions: Literal["full", "rounded", "labels"] = "full"

@@ -249,6 +249,7 @@ def test_a_site_releases_no_more_views_than_its_cap_and_keeps_its_own():
         wire.start(LabelSharing(parties=ABC, out=out, **strategy))
         return [len(released(wire, name)) for name in ABC]
 
+    assert run("default", [None] * 3) == [1, 1, 1]
     assert run("capped", [0, 1, 2], "sites") == [0, 1, 2]
     assert run("later", [0, 1, 5], "sites") == [0, 0, 3]
     assert load("capped").scores["alone"].equals(load("later").scores["alone"])

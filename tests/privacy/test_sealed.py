@@ -109,7 +109,8 @@ def test_a_party_that_is_away_leaves_the_same_gap(family):
         wire = Wire(trio(pool=POOL, test=TEST), away)
         strategy = PredictionSharing(rounds=3, block=1, validation_share=0, **shared)
         if family == "labels":
-            wire = Wire(world.parties(), away)
+            every_round = Disclosure(family="label-sharing", max_views=3)
+            wire = Wire(world.parties(disclosure=every_round), away)
             strategy = LabelSharing(oracle=world.oracle, budget=18, batch_size=6, **shared)
         wire.start(strategy)
         return load(exchange)
