@@ -264,7 +264,10 @@ class Voices(Body):
 
 
 class Refit(Request):
-    """Asks for level-1 predictions: the refitted views' and, once, the frozen base model's."""
+    """Asks for level-1 predictions: the refitted views' and, once, the frozen base model's.
+
+    ``round`` is how many of the planned rounds the labels amount to, and all of them in the last.
+    """
 
     category = "train"
     reply = Voices

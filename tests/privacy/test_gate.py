@@ -255,6 +255,20 @@ def test_a_site_releases_no_more_views_than_its_cap_and_keeps_its_own():
     assert load("capped").scores["alone"].equals(load("later").scores["alone"])
 
 
+def test_the_one_release_is_in_the_last_round_though_skipped_rows_make_the_run_longer():
+    world = Consortium(pool=40)
+    wire = Wire(world.parties()[:2])
+
+    def skipping(ids):
+        return [None if key % 2 else world.truth[key] for key in ids]
+
+    wire.start(LabelSharing(parties=ABC[:2], oracle=skipping, budget=16, batch_size=8))
+    *earlier, last = (reply.voices for _, reply in wire.exchanged("Refit", "a"))
+    assert len(earlier) > 2
+    assert {voice.view for voices in earlier for voice in voices} == {"base"}
+    assert [voice.view for voice in last] == ["trees", "linear"]
+
+
 def test_level_two_gives_no_withheld_view_away():
     def level_two(columns):
         party = Party("north", pool=POOL, columns=columns, disclosure=Disclosure(max_views=0))

@@ -208,13 +208,13 @@ class LabelParticipant(Participant[LabelTerms]):
             shared |= self.released
         return as_voices(shared)
 
-    def _may_release(self, server_round: int) -> bool:
+    def _may_release(self, planned_round: int) -> bool:
         """A cap's releases are spread evenly, so that the last falls in the last round."""
         cap = self.party.disclosure.views_within(self.terms.views)
         if cap is None:
             return True
         rounds = max(self.terms.rounds, 1)
-        due = cap * min(server_round, rounds) // rounds
+        due = cap * min(planned_round, rounds) // rounds
         return self._releases < due
 
     def _own_views(self) -> Spoken:

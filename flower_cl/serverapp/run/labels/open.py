@@ -17,8 +17,9 @@ class OpenLabelRun(LabelRun):
 
     def refits(self, server_round: int, names: list[str]) -> dict[str, Refit]:
         frozen = self.memory.frozen
+        planned = self.planned_round(server_round)
         return {
-            name: Refit(bought=self.bought, base=name not in frozen, round=server_round)
+            name: Refit(bought=self.bought, base=name not in frozen, round=planned)
             for name in names
         }
 

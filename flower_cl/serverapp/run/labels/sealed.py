@@ -33,7 +33,7 @@ class SealedLabelRun(LabelRun):
             # A base is sealed once, so it must be for all whom a changing graph may bring.
             ever = self.parties if self.peers.changes else now
             requests[name] = SealedRefit(
-                round=server_round,
+                round=self.planned_round(server_round),
                 bought=self.bought,
                 listeners=now,
                 base_listeners=None if name in self.memory.frozen else ever,

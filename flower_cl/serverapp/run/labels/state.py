@@ -113,6 +113,12 @@ class LabelRun(Run[LabelTerms]):
         asked = [name for name in self.names if refits or name not in self.memory.frozen]
         return self.exchanges.address(self.refits(server_round, asked))
 
+    def planned_round(self, server_round: int) -> int:
+        """How far the plan has come. It paces a cap on views, which skipped rows mustn't use up."""
+        if not self.goes_on_after(server_round):
+            return self.terms.rounds
+        return len(self.bought.codes) // self.terms.batch_size
+
     def take_level_one(self, replies: Iterable[Message]) -> None:
         """A base model's voice is kept for good, and the views for this round."""
         self.views = {}
