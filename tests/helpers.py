@@ -1,6 +1,5 @@
 """Small consortia, and a real embedded Grid that a test can watch and disturb."""
 
-import dataclasses
 import random
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
 from flower_cl import Disclosure, Party, add_handlers
+from flower_cl.base.stated import amended
 from flower_cl.cli import app
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
@@ -99,7 +99,7 @@ class Wire(EmbeddedGrid):
 
     def __init__(self, parties, tamper=None, shuffle=None, folder=None, app=None):
         def find(context):
-            return dataclasses.replace(parties[context.node_config["partition-id"]])
+            return amended(parties[context.node_config["partition-id"]])
 
         super().__init__(add_handlers(app or ClientApp(), find, folder=folder), len(parties))
         self.tamper, self.log, self.raw = tamper, [], []

@@ -6,33 +6,6 @@ import pytest
 
 from tests.sources import module_name, trees
 
-STILL_TO_MEND = {
-    "flower_cl/cli/check.py",
-    "flower_cl/clientapp/checkpoints.py",
-    "flower_cl/clientapp/handlers.py",
-    "flower_cl/clientapp/stores.py",
-    "flower_cl/data/datasets/fashion_mnist.py",
-    "flower_cl/data/features.py",
-    "flower_cl/data/holdings.py",
-    "flower_cl/data/ids.py",
-    "flower_cl/data/tables/cells.py",
-    "flower_cl/data/tables/columns.py",
-    "flower_cl/data/tables/files.py",
-    "flower_cl/learners/model.py",
-    "flower_cl/methods/labels/views.py",
-    "flower_cl/privacy/gate.py",
-    "flower_cl/protocol/messages.py",
-    "flower_cl/protocol/records.py",
-    "flower_cl/results/result.py",
-    "flower_cl/scenario/datasets.py",
-    "flower_cl/scenario/documents.py",
-    "flower_cl/scenario/graphs.py",
-    "flower_cl/scenario/members.py",
-    "flower_cl/scenario/reader.py",
-    "flower_cl/scenario/sections.py",
-    "flower_cl/scenario/strategies.py",
-}
-
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
 PUBLIC_DESPITE_THE_UNDERSCORE = {"_asdict", "_fields", "_make", "_replace", "_exit"}
@@ -256,7 +229,7 @@ def faults(check, files, paths):
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_package_keeps_the_habit(check):
     files = trees("flower_cl")
-    found = faults(check, files, files.keys() - STILL_TO_MEND)
+    found = faults(check, files, files.keys())
     assert not found, "\n".join(found)
 
 

@@ -16,7 +16,7 @@ from flower_cl.runtime.simulation import write_report_if_possible
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import parse_value
 from flower_cl.scenario.loading import Scenario
-from flower_cl.serverapp.run.journal import check_unused
+from flower_cl.serverapp.run.journal import check_unused, holds_run
 from flower_cl.serverapp.strategies.collaboration import Collaboration
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 from flower_cl.storage.files import write_json
@@ -62,7 +62,9 @@ def run_scenario(
         if answers:
             scenario.strategy.answers = [file.absolute() for file in answers]
         try:
-            summaries.append(_run_once(scenario, venue, own, again, resume=resume))
+            is_yet_to_begin = number > 0 and not holds_run(own)
+            carries_on = resume and not is_yet_to_begin
+            summaries.append(_run_once(scenario, venue, own, again, resume=carries_on))
         except Paused as pause:
             output.print(f"{pause}\nThen run: {again}\nFor Label Studio, add its export's path.")
             return

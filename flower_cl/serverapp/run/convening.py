@@ -17,7 +17,7 @@ Compare: TypeAlias = Callable[[dict[str, Profile]], object]
 """Raises ``SetupError`` for parties whose pools or classes don't go together."""
 
 MISMATCHED = Failure("has a pool or classes that don't go with the others'")
-STRANGE_CLASSES = Failure("has classes that no other party has, and that their models refuse")
+STRANGE_CLASSES = Failure("has classes that no other party has, and that the others refuse")
 
 
 def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[Any]]) -> Run[Any]:
@@ -93,14 +93,16 @@ def _culprits(
     if any(failure.cause in {"gone", "late"} for failure in failures.values()):
         return {}
 
-    # A net is built for so many classes, and refuses one more that another party has brought.
-    strangers = {name: x for name, x in _lone_classes(profiles).items() if name not in failures}
     if len(failures) <= spare:
         return failures
-    if 0 < len(strangers) <= spare:
-        return dict.fromkeys(strangers, STRANGE_CLASSES)
-    for name, classes in strangers.items():
-        refusal.add_note(f"Only {name!r} has the classes {listing(classes)}.")
+
+    # A net is built for so many classes, and a site limits them. Another party's may be too many.
+    strangers = _lone_classes(profiles)
+    if strangers and spare > 0:
+        strangest = max(strangers, key=lambda name: len(strangers[name]))
+        return {strangest: STRANGE_CLASSES}
+    for name in strangers.keys() - failures.keys():
+        refusal.add_note(f"Only {name!r} has the classes {listing(strangers[name])}.")
     return {}
 
 
