@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.privacy.keys import Keyring
-from flower_cl.protocol.messages import Declined, Hello, Lesson, PredictionTerms
+from flower_cl.protocol.messages import Declined, Hello, Lesson, PredictionTerms, Save
 from flower_cl.protocol.private import (
     Audience,
     GroupSecret,
@@ -81,13 +81,13 @@ class Cheat(Caller):
         assert self.ask(name, request, turn).code == code
         assert words in self.why(name)
 
-    def terms(self, exchange, parties=None):
+    def terms(self, exchange, parties=None, **recipe):
         return prediction_terms(
             exchange=exchange,
             parties=parties or self.names,
             nonce=secrets.token_hex(16),
             classes=sorted(self.classes),
-            recipe=RECIPE,
+            recipe=RECIPE.model_copy(update=recipe),
         )
 
     def own_key(self, name, terms):
@@ -105,9 +105,9 @@ class Cheat(Caller):
             test=False,
         )
 
-    def begin_sealed(self):
+    def begin_sealed(self, **recipe):
         """Up to turn 2."""
-        self.ask_all(Introductions(keys=self.ask_all(self.terms("sealed"), 1)), 2)
+        self.ask_all(Introductions(keys=self.ask_all(self.terms("sealed", **recipe), 1)), 2)
 
     def begin_summed(self):
         """Up to turn 4. Returns the shares of the weights."""
@@ -198,6 +198,12 @@ def rewinds_a_turn(cheat):
     cheat.refused(a, other_rows, 4, "rewound", "A second sum")
     cheat.refused(a, Vote(total=add(weights.values())), 9, "rewound", "out of order")
 
+    # A repeat brings an older turn back into memory, and saving that must not erase the later.
+    cheat.ask(a, Vote(total=add(weights.values())), 5)
+    cheat.ask(a, SummedLesson(total=None, ahead=[0, 1], test=False), 4)
+    cheat.ask(a, Save(), 4)
+    cheat.refused(a, Vote(total=weights[a].share), 5, "rewound", "A second sum")
+
 
 def sums_over_fewer_parties(cheat):
     a, b, c = cheat.names
@@ -214,6 +220,17 @@ def sums_over_fewer_parties(cheat):
         assert looks_random(add([votes[name] for name in some]))
 
 
+def shifts_a_sum(cheat):
+    """Were a shifted sum taken, the point at which a target turned negative would show it."""
+    a, *_ = cheat.names
+    total = add(cheat.ask_all(Vote(total=add(cheat.begin_summed().values())), 5).values())
+    for place, shift in ((0, 1), (5, 2**63), (-1, 1)):
+        shifted = total.copy()
+        shifted[[place]] += np.uint64(shift)
+        lesson = SummedLesson(total=shifted, ahead=[1, 2], test=False)
+        cheat.refused(a, lesson, 6, "bad-sum", "every party's")
+
+
 WAYS = [
     swaps_a_key,
     brings_a_key_from_other_terms,
@@ -222,4 +239,5 @@ WAYS = [
     redirects_and_replays_a_ciphertext,
     rewinds_a_turn,
     sums_over_fewer_parties,
+    shifts_a_sum,
 ]

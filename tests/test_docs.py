@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import flower_cl
-from flower_cl import Disclosure, LabelSharing, PredictionSharing
+from flower_cl import Disclosure, LabelSharing, Limits, PredictionSharing
 from flower_cl.scenario import sections
 from flower_cl.scenario.site import SiteFile
 from flower_cl.scenario.strategies import SET_ELSEWHERE
@@ -52,7 +52,11 @@ def test_links_lead_somewhere(page):
 def test_the_reference_has_every_key():
     tables = sections.DataSection, sections.TorchSection, sections.PartySection, SiteFile
     keys = {key for table in tables for key in table.model_fields}
-    keys |= {x.name for kind in (PredictionSharing, LabelSharing, Disclosure) for x in fields(kind)}
+    keys |= {
+        x.name
+        for kind in (PredictionSharing, LabelSharing, Disclosure, Limits)
+        for x in fields(kind)
+    }
     text = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("scenario", "privacy"))
     assert keys - SET_ELSEWHERE <= set(re.findall(r"`\[?(\w+)\]?`", text))
 

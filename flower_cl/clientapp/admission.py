@@ -20,6 +20,8 @@ def check_kind(party: Party, family: str, exchange: Exchange) -> None:
     allowed = party.disclosure
     if allowed.family not in {None, family}:
         raise Refusal("family", f"It takes part in {allowed.family} only, not in {family}.")
+    if (family, exchange) == ("label-sharing", "summed"):
+        raise Malformed("a request to sum in label sharing")
     if exchange not in allowed.exchanges:
         raise Refusal(
             "exchange",
@@ -30,6 +32,8 @@ def check_kind(party: Party, family: str, exchange: Exchange) -> None:
 def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     """Who the party is. If the run is being resumed, it ``began`` on those terms."""
     check_kind(party, hello.family, hello.exchange)
+    if hello.regression and hello.family != "prediction-sharing":
+        raise Malformed("a request for regression in label sharing")
     if began is None or hello.regression != _is_regression(began):
         check_task(party, regression=hello.regression)
     if hello.family == "prediction-sharing":

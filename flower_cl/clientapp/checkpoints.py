@@ -17,8 +17,8 @@ from flower_cl.storage.migrations import carried_on, differences
 from flower_cl.storage.stores import Store
 
 START_AGAIN = (
-    "Put it back from a backup. Or delete checkpoint.zip in the coordinator's folder and resume, "
-    "which runs again from the first round, with any labels that were bought."
+    "Delete checkpoint.zip in the coordinator's folder and resume, which runs again from the first "
+    "round, with any labels that were bought."
 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from flower_cl.data.labels import Label, encode
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import PredictionTerms, Voice
+from flower_cl.protocol.messages import PredictionTerms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.stores import Store
@@ -31,8 +31,8 @@ def check_disk(party: Party, home: Store) -> None:
 
 def check_classes(party: Party, classes: Sequence[Label], own: Sequence[Label]) -> None:
     """Each class is a column in all that the party says and keeps."""
-    foreign = int((encode(classes, own) < 0).sum())
-    _check(party, "classes", foreign)
+    known = set(encode(classes, own).tolist()) - {-1}
+    _check(party, "classes", len(classes) - len(known))
 
 
 def check_batch(party: Party, rows: int) -> None:
@@ -53,7 +53,9 @@ def check_training(party: Party, terms: PredictionTerms) -> None:
     steps = terms.steps + shuffles * STEPS_PER_SHUFFLE
     train = holdings_of(party).train
     if terms.review_every and party.review_every is None and train is not None:
-        review = max(len(train.labels) // terms.batch_size, 1)
+        # To the nearest power of ten, lest the point at which it refuses tell its rows' number.
+        own_rows = 10 ** round(math.log10(len(train.labels)))
+        review = max(own_rows // terms.batch_size, 1)
         steps += terms.steps // terms.review_every * review
     _check(party, "steps", steps)
 
@@ -72,9 +74,9 @@ def check_spans(
     check_memory(party, sum(places) * INDEX_BYTES + predictions + repeated_rows)
 
 
-def check_stack(party: Party, rows: int, classes: int, voices: Sequence[Voice]) -> None:
-    """Level 2 holds each voice twice: as it came, and widened to all the classes."""
-    columns = sum(len(voice.classes) + classes for voice in voices) + classes * WORKING_COPIES
+def check_stack(party: Party, rows: int, classes: int, widths: Sequence[int]) -> None:
+    """Level 2 holds each voice twice: in its own width, and widened to all the classes."""
+    columns = sum(width + classes for width in widths) + classes * WORKING_COPIES
     check_memory(party, rows * columns * 4)
 
 

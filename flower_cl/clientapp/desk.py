@@ -59,7 +59,7 @@ class Desk:
             scoring = joint_scoring.Scoring(self.party, self.header, self.store, self.tally)
             return scoring.answer(request, self.membership)
         if isinstance(request, Save):
-            if self.latest is not None:
+            if self.latest is not None and not self.saves:
                 self._checkpoints.save(self.latest, self.header.settled)
             return self._gate().release(Ready())
 
@@ -83,6 +83,12 @@ class Desk:
             return None  # any saved turn beyond the latest is from before a crash
         return self._checkpoints.request_in(self.header.turn)
 
+    def _has_taken_turn(self) -> bool:
+        """Even if its file is damaged, so that nothing shows what the request was."""
+        if self.latest is not None and not self.saves:
+            return self.latest.number >= self.header.turn
+        return self.header.turn in self._checkpoints.numbers()
+
     def _repeat(self, request: Request, digest: str) -> Turn | None:
         if self._request_answered() != digest:
             return None
@@ -96,8 +102,9 @@ class Desk:
         header = self.header
         link = self._new_link(request) if isinstance(request, Terms) else self._link_before()
         gate = self._gate(link.participant.terms)
-        rewound = self._request_answered() not in {None, digest}
-        occasion = Occasion(header, digest, rewound, gate, self.membership, self.complain)
+        occasion = Occasion(
+            header, digest, self._has_taken_turn(), gate, self.membership, self.complain
+        )
 
         reply: Body
         if isinstance(request, Terms):

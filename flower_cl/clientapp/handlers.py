@@ -124,12 +124,16 @@ class Handler:
         if party is None:
             return _release(Declined(code="no-party"))
         visit.name = party.name
-        visit.header, request = from_records(content)
+        home = self._home(context, visit)
+        try:
+            visit.header, request = from_records(content)
+        finally:  # a full folder has no room to log a bad request either
+            check_disk(party, home)
         if not isinstance(request, Request):
             raise Malformed("a reply in place of a request")
 
         check_memory(party, size(content))
-        desk = self._desk(party, context, visit)
+        desk = self._desk(party, context, visit, Tally(home))
         released = desk.answer(request, digest=content_hash(*to_files(content).values()))
         key = (party.name, visit.header.run)
         if desk.latest is not None and self.live is not None:
@@ -138,14 +142,19 @@ class Handler:
             self._written = {key: desk.latest}
         return released
 
-    def _desk(self, party: Party, context: Context, visit: _Visit) -> Desk:
+    def _home(self, context: Context, visit: _Visit) -> Store:
+        """All that the party keeps, over all runs."""
+        if visit.home is None:
+            return ContextStore(context)
+        if self.audited:  # at a site, where it will hold the keys of runs
+            visit.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FolderStore(visit.home)
+
+    def _desk(self, party: Party, context: Context, visit: _Visit, tally: Tally) -> Desk:
         run = visit.header.run
-        home: Store = ContextStore(context)
         store: Store = ContextStore(context, run)
-        if visit.root is not None and visit.home is not None:
-            home = FolderStore(visit.home)
+        if visit.root is not None:
             store = FolderStore(party_run_folder(visit.root, party.name, run))
-        check_disk(party, home)
 
         # A turn that fails halfway spoils the state in memory, so a written one is taken out.
         latest = self._written.pop((party.name, run), None)
@@ -155,7 +164,7 @@ class Handler:
             party,
             visit.header,
             store,
-            Tally(home),
+            tally,
             membership=partial(self.membership, context),
             complain=lambda text: log_error(visit.home, SetupError(text)),
             latest=latest,

@@ -98,7 +98,8 @@ class Scoring:
         part = self._part()
         assert part.combiner is not None
         rows, ids = _batch(self.party)
-        check_stack(self.party, len(rows), len(part.combiner.classes), voices)
+        widths = [len(voice.classes) for voice in voices]
+        check_stack(self.party, len(rows), len(part.combiner.classes), widths)
         outputs = part.decide(rows, as_spoken(voices, len(rows)) | part.speak(rows))
         _write_scores(folder, ids, part.combiner.classes, outputs)
 
@@ -123,8 +124,12 @@ class Scoring:
         rows, _ = _batch(self.party)
         voices = []
         for delivery in request.deliveries:
-            said = from_bytes(unseal(keyring, delivery, self.header.turn - 1, "batch"), Voices)
-            check_voices(delivery.sender, said, len(rows), classes=None)
+            try:
+                said = from_bytes(unseal(keyring, delivery, self.header.turn - 1, "batch"), Voices)
+                check_voices(delivery.sender, said, len(rows), classes=None)
+            except Malformed as fault:
+                text = f"For the voice of {delivery.sender!r} it got {fault}."
+                raise Refusal("bad-voice", text) from None
             voices += said.voices
         return voices
 

@@ -14,6 +14,9 @@ from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header, to_files
 from flower_cl.storage.files import FORMAT, content_hash, write_atomically
 
+LONGEST_ENTRY = 20_000
+"""In characters. A traceback can quote a request, at far more than its own length."""
+
 
 def log_error(folder: Path | None, error: BaseException, *, at_length: bool = True) -> None:
     """Keep an exception's text at the party: in its folder or, failing that, its process's log.
@@ -62,8 +65,9 @@ def audit(folder: Path, header: Header, content: RecordDict) -> None:
 
 
 def _append_traceback(path: Path, error: BaseException) -> None:
+    text = "".join(traceback.format_exception(error))
     with path.open("a", encoding="utf-8", errors="replace") as log:
-        print("\n", _now(), "".join(traceback.format_exception(error)), sep="\n", file=log)
+        print("\n", _now(), text[-LONGEST_ENTRY:], sep="\n", file=log)
 
 
 def _now() -> str:

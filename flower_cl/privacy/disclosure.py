@@ -31,6 +31,7 @@ class Disclosure:
     exchanges : those that it takes part in. By default all three.
     max_views : in label sharing, how often it releases refitted views, in all runs together.
         By default it does so once in each run, in the last round.
+    max_nominations : in sealed label sharing, how many rows it nominates, in all runs together.
     """
 
     predictions: Literal["full", "rounded", "labels"] = "full"
@@ -41,6 +42,7 @@ class Disclosure:
     family: Literal["prediction-sharing", "label-sharing"] | None = None
     exchanges: Sequence[Exchange] = ("open", "sealed", "summed")
     max_views: Natural | None = None
+    max_nominations: Natural | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "disclosure")

@@ -111,6 +111,8 @@ class Gate:
             kept["predictions"] = self._pack(kept["predictions"])
         if "voices" in kept:
             kept["voices"] = [self._cut(voice, listed) for voice in kept["voices"]]
+        if "places" in kept:
+            kept["places"] = self._charge_nominations(kept["places"])
         cut = kind(**kept)
         if isinstance(cut, Voices):
             self._charge_views(cut)
@@ -131,6 +133,13 @@ class Gate:
         if self.disclosure.predictions == "labels" and not regression:
             return pack(blurred, "labels")
         return pack(blurred, terms.precision if terms else "float32")
+
+    def _charge_nominations(self, places: list[int]) -> list[int]:
+        cap = self.disclosure.max_nominations
+        if cap is None:
+            return places
+        assert self.tally is not None
+        return places[: self.tally.take_nominations(len(places), cap)]
 
     def _charge_views(self, said: Voices) -> None:
         if not isinstance(self.terms, LabelTerms):

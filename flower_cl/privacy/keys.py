@@ -90,6 +90,7 @@ class Keyring:
 
     def accept(self, keys: Mapping[str, RunKey], membership: Membership | None) -> None:
         """Take the others' keys. With no consortium to check them against, they are trusted."""
+        self.check_members(membership)
         self.check_listeners(list(keys))
         absent = [name for name in self.parties if name not in keys]
         if absent:
@@ -104,6 +105,14 @@ class Keyring:
         if self.publics and self.publics != publics:
             raise Refusal("rewound", "It was given other keys for a run that already has its keys.")
         self.publics = publics
+
+    def check_members(self, membership: Membership | None) -> None:
+        """Refuse to go on with someone who has been taken out of the consortium file."""
+        if membership is None:
+            return
+        former = [name for name in self.parties if name not in membership.members]
+        if former:
+            raise Refusal("stranger", f"Its consortium file no longer has {listing(former)}.")
 
     def check_listeners(self, listeners: Sequence[str]) -> None:
         """Refuse anyone whom the terms don't name."""
@@ -141,8 +150,6 @@ class Keyring:
         return statement("run key", self.run, self.terms, name, public)
 
     def _verify(self, name: str, key: RunKey, membership: Membership) -> None:
-        if name not in membership.members:
-            raise Refusal("stranger", f"{name!r} is no longer in its consortium file.")
         signature = bytes.fromhex(key.signature)
         try:
             claim = self._claim(name, key.public)

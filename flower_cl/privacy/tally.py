@@ -61,9 +61,17 @@ class Tally:
                 raise Refusal("view-cap", "It has released all the views that max_views allows.")
             self._write(tally)
 
+    def take_nominations(self, wanted: int, cap: int) -> int:
+        """Count as many as are left of the ``wanted``, and say how many that is."""
+        with self._store.locked():
+            tally = self._read()
+            granted = min(wanted, max(cap - int(tally["nominations"]), 0))
+            self._write(tally | {"nominations": tally["nominations"] + granted})
+        return granted
+
     def _read(self) -> dict[str, Any]:
         if "tally" not in self._store.names():
-            return {"rows": {}, "views": {}}
+            return {"rows": {}, "views": {}, "nominations": 0}
         try:
             return from_json(self._store.read("tally").get("tally.json", b""))
         except Damaged as damage:

@@ -1,9 +1,9 @@
 """The coordinator's requests and the parties' replies. No other field can be sent."""
 
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, model_validator
 
 from flower_cl.base.limits import MAX_CLASSES, MAX_PARTIES
 from flower_cl.base.settings import Count, Name, Natural, Positive, Share
@@ -36,6 +36,7 @@ Code: TypeAlias = Literal[
     "bad-key",
     "bad-request",
     "bad-sum",
+    "bad-voice",
     "changed",
     "disk-full",
     "error",
@@ -179,6 +180,12 @@ class PredictionTerms(Terms):
     keep_own: bool
     class_counts: bool
     recipe: Recipe | None = None
+
+    @model_validator(mode="after")
+    def _recipe_fits(self) -> Self:
+        if self.recipe is not None and self.recipe.regression != self.regression:
+            raise ValueError("the recipe is for the other task")
+        return self
 
     @property
     def regression(self) -> bool:

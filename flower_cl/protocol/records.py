@@ -73,6 +73,8 @@ def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[H
         raise Malformed(f"a message past the limit of {limit:,} bytes")
     kind = fields.pop("kind", None)
     text = fields.pop("body", None)
+    if not isinstance(text, str):
+        raise Malformed("a message with no body")
     try:
         header = Header.model_validate(fields)
     except ValidationError as error:

@@ -7,11 +7,10 @@ import numpy as np
 from flower_cl.data.labels import Label, encode
 from flower_cl.methods.metrics import MetricName, is_possible
 from flower_cl.methods.predictions.heard import Said
+from flower_cl.methods.predictions.recipe import LARGEST_NUMBER
 from flower_cl.protocol.messages import Predictions, PredictionTerms, Voices
 from flower_cl.protocol.packing import Malformed, unpack
 
-LARGEST_NUMBER = 1e18
-"""Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
 LARGEST_SCORE = 1e100
 """No honest metric goes past this, and sums of larger ones overflow."""
 

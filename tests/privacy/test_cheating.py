@@ -19,7 +19,7 @@ from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.flower.processes import sandbox
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.serverapp.run.relaying import delivery
-from tests.cheats import WAYS, Cheat, add, looks_random, prediction_terms
+from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_terms
 from tests.helpers import POOL, own
 from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
@@ -28,7 +28,6 @@ PRIVATE = ["sealed", "summed"]
 
 @contextmanager
 def members(names="abc", impostor=None):
-    """Each message is answered from the site's folder alone, as at a stock SuperNode."""
     keys = {name: parse_private_key(new_private_key()) for name in names}
     publics = {name: key.public_key() for name, key in keys.items()}
     if impostor:
@@ -45,8 +44,9 @@ def members(names="abc", impostor=None):
     def membership(context):
         return Membership(keys[party(context).name], publics)
 
-    app = register(ClientApp(), Handler(party, "sites", membership=membership))
+    app = register(ClientApp(), Handler(party, "sites", warm=True, membership=membership))
     with EmbeddedGrid(app, len(names)).running() as grid:
+        grid.members = publics
         yield grid
 
 
@@ -151,3 +151,22 @@ def test_a_party_with_a_wrong_key_is_blamed_and_not_those_who_refuse_it():
         with pytest.warns(UserWarning, match="goes on without these:\n'c' has a key"):
             result = PredictionSharing(**strategy, quorum=3).start(grid)
     assert result.train_metrics_clientapp[1]["validation"] > 0.3
+
+
+def test_no_recipe_makes_a_listener_fail_on_some_voices_and_not_on_others():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        cheat.begin_sealed(sharpening="softmax", temperature=0.9 / 1.797e308)
+        (parcel,) = cheat.ask("a", cheat.lesson(0, ["b"]), 3).parcels
+        assert cheat.ask("b", cheat.lesson(1, ["b"], [delivery(parcel, "a", "b", 3)]), 4).parcels
+        for_numbers = RECIPE.model_copy(update={"regression": True})
+        mismatched = cheat.terms("sealed").model_copy(update={"recipe": for_numbers})
+        cheat.refused("b", mismatched, 1, "bad-request", "invalid")
+
+
+def test_a_former_member_hears_no_more():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        cheat.begin_sealed()
+        del grid.members["c"]
+        cheat.refused("a", cheat.lesson(0, ["c"]), 3, "stranger", "no longer has 'c'")

@@ -12,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge, SGDClassifier
 
 from flower_cl import (
+    C2AL,
     Disclosure,
     EmbeddedGrid,
     JointScoring,
@@ -62,7 +63,7 @@ def north(model=None, **settings):
 
 def label_terms(**changes):
     usual = {"seed": 0, "classes": [0, 1], "metric": "auc", "precision": "float32"}
-    return LabelTerms(**usual | changes, method="stack")
+    return LabelTerms(**{"method": "stack", **usual, **changes})
 
 
 def refit(seed, rows=40, server_round=1):
@@ -102,8 +103,9 @@ def test_measured_values_are_never_listed_as_classes(model, targets):
         guess = prediction_terms(classes=targets[:20].tolist())
         for request in (PREDICTIONS, LABELS, guess):
             assert caller.ask(request, turn=1).code == "task"
+        assert caller.ask(Hello(family="label-sharing", regression=True)).code == "bad-request"
     sent = Path("sites/north/audit.jsonl").read_text().splitlines()
-    assert [json.loads(line)["body"] for line in sent] == [{"code": "task", "count": None}] * 3
+    assert [json.loads(line)["kind"] for line in sent] == ["Declined"] * 4
 
 
 def test_the_coordinator_is_told_to_set_the_task():
@@ -193,6 +195,7 @@ def test_a_new_pool_gets_only_what_is_left_of_max_rows():
         ({"steps": 10**4, "rows": 1}, "steps"),
         ({"steps": 10**5, "review_every": 1, "batch_size": 1}, "steps"),
         ({"classes": list(range(1000))}, "classes"),
+        ({"classes": [*range(10), *[0] * 990]}, "classes"),
     ],
 )
 def test_terms_past_a_limit_are_refused_before_any_work(changes, limit, monkeypatch):
@@ -211,6 +214,7 @@ def test_a_lesson_past_the_memory_limit_is_refused():
         assert len(caller.ask(lesson(0, 1), 2).predictions) == 64
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 def test_a_full_folder_grows_no_further():
     def size():
         return sum(path.stat().st_size for path in Path("sites").rglob("*"))
@@ -220,7 +224,8 @@ def test_a_full_folder_grows_no_further():
         replies = [caller.ask(lesson(0, 10), turn) for turn in range(2, 8)]
         assert [getattr(reply, "code", None) for reply in replies[::5]] == [None, "disk-full"]
         full = size()
-        assert caller.ask(PREDICTIONS).code == "disk-full"
+        for request in (PREDICTIONS, PREDICTIONS.model_copy(update={"regression": "no"})):
+            assert caller.ask(request).code == "disk-full"
         assert size() == full
 
 
@@ -269,12 +274,13 @@ def test_the_one_release_is_in_the_last_round_though_skipped_rows_make_the_run_l
     assert [voice.view for voice in last] == ["trees", "linear"]
 
 
-def test_level_two_gives_no_withheld_view_away():
+@pytest.mark.parametrize("method", ["stack", "ensemble"])
+def test_level_two_gives_no_withheld_view_away(method):
     def level_two(columns):
         party = Party("north", pool=POOL, columns=columns, disclosure=Disclosure(max_views=0))
         asked = refit(0)
         with site(party) as caller:
-            caller.ask(label_terms(), 1)
+            caller.ask(label_terms(method=method), 1)
             assert caller.ask(asked, 2).voices == []
             combine = Combine(round=1, bought=asked.bought, hears={"north": 1.0}, voices=[])
             return caller.ask(combine, 3).predictions
@@ -287,6 +293,15 @@ def test_rewinding_a_turn_gets_no_further_view():
         caller.ask(label_terms(), 1)
         assert len(caller.ask(refit(0), 2).voices) == 2
         assert caller.ask(refit(1), 2).code == "view-cap"
+
+
+def test_a_site_nominates_no_more_rows_than_its_cap_and_the_run_goes_on():
+    world = Consortium(pool=40)
+    wire = Wire(world.parties(disclosure=Disclosure(max_nominations=8))[:2], folder="sites")
+    settings = {"oracle": world.oracle, "budget": 18, "batch_size": 6, "exchange": "sealed"}
+    wire.start(C2AL(parties=["a", "b"], **settings))
+    assert [len(reply.places) for _, reply in wire.exchanged("Nominate", "a")] == [6, 2, 0]
+    assert len(world.asked) == 18
 
 
 def test_a_damaged_tally_refuses():

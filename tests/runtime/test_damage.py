@@ -66,7 +66,7 @@ def test_a_stopped_run_ends_as_an_unharmed_one_does(exchange, harm):
             (folder / "checkpoint.zip").unlink()
             result = start(folder, exchange, resume=True)
         same_scores(result, expected)
-    assert len(refusals) <= 1  # only for the turn at which the coordinator's checkpoint stands
+    assert len(refusals) < len(files) - 2  # the coordinator's own three files are recovered
     assert all("delete checkpoint.zip and resume" in refusal for refusal in refusals)
 
 

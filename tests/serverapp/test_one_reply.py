@@ -78,7 +78,7 @@ def test_in_regression(change):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("kind", "change"),
-    [("Nominations", {"places": [10**6]}), ("Profile", {"fingerprint": "0" * 64})],
+    [("Nominations", {"places": [10**6]}), ("Profile", {"ids": list(range(40))})],
 )
 def test_in_label_sharing(kind, change):
     world = Consortium(pool=40)

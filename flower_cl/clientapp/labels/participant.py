@@ -178,7 +178,7 @@ class LabelParticipant(Participant[LabelTerms]):
             raise Malformed("two labels for one row")
         own = self.part.base.task.classes if self.part.base else ()
         check_classes(self.party, bought.classes, own)
-        check_stack(self.party, self.rows, len(bought.classes), voices=[])
+        check_stack(self.party, self.rows, len(bought.classes), widths=[])
 
     # Level 1
 
@@ -250,7 +250,9 @@ class LabelParticipant(Participant[LabelTerms]):
             for (party, view), said in self.voices.items()
             if party == name or view == "base"
         }
-        check_stack(self.party, self.rows, len(request.bought.classes), request.voices)
+        widths = [len(classes) for classes, _ in kept.values()]
+        widths += [len(voice.classes) for voice in request.voices]
+        check_stack(self.party, self.rows, len(request.bought.classes), widths)
         others = [voice for voice in request.voices if voice.party != name]
         self.voices = as_spoken(others, self.rows) | kept
         self.latest = request.model_copy(update={"voices": []})
@@ -276,6 +278,8 @@ class LabelParticipant(Participant[LabelTerms]):
             known = {key: said for key, said in inputs.voices.items() if key not in withheld}
             inputs = Inputs(inputs.rows, known | self.released)
             combiner = self._fit(inputs)
+        if combiner.ensemble is not None and self.party.disclosure.max_views is not None:
+            combiner = self._stand_in(inputs)  # each refitted ensemble would be one more view
         return combiner.predict(inputs.at(unlabeled))
 
     def _heard(self) -> Inputs:
@@ -294,11 +298,15 @@ class LabelParticipant(Participant[LabelTerms]):
         if self.terms.method == "stack":
             return Combiner.stacked(labeled, codes, bought.classes, self.latest.hears)
         if self.latest.round < party.ensemble_from or len(np.unique(codes)) < 2:
-            return Combiner(bought.classes, list(inputs.only(party.name).voices))
+            return self._stand_in(inputs)
         task = self.task(bought.classes, "ensemble")
         build = partial(Model.build, self._ensemble, task, prepare=party.prepare)
         pool = inputs.at(slice(self.size))
         return Combiner.learned(labeled, codes, bought.classes, pool, build)
+
+    def _stand_in(self, inputs: Inputs) -> Combiner:
+        """Its own level 1, as level 2."""
+        return Combiner(self.latest.bought.classes, list(inputs.only(self.party.name).voices))
 
     # The standalone model
 

@@ -23,7 +23,7 @@ class Occasion:
     Attributes
     ----------
     digest : the request's hash.
-    rewound : whether the party has already answered another request in this turn.
+    rewound : whether the party has taken this turn before.
     membership : reads the party's own key and its copy of the members, if it has them.
     complain : writes to the party's own log.
     """

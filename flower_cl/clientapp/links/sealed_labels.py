@@ -48,6 +48,7 @@ class SealedLabels(KeyedLink[LabelParticipant]):
         return super().begin(occasion)
 
     def answer(self, request: Request, occasion: Occasion) -> Body:
+        self.keyring.check_members(occasion.membership())
         if isinstance(request, SealedRefit):
             return self._refit(request, occasion)
         if isinstance(request, SealedCombine):

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from flower_cl.clientapp.costs import check_spans
 from flower_cl.clientapp.links.keyed import KeyedLink
 from flower_cl.clientapp.links.open import Occasion
@@ -41,6 +43,7 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
     def answer(self, request: Request, occasion: Occasion) -> Body:
         if not isinstance(request, SealedLesson):
             return super().answer(request, occasion)
+        self.keyring.check_members(occasion.membership())
         self._check(request)
         dropped: set[str] = set()
         lesson = self._lesson(request, occasion, dropped)
@@ -80,7 +83,8 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         packed = None
         if heard:
             recipe = self.recipe
-            targets, _ = recipe.teach(heard, OwnSteps(rule=party.consensus))
+            with np.errstate(all="ignore"):
+                targets, _ = recipe.teach(heard, OwnSteps(rule=party.consensus))
             packed = pack(targets, self.participant.terms.precision_of(recipe))
         return Lesson(spans=spans, targets=packed, ahead=request.ahead, test=request.test)
 
@@ -95,10 +99,12 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
     ) -> list[Parcel]:
         """Where the graph changes within a block, a listener gets only the rows of its spans."""
         turn = occasion.header.turn
+        timetable = self.participant.timetable
+        rows_ahead = timetable.rows(*request.ahead)
         parcels = []
         for audience in request.audiences:
             assert voice.predictions is not None
-            positions = self.participant.timetable.within(request.ahead, audience.span)
+            positions = np.searchsorted(rows_ahead, timetable.rows(*audience.span))
             part = voice.model_copy(
                 update={"predictions": voice.predictions[positions], "test": None}
             )

@@ -87,6 +87,8 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         if type(request).__name__ != progress.awaited:
             raise Malformed("a request that has no place in summed exchange, or not now")
 
+        self.keyring.check_members(occasion.membership())
+
         digest = occasion.digest
         if isinstance(request, GroupSecret):  # all get the same ciphertext, each with its own key
             digest = content_hash(request.delivery.ciphertext.tobytes())
@@ -134,9 +136,11 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         return Sealed(parcels=[parcel])
 
     def _take_secret(self, request: GroupSecret, occasion: Occasion) -> Ready:
-        if request.delivery.sender != self.keyring.parties[0]:
-            raise Malformed("a group secret that isn't the first party's")
-        secret = unseal(self.keyring, request.delivery, occasion.header.turn - 1, "group secret")
+        from_first = request.delivery.model_copy(update={"sender": self.keyring.parties[0]})
+        try:
+            secret = unseal(self.keyring, from_first, occasion.header.turn - 1, "group secret")
+        except Malformed as fault:
+            raise Refusal("bad-sum", f"For the group's secret it got {fault}.") from None
         self.progress.group_secret = secret.hex()
         self.progress.awaited = SummedLesson.__name__
         return Ready()
@@ -146,6 +150,8 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         spans = []
         targets = None
         if progress.block:
+            if request.ahead[0] != progress.block[1]:
+                raise Refusal("rewound", "It was asked for a block that doesn't follow the last.")
             spans = [progress.block]
             targets = self._targets(request.total)
         lesson = Lesson(spans=spans, targets=targets, ahead=request.ahead, test=request.test)
@@ -174,7 +180,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         _, rows, width = own.predictions.shape
         votes = self._masks(self.progress.transcript).uncover(total, rows * width)
         everyone = Standing.from_flat(np.array(self.progress.standing, np.int64))
-        with np.errstate(all="ignore"):  # a spoiled sum is refused as the lesson is read
+        with np.errstate(all="ignore"):
             targets = summed.targets_from(votes.reshape(rows, width), own, everyone, self.recipe)
             return pack(targets, self.participant.terms.precision_of(self.recipe))
 

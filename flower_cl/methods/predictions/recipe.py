@@ -18,6 +18,8 @@ from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, b
 
 WILD_RATIO = 1e6
 """A number this many times the usual voice's largest is no prediction, and would ruin a model."""
+LARGEST_NUMBER = 1e18
+"""Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
 
 
 class OwnSteps(NamedTuple):
@@ -71,8 +73,9 @@ class Recipe(Section):
     def shape(self, parts: Sequence[Consensus], own: OwnSteps) -> Floats:
         """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
         targets = np.concatenate([part.targets for part in parts])
+        is_built_in = own.combine is None and own.sharpen is None
         if self.regression:
-            return targets
+            return _within_range(targets) if is_built_in else targets
         if own.sharpen and self.consensus != "own":
             targets = own.sharpen(targets)
         elif self.consensus != "own":
@@ -81,6 +84,8 @@ class Recipe(Section):
             mixes = np.array([part.mix for part in parts])
             sizes = [len(part.targets) for part in parts]
             targets = balance(targets, np.average(mixes, axis=0, weights=sizes))
+        if is_built_in:
+            targets = _as_probabilities(targets)
         if self.hard:
             targets = one_hot(label(targets), targets.shape[1])
         return targets
@@ -116,6 +121,17 @@ class Recipe(Section):
             if are_probabilities(shares):
                 return shares
         raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
+
+
+def _as_probabilities(targets: Floats) -> Floats:
+    """Extreme settings overflow on some rows. To fail on those would tell a coordinator which."""
+    if are_probabilities(targets):
+        return targets
+    return normalise(np.nan_to_num(targets).clip(0, 1))
+
+
+def _within_range(targets: Floats) -> Floats:
+    return np.asarray(np.nan_to_num(targets).clip(-LARGEST_NUMBER, LARGEST_NUMBER))
 
 
 def _say(heard: Heard, weights: Floats) -> dict[str, float]:

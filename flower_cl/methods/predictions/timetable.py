@@ -4,7 +4,6 @@ The coordinator and every party work this out from the seed, so it never crosses
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -41,10 +40,6 @@ class Timetable:
     def rows(self, start: int, stop: int) -> Ints:
         """The distinct pool positions of those steps, ascending: the order used in messages."""
         return np.unique(self.batches(start, stop))
-
-    def within(self, block: Sequence[int], span: Sequence[int]) -> Ints:
-        """Where the rows of a span of steps lie among those of the block that holds it."""
-        return np.searchsorted(self.rows(*block), self.rows(*span))
 
 
 @lru_cache(maxsize=4)

@@ -14,11 +14,13 @@ from flower_cl.protocol.records import Header, from_records
 
 Cause: TypeAlias = Code | Literal["gone", "late", "crashed", "malformed"]
 NAMELESS = "A node"
+START_AGAIN = "delete checkpoint.zip and resume, to start again"
 
 DECLINED: dict[Code, str] = {
     "bad-key": "refused a key that isn't its owner's, as its own log explains",
     "bad-request": "could not read the request",
-    "bad-sum": "refused a sum that isn't of every party's share",
+    "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
+    "bad-voice": "was given a voice that it couldn't use, and its own log says whose",
     "changed": "has other rows or another model than when the run began",
     "disk-full": "has used up the disk space that it allows itself",
     "error": "raised an error, which is in its own log",
@@ -28,10 +30,10 @@ DECLINED: dict[Code, str] = {
     "missing-ids": "has rows with no id: {count}",
     "no-party": "holds no party",
     "repeated-ids": "has rows with a repeated id: {count}",
-    "rewound": "refused to take a turn a second time",
+    "rewound": f"refused to take a turn a second time: {START_AGAIN}",
     "row-cap": "was asked about more rows than it answers for",
     "setup": "is set up wrongly, as its own log explains",
-    "state-lost": "has lost its saved state: delete checkpoint.zip and resume, to start again",
+    "state-lost": f"has lost its saved state: {START_AGAIN}",
     "stranger": "refused to speak to someone who is no member, or no party to the run",
     "task": "takes its labels for those of the other task: set the strategy's task, or its own",
     "too-costly": "refused a request past its limits, as its own log explains",

@@ -11,13 +11,14 @@ from flower_cl.protocol.messages import Profile
 
 def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
     """The pool's ids and the number of test rows, once it is sure that all have the same."""
-    usual = Counter(profile.fingerprint for profile in profiles.values()).most_common(1)[0][0]
-    lead = next(name for name, profile in profiles.items() if profile.fingerprint == usual)
+    pools = {name: hash(tuple(map(str, x.ids or ()))) for name, x in profiles.items()}
+    usual = Counter(pools.values()).most_common(1)[0][0]
+    lead = next(name for name in profiles if pools[name] == usual)
     reference = profiles[lead]
     share_test_rows = all(profile.test_rows for profile in profiles.values())
     problems: list[str] = []
     for name, profile in profiles.items():
-        if profile.fingerprint != usual:
+        if pools[name] != usual:
             problems += _id_problems(name, profile, lead, reference)
         if share_test_rows and profile.test_fingerprint != reference.test_fingerprint:
             problems.append(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from flower_cl.methods.predictions.heard import Heard, hear
 from flower_cl.protocol.messages import Lesson, Predictions
 from flower_cl.protocol.packing import pack
@@ -47,12 +49,14 @@ class OpenPredictionRun(PredictionRun):
 
     def _stretches(self, block: list[int]) -> list[Any]:
         """Each span of the block in which the graph is fixed, that graph, and the span's voices."""
-        rows = len(self.timetable.rows(*block))
-        voices = {name: read_said(reply, rows, self.terms) for name, reply in self.said.items()}
+        rows = self.timetable.rows(*block)
+        voices = {
+            name: read_said(reply, len(rows), self.terms) for name, reply in self.said.items()
+        }
         self.listening.compare({name: said.predictions for name, said in voices.items()})
         stretches = []
         for first, last, graph in self.peers.spans(*block):
-            positions = self.timetable.within(block, [first, last])
+            positions = np.searchsorted(rows, self.timetable.rows(first, last))
             about_span = {name: said.at(positions) for name, said in voices.items()}
             stretches.append(([first, last], graph, about_span))
         return stretches

@@ -9,7 +9,7 @@ from flwr.app import Message
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.summed import Standing, obstacle
 from flower_cl.privacy.keys import FEWEST_TO_SUM
-from flower_cl.privacy.summing import WORD
+from flower_cl.privacy.summing import TAG_WORDS, WORD
 from flower_cl.protocol.messages import PredictionTerms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import (
@@ -76,7 +76,11 @@ class SummedPredictionRun(PredictionRun):
         length = Standing.length(self.terms.width)
         if isinstance(request, Vote):
             length = self._rows_ahead * self.terms.width
-        if reply.share is None or reply.share.dtype != WORD or reply.share.shape != (length + 1,):
+        if (
+            reply.share is None
+            or reply.share.dtype != WORD
+            or reply.share.shape != (length + TAG_WORDS,)
+        ):
             raise Malformed("a share of the wrong shape")
 
 
