@@ -12,11 +12,16 @@ from flower_cl import load
 from tests.helpers import ROOT, cli
 
 FORMATS = sorted(ROOT.glob("tests/fixtures/format-*"))
+ALONE = {
+    "format-1": {"lab": 0.837, "satellite": 0.694},
+    "format-2": {"lab": 0.789, "satellite": 0.659},
+}
 
 
 @pytest.fixture(autouse=True, params=FORMATS, ids=lambda path: path.name)
 def stored(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return request.param.name
 
 
 @pytest.mark.parametrize(
@@ -34,9 +39,9 @@ def test_a_stored_model_predicts_what_it_did(words):
     pd.testing.assert_frame_equal(said, pd.read_csv(f"predicted/{words[2]}.csv"), atol=1e-5)
 
 
-def test_a_stored_run_has_its_scores_history_and_labels():
+def test_a_stored_run_has_its_scores_history_and_labels(stored):
     result, known = load("labels"), pd.read_csv("known.csv", index_col="field")["soil"]
-    assert result.scores["alone"].round(3).to_dict() == {"lab": 0.837, "satellite": 0.694}
+    assert result.scores["alone"].round(3).to_dict() == ALONE[stored]
     assert result.history["labels"].tolist() == [0, 0, 6, 6, 12, 12]
     assert result.labels.tolist() == known[result.queried].tolist()
     assert set(result.importances["lab"]["columns"]) == {"ph", "drainage"}
@@ -55,3 +60,10 @@ def test_a_checkpoint_carries_on():
     cli("run", "predictions.toml", "--out", "predictions", "--resume")
     expected = {name: party["together"] for name, party in before.items()}
     assert load("predictions").scores["together"].to_dict() == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize("stored", FORMATS[1:], indirect=True, ids=lambda path: path.name)
+def test_a_summed_run_carries_on_with_the_keys_that_it_had(stored):
+    cli("run", "summed.toml", "--out", "summed", "--resume")
+    expected = {"sklearn": 0.667, "xgboost": 0.467, "torch": 0.333}
+    assert load("summed").scores["together"].to_dict() == pytest.approx(expected, abs=0.04)
