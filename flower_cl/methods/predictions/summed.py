@@ -21,6 +21,11 @@ Whole: TypeAlias = NDArray[np.int64]
 
 RULES = ("class-wise", "score", "even")
 LARGEST_GAMMA = 20
+CORRECTION_POWER = 0.5
+"""Bayes' rule hardly moves a voice that is sure, but it moves a sum of such voices that disagree.
+
+So a sum gets part of the correction: that which comes nearest to open exchange's targets.
+"""
 
 WEIGHT_UNITS = 2.0**40
 COUNT_UNITS = 2.0**10
@@ -146,5 +151,5 @@ def _settle_mix(total: Floats, counted: Floats) -> tuple[Floats, Floats]:
     corrected = total
     for _ in range(class_wise.MIX_PASSES):
         mix = class_wise.next_mix(corrected, counted)
-        corrected = total * (mix + floor) / (counted + floor)
+        corrected = total * ((mix + floor) / (counted + floor)) ** CORRECTION_POWER
     return corrected, mix
