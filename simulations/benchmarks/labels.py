@@ -1,5 +1,6 @@
 """LabelSharing against C2AL and three baselines, in pairs over seeds."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from flower_cl import C2AL, LabelSharing, Party, simulate
+from flower_cl import C2AL, Disclosure, LabelSharing, Party, simulate
 from simulations.benchmarks import uci
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, learner
@@ -16,6 +17,8 @@ from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, lea
 LABELS = [20, 50, 100, 200]
 TABLES = {"adult": uci.adult, "credit": uci.credit}
 CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
+UNCAPPED = Disclosure(max_views=LABELS[-1])
+"""A party that is alone has nobody to keep its views from."""
 
 
 def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
@@ -68,14 +71,15 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
         "best base model": max(roc_auc_score(test_labels, one) for one in said),
     }
     parts = [
-        curve("LabelSharing", LabelSharing, parties),
+        # Views are released in a run's last round, so each budget needs a run of its own.
+        *(curve("LabelSharing", LabelSharing, parties, n).query(f"labels == {n}") for n in LABELS),
         curve("C2AL", C2AL, parties),
         # Random rows don't depend on what was learned before, so one batch buys them all.
         *(
             curve("random queries", LabelSharing, parties, n, batch_size=n, sampling="random")
             for n in LABELS
         ),
-        *(curve("alone", LabelSharing, [party]) for party in parties),
+        *(curve("alone", LabelSharing, [replace(party, disclosure=UNCAPPED)]) for party in parties),
         curve("alone, by C2AL", C2AL, parties[:1]),
         *(
             pd.DataFrame({"labels": LABELS, "auc": auc, "method": method, "party": "all"})

@@ -18,8 +18,8 @@ TABLES: dict[str, dict[str, Any]] = {
 CASES = [f"{table}-{split}" for table in TABLES for split in ("even", "dirichlet")]
 
 
-def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
-    """Each party's score alone, together, and trained on everyone's rows."""
+def scenario_of(folder: Path, case: str, seed: int, more: dict[str, Any]) -> Any:
+    """A case's scenario, with ``more`` changes."""
     table, split = case.split("-")
     file = "tables.toml"
     if split == "regression":
@@ -30,9 +30,14 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
     if data:
         changes["data.dataset"] = str(folder.absolute() / data["dataset"])
     changes["data.split"] = split
+    return load_scenario(SCENARIOS / file, seed=seed, changes=changes | more)
+
+
+def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    """Each party's score alone, together, and trained on everyone's rows."""
 
     def scores(more: dict[str, Any]) -> pd.DataFrame:
-        scenario = load_scenario(SCENARIOS / file, seed=seed, changes=changes | more)
+        scenario = scenario_of(folder, case, seed, more)
         return simulate(scenario.strategy, scenario.parties, workers=1).scores
 
     pooled = scores({"data.pooled": True, "rounds": 0, "validation_share": 0})["alone"]
