@@ -52,7 +52,8 @@ def test_a_deleted_name_argument_flag_and_key_are_caught(monkeypatch):
     names = [name for name in flower_cl.__all__ if name != "FedMD"]
     monkeypatch.setattr(flower_cl, "__all__", names)
     monkeypatch.delattr(flower_cl.RunResult, "queried")
-    for function, name in ((flower_cl.simulate, "workers"), (cli.study, "jobs")):
+    (study,) = (x.callback for x in cli.app.registered_commands if x.callback.__name__ == "study")
+    for function, name in ((flower_cl.simulate, "workers"), (study, "jobs")):
         monkeypatch.setattr(function, "__signature__", without(function, name), raising=False)
     keys = {key: (x.annotation, x) for key, x in StudyFile.model_fields.items() if key != "grid"}
     monkeypatch.setitem(surface.TABLES, "study file", create_model("Study", **keys))

@@ -13,7 +13,7 @@ from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, identity
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.serverapp.run.journal import holds_run, stored_run
+from flower_cl.serverapp.run.journal import exclusive, holds_run, stored_run
 from flower_cl.serverapp.strategies.collaboration import Collaboration, as_begun, check_names
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing, overrides
@@ -77,7 +77,8 @@ class Job:
         if not (resume and holds_run(folder)):
             return type(self)(strategy, self.parties)
 
-        about = stored_run(folder, resume=True)
+        with exclusive(folder):
+            about = stored_run(folder, resume=True)
         assert about is not None
         began = about["settings"]
         parties_then = (began.get("about") or {}).get("parties", {})

@@ -101,8 +101,8 @@ def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):
         deployment.join(name)
     strategy = {"rounds": 8}
     out = tmp_path / "out"
-    running = deployment.run(strategy | SEALED, out)
     expected = sites.embedded(strategy)
+    running = deployment.run(strategy | SEALED, out)
 
     until(lambda: has_played(out, 1), lambda: deployment.log("run"))
     deployment.kill("bayes")
