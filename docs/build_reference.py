@@ -16,6 +16,7 @@ import flower_cl
 FOLDER = Path(__file__).parents[1] / "build/docs"
 TEMPLATES = Path(__file__).parent / "reference"
 ADDRESS_IN_A_COMMENT = re.compile(r" \(https://[^)]*\)")
+ADDED_BY_SKLEARN = re.compile(r"set_\w+_request")
 HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}$", re.MULTILINE)
 ENTRY = re.compile(r"^(\w+(?:, \w+)*) : ", re.MULTILINE)
 
@@ -63,7 +64,8 @@ def _hide_fields(kind: pdoc.doc.Class) -> None:
     """Leave its constructor, methods and properties. Its own docstring explains the fields."""
     for name, member in list(kind.members.items()):
         is_property = isinstance(getattr(kind.obj, name, None), property)
-        if isinstance(member, pdoc.doc.Variable) and not (member.docstring or is_property):
+        is_field = isinstance(member, pdoc.doc.Variable) and not (member.docstring or is_property)
+        if is_field or ADDED_BY_SKLEARN.fullmatch(name):
             del kind.members[name]
     own = [member for member in kind.own_members if member.name in kind.members]
     constructor = kind.members.get("__init__")

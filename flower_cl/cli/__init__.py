@@ -183,6 +183,21 @@ def predict(
         predict_file(source, rows, party, out, changes or [], together=together)
 
 
+@app.command()
+def export(
+    source: Annotated[
+        Path, typer.Argument(help="A run's folder, or a site's file or state folder.")
+    ],
+    out: Annotated[Path, typer.Option(help="A folder that holds no exported model yet.")],
+    party: Annotated[str | None, typer.Option(help="Whose model to export.")] = None,
+) -> None:
+    """Write a party's trained model as files that load without flower-cl."""
+    with reporting():
+        from flower_cl.cli.export import export_model
+
+        export_model(source, party, out)
+
+
 def main() -> None:
     """Run the command line."""
     app()

@@ -16,6 +16,10 @@ from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.storage.migrations import added_to
 
 
+class KnownByAttributes:
+    """Described by its public attributes, as stored runs have it, though it has ``get_params``."""
+
+
 def describe(value: Any) -> Any:
     """Rows become a fingerprint, and a function its name.
 
@@ -50,7 +54,7 @@ def describe(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         telling = [field.name for field in dataclasses.fields(value) if field.compare]
         return describe_settings(value, telling)
-    if hasattr(value, "get_params"):
+    if hasattr(value, "get_params") and not isinstance(value, KnownByAttributes):
         return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
         public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}

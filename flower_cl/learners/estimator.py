@@ -45,6 +45,16 @@ class EstimatorLearner:
         learner._known = np.arange(task.outputs)
         return learner
 
+    @property
+    def fitted(self) -> Any:
+        """The fitted estimator, or None if it has met only one class."""
+        return self._fitted
+
+    @property
+    def known(self) -> Ints:
+        """The position among the task's classes of each that the estimator answers with."""
+        return self._known
+
     def setup(self, task: Task) -> None:
         """Refuse an estimator that is made for the other kind of task."""
         self._task = task
@@ -94,8 +104,8 @@ class EstimatorLearner:
     def predict(self, rows: PlainRows) -> Floats:
         """A column for every class of the task, with zero for those that it has never met."""
         fitted = self._fitted
-        if hasattr(fitted, "n_features_in_") and not hasattr(fitted, "feature_names_in_"):
-            rows = np.asarray(rows)  # as it was fitted
+        if was_fitted_on_arrays(fitted):
+            rows = np.asarray(rows)
         if self._task.regression:
             return np.reshape(fitted.predict(self._flat(rows)), (len(rows), 1))
         wide = np.zeros((len(rows), self._task.outputs), np.float32)
@@ -166,12 +176,27 @@ def estimator_kind(model: Any) -> str | None:
     return kind
 
 
-def _probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
-    """From the best that the estimator offers. NaN stays NaN, for ``Model`` to refuse."""
+def was_fitted_on_arrays(fitted: Any) -> bool:
+    """Whether an estimator counted its columns, and found no names for them."""
+    return hasattr(fitted, "n_features_in_") and not hasattr(fitted, "feature_names_in_")
+
+
+def best_method(fitted: Any, n_classes: int) -> str:
+    """The name of the classifier's method that comes nearest to probabilities."""
     if hasattr(fitted, "predict_proba"):
-        return _stated_probabilities(fitted, rows)
+        return "predict_proba"
     pairwise = n_classes > 2 and "ovo" in map(str, _parameters(fitted).values())
     if hasattr(fitted, "decision_function") and not pairwise:
+        return "decision_function"
+    return "predict"
+
+
+def _probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
+    """From the best that the estimator offers. NaN stays NaN, for ``Model`` to refuse."""
+    method = best_method(fitted, n_classes)
+    if method == "predict_proba":
+        return _stated_probabilities(fitted, rows)
+    if method == "decision_function":
         shares: Floats = softmax(_margins(fitted, rows), axis=1)
         return shares
     answers = np.asarray(fitted.predict(rows))

@@ -2,16 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, Self
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metadata_routing import UNUSED
 
 from flower_cl.base.arrays import Floats, are_probabilities, one_hot
 from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
 from flower_cl.data.features import Features
+from flower_cl.data.identity import KnownByAttributes
 from flower_cl.data.labels import Label, as_array, as_label, encode
 from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError
@@ -19,13 +26,16 @@ from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes, pr
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.export.folder import write_export
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CHUNK_ROWS = 20_000
 
 
-class Model:
+class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
     """A party's trained model. It takes rows as the user has them, and answers in their labels.
+
+    To scikit-learn it is a fitted classifier or regressor, which can't be fitted again.
 
     Attributes
     ----------
@@ -33,6 +43,10 @@ class Model:
     features : how it reads and prepares rows.
     task : its classes and its seed.
     """
+
+    # scikit-learn would take an argument that isn't called X for metadata.
+    __metadata_request__predict: ClassVar = {"rows": UNUSED}
+    __metadata_request__predict_proba: ClassVar = {"rows": UNUSED}
 
     def __init__(self, learner: Learner, features: Features, task: Task, source: Any) -> None:
         self.learner = learner
@@ -55,6 +69,8 @@ class Model:
         made = None
         if not needs_sizes(source):
             made = instantiate(source, task.seed)
+        if isinstance(made, Model):
+            raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
         if prepare is None:
             prepare = not prepares_its_rows(made)
         features = Features.learn(rows, own, columns, encode=prepare)
@@ -94,6 +110,33 @@ class Model:
         if self.task.regression:
             raise SetupError("A regression model has no probabilities. Call predict.")
         return self.outputs(rows)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on labeled rows or, in regression, R squared."""
+        if self.task.regression:
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        truth = encode(y, self.task.classes)
+        predicted = self.outputs(X).argmax(axis=1)
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
+
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
+        """Refuse, since fitting would throw away what it learned from the other parties."""
+        raise SetupError(
+            "This model was trained in a run, and fitting it again would throw that away. Where "
+            "scikit-learn would fit it, pass sklearn.frozen.FrozenEstimator(model)."
+        )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Nothing: a trained model has no settings left to tune."""
+        return {}
+
+    def export(self, folder: str | PathLike[str]) -> list[Path]:
+        """Write files that predict as this model does without flower_cl, and return their paths.
+
+        They are model.joblib for an estimator, model.pt2 for a net, both for a net that takes
+        tables, and model.json with the classes in order. No file is ever replaced.
+        """
+        return write_export(Path(folder), self.learner, self.features, self.task)
 
     def outputs(self, rows: Any) -> Floats:
         """The learner's answers, checked. Chunks bound the memory that encoding takes."""
@@ -150,6 +193,26 @@ class Model:
         learner.setup(task)
         learner.restore(unnest("learner", files))
         return cls(learner, features, task, blueprint)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if self.task.regression:
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
+        else:
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self  # it has no unfitted form
+
+    def __repr__(self) -> str:
+        return object.__repr__(self)  # a stored run that was given a Model knows it by this
 
     def _answers(self, matched: Rows) -> NDArray[Any]:
         answers = np.asarray(self.learner.predict(self.features.encode(matched)))

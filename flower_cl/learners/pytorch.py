@@ -74,6 +74,21 @@ class TorchLearner:
         self._live_optimizer: torch.optim.Optimizer | None = None
         self._saved_optimizer: bytes | None = None
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the module's weights, which its input is given too."""
+        return self._dtype
+
+    @property
+    def has_embedding(self) -> bool:
+        """Whether the module has an embedding, and so gets whole numbers as they are."""
+        return self._has_embedding
+
+    @property
+    def target_scale(self) -> tuple[float, float] | None:
+        """In regression, the centre and the spread that turn its outputs into the user's units."""
+        return self._target_scale
+
     def setup(self, task: Task) -> None:
         """Move the module to its device, and see what kind of input it takes."""
         self._task = task

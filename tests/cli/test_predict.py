@@ -5,6 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
+import pandas as pd
 import pytest
 import tomli_w
 
@@ -70,6 +72,13 @@ def test_a_site_uses_its_newest_run_and_names_it(source):
     assert said == ["c", "d"]
     assert newest.name in notes
     assert older.name not in notes
+
+
+@pytest.mark.parametrize("source", ["site.toml", "state"])
+def test_a_site_exports_its_model(source):
+    train(["a", "b"])
+    assert cli("export", source, "--out", "out").exit_code == 0
+    assert joblib.load("out/model.joblib").predict(pd.read_csv("rows.csv")).tolist() == ["a", "b"]
 
 
 def test_a_site_that_missed_the_last_exchange_finishes_from_its_checkpoint():

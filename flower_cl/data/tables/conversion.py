@@ -56,7 +56,7 @@ def _without_marks(cells: Cells, column: Column) -> Cells:
     if not column.missing or column.kind == "date":
         return cells
     if column.kind == "number":
-        marks: list[Any] = _numbers_among(column.missing)
+        marks: list[Any] = numbers_among(column.missing)
     else:
         marks = marks_in(cells, column.missing)
     if not marks:
@@ -67,8 +67,8 @@ def _without_marks(cells: Cells, column: Column) -> Cells:
 
 
 @lru_cache(maxsize=16)
-def _numbers_among(marks: Marks) -> list[float]:
-    """Such as -999, which pandas reads as a number like any other."""
+def numbers_among(marks: Marks) -> list[float]:
+    """The marks such as -999, which pandas reads as a number like any other."""
     return parse_numbers(pd.Series(sorted(marks), dtype=object), PLAIN).dropna().tolist()
 
 

@@ -19,9 +19,9 @@ LIKE_NUMBER = re.compile(
     r"([eE][-+]?\d+)?\s?[-%$€£)]?"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
+DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 LIKE_DATE = re.compile(
-    rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|{_DAY_AND_MONTH}|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}"
+    rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|{DAY_AND_MONTH}|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}"
     rf"|{_MONTH} \d{{1,2}},? \d{{4}})([T ]\d{{1,2}}:.*)?",
     re.IGNORECASE,
 )
@@ -106,5 +106,5 @@ def _is_date(value: Any) -> bool:
 
 
 def _first_two_numbers(values: Cells) -> tuple[Cells, Cells]:
-    parts = values.map(as_text).astype(object).str.extract(_DAY_AND_MONTH).astype(float)
+    parts = values.map(as_text).astype(object).str.extract(DAY_AND_MONTH).astype(float)
     return parts[0], parts[1]

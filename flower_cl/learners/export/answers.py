@@ -1,0 +1,60 @@
+"""The last steps of an export: from a learner's outputs to answers in the user's own labels.
+
+Whatever adjusts a model's probabilities belongs in the linear layer here, and in a net's
+``Answering.forward``.
+"""
+
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+from flower_cl.base.arrays import Ints
+from flower_cl.data.labels import as_array
+from flower_cl.learners.base import Task
+from flower_cl.learners.export.steps import transformer
+
+SMALLEST_PROBABILITY = 1e-300
+NEVER = -1e4
+"""The logit of a class that the learner has not met: far below the logarithm of any other."""
+
+
+def answering(task: Task, known: Ints) -> list[tuple[str, Any]]:
+    """Steps that take a column for each ``known`` class or, in regression, the numbers.
+
+    A logistic regression on logarithms gives the same probabilities back. It is there to make the
+    pipeline a classifier, with the task's classes.
+    """
+    if task.regression:
+        return [("column", transformer(methodcaller("reshape", -1, 1))), ("answer", _as_they_are())]
+    logarithms = transformer(
+        partial(np.asarray, dtype=np.float32),  # so that ties fall as they do in Model
+        partial(np.maximum, np.float64(SMALLEST_PROBABILITY)),
+        np.log,
+    )
+    return [("logarithms", logarithms), ("answer", _classifier(task, known))]
+
+
+def _as_they_are() -> LinearRegression:
+    layer = LinearRegression()
+    layer.coef_ = np.ones(1)
+    layer.intercept_ = 0.0
+    layer.n_features_in_ = 1
+    return layer
+
+
+def _classifier(task: Task, known: Ints) -> LogisticRegression:
+    weights = np.eye(task.outputs)[:, known]
+    bias = np.full(task.outputs, NEVER)
+    bias[known] = 0
+    if task.outputs == 2:  # scikit-learn keeps only the second class's lead over the first
+        weights = np.diff(weights, axis=0)
+        bias = np.diff(bias)
+    layer = LogisticRegression()
+    layer.classes_ = as_array(task.classes)
+    layer.coef_ = weights
+    layer.intercept_ = bias
+    layer.n_features_in_ = len(known)
+    return layer

@@ -1,0 +1,154 @@
+"""Steps that read a column as ``data.tables`` does. tests/learners/test_export.py compares them."""
+
+import datetime
+import re
+import unicodedata
+from functools import partial
+from operator import attrgetter, methodcaller
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from flower_cl.data.tables.conversion import numbers_among
+from flower_cl.data.tables.marks import Marks
+from flower_cl.data.tables.parsing import DAY_AND_MONTH, LIKE_DATE
+from flower_cl.data.tables.schema import Column, Kind
+from flower_cl.learners.export.steps import UNCHANGED, Step, branch, chain, each_cell
+
+_PAST_TWELVE = r"(?:1[3-9]|[2-9]\d)"
+_SHOWS_DAY_FIRST = rf"^(?={DAY_AND_MONTH})(?={_PAST_TWELVE})"
+_SHOWS_MONTH_FIRST = rf"^(?={DAY_AND_MONTH})(?=\d+[-/.]{_PAST_TWELVE})"
+_READS_BOTH_WAYS = rf"^(?!0?(\d+)[-/.]0?\1[-/.])(?={DAY_AND_MONTH})"
+_IS_NO_DATE = rf"(?i)^(?!(?:{LIKE_DATE.pattern})$)"
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+_AS_OBJECTS = methodcaller("astype", object)
+_AS_FLOATS = methodcaller("astype", float)
+_ANY = methodcaller("any")
+
+
+def conforming(column: Column) -> Step:
+    """From a column as pandas read it, to one of the model's type with the model's gaps."""
+    if column.kind == "number":
+        return _numbers(column)
+    if column.kind == "date":
+        return branch(types.is_datetime64_any_dtype, UNCHANGED, _dates(column))
+    return _texts(column)
+
+
+def plain(kind: Kind) -> dict[str, Step]:
+    """From a conformed column to what the encoder takes, by the suffix for its name."""
+    if kind == "number":
+        return {"": chain(_AS_FLOATS, methodcaller("mask", np.isinf))}
+    if kind == "text":
+        spelling = chain(
+            _as_text(),
+            each_cell(partial(unicodedata.normalize, "NFKC")),
+            each_cell(str.casefold),
+            each_cell(methodcaller("removesuffix", ".")),
+            _filling(""),
+        )
+        return {"": spelling}
+    in_utc = partial(pd.to_datetime, utc=True)
+    days = chain(methodcaller("sub", _EPOCH), methodcaller("div", datetime.timedelta(days=1)))
+    parts: dict[str, Step] = {
+        " day": days,
+        " month": attrgetter("dt.month"),
+        " weekday": attrgetter("dt.day_of_week"),
+        " hour": attrgetter("dt.hour"),
+    }
+    return {suffix: chain(in_utc, part, _AS_FLOATS) for suffix, part in parts.items()}
+
+
+def _numbers(column: Column) -> Step:
+    unmarked = UNCHANGED
+    marked_numbers = numbers_among(column.marks)
+    if marked_numbers:
+        unmarked = methodcaller("mask", methodcaller("isin", marked_numbers))
+    parsed = chain(
+        branch(types.is_bool_dtype, _AS_FLOATS),
+        _values(column.marks),
+        _replacing("\N{MINUS SIGN}", "-"),
+        _AS_OBJECTS,
+        _AS_FLOATS,
+    )
+    return branch(types.is_any_real_numeric_dtype, unmarked, parsed)
+
+
+def _texts(column: Column) -> Step:
+    unmarked = UNCHANGED
+    if column.missing:
+        are_marks = _are_marks(column.missing)
+        with_nan_for_gaps = branch(chain(attrgetter("dtype"), types.is_string_dtype), _AS_OBJECTS)
+        masked = chain(with_nan_for_gaps, methodcaller("mask", are_marks))
+        unmarked = branch(chain(are_marks, _ANY), masked)
+    spelt_out = chain(_values(column.marks), _AS_OBJECTS)
+    read = branch(types.is_any_real_numeric_dtype, spelt_out, unmarked)
+    if column.gap is None:
+        return read
+    return chain(read, branch(attrgetter("hasnans"), _filling(column.gap)))
+
+
+def _dates(column: Column) -> Step:
+    return chain(
+        _values(column.marks),
+        _refusing(_IS_NO_DATE, "not a date"),
+        _month_first(column.dayfirst),
+        _AS_OBJECTS,
+        partial(pd.to_datetime, format="mixed", utc=True),
+        attrgetter("dt"),
+        methodcaller("tz_localize", None),
+    )
+
+
+def _month_first(dayfirst: bool | None) -> Step:
+    """pandas would silently swap a day and a month that don't fit the order."""
+    swapped = chain(
+        _refusing(_SHOWS_MONTH_FIRST, "the day must come first"),
+        _replacing(r"^(\d{1,2})([-/.])(\d{1,2})(?=[-/.])", r"\3\2\1"),
+    )
+    kept = _refusing(_SHOWS_DAY_FIRST, "the month must come first")
+    if dayfirst is None:
+        unclear = _refusing(_READS_BOTH_WAYS, "could start with the day or the month")
+        unless_day_first = branch(_any_fits(_SHOWS_MONTH_FIRST), kept, unclear)
+        return branch(_any_fits(_SHOWS_DAY_FIRST), swapped, unless_day_first)
+    if dayfirst:
+        return swapped
+    return kept
+
+
+def _refusing(pattern: str, why: str) -> Step:
+    """Put the reason before each date that fits, so that pandas refuses it and quotes both."""
+    return _replacing(pattern, f"({why}) ")
+
+
+def _any_fits(pattern: str) -> Step:
+    return chain(each_cell(partial(re.match, pattern)), pd.notna, _ANY)
+
+
+def _as_text() -> Step:
+    """Each cell as it would be typed. Only a float loses its ".0", so the type is written first."""
+    return chain(
+        _filling(np.nan),  # in place of None and pd.NA
+        each_cell("{0.__class__.__name__} {0!s}".format),
+        _replacing(r"^float\d* (-?\d+)\.0$|^\w+ ", r"\1"),
+        each_cell(str.strip),
+    )
+
+
+def _values(marks: Marks) -> Step:
+    return chain(_as_text(), methodcaller("mask", _are_marks(marks)))
+
+
+def _are_marks(marks: Marks) -> Step:
+    folded = chain(_AS_OBJECTS, each_cell(str), each_cell(str.strip), each_cell(str.casefold))
+    return chain(folded, methodcaller("isin", sorted(marks)))
+
+
+def _filling(value: str | float) -> Step:
+    return chain(_AS_OBJECTS, methodcaller("where", pd.notna, value))
+
+
+def _replacing(pattern: str, replacement: str) -> Step:
+    return each_cell(partial(re.sub, pattern, replacement))

@@ -1,0 +1,164 @@
+"""A net as a ``torch.export`` program and, for tables, a Pipeline that feeds it."""
+
+import copy
+import io
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from torch import Tensor, nn
+
+from flower_cl.data.features import Features
+from flower_cl.errors import SetupError
+from flower_cl.learners.base import Task
+from flower_cl.learners.export.answers import answering
+from flower_cl.learners.export.inputs import given_shape, reading
+from flower_cl.learners.export.steps import transformer
+from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner
+
+
+class Scaling(nn.Module):
+    """Fills in and scales the numbers, which come first, as the encoder does."""
+
+    def __init__(self, numbers: Pipeline) -> None:
+        super().__init__()
+        imputer, scaler = numbers
+        self.medians = nn.Parameter(torch.tensor(imputer.statistics_))
+        self.centres = nn.Parameter(torch.tensor(scaler.mean_))
+        self.spreads = nn.Parameter(torch.tensor(scaler.scale_))
+        self.flagged = imputer.indicator_.features_.tolist()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """In 64 bits, which the parameters have, whatever the rows' type."""
+        count = len(self.medians)
+        numbers = rows[:, :count]
+        gaps = ~numbers.isfinite()
+        filled = torch.where(gaps, self.medians, numbers)
+        flags = [gaps[:, position : position + 1] for position in self.flagged]
+        scaled = (torch.cat([filled, *flags], dim=1) - self.centres) / self.spreads
+        return torch.cat([scaled, rows[:, count:]], dim=1).float()
+
+
+class Answering(nn.Module):
+    """The net between its scaling and its probabilities, or its numbers in their own units."""
+
+    def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
+        super().__init__()
+        self.net = copy.deepcopy(learner.module).cpu()
+        self.positions = features.positions if features.schema is None else None
+        self.scaling = None
+        if features.encoder is not None and _number_columns(features.encoder):
+            self.scaling = Scaling(features.encoder.named_transformers_["numbers"])
+        self.net_type = learner.dtype
+        self.target_scale = learner.target_scale
+        self.task = task
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """A column for each class, or one column in regression."""
+        if self.positions is not None:
+            rows = rows[:, self.positions]
+        if self.scaling is not None:
+            rows = self.scaling(rows).to(self.net_type)
+        outputs: Tensor = self.net(rows).reshape(rows.shape[0], self.task.outputs)
+        if not self.task.regression:
+            return outputs.softmax(dim=1)
+        if self.target_scale is None:
+            return outputs
+        centre, spread = self.target_scale
+        return outputs * spread + centre
+
+
+class Program:
+    """The bytes of a net's ``model.pt2``, and what it takes."""
+
+    def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
+        self._features = features
+        self._task = task
+        self._net = Answering(learner, features, task).eval().requires_grad_(False)
+        self.shape = _input_shape(features)
+        self.dtype = learner.dtype
+        if learner.has_embedding and self._takes(torch.long):
+            self.dtype = torch.long
+        self.content = self._traced()
+
+    def pipeline(self) -> Pipeline:
+        """From a table to answers. It holds the program, and loads it when it is unpickled."""
+        steps: list[tuple[str, Any]] = [("read", reading(self._features))]
+        if self._features.encoder is not None:
+            steps.append(("encode", _leaving_numbers(self._features.encoder)))
+        dtype = self.dtype if self._net.scaling is None else torch.float64
+        loaded = _OnLoading(torch.export.load, io.BytesIO(self.content))
+        module: Any = _OnLoading(methodcaller("module"), loaded)
+        model = transformer(
+            partial(np.array, dtype=np.float64, order="C"),
+            partial(torch.tensor, dtype=dtype),
+            methodcaller("split", PREDICTION_BATCH),
+            partial(map, module),
+            list,
+            torch.cat,
+            methodcaller("double"),
+            methodcaller("numpy", force=True),
+        )
+        known = np.arange(self._task.outputs)
+        return Pipeline([*steps, ("model", model), *answering(self._task, known)])
+
+    def _takes(self, dtype: torch.dtype) -> bool:
+        try:
+            self._net(torch.zeros(2, *self.shape, dtype=dtype))
+        except RuntimeError:
+            return False
+        return True
+
+    def _traced(self) -> bytes:
+        example = torch.zeros(2, *self.shape, dtype=self.dtype)
+        any_number_of_rows = ({0: torch.export.Dim("rows")},)
+        buffer = io.BytesIO()
+        try:
+            program = torch.export.export(self._net, (example,), dynamic_shapes=any_number_of_rows)
+            torch.export.save(program, buffer)
+        except Exception as error:  # tracing runs the user's code
+            cause = str(error).strip().partition("\n")[0]
+            raise SetupError(
+                f"torch.export can't trace this net: {cause:.300}\nIts forward must not branch on "
+                "the values or the number of its rows. In place of len(x), write x.shape[0]."
+            ) from error
+        return buffer.getvalue()
+
+
+class _OnLoading:
+    """Pickled as a call, whose result takes its place."""
+
+    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
+        self._function = function
+        self._argument = argument
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._function, (self._argument,)
+
+
+def _number_columns(encoder: ColumnTransformer) -> list[str]:
+    _, _, columns = encoder.transformers_[0]
+    return list(columns)
+
+
+def _input_shape(features: Features) -> tuple[int, ...]:
+    if features.schema is None:
+        return given_shape(features)
+    if features.encoder is None:
+        return features.shape
+    scaled = features.encoder.output_indices_["numbers"]
+    from_text = features.size - (scaled.stop - scaled.start)
+    return (len(_number_columns(features.encoder)) + from_text,)
+
+
+def _leaving_numbers(encoder: ColumnTransformer) -> ColumnTransformer:
+    """A copy that encodes only the text, since the program scales the numbers."""
+    changed = copy.copy(encoder)
+    numbers = ("numbers", transformer(np.asarray), _number_columns(encoder))
+    changed.transformers_ = [numbers, *encoder.transformers_[1:]]
+    return changed
