@@ -33,7 +33,7 @@ class Party(Stated):
     columns : the columns that it sees: names in a table, positions in an array.
     ensemble : in label sharing, the learner for its C2AL ensemble and its standalone model.
     ensemble_from : the round in which C2AL first fits that ensemble.
-    metric : for its validation score, in place of the strategy's.
+    metric : by which it judges its own model. See docs/methods.md for what the others are told.
     score_every, review_every : its own periods, in steps. Zero means never.
     prepare : whether tables are filled in, scaled and encoded. By default, unless for a Pipeline.
     threads : for its training. Results repeat exactly for the same number.

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from flower_cl.cli.console import messages, output
 from flower_cl.errors import SetupError, require
-from flower_cl.results.scores import NO_CHANGE, metric_name, standings, verdict
+from flower_cl.results.scores import decimals, lost, standings, verdict
 from flower_cl.storage.files import read_json
 
 TAIL_BYTES = 2000
@@ -66,8 +66,9 @@ def _last_round(path: Path) -> int:
 def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:
     """Print each party's scores over these seeds, what they say, and where the report is."""
     scores = standings(summaries)
-    output.print(_table(scores), soft_wrap=False)
-    output.print("\n".join(verdict(scores, metric_name(summaries[0]))))
+    if scores[["alone", "together"]].notna().any(axis=None):
+        output.print(_table(scores), soft_wrap=False)
+    output.print("\n".join(verdict(scores, summaries[0])))
     try:
         require("report", "The report", "jinja2", "matplotlib")
         output.print(f"Report: {folder / 'report.html'}")
@@ -82,16 +83,18 @@ def _table(scores: pd.DataFrame) -> Table:
     table = Table("party", box=box.SIMPLE_HEAD)
     for column in columns:
         table.add_column(column, justify="right")
+    places = decimals(scores)
+    losers = set(scores.index[lost(scores)])
     for name, row in scores.iterrows():
-        cells = [_cell(row[column], signed=column == "gain") for column in columns]
-        style = "red" if row["gain"] <= -NO_CHANGE else None
+        cells = [_cell(row[column], places, signed=column == "gain") for column in columns]
+        style = "red" if name in losers else None
         table.add_row(str(name), *cells, style=style)
     return table
 
 
-def _cell(score: float, *, signed: bool) -> str:
+def _cell(score: float, places: int, *, signed: bool) -> str:
     if pd.isna(score):
         return "-"
     if signed:
-        return f"{score:+z.3f}"
-    return f"{score:z.3f}"
+        return f"{score:+z.{places}f}"
+    return f"{score:z.{places}f}"

@@ -7,13 +7,11 @@ import pandas as pd
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress_bar
 from flower_cl.errors import require
-from flower_cl.results.scores import metric_name
 from flower_cl.scenario.documents import parse_value
 from flower_cl.storage.files import to_csv, write_atomically
-from flower_cl.storage.run_folder import RunFolder
 from flower_cl.study.plan import plan
 from flower_cl.study.runner import run_trials
-from flower_cl.study.table import tidy, variants
+from flower_cl.study.table import metric_names, study_decimals, tidy, variants
 
 
 def run_study(
@@ -39,11 +37,12 @@ def run_study(
     lines = [list(table.columns), *table.to_numpy().tolist()]
     written = out / f"{path.stem}.csv"
     write_atomically(written, to_csv(lines).encode())
+    number = f"{{:.{study_decimals(table)}f}}".format
     table = table.assign(variant=variants(table))
-    metric = metric_name(RunFolder.open(runs / trials[0].name).summary)
+    metric = metric_names(trials, runs)
     plots = write_study_plots(table, metric, out / path.stem)
     output.print(f"{metric}, as the mean of the parties. Seeds: {table['seed'].nunique()}.")
-    output.print(_overview(table).to_string(float_format="{:.3f}".format, na_rep="-"))
+    output.print(_overview(table).to_string(float_format=number, na_rep="-"))
     output.print("\n".join(f"Wrote {file}" for file in (written, *plots)))
 
 

@@ -1,7 +1,7 @@
 """A party's side of scoring a new batch together, with the models of a finished run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.admission import check_kind
 from flower_cl.clientapp.costs import check_stack
-from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.clientapp.labels.collective import CollectivePart, precision_in
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.data.identity import describe
 from flower_cl.data.ids import Ids
@@ -74,6 +74,8 @@ class Scoring:
             raise Refusal("state-lost", "Its folder has no finished label-sharing run of that id.")
 
         gate = Gate(self.party.disclosure, exchange)
+        if isinstance(request, Speak | SealedSpeak):
+            gate = replace(gate, precision=precision_in(self.store.read("collective")))
         reply: Body = Ready()
         match request:
             case Speak():

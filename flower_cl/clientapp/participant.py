@@ -6,13 +6,12 @@ from typing import Generic, TypeVar
 
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed
+from flower_cl.clientapp.judging import Judging
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
-from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.methods.metrics import UserMetric, measure
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Body, Outcome, Request, Terms
+from flower_cl.protocol.messages import Body, Outcome, PredictionTerms, Request, Terms
 from flower_cl.storage.files import Files
 
 T = TypeVar("T", bound=Terms)
@@ -25,8 +24,7 @@ class Participant(ABC, Generic[T]):
         self.party = party
         self.terms = terms
         self.held = holdings_of(party)
-        if terms.metric == "custom" and party.metric is None:
-            raise SetupError('The metric is "custom", but this party has no metric of its own.')
+        self._judgings: dict[tuple[Label, ...], Judging] = {}
 
     @abstractmethod
     def begin(self) -> None:
@@ -53,11 +51,20 @@ class Participant(ABC, Generic[T]):
         seed = derive_seed(self.terms.seed, self.party.name, purpose)
         return Task(tuple(classes), seed)
 
-    def score(
-        self, truth: Labeled, outputs: Floats, classes: Sequence[Label], *, own_metric: bool = False
-    ) -> float | None:
-        """Score by the run's metric or, with ``own_metric``, by the party's if it has one."""
-        metric: str | UserMetric = self.terms.metric
-        if self.party.metric and (own_metric or metric == "custom"):
-            metric = self.party.metric
-        return measure(metric, truth.labels, outputs, classes)
+    def score(self, truth: Labeled, outputs: Floats, classes: Sequence[Label]) -> float | None:
+        """Score by the run's metric."""
+        return self.judging(classes).run(truth.labels, outputs, classes)
+
+    def judging(self, classes: Sequence[Label]) -> Judging:
+        """Its metrics for these classes, to which a bought label may add."""
+        key = tuple(classes)
+        if key not in self._judgings:
+            regression = isinstance(self.terms, PredictionTerms) and self.terms.regression
+            self._judgings[key] = Judging.of(
+                self.terms.metric, self.party.metric, classes, regression=regression
+            )
+        return self._judgings[key]
+
+    def check_metrics(self) -> None:
+        """Refuse metrics that don't fit the task, or each other."""
+        self.judging(self.terms.classes).check_direction(self.terms.metric)

@@ -15,7 +15,7 @@ from flower_cl.privacy.sealing import seal
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol import messages, private
 from flower_cl.protocol.messages import Body, Exchange, LabelTerms, PredictionTerms, Terms, Voices
-from flower_cl.protocol.packing import pack
+from flower_cl.protocol.packing import Precision, pack
 from flower_cl.protocol.records import dump_body, restore_body, to_bytes
 from flower_cl.storage.files import Files, content_hash
 
@@ -87,6 +87,7 @@ class Gate:
     terms: Terms | None = None
     tally: Tally | None = None
     run: str = ""
+    precision: Precision = "float32"  # where there are no terms, as when a finished run scores rows
 
     def release(self, reply: Body) -> Released:
         """A reply as the coordinator may read it."""
@@ -132,7 +133,7 @@ class Gate:
         blurred = self.disclosure.blur(outputs, regression=regression)
         if self.disclosure.predictions == "labels" and not regression:
             return pack(blurred, "labels")
-        return pack(blurred, terms.precision if terms else "float32")
+        return pack(blurred, terms.precision if terms else self.precision)
 
     def _charge_nominations(self, places: list[int]) -> list[int]:
         cap = self.disclosure.max_nominations

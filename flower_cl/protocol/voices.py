@@ -15,10 +15,11 @@ LARGEST_SCORE = 1e100
 """No honest metric goes past this, and sums of larger ones overflow."""
 
 
-def check_scores(metric: MetricName, *scores: float | None) -> None:
+def check_scores(metric: MetricName, *scores: float | None, validation: bool = False) -> None:
     """Refuse what no honest party could have reported."""
     for score in scores:
-        if not is_possible(metric, score) or abs(score or 0) > LARGEST_SCORE:
+        possible = is_possible(metric, score, validation=validation)
+        if not possible or abs(score or 0) > LARGEST_SCORE:
             raise Malformed("an impossible score")
 
 

@@ -16,7 +16,7 @@ from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Spoken
-from flower_cl.results.scores import metric_name, standings, verdict
+from flower_cl.results.scores import decimals, standings, verdict
 from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.run_folder import RunFolder
 
@@ -69,8 +69,10 @@ class RunResult:
         self.models: Mapping[str, Model] = _Models(run.names, self._model)
 
     def __repr__(self) -> str:
-        table = self.scores.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=60)
-        said = verdict(standings([self.summary]), metric_name(self.summary))
+        means = standings([self.summary])
+        number = f"{{:.{decimals(means)}f}}".format
+        table = self.scores.to_string(float_format=number, na_rep="-", max_rows=60)
+        said = verdict(means, self.summary)
         return "\n".join([f"{self.summary['strategy']}, {self.summary['metric']}:", table, *said])
 
     @property
@@ -96,7 +98,8 @@ class RunResult:
     def predict_proba(self, rows: Any, party: str) -> Floats:
         """Score new rows as ``party`` would. In label sharing the others take part.
 
-        ``rows`` has everyone's columns, or is a dict with each party's own.
+        ``rows`` has everyone's columns, or is a dict with each party's own. The others' voices
+        are blurred as in the run: by their disclosure, and by its precision.
         """
         if not self._shares_labels:
             return self.models[party].predict_proba(rows)
@@ -104,7 +107,11 @@ class RunResult:
         assert part.combiner is not None
         voices: Spoken = {}
         for speaker in sorted({speaker for speaker, _ in part.combiner.keys}):
-            voices |= self._part(speaker).speak(_own(rows, speaker, party))
+            own = _own(rows, speaker, party)
+            if speaker == party:
+                voices |= part.speak(own)
+            else:
+                voices |= self._part(speaker).as_heard(own)
         return part.decide(_own(rows, party, party), voices)
 
     def predict(self, rows: Any, party: str) -> NDArray[Any]:
@@ -134,11 +141,13 @@ class RunResult:
 
     def _part(self, name: str) -> CollectivePart:
         if name not in self._parts:
-            self._parts[name] = CollectivePart.restore(
+            part = CollectivePart.restore(
                 self._archive(name, "collective"),
                 self._given_models.get(name),
                 self._given_ensembles.get(name),
             )
+            part.precision = self._run.about["settings"]["precision"]  # format 1 has it only here
+            self._parts[name] = part
         return self._parts[name]
 
     def _model(self, name: str) -> Model:

@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from flower_cl.results.result import RunResult, load
+from flower_cl.results.scores import DECIMALS, decimals_for, metric_name
+from flower_cl.storage.run_folder import RunFolder
 from flower_cl.study.plan import Trial
 
 MEASURED = ["seed", "party", "quantity", "at", "value"]
@@ -23,7 +25,21 @@ def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
         for measured in _measurements(load(runs / trial.name)):
             rows.append([*variant, trial.seed, *measured])
     table = pd.DataFrame(rows, columns=[*trials[0].variant, *MEASURED], dtype=object)
-    return table.astype({"value": float}).dropna(subset="value").round({"value": 4})
+    table = table.astype({"value": float}).dropna(subset="value")
+    return table.round({"value": study_decimals(table) + 1})
+
+
+def study_decimals(table: pd.DataFrame) -> int:
+    """Enough to show the final scores of the variant whose are smallest."""
+    final = table[table["quantity"].isin(["alone", "together"])]
+    by_variant = final["value"].groupby(variants(final))
+    return max((decimals_for(scores) for _, scores in by_variant), default=DECIMALS)
+
+
+def metric_names(trials: Sequence[Trial], runs: Path) -> str:
+    """The study's metric or, where its variants differ in that, each of them."""
+    names = [metric_name(RunFolder.open(runs / trial.name).summary) for trial in trials]
+    return " or ".join(dict.fromkeys(names))
 
 
 def variants(table: pd.DataFrame) -> "pd.Series[str]":

@@ -1,15 +1,19 @@
 """A party's part of the collective model, with which the parties score new rows together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 from flower_cl.base.arrays import Floats
+from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Combiner, Inputs, Spoken
 from flower_cl.methods.labels.views import Scaled, Views
+from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.privacy.gate import Gate
+from flower_cl.protocol.packing import Precision
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 
@@ -18,6 +22,7 @@ class CollectivePart:
     """Level 1 is the ``base`` model and the ``views``, and level 2 is the ``combiner``.
 
     The others' combiners know the views that it last ``released``, which may be older, or none.
+    They were fitted to its voices as its ``disclosure`` and the run's ``precision`` left them.
     """
 
     name: str
@@ -26,6 +31,8 @@ class CollectivePart:
     views: Views | None = None
     combiner: Combiner | None = None
     released: Views | None = None
+    disclosure: Disclosure = field(default_factory=Disclosure)
+    precision: Precision = "float32"
 
     @property
     def withholds(self) -> bool:
@@ -33,13 +40,18 @@ class CollectivePart:
         return self.released is not self.views
 
     def speak(self, rows: Any) -> Spoken:
-        """Level 1 for rows outside the pool, as the others may hear it."""
+        """Level 1 for rows outside the pool, before it passes the gate."""
         spoken: Spoken = {}
         if self.base is not None:
             spoken[self.name, "base"] = (list(self.base.task.classes), self.base.outputs(rows))
         if self.released is not None:
             spoken |= self._through(self.released, self.scaled.features.match(rows))
         return spoken
+
+    def as_heard(self, rows: Rows) -> Spoken:
+        """What ``speak`` gives, as the others heard such voices in the run."""
+        gate = Gate(self.disclosure, precision=self.precision)
+        return as_spoken(gate.as_heard(as_voices(self.speak(rows))).voices, len(rows))
 
     def view(self, matched: Rows) -> Spoken:
         """What its newest views say, about rows that have the party's own columns."""
@@ -67,7 +79,14 @@ class CollectivePart:
             "released": self.released if self.withholds else None,
             "level2": self.combiner,
         }
-        files = {"member.json": to_json({"name": self.name, "withholds": self.withholds})}
+        blur = {"predictions": self.disclosure.predictions, "decimals": self.disclosure.decimals}
+        about = {
+            "name": self.name,
+            "withholds": self.withholds,
+            "blur": blur,
+            "precision": self.precision,
+        }
+        files = {"member.json": to_json(about)}
         for folder, part in parts.items():
             if part is not None:
                 files |= nest(folder, part.dump())
@@ -78,6 +97,9 @@ class CollectivePart:
         """Open a dump. ``model`` and ``ensemble`` are the party's, which a net needs."""
         about = from_json(files["member.json"])
         part = cls(about["name"], Scaled.restore(unnest("scaled", files)))
+        if "blur" in about:  # earlier runs have no record of it
+            part.disclosure = Disclosure(**about["blur"])
+        part.precision = precision_in(files)
         base = unnest("base", files)
         if base:
             part.base = Model.restore(base, model)
@@ -99,3 +121,9 @@ class CollectivePart:
         return {
             (self.name, view): (views.classes, views.predict(view, values)) for view in views.models
         }
+
+
+def precision_in(files: Files) -> Precision:
+    """The run's, from a part's dump, without opening its models."""
+    precision: Precision = from_json(files["member.json"]).get("precision", "float32")
+    return precision

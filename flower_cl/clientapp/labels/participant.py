@@ -134,6 +134,8 @@ class LabelParticipant(Participant[LabelTerms]):
         standalone = self._distil(together.predict(inputs.at(slice(self.size))))
         sample = inputs.at(np.random.permutation(self.size)[:SAMPLED_ROWS])
         reliance = {"importances.json": to_json(importances(self.part, sample))}
+        self.part.disclosure = self.party.disclosure
+        self.part.precision = self.terms.precision
         archives = {"model": standalone.dump(), "collective": self.part.dump() | reliance}
         return self._outcome(inputs, together, standalone), archives
 

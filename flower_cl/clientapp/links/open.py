@@ -46,6 +46,7 @@ class Link(Generic[P]):
         """Answer the terms."""
         with self.seeded(occasion.header):
             self.participant.begin()
+            self.participant.check_metrics()
         return Ready()
 
     def answer(self, request: Request, occasion: Occasion) -> Body:

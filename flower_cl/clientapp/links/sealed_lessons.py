@@ -69,13 +69,14 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
 
     def _lesson(self, request: SealedLesson, occasion: Occasion, dropped: set[str]) -> Lesson:
         party = self.participant.party
+        metric = self.participant.terms.metric
         spans = []
         heard = []
         for hearing in request.hearings:
             rows = len(self.participant.timetable.rows(*hearing.span))
             read = partial(self._read, occasion.header.turn - 1, hearing.span, rows)
             voices = self.open_all(hearing.deliveries, read, occasion, dropped)
-            about_span = hear(party.name, request.made_in, hearing.edges, voices)
+            about_span = hear(party.name, request.made_in, hearing.edges, voices, metric)
             if about_span:
                 spans.append(hearing.span)
                 heard.append(about_span)
@@ -91,7 +92,7 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
     def _read(self, turn: int, span: list[int], rows: int, delivery: Delivery) -> Said:
         terms = self.participant.terms
         voice = from_bytes(unseal(self.keyring, delivery, turn, _topic(span)), Predictions)
-        check_scores(terms.metric, voice.score)
+        check_scores(terms.metric, voice.score, validation=True)
         return read_said(voice, rows, terms)
 
     def _parcels(

@@ -10,7 +10,7 @@ from flower_cl.clientapp.links.keyed import KeyedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.methods.predictions import summed
-from flower_cl.methods.predictions.heard import Heard, hear
+from flower_cl.methods.predictions.heard import Heard, Said, hear
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.methods.predictions.summed import Standing
 from flower_cl.privacy.keys import KEY_BYTES, Keyring, statement
@@ -189,6 +189,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         name = self.keyring.name
         rows = len(self.participant.timetable.rows(*self.progress.block))
         said = read_said(self._voice, rows, self.participant.terms)
+        said = Said(said.predictions, self.participant.merit(said.score), said.class_counts)
         own = hear(name, len(self.progress.scores) - 1, {name: 1.0}, {name: said})
         assert own is not None
         return own

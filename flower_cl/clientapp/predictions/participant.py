@@ -8,11 +8,18 @@ import pandas as pd
 from flower_cl.base.arrays import Floats, Ints, take
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.costs import check_spans
+from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
 from flower_cl.clientapp.predictions.training import Trainer
-from flower_cl.clientapp.predictions.validation import clearly_below, covers, cross_validate, folds
+from flower_cl.clientapp.predictions.validation import (
+    clearly_above,
+    clearly_below,
+    covers,
+    cross_validate,
+    folds,
+)
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.labels import Label, distinct
@@ -20,6 +27,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
+from flower_cl.methods.metrics import METRICS, has_units, merits
 from flower_cl.methods.predictions import paper
 from flower_cl.methods.predictions.timetable import Timetable, open_rows
 from flower_cl.party import Party, holdings_of
@@ -77,11 +85,15 @@ def own_classes(held: Holdings) -> list[Label]:
 
 @dataclass
 class Marks:
-    """``score`` is the latest validation score. The others were taken after training alone."""
+    """``score`` is the latest validation score. The others were taken after training alone.
+
+    ``alone_own`` is by the party's own metric, where that is not the one that it tells.
+    """
 
     score: float | None = None
     alone_validation: float | None = None
     alone_test: float | None = None
+    alone_own: float | None = None
 
 
 class PredictionParticipant(Participant[PredictionTerms]):
@@ -225,10 +237,16 @@ class PredictionParticipant(Participant[PredictionTerms]):
             self._use(alone)
         else:
             self._use(self._fitted(self.train))
-        score = self._validate()
-        if self.validation is None:
-            score = self._cross_validate(everything)
-        return Marks(score, alone_validation=score, alone_test=self._test(alone))
+        marks = Marks()
+        tried = self._held_out(everything)
+        if tried is not None:
+            judges, outputs = tried
+            marks.score = self._told_score(judges, outputs)
+            marks.alone_validation = marks.score
+            if self._judging.own is not self._judging.told:
+                marks.alone_own = self._judging.own(judges.labels, outputs, self.terms.classes)
+        marks.alone_test = self._test(alone)
+        return marks
 
     # Learning from the others
 
@@ -277,8 +295,26 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     # Scores
 
+    def merit(self, score: float | None) -> float | None:
+        """Its validation score on accuracy's scale, for a sum, where it sees no other party's."""
+        metric = self._judging.told
+        if score is None or metric.is_share:
+            return score
+        if metric.is_loss and not has_units(metric.name):
+            return float(merits(metric.name, np.array([score]))[0])
+        judges = self.validation or self.train
+        return metric.skill(score, judges.labels, self.terms.classes)
+
+    @property
+    def _judging(self) -> Judging:
+        return self.judging(self.terms.classes)
+
     def _was_hurt(self, marks: Marks) -> bool:
-        if marks.alone_validation is None or not self.proxies:
+        metric = self._judging.own
+        alone = marks.alone_validation
+        if metric is not self._judging.told:
+            alone = marks.alone_own
+        if alone is None or not self.proxies:
             return False
         judges = self.validation or self.train
         taught = self.model
@@ -288,10 +324,16 @@ class PredictionParticipant(Participant[PredictionTerms]):
             # It may know its own rows by heart. A model that has only the proxy labels can't.
             taught = self._untrained()
             taught.learn(self._pool(self.proxies.positions), self.proxies.targets)
-        score = self._own_score(judges, taught.outputs(judges.rows))
+        score = metric(judges.labels, taught.outputs(judges.rows), self.terms.classes)
         if score is None:
             return False
-        return clearly_below(score, marks.alone_validation, len(judges.labels))
+        if metric.is_share:
+            return clearly_below(score, alone, len(judges.labels))
+        now = metric.shortfall(score, judges.labels, self.terms.classes)
+        before = metric.shortfall(alone, judges.labels, self.terms.classes)
+        if now is None or before is None:
+            return False
+        return clearly_above(now, before, len(judges.labels))
 
     def _outcome(self, marks: Marks, *, kept_own: bool) -> Outcome:
         if self.held.test is not None:
@@ -313,20 +355,23 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return self._test(self.model)
         return None
 
-    def _cross_validate(self, labeled: Labeled) -> float | None:
-        tried = cross_validate(self._folds(labeled), self._fitted)
-        if tried is None:
-            return None
-        held_out, outputs = tried
-        return self._own_score(held_out, outputs)
+    def _held_out(self, everything: Labeled) -> tuple[Labeled, Floats] | None:
+        """Rows that a model trained alone has not seen, and what it predicts for them."""
+        if self.validation is None:
+            return cross_validate(self._folds(everything), self._fitted)
+        return self.validation, self.model.outputs(self.validation.rows)
 
     def _validate(self) -> float | None:
         if self.validation is None:
             return None
-        return self._own_score(self.validation, self.model.outputs(self.validation.rows))
+        return self._told_score(self.validation, self.model.outputs(self.validation.rows))
 
-    def _own_score(self, truth: Labeled, outputs: Floats) -> float | None:
-        return self.score(truth, outputs, self.terms.classes, own_metric=True)
+    def _told_score(self, truth: Labeled, outputs: Floats) -> float | None:
+        metric = self._judging.told
+        score = metric(truth.labels, outputs, self.terms.classes)
+        if score is not None and metric.is_share and self.terms.metric in METRICS:
+            return min(score, 1.0)  # its own function may pass what the run's metric can be
+        return score
 
     def _test(self, model: Model) -> float | None:
         test = self.held.test

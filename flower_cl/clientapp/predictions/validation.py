@@ -82,6 +82,15 @@ def covers(own: Floats, heard: Floats) -> bool:
     return bool(has_common_classes and overlap > ENOUGH_OVERLAP)
 
 
+def clearly_above(loss: float, other: float, rows: int) -> bool:
+    """By two standard errors of a mean loss, where the rows' losses vary by as much as their mean.
+
+    >>> clearly_above(1100, 1000, rows=100), clearly_above(1100, 1000, rows=1000)
+    (False, True)
+    """
+    return loss > other + 2 * other / math.sqrt(rows)
+
+
 def clearly_below(score: float, other: float, rows: int) -> bool:
     """By two standard errors of a share of ``rows``.
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints
+from flower_cl.methods.metrics import merits
 
 UNSCORED_GAP = 0.1
 
@@ -23,7 +24,8 @@ class Heard:
     names : the voices, sorted. Every array's first axis follows them.
     predictions : (voices, rows, classes) probabilities. Regression has one column, of numbers.
     edge_weights : (voices,) from the graph, 1 where it gives none.
-    scores : (voices,) self-reported validation scores, NaN where there is none.
+    scores : (voices,) self-reported validation scores, NaN where there is none. Higher is better:
+        a loss has been turned round, and brought to accuracy's scale.
     class_counts : (voices, classes) self-reported training rows, NaN where withheld.
     """
 
@@ -53,7 +55,11 @@ class Said(NamedTuple):
 
 
 def hear(
-    listener: str, made_in: int, edges: Mapping[str, float], voices: Mapping[str, Said]
+    listener: str,
+    made_in: int,
+    edges: Mapping[str, float],
+    voices: Mapping[str, Said],
+    metric: str = "custom",
 ) -> Heard | None:
     """The ``voices`` that reach a listener along its ``edges``, or None if all of them are away."""
     names = sorted(edges.keys() & voices.keys())
@@ -68,7 +74,7 @@ def hear(
         names=tuple(names),
         predictions=predictions,
         edge_weights=np.array([edges[name] for name in names]),
-        scores=np.array([said.score for said in present], float),
+        scores=merits(metric, np.array([said.score for said in present], float)),
         class_counts=np.array([said.class_counts or withheld for said in present], float),
     )
 

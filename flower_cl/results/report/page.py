@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from matplotlib.axes import Axes
 
 from flower_cl.results.report import plots
 from flower_cl.results.report.template import PAGE
-from flower_cl.results.scores import NO_CHANGE, metric_name, standings, verdict
+from flower_cl.results.scores import decimals, improvement, lost, metric_name, standings, verdict
 from flower_cl.storage.files import from_json, write_atomically
 from flower_cl.storage.run_folder import RunFolder
 
@@ -53,14 +54,16 @@ def write_report(folder: Path, run_folders: Sequence[Path]) -> Path:
             _importances(importances),
         ]
     absences = history.dropna(subset="left_out").groupby(["party", "left_out"], sort=False)
-    page = _template().render(
+    cost_of_leaving = improvement(first.summary, table["standalone"], table["together"])
+    page = _template(decimals(table)).render(
         summary=first.summary,
         seeds=[run.summary["seed"] for run in runs],
         metric=metric,
-        verdict=verdict(table, metric),
+        verdict=verdict(table, first.summary),
         lead=lead,
-        parties=table.to_dict(orient="index"),
-        lost=set(table.index[table["gain"] <= -NO_CHANGE]),
+        scored=bool(table[["alone", "together"]].notna().any(axis=None)),
+        parties=table.assign(leaving=cost_of_leaving).to_dict(orient="index"),
+        lost=set(table.index[lost(table)]),
         leaving=bool(table["standalone"].notna().any()),
         sections=[section for section in sections if section.pictures],
         absences=absences["round"].unique().to_dict(),
@@ -186,18 +189,18 @@ def _how_many_shown(run: RunFolder) -> str:
     return f" {MOST_DRAWN} of the parties are shown."
 
 
-def _template() -> jinja2.Template:
+def _template(places: int) -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"number": _number, "json": _json}
+    environment.filters |= {"number": partial(_number, places=places), "json": _json}
     return environment.from_string(PAGE)
 
 
-def _number(value: float, sign: str = "") -> str:
+def _number(value: float, sign: str = "", *, places: int) -> str:
     if pd.isna(value):
         return "\N{EN DASH}"
-    return f"{value:{sign}z.3f}"
+    return f"{value:{sign}z.{places}f}"
 
 
 def _json(value: Any) -> str:

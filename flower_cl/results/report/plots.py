@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from flower_cl.base.turns import own_turn
-from flower_cl.results.scores import NO_CHANGE
+from flower_cl.results import scores
 
 BLUE = "#1f6feb"
 GREY = "#8c959f"
@@ -81,7 +81,7 @@ def gains(table: pd.DataFrame, metric: str) -> Axes:
     """A row per party, with a line from its score alone to its score together."""
     axes = _axes(1.2 + 0.26 * len(table))
     places = np.arange(len(table))
-    lost = (table["gain"] <= -NO_CHANGE).to_numpy()
+    lost = scores.lost(table).to_numpy()
     colours = np.where(lost, RED, BLUE).tolist()
     axes.hlines(places, table["alone"], table["together"], colours, alpha=0.4, lw=3)
     axes.plot(table["alone"], places, "o", color=GREY, label="alone")
@@ -90,6 +90,7 @@ def gains(table: pd.DataFrame, metric: str) -> Axes:
             axes.plot(table["together"][among], places[among], "o", color=colour, label=label)
     axes.set_yticks(places, short(table.index))
     axes.set(xlabel=metric, ylim=(len(table) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=6)
     axes.grid(axis="x", alpha=0.25)
     axes.figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=1)
     return axes

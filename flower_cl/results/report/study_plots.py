@@ -9,12 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from flower_cl.methods.metrics import METRICS
 from flower_cl.results.report.plots import BLUE, FEW, GREY, band, short, styled
-from flower_cl.results.scores import METRIC_NAMES
 
 COLUMNS = 2
 LINE_STYLES = {"together": "-", "alone": "--"}
-UNBOUNDED = (METRIC_NAMES["r2"], METRIC_NAMES["custom"])
+SHARES = {metric.title for metric in METRICS.values() if (metric.worst, metric.best) == (0, 1)}
 
 
 def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
@@ -71,7 +71,7 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
             lines[_curve_label(variant, kind, variants=len(colours))] = line
             band(axes, points, colour)
             axes.set(xlabel=along, ylabel=metric)
-        if metric not in UNBOUNDED:  # a wide band passes what the metric can be
+        if metric in SHARES:  # a wide band passes what the metric can be
             axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
         axes.grid(alpha=0.25)
     figure.legend(lines.values(), short(lines, 44), loc="outside lower center", ncols=3)

@@ -40,6 +40,7 @@ summary { cursor: pointer; margin: .5rem 0 }
 <p{% if lost and loop.first %} class="lost"{% endif %}>{{ line }}</p>
 {% endfor %}
 
+{% if scored %}
 <div class="grid">
 {% if lead %}<img src="{{ lead }}" alt="Each party's {{ metric }}, alone and together">{% endif %}
 <div class="scrolls{% if leaving %} wide{% endif %}"><table class="numbers">
@@ -50,7 +51,7 @@ summary { cursor: pointer; margin: .5rem 0 }
 <td>{{ party.alone|number }}<td>{{ party.together|number }}<td>{{ party.gain|number("+") }}
 {% if seeds|length > 1 %} ± {{ (2 * party.spread)|number }}{% endif %}
 {% if leaving %}
-<td>{{ party.standalone|number }}<td>{{ (party.together - party.standalone)|number }}
+<td>{{ party.standalone|number }}<td>{{ party.leaving|number }}
 {% endif %}
 {% endfor %}
 </table>
@@ -60,6 +61,7 @@ summary { cursor: pointer; margin: .5rem 0 }
 {% endif %}
 </div>
 </div>
+{% endif %}
 
 {% for section in sections %}
 <h2>{{ section.title }}</h2>

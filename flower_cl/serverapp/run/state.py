@@ -18,6 +18,7 @@ from flower_cl.data.labels import Label, agree_on_classes
 from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.methods.metrics import MetricName
+from flower_cl.methods.scoring import agreed_name
 from flower_cl.protocol.messages import Finish, Outcome, Profile, Request, Save, Terms
 from flower_cl.protocol.private import Introductions, RunKey
 from flower_cl.protocol.voices import check_scores
@@ -80,12 +81,9 @@ class Opening:
         """The ``stated`` classes and the parties', or those that were agreed before."""
         return self.history.classes or classes_of(self.profiles, stated)
 
-    def metric(self, stated: Any) -> MetricName:
+    def metric(self, stated: Any, classes: list[Label], *, regression: bool = False) -> MetricName:
         """The name by which the parties know the metric."""
-        if callable(stated):
-            return "custom"
-        name: MetricName = stated or self.implied["metric"]
-        return name
+        return agreed_name(stated or self.implied["metric"], classes, regression=regression)
 
 
 class Run(ABC, Generic[T]):
@@ -226,7 +224,7 @@ class Run(ABC, Generic[T]):
     def _check(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(reply, Outcome):
             scores = (reply.alone, reply.together, reply.standalone, reply.base)
-            check_scores(self.terms.metric, *scores)
+            check_scores(self.terms.metric, *scores, validation=reply.scored_on == "validation")
         elif isinstance(request, Terms) and request.exchange != "open":
             check_key(reply)
         else:

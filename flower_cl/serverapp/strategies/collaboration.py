@@ -48,7 +48,8 @@ class Collaboration(Strategy, Stated):
     parties : their names. ``simulate`` fills these in, and the seed.
     graph : who hears whom. None is everyone; or a networkx graph, ``Topology`` or ``Schedule``.
     classes : classes to add to those that the parties have.
-    metric : a name, or in ``simulate`` a function of true and predicted labels.
+    metric : our name or a scikit-learn scorer's. In ``simulate`` also a scorer, or a function of
+        true and predicted labels. It may be a loss.
     precision : how predictions travel.
     exchange : who can read them. With "open" the coordinator does, with "sealed" only a party's
         listeners, and with "summed" the parties see only their sum. See docs/privacy.md.

@@ -109,11 +109,12 @@ class LabelSharing(Collaboration):
         rounds = math.ceil(min(self.budget, len(ids)) / self.batch_size)
         if opening.num_rounds is not None:
             rounds = min(rounds, opening.num_rounds)
+        classes = opening.classes(self.classes)
         terms = LabelTerms(
             **opener_fields(self.exchange, opening.profiles),
             seed=self.seed,
-            classes=opening.classes(self.classes),
-            metric=opening.metric(self.metric),
+            classes=classes,
+            metric=opening.metric(self.metric, classes),
             precision=self.precision,
             method=self._method,
             rounds=rounds,
@@ -121,8 +122,6 @@ class LabelSharing(Collaboration):
             sampling="own" if callable(self.sampling) else self.sampling,
             batch_size=min(self.batch_size, len(ids)),
         )
-        if terms.metric == "r2":
-            raise SetupError("Label sharing predicts classes, so its metric can't be 'r2'.")
         kind = OpenLabelRun if self.exchange == "open" else SealedLabelRun
         return kind(opening, terms, self._buying(terms), ids, test_rows)
 

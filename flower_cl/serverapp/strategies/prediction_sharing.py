@@ -160,7 +160,7 @@ class PredictionSharing(Collaboration):
             **opener_fields(self.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
             classes=classes,
-            metric=self._metric(opening),
+            metric=self._metric(opening, classes),
             rows=rows,
             steps=self._steps(opening, rows),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
@@ -188,13 +188,10 @@ class PredictionSharing(Collaboration):
             seed=self.seed,
         )
 
-    def _metric(self, opening: Opening) -> MetricName:
+    def _metric(self, opening: Opening, classes: list[Label]) -> MetricName:
         if self._regression and self.metric is None:
             return "r2"
-        metric = opening.metric(self.metric)
-        if metric != "custom" and (metric == "r2") != self._regression:
-            raise SetupError(f"metric = {metric!r} doesn't fit {self.task or 'classification'}.")
-        return metric
+        return opening.metric(self.metric, classes, regression=self._regression)
 
     def _steps(self, opening: Opening, rows: int) -> int:
         """The length is the first that is given: by ``start``, by the settings, or by default."""

@@ -26,7 +26,7 @@ class OpenPredictionRun(PredictionRun):
             spans = []
             heard: list[Heard] = []
             for span, graph, voices in stretches:
-                about_span = hear(name, self.history.round, graph[name], voices)
+                about_span = hear(name, self.history.round, graph[name], voices, self.terms.metric)
                 if about_span:
                     spans.append(span)
                     heard.append(about_span)
@@ -42,7 +42,8 @@ class OpenPredictionRun(PredictionRun):
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if not isinstance(reply, Predictions):
             return
-        check_scores(self.terms.metric, reply.score, reply.test)
+        check_scores(self.terms.metric, reply.score, validation=True)
+        check_scores(self.terms.metric, reply.test)
         rows = len(self.timetable.rows(*request.ahead))
         if rows:
             read_said(reply, rows, self.terms)

@@ -62,7 +62,8 @@ class SealedPredictionRun(PredictionRun):
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(request, SealedLesson):
-            check_scores(self.terms.metric, reply.score, reply.test)
+            check_scores(self.terms.metric, reply.score, validation=True)
+            check_scores(self.terms.metric, reply.test)
             audiences = [audience.listeners for audience in request.audiences]
             check_parcels(reply, audiences, block_bytes(self.terms, self.teaching.block))
 

@@ -1,0 +1,276 @@
+"""Whatever a user gives as a metric, made ready to score with.
+
+Neither a function nor a scorer says which way is better, so each is tried on made-up labels:
+once with the right answers, and once with wrong ones.
+"""
+
+import inspect
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from flower_cl.base.arrays import Floats, normalise, one_hot
+from flower_cl.data.labels import Label, as_array, encode
+from flower_cl.errors import SetupError
+from flower_cl.methods.metrics import METRICS, UserMetric, is_loss
+
+SAME_AS: list[tuple[str, str, UserMetric]] = [
+    ("auc", "roc_auc", metrics.roc_auc_score),
+    ("average-precision", "average_precision", metrics.average_precision_score),
+    ("log-loss", "neg_log_loss", metrics.log_loss),
+    ("brier", "neg_brier_score", metrics.brier_score_loss),
+    ("mae", "neg_mean_absolute_error", metrics.mean_absolute_error),
+    ("mse", "neg_mean_squared_error", metrics.mean_squared_error),
+    ("rmse", "neg_root_mean_squared_error", metrics.root_mean_squared_error),
+]
+"""Our name, and scikit-learn's scorer and function. Ours take rows that lack a class."""
+
+NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba", "probas_pred", "pred_decision"}
+OF_PROBABILITIES = (metrics.log_loss, metrics.d2_log_loss_score, metrics.brier_score_loss)
+"""Their arguments' names differ between versions of scikit-learn."""
+TRIAL_ROWS = 24
+NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A way to score outputs against the user's labels.
+
+    Attributes
+    ----------
+    name : how the terms and the results know it.
+    function : the user's own, or a scorer. None for a built-in metric.
+    is_share : whether higher is better, and a perfect score is at most 1, as with accuracy.
+    negated : whether the function gives a loss with a minus sign, which is taken off.
+    tried : whether its direction is known, and not just assumed.
+    """
+
+    name: str
+    function: UserMetric | None = None
+    is_share: bool = True
+    negated: bool = False
+    tried: bool = True
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether lower is better."""
+        return is_loss(self.name)
+
+    def __call__(
+        self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+    ) -> float | None:
+        """The score, or None where the metric has no answer."""
+        if self.function is None:
+            score = METRICS[self.name].measure(labels, outputs, classes)
+        else:
+            score = _on_real_rows(self.function, labels, outputs, classes)
+        if not math.isfinite(score):
+            return None
+        return -score if self.negated else score
+
+    def shortfall(
+        self, score: float, labels: NDArray[Any], classes: Sequence[Label]
+    ) -> float | None:
+        """How far a score on these labels is from perfect."""
+        perfect = self(labels, _right_answers(labels, classes), classes)
+        if perfect is None:
+            return None
+        return abs(perfect - score)
+
+    def skill(self, score: float, labels: NDArray[Any], classes: Sequence[Label]) -> float | None:
+        """As R² does: 1 is perfect, and 0 is as good as always giving the labels' mean."""
+        mean = _right_answers(labels, classes).mean(axis=0)
+        blind = self(labels, np.tile(mean, (len(labels), 1)), classes)
+        if blind is None:
+            return None
+        missed = self.shortfall(score, labels, classes)
+        missed_blindly = self.shortfall(blind, labels, classes)
+        if missed is None or not missed_blindly:
+            return None
+        return 1 - missed / missed_blindly
+
+
+def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> Metric:
+    """Refuses one that doesn't fit the task. Label sharing may not know its ``classes`` yet."""
+    name = _built_in_name(given, regression=regression)
+    if name is not None:
+        return Metric(name, is_share=not is_loss(name))
+
+    function = metrics.get_scorer(given) if isinstance(given, str) else given
+    if _wants_probabilities(function):
+        function = metrics.make_scorer(function, response_method="predict_proba")
+    can_tell = regression or len(classes) > 1
+    if not can_tell:
+        classes = [0, 1]
+    try:
+        metric = _tried(function, classes)
+    except Exception as error:  # it runs the user's code
+        if can_tell and _is_scikit_learns(function):
+            task = "regression" if regression else f"these {len(classes)} classes"
+            raise SetupError(f"metric = {_shown(given)} doesn't fit {task}: {error}") from error
+        metric = Metric("custom", function, tried=False)
+    if not isinstance(given, str):
+        return metric
+    loss = is_loss(given)
+    return replace(metric, name=given, negated=loss, is_share=metric.is_share and not loss)
+
+
+def agreed_name(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> str:
+    """The name by which the parties know a strategy's metric."""
+    if given in ("custom", "custom-loss"):
+        return str(given)
+    metric = as_metric(given, classes, regression=regression)
+    if callable(given) and not metric.tried:
+        warnings.warn(
+            f"metric = {_shown(given)} gave no answer for made-up labels, so higher is taken to be "
+            'better. If it is a loss, give it to each party, and set metric = "custom-loss".',
+            stacklevel=2,
+        )
+    return metric.name
+
+
+def _built_in_name(given: str | UserMetric, *, regression: bool) -> str | None:
+    if isinstance(given, str) and given in METRICS:
+        if METRICS[given].regression != regression:
+            task = "regression" if regression else "classification"
+            raise SetupError(f"metric = {given!r} doesn't fit {task}.")
+        return given
+    for name, scorer_name, function in SAME_AS:
+        is_same = given in (scorer_name, function) or _is_that_scorer(given, scorer_name)
+        if is_same and METRICS[name].regression == regression:
+            return name
+    return None
+
+
+def _is_that_scorer(given: object, name: str) -> bool:
+    """Scorers have no equality, but their repr holds all that they were made from."""
+    scorer = metrics.get_scorer(name)
+    return type(given) is type(scorer) and repr(given) == repr(scorer)
+
+
+def _tried(function: UserMetric, classes: Sequence[Label]) -> Metric:
+    if classes:
+        codes = np.arange(max(TRIAL_ROWS, 2 * len(classes))) % len(classes)
+        labels = as_array(classes)[codes]
+        mistaken = np.roll(labels, 1)
+    else:
+        labels = np.arange(TRIAL_ROWS) + 1.5
+        mistaken = labels[::-1]
+    with warnings.catch_warnings(action="ignore"):
+        right = _call(function, labels, _right_answers(labels, classes), classes)
+        wrong = _call(function, labels, _right_answers(mistaken, classes), classes)
+
+    if right < wrong:
+        return Metric("custom-loss", function, is_share=False)
+    if _is_scorer(function) and wrong < right and abs(right) < NEGLIGIBLE:
+        return Metric("custom-loss", function, is_share=False, negated=True)
+    if math.isnan(right - wrong):
+        return Metric("custom", function, tried=False)
+    return Metric("custom", function, is_share=0 < right <= 1 + NEGLIGIBLE)
+
+
+def _right_answers(labels: NDArray[Any], classes: Sequence[Label]) -> Floats:
+    if classes:
+        return one_hot(encode(labels, classes), len(classes))
+    return np.asarray(labels, np.float64).reshape(-1, 1)
+
+
+def _on_real_rows(
+    function: UserMetric, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+) -> float:
+    """Many scorers refuse rows that lack a class, as a party's few validation rows may."""
+    try:
+        return _call(function, labels, outputs, classes)
+    except ValueError as error:
+        if not _is_scorer(function):
+            raise
+        warnings.warn(f"The metric has no score for some rows: {error}", stacklevel=2)
+        return math.nan
+
+
+def _call(
+    function: UserMetric, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+) -> float:
+    if not classes:
+        if _is_scorer(function):
+            return float(function(_Numbers(), outputs, labels))
+        return float(function(labels, outputs[:, 0]))
+    truth, spelt = _spelt_alike(labels, classes)
+    if _is_scorer(function):
+        return float(function(_Probabilities(spelt), outputs, truth))
+    return float(function(truth, spelt[outputs.argmax(axis=1)]))
+
+
+def _spelt_alike(
+    labels: NDArray[Any], classes: Sequence[Label]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both in the agreed spellings, and of one type, since scikit-learn's metrics refuse a mix."""
+    truth = list(labels)
+    for row, code in enumerate(encode(labels, classes)):
+        if code >= 0:
+            truth[row] = classes[code]
+    both = np.array([*truth, *classes])
+    return both[: len(truth)], both[len(truth) :]
+
+
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    """What a scorer is given as a model. Its rows are the outputs, which it hands back."""
+
+    def __init__(self, classes: NDArray[Any]) -> None:
+        self.classes = classes
+        self.classes_ = classes
+
+    def predict(self, outputs: Floats) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_[outputs.argmax(axis=1)]
+        return labels
+
+    def predict_proba(self, outputs: Floats) -> Floats:
+        return normalise(outputs.astype(np.float64))
+
+
+class _Numbers(RegressorMixin, BaseEstimator):
+    def predict(self, outputs: Floats) -> Floats:
+        return outputs[:, 0]
+
+
+def _required(function: UserMetric) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some compiled functions have no signature
+        return []
+    positional = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    return [x.name for x in positional if x.default is x.empty]
+
+
+def _is_scorer(function: UserMetric) -> bool:
+    """scikit-learn's convention is ``scorer(estimator, X, y)``."""
+    return len(_required(function)) == 3
+
+
+def _wants_probabilities(function: UserMetric) -> bool:
+    if _is_scorer(function):
+        return False
+    if _unwrapped(function) in OF_PROBABILITIES:
+        return True
+    return not NAMES_FOR_PROBABILITIES.isdisjoint(_required(function))
+
+
+def _is_scikit_learns(function: UserMetric) -> bool:
+    module = getattr(_unwrapped(function), "__module__", None) or ""
+    return module.partition(".")[0] == "sklearn"
+
+
+def _unwrapped(function: UserMetric) -> UserMetric:
+    return function.func if isinstance(function, partial) else function
+
+
+def _shown(given: str | UserMetric) -> str:
+    return str(getattr(given, "__name__", None) or repr(given))
