@@ -209,12 +209,15 @@ def test_a_partys_metric_on_another_scale_changes_no_weight(its_own):
 
 
 def test_a_partys_own_metric_decides_whether_it_was_hurt():
-    def make_timid(heard):
-        return 0.09 + 0.1 * heard.predictions.mean(axis=0)
+    def hide_zeros(heard):
+        return heard.predictions.mean(axis=0) * (np.arange(10) > 0)
+
+    def zeros_missed(truth, guesses):
+        return np.mean(guesses[truth == 0] != 0)
 
     a, *_ = trio()
-    parties = [a, replace(a, name="wary", metric="log-loss")]
-    strategy = PredictionSharing(rounds=1, block=6, consensus=make_timid)
+    parties = [a, replace(a, name="wary", metric=zeros_missed)]
+    strategy = PredictionSharing(rounds=1, block=6, consensus=hide_zeros)
     result = simulate(strategy, parties, POOL, validation=own(1, 100))
     assert [party["kept_own"] for party in result.summary["parties"].values()] == [False, True]
 

@@ -221,7 +221,7 @@ def _spelt_alike(
     return both[: len(truth)], both[len(truth) :]
 
 
-class _Probabilities(ClassifierMixin, BaseEstimator):
+class _Probabilities(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """What a scorer is given as a model. Its rows are the outputs, which it hands back."""
 
     def __init__(self, classes: NDArray[Any]) -> None:
@@ -236,7 +236,7 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
         return normalise(outputs.astype(np.float64))
 
 
-class _Numbers(RegressorMixin, BaseEstimator):
+class _Numbers(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, outputs: Floats) -> Floats:
         return outputs[:, 0]
 
