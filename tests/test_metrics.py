@@ -135,6 +135,7 @@ def test_among_words_average_precision_is_that_of_the_rarer():
         ("rmse", None, "doesn't fit classification"),
         ("precision", None, "doesn't fit these 10 classes"),
         (metrics.f1_score, None, "f1_score doesn't fit"),
+        (metrics.hinge_loss, None, "needs margins"),
         ("logloss", None, "scorer's name, or one of .*log-loss"),
         ("accuracy", "mae", "doesn't fit classification"),
         ("custom", metrics.zero_one_loss, 'lower is better.*metric = "custom-loss"'),
@@ -150,9 +151,7 @@ def test_a_metric_that_cannot_work_is_refused_before_training(
 
 
 def test_a_function_that_cannot_be_tried_counts_as_a_score_with_a_warning():
-    def weighted(truth, guesses):
-        return np.average(truth == guesses, weights=np.ones(len(TEST[1])))
-
+    weighted = partial(metrics.accuracy_score, sample_weight=np.ones(len(TEST[1])))
     strategy = PredictionSharing(metric=weighted, rounds=0)
     with pytest.warns(UserWarning, match="higher is taken to be better"):
         result = simulate(strategy, trio()[:1], POOL, test=TEST, validation=TEST)

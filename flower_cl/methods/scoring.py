@@ -33,7 +33,7 @@ SAME_AS: list[tuple[str, str, UserMetric]] = [
 ]
 """Our name, and scikit-learn's scorer and function. Ours take rows that lack a class."""
 
-NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba", "probas_pred", "pred_decision"}
+NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba"}
 OF_PROBABILITIES = (metrics.log_loss, metrics.d2_log_loss_score, metrics.brier_score_loss)
 """Their arguments' names differ between versions of scikit-learn."""
 TRIAL_ROWS = 24
@@ -104,6 +104,8 @@ def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: 
     if name is not None:
         return Metric(name, is_share=not is_loss(name))
 
+    if given is metrics.hinge_loss:
+        raise SetupError("metric = hinge_loss needs margins, and models here give probabilities.")
     function = metrics.get_scorer(given) if isinstance(given, str) else given
     if _wants_probabilities(function):
         function = metrics.make_scorer(function, response_method="predict_proba")
@@ -264,6 +266,9 @@ def _wants_probabilities(function: UserMetric) -> bool:
 
 
 def _is_scikit_learns(function: UserMetric) -> bool:
+    """And so takes any number of rows, unless it has been given a weight for each."""
+    if isinstance(function, partial) and "sample_weight" in function.keywords:
+        return False
     module = getattr(_unwrapped(function), "__module__", None) or ""
     return module.partition(".")[0] == "sklearn"
 
