@@ -93,6 +93,11 @@ def sender(content: RecordDict) -> str:
     return name if isinstance(name, str) else ""
 
 
+def is_declined(content: RecordDict) -> bool:
+    """Whether one of our own replies is a refusal."""
+    return bool(content.config_records[TEXT]["kind"] == messages.Declined.__name__)
+
+
 def size(content: RecordDict) -> int:
     """The bytes of a message's body and arrays."""
     body = content.config_records.get(TEXT, ConfigRecord()).get("body")

@@ -74,6 +74,7 @@ def test_nor_does_it_through_serve_and_join():
                 cheat = Cheat(grid, sites.folder / "state")
                 way(cheat)
                 cheat.has_read_nothing()
+        assert "Declined a request. It was asked to speak to 'eve'" in deployment.log("bayes")
 
 
 def test_the_check_for_readable_bytes_can_fail():

@@ -11,7 +11,19 @@ import pytest
 from xgboost import XGBClassifier
 
 from flower_cl import LabelSharing, Party, PredictionSharing, Topology, load, simulate
-from tests.helpers import POOL, ROOT, TEST, Consortium, cli, net, own, quick, same_numbers, trio
+from tests.helpers import (
+    POOL,
+    ROOT,
+    TEST,
+    Consortium,
+    cli,
+    net,
+    own,
+    quick,
+    same_numbers,
+    same_scores,
+    trio,
+)
 
 pytestmark = pytest.mark.flower
 
@@ -25,15 +37,15 @@ def nothing_is_left_running(monkeypatch):
             assert process.pid == os.getpid() or mark not in process.environ().values()
 
 
-def test_mixed_models_get_the_embedded_numbers():
+def test_mixed_models_get_the_embedded_open_numbers_when_sealed():
     parties = [
         *trio()[:2],
         Party("net", quick(net()), own(2)),
         Party("xgboost", XGBClassifier(n_estimators=5), own(3)),
     ]
-    strategy = PredictionSharing(rounds=2, block=6, graph=Topology("ring", every=4))
-    run = partial(simulate, strategy, parties, POOL, test=TEST, seed=3)
-    same_numbers(run(engine="flower"), run())
+    strategy = partial(PredictionSharing, rounds=2, block=6, graph=Topology("ring", every=4))
+    run = partial(simulate, parties=parties, pool=POOL, test=TEST, seed=3)
+    same_scores(run(strategy(exchange="sealed"), engine="flower"), run(strategy()))
 
 
 FLAKY = """

@@ -52,7 +52,8 @@ def test_workers_change_no_number_and_are_gone_afterwards(family, answered_by_wo
         run = partial(simulate, LabelSharing(oracle=world.oracle, budget=20), world.parties())
     else:
         parties = [*trio(), Party("net", quick(net()), own(3))]
-        run = partial(simulate, PredictionSharing(rounds=3, block=10), parties, POOL, test=TEST)
+        strategy = PredictionSharing(rounds=3, block=10, exchange="summed")
+        run = partial(simulate, strategy, parties, POOL, test=TEST)
     before = set(psutil.Process().children())
     same_numbers(run(workers=2), run(workers=1))
     assert len(answered_by_workers) > 2

@@ -184,15 +184,17 @@ def test_below_quorum_the_run_stops_and_resumes_to_the_same_numbers():
     same_numbers(load("run"), simulate(strategy(out=None), parties()))
 
 
-def test_another_protocol_version_is_named_before_training():
+@pytest.mark.parametrize(("version", "where"), [(1, "there"), (7, "here")])
+def test_another_protocol_version_is_named_before_training(version, where):
     wire = Wire(parties())
 
     def age(name, request, reply):
         if name == "c":
-            wire.raw[-1].content["flower_cl"]["version"] = 7
+            wire.raw[-1].content["flower_cl"]["version"] = version
 
     wire.tamper = age
-    with pytest.raises(SetupError, match="'c' sent a message in protocol version 7"):
+    told = f"'c' sent a message in protocol version {version}, .*upgrade flower-cl {where}"
+    with pytest.raises(SetupError, match=told):
         wire.start(strategy())
     assert not wire.exchanged("Terms")
 

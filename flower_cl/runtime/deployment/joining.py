@@ -13,11 +13,13 @@ from flwr.common.constant import ErrorCode
 from flower_cl.clientapp.handlers import Handler, register
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
+from flower_cl.protocol.records import is_declined
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.fleet import Dropped, Fleet
 from flower_cl.runtime.deployment.troubles import diagnose
 from flower_cl.scenario.site import Site
+from flower_cl.storage.files import folder_name
 
 QUICKEST_RETRY = 0.25
 
@@ -52,6 +54,16 @@ class Responder:
         except ValueError:
             refusal = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "This site runs only flower-cl.")
             return Message(refusal, reply_to=message)
+
+    def why_declined(self, reply: Message) -> str | None:
+        """The site's own words, for a reply that gives the coordinator only a code."""
+        if reply.has_error() or not is_declined(reply.content):
+            return None
+        note = self._site.state / folder_name(self._site.file.name) / "last_error.txt"
+        try:
+            return note.read_text(encoding="utf-8")
+        except OSError:
+            return None
 
     def _new_app(self) -> ClientApp:
         handler = Handler(
@@ -102,7 +114,7 @@ def join(path: Path, say: Callable[[str], None]) -> NoReturn:
             with fleet.joined():
                 say(f"Joined {consortium.address} as {site.file.name!r}.")
                 is_in = True
-                _answer_all(fleet, responder)
+                _answer_all(fleet, responder, say)
         except (httpx.HTTPError, Dropped) as error:
             trouble = diagnose(error, consortium)
             if is_in:
@@ -119,11 +131,16 @@ def join(path: Path, say: Callable[[str], None]) -> NoReturn:
         pause = min(1.5 * pause, pace.SLOWEST_RETRY)
 
 
-def _answer_all(fleet: Fleet, responder: Responder) -> NoReturn:
+def _answer_all(fleet: Fleet, responder: Responder, say: Callable[[str], None]) -> NoReturn:
     while True:
         message = fleet.receive()
-        if message is not None:
-            fleet.send(responder.answer(message))
+        if message is None:
+            continue
+        reply = responder.answer(message)
+        why = responder.why_declined(reply)
+        if why:
+            say(f"Declined a request. {why}")
+        fleet.send(reply)
 
 
 def _brief(error: Exception) -> str:
