@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from flower_cl import load
+from flower_cl.data.identity import describe
 from tests.helpers import ROOT, cli
 
 FORMATS = sorted(ROOT.glob("tests/fixtures/format-*"))
@@ -67,3 +68,9 @@ def test_a_summed_run_carries_on_with_the_keys_that_it_had(stored):
     cli("run", "summed.toml", "--out", "summed", "--resume")
     expected = {"sklearn": 0.667, "xgboost": 0.467, "torch": 0.333}
     assert load("summed").scores["together"].to_dict() == pytest.approx(expected, abs=0.04)
+
+
+def test_a_model_that_is_brought_to_another_run_is_known_as_the_first_release_knew_it():
+    features = describe(load("predictions").models["sklearn"])["Model"]["features"]
+    assert features.startswith("Features(schema={'sampled': Column(kind='date', dayfirst=None), ")
+    assert "'crop': Column(kind='text', dayfirst=None)}, shape=(8,), width=8, " in features

@@ -1,7 +1,7 @@
 """What each column of a table holds, and which of its cells mean "no value"."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
@@ -27,8 +27,9 @@ class Column:
 
     kind: Kind
     dayfirst: bool | None = None
-    missing: Marks | None = None
-    gap: str | None = None
+    # A stored run knows a base model by its printed form, which must stay as it was.
+    missing: Marks | None = field(default=None, repr=False)
+    gap: str | None = field(default=None, repr=False)
 
     @property
     def marks(self) -> Marks:
