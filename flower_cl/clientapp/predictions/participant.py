@@ -181,6 +181,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if marks is None:
             self._use(self._untrained())  # which imports its framework in time to be seeded
             return
+        marks.setdefault("alone_own", marks["alone_validation"])  # format 1 told its own metric
         self.marks = Marks(**marks)
         self._use(Model.restore(unnest("model", files), self.party.model))
 
