@@ -21,10 +21,10 @@ Whole: TypeAlias = NDArray[np.int64]
 
 RULES = ("class-wise", "score", "even")
 LARGEST_GAMMA = 20
-CORRECTION_POWER = 0.5
+CORRECTION_POWER = 0.75
 """Bayes' rule hardly moves a voice that is sure, but it moves a sum of such voices that disagree.
 
-So a sum gets part of the correction: that which comes nearest to open exchange's targets.
+So a sum gets part of the correction: that whose targets are most nearly as accurate as open's.
 """
 
 WEIGHT_UNITS = 2.0**40
