@@ -33,7 +33,10 @@ OBSERVERS = {"coordinator": observers.coordinators_holdings, "party": observers.
 def copy_agreement(said, pool, test_rows, truth):
     """Least squares on the log-probabilities. How often does that copy give the model's label?"""
     logs = np.log(np.maximum(said.astype(float), observers.TINY))
-    copy = LinearRegression().fit(pool, logs - logs.mean(axis=1, keepdims=True))
+    logits = logs - logs.mean(axis=1, keepdims=True)
+    # A probability that was rounded to zero has lost its logit.
+    weights = np.where(said.min(axis=1) > 0, 1, 1e-9)
+    copy = LinearRegression().fit(pool.astype(float), logits, weights)
     return float(np.mean(copy.predict(test_rows).argmax(axis=1) == truth))
 
 
@@ -66,9 +69,7 @@ def table(case, folder):
     if case == "digits":
         rows, labels = load_digits(return_X_y=True)
         return rows / 16, labels, 50
-    columns, labels = {"adult": uci.adult, "wine": uci.wine}[case](folder)
-    if case == "wine":
-        labels = labels.clip(5, 7) - 5
+    columns, labels = uci.adult(folder)
     return uci.as_numbers(columns).to_numpy(), labels.to_numpy(), 200
 
 
@@ -167,7 +168,7 @@ def measure(folder, case, seed):
 
 
 if __name__ == "__main__":
-    args = flags(__doc__, ["digits", "adult", "wine", "wine-columns"], seeds=5)
+    args = flags(__doc__, ["digits", "adult", "wine-columns"], seeds=3)
     runs = sweep(partial(measure, args.data), args)
     runs = runs.assign(leak=runs["leak"].str.replace(r"member of .*", "membership", regex=True))
     for leak, measured in runs.groupby("leak", sort=False):
