@@ -95,6 +95,7 @@ class Checkpoints:
         keyring = Keyring.restore(of_link) if of_link else None
         link = link_for(party, restore_body(unnest("terms", files)), keyring)
         link.participant.restore(unnest("role", files))
+        link.participant.evidence.restore(unnest("evidence", files))
         link.restore(of_link)
 
         reply = Released.restore(unnest("reply", files))
@@ -117,6 +118,7 @@ class Checkpoints:
             **nest("terms", dump_body(participant.terms)),
             **nest("reply", turn.reply.dump()),
             **nest("role", participant.dump()),
+            **nest("evidence", participant.evidence.dump()),
             **nest("link", turn.link.dump()),
         }
         self._forget([number for number in self.numbers() if number > turn.number])

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed
+from flower_cl.clientapp.evidence import Evidence, Role
 from flower_cl.clientapp.judging import Judging
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
@@ -24,6 +25,7 @@ class Participant(ABC, Generic[T]):
         self.party = party
         self.terms = terms
         self.held = holdings_of(party)
+        self.evidence = Evidence()
         self._judgings: dict[tuple[Label, ...], Judging] = {}
 
     @abstractmethod
@@ -51,8 +53,12 @@ class Participant(ABC, Generic[T]):
         seed = derive_seed(self.terms.seed, self.party.name, purpose)
         return Task(tuple(classes), seed)
 
-    def score(self, truth: Labeled, outputs: Floats, classes: Sequence[Label]) -> float | None:
-        """Score by the run's metric."""
+    def score(
+        self, truth: Labeled, outputs: Floats, classes: Sequence[Label], role: Role | None = None
+    ) -> float | None:
+        """Score by the run's metric. With a ``role``, the outputs are kept for the assessment."""
+        if role is not None:
+            self.evidence.note(role, truth, outputs, classes)
         return self.judging(classes).run(truth.labels, outputs, classes)
 
     def judging(self, classes: Sequence[Label]) -> Judging:

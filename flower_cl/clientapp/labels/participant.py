@@ -9,6 +9,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.clientapp.costs import check_classes, check_stack
+from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.labels.base_model import base_classes, build_base
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.importances import importances
@@ -340,7 +341,9 @@ class LabelParticipant(Participant[LabelTerms]):
         own = inputs.only(self.party.name)
         if self.test is None:
             return Outcome(
-                scored_on="estimate", alone=self._estimate(own), together=self._estimate(inputs)
+                scored_on="estimate",
+                alone=self._estimate(own, "alone"),
+                together=self._estimate(inputs, "together"),
             )
         classes = self.latest.bought.classes
         base = (self.party.name, "base")
@@ -349,18 +352,20 @@ class LabelParticipant(Participant[LabelTerms]):
             base_score = self._test(Combiner(classes, [base]), own)
         return Outcome(
             scored_on="test",
-            alone=self._test(self._fit(own), own),
-            together=self._test(together, inputs),
-            standalone=self.score(self.test, standalone.outputs(self.test.rows), classes),
+            alone=self._test(self._fit(own), own, "alone"),
+            together=self._test(together, inputs, "together"),
+            standalone=self.score(
+                self.test, standalone.outputs(self.test.rows), classes, "standalone"
+            ),
             base=base_score,
         )
 
-    def _test(self, combiner: Combiner, inputs: Inputs) -> float | None:
+    def _test(self, combiner: Combiner, inputs: Inputs, role: Role | None = None) -> float | None:
         assert self.test is not None
         outputs = combiner.predict(inputs.at(slice(self.size, None)))
-        return self.score(self.test, outputs, combiner.classes)
+        return self.score(self.test, outputs, combiner.classes, role)
 
-    def _estimate(self, inputs: Inputs) -> float | None:
+    def _estimate(self, inputs: Inputs, role: Role) -> float | None:
         """Cross-validate level 2 on the bought labels."""
         bought = self.latest.bought
         codes = np.array(bought.codes, np.intp)
@@ -374,7 +379,7 @@ class LabelParticipant(Participant[LabelTerms]):
             combiner = self._fit(inputs, np.flatnonzero(~held_out))
             outputs[held_out] = combiner.predict(inputs.at(positions[held_out]))
         truth = Labeled(self.pool.take(positions), as_array(bought.classes)[codes])
-        return self.score(truth, outputs, bought.classes)
+        return self.score(truth, outputs, bought.classes, role)
 
     # Its rows
 

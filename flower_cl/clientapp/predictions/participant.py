@@ -8,6 +8,7 @@ import pandas as pd
 from flower_cl.base.arrays import Floats, Ints, take
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.costs import check_spans
+from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.proxies import Proxies
@@ -244,9 +245,11 @@ class PredictionParticipant(Participant[PredictionTerms]):
             judges, outputs = tried
             marks.score = self._told_score(judges, outputs)
             marks.alone_validation = marks.score
+            if self.validation is not None:
+                self.evidence.note("alone", judges, outputs, self.terms.classes)
             if self._judging.own is not self._judging.told:
                 marks.alone_own = self._judging.own(judges.labels, outputs, self.terms.classes)
-        marks.alone_test = self._test(alone)
+        marks.alone_test = self._test(alone, "alone")
         return marks
 
     # Learning from the others
@@ -338,14 +341,14 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     def _outcome(self, marks: Marks, *, kept_own: bool) -> Outcome:
         if self.held.test is not None:
-            together = self._test(self.model)
+            together = self._test(self.model, "together")
             return Outcome(
                 scored_on="test", alone=marks.alone_test, together=together, kept_own=kept_own
             )
         if self.validation is None:
             return Outcome(kept_own=kept_own)
         alone = marks.alone_validation
-        together = alone if kept_own else self._validate()
+        together = alone if kept_own else self._validate("together")
         return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
 
     def _reported_test(self, lesson: Lesson, marks: Marks) -> float | None:
@@ -362,10 +365,13 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return cross_validate(self._folds(everything), self._fitted)
         return self.validation, self.model.outputs(self.validation.rows)
 
-    def _validate(self) -> float | None:
+    def _validate(self, role: Role | None = None) -> float | None:
         if self.validation is None:
             return None
-        return self._told_score(self.validation, self.model.outputs(self.validation.rows))
+        outputs = self.model.outputs(self.validation.rows)
+        if role is not None:
+            self.evidence.note(role, self.validation, outputs, self.terms.classes)
+        return self._told_score(self.validation, outputs)
 
     def _told_score(self, truth: Labeled, outputs: Floats) -> float | None:
         metric = self._judging.told
@@ -374,8 +380,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return min(score, 1.0)  # its own function may pass what the run's metric can be
         return score
 
-    def _test(self, model: Model) -> float | None:
+    def _test(self, model: Model, role: Role | None = None) -> float | None:
         test = self.held.test
         if test is None:
             return None
-        return self.score(test, model.outputs(test.rows), self.terms.classes)
+        return self.score(test, model.outputs(test.rows), self.terms.classes, role)
