@@ -3,7 +3,7 @@
 from flower_cl.clientapp.costs import check_batch, check_classes, check_training
 from flower_cl.clientapp.labels import participant as labels
 from flower_cl.clientapp.labels.base_model import base_classes
-from flower_cl.clientapp.predictions import participant as predictions
+from flower_cl.clientapp.predictions import profile as predictions
 from flower_cl.clientapp.tasks import check_task
 from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError, listing

@@ -1,0 +1,106 @@
+"""Learning from the others: a lesson's targets become steps, or a refit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from flower_cl.base.arrays import Floats, Ints, take
+from flower_cl.clientapp.predictions.proxies import Proxies
+from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
+from flower_cl.clientapp.predictions.training import Trainer
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.rows import Rows
+from flower_cl.learners.base import Stepper, can_step
+from flower_cl.learners.model import Model
+from flower_cl.methods.predictions.timetable import Timetable, open_rows
+from flower_cl.protocol.messages import Lesson, PredictionTerms
+from flower_cl.protocol.packing import unpack
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a party studies and how often it scores and reviews, by the terms and its own choice."""
+
+    terms: PredictionTerms
+    pool: Rows
+    score_every: int | None
+    review_every: int
+
+    @property
+    def timetable(self) -> Timetable:
+        """Which pool rows belong to which step."""
+        return Timetable(self.terms.seed, self.terms.rows, self.terms.batch_size)
+
+    @property
+    def scores_again(self) -> bool:
+        """Whether a score falls due at a stated step of the run."""
+        return 0 < (self.score_every or 0) <= self.terms.steps
+
+    def rows(self, positions: Ints) -> Rows:
+        """Pool rows, by their positions among those that the run may speak about."""
+        opened = open_rows(len(self.pool), self.terms.rows)
+        return self.pool.take(opened[positions])
+
+
+class Student:
+    """A model that is being taught, and the ``proxies`` that it remembers."""
+
+    def __init__(
+        self, model: Model, own: Labeled, course: Course, proxies: Proxies | None = None
+    ) -> None:
+        self.model = model
+        self.course = course
+        self.trainer = Trainer(model, own, course.terms, course.review_every)
+        self.proxies = proxies or Proxies.empty(course.terms.width)
+
+    @property
+    def proxy_rows(self) -> Rows:
+        """The pool rows whose targets it remembers."""
+        return self.course.rows(self.proxies.positions)
+
+    def study(self, lesson: Lesson, score: Callable[[], None]) -> None:
+        """Learn the lesson's targets, and call ``score`` when a score falls due."""
+        terms = self.course.terms
+        spans = [self.course.timetable.rows(first, last) for first, last in lesson.spans]
+        positions = np.concatenate(spans)
+        targets = unpack(lesson.targets, len(positions), terms.width, regression=terms.regression)
+        learner = self.model.learner
+        if can_step(learner):
+            # Its weights hold the older targets, so only this lesson's are remembered.
+            self.proxies = Proxies.empty(terms.width)
+        self.proxies = self.proxies.updated(positions, targets, terms.refit_rows)
+        if can_step(learner):
+            self._step_through(learner, lesson, spans, targets, score)
+        else:
+            self._refit(lesson, score)
+
+    def _step_through(
+        self,
+        learner: Stepper,
+        lesson: Lesson,
+        spans: list[Ints],
+        targets: Floats,
+        score: Callable[[], None],
+    ) -> None:
+        """``spans`` has each span's distinct pool rows, and ``targets`` follows them in turn."""
+        course = self.course
+        inputs = self.model.features(course.rows(np.concatenate(spans)))
+        scored_step = last_scored_step(lesson.spans[-1][1], course.score_every)
+        offset = 0
+        for (first, last), span in zip(lesson.spans, spans, strict=True):
+            batches = offset + np.searchsorted(span, course.timetable.batches(first, last))
+            offset += len(span)
+            for step, batch in enumerate(batches, first):
+                self.trainer.step(learner, step, take(inputs, batch), targets[batch])
+                if step + 1 == scored_step:
+                    score()
+
+    def _refit(self, lesson: Lesson, score: Callable[[], None]) -> None:
+        terms = self.course.terms
+        start = lesson.spans[0][0]
+        stop = lesson.spans[-1][1]
+        if refit_is_due(start, stop, terms.steps, terms.refits):
+            self.trainer.refit(self.proxy_rows, self.proxies.targets)
+        if last_scored_step(stop, self.course.score_every) > start:
+            score()
