@@ -24,7 +24,7 @@ lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(PYTHON) .ci/lowest.py > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/pins.txt \
-		--editable '.[xgboost,simulation,report,tables]'
+		--editable '.[xgboost,simulation,report,tables,tensorboard,mlflow]'
 	$(LOWEST)/bin/flower-cl --help > /dev/null
 	cd $(LOWEST) && bin/flower-cl demo
 

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from flower_cl.runtime.flower.processes import QUIET
 
-os.environ.update(QUIET)
+os.environ.update(QUIET, MLFLOW_DISABLE_TELEMETRY="true")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

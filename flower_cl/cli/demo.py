@@ -42,9 +42,9 @@ def run_demo(out: Path | None) -> None:
         "unlabeled ones. Only predictions leave a party."
     )
     folder = out or new_folder("demo")
-    with progress(folder, "round"):
+    with progress("round") as bar:
         result = simulate(
-            PredictionSharing(rounds=3),
+            PredictionSharing(rounds=3, trackers=[bar]),
             parties,
             rows[pool],
             test=(rows[test], labels[test]),

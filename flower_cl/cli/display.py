@@ -1,23 +1,26 @@
 """The progress bar and the closing table."""
 
-import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from rich import box
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 
 from flower_cl.cli.console import messages, output
 from flower_cl.errors import SetupError, require
 from flower_cl.results.scores import decimals, lost, standings, verdict
-from flower_cl.storage.files import read_json
-
-TAIL_BYTES = 2000
+from flower_cl.serverapp.tracking.tracker import Heading, Record, Status, Tracker
 
 
 def progress_bar() -> Progress:
@@ -27,40 +30,36 @@ def progress_bar() -> Progress:
 
 
 @contextmanager
-def progress(folder: Path, title: str) -> Iterator[None]:
-    """Follow the run's folder, which every engine writes as it goes."""
+def progress(title: str) -> Iterator[Tracker]:
+    """A tracker that counts a run's rounds on a bar."""
     with progress_bar() as bar:
         task = bar.add_task(title, total=None)
-        done = threading.Event()
-
-        def look() -> None:
-            # Until the first round ends, the files are absent or hold no round.
-            with suppress(OSError, SetupError, KeyError, ValueError, IndexError):
-                total = read_json(folder / "run.json")["rounds"]
-                bar.update(task, total=total)
-                last = _last_round(folder / "metrics.csv")
-                bar.update(task, completed=last, total=max(total, last))
-
-        def follow() -> None:
-            while not done.wait(0.25):
-                look()
-
-        threading.Thread(target=follow, daemon=True).start()
         try:
-            yield
+            yield _Rounds(bar, task)
         finally:
-            done.set()
-            look()
-            bar.update(task, visible=bar.tasks[0].total is not None)
+            has_begun = bar.tasks[0].total is not None
+            bar.update(task, visible=has_begun)
 
 
-def _last_round(path: Path) -> int:
-    """The round in the last whole line of metrics.csv, which is long and still being written."""
-    with path.open("rb") as metrics:
-        size = metrics.seek(0, os.SEEK_END)
-        metrics.seek(max(size - TAIL_BYTES, 0))
-        last_line = metrics.read().split(b"\n")[-2]
-    return int(last_line.partition(b",")[0])
+class _Rounds(Tracker):
+    def __init__(self, bar: Progress, task: TaskID) -> None:
+        self._bar = bar
+        self._task = task
+
+    def __str__(self) -> str:
+        return "that draws the progress bar"
+
+    def begin(self, heading: Heading, past: Sequence[Record]) -> None:
+        self._bar.update(self._task, total=heading.rounds)
+        self.add(past)
+
+    def add(self, records: Sequence[Record]) -> None:
+        if records:
+            latest = records[-1]
+            self._bar.update(self._task, completed=latest["round"], total=latest["rounds"])
+
+    def end(self, status: Status, summary: Mapping[str, Any] | None) -> None:
+        pass
 
 
 def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:

@@ -115,7 +115,8 @@ def _resume_command(answers: list[Path], folder: Path, *, named: bool) -> str:
 
 def _run_once(scenario: Scenario, venue: Venue, folder: Path, again: str, *, resume: bool) -> Any:
     try:
-        with progress(folder, f"seed {scenario.strategy.seed}, round"):
+        with progress(f"seed {scenario.strategy.seed}, round") as bar:
+            scenario.strategy.trackers = [*(scenario.strategy.trackers or ()), bar]
             result = venue.run(scenario, folder, resume=resume)
     except BaseException as error:
         if (folder / "run.json").exists() and not isinstance(error, SetupError):

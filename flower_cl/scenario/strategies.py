@@ -89,7 +89,16 @@ def _argument(
             return reader.path(str(value))
         case "consensus" | "metric" | "sampling":
             return name_or_callable(value, python_path)
+        case "trackers":
+            return _trackers(value, python_path)
     return value
+
+
+def _trackers(value: Any, python_path: list[str]) -> list[Any]:
+    """A single one needs no list, so that ``--set trackers=mlflow`` needs no quotes."""
+    if not isinstance(value, list | tuple):
+        value = [value]
+    return [name_or_callable(choice, python_path) for choice in value]
 
 
 def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -58,10 +59,8 @@ class RunFolder:
     def metrics(self) -> pd.DataFrame:
         """A row per party and round. No model depends on it, so damage gives only a warning."""
         path = self.path / "metrics.csv"
-        table = _read_metrics(path)
-        names = table["party"].map(self._names_by_cell())
-        table = table.assign(party=names)
-        sound = table[names.notna() & table["round"].notna()]
+        table = read_metrics(path, self.names)
+        sound = table.dropna(subset=["round", "party"])
         last_round = sound[sound["round"] == self.summary["rounds"]]
         if len(sound) < len(table) or len(last_round) < len(self.names):
             warnings.warn(
@@ -105,11 +104,18 @@ class RunFolder:
             return {}
         return read_own_scores({name: self.archive(name, "scores") for name in self.names})
 
-    def _names_by_cell(self) -> dict[object, str]:
-        """Format 1 quoted more names than ``as_cell`` does, and some fewer."""
-        quoted: dict[object, str] = {f"'{name}": name for name in self.names}
-        bare: dict[object, str] = {name: name for name in self.names}
-        return quoted | bare | {as_cell(name): name for name in self.names}
+
+def read_metrics(path: Path, names: Sequence[str]) -> pd.DataFrame:
+    """The whole lines of metrics.csv. A damaged one has no round, or no party."""
+    table = _read_metrics(path)
+    return table.assign(party=table["party"].map(_names_by_cell(names)))
+
+
+def _names_by_cell(names: Sequence[str]) -> dict[object, str]:
+    """Format 1 quoted more names than ``as_cell`` does, and some fewer."""
+    quoted: dict[object, str] = {f"'{name}": name for name in names}
+    bare: dict[object, str] = {name: name for name in names}
+    return quoted | bare | {as_cell(name): name for name in names}
 
 
 def _read_about(folder: Path) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Trial:
         """Equal for equal settings, so that studies share the runs that they have in common."""
         document = read_toml(self.scenario)
         override(document, self.changes)
+        _drop_trackers(document)
         digest = content_hash(json.dumps(document, sort_keys=True, default=str).encode())
         return f"{self.scenario.stem}-{digest[:10]}-seed-{self.seed}"
 
@@ -71,6 +72,15 @@ def plan(
             variant = {"case": case, **point}
         trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
     return trials
+
+
+def _drop_trackers(document: dict[str, Any]) -> None:
+    """They change no result, so a run that was made without them is the same run."""
+    strategy = document.get("strategy")
+    if isinstance(strategy, dict) and "trackers" in strategy:
+        del strategy["trackers"]
+        if not strategy:
+            del document["strategy"]
 
 
 def _settings(

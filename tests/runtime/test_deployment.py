@@ -64,7 +64,10 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     for name in sites.names:
         sites.write_site(name)
     predictions = {"rounds": 1, "block": 10}
-    run_on(sites, predictions | SEALED, "--out", "predictions")
+    tracked = run_on(
+        sites, predictions | SEALED, "--out", "predictions", "--set=trackers=builtins:print"
+    )
+    assert tracked.output.count("'round': 1, 'party'") == 3
     expected = sites.embedded(predictions)
     same_scores(load("predictions"), expected)
 
@@ -161,6 +164,7 @@ def test_a_rehearsal_gets_the_embedded_numbers():
     command = "run", ROOT / "simulations/pair.toml", "--set", "rounds=2", "--out"
     rehearsed = cli(*command, "rehearsed", "--engine", "rehearsal")
     assert rehearsed.exit_code == 0, rehearsed.stderr
+    assert "2/2" in rehearsed.stderr  # the bar, which is a tracker
     cli(*command, "embedded")
     assert load("rehearsed").summary["exchange"] == "sealed"
     same_scores(load("rehearsed"), load("embedded"))

@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import threading
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -74,7 +76,28 @@ def test_a_failed_run_exits_non_zero_and_then_resumes():
     same_numbers(load("run"), load("unbroken"))
 
 
-def test_label_sharing_gets_the_embedded_numbers():
+def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_process():
     world = Consortium()
-    run = partial(simulate, LabelSharing(oracle=world.truth, budget=20), world.parties())
+    records = []
+    heard = Path("heard").absolute()
+    only_here = threading.Lock()  # a tracker needn't be fit to pickle
+
+    def track(record):
+        with only_here:
+            records.append(record | {"run": None})
+        heard.touch()
+
+    truth = world.truth
+
+    def oracle(ids):
+        give_up = time.monotonic() + 60
+        while not heard.exists():
+            assert time.monotonic() < give_up, "round 0 was not tracked while the run went on"
+            time.sleep(0.05)
+        return truth.loc[ids]
+
+    strategy = LabelSharing(oracle=oracle, budget=20, trackers=[track])
+    run = partial(simulate, strategy, world.parties())
     same_numbers(run(engine="flower"), run())
+    assert len(records) == 18
+    assert records[:9] == records[9:]

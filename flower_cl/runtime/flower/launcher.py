@@ -3,18 +3,22 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import cloudpickle
 import joblib
 
+from flower_cl.base.stated import amended
 from flower_cl.errors import RunError, require
 from flower_cl.runtime.deployment import rehearsal
 from flower_cl.runtime.embedded.engine import check_job
 from flower_cl.runtime.failures import explained
+from flower_cl.runtime.flower.dispatches import Dispatches
 from flower_cl.runtime.flower.processes import Sandbox, sandbox
 from flower_cl.runtime.flower.superlink import SuperLink
 from flower_cl.runtime.job import Job
 from flower_cl.serverapp.run.journal import exclusive, stored_run
+from flower_cl.serverapp.tracking.trackers import Trackers
 
 APPS = "flower_cl.runtime.flower.launched"
 PATIENCE_SECONDS = 600.0
@@ -31,7 +35,9 @@ def launch(job: Job, *, rehearse: bool) -> None:
         if rehearse:
             rehearsal.rehearse(job, box)
         else:
-            _simulate(job, box)
+            trackers = Trackers(job.strategy.trackers)
+            with trackers.ending_on_error():
+                _simulate(job, box, trackers)
 
 
 def _refuse_early(job: Job) -> None:
@@ -41,7 +47,10 @@ def _refuse_early(job: Job) -> None:
     check_job(job)
 
 
-def _simulate(job: Job, box: Sandbox) -> None:
+def _simulate(job: Job, box: Sandbox, trackers: Trackers) -> None:
+    """The trackers stay in this process, where the user's lists and active MLflow run are."""
+    dispatches = Dispatches(box.folder)
+    job = replace(job, strategy=amended(job.strategy, trackers=[dispatches]))
     link = SuperLink(box, "--simulation")
     pickled = box.folder / "job.pkl"
     pickled.write_bytes(cloudpickle.dumps(job))
@@ -49,10 +58,12 @@ def _simulate(job: Job, box: Sandbox) -> None:
     run = link.submit(f"{APPS}:server_app", f"{APPS}:client_app", {"job": str(pickled)}, *options)
     ending = box.folder / "ending.pkl"
     while not ending.exists():
+        dispatches.deliver(trackers)
         if link.process.poll() is not None:
             raise RunError(f"Flower's SuperLink stopped:\n{box.tail('superlink')}")
         if _has_ended(run) and not ending.exists():
             raise RunError(f"Flower's run ended before its strategy did:\n{box.tail('run')}")
+    dispatches.deliver(trackers)
     error = cloudpickle.loads(ending.read_bytes())
     if error is not None:
         raise error

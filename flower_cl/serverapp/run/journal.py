@@ -28,6 +28,7 @@ from flower_cl.storage.files import (
     write_atomically,
     write_json,
 )
+from flower_cl.storage.run_folder import read_metrics
 
 COLUMNS = (
     *("round", "party", "steps", "labels", "validation", "test", "alone"),
@@ -47,11 +48,13 @@ class Journal:
     Attributes
     ----------
     about : run.json. It has only the run's id until a run begins, or is resumed.
+    latest_rows : those of the round that was recorded last.
     """
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.about: dict[str, Any] = {"run": secrets.token_hex(6)}
+        self.latest_rows: list[dict[str, Any]] = []
         self._metrics = bytearray(to_csv([COLUMNS]).encode())
         self._trained = False
 
@@ -125,12 +128,21 @@ class Journal:
     def record(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """Add a round's rows to metrics.csv."""
         self._trained = True
+        self.latest_rows = [{key: row.get(key) for key in COLUMNS} for row in rows]
         if self.folder is None:
             return
-        lines = to_csv([row.get(key) for key in COLUMNS] for row in rows).encode()
+        lines = to_csv(list(row.values()) for row in self.latest_rows).encode()
         self._metrics += lines
         with (self.folder / "metrics.csv").open("ab") as metrics:
             metrics.write(lines)
+
+    def rows(self) -> list[dict[Any, Any]]:
+        """The sound rows of metrics.csv."""
+        if self.folder is None:
+            return []
+        table = read_metrics(self.folder / "metrics.csv", self.about["settings"]["parties"])
+        sound = table.dropna(subset=["round", "party"])
+        return sound.astype({"round": "int64"}).to_dict("records")
 
     def checkpoint(self, files: Files) -> None:
         """Save the run's state."""

@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from flower_cl.errors import SetupError
 from flower_cl.serverapp.run.state import Run
+from flower_cl.serverapp.tracking.tracker import Tracker
 
 R = TypeVar("R")
 
@@ -51,12 +52,13 @@ class Extras:
     evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None
 
 
-def play(strategy: Strategy, run: Run[Any], extras: Extras) -> dict[str, Any]:
+def play(strategy: Strategy, run: Run[Any], extras: Extras, tracker: Tracker) -> dict[str, Any]:
     """Play the rounds that are left, from round 0 in a new run. Returns summary.json."""
     with running(run):
         strategy.summary()
         while run.history.round < 0 or run.goes_on_after(run.history.round):
             _play_round(strategy, run, run.history.round + 1, extras)
+            tracker.add(run.journal.latest_rows)
         return run.finish(type(strategy).__name__)
 
 

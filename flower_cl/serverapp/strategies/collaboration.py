@@ -31,10 +31,17 @@ from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.loop import Extras, as_result, planned_rounds, play
 from flower_cl.serverapp.run.nodes import Nodes
 from flower_cl.serverapp.run.state import Opening, Run
+from flower_cl.serverapp.tracking.tracker import Heading
+from flower_cl.serverapp.tracking.trackers import (
+    TrackerLike,
+    Trackers,
+    check_trackers,
+    require_libraries,
+)
 from flower_cl.storage.files import Files
 from flower_cl.storage.migrations import carried_on, differences, implied_in_format_1, lacking
 
-FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume"}
+FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "trackers"}
 
 C = TypeVar("C", bound="Collaboration")
 
@@ -59,6 +66,8 @@ class Collaboration(Strategy, Stated):
     out : the run's folder. Without one, a run can't be resumed.
     resume : carry on from the checkpoint in ``out``, with the settings that the run began with.
     about : facts to record with the settings. A resume is refused if they have changed.
+    trackers : who gets each party's figures as each round ends: "tensorboard", "mlflow", or a
+        function of one dict. See docs/tracking.md.
     """
 
     parties: Sequence[Name] | None = None
@@ -74,14 +83,17 @@ class Collaboration(Strategy, Stated):
     out: str | PathLike[str] | None = None
     resume: bool = False
     about: Mapping[str, Any] | None = None
+    trackers: Annotated[Sequence[TrackerLike] | None, SkipValidation] = None
 
     _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME
     _implied: ClassVar[dict[str, Any]] = {}  # what its settings of None stand for
     _checkpoint_seconds = 3.0
+    _keeps_folder = True
     _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
 
     def __post_init__(self) -> None:
         check_fields(self, type(self).__name__)
+        check_trackers(self.trackers)
         if isinstance(self.classes, str):
             raise SetupError(f"classes = {self.classes!r} must be a list.")
         if self.classes is not None:
@@ -111,7 +123,9 @@ class Collaboration(Strategy, Stated):
         extras = Extras(arrays, train_config, evaluate_config, evaluate_fn)
         settings = self.settings(num_rounds)
         journal = Journal(None if self.out is None else Path(self.out).absolute())
-        with journal.held(resume=self.resume):
+        require_libraries(self.trackers)
+        trackers = Trackers(self.trackers)
+        with journal.held(resume=self.resume), trackers.ending_on_error():
             strategy = self
             if "settings" in journal.about:
                 strategy = as_begun(self, journal.about["settings"], num_rounds)
@@ -125,13 +139,20 @@ class Collaboration(Strategy, Stated):
                 journal.rewind(saved)
                 if self._scenario:
                     journal.keep_scenario(_with_settings(self._scenario, strategy))
-                summary = play(strategy, run, extras)
+                heading = self._heading(journal, run.terms.metric, run.rounds)
+                trackers.begin(heading, journal.rows())
+                summary = play(strategy, run, extras, trackers)
+            else:
+                heading = self._heading(journal, summary["metric"], summary["rounds"])
+                trackers.begin(heading, journal.rows())
+            trackers.end("finished", summary)
         return as_result(summary, arrays)
 
     def check(self, grid: Grid) -> None:
         """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
         journal = Journal(None)
         journal.open(self.settings(), self._implied)
+        require_libraries(self.trackers)
         self._convene(grid, journal, saved=None, num_rounds=None, timeout=None)
 
     def settings(self, num_rounds: int | None = None) -> dict[str, Any]:
@@ -179,6 +200,10 @@ class Collaboration(Strategy, Stated):
     @abstractmethod
     def _build_run(self, opening: Opening) -> Run[Any]: ...
 
+    def _heading(self, journal: Journal, metric: str, rounds: int) -> Heading:
+        folder = journal.folder if self._keeps_folder else None
+        return Heading(journal.run, folder, journal.about["settings"], metric, rounds)
+
     def _convene(
         self,
         grid: Grid,
@@ -222,6 +247,7 @@ def record_scenario(strategy: Collaboration, document: dict[str, Any]) -> None:
 def skip_checkpoints(strategy: Collaboration) -> None:
     """For a run in a temporary folder, which nobody will resume."""
     strategy._checkpoint_seconds = float("inf")
+    strategy._keeps_folder = False
 
 
 def check_names(names: Sequence[str]) -> None:

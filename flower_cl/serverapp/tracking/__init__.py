@@ -1,0 +1,1 @@
+"""Sending the figures of each round to TensorBoard, MLflow or a function."""
