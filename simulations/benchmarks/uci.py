@@ -17,6 +17,12 @@ def adult(folder: Path) -> tuple[pd.DataFrame, "pd.Series[int]"]:
     return table[ADULT], (table["income"] == ">50K").astype(int)
 
 
+def bank(folder: Path) -> tuple[pd.DataFrame, "pd.Series[int]"]:
+    """S. Moro, P. Rita and P. Cortez, doi:10.24432/C5K306. A call's duration gives its end away."""
+    table = pd.read_csv(folder / "bank.csv")
+    return table.drop(columns=["duration", "deposit"]), (table["deposit"] == "yes").astype(int)
+
+
 def credit(folder: Path) -> tuple[pd.DataFrame, "pd.Series[int]"]:
     """I-Cheng Yeh, doi:10.24432/C55S3H."""
     table = pd.read_csv(folder / "credit.csv")
