@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from flower_cl.cli.console import output
+from flower_cl.clientapp.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.data.features import Features
 from flower_cl.data.ids import Ids
-from flower_cl.errors import SetupError
+from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.party import Party, holdings_of
@@ -32,7 +33,17 @@ def check_file(path: Path) -> None:
         raise SetupError("\n- ".join([f"{path} has {count} {noun}:", *problems.lines]))
     for party in parties[:MOST_LISTED_PARTIES]:
         output.print(f"{party.name}: {_sizes(party)} rows")
-    output.print(f"{path} is ready.")
+    unlike = [party.name for party in parties if _is_unlike_pool(party)]
+    if unlike:
+        output.print(f"{path} can run, but first see the warnings about {listing(unlike)}.")
+    else:
+        output.print(f"{path} is ready.")
+
+
+def _is_unlike_pool(party: Party) -> bool:
+    differences = differences_from_pool(party)
+    warn_if_unlike_pool(party.name, differences)
+    return bool(differences)
 
 
 def _sizes(party: Party) -> str:

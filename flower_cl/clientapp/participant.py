@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed
 from flower_cl.clientapp.evidence import Evidence, Role
 from flower_cl.clientapp.judging import Judging
+from flower_cl.clientapp.pool_check import differences_from_pool
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
 from flower_cl.learners.base import Task
@@ -47,6 +49,11 @@ class Participant(ABC, Generic[T]):
     @abstractmethod
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
+
+    @cached_property
+    def unlike_pool(self) -> list[str]:
+        """A phrase for each column in which its rows don't resemble the pool."""
+        return differences_from_pool(self.party)
 
     def task(self, classes: Sequence[Label], purpose: str) -> Task:
         """The task for one of the party's models, with a seed of that model's own."""

@@ -62,7 +62,7 @@ def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Labe
     if len(present) < 2:
         return float("nan")
     if len(classes) == 2 and present[0] >= 0:
-        present = np.array([_positive(truth, classes)])
+        present = np.array([positive_class(truth, classes)])
     areas = []
     for code in present:
         risks = probabilities[:, code] if code >= 0 else np.zeros(len(truth))
@@ -70,7 +70,7 @@ def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Labe
     return min(float(np.mean(areas)), 1.0)
 
 
-def _positive(truth: Ints, classes: Sequence[Label]) -> int:
+def positive_class(truth: Ints, classes: Sequence[Label]) -> int:
     """Class 1, as in scikit-learn. Among words it is the rarer."""
     if 1 in classes:
         return classes.index(1)
@@ -167,6 +167,14 @@ def is_loss(metric: str) -> bool:
     if metric in METRICS:
         return METRICS[metric].best < METRICS[metric].worst
     return metric in ("custom-loss", "max_error") or metric.startswith("neg_")
+
+
+def bounds(metric: str) -> tuple[float, float]:
+    """The lowest and the highest score that it can give, as far as its name tells."""
+    if metric in METRICS:
+        ends = METRICS[metric].worst, METRICS[metric].best
+        return min(ends), max(ends)
+    return -math.inf, math.inf
 
 
 def title(metric: str) -> str:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from flower_cl.base.seeds import derive_seed, repeatable
+from flower_cl.clientapp.assessing import assessment_archive
 from flower_cl.clientapp.participant import Participant
+from flower_cl.clientapp.pool_check import warn_if_unlike_pool
 from flower_cl.privacy.gate import Gate
 from flower_cl.privacy.members import Membership
 from flower_cl.protocol.messages import Body, Outcome, Ready, Request
@@ -47,6 +49,7 @@ class Link(Generic[P]):
         with self.seeded(occasion.header):
             self.participant.begin()
             self.participant.check_metrics()
+        warn_if_unlike_pool(self.participant.party.name, self.participant.unlike_pool)
         return Ready()
 
     def answer(self, request: Request, occasion: Occasion) -> Body:
@@ -57,7 +60,8 @@ class Link(Generic[P]):
     def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
         """The final scores, and the archives that the party keeps, by name."""
         with self.seeded(header):
-            return self.participant.finish()
+            outcome, archives = self.participant.finish()
+            return outcome, archives | assessment_archive(self.participant, outcome)
 
     def work(self, request: Request, occasion: Occasion) -> Any:
         """The participant's own answer to an open request."""

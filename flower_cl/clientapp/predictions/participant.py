@@ -163,7 +163,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if self.alone.validation is None:
             return Outcome(kept_own=kept_own)
         alone = marks.alone_validation
-        together = alone if kept_own else self._validate("together")
+        together = self._validate("together")
+        if kept_own:
+            together = alone
         return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
 
     def _reported_test(self, lesson: Lesson, marks: Marks) -> float | None:

@@ -1,0 +1,1 @@
+"""How a party's model fares alone and together, worked out on the party's own side."""
