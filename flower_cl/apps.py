@@ -24,6 +24,7 @@ from flower_cl.results.result import load
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
 from flower_cl.runtime.simulation import write_report_if_possible
+from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.loading import Scenario, load_scenario
 from flower_cl.scenario.site import Site
 from flower_cl.serverapp.strategies.collaboration import Collaboration
@@ -62,7 +63,13 @@ def _coordinate(grid: Grid, context: Context) -> None:
 
 def _participate(message: Message, context: Context) -> Message:
     if "site" in context.node_config:
-        handler = Handler(_site_party, _site_state, audited=True, membership=_site_membership)
+        handler = Handler(
+            _site_party,
+            _site_state,
+            audited=True,
+            membership=_site_membership,
+            finished=write_site_report_if_possible,
+        )
         return handler(message, context)
     return Handler(_simulated_party, _simulated_state)(message, context)
 

@@ -24,7 +24,8 @@ from flower_cl import (
 from flower_cl.cli.display import show_results
 from flower_cl.methods.scoring import as_metric
 from flower_cl.results.report import write_report
-from flower_cl.results.scores import standings, verdict
+from flower_cl.results.scores import standings
+from flower_cl.results.verdict import Verdict
 from tests.helpers import POOL, TEST, Consortium, Wire, cli, own, trio
 from tests.report.test_page import Page
 
@@ -257,10 +258,10 @@ def test_the_verdict_names_the_party_whose_loss_rose():
     usual = {"scored_on": "test", "kept_own": False, "rounds_left_out": 0, "alone": 0.5}
     parties = {"up": usual | {"together": 0.6}, "down": usual | {"together": 0.2}}
     summary = {"metric": "log-loss", "parties": parties}
-    assert verdict(standings([summary]), summary) == [
-        "1 of 2 parties gained. "
+    assert Verdict.of(standings([summary]), summary, {}).lines[:2] == [
+        "1 of 2 parties scored better together. "
         "Mean log loss (lower is better) went from 0.500 alone to 0.400 together.",
-        "'up' lost 0.100 by collaborating.",
+        "'up' scored worse together, by 0.100.",
     ]
 
 

@@ -198,6 +198,23 @@ def export(
         export_model(source, party, out)
 
 
+@app.command()
+def report(
+    source: Annotated[
+        Path, typer.Argument(help="A run's folder, or a site's file or state folder.")
+    ],
+    party: Annotated[str | None, typer.Option(help="Write this party's own page.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="An HTML file. By default, report.html beside the run.")
+    ] = None,
+) -> None:
+    """Write a run's report again, or a site's own, with what it disclosed."""
+    with reporting():
+        from flower_cl.cli.report import write_report_of
+
+        write_report_of(source, party, out)
+
+
 def main() -> None:
     """Run the command line."""
     app()

@@ -19,8 +19,11 @@ from rich.table import Table
 
 from flower_cl.cli.console import messages, output
 from flower_cl.errors import SetupError, require
-from flower_cl.results.scores import decimals, lost, standings, verdict
+from flower_cl.results.assessments import read_assessments
+from flower_cl.results.scores import as_text, lost, standings
+from flower_cl.results.verdict import Verdict
 from flower_cl.serverapp.tracking.tracker import Heading, Record, Status, Tracker
+from flower_cl.storage.run_folder import RunFolder, seed_folders
 
 
 def progress_bar() -> Progress:
@@ -64,10 +67,12 @@ class _Rounds(Tracker):
 
 def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:
     """Print each party's scores over these seeds, what they say, and where the report is."""
-    scores = standings(summaries)
+    folders = seed_folders(folder, [summary["seed"] for summary in summaries])
+    assessments = read_assessments([RunFolder.open(path) for path in folders])
+    scores = standings(summaries, assessments)
     if scores[["alone", "together"]].notna().any(axis=None):
         output.print(_table(scores), soft_wrap=False)
-    output.print("\n".join(verdict(scores, summaries[0])))
+    output.print("\n".join(Verdict.of(scores, summaries[0], assessments).lines))
     try:
         require("report", "The report", "jinja2", "matplotlib")
         output.print(f"Report: {folder / 'report.html'}")
@@ -76,24 +81,12 @@ def show_results(summaries: Sequence[dict[str, Any]], folder: Path) -> None:
 
 
 def _table(scores: pd.DataFrame) -> Table:
-    columns = ["alone", "together", "gain"]
-    if scores["standalone"].notna().any():
-        columns.append("standalone")
-    table = Table("party", box=box.SIMPLE_HEAD)
-    for column in columns:
-        table.add_column(column, justify="right")
-    places = decimals(scores)
+    cells = as_text(scores)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    table.add_column("party", overflow="fold")
+    for column in cells:
+        table.add_column(str(column), justify="right", no_wrap=column != "change")
     losers = set(scores.index[lost(scores)])
-    for name, row in scores.iterrows():
-        cells = [_cell(row[column], places, signed=column == "gain") for column in columns]
-        style = "red" if name in losers else None
-        table.add_row(str(name), *cells, style=style)
+    for name, row in cells.iterrows():
+        table.add_row(str(name), *row, style="red" if name in losers else None)
     return table
-
-
-def _cell(score: float, places: int, *, signed: bool) -> str:
-    if pd.isna(score):
-        return "-"
-    if signed:
-        return f"{score:+z.{places}f}"
-    return f"{score:z.{places}f}"

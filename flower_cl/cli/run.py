@@ -11,6 +11,7 @@ from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress, show_results
 from flower_cl.cli.venues import Sites, ThisMachine, Venue
 from flower_cl.errors import Paused, SetupError
+from flower_cl.results.assessments import read_assessments
 from flower_cl.results.scores import standings
 from flower_cl.runtime.simulation import write_report_if_possible
 from flower_cl.scenario.consortium import Consortium
@@ -20,6 +21,7 @@ from flower_cl.serverapp.run.journal import check_unused, holds_run
 from flower_cl.serverapp.strategies.collaboration import Collaboration
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 from flower_cl.storage.files import write_json
+from flower_cl.storage.run_folder import RunFolder, seed_folders
 
 RUNS = Path("runs")
 
@@ -52,9 +54,7 @@ def run_scenario(
     folder = _choose_folder(path, out, resume=resume)
     again = _resume_command(answers, folder, named=out is not None)
     first_seed = scenario.strategy.seed
-    folders = [folder]
-    if seeds > 1:
-        folders = [folder / f"seed-{first_seed + number}" for number in range(seeds)]
+    folders = seed_folders(folder, range(first_seed, first_seed + seeds))
     summaries = []
     for number, own in enumerate(folders):
         if number > 0:
@@ -69,7 +69,7 @@ def run_scenario(
             output.print(f"{pause}\nThen run: {again}\nFor Label Studio, add its export's path.")
             return
     if seeds > 1:
-        _summarise(folder, summaries)
+        _summarise(folder, folders)
         write_report_if_possible(folder, folders)
     show_results(summaries, folder)
 
@@ -125,8 +125,10 @@ def _run_once(scenario: Scenario, venue: Venue, folder: Path, again: str, *, res
     return result.summary
 
 
-def _summarise(folder: Path, summaries: list[dict[str, Any]]) -> None:
-    means = standings(summaries).astype(object)
+def _summarise(folder: Path, run_folders: list[Path]) -> None:
+    runs = [RunFolder.open(path) for path in run_folders]
+    summaries = [run.summary for run in runs]
+    means = standings(summaries, read_assessments(runs)).astype(object)
     parties = means.where(means.notna(), None).to_dict(orient="index")
     seeds = [summary["seed"] for summary in summaries]
     write_json(

@@ -38,6 +38,20 @@ def open_trained(source: Path, party: str | None) -> Trained:
     return _of_run(source, party)
 
 
+def own_run_folder(source: Path, party: str | None) -> Path:
+    """A site's newest finished run, by its file or its state folder. Or one run's own folder."""
+    if source.is_file():
+        site = Site.read(source)
+        return _newest_run(_home(site, party), site)
+    if (source / MODEL).exists():
+        return source
+    folder = _party_folder(source, party)
+    if folder is None:
+        whose = "" if party is None else f" of {party!r}"
+        raise SetupError(f"{source} holds no finished run{whose}.")
+    return _newest_run(folder, None)
+
+
 def _of_run(folder: Path, party: str | None) -> Trained:
     models = load(folder).models
     if party is None or party not in models:
@@ -50,11 +64,15 @@ def _of_run(folder: Path, party: str | None) -> Trained:
 
 
 def _of_site(site: Site, party: str | None) -> Trained:
+    model = _newest_model(_home(site, party), site)
+    return Trained(site.file.name, model, site.file.data.model_dump(exclude_none=True))
+
+
+def _home(site: Site, party: str | None) -> Path:
     name = site.file.name
     if party not in {None, name}:
         raise SetupError(f"{site.path} is the site of {name!r}, not of {party!r}.")
-    model = _newest_model(site.state / folder_name(name), site)
-    return Trained(name, model, site.file.data.model_dump(exclude_none=True))
+    return site.state / folder_name(name)
 
 
 def _party_folder(state: Path, party: str | None) -> Path | None:
@@ -69,7 +87,13 @@ def _party_folder(state: Path, party: str | None) -> Path | None:
 
 
 def _newest_model(folder: Path, site: Site | None) -> Model:
-    """The newest run's model or else, saying why, the newest that there is."""
+    run = _newest_run(folder, site)
+    messages.print(f"Using the model of {_title(run)}.")
+    return Model.restore(read_archive(run / MODEL))
+
+
+def _newest_run(folder: Path, site: Site | None) -> Path:
+    """The newest run or else, saying why, the newest that has a model."""
     runs = _runs(folder)
     if not runs:
         raise SetupError(f"{folder} holds no trained model. Has a run finished?")
@@ -83,8 +107,7 @@ def _newest_model(folder: Path, site: Site | None) -> Model:
             if not runs:
                 raise SetupError(f"{folder} holds no trained model. {lacking}") from why
             messages.print(f"Warning: {lacking} An older run is used.", style="yellow")
-    messages.print(f"Using the model of {_title(runs[0])}.")
-    return Model.restore(read_archive(runs[0] / MODEL))
+    return runs[0]
 
 
 def _finish(run: Path, site: Site | None) -> None:

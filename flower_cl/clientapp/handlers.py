@@ -22,7 +22,7 @@ from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.members import Membership
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import Declined, Request
+from flower_cl.protocol.messages import Declined, Outcome, Request
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_files, to_records
 from flower_cl.protocol.refusal import Refusal
@@ -79,6 +79,7 @@ class Handler:
     live : each party's latest turn, kept in memory and written only when the coordinator asks.
     warm : whether a turn that is written at once also stays in memory, for the next message.
     membership : gives the site's own key and its copy of the members, if it has them.
+    finished : is given a run's folder, once the run's last reply is recorded.
     """
 
     find_party: PartyFinder
@@ -87,6 +88,7 @@ class Handler:
     live: dict[tuple[str, str], Turn] | None = None
     warm: bool = False
     membership: Callable[[Context], Membership | None] = lambda _: None
+    finished: Callable[[Path], object] = lambda _: None
     _written: dict[tuple[str, str], Turn] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, message: Message, context: Context) -> Message:
@@ -102,7 +104,10 @@ class Handler:
             log_error(visit.home, error, at_length=has_room)
             if not has_room:
                 return Message(self._content(released, visit), reply_to=message)
-        return Message(self._recorded(released, visit), reply_to=message)
+        content = self._recorded(released, visit)
+        if isinstance(released.body, Outcome):
+            self._note_finish(visit)
+        return Message(content, reply_to=message)
 
     def write_through(self) -> None:
         """Save the live turns, and keep none from now on, so that another process can take over."""
@@ -170,6 +175,14 @@ class Handler:
             latest=latest,
             saves=self.live is None,
         )
+
+    def _note_finish(self, visit: _Visit) -> None:
+        if visit.root is None:
+            return
+        try:
+            self.finished(party_run_folder(visit.root, visit.name, visit.header.run))
+        except Exception as error:  # the model is saved, and the reply must still leave
+            log_error(visit.home, error)
 
     def _header(self, visit: _Visit) -> Header:
         asked = visit.header

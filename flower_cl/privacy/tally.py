@@ -69,6 +69,15 @@ class Tally:
             self._write(tally | {"nominations": tally["nominations"] + granted})
         return granted
 
+    def totals(self) -> dict[str, int]:
+        """How many "rows", "views" and "nominations" it has counted."""
+        tally = self._read()
+        return {
+            "rows": sum(tally["rows"].values()),
+            "views": sum(map(len, tally["views"].values())),
+            "nominations": tally["nominations"],
+        }
+
     def _read(self) -> dict[str, Any]:
         if "tally" not in self._store.names():
             return {"rows": {}, "views": {}, "nominations": 0}

@@ -16,7 +16,9 @@ from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Spoken
-from flower_cl.results.scores import decimals, standings, verdict
+from flower_cl.results.assessments import Assessments, read_assessments
+from flower_cl.results.scores import as_text, standings
+from flower_cl.results.verdict import Verdict
 from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.run_folder import RunFolder
 
@@ -69,11 +71,20 @@ class RunResult:
         self.models: Mapping[str, Model] = _Models(run.names, self._model)
 
     def __repr__(self) -> str:
-        means = standings([self.summary])
-        number = f"{{:.{decimals(means)}f}}".format
-        table = self.scores.to_string(float_format=number, na_rep="-", max_rows=60)
-        said = verdict(means, self.summary)
+        means = standings([self.summary], self._assessments)
+        table = as_text(means).to_string(max_rows=60)
+        said = Verdict.of(means, self.summary, self._assessments).lines
         return "\n".join([f"{self.summary['strategy']}, {self.summary['metric']}:", table, *said])
+
+    @property
+    def gains(self) -> pd.DataFrame:
+        """By party, the "gain", its 95% interval from "low" to "high", and the "change" in words.
+
+        A gain is positive for an improvement, also in a loss. Only a party's own folder has its
+        interval, so a coordinator's result has none.
+        """
+        means = standings([self.summary], self._assessments)
+        return means[["gain", "low", "high", "change"]].rename_axis("party")
 
     @property
     def queried(self) -> list[Any]:
@@ -125,7 +136,12 @@ class RunResult:
         for name in self._run.names:
             for kind in ("model", "collective"):
                 self._archives[name, kind] = self._run.archive(name, kind)
+        _ = self._assessments
         self.folder = None
+
+    @cached_property
+    def _assessments(self) -> Assessments:
+        return read_assessments([self._run])
 
     @property
     def _shares_labels(self) -> bool:

@@ -118,6 +118,13 @@ def _names_by_cell(names: Sequence[str]) -> dict[object, str]:
     return quoted | bare | {as_cell(name): name for name in names}
 
 
+def seed_folders(folder: Path, seeds: Sequence[int]) -> list[Path]:
+    """Where each seed's run is. A single one has the folder to itself."""
+    if len(seeds) == 1:
+        return [folder]
+    return [folder / f"seed-{seed}" for seed in seeds]
+
+
 def _read_about(folder: Path) -> dict[str, Any]:
     path = folder / "run.json"
     if path.is_file() or (folder / "summary.json").is_file():

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from flower_cl.results.changes import DECIMALS, decimals_for
 from flower_cl.results.result import RunResult, load
-from flower_cl.results.scores import DECIMALS, decimals_for, metric_name
+from flower_cl.results.scores import metric_name
 from flower_cl.storage.run_folder import RunFolder
 from flower_cl.study.plan import Trial
 

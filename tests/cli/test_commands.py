@@ -85,7 +85,10 @@ def test_several_seeds_give_means_and_bands():
     summary = json.loads(Path("run/summary.json").read_text())
     assert each[0] != each[1]
     assert summary["parties"]["tree"]["together"] == pytest.approx(np.mean(each))
-    assert "two standard deviations" in Path("run/report.html").read_text()
+    assert "differences between seeds" in Path("run/report.html").read_text()
+    assert summary["parties"]["tree"]["low"] < summary["parties"]["tree"]["gain"]
+    assert cli("report", "run", "--out", "again.html").exit_code == 0
+    assert Path("again.html").read_bytes() == Path("run/report.html").read_bytes()
 
 
 WRONG = {

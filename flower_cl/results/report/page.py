@@ -1,176 +1,92 @@
-"""Gathering what the report shows, from one run or from several seeds of a scenario."""
+"""Gathering what a run's report shows, from one run or from several seeds of a scenario."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
 
-import jinja2
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
-from flower_cl.results.report import plots
-from flower_cl.results.report.template import PAGE
-from flower_cl.results.scores import decimals, improvement, lost, metric_name, standings, verdict
-from flower_cl.storage.files import from_json, write_atomically
+from flower_cl.results.assessments import Assessments, read_assessments
+from flower_cl.results.concerns import concerns, is_off, watched
+from flower_cl.results.report.cards import Card
+from flower_cl.results.report.diagrams import Scale, Shares, importance_bars
+from flower_cl.results.report.rendering import write_page
+from flower_cl.results.scores import decimals, improvement, lost, metric_name, standings
+from flower_cl.results.verdict import Verdict
+from flower_cl.storage.files import from_json
 from flower_cl.storage.run_folder import RunFolder
 
-MOST_DRAWN = 50
-
-Shares: TypeAlias = dict[str, dict[str, float]]
-"""A party's reliance on each of its own "columns", and on each of the "parties"."""
-
-
-@dataclass
-class Section:
-    """A heading, a paragraph, and pictures with their captions. With no picture it is left out."""
-
-    title: str
-    text: str
-    pictures: list[tuple[str, str]] = field(default_factory=list)
-
-    def add(self, caption: str, axes: Axes) -> None:
-        """Put a finished plot at the end of the section."""
-        self.pictures.append((caption, plots.as_image(axes)))
+MOST_CARDS = 20
+MOST_CLASSES = 12
+MOST_IMPORTANCES = 50
 
 
-def write_report(folder: Path, run_folders: Sequence[Path]) -> Path:
-    """Write ``folder/report.html`` about these finished runs, one for each seed."""
+def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = None) -> Path:
+    """Write the page about these finished runs, one for each seed, by default into ``folder``."""
+    from flower_cl.results.report import diagnostics  # matplotlib, which a site never imports
+
     runs = [RunFolder.open(path) for path in run_folders]
     first = runs[0]
-    metric = metric_name(first.summary)
-    table = standings([run.summary for run in runs])
+    assessments = read_assessments(runs)
+    table = standings([run.summary for run in runs], assessments)
     history = pd.concat([run.metrics().assign(seed=run.summary["seed"]) for run in runs])
-    importances = _mean_importances(runs)
-    with plots.styled():
-        lead = _lead_picture(table, metric)
-        sections = [
-            _curves(history, metric, len(runs)),
-            _graph(runs, importances),
-            _agreement(first),
-            _importances(importances),
-        ]
     absences = history.dropna(subset="left_out").groupby(["party", "left_out"], sort=False)
+    importances = _mean_importances(runs)
     cost_of_leaving = improvement(first.summary, table["standalone"], table["together"])
-    page = _template(decimals(table)).render(
+    drawn = table[["gain", "low", "high"]].stack().dropna()
+    return write_page(
+        out or folder / "report.html",
+        "run",
         summary=first.summary,
         seeds=[run.summary["seed"] for run in runs],
-        metric=metric,
-        verdict=verdict(table, first.summary),
-        lead=lead,
-        scored=bool(table[["alone", "together"]].notna().any(axis=None)),
+        metric=metric_name(first.summary),
+        verdict=Verdict.of(table, first.summary, assessments),
         parties=table.assign(leaving=cost_of_leaving).to_dict(orient="index"),
+        filled=set(table.dropna(axis="columns", how="all").columns),
         lost=set(table.index[lost(table)]),
-        leaving=bool(table["standalone"].notna().any()),
-        sections=[section for section in sections if section.pictures],
+        warned={name for name, own in assessments.items() if concerns(own)},
+        places=decimals(table),
+        gain_scale=Scale.over([0, *drawn]),
+        scored={name: own for name, own in assessments.items() if own.scores},
+        risks=_risks(assessments),
+        assessed=len(assessments),
+        cards=[Card.of(assessments[name], MOST_CLASSES) for name in _chosen(table, assessments)],
+        sections=diagnostics.sections(runs, history, importances),
+        importances={name: importance_bars(own, name) for name, own in importances.items()},
         absences=absences["round"].unique().to_dict(),
         settings=first.about["settings"],
         versions=first.about["versions"],
     )
-    path = folder / "report.html"
-    write_atomically(path, page.encode())
-    return path
 
 
-def _lead_picture(table: pd.DataFrame, metric: str) -> str | None:
-    """Alone against together. Of very many parties, those who gained least."""
-    scored = table.dropna(subset="gain")
-    if scored.empty:
-        return None
-    if len(scored) > MOST_DRAWN:
-        scored = scored.nsmallest(MOST_DRAWN, "gain")
-    return plots.as_image(plots.gains(scored, metric))
+def _chosen(table: pd.DataFrame, assessments: Assessments) -> list[str]:
+    """Of very many parties, those with the most concerns, and then those who gained least."""
+    gains = table["gain"].fillna(0).to_dict()
+    losers = set(table.index[lost(table)])
+
+    def comfort(name: str) -> tuple[int, float]:
+        troubles = len(concerns(assessments[name])) + (name in losers)
+        return -troubles, gains[name]
+
+    neediest = sorted(assessments, key=comfort)[:MOST_CARDS]
+    return [name for name in assessments if name in neediest]
 
 
-def _curves(history: pd.DataFrame, metric: str, seeds: int) -> Section:
-    if history["labels"].notna().any():
-        text = "Alone, a party has the same labels and hears nobody."
-        along = "labels"
-        axis = "labels bought"
-        captions = {"test": "Together", "alone": "Alone"}
-    else:
-        text = "Round 0 is each party trained alone."
-        along = "round"
-        axis = "round"
-        captions = {"test": "On the test rows", "validation": "On each party's validation rows"}
-    if seeds > 1:
-        text += " Bands reach two standard deviations over the seeds."
-    section = Section("Learning curves", text)
-    for score, caption in captions.items():
-        if _has_curve(history, score):
-            section.add(caption, plots.curves(history, along, score, (axis, metric)))
-    return section
-
-
-def _has_curve(history: pd.DataFrame, score: str) -> bool:
-    distinct = history.groupby(["seed", "party"])[score].nunique().max()
-    if score == "validation":  # one that was taken only once is repeated in every round
-        return bool(distinct > 1)
-    return bool(distinct > 0)
-
-
-def _graph(runs: Sequence[RunFolder], importances: dict[str, Shares]) -> Section:
-    text = "An arrow runs from a party to one that hears it. Its width is that voice's "
-    if importances:
-        text += "influence on the listener's predictions."
-        listening = [{name: _influences(name, shares) for name, shares in importances.items()}]
-    else:
-        text += "mean weight." + _how_many_shown(runs[0])
-        listening = [run.summary["listening"] for run in runs]
-    section = Section("Who listened to whom", text)
-    names = [name for name in runs[0].names if name in listening[0]]
-    if len(names) < 2:
-        return section
-    by_seed = [pd.DataFrame.from_dict(heard, orient="index") for heard in listening]
-    total = pd.concat(by_seed).groupby(level=0).sum(min_count=1)
-    weights = (total / len(by_seed)).reindex(index=names, columns=names)
-    edges = {name: row.dropna().to_dict() for name, row in weights.iterrows()}
-    section.add("The peer graph", plots.peer_graph(edges))  # type: ignore[arg-type]
-    section.add("Weights, itself included", plots.matrix(weights, ("voice", "listener")))
-    return section
-
-
-def _influences(listener: str, shares: Shares) -> dict[str, float]:
-    """By party. The listener's own columns count as its own voice."""
-    own = shares["parties"].get(listener, 0) + sum(shares["columns"].values())
-    return shares["parties"] | {listener: own}
-
-
-def _agreement(run: RunFolder) -> Section:
-    found = run.summary["agreement"]
-    lowest = min((np.min(exchange["shares"]) for exchange in found.values()), default=0)
-    text = f"The share of pool rows that two parties label alike (seed {run.summary['seed']})."
-    text += _how_many_shown(run)
-    if lowest == 1:
-        text += " They agree on all, as parties that stack the same voices do."
-    section = Section("Agreement", text)
-    for when in ("first", "last"):
-        if when in found:
-            names = found[when]["parties"]
-            order = [name for name in run.names if name in names]
-            shares = pd.DataFrame(found[when]["shares"], names, names).loc[order, order]
-            section.add(f"At the {when} exchange", plots.matrix(shares, ("", ""), min(lowest, 0.9)))
-    return section
-
-
-def _importances(importances: dict[str, Shares]) -> Section:
-    section = Section(
-        "Variable importances",
-        "How far a party's predictions move when one input is shuffled. Grey bars are its own "
-        "columns. These come from each party's folder, and were never sent.",
-    )
-    for name, shares in importances.items():
-        section.add(name, plots.importances(shares, name))
-    return section
+def _risks(assessments: Assessments) -> list[dict[str, object]]:
+    """With two classes, what shows whether a party's probabilities can be believed."""
+    risks = []
+    for name, own in assessments.items():
+        target = watched(own)
+        losses = [score for score in own.scores if score.metric == "log-loss"]
+        if target is not None and losses:
+            off = is_off(own, target)
+            risks.append({"party": name, "target": target, "off": off, "loss": losses[0]})
+    return risks
 
 
 def _mean_importances(runs: Sequence[RunFolder]) -> dict[str, Shares]:
     """Over the seeds, for each party whose folder is here."""
     means = {}
-    for name in runs[0].names[:MOST_DRAWN]:
+    for name in runs[0].names[:MOST_IMPORTANCES]:
         archives = (run.archive(name, "collective") for run in runs)
         by_seed = [from_json(files["importances.json"]) for files in archives if files]
         if by_seed:
@@ -181,29 +97,3 @@ def _mean_importances(runs: Sequence[RunFolder]) -> dict[str, Shares]:
 def _mean_shares(by_seed: list[Shares], kind: str) -> dict[str, float]:
     table = pd.DataFrame([shares[kind] for shares in by_seed])
     return dict(table.fillna(0).mean())
-
-
-def _how_many_shown(run: RunFolder) -> str:
-    if len(run.names) <= MOST_DRAWN:
-        return ""
-    return f" {MOST_DRAWN} of the parties are shown."
-
-
-def _template(places: int) -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {"number": partial(_number, places=places), "json": _json}
-    return environment.from_string(PAGE)
-
-
-def _number(value: float, sign: str = "", *, places: int) -> str:
-    if pd.isna(value):
-        return "\N{EN DASH}"
-    return f"{value:{sign}z.{places}f}"
-
-
-def _json(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,17 +18,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from flower_cl.base.turns import own_turn
-from flower_cl.results import scores
 
 BLUE = "#1f6feb"
 GREY = "#8c959f"
-RED = "#cf222e"
 INK = "#1f2328"
 WIDTH = 5.0
 FEW = 10
 """Up to this many parties, each gets a colour and room of its own."""
 MOST_ARROWS = 150
-MOST_BARS = 12
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
     "svg.fonttype": "none",  # the browser has more alphabets than matplotlib's font
@@ -77,25 +74,6 @@ def as_image(axes: Axes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def gains(table: pd.DataFrame, metric: str) -> Axes:
-    """A row per party, with a line from its score alone to its score together."""
-    axes = _axes(1.2 + 0.26 * len(table))
-    places = np.arange(len(table))
-    lost = scores.lost(table).to_numpy()
-    colours = np.where(lost, RED, BLUE).tolist()
-    axes.hlines(places, table["alone"], table["together"], colours, alpha=0.4, lw=3)
-    axes.plot(table["alone"], places, "o", color=GREY, label="alone")
-    for among, colour, label in ((~lost, BLUE, "together"), (lost, RED, "together, and worse")):
-        if among.any():
-            axes.plot(table["together"][among], places[among], "o", color=colour, label=label)
-    axes.set_yticks(places, short(table.index))
-    axes.set(xlabel=metric, ylim=(len(table) - 0.5, -0.5))
-    axes.locator_params(axis="x", nbins=6)
-    axes.grid(axis="x", alpha=0.25)
-    axes.figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=1)
-    return axes
-
-
 def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str]) -> Axes:
     """A line per party. With several seeds, bands reach two standard deviations each way."""
     axes = _axes(3.8)
@@ -111,6 +89,18 @@ def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str
     axes.grid(alpha=0.25)
     axes.figure.legend(lines, legend, loc="outside lower center", ncols=3)
     return axes
+
+
+def share_scale(compared: Sequence[Axes], bounds: tuple[float, float]) -> None:
+    """Give the plots the same axes, which end where the metric does."""
+    if not compared:
+        return
+    across = np.array([axes.get_xlim() for axes in compared])
+    up = np.array([axes.get_ylim() for axes in compared]).clip(*bounds)
+    for axes in compared:
+        axes.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
+        for line in axes.lines:
+            line.set_clip_on(False)  # a point on the bound is drawn whole
 
 
 def _coloured_lines(
@@ -227,22 +217,6 @@ def matrix(values: pd.DataFrame, labels: tuple[str, str], low: float = 0) -> Axe
         colour = "white" if value > dark_from else INK
         number = f"{value:.2f}"
         axes.text(column + 0.5, row + 0.5, number, ha="center", va="center", color=colour, size=8)
-    return axes
-
-
-def importances(shares: Mapping[str, Mapping[str, float]], own: str) -> Axes:
-    """The inputs that the party ``own`` leans on most: its columns in grey, voices in blue."""
-    bars = [(share, column, GREY) for column, share in shares["columns"].items()]
-    for party, share in shares["parties"].items():
-        if share:
-            label = "own base model" if party == own else f"from {party}"
-            bars.append((share, label, BLUE))
-    longest = sorted(bars, reverse=True)[:MOST_BARS]
-    widths, names, colours = zip(*longest, strict=True)
-    axes = _axes(0.8 + 0.24 * len(names))
-    axes.barh(range(len(names)), widths, color=colours)
-    axes.set_yticks(range(len(names)), short(names))
-    axes.set(xlabel="share of influence", ylim=(len(names) - 0.5, -0.5))
     return axes
 
 

@@ -18,6 +18,7 @@ from flower_cl.protocol.refusal import Refusal
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.fleet import Dropped, Fleet
 from flower_cl.runtime.deployment.troubles import diagnose
+from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import folder_name
 
@@ -31,8 +32,9 @@ class Responder:
     a stricter disclosure, needs no restart.
     """
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, say: Callable[[str], None] = lambda _: None) -> None:
         self._site = site
+        self._say = say
         site.membership()  # so that a wrong key shows at the start
         self._run: int | None = None
         self._settings = self._read_settings()
@@ -72,8 +74,14 @@ class Responder:
             audited=True,
             warm=True,
             membership=lambda _: Site.read(self._site.path).membership(),
+            finished=self._write_report,
         )
         return register(ClientApp(), handler)
+
+    def _write_report(self, run_folder: Path) -> None:
+        report = write_site_report_if_possible(run_folder)
+        if report is not None:
+            self._say(f"A run has finished. This site's report: {report}")
 
     def _find_party(self, context: Context) -> Party:
         if self._party is None:
@@ -100,7 +108,7 @@ def join(path: Path, say: Callable[[str], None]) -> NoReturn:
     consortium = site.consortium()
     if consortium is None:
         raise SetupError(f'{path} names no consortium. Add: consortium = "consortium.toml"')
-    responder = Responder(site)
+    responder = Responder(site, say)
     key = site.private_key()
     authority = consortium.certificate()
     say(f"The consortium's fingerprint is {consortium.fingerprint()}")

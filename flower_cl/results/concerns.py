@@ -1,0 +1,105 @@
+"""What a party must know before it trusts its gain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from flower_cl.clientapp.pool_check import pool_warning
+from flower_cl.errors import listing
+from flower_cl.methods.assessment.record import Assessment, Score, Target
+from flower_cl.methods.metrics import is_loss, title
+from flower_cl.results.changes import Change, change_of, decimals_for, places_of, written
+
+RISK_OFF_BY = 0.15
+SHARE_OFF_BY = 0.5
+"""With more than two classes, of which some will always be off. It must also have got worse."""
+MEAN_OFF_BY = 0.2
+"""In standard deviations of the number that is predicted."""
+
+
+@dataclass(frozen=True)
+class Concern:
+    """A sentence about one party."""
+
+    kind: Literal["pool", "level", "worse", "blind"]
+    text: str
+
+
+def concerns(own: Assessment) -> list[Concern]:
+    """The gravest first."""
+    return [*_pool(own), *_level(own), *_worse(own), *_blind(own)]
+
+
+def is_off(own: Assessment, target: Target) -> bool:
+    """Whether the mean prediction together misses the truth by much, and by more than chance."""
+    if target.true is None or target.error is None or not target.spread:
+        return False
+    miss = abs(target.predicted["together"] - target.true)
+    if own.regression:
+        return miss > max(MEAN_OFF_BY * target.spread, 2 * target.error)
+    if len(own.targets) == 2:
+        return miss > max(RISK_OFF_BY * min(target.true, 1 - target.true), 2 * target.error)
+    miss_alone = abs(target.predicted.get("alone", target.true) - target.true)
+    return miss > max(SHARE_OFF_BY * target.true, 4 * target.error, miss_alone)
+
+
+def watched(own: Assessment) -> Target | None:
+    """The regression's number, or of two classes the one whose risk is of interest."""
+    if own.reliability is None or not (own.regression or own.reliability.label is not None):
+        return None
+    return next(target for target in own.targets if target.label == own.reliability.label)
+
+
+def _pool(own: Assessment) -> Iterator[Concern]:
+    if own.unlike_pool:
+        yield Concern("pool", pool_warning(own.party, own.unlike_pool))
+
+
+def _level(own: Assessment) -> Iterator[Concern]:
+    subject = watched(own)
+    candidates = own.targets if subject is None else [subject]
+    off = [target for target in candidates if is_off(own, target)]
+    if not off:
+        return
+    worst = max(off, key=lambda x: abs(x.predicted["together"] - (x.true or 0)))
+    places = decimals_for([worst.true, *worst.predicted.values()]) if own.regression else 3
+    what = "a mean" if own.regression else f"{worst.label!r} with a mean probability"
+    text = (
+        f"{own.party!r} predicts {what} of {written(worst.predicted['together'], places)}, "
+        f"against a true {written(worst.true, places)}."
+    )
+    if "alone" in worst.predicted:
+        text += f" Alone it predicted {written(worst.predicted['alone'], places)}."
+    yield Concern("level", text)
+
+
+def _worse(own: Assessment) -> Iterator[Concern]:
+    worse = [_movement(score) for score in own.scores[1:] if change_of(score) == Change.LOST]
+    if worse:
+        yield Concern("worse", f"{own.party!r} is clearly worse together in {', '.join(worse)}.")
+
+
+def _movement(score: Score) -> str:
+    places = places_of(score)
+    before = written(score.alone, places)
+    return f"{title(score.metric)} ({before} to {written(score.together, places)})"
+
+
+def _blind(own: Assessment) -> Iterator[Concern]:
+    if not own.scores:
+        return
+    lead = own.scores[0]
+    if lead.together is None or lead.baseline is None:
+        return
+    lead_over_blind = lead.together - lead.baseline
+    if is_loss(lead.metric):
+        lead_over_blind = -lead_over_blind
+    if lead_over_blind > 0:
+        return
+    answer = "the mean" if own.regression else listing([own.commonest])
+    places = places_of(lead)
+    yield Concern(
+        "blind",
+        f"{own.party!r} does no better than always answering {answer}: {title(lead.metric)} "
+        f"{written(lead.together, places)}, against {written(lead.baseline, places)}.",
+    )

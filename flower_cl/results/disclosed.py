@@ -1,0 +1,112 @@
+"""What left a site in one run, read from its own audit log."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from flower_cl.protocol.messages import Outcome
+
+IN_WORDS = {
+    "Profile.classes": "The names of its classes",
+    "Profile.rows": "The size and fingerprint of its pool",
+    "Profile.fingerprint": "The size and fingerprint of its pool",
+    "Profile.max_rows": "How many pool rows it will speak about",
+    "Profile.ids": "The ids of the pool's rows",
+    "Profile.test_rows": "The size of its test set, and a hash of the ids",
+    "Profile.test_fingerprint": "The size of its test set, and a hash of the ids",
+    "RunKey.public": "Its public key for the run",
+    "RunKey.signature": "Its public key for the run",
+    "Predictions.predictions": "Predictions for pool rows",
+    "Predictions.class_counts": "How many train rows it has of each class",
+    "Voices.voices": "Predictions of its base model and its views",
+    "Verdict.predictions": "Combined predictions for pool rows",
+    "Sealed.parcels": "Parcels, encrypted for the other parties",
+    "Masked.share": "Masked shares of a sum",
+    "Nominations.places": "The pool rows that it nominated",
+    "Declined.code": "A code for a request that it declined",
+    "Declined.count": "A code for a request that it declined",
+    "score": "Its validation score",
+    "test": "Its test score",
+    "alone": "Its test score alone",
+    "dropped": "Whose voices it dropped",
+    "Outcome": "Its final scores",
+}
+"""By message and field, or by either. Whatever else was sent is listed under its own name."""
+
+
+@dataclass
+class Sent:
+    """One kind of fact: in how many replies it left, and the size of its arrays."""
+
+    replies: int = 0
+    bytes: int = 0
+
+
+@dataclass
+class Disclosed:
+    """``outcome`` has the final scores as they left. ``unreadable`` counts the damaged lines."""
+
+    replies: int = 0
+    unreadable: int = 0
+    sent: dict[str, Sent] = field(default_factory=dict)
+    outcome: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, home: Path, run: str) -> Self | None:
+        """From a party's folder. None if it keeps no audit log, as in a simulation."""
+        path = home / "audit.jsonl"
+        if not path.is_file():
+            return None
+        disclosed = cls()
+        with path.open("rb") as log:
+            for line in log:
+                try:
+                    entry = json.loads(line)
+                    if entry["run"] == run:
+                        disclosed._add(entry, home)
+                except (ValueError, KeyError, TypeError, AttributeError):
+                    disclosed.unreadable += 1
+        return disclosed
+
+    def _add(self, entry: dict[str, Any], home: Path) -> None:
+        kind = entry["kind"]
+        said = {name: value for name, value in entry["body"].items() if _says_something(value)}
+        sizes: dict[str, int] = {}
+        for name, value in said.items():
+            files = (home / file for file in _cited(value, entry["arrays"]))
+            what = _in_words(kind, name)
+            sizes[what] = sizes.get(what, 0) + sum(map(_size, files))
+        for what, size in sizes.items():
+            sent = self.sent.setdefault(what, Sent())
+            sent.replies += 1
+            sent.bytes += size
+        if kind == Outcome.__name__:
+            self.outcome = said
+        self.replies += 1
+
+
+def _says_something(value: object) -> bool:
+    """A score of 0.0 does, and a count of 0 is a field that was left as it comes."""
+    return isinstance(value, float | bool) or bool(value)
+
+
+def _in_words(kind: str, name: str) -> str:
+    for key in (f"{kind}.{name}", kind, name):
+        if key in IN_WORDS:
+            return IN_WORDS[key]
+    return f"{kind}: {name}"
+
+
+def _cited(value: object, arrays: dict[str, str]) -> Iterator[str]:
+    """The files of the arrays in a field of a message."""
+    if isinstance(value, dict) and value.keys() == {"array"} and value["array"] in arrays:
+        yield arrays[value["array"]]
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _cited(inner, arrays)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0

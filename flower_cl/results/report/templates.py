@@ -1,0 +1,441 @@
+"""The pages. They are a module because Flower's app bundle leaves HTML files out."""
+
+FRAME = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>Did collaborating help? {% block title %}{% endblock %}</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
+       max-width: 72rem; margin: 0 auto; padding: 1rem 1rem 4rem; overflow-wrap: anywhere }
+h1 { margin-bottom: 0; line-height: 1.2 }
+h2 { margin: 2.5rem 0 0; padding-top: 1rem; border-top: 1px solid #d1d9e0 }
+h3 { margin: 2rem 0 0 }
+h3 + p { margin-top: .25rem }
+.quiet, figcaption, th { color: #59636e }
+.note { color: #59636e; font-size: .85rem; margin: .5rem 0 }
+.answer { font-size: 1.25rem }
+.alarms { margin: 1rem 0; padding: .5rem 1rem .5rem 1.8rem; background: #fff5f5;
+          border-left: 4px solid #cf222e }
+.gained { color: #1a7f37; font-weight: 600 }
+.lost { color: #cf222e; font-weight: 600 }
+.doubted { color: #9a6700; font-weight: 600 }
+.unclear { color: #59636e; font-weight: 400 }
+.alone { color: #8c959f }
+.together { color: #1f6feb }
+.card { margin-top: 1.25rem; padding: 1rem; border: 1px solid #d1d9e0; border-radius: 6px }
+.card h3 { margin: 0 }
+.card h3 span { font-size: 1rem; margin-left: .5rem }
+.grid { display: grid; gap: 1rem 2.5rem; align-items: start;
+        grid-template-columns: repeat(auto-fill, minmax(min(100%, 26rem), 1fr)) }
+.beside { display: grid; gap: 1rem 2rem; grid-template-columns: minmax(0, 1fr) 19rem }
+figure { margin: 0 }
+figcaption { font-weight: 600; font-size: .9rem }
+img { width: 100%; max-width: 34rem }
+.diagram { width: 100%; max-width: 19rem; font-size: 5.5px }
+.diagram text { fill: currentColor }
+.reach { width: 100%; min-width: 8rem; height: 1rem; overflow: visible; vertical-align: middle }
+.bar { height: .8rem; background: currentColor }
+.scrolls { overflow-x: auto }
+.scrolls + .scrolls { margin-top: 1.25rem }
+table { border-collapse: collapse; width: 100%; font-size: .9rem }
+th, td { padding: .2rem .4rem; border-bottom: 1px solid #eaeef2; text-align: left }
+th { overflow-wrap: normal; vertical-align: bottom; line-height: 1.25 }
+td:first-child { min-width: 5rem }
+.numbers :is(th, td):not(:first-child) { text-align: right; font-variant-numeric: tabular-nums }
+.numbers td:not(:first-child) { white-space: nowrap }
+.numbers small { display: none }
+summary { cursor: pointer; margin: .5rem 0 }
+@media (max-width: 60rem) {
+  .beside { grid-template-columns: minmax(0, 1fr) }
+  .roomy { display: none }
+}
+@media (max-width: 42rem) {
+  table { font-size: .8rem }
+  th, td { padding: .2rem }
+  td:first-child { min-width: 4rem }
+  .card { padding: .5rem }
+  .numbers td.change { white-space: normal; overflow-wrap: normal }
+  .numbers small { display: block; color: #59636e }
+  .ends { display: none }
+}
+</style>
+{% block body %}{% endblock %}
+</html>
+"""
+
+PARTS = """
+{% macro tone(change) %}{{ change if change in ("gained", "lost") else "unclear" }}{% endmacro %}
+
+{% macro alarms(lines) %}
+{% if lines %}<ul class="alarms">{% for line in lines %}<li>{{ line }}{% endfor %}</ul>{% endif %}
+{% endmacro %}
+
+{% macro gain_cells(gain, low, high, places) %}
+<td>{{ gain|number(places, "+") }}<small>{{ interval(low, high, places) }}</small>
+<td class="ends">{{ interval(low, high, places) }}
+{% endmacro %}
+
+{% macro badge(change, warned=false) %}
+{% if change == "gained" and warned %}<span class="doubted">gained, with warnings</span>
+{% elif change is string %}<span class="{{ tone(change) }}">{{ change }}</span>{% endif %}
+{% endmacro %}
+
+{% macro baseline_title(regression) %}
+Always {{ "the mean" if regression else "the commonest" }}
+{%- endmacro %}
+
+{% macro scores(card) %}
+{% set compared = "alone" in card.models %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Metric<th class="ends">{{ baseline_title(card.own.regression) }}
+{% for model in card.models %}<th>{{ model|capitalize }}{% endfor %}
+{% if compared %}<th>Gain<th class="ends">95% interval<th>{% endif %}
+{% for score in card.own.scores %}
+{% set places = score|places %}
+<tr><td>{{ score.metric|metric_title }}{{ "\N{NO-BREAK SPACE}↓" if score.metric|is_loss }}
+<small>{{ baseline_title(card.own.regression)|lower }}: {{ score.baseline|number(places) }}</small>
+<td class="ends">{{ score.baseline|number(places) }}
+{% for model in card.models %}<td>{{ score[model]|number(places) }}{% endfor %}
+{% if compared %}
+{{ gain_cells(score.gain, score.low, score.high, places) }}
+<td class="change">{{ badge(score|change) }}
+{% endif %}
+{% endfor %}
+</table></div>
+{% endmacro %}
+
+{% macro mean(card) %}
+{% set target = card.targets[0] %}
+{% set places = [target.true, target.spread]|decimals %}
+<div class="scrolls"><table class="numbers"><tr><th><th>Mean
+<tr><td>True values<td>{{ target.true|number(places) }}
+{% for model, value in target.predicted.items() %}
+<tr{% if card.off and model == "together" %} class="lost"{% endif %}><td>Predicted {{ model }}
+<td>{{ value|number(places) }}
+{% endfor %}
+</table></div>
+{% endmacro %}
+
+{% macro classes(card) %}
+{% set models = card.models|reject("eq", "standalone")|list %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Class{% if card.train_total %}<th>Train rows{% endif %}
+{% if models %}<th>True rate{% endif %}
+{% for model in models %}<th>Predicted {{ model }}{% endfor %}
+{% for model in models %}<th>Recall {{ model }}{% endfor %}
+{% for target in card.targets %}
+<tr><td>{{ target.label|truncate(60) }}
+{% if card.train_total %}
+{% set share = ((target.train or 0) / card.train_total)|percent %}
+<td>{{ (target.train or 0)|count }} <span class="ends quiet">({{ share }})</span>
+<small>{{ share }}</small>
+{% endif %}
+{% if models %}<td>{{ target.true|percent }}{% endif %}
+{% for model in models %}
+<td{% if model == "together" and target.label in card.off %} class="lost"{% endif %}>
+{{- target.predicted.get(model)|percent }}
+{% endfor %}
+{% for model in models %}<td>{{ target.recall.get(model)|percent }}{% endfor %}
+{% endfor %}
+</table></div>
+{% if card.targets|length < card.own.targets|length %}
+<p class="note">These are {{ card.targets|length }} of its {{ card.own.targets|length }} classes
+{%- if models %}: those with the lowest recall together{% endif %}.</p>
+{% endif %}
+{% endmacro %}
+
+{% macro reliability(diagram) %}
+<figure><figcaption>Reliability:
+{% for model in diagram.lines %} <span class="{{ model }}">●</span> {{ model }}{% endfor %}
+</figcaption>
+<svg class="diagram quiet" viewBox="-27 -6 139 126" role="img"
+     aria-label="{{ diagram.up }} against {{ diagram.across }}">
+{% for place, label in diagram.ticks %}
+<path d="M{{ place }} 0v100M0 {{ 100 - place }}h100" stroke="#eaeef2" stroke-width=".5"/>
+<text x="{{ place }}" y="108" text-anchor="middle">{{ label }}</text>
+<text x="-3" y="{{ 102 - place }}" text-anchor="end">{{ label }}</text>
+{% endfor %}
+<text x="50" y="117" text-anchor="middle">{{ diagram.across }}</text>
+<text transform="translate(-22 50) rotate(-90)" text-anchor="middle">{{ diagram.up }}</text>
+<g transform="matrix(1 0 0 -1 0 100)">
+<path d="M0 0L100 100" stroke="#1f2328" stroke-width=".4" stroke-dasharray="2"/>
+{% for model, line in diagram.lines.items() %}
+<g class="{{ model }}" fill="currentColor">
+<polyline points="{% for x, y in line %}{{ x }},{{ y }} {% endfor %}" fill="none"
+          stroke="currentColor" stroke-width=".9"/>
+{% for x, y in line %}<circle cx="{{ x }}" cy="{{ y }}" r="1.5"/>{% endfor %}
+</g>
+{% endfor %}
+</g></svg></figure>
+{% endmacro %}
+
+{% macro details(card) %}
+<div class="beside"><div>
+{% if card.own.scores %}{{ scores(card) }}{% endif %}
+{% if card.own.regression and card.targets %}{{ mean(card) }}
+{% elif card.own.scores or card.train_total %}{{ classes(card) }}{% endif %}
+</div>
+{% if card.diagram %}{{ reliability(card.diagram) }}{% endif %}
+</div>
+{% endmacro %}
+
+{% macro how_to_read(regression) %}
+↓ marks a metric that is better when lower. A gain is always an improvement.
+{% if not regression %}
+Predicted is the mean probability that a model gives a class, and should be near its true rate.
+Recall is the share of a class's rows that it labels rightly.
+{% endif %}
+In the diagram each point is a group of rows. On the diagonal, predictions come true.
+Above it they are too low.
+{% endmacro %}
+
+{% macro reliance(importances) %}
+<p class="quiet">How far a party's predictions move when one input is shuffled. Grey bars are its
+own columns. These come from the party's own folder, and were never sent.</p>
+<div class="grid">
+{% for name, bars in importances.items() if bars %}
+<figure><figcaption>{{ name }}</figcaption><table>
+{% for bar in bars %}
+<tr><td>{{ bar.label|truncate(60) }}<td style="width: 3.5rem">{{ bar.share|percent }}
+<td style="width: 45%"><div class="bar {{ "together" if bar.is_voice else "alone" }}"
+    style="width: {{ bar.percent }}%"></div>
+{% endfor %}
+</table></figure>
+{% endfor %}
+</div>
+{% endmacro %}
+"""
+
+RUN = """{% extends "frame" %}
+{% block title %}{{ summary.strategy }}{% endblock %}
+{% block body %}
+{% import "parts" as parts %}
+{% set regression = not summary.classes %}
+<h1>Did collaborating help?</h1>
+<p class="quiet">{{ summary.strategy }}: {{ parties|length }} parties, {{ summary.rounds }} rounds,
+{% if "labels" in summary %}{{ summary.labels }} labels bought, {% endif %}
+{% if seeds|length > 1 %}means over seeds{% else %}seed{% endif %} {{ seeds|join(", ") }}.</p>
+<p class="answer">{{ verdict.answer }}</p>
+{{ parts.alarms(verdict.alarms) }}
+{% for line in verdict.caveats %}<p>{{ line }}</p>{% endfor %}
+
+{% if "together" in filled %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Party
+{% if scored %}
+<th class="roomy">Train rows<th class="ends">{{ parts.baseline_title(regression) }}
+{% endif %}
+<th>Alone<th>Together<th>Gain<th class="ends">{{ "95% interval" if "low" in filled }}
+<th class="roomy">{% if "low" in filled %}<th>{% endif %}
+{% if "standalone" in filled %}
+<th class="ends">Standalone<th class="ends">Cost of leaving
+{% endif %}
+{% for name, party in parties.items() %}
+<tr><td>{{ name }}
+{% if name in scored %}
+<td class="roomy">{{ scored[name].rows.get("train", 0)|count }}
+<td class="ends">{{ scored[name].scores[0].baseline|number(places) }}
+{% elif scored %}<td class="roomy"><td class="ends">{% endif %}
+<td>{{ party.alone|number(places) }}<td>{{ party.together|number(places) }}
+{{ parts.gain_cells(party.gain, party.low, party.high, places) }}
+<td class="roomy">
+{% if party.change is string %}
+<svg class="reach {{ "lost" if name in lost else parts.tone(party.change) }}" aria-hidden="true">
+{% set zero = gain_scale.percent(0) %}
+<line x1="{{ zero }}%" x2="{{ zero }}%" y1="-40%" y2="140%" stroke="#8c959f"/>
+{% if party.change != "no interval" %}
+<line x1="{{ gain_scale.percent(party.low) }}%" x2="{{ gain_scale.percent(party.high) }}%"
+      y1="50%" y2="50%" stroke="currentColor" stroke-width="3" opacity=".5"/>
+{% endif %}
+<circle cx="{{ gain_scale.percent(party.gain) }}%" cy="50%" r="4" fill="currentColor"/></svg>
+{% endif %}
+{% if "low" in filled %}
+<td class="change">{{ parts.badge(party.change, name in warned) }}
+{% endif %}
+{% if "standalone" in filled %}
+<td class="ends">{{ party.standalone|number(places) }}
+<td class="ends">{{ party.leaving|number(places) }}
+{% endif %}
+{% endfor %}
+</table></div>
+<p class="note">The metric is {{ metric }}. The upright line is a gain of zero.
+{% if "low" in filled %}
+The interval comes from redrawing the scored rows, and scoring both models on each draw.
+{% if seeds|length > 1 %}It also covers the differences between seeds.
+{% else %}It doesn't cover what another seed would give.{% endif %}
+
+{% endif %}
+{% if "standalone" in filled %}
+Standalone is the model that a party can leave with, on its own columns.
+{% endif %}
+</p>
+{% endif %}
+
+{% if risks %}
+<h2>Can the probabilities be believed?</h2>
+<p class="quiet">A model's mean risk should be near the true rate. Log loss is lower for better
+probabilities.</p>
+<div class="scrolls"><table class="numbers">
+<tr><th>Party<th class="ends">Risk of<th>True rate<th>Mean risk alone<th>Mean risk together
+<th>Log loss alone<th>Log loss together<th class="ends">In log loss
+{% for risk in risks %}
+<tr><td>{{ risk.party }}<td class="ends">{{ risk.target.label|truncate(30) }}
+<td>{{ risk.target.true|number(3) }}<small>{{ risk.target.label|truncate(12) }}</small>
+<td>{{ risk.target.predicted.get("alone")|number(3) }}
+<td{% if risk.off %} class="lost"{% endif %}>{{ risk.target.predicted.together|number(3) }}
+{% set change = risk.loss|change %}
+<td>{{ risk.loss.alone|number(3) }}
+<td{% if change == "lost" %} class="lost"{% endif %}>{{ risk.loss.together|number(3) }}
+<td class="ends">{{ parts.badge(change) }}
+{% endfor %}
+</table></div>
+{% endif %}
+
+{% if cards %}
+<h2>Party by party</h2>
+<p class="quiet">{% if scored %}{{ parts.how_to_read(regression) }}{% endif %}
+{% if scored and seeds|length > 1 %}The diagram is that of seed {{ seeds[0] }}. {% endif %}
+These figures come from each party's own folder.
+{% if cards|length < assessed %}
+Of {{ assessed }} parties, here are the {{ cards|length }} with the most concerns or the least gain.
+For any other, run <code>flower-cl report FOLDER --party NAME</code>.
+{% endif %}
+</p>
+{% for card in cards %}
+<section class="card">
+<h3>{{ card.own.party }} {{ parts.badge(card.change, card.concerns) }}</h3>
+<p class="quiet">{{ card.rows }}</p>
+{{ parts.alarms(card.concerns) }}
+{{ parts.details(card) }}
+</section>
+{% endfor %}
+{% endif %}
+
+<h2>Diagnostics</h2>
+{% for section in sections %}
+<h3>{{ section.title }}</h3>
+<p class="quiet">{{ section.text }}</p>
+<div class="grid">
+{% for caption, picture in section.pictures %}
+<figure><figcaption>{{ caption }}</figcaption>
+<img src="{{ picture }}" alt="{{ section.title }}: {{ caption }}"></figure>
+{% endfor %}
+</div>
+{% endfor %}
+
+{% if importances.values()|select|list %}
+<h3>Variable importances</h3>
+{{ parts.reliance(importances) }}
+{% endif %}
+
+{% if absences %}
+<h3>Left out</h3>
+<table><tr><th>Party<th>Because it<th>In rounds
+{% for (name, reason), rounds in absences.items() %}
+<tr><td>{{ name }}<td>{{ reason }}<td>{{ rounds|join(", ") }}
+{% endfor %}
+</table>
+{% endif %}
+
+<h3>Bytes sent</h3>
+<p class="quiet">In {{ summary.exchanges }} exchanges and {{ summary.seconds|round(1) }} s.
+These are the messages' contents, without Flower's own framing.</p>
+<details{% if parties|length <= 20 %} open{% endif %}><summary>By party</summary>
+<div class="grid"><table class="numbers"><tr><th>Party<th>Sent<th>Received
+{% for name, party in parties.items() %}
+<tr><td>{{ name }}<td>{{ party.bytes_sent|filesizeformat }}
+<td>{{ party.bytes_received|filesizeformat }}
+{% endfor %}
+</table></div></details>
+
+<h3>Settings</h3>
+<details><summary>Every setting, and the packages' versions</summary>
+<div class="grid">
+<table>
+{% for key, value in settings.items() if key != "about" and value is not none %}
+<tr><th>{{ key }}<td>{{ value|json|truncate(300) }}
+{% endfor %}
+</table>
+<table>
+{% for package, version in versions.items() %}<tr><th>{{ package }}<td>{{ version }}{% endfor %}
+</table>
+</div></details>
+<p class="note">This page holds no party's rows or model.</p>
+{% endblock %}
+"""
+
+OWN = """{% extends "frame" %}
+{% block title %}{{ name }}{% endblock %}
+{% block body %}
+{% import "parts" as parts %}
+<h1>Did collaborating help {{ name }}?</h1>
+<p class="quiet">Run {{ run }}
+{%- if card %}: {{ card.own.family|replace("-", " ") }}, {{ card.own.exchange }} exchange{% endif %}
+. This page was made from the party's own folder, and is sent to nobody.</p>
+<p class="answer">{{ answer }}</p>
+{% if card %}
+{{ parts.alarms(card.concerns) }}
+<p>{{ card.rows }}</p>
+{{ parts.details(card) }}
+{% if card.own.scores %}
+<p class="note">An interval comes from redrawing the scored rows, and scoring both models on each
+draw. {{ parts.how_to_read(card.own.regression) }}
+{% if "standalone" in card.models %}
+Standalone is the model that it can leave with, on its own columns.
+{% endif %}
+</p>
+{% endif %}
+{% endif %}
+
+<h2>What it disclosed</h2>
+{% if disclosed is none %}
+<p>Its folder has no audit.jsonl. A real site keeps one, and a simulated party doesn't.</p>
+{% else %}
+<p>Its audit log has {{ disclosed.replies|count }} replies in this run, each under its name.
+audit.jsonl and audit/ hold them in full.</p>
+{% if disclosed.unreadable %}
+{{ parts.alarms([disclosed.unreadable ~ " of the log's lines can't be read, and aren't counted."])}}
+{% endif %}
+<div class="scrolls"><table class="numbers"><tr><th>What left<th>In replies<th>Size
+{% for what, sent in disclosed.sent.items() %}
+<tr><td>{{ what }}<td>{{ sent.replies|count }}<td>{{ sent.bytes|filesizeformat if sent.bytes }}
+{% endfor %}
+</table></div>
+{% if disclosed.outcome %}
+<p>Its final scores left as:
+{% for key, value in disclosed.outcome.items() %}
+{{ key }} {{ value|number([value]|decimals) if value is float else value|json }}
+{{- "." if loop.last else "," }}
+{% endfor %}
+</p>
+{% else %}<p>The log has no final score of this run.</p>{% endif %}
+{% endif %}
+
+<div class="grid">
+{% if card %}
+<div><h3>Its disclosure settings</h3><table>
+{% for key, value in card.own.disclosure.items() if value is not none %}
+{% if key != "decimals" or card.own.disclosure.predictions == "rounded" %}
+<tr><th>{{ key }}<td>{{ value|json }}
+{% endif %}
+{% endfor %}
+</table></div>
+{% endif %}
+{% if tally.values()|select|list %}
+<div><h3>Counted against its caps, in all runs</h3><table>
+{% for what, total in tally.items() if total %}<tr><th>{{ what }}<td>{{ total|count }}{% endfor %}
+</table></div>
+{% endif %}
+</div>
+
+{% if importances.values()|select|list %}
+<h2>Variable importances</h2>
+{{ parts.reliance(importances) }}
+{% endif %}
+{% endblock %}
+"""
+
+TEMPLATES = {"frame": FRAME, "parts": PARTS, "run": RUN, "own": OWN}

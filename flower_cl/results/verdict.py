@@ -1,0 +1,166 @@
+"""The answer to "did it help?", in words."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from flower_cl.errors import listing
+from flower_cl.methods.assessment.record import Assessment
+from flower_cl.results.changes import Change, least_shown, written
+from flower_cl.results.concerns import concerns
+from flower_cl.results.scores import decimals, metric_name
+
+MOST_OF_A_KIND = 4
+ALSO = {
+    "pool": "The pool doesn't resemble the rows of {} either.",
+    "level": "The mean prediction is far off for {} too.",
+    "worse": "Another metric is clearly worse for {} too.",
+    "blind": "A constant answer does as well as {} too.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The ``answer``, what went wrong for some party, and what a reader must know besides."""
+
+    answer: str
+    alarms: list[str]
+    caveats: list[str]
+
+    @classmethod
+    def of(
+        cls, table: pd.DataFrame, summary: dict[str, Any], assessments: Mapping[str, Assessment]
+    ) -> Self:
+        """From the standings, and the assessments that are at hand."""
+        alarms = [*_losses(table), *_concerns(assessments)]
+        if table["together"].isna().all():
+            return cls(_why_no_scores(summary), alarms, list(_absences(table)))
+        answer = f"{_who_gained(table, assessments)} {_means(table, metric_name(summary))}"
+        return cls(answer, alarms, list(_caveats(table, assessments)))
+
+    @property
+    def lines(self) -> list[str]:
+        """All of it, in that order."""
+        return [self.answer, *self.alarms, *self.caveats]
+
+
+def _why_no_scores(summary: dict[str, Any]) -> str:
+    if summary.get("exchange") == "summed":
+        return (
+            "No party reported a score. In summed exchange none leaves its site: "
+            "a site with test rows has its own, in its own report."
+        )
+    return (
+        "No party reported a score. Give the run test rows to see whether it helped. "
+        "A party that has them may still withhold its scores."
+    )
+
+
+def _who_gained(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> str:
+    if table["gain"].isna().all():
+        return "No party has a score alone to compare with."
+    if table["low"].isna().all():
+        rose = table["gain"] >= least_shown(decimals(table))
+        return f"{_some(rose)} scored better together."
+    changes = table["change"]
+    if (changes == Change.UNCLEAR).all():
+        return "There is no clear change for any party."
+    gained = changes == Change.GAINED
+    parts = [f"{_some(gained)} gained"]
+    for change, verb in ((Change.UNCLEAR, "saw no clear change"), (Change.LOST, "lost")):
+        if (changes == change).any():
+            parts.append(f"{(changes == change).sum()} {verb}")
+    sentence = parts[-1]
+    if len(parts) > 1:
+        sentence = f"{', '.join(parts[:-1])} and {parts[-1]}"
+    doubted = [name for name in table.index[gained] if concerns(assessments[name])]
+    if doubted:
+        return f"{sentence}, but the gain is not the whole story for {listing(doubted, most=3)}."
+    return f"{sentence}."
+
+
+def _some(among: "pd.Series[bool]") -> str:
+    if among.all():
+        return "Every party"
+    return f"{among.sum()} of {len(among)} parties"
+
+
+def _means(table: pd.DataFrame, metric: str) -> str:
+    places = decimals(table)
+    scored = table.dropna(subset="gain")
+    if scored.empty:
+        return f"Mean {metric} is {written(table['together'].mean(), places)} together."
+    before = written(scored["alone"].mean(), places)
+    after = written(scored["together"].mean(), places)
+    return f"Mean {metric} went from {before} alone to {after} together."
+
+
+def _losses(table: pd.DataFrame) -> Iterator[str]:
+    places = decimals(table)
+    losses = -table["gain"][table["change"] == Change.LOST]
+    if len(losses) == 1:
+        yield f"{listing(losses.index)} lost {written(losses.max(), places)} by collaborating."
+    elif len(losses) > 1:
+        names = listing(losses.index, most=30)
+        yield f"{names} lost by collaborating, up to {written(losses.max(), places)}."
+    untested = -table["gain"][table["change"] == Change.UNTESTED]
+    falls = untested[untested >= least_shown(places)]
+    if not falls.empty:
+        amount = written(falls.max(), places)
+        if len(falls) > 1:
+            amount = f"up to {amount}"
+        yield f"{listing(falls.index, most=30)} scored worse together, by {amount}."
+
+
+def _concerns(assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    raised = [(name, concern) for name, own in assessments.items() for concern in concerns(own)]
+    for kind, also in ALSO.items():
+        texts = {name: concern.text for name, concern in raised if concern.kind == kind}
+        yield from list(texts.values())[:MOST_OF_A_KIND]
+        if len(texts) > MOST_OF_A_KIND:
+            yield also.format(listing(list(texts)[MOST_OF_A_KIND:]))
+
+
+def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    yield from _doubts(table, assessments)
+    silent = table.index[table["together"].isna()].sort_values()
+    if not silent.empty:
+        yield f"There is no score for {listing(silent)}."
+    newcomers = table.index[table["together"].notna() & table["alone"].isna()]
+    if 0 < len(newcomers) < len(table):
+        yield f"There is no score alone for {listing(newcomers)}."
+    if (table["scored_on"] == "estimate").any():
+        yield "With no test set, these are estimates, cross-validated on the bought labels."
+    if (table["scored_on"] == "validation").any():
+        yield "Where there is no test set, these are scores on the party's validation rows."
+    wary = table.index[table["kept_own"] > 0]
+    if not wary.empty:
+        yield f"{listing(wary)} validated worse together, and kept the model trained alone."
+    yield from _absences(table)
+
+
+def _doubts(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    untested = table.index[table["change"] == Change.UNTESTED]
+    compared = [name for name, own in assessments.items() if own.scores and _has_gain(own)]
+    too_few = [name for name in untested if name in compared]
+    elsewhere = [name for name in untested if name not in compared]
+    if too_few:
+        yield f"Too few rows were scored for {listing(too_few)} to tell a change from chance."
+    if elsewhere:
+        whose = "" if len(elsewhere) == len(table) else f" for {listing(elsewhere)}"
+        yield (
+            f"A change may be chance: this folder has no interval{whose}. "
+            "A site has its own, in its own report."
+        )
+
+
+def _has_gain(own: Assessment) -> bool:
+    return own.scores[0].gain is not None
+
+
+def _absences(table: pd.DataFrame) -> Iterator[str]:
+    absent = table.index[table["rounds_left_out"] > 0]
+    if not absent.empty:
+        yield f"Some rounds went on without {listing(absent)}."
