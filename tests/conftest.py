@@ -31,6 +31,14 @@ def workers_import_only_what_their_models_need(monkeypatch):
     monkeypatch.setattr("flower_cl.runtime.embedded.briefing.FRAMEWORKS", ())
 
 
+@pytest.fixture(scope="module")
+def no_reports():
+    """For a module of many small runs, each of which takes less time than its report."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
+        yield
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since tests of Flower's processes often wait."""

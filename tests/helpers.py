@@ -166,3 +166,7 @@ def same_scores(one, other):
     histories = [x.history.drop(columns=traffic) for x in (one, other)]
     pd.testing.assert_frame_equal(*histories, check_exact=True)
     assert one.queried == other.queried
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -88,6 +88,10 @@ def run(
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in strategy.rounds=3."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on with a stopped run.")] = False,
+    start_from: Annotated[
+        Path | None,
+        typer.Option(help="A finished run, whose models or labels this one begins with."),
+    ] = None,
 ) -> None:
     """Run a scenario, and write its report."""
     with reporting():
@@ -103,6 +107,7 @@ def run(
             seeds=seeds,
             changes=changes or [],
             resume=resume,
+            start_from=start_from,
         )
 
 

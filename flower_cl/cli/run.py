@@ -37,9 +37,12 @@ def run_scenario(
     seeds: int,
     changes: list[str],
     resume: bool,
+    start_from: Path | None = None,
 ) -> None:
     """Run a scenario once for each seed, and show the scores."""
     settings = {key: parse_value(value) for key, value in pairs(changes).items()}
+    if start_from is not None:
+        settings["strategy.start_from"] = str(start_from.absolute())
     venue: Venue = ThisMachine(engine)
     if on is not None:
         if engine != "embedded":

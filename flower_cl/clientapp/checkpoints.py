@@ -9,7 +9,7 @@ from flower_cl.errors import Damaged
 from flower_cl.party import Party, identity
 from flower_cl.privacy.gate import Released
 from flower_cl.privacy.keys import Keyring
-from flower_cl.protocol.messages import Predictions, Terms
+from flower_cl.protocol.messages import Outcome, Predictions, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -63,6 +63,13 @@ class Checkpoints:
                 terms: Terms = restore_body(unnest("terms", files))
                 return terms
         return None
+
+    def at_finish(self) -> tuple[Terms, dict[str, Any]] | None:
+        """The terms, and the party as it was, if its latest turn saved its model."""
+        files = self._files(max(self.numbers(), default=0))
+        if files is None or not isinstance(restore_body(unnest("reply", files)), Outcome):
+            return None
+        return restore_body(unnest("terms", files)), from_json(files["turn.json"])["party"]
 
     def request_in(self, number: int) -> str | None:
         """The hash of what was answered in that turn, if its reply can be given again."""

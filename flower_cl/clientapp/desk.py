@@ -15,6 +15,7 @@ from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
 from flower_cl.clientapp.checkpoints import Checkpoints, Turn
+from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
 from flower_cl.errors import Damaged
@@ -25,6 +26,7 @@ from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.members import Membership
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import Body, Finish, Hello, Outcome, Ready, Request, Save, Terms
+from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header
 from flower_cl.storage.stores import Store
 
@@ -36,6 +38,7 @@ class Desk:
     Attributes
     ----------
     store : the run's files.
+    store_of : the party's own files of another run, by its id.
     latest : the party's last turn, if that is still in memory. Afterwards, the one that it took.
     saves : whether each turn is written at once, and not only when the coordinator asks.
     """
@@ -43,6 +46,7 @@ class Desk:
     party: Party
     header: Header
     store: Store
+    store_of: Callable[[str], Store]
     tally: Tally
     membership: Callable[[], Membership | None]
     complain: Callable[[str], None]
@@ -73,7 +77,19 @@ class Desk:
     def _profile(self, hello: Hello) -> Body:
         if hello.family == "joint-scoring":
             return joint_scoring.profile(self.party, hello, self.tally)
-        return admission.profile(self.party, hello, self.tally, self._checkpoints.terms())
+        profile = admission.profile(self.party, hello, self.tally, self._checkpoints.terms())
+        if hello.start_from is None:
+            return profile
+        inheritance = self._inheritance(hello.start_from, hello.family)
+        if hello.family == "label-sharing":
+            inheritance.check_pool()
+            return profile
+        return profile.model_copy(update={"start": inheritance.start(hello.exchange)})
+
+    def _inheritance(self, run: str, family: str) -> Inheritance:
+        if run == self.header.run:
+            raise Malformed("a run that starts from itself")
+        return Inheritance.find(self.party, self.store_of(run), family)
 
     def _request_answered(self) -> str | None:
         """The hash of what the party has already answered in this turn, if anything."""
@@ -145,6 +161,8 @@ class Desk:
 def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
     """Write what the party keeps. The model comes last, as the sign that all is there."""
     outcome, archives = link.finish(header)
+    if "model" in archives:
+        archives["model"] |= provenance_of(link.participant, archives["model"]).dump()
     for name in sorted(archives, key=lambda name: name == "model"):
         store.write(name, archives[name])
     return outcome

@@ -157,9 +157,11 @@ class Handler:
 
     def _desk(self, party: Party, context: Context, visit: _Visit, tally: Tally) -> Desk:
         run = visit.header.run
-        store: Store = ContextStore(context, run)
-        if visit.root is not None:
-            store = FolderStore(party_run_folder(visit.root, party.name, run))
+
+        def store_of(run: str) -> Store:
+            if visit.root is None:
+                return ContextStore(context, run)
+            return FolderStore(party_run_folder(visit.root, party.name, run))
 
         # A turn that fails halfway spoils the state in memory, so a written one is taken out.
         latest = self._written.pop((party.name, run), None)
@@ -168,7 +170,8 @@ class Handler:
         return Desk(
             party,
             visit.header,
-            store,
+            store_of(run),
+            store_of,
             tally,
             membership=partial(self.membership, context),
             complain=lambda text: log_error(visit.home, SetupError(text)),

@@ -38,7 +38,7 @@ _ALWAYS: Listed = {
     messages.Ready: set(),
     messages.Profile: {
         *("classes", "rows", "fingerprint", "max_rows"),
-        *("ids", "test_rows", "test_fingerprint"),
+        *("ids", "test_rows", "test_fingerprint", "start"),
     },
 }
 _KEYS: Listed = {private.RunKey: {"public", "signature"}}

@@ -15,6 +15,7 @@ from flower_cl.protocol.packing import Precision
 
 VERSION = 2
 CLASS_NAME_BYTES = 4000
+RUN_ID = r"^[0-9a-f]{12}$"
 
 
 def _storable(label: Label) -> Label:
@@ -31,6 +32,8 @@ Span: TypeAlias = Annotated[list[Natural], Field(min_length=2, max_length=2)]
 """The first of some training steps, and the first after them."""
 Exchange: TypeAlias = Literal["open", "sealed", "summed"]
 Fingerprint: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+RunId: TypeAlias = Annotated[str, Field(pattern=RUN_ID)]
+Start: TypeAlias = Literal["carries-on", "no-model", "changed"]
 Family: TypeAlias = Literal["prediction-sharing", "label-sharing", "joint-scoring"]
 Code: TypeAlias = Literal[
     "bad-key",
@@ -45,6 +48,7 @@ Code: TypeAlias = Literal[
     "few-parties",
     "missing-ids",
     "no-party",
+    "other-rows",
     "repeated-ids",
     "rewound",
     "row-cap",
@@ -89,7 +93,10 @@ class Ready(Body):
 
 
 class Profile(Body):
-    """A party's classes, and enough about its pool to tell that all have the same."""
+    """A party's classes, and enough about its pool to tell that all have the same.
+
+    ``start`` says whether it carries on from its model of the run that ``Hello`` named.
+    """
 
     classes: Classes
     rows: Count
@@ -98,15 +105,17 @@ class Profile(Body):
     ids: list[int] | list[str] | None = None
     test_rows: Natural = 0
     test_fingerprint: Fingerprint | None = None
+    start: Start | None = None
 
 
 class Hello(Request):
-    """Asks a node who it is, for a run of this kind."""
+    """Asks a node who it is, for a run of this kind, which may ``start_from`` an earlier one."""
 
     reply = Profile
     family: Family
     regression: bool = False
     exchange: Exchange = "open"
+    start_from: RunId | None = None
 
 
 class Opener(Request):

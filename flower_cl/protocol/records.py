@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.settings import Natural
 from flower_cl.protocol import messages, private
-from flower_cl.protocol.messages import VERSION, Body
+from flower_cl.protocol.messages import VERSION, Body, RunId
 from flower_cl.protocol.packing import Malformed
 from flower_cl.storage.files import Files, pack_arrays
 
@@ -46,7 +46,7 @@ class Header(Body):
 
     version: int = VERSION
     party: Annotated[str, Field(max_length=100)] = ""
-    run: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")] = "0" * 12
+    run: RunId = "0" * 12
     turn: Natural = 0
     aside: Natural = 0
     last: bool = False

@@ -120,7 +120,8 @@ class _Loader:
         if not arguments["parties"]:
             raise SetupError("The scenario has no [[party]], and its strategy names no parties.")
         has_oracle = "oracle" in arguments or "oracle" in self.file.strategy
-        if issubclass(kind, LabelSharing) and not has_oracle:
+        has_labels = bool({"start_from", "known_labels"} & self.file.strategy.keys())
+        if issubclass(kind, LabelSharing) and not (has_oracle or has_labels):
             self.problems.add(
                 'strategy: oracle is missing: "person", a file of labels, or module:function.'
             )

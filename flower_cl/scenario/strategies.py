@@ -85,7 +85,9 @@ def _argument(
             return read_graph(value, reader.folder, python_path, names)
         case "oracle":
             return _oracle(value, reader, python_path)
-        case "trained":
+        case "known_labels":
+            return _known_labels(value, reader)
+        case "trained" | "start_from":
             return reader.path(str(value))
         case "consensus" | "metric" | "sampling":
             return name_or_callable(value, python_path)
@@ -113,9 +115,23 @@ def _oracle(value: Any, reader: Reader, python_path: list[str]) -> Any:
         return Person()
     if ":" in value and not reader.path(value).exists():
         return import_callable(value, python_path)
-    if value == reader.data.pool and reader.roles.id is None:  # its rows are then known by position
-        return _by_position(value, reader)
-    return read_labels(reader.path(value), reader.roles, reader.form(value))
+    return _labels(value, reader)
+
+
+def _known_labels(value: Any, reader: Reader) -> Any:
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, str):
+        raise SetupError(
+            f"known_labels = {value!r:.60} must be a file, or a table of labels by id."
+        )
+    return _labels(value, reader)
+
+
+def _labels(file: str, reader: Reader) -> "pd.Series[Any]":
+    if file == reader.data.pool and reader.roles.id is None:  # its rows are then known by position
+        return _by_position(file, reader)
+    return read_labels(reader.path(file), reader.roles, reader.form(file))
 
 
 def _by_position(file: str, reader: Reader) -> "pd.Series[Any]":

@@ -68,7 +68,7 @@ def check_entry(entry: Any, path: Path) -> None:
         and entry.keys() == set(COLUMNS)
         and isinstance(entry["id"], int | str)
         and isinstance(entry["round"], int)
-        and entry["chosen_by"] in ("sampling", "chance")
+        and entry["chosen_by"] in ("sampling", "chance", "known")
         and entry["status"] in ("open", "labeled", "skipped")
         and isinstance(entry["label"], int | float | str) == (entry["status"] == "labeled")
     )

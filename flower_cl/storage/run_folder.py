@@ -127,10 +127,11 @@ def seed_folders(folder: Path, seeds: Sequence[int]) -> list[Path]:
 
 def _read_about(folder: Path) -> dict[str, Any]:
     path = folder / "run.json"
-    if path.is_file() or (folder / "summary.json").is_file():
+    has_seeds = any(folder.glob("seed-*"))  # their means have a summary.json too
+    if path.is_file() or ((folder / "summary.json").is_file() and not has_seeds):
         return read_json(path, needs=ABOUT_KEYS)
     problem = f"{folder} is not a run's folder: it has no run.json."
-    if any(folder.glob("seed-*")):
+    if has_seeds:
         problem += " Choose one of its seed-N folders."
     raise SetupError(problem)
 

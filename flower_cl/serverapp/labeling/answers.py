@@ -84,7 +84,7 @@ class Intake:
         ledger = self._ledger
         if query.status == "open":
             ledger.settle(query, label)
-        elif len(ledger.having("labeled", "open")) >= self._budget:
+        elif ledger.spent() + len(ledger.having("open")) >= self._budget:
             self.refuse(f"{where}: id {str(query.id)!r} was skipped, and the budget is spent.")
         else:  # a skipped row that is labeled after all joins the latest batch
             ledger.settle(query, label)
@@ -122,7 +122,7 @@ class Intake:
             alike = [query for known, query in queries.items() if printable(known) in spellings]
         else:
             alike = [query for known, query in queries.items() if label_key(known) == number]
-        if len(alike) != 1:
+        if len(alike) != 1 or str(alike[0].id) not in self._pool_ids:
             return None
         return alike[0]
 

@@ -19,12 +19,15 @@ RECEIPT = ".labels-bought.json"
 
 @dataclass
 class Query:
-    """``round`` is the latest in which the row was asked about. ``party`` nominated it."""
+    """``round`` is the latest in which the row was asked about. ``party`` nominated it.
+
+    Round 0 has what the run began with: an earlier run's queries, and labels that were "known".
+    """
 
     id: int | str
     round: int
     party: str
-    chosen_by: Literal["sampling", "chance"]
+    chosen_by: Literal["sampling", "chance", "known"]
     status: Literal["open", "labeled", "skipped"] = "open"
     label: Label | None = None
 
@@ -48,6 +51,11 @@ class Ledger:
         """The queries with one of these statuses, up to and including the round ``until``."""
         queries = self.queries.values()
         return [query for query in queries if query.status in statuses and query.round <= until]
+
+    def spent(self, until: float = math.inf) -> int:
+        """How many labels count against the budget. Those that were known cost nothing."""
+        labeled = self.having("labeled", until=until)
+        return sum(query.chosen_by != "known" for query in labeled)
 
     def ask(self, server_round: int, queries: Iterable[Query]) -> None:
         """Put new or earlier queries at the end, as part of this round, and save."""
@@ -97,6 +105,8 @@ class Ledger:
             matches = alike.get(loosely(text), [])
             if text in by_text:
                 matches = [by_text[text]]
+            elif query.round == 0 and len(matches) != 1:
+                continue  # an earlier run's row, which has left the pool
             if len(matches) != 1:
                 raise Damaged(
                     f"The labels in {self.folder} are for the id {text!r}, which is not in the "

@@ -14,9 +14,11 @@ from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_n
 from flower_cl.data.tables.cells import PLAIN, TableFormat, read_cells
 from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
-from flower_cl.errors import SetupError, listing
+from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
 from flower_cl.serverapp.labeling.sheets import ID
+from flower_cl.storage.files import from_cell
+from flower_cl.storage.query_table import COLUMNS, read_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +66,13 @@ class KnownLabels:
 def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Series[Any]":
     """Labels by id. A file of two columns needs no names for them: the id comes first."""
     names = [str(name) for name in read_cells(path, form).columns]
+    if set(map(name_key, names)) >= set(COLUMNS):
+        return _labels_of_a_run(path, form, roles)
     if len(names) == 2 and not (roles.id and roles.target):
         roles = replace(_roles_of_two(names, roles), classes=roles.classes)
     if not (roles.id and roles.target):
         raise SetupError(f"{path} has the columns {listing(names)}. Name its id and its target.")
-    file = read_file(path, form, roles, labeled=True)
-    if file.ids is None or file.ids.isna().any():
-        raise SetupError(f"{path}: every label needs its row's id, in the column {roles.id!r}.")
-    return pd.Series(file.labels, file.ids, dtype=object)
+    return _labels_in(path, form, roles)
 
 
 def as_oracle(oracle: Any) -> Function | Person:
@@ -111,6 +112,34 @@ def consult(oracle: Function, ledger: Ledger, classes: Sequence[Label]) -> None:
         raise
     finally:
         ledger.save()
+
+
+def _labels_in(path: Path, form: TableFormat, roles: Roles) -> "pd.Series[Any]":
+    file = read_file(path, form, roles, labeled=True)
+    if file.ids is None or file.ids.isna().any():
+        raise SetupError(f"{path}: every label needs its row's id, in the column {roles.id!r}.")
+    return pd.Series(file.labels, file.ids, dtype=object)
+
+
+def _labels_of_a_run(path: Path, form: TableFormat, roles: Roles) -> "pd.Series[Any]":
+    """A run's own labels.csv. Its checksums give each value's type, unless someone edited it."""
+    try:
+        entries = read_table(path).entries
+    except Damaged:
+        warnings.warn(f"{path} is not as its run wrote it, and is read as it stands.", stacklevel=2)
+        labels = _labels_in(path, form, Roles("label", "id", classes=roles.classes))
+        return labels.rename(index=from_cell).map(_unquoted)
+    labeled = [entry for entry in entries if entry["status"] == "labeled"]
+    if not labeled:
+        raise SetupError(f"{path} has no rows with a label.")
+    ids = pd.Index([entry["id"] for entry in labeled], dtype=object)
+    return pd.Series([entry["label"] for entry in labeled], ids, dtype=object)
+
+
+def _unquoted(label: Label) -> Label:
+    if isinstance(label, str):
+        return from_cell(label)
+    return label
 
 
 def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:

@@ -1,5 +1,6 @@
 """Spending the label budget: which rows are asked about in a round, and getting their labels."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -28,7 +29,12 @@ class Purchasing:
     """
 
     def __init__(
-        self, ledger: Ledger, oracle: Function | Person, ids: Sequence[Any], budget: int
+        self,
+        ledger: Ledger,
+        oracle: Function | Person,
+        ids: Sequence[Any],
+        budget: int,
+        batch_size: int,
     ) -> None:
         ledger.match_ids(ids)
         self.ledger = ledger
@@ -36,6 +42,7 @@ class Purchasing:
         self._oracle = oracle
         self._ids = ids
         self._budget = budget
+        self._batch_size = batch_size
         self._askable = _askable(oracle, ids)
         self._sheet_folder = ledger.folder / "labeling"
 
@@ -61,24 +68,40 @@ class Purchasing:
             )
         ledger.mend()
 
+    def in_pool(self, *statuses: str, until: float) -> list[Query]:
+        """The ledger's queries, but for an earlier run's whose rows have left the pool."""
+        queries = self.ledger.having(*statuses, until=until)
+        return [query for query in queries if str(query.id) in self.positions]
+
     def free(self, server_round: int) -> Ints:
         """The positions that had not been asked about by the end of a round."""
         free = self._askable.copy()
-        asked = self.ledger.having("open", "labeled", "skipped", until=server_round)
+        asked = self.in_pool("open", "labeled", "skipped", until=server_round)
         free[[self.positions[str(query.id)] for query in asked]] = False
         return np.flatnonzero(free)
 
     def goes_on(self, server_round: int) -> bool:
         """Whether this round leaves some of the budget, and a row to spend it on."""
-        if len(self.ledger.having("labeled", until=server_round)) >= self._budget:
+        if self.ledger.spent(until=server_round) >= self._budget:
             return False
-        return bool(self.ledger.having("open")) or len(self.free(server_round)) > 0
+        if self.ledger.having("open"):
+            return True
+        return len(self.free(server_round)) > 0 and not self.forgone(server_round)
+
+    def forgone(self, server_round: int) -> int:
+        """The labels that go unbought, where only this sheet's few skips would call for another."""
+        ledger = self.ledger
+        if ledger.round != server_round or ledger.having("open"):
+            return 0
+        unspent = self._budget - ledger.spent()
+        if unspent <= self._skips(since=server_round) and self._is_too_few_for_a_sheet(unspent):
+            return unspent
+        return 0
 
     def choose(
         self,
         server_round: int,
         rankings: Mapping[str, Ints],
-        batch_size: int,
         explore: float,
         rng: np.random.RandomState,
     ) -> None:
@@ -87,8 +110,7 @@ class Purchasing:
         if ledger.round >= server_round:
             return
         carried = ledger.having("open")
-        unspent = self._budget - len(ledger.having("labeled"))
-        count = min(batch_size, unspent) - len(carried)
+        count = max(self._next_batch_size() - len(carried), 0)
 
         # The share of chance is kept over the whole run, so that small batches get theirs too.
         asked = len(ledger.queries)
@@ -127,7 +149,7 @@ class Purchasing:
         save()
         raise Paused(
             f"{len(queries)} rows wait for their labels "
-            f"({len(ledger.having('labeled'))} of {self._budget} so far).\n"
+            f"({ledger.spent()} of {self._budget} so far).\n"
             f"Fill in the column {ANSWER!r} of {sheet}\n"
             f"with {listing(classes, most=20)}, or {SKIP!r}. Blank rows are asked again.\n"
             f"Or import {sheet.with_suffix('.json').name}, beside it, into Label Studio."
@@ -163,6 +185,24 @@ class Purchasing:
             if batches.get(path) == ledger.round:
                 self._clear_if_cut(path, answers)
         intake.settle()
+
+    def _next_batch_size(self) -> int:
+        """A person's last sheet makes up for earlier skips, if they wouldn't be worth their own."""
+        unspent = self._budget - self.ledger.spent()
+        left_over = unspent - self._batch_size
+        if self._skips(since=1) and self._is_too_few_for_a_sheet(left_over):
+            return unspent
+        return min(self._batch_size, unspent)
+
+    def _skips(self, since: int) -> int:
+        """How many rows this run has skipped, from that round on."""
+        return sum(query.round >= max(since, 1) for query in self.ledger.having("skipped"))
+
+    def _is_too_few_for_a_sheet(self, rows: int) -> bool:
+        """One row, or under half a batch. Only a person minds: a function is simply asked again."""
+        if not isinstance(self._oracle, Person) or self._batch_size == 1:
+            return False
+        return rows < max(math.ceil(self._batch_size / 2), 2)
 
     def _read(self, path: Path) -> list[Answer]:
         if not isinstance(self._oracle, Person):

@@ -38,6 +38,10 @@ OUR_FILES = (
     *("run.json", "summary.json", "metrics.csv", "checkpoint.zip"),
     *("labels.json", "labels.csv", "report.html"),
 )
+BEFORE_ROUND_0 = (
+    *("run.json", "resolved.toml", "metrics.csv"),
+    *("labels.json", "labels.csv", ".labels-bought.json"),  # so far only copies of first labels
+)
 PACKAGES = ("flower-cl", "flwr", "numpy", "pandas", "scikit-learn", "torch", "xgboost")
 CHECKPOINT_PARTS = {"journal.json", "history.json", "turns.json"}
 
@@ -80,7 +84,7 @@ class Journal:
                 yield
             except Exception:
                 if not (self._trained or resume):  # so that the mended run can have this folder
-                    for name in ("run.json", "resolved.toml", "metrics.csv"):
+                    for name in BEFORE_ROUND_0:
                         (folder / name).unlink(missing_ok=True)
                 raise
 

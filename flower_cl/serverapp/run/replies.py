@@ -29,6 +29,7 @@ DECLINED: dict[Code, str] = {
     "few-parties": "refused to go on with fewer parties than it requires",
     "missing-ids": "has rows with no id: {count}",
     "no-party": "holds no party",
+    "other-rows": "has a pool with no ids, and with other rows than in the earlier run",
     "repeated-ids": "has rows with a repeated id: {count}",
     "rewound": f"refused to take a turn a second time: {START_AGAIN}",
     "row-cap": "was asked about more rows than it answers for",

@@ -25,6 +25,7 @@ from flower_cl.protocol.voices import check_scores
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
 from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.origin import Origin
 from flower_cl.serverapp.run.relaying import blamed, check_key
 from flower_cl.serverapp.run.replies import sentences
 from flower_cl.storage.files import Files, from_json, nest, to_json
@@ -76,6 +77,18 @@ class Opening:
         if self.saved is None:
             return History()
         return History(**from_json(self.saved["history.json"]))
+
+    @property
+    def has_begun_before(self) -> bool:
+        """Whether its parties have ever agreed terms, even if the checkpoint has since gone."""
+        journal = self.journal
+        rounds_done = max(self.history.round, journal.last_round_recorded())
+        return rounds_done >= 0 or "rounds" in journal.about
+
+    @property
+    def origin(self) -> Origin | None:
+        """The run that this one starts from, if any."""
+        return Origin.recorded(self.journal)
 
     def classes(self, stated: Iterable[Label] | None) -> list[Label]:
         """The ``stated`` classes and the parties', or those that were agreed before."""
@@ -218,6 +231,9 @@ class Run(ABC, Generic[T]):
             "metrics": self.history.metrics,
             **self.findings(),
         }
+        origin = Origin.recorded(self.journal)
+        if origin is not None:
+            summary["started_from"] = origin.findings(self.journal)
         self.journal.finish(summary)
         return summary
 

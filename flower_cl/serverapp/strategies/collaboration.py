@@ -30,6 +30,7 @@ from flower_cl.serverapp.run.exchanges import Patience
 from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.loop import Extras, as_result, planned_rounds, play
 from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.serverapp.run.origin import Origin, check_same_origin, take_over
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.serverapp.tracking.tracker import Heading
 from flower_cl.serverapp.tracking.trackers import (
@@ -41,7 +42,7 @@ from flower_cl.serverapp.tracking.trackers import (
 from flower_cl.storage.files import Files
 from flower_cl.storage.migrations import carried_on, differences, implied_in_format_1, lacking
 
-FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "trackers"}
+FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "start_from", "trackers"}
 
 C = TypeVar("C", bound="Collaboration")
 
@@ -65,6 +66,8 @@ class Collaboration(Strategy, Stated):
     wait : the seconds to wait for a party to connect, or to come back.
     out : the run's folder. Without one, a run can't be resumed.
     resume : carry on from the checkpoint in ``out``, with the settings that the run began with.
+    start_from : the folder of a finished run of this family, which is only read. Its parties
+        begin with the models that they ended with or, in label sharing, with its labels.
     about : facts to record with the settings. A resume is refused if they have changed.
     trackers : who gets each party's figures as each round ends: "tensorboard", "mlflow", or a
         function of one dict. See docs/tracking.md.
@@ -82,6 +85,7 @@ class Collaboration(Strategy, Stated):
     wait: NonNegative = 120.0
     out: str | PathLike[str] | None = None
     resume: bool = False
+    start_from: str | PathLike[str] | None = None
     about: Mapping[str, Any] | None = None
     trackers: Annotated[Sequence[TrackerLike] | None, SkipValidation] = None
 
@@ -127,6 +131,7 @@ class Collaboration(Strategy, Stated):
         trackers = Trackers(self.trackers)
         with journal.held(resume=self.resume), trackers.ending_on_error():
             strategy = self
+            self._start_from_earlier(journal)
             if "settings" in journal.about:
                 strategy = as_begun(self, journal.about["settings"], num_rounds)
             else:
@@ -151,6 +156,7 @@ class Collaboration(Strategy, Stated):
     def check(self, grid: Grid) -> None:
         """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
         journal = Journal(None)
+        self._start_from_earlier(journal)
         journal.open(self.settings(), self._implied)
         require_libraries(self.trackers)
         self._convene(grid, journal, saved=None, num_rounds=None, timeout=None)
@@ -204,6 +210,15 @@ class Collaboration(Strategy, Stated):
         folder = journal.folder if self._keeps_folder else None
         return Heading(journal.run, folder, journal.about["settings"], metric, rounds)
 
+    def _start_from_earlier(self, journal: Journal) -> None:
+        if self.start_from is None:
+            return
+        earlier = Path(self.start_from).absolute()
+        if "settings" in journal.about:
+            check_same_origin(earlier, journal)
+        else:
+            take_over(earlier, self._hello(), list(self.parties or ()), journal)
+
     def _convene(
         self,
         grid: Grid,
@@ -213,8 +228,12 @@ class Collaboration(Strategy, Stated):
         timeout: float | None,
     ) -> Run[Any]:
         names = list(self.parties or ())
+        hello = self._hello()
+        origin = Origin.recorded(journal)
+        if origin is not None and saved is None:
+            hello = hello.model_copy(update={"start_from": origin.run})
         opening = Opening(
-            nodes=Nodes(grid, names, journal.run, self._hello()),
+            nodes=Nodes(grid, names, journal.run, hello),
             journal=journal,
             saved=saved,
             patience=Patience(self.quorum or len(names), timeout or self.deadline, self.wait),

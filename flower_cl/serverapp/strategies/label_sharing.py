@@ -15,9 +15,11 @@ from flower_cl.base.settings import Count, Natural, Share
 from flower_cl.errors import SetupError
 from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.protocol.messages import Hello, LabelTerms, Profile
-from flower_cl.serverapp.labeling.oracles import Person, as_oracle
+from flower_cl.serverapp.labeling.ledger import Ledger
+from flower_cl.serverapp.labeling.oracles import Function, Person, as_oracle
 from flower_cl.serverapp.run.labels.checks import common_ids
 from flower_cl.serverapp.run.labels.open import OpenLabelRun
+from flower_cl.serverapp.run.labels.opening import open_ledger
 from flower_cl.serverapp.run.labels.sealed import SealedLabelRun
 from flower_cl.serverapp.run.labels.state import Buying, LabelRun
 from flower_cl.serverapp.run.loop import current
@@ -37,7 +39,8 @@ class LabelSharing(Collaboration):
     ----------
     oracle : ``oracle(ids)`` returns their labels in order, with None to skip one. Or labels by
         id, a file of ids and labels, or ``Person()``.
-    budget : how many labels to buy in all.
+    known_labels : labels to begin with, by id or as a file. They cost nothing.
+    budget : how many labels to buy in all, with those of the run in ``start_from``.
     batch_size : how many in each round.
     sampling : how a party ranks the rows: a name, or a function of its probabilities.
     explore : the share of rows that are drawn at random.
@@ -47,6 +50,7 @@ class LabelSharing(Collaboration):
     """
 
     oracle: Annotated[Any, SkipValidation] = None
+    known_labels: Annotated[Any, SkipValidation] = None
     budget: Natural = 100
     batch_size: Count = 10
     sampling: SamplingName | Sampling = "least-confidence"
@@ -55,7 +59,12 @@ class LabelSharing(Collaboration):
 
     _implied: ClassVar[dict[str, Any]] = {"metric": "auc"}
     _method: ClassVar[Literal["stack", "ensemble"]] = "stack"
-    _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME | {"oracle", "answers", "classes"}
+    _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME | {
+        "oracle",
+        "known_labels",
+        "answers",
+        "classes",
+    }
 
     def __post_init__(self) -> None:
         if isinstance(self.answers, str | PathLike):
@@ -106,7 +115,8 @@ class LabelSharing(Collaboration):
 
     def _build_run(self, opening: Opening) -> LabelRun:
         ids, test_rows = common_ids(opening.profiles)
-        rounds = math.ceil(min(self.budget, len(ids)) / self.batch_size)
+        ledger = open_ledger(opening, self.known_labels, ids)
+        rounds = math.ceil(self._labels_to_buy(ledger, ids) / self.batch_size)
         if opening.num_rounds is not None:
             rounds = min(rounds, opening.num_rounds)
         classes = opening.classes(self.classes)
@@ -123,18 +133,45 @@ class LabelSharing(Collaboration):
             batch_size=min(self.batch_size, len(ids)),
         )
         kind = OpenLabelRun if self.exchange == "open" else SealedLabelRun
-        return kind(opening, terms, self._buying(terms), ids, test_rows)
+        return kind(opening, terms, self._buying(opening, terms, ledger), ids, test_rows)
 
-    def _buying(self, terms: LabelTerms) -> Buying:
-        oracle = as_oracle(self.oracle)
+    def _labels_to_buy(self, ledger: Ledger, ids: list[Any]) -> int:
+        spent = ledger.spent(until=0)
+        if spent > self.budget:
+            raise SetupError(
+                f"budget = {self.budget} counts the {spent} labels that were bought before. For "
+                f"{self.budget} more, set budget = {spent + self.budget}, and for none, {spent}."
+            )
+        settled = {str(query.id) for query in ledger.having("labeled", "skipped", until=0)}
+        free = sum(str(key) not in settled for key in ids)
+        return min(self.budget - spent, free)
+
+    def _oracle(self, ledger: Ledger) -> Function | Person:
+        has_all_its_labels = bool(ledger.queries) and ledger.spent(until=0) == self.budget
+        if self.oracle is None and has_all_its_labels:
+            return list  # never called
+        return as_oracle(self.oracle)
+
+    def _buying(self, opening: Opening, terms: LabelTerms, ledger: Ledger) -> Buying:
+        oracle = self._oracle(ledger)
         classes = list(self.classes or ())
+        if opening.origin is not None:
+            classes += opening.origin.kept_classes([*terms.classes, *classes])
         if isinstance(oracle, Person):
-            if len({*terms.classes, *classes}) < 2:
+            first = {query.label for query in ledger.having("labeled", until=0)}
+            if len({*terms.classes, *classes, *first}) < 2:
                 raise SetupError("To check a person's answers, the strategy needs classes = [...].")
             if self.out is None:
                 raise SetupError("A person's labels take time, so the run needs a folder, out.")
         assert not isinstance(self.answers, str | PathLike)
         answers = [Path(file) for file in self.answers]
         return Buying(
-            oracle, self.budget, self.batch_size, self.sampling, self.explore, classes, answers
+            ledger,
+            oracle,
+            self.budget,
+            self.batch_size,
+            self.sampling,
+            self.explore,
+            classes,
+            answers,
         )

@@ -33,7 +33,7 @@ class OpenLabelRun(LabelRun):
         for name, (hears, bases, views) in passing.items():
             voices = [voice for said in [*bases.values(), *views.values()] for voice in said.voices]
             requests[name] = Combine(
-                round=server_round, bought=self.bought, hears=hears, voices=voices
+                round=self.overall(server_round), bought=self.bought, hears=hears, voices=voices
             )
         return requests
 
@@ -45,7 +45,7 @@ class OpenLabelRun(LabelRun):
         }
         self.memory.listening.compare(level_two)
         graph = self.peers.at(server_round)
-        ties = stream(self.terms.seed, server_round)
+        ties = stream(self.terms.seed, self.overall(server_round))
         return rank(level_two, self.buying.sampling, graph, self.buying.batch_size, ties)
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:

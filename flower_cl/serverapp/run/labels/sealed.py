@@ -52,7 +52,7 @@ class SealedLabelRun(LabelRun):
             listeners = listeners_of(self.peers.at(server_round), self.parties)
         return {
             name: SealedCombine(
-                round=server_round,
+                round=self.overall(server_round),
                 bought=self.bought,
                 hears=hears,
                 bases=_deliveries(bases, name),

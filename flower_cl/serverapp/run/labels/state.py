@@ -1,7 +1,6 @@
 """A run of label sharing: each round buys a batch, gathers level 1, and relays it for level 2."""
 
 import math
-import tempfile
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.protocol.messages import Bought, LabelTerms, Request
 from flower_cl.serverapp.labeling.ledger import Ledger
-from flower_cl.serverapp.labeling.oracles import Person, as_oracle
+from flower_cl.serverapp.labeling.oracles import Function, Person
 from flower_cl.serverapp.labeling.purchasing import Purchasing
 from flower_cl.serverapp.run.labels.memory import Memory
 from flower_cl.serverapp.run.state import Opening, Run
@@ -34,7 +33,8 @@ BYTES_PER_CLASS = 12
 class Buying:
     """How labels are bought, with the meanings of ``LabelSharing``'s settings."""
 
-    oracle: Any
+    ledger: Ledger
+    oracle: Function | Person
     budget: int
     batch_size: int
     sampling: SamplingName | Sampling
@@ -70,11 +70,9 @@ class LabelRun(Run[LabelTerms]):
         self._refuse_large_messages()
         self.peers.check(terms.rounds + 1)
 
-        # Labels cost money: even a run with no folder writes them down.
         journal = opening.journal
-        folder = journal.folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{journal.run}")
-        oracle = as_oracle(buying.oracle)
-        self.purchasing = Purchasing(Ledger(folder), oracle, ids, buying.budget)
+        oracle = buying.oracle
+        self.purchasing = Purchasing(buying.ledger, oracle, ids, buying.budget, buying.batch_size)
         self.memory = Memory()
         if opening.saved:
             self.memory = Memory.restore(unnest("method", opening.saved))
@@ -83,12 +81,27 @@ class LabelRun(Run[LabelTerms]):
         self._last_round = opening.num_rounds
         self._announced: set[Label] = set()
 
-        rounds_done = max(self.history.round, journal.last_round_recorded())
-        has_begun_before = rounds_done >= 0 or "rounds" in journal.about
-        if has_begun_before:
+        self._first_labels = len(self.purchasing.in_pool("labeled", until=0))
+        self._rounds_before = min(self._first_labels, 1)
+        if opening.origin is not None:
+            self._rounds_before = max(opening.origin.rounds, self._rounds_before)
+
+        if opening.has_begun_before:
+            rounds_done = max(self.history.round, journal.last_round_recorded())
             self.purchasing.check_nothing_is_lost(rounds_done, self._labels_at_checkpoint())
         if journal.folder and (buying.answers or isinstance(oracle, Person)):
             self.purchasing.take_answers(buying.answers, self._classes_after(math.inf))
+
+    def agree(self) -> None:
+        """Once the parties have agreed, the first labels are written down like any others."""
+        super().agree()
+        if self.journal.folder:
+            self.purchasing.ledger.save()
+            self.journal.note(first_labels=self._first_labels)
+
+    def overall(self, server_round: int) -> int:
+        """A round's number with those before this run, so that it draws as one long run would."""
+        return self._rounds_before + server_round
 
     def goes_on_after(self, server_round: int) -> bool:
         """Until the budget is spent, or no row is left. Skipped rows make a run longer."""
@@ -100,9 +113,8 @@ class LabelRun(Run[LabelTerms]):
             self.purchasing.choose(
                 server_round,
                 self.memory.rankings,
-                self.buying.batch_size,
                 self.buying.explore,
-                stream(self.terms.seed, "chance", server_round),
+                stream(self.terms.seed, "chance", self.overall(server_round)),
             )
             self.purchasing.buy(server_round, self._classes_after(server_round), self.checkpoint)
         self.bought = self._labels_after(server_round)
@@ -116,8 +128,8 @@ class LabelRun(Run[LabelTerms]):
     def planned_round(self, server_round: int) -> int:
         """How far the plan has come. It paces a cap on views, which skipped rows mustn't use up."""
         if not self.goes_on_after(server_round):
-            return self.terms.rounds
-        return len(self.bought.codes) // self.terms.batch_size
+            return max(self.terms.rounds, 1)
+        return (len(self.bought.codes) - self._first_labels) // self.terms.batch_size
 
     def take_level_one(self, replies: Iterable[Message]) -> None:
         """A base model's voice is kept for good, and the views for this round."""
@@ -179,6 +191,17 @@ class LabelRun(Run[LabelTerms]):
     def rank(self, server_round: int, verdicts: dict[str, Any], free: Ints) -> dict[str, Ints]:
         """Each party's best rows, as places in ``free``, which has places among the unlabeled."""
 
+    def finish(self, strategy: str) -> dict[str, Any]:
+        """Say so, if skips have left a little of the budget."""
+        forgone = self.purchasing.forgone(self.history.round)
+        if forgone:
+            warnings.warn(
+                f"Skipped rows leave {forgone} of the budget of {self.buying.budget} unspent: "
+                "too little for another sheet. A run that starts from this one can spend it.",
+                stacklevel=2,
+            )
+        return super().finish(strategy)
+
     def dump(self) -> Files:
         """The labels are not in it: the ledger saves each as it comes."""
         return self.memory.dump()
@@ -192,6 +215,7 @@ class LabelRun(Run[LabelTerms]):
             "family": "label-sharing",
             "classes": bought.classes,
             "labels": len(bought.codes),
+            "first_labels": self._first_labels,
             "hears": {name: sorted(parties & graph[name].keys()) for name in self.parties},
             **self.memory.listening.findings(),
         }
@@ -207,10 +231,11 @@ class LabelRun(Run[LabelTerms]):
 
     def _labels_at_checkpoint(self) -> int:
         by_round = self.history.metrics.get("train", {})
-        return int(by_round.get(str(self.history.round), {}).get("labels", 0))
+        at_first = self.journal.about.get("first_labels", 0)
+        return int(by_round.get(str(self.history.round), {}).get("labels", at_first))
 
     def _labels_after(self, server_round: int) -> Bought:
-        queries = self.purchasing.ledger.having("labeled", until=server_round)
+        queries = self.purchasing.in_pool("labeled", until=server_round)
         classes = self._classes_after(server_round)
         labels = np.array([query.label for query in queries], object)
         return Bought(

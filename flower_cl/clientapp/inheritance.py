@@ -1,0 +1,138 @@
+"""What a party takes over from its own earlier run, when a coordinator names one.
+
+The coordinator chooses the run, so the party takes over nothing that its owner would not offer
+today: no model of the other family, none made from rows or from a model that it no longer has,
+and none from a closed exchange into an open one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.clientapp.admission import family_of
+from flower_cl.clientapp.checkpoints import Checkpoints
+from flower_cl.clientapp.participant import Participant
+from flower_cl.data.features import Features
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.identity import describe
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError
+from flower_cl.party import Party, holdings_of, identity
+from flower_cl.protocol.messages import Exchange, LabelTerms, Start
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage.files import Files
+from flower_cl.storage.migrations import carried_on
+from flower_cl.storage.provenance import Provenance
+from flower_cl.storage.stores import Store
+
+LANDMARKS = 16
+MAKE_A_MODEL = ("model", "columns", "prepare")
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """``model`` is the earlier model.zip. With no ``provenance``, there is nothing to take over."""
+
+    party: Party
+    model: Files
+    provenance: Provenance | None
+
+    @classmethod
+    def find(cls, party: Party, store: Store, family: str) -> Self:
+        """What the party's own files of that run hold, if it finished one of this family."""
+        if "model" not in store.names():
+            return cls(party, {}, None)
+        model = store.read("model")
+        provenance = Provenance.find(model) or _from_checkpoint(party, store)
+        if provenance is None or provenance.family != family:
+            return cls(party, {}, None)
+        return cls(party, model, provenance)
+
+    def start(self, exchange: Exchange) -> Start:
+        """Whether the party carries on from the model, in a run with this exchange."""
+        if self.provenance is None:
+            return "no-model"
+        if self.changes():
+            return "changed"
+        if exchange == "open" and self.provenance.exchange != "open":
+            raise Refusal(
+                "exchange",
+                f"It was asked to speak openly with a model from a {self.provenance.exchange} run.",
+            )
+        return "carries-on"
+
+    def changes(self) -> list[str]:
+        """Which of the things that made the model have changed. Rows may have been added."""
+        assert self.provenance is not None
+        then = self.provenance.party
+        now = identity(carried_on(self.party, then))
+        changed = [name for name in MAKE_A_MODEL if then.get(name) != now.get(name)]
+        if not _begins_with(holdings_of(self.party).train, then.get("train")):
+            changed.append("train")
+        return changed
+
+    def check_pool(self) -> None:
+        """Refuse labels that are tied to positions, if other rows are now in those."""
+        if self.provenance is not None and self._has_other_rows(self.provenance):
+            raise Refusal(
+                "other-rows",
+                "Its pool has no ids, so the earlier labels are known by position, and those "
+                "positions now hold other rows. Keep the earlier rows first, in their order.",
+            )
+
+    def _has_other_rows(self, provenance: Provenance) -> bool:
+        held = holdings_of(self.party)
+        if provenance.landmarks is None:
+            has_changed = not held.fingerprint.startswith(provenance.party["pool"])
+            return has_changed and _has_no_ids(held.pool)
+        try:
+            now = _landmarks(held.pool, self.model, list(provenance.landmarks))
+        except SetupError:
+            return False  # it has none of its columns of then to tell by
+        moved = [key for key, mark in now.items() if mark != provenance.landmarks[key]]
+        return 2 * len(moved) > len(now)  # a few corrected cells make no other pool
+
+
+def provenance_of(participant: Participant[Any], model: Files) -> Provenance:
+    """That of the model which the participant has just finished."""
+    terms = participant.terms
+    pool = participant.held.pool
+    landmarks = {}
+    if isinstance(terms, LabelTerms) and _has_no_ids(pool):
+        positions = np.linspace(0, len(pool) - 1, LANDMARKS).astype(int)
+        landmarks = _landmarks(pool, model, [str(position) for position in positions])
+    return Provenance(family_of(terms), terms.exchange, identity(participant.party), landmarks)
+
+
+def _from_checkpoint(party: Party, store: Store) -> Provenance | None:
+    """For a model that an earlier release saved."""
+    finished = Checkpoints(store, party).at_finish()
+    if finished is None:
+        return None
+    terms, described = finished
+    return Provenance(family_of(terms), terms.exchange, described)
+
+
+def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
+    """Whether the rows and labels of then are still its first."""
+    if described is None or train is None:
+        return described is None
+    count = int(described[0].partition(" ")[0])
+    return count <= len(train.labels) and describe(train.at(np.arange(count))) == described
+
+
+def _has_no_ids(pool: Rows) -> bool:
+    return pool.ids.tolist() == list(range(len(pool)))
+
+
+def _landmarks(pool: Rows, model: Files, keys: list[str]) -> dict[str, str]:
+    """The fingerprints of the rows with these ids, in the columns that the model reads."""
+    features = Features.restore(model)
+    positions = pool.ids.astype(str).get_indexer(pd.Index(keys))
+    return {
+        key: features.match(pool.take(slice(position, position + 1))).fingerprint()[:12]
+        for key, position in zip(keys, positions, strict=True)
+        if position >= 0
+    }
