@@ -25,9 +25,10 @@ class Party(Stated):
     ----------
     name : how the coordinator and the peer graph know it.
     model : a torch module that returns logits, a ``TorchLearner``, a scikit-learn or XGBoost
-        estimator, a ``Learner``, or a function that makes one of these. In label sharing it is
-        the base model: fitted already, to be fitted on ``train``, or None.
-    train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting.
+        estimator, a ``Learner``, a run's ``Model``, or a function that makes one of these. One that
+        is trained keeps its training. In label sharing it is the base model, and may be None.
+    train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting. With
+        no ``train``, a trained model only teaches, and an untrained one only learns.
     pool : its copy of the shared unlabeled rows.
     batch : new rows, for ``JointScoring``.
     columns : the columns that it sees: names in a table, positions in an array.
@@ -41,6 +42,7 @@ class Party(Stated):
     task : "classification" or "regression". By default it is told from its model and labels.
     limits : what a request may cost it. A simulated party has none, unless they are given.
     consensus, sampling : in sealed exchange, its own function in place of the strategy's.
+    trained : whether its model is trained already. By default that is told from the model.
     """
 
     name: Name
@@ -64,6 +66,7 @@ class Party(Stated):
     limits: Limits | None = field(default_factory=Limits)
     consensus: Rule | None = None
     sampling: Sampling | None = None
+    trained: bool | None = None
 
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):

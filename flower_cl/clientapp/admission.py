@@ -56,11 +56,12 @@ def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
         _check_own_function(party.consensus, "consensus", terms)
         check_training(party, terms)
         if terms.classes:
-            check_classes(party, terms.classes, predictions.own_classes(holdings_of(party)))
+            check_classes(party, terms.classes, predictions.known_classes(party))
     if isinstance(terms, LabelTerms):
         _check_own_function(party.sampling, "sampling", terms)
         check_batch(party, terms.batch_size)
-        check_classes(party, terms.classes, base_classes(party))
+        known, numbered = base_classes(party)
+        check_classes(party, terms.classes, known or range(numbered or 0))
         terms = _narrowed(party, terms, tally, run)
     cap = party.disclosure.max_rows
     if cap is not None:

@@ -13,7 +13,7 @@ from flower_cl.base.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
-from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.estimator import EstimatorLearner, estimator_kind
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
@@ -60,13 +60,18 @@ def is_module(model: Any) -> bool:
 
 
 def is_fitted(model: Any) -> bool:
-    """Whether it is a classifier that its owner has already trained."""
+    """Whether it is an estimator that its owner has already trained."""
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
         try:
             check_is_fitted(model)
         except NotFittedError:
             return False
-    return hasattr(model, "classes_")
+        if estimator_kind(model) == "regressor":
+            return True
+    classes = getattr(model, "classes_", None)
+    if classes is not None:
+        return len(classes) > 0
+    return _predicts(model) and bool(getattr(model, "n_features_in_", None))
 
 
 def prepares_its_rows(model: Any) -> bool:

@@ -42,7 +42,23 @@ class EstimatorLearner:
         learner.adopted = True
         learner._task = task
         learner._fitted = fitted
-        learner._known = np.arange(task.outputs)
+        learner._known = np.arange(len(task.classes))
+        return learner
+
+    def move_to(self, task: Task, places: Ints) -> None:
+        """Answer in another task's classes, among which the present ones are at ``places``."""
+        self._task = task
+        if not task.regression:
+            self._known = places[self._known]
+
+    def successor(self, blank: Any) -> "EstimatorLearner":
+        """A learner that steps on from this one's fit, and refits copies of ``blank``."""
+        learner = EstimatorLearner(blank)
+        learner._task = self._task
+        learner._known = self._known
+        learner._fitted = self._fitted
+        if self.ready_to_step:
+            learner._fitted = copy.deepcopy(self._fitted)
         return learner
 
     @property
@@ -99,6 +115,10 @@ class EstimatorLearner:
         """One ``partial_fit``. The estimator keeps its own learning rate, whatever the pace."""
         rows, answers, weights = self._examples(rows, targets, weights, "partial_fit")
         fitted = self._fitted
+        if was_fitted_on_arrays(fitted):
+            rows = np.asarray(rows)
+        if not self._task.regression:
+            answers = self._as_it_names(answers)
         fitted.partial_fit(rows, answers, **_weight_argument(fitted, "partial_fit", weights))
 
     def predict(self, rows: PlainRows) -> Floats:
@@ -139,6 +159,13 @@ class EstimatorLearner:
         copies, codes = np.nonzero(kept)
         shares = normalise(targets * kept)[copies, codes]
         return self._flat(take(rows, copies)), codes, weights[copies] * shares
+
+    def _as_it_names(self, codes: Ints) -> Any:
+        """An estimator that its owner fitted has the owner's labels, and not our numbers."""
+        columns = np.argsort(self._known)[codes]
+        if not hasattr(self._fitted, "classes_"):
+            return columns
+        return np.asarray(self._fitted.classes_)[columns]
 
     def _flat(self, rows: PlainRows) -> PlainRows:
         """Images as vectors. A Pipeline may want them as they are."""

@@ -89,7 +89,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         rows = as_rows(pool, "The pool")
         fitted_on = getattr(fitted, "feature_names_in_", None)
         features = Features.of(rows, columns_as_fitted(columns, rows, fitted_on))
-        task = Task(tuple(as_label(label) for label in fitted.classes_), seed=0)
+        classes = getattr(fitted, "classes_", ())
+        task = Task(tuple(as_label(label) for label in classes), seed=0)
         return cls(EstimatorLearner.adopt(fitted, task), features, task, source)
 
     @property
@@ -176,6 +177,9 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             "adopted": getattr(self.learner, "adopted", False),
             "blueprint": blueprint,
         }
+        places = getattr(self.learner, "places", None)
+        if places is not None:
+            about["outputs"] = len(places)
         learned = nest("learner", self.learner.dump())
         return {"model.json": to_json(about), **self.features.dump(), **learned}
 
@@ -222,8 +226,14 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         return answers
 
 
-def _sized(source: Any, features: Features, task: Task) -> Any:
-    return instantiate(source, task.seed, n_features=features.size, n_classes=task.outputs)
+def with_learner(model: Model, learner: Learner) -> Model:
+    """Another learner, with the model's inputs and task."""
+    return Model(learner, model.features, model.task, model._blueprint)
+
+
+def _sized(source: Any, features: Features, task: Task, outputs: int | None = None) -> Any:
+    sizes = {"n_features": features.size, "n_classes": outputs or task.outputs}
+    return instantiate(source, task.seed, **sizes)
 
 
 def _blank_learner(
@@ -236,11 +246,12 @@ def _blank_learner(
         if blueprint is not None:
             extend_path(blueprint.python_path)
         return EstimatorLearner(None)
-    if source is not None:
-        return as_learner(_sized(source, features, task))
-    if blueprint is not None and blueprint.target:
-        return as_learner(_sized(blueprint, features, task))
-    raise SetupError(
-        "This model is saved as weights. Pass its module or learner: "
-        "load(run_dir, models={name: module})."
-    )
+    if source is None and blueprint is not None and blueprint.target:
+        source = blueprint
+    if source is None:
+        raise SetupError(
+            "This model is saved as weights. Pass its module or learner: "
+            "load(run_dir, models={name: module})."
+        )
+    made = _sized(source, features, task, about.get("outputs"))
+    return made.learner if isinstance(made, Model) else as_learner(made)

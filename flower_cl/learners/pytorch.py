@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flower_cl.base.arrays import Floats, PlainRows
+from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.storage.files import Files, from_json, to_json
@@ -70,6 +70,7 @@ class TorchLearner:
         self._has_embedding = False
 
         self._target_scale: tuple[float, float] | None = None
+        self._places: Ints | None = None
         self._training: bool | None = None
         self._live_optimizer: torch.optim.Optimizer | None = None
         self._saved_optimizer: bytes | None = None
@@ -89,6 +90,30 @@ class TorchLearner:
         """In regression, the centre and the spread that turn its outputs into the user's units."""
         return self._target_scale
 
+    @property
+    def places(self) -> Ints | None:
+        """Where its outputs stand among the task's classes, if it was trained on others."""
+        return self._places
+
+    def move_to(self, task: Task, places: Ints) -> None:
+        """Answer in another task's classes, among which the present ones are at ``places``."""
+        if self._places is not None:
+            places = places[self._places]
+        self._task = task
+        self._places = None
+        if places.tolist() != list(range(len(task.classes))):
+            self._places = places
+
+    def forget(self) -> None:
+        """Draw anew the weights that training changes."""
+        for layer in self.module.modules():
+            is_trained = any(weight.requires_grad for weight in layer.parameters(recurse=False))
+            if is_trained and hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()  # type: ignore[operator]
+        self._target_scale = None
+        self._live_optimizer = None
+        self._saved_optimizer = None
+
     def setup(self, task: Task) -> None:
         """Move the module to its device, and see what kind of input it takes."""
         self._task = task
@@ -98,6 +123,7 @@ class TorchLearner:
             isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
         )
         self._target_scale = None
+        self._places = None
         self.module.to(self._device)
         if isinstance(self.loss, nn.Module):
             self.loss.to(self._device)
@@ -143,6 +169,8 @@ class TorchLearner:
         if self._target_scale:
             centre, spread = self._target_scale
             targets = (targets - centre) / spread
+        if self._places is not None:
+            targets = targets[:, self._places]
         outputs = self._outputs(batch, training=True)
         loss = self._mean_loss(outputs, self._tensor(targets), self._tensor(weights))
         optimizer = self._optimizer()
@@ -166,12 +194,20 @@ class TorchLearner:
         elif self._target_scale:
             centre, spread = self._target_scale
             outputs = outputs * spread + centre
-        return outputs.float().cpu().numpy()
+        answers = outputs.float().cpu().numpy()
+        if self._places is None:
+            return answers
+        wide = np.zeros((len(answers), self._task.outputs), np.float32)
+        wide[:, self._places] = answers
+        return wide
 
     def dump(self) -> Files:
         """The weights and the optimiser's state, but not the module's code."""
+        about: dict[str, Any] = {"version": torch.__version__, "targets": self._target_scale}
+        if self._places is not None:
+            about["places"] = self._places.tolist()
         return {
-            "torch.json": to_json({"version": torch.__version__, "targets": self._target_scale}),
+            "torch.json": to_json(about),
             "weights.pt": _save(self.module.state_dict()),
             "optimizer.pt": _save(self._optimizer().state_dict()),
         }
@@ -188,6 +224,9 @@ class TorchLearner:
         self._target_scale = None
         if about["targets"]:
             self._target_scale = tuple(about["targets"])
+        self._places = None
+        if "places" in about:
+            self._places = np.array(about["places"], np.intp)
         self._saved_optimizer = files["optimizer.pt"]
         self._live_optimizer = None
 

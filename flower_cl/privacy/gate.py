@@ -23,10 +23,10 @@ B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
 
 FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
-SCORES = {"score", "test", *FINAL_SCORES}
+SCORES = {"score", "ceiling", "test", *FINAL_SCORES}
 
 VOICES: Listed = {
-    messages.Predictions: {"predictions", "score", "test", "class_counts"},
+    messages.Predictions: {"predictions", "score", "test", "class_counts", "origin", "ceiling"},
     messages.Voice: {"party", "view", "classes", "predictions"},
     messages.Voices: {"voices"},
     messages.Verdict: {"predictions", "test", "alone"},
@@ -37,7 +37,7 @@ _ALWAYS: Listed = {
     messages.Declined: {"code", "count"},
     messages.Ready: set(),
     messages.Profile: {
-        *("classes", "rows", "fingerprint", "max_rows"),
+        *("classes", "numbered", "rows", "fingerprint", "max_rows"),
         *("ids", "test_rows", "test_fingerprint", "start"),
     },
 }

@@ -10,6 +10,7 @@ from flower_cl.base.settings import Count, Name, Natural, Positive, Share
 from flower_cl.data.labels import Label
 from flower_cl.methods.labels.queries import SamplingName
 from flower_cl.methods.metrics import MetricName
+from flower_cl.methods.predictions.heard import Origin
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.protocol.packing import Precision
 
@@ -95,10 +96,12 @@ class Ready(Body):
 class Profile(Body):
     """A party's classes, and enough about its pool to tell that all have the same.
 
+    ``numbered`` is how many classes its trained model numbers from 0, which may stand for others.
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
     """
 
     classes: Classes
+    numbered: Annotated[int, Field(ge=1, le=MAX_CLASSES)] | None = None
     rows: Count
     fingerprint: Fingerprint
     max_rows: Count | None = None
@@ -212,12 +215,25 @@ class PredictionTerms(Terms):
 
 
 class Predictions(Body):
-    """A party's voice on the block ahead, with its latest validation and test scores."""
+    """A party's voice on the block ahead, with its latest validation and test scores.
+
+    Attributes
+    ----------
+    origin : see ``Origin``. A "taught" voice has no predictions until it has learned.
+    ceiling : in place of a ``score``, a brought model's on rows that it may know by heart.
+    """
 
     predictions: Array | None = None
     score: float | None = None
     test: float | None = None
     class_counts: list[Annotated[int, Field(ge=0, le=2**40)]] | None = None
+    origin: Origin | None = None
+    ceiling: float | None = None
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it is from a party with no labels, which has learned nothing yet."""
+        return self.origin == "taught" and self.predictions is None
 
 
 class Lesson(Request):

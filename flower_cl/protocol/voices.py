@@ -27,10 +27,11 @@ def read_said(reply: Predictions, rows: int, terms: PredictionTerms) -> Said:
     """A prediction-sharing voice for so many ``rows``, or ``Malformed``."""
     if reply.class_counts is not None and len(reply.class_counts) != terms.width:
         raise Malformed("the wrong number of class counts")
+    check_scores(terms.metric, reply.ceiling, validation=True)
     predictions = unpack(reply.predictions, rows, terms.width, regression=terms.regression)
     if terms.regression and np.abs(predictions).max() > LARGEST_NUMBER:
         raise Malformed("numbers too large to learn from")
-    return Said(predictions, reply.score, reply.class_counts)
+    return Said(predictions, reply.score, reply.class_counts, reply.origin, reply.ceiling)
 
 
 def check_voices(name: str, reply: Voices, rows: int, classes: Sequence[Label] | None) -> None:

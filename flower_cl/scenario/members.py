@@ -14,7 +14,10 @@ from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import MemberSection
 from flower_cl.storage.files import content_hash
 
-AS_GIVEN = ("columns", "ensemble_from", "score_every", "review_every", "prepare", "threads", "task")
+AS_GIVEN = (
+    *("columns", "ensemble_from", "score_every", "review_every"),
+    *("prepare", "threads", "task", "trained"),
+)
 
 
 def choices(

@@ -69,6 +69,7 @@ class MemberSection(Section):
     model: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     model_file: str | None = None
+    trained: bool | None = None
     torch: TorchSection = TorchSection()
     train: File | None = None
     validation: File | None = None

@@ -276,7 +276,7 @@ def changed(**changes):
         ),
         (short(), changed(model=LogisticRegression(C=-1)), POOL, "Party 'a'.*'C' parameter"),
         (short(), changed(model="svm"), POOL, "'svm' is not a model"),
-        (short(), changed(train=None), POOL, "Party 'a'.*train rows"),
+        (short(), changed(model=None), POOL, "Party 'a'.*needs a model"),
         (short(), changed(train=(X[:9], Y[:8])), POOL, "Party 'a': train has 9 rows"),
         (
             short(),

@@ -59,8 +59,10 @@ def profile(party: Party, *, test_rows: bool) -> Profile:
     if test_rows and held.test_ids is not None:
         test_size = len(held.test_ids.values)
         test_fingerprint = held.test_ids.fingerprint
+    classes, numbered = base_classes(party)
     return Profile(
-        classes=base_classes(party),
+        classes=classes,
+        numbered=numbered,
         rows=len(held.pool),
         fingerprint=ids.fingerprint,
         ids=ids.values,

@@ -7,7 +7,7 @@ from flower_cl.clientapp.links.open import Link
 from flower_cl.clientapp.links.sealed_labels import SealedLabels
 from flower_cl.clientapp.links.sealed_lessons import SealedLessons
 from flower_cl.clientapp.links.summed_lessons import SummedLessons
-from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.clientapp.predictions.choosing import participant_for
 from flower_cl.party import Party
 from flower_cl.privacy.keys import Keyring
 from flower_cl.protocol.messages import LabelTerms, PredictionTerms, Terms
@@ -18,11 +18,11 @@ def link_for(party: Party, terms: Terms, keyring: Keyring | None) -> Link[Any]:
     """There is a ``keyring`` unless the exchange is open."""
     match terms, terms.exchange, keyring:
         case PredictionTerms(), "open", None:
-            return Link(PredictionParticipant(party, terms))
+            return Link(participant_for(party, terms))
         case PredictionTerms(), "sealed", Keyring():
-            return SealedLessons(PredictionParticipant(party, terms), keyring)
+            return SealedLessons(participant_for(party, terms), keyring)
         case PredictionTerms(), "summed", Keyring():
-            return SummedLessons(PredictionParticipant(party, terms), keyring)
+            return SummedLessons(participant_for(party, terms), keyring)
         case LabelTerms(), "open", None:
             return Link(LabelParticipant(party, terms))
         case LabelTerms(), "sealed", Keyring():

@@ -75,7 +75,8 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         for hearing in request.hearings:
             rows = len(self.participant.timetable.rows(*hearing.span))
             read = partial(self._read, occasion.header.turn - 1, hearing.span, rows)
-            voices = self.open_all(hearing.deliveries, read, occasion, dropped)
+            opened = self.open_all(hearing.deliveries, read, occasion, dropped)
+            voices = {name: said for name, said in opened.items() if said is not None}
             about_span = hear(party.name, request.made_in, hearing.edges, voices, metric)
             if about_span:
                 spans.append(hearing.span)
@@ -89,9 +90,11 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
             packed = pack(targets, self.participant.terms.precision_of(recipe))
         return Lesson(spans=spans, targets=packed, ahead=request.ahead, test=request.test)
 
-    def _read(self, turn: int, span: list[int], rows: int, delivery: Delivery) -> Said:
+    def _read(self, turn: int, span: list[int], rows: int, delivery: Delivery) -> Said | None:
         terms = self.participant.terms
         voice = from_bytes(unseal(self.keyring, delivery, turn, _topic(span)), Predictions)
+        if voice.is_silent:
+            return None
         check_scores(terms.metric, voice.score, validation=True)
         return read_said(voice, rows, terms)
 
@@ -104,11 +107,11 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         rows_ahead = timetable.rows(*request.ahead)
         parcels = []
         for audience in request.audiences:
-            assert voice.predictions is not None
-            positions = np.searchsorted(rows_ahead, timetable.rows(*audience.span))
-            part = voice.model_copy(
-                update={"predictions": voice.predictions[positions], "test": None}
-            )
+            predictions = None
+            if voice.predictions is not None:
+                positions = np.searchsorted(rows_ahead, timetable.rows(*audience.span))
+                predictions = voice.predictions[positions]
+            part = voice.model_copy(update={"predictions": predictions, "test": None})
             topic = _topic(audience.span)
             parcels.append(occasion.gate.seal(self.keyring, part, audience.listeners, turn, topic))
         return parcels

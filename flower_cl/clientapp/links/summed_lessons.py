@@ -9,6 +9,7 @@ import numpy as np
 from flower_cl.clientapp.links.keyed import KeyedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.errors import SetupError
 from flower_cl.methods.predictions import summed
 from flower_cl.methods.predictions.heard import Heard, Said, hear
 from flower_cl.methods.predictions.recipe import Recipe
@@ -30,6 +31,9 @@ from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.voices import read_said
 from flower_cl.storage.files import Files, content_hash, from_json, nest, to_json, unnest
+
+PRESUMED_MERIT = 0.9
+"""For a brought model with no honest score, since in a sum it can't be given the others' best."""
 
 
 @dataclass
@@ -159,18 +163,24 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         progress.scores.append({"validation": said.score, "test": said.test})
 
         self._voice = occasion.gate.as_heard(said)
-        if self._voice.predictions is None:
+        if request.ahead[0] == request.ahead[1]:
             progress.awaited = "nothing"
             return Masked()
         progress.block = request.ahead
         progress.awaited = Vote.__name__
-        return Masked(share=masks.cover(Standing.of(self._own(), self.recipe).flat()))
+        standing = Standing.of(self._own(), self.recipe).flat()
+        return Masked(share=masks.cover(self._unless_taught(standing)))
 
     def _vote(self, request: Vote, masks: Masks) -> Masked:
         progress = self.progress
         length = Standing.length(self.participant.terms.width)
         total = self._masks(progress.transcript).uncover(request.total, length)
-        votes = summed.cast(self._own(), Standing.from_flat(total), self.recipe)
+        everyone = Standing.from_flat(total)
+        if self._voice.origin == "taught" and not everyone.weights.any():
+            raise SetupError(
+                "No party has labels or a trained model, so there is nothing to learn."
+            )
+        votes = self._unless_taught(summed.cast(self._own(), everyone, self.recipe))
         progress.standing = total.tolist()
         progress.awaited = SummedLesson.__name__
         return Masked(share=masks.cover(votes.ravel()))
@@ -188,11 +198,25 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         """Its latest voice, as a listener would have heard it."""
         name = self.keyring.name
         rows = len(self.participant.timetable.rows(*self.progress.block))
-        said = read_said(self._voice, rows, self.participant.terms)
-        said = Said(said.predictions, self.participant.merit(said.score), said.class_counts)
+        terms = self.participant.terms
+        if self._voice.origin == "taught":
+            said = Said(np.full((rows, terms.width), 1 / terms.width), None, None)  # for its shape
+        else:
+            said = read_said(self._voice, rows, terms)
+            said = said._replace(score=self._merit(said))
         own = hear(name, len(self.progress.scores) - 1, {name: 1.0}, {name: said})
         assert own is not None
         return own
+
+    def _merit(self, said: Said) -> float | None:
+        if said.origin != "brought" or said.score is not None:
+            return self.participant.merit(said.score)
+        ceiling = self.participant.merit(said.ceiling)
+        return PRESUMED_MERIT if ceiling is None else min(ceiling, PRESUMED_MERIT)
+
+    def _unless_taught(self, share: summed.Whole) -> summed.Whole:
+        """A party with no labels could only echo the sum, so it adds zeros to it."""
+        return np.zeros_like(share) if self._voice.origin == "taught" else share
 
     def _masks(self, transcript: str) -> Masks:
         return Masks(self.keyring, bytes.fromhex(self.progress.group_secret), transcript)

@@ -1,14 +1,23 @@
 """What a party can do with its own rows: its model alone, and an honest score for that."""
 
+import numpy as np
+
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.predictions.validation import cross_validate, folds
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.rows import Rows
+from flower_cl.learners.adoption import blank, rows_seen
 from flower_cl.learners.base import Task
+from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.model import Model
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import PredictionTerms
+
+ALIKE = 1.25
+"""A refit may differ from a brought model by this many times what two refits differ by."""
+NO_DIFFERENCE = 1e-4
 
 
 class Alone:
@@ -24,19 +33,26 @@ class Alone:
         self._terms = terms
         self._task = task
         self._held = holdings_of(party)
-        assert self._held.train is not None
-        self._everything = self._held.train
-        self.train = self._everything
+        self.train = self._held.train
         self.validation = self._held.validation
         if self.validation is None and scores_again:
             pairs = self._folds()
             if pairs:
                 self.train, self.validation = pairs[0]
 
+    @property
+    def judges(self) -> Labeled:
+        """The labeled rows by which it judges a model."""
+        judges = self.validation or self.train
+        assert judges is not None
+        return judges
+
     def untrained(self) -> Model:
         """A new model of the party's kind."""
         party = self._party
         pool = self._held.pool
+        if self.train is None:
+            return Model.build(party.model, self._task, pool, None, party.columns, party.prepare)
         own = self.train.rows
         columns = columns_to_learn(party.name, party.columns, pool, own)
         return Model.build(party.model, self._task, pool, own, columns, party.prepare)
@@ -48,13 +64,14 @@ class Alone:
 
     def model(self) -> Model:
         """Trained on every row that the party owns, even if some are then held back."""
+        assert self._held.train is not None
         seed = derive_seed(self._terms.seed, self._party.name, "alone")
         with repeatable(seed, self._party.threads):
-            return self.fitted(self._everything)
+            return self.fitted(self._held.train)
 
     def first_student(self, alone: Model) -> Model:
         """The model that goes on to learn from the others, which has seen no held-back row."""
-        if self.train is self._everything:
+        if self.train is None or self.train is self._held.train:
             return alone
         return self.fitted(self.train)
 
@@ -65,6 +82,50 @@ class Alone:
         return self.validation, student.outputs(self.validation.rows)
 
     def _folds(self) -> list[tuple[Labeled, Labeled]]:
+        if self._held.train is None:
+            return []
         terms = self._terms
         rng = stream(terms.seed, self._party.name, "folds")
-        return folds(self._everything, terms.classes, terms.validation_share, rng)
+        return folds(self._held.train, terms.classes, terms.validation_share, rng)
+
+
+class BroughtAlone(Alone):
+    """Its model alone is the one that it brought. No row is held back: that may know them all."""
+
+    def __init__(self, party: Party, terms: PredictionTerms, brought: Model) -> None:
+        super().__init__(party, terms, brought.task, scores_again=False)
+        self._brought = brought
+
+    @property
+    def rows_seen(self) -> int | None:
+        """How many rows its owner fitted it on, if it kept count."""
+        learner = self._brought.learner
+        if isinstance(learner, EstimatorLearner) and learner.adopted:
+            return rows_seen(learner.fitted)
+        return None
+
+    def untrained(self) -> Model:
+        return blank(self._brought)
+
+    def model(self) -> Model:
+        return self._brought
+
+    def is_a_refit(self, sample: Rows) -> bool:
+        """Whether a fit to the party's train rows gives it again, as far as a fit ever does.
+
+        Then it has nothing to forget, and cross-validation scores it honestly.
+        """
+        train = self.train
+        if train is None or not isinstance(self._brought.learner, EstimatorLearner):
+            return False
+        if (self.rows_seen or 0) > len(train.labels):
+            return False
+        shuffled = train.at(np.random.permutation(len(train.labels)))
+        try:
+            refit, another = (self.fitted(rows).outputs(sample) for rows in (train, shuffled))
+        except (ValueError, TypeError, RuntimeError):
+            return False
+        said = self._brought.outputs(sample)
+        by_chance = np.square(refit - another).mean()
+        allowed = ALIKE * by_chance + NO_DIFFERENCE * said.var(axis=0).mean()
+        return bool(np.square(refit - said).mean() <= allowed)

@@ -1,33 +1,48 @@
-"""Which model a party leaves with: the one that was taught, or the one that it had alone."""
+"""Which model a party leaves with: the one that was taught, or the one that it had alone.
 
+A model that the run trained is given up if teaching clearly hurt it. One that was brought is kept
+until the taught one has shown itself better. Test rows have no say.
+"""
+
+import numpy as np
+
+from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.learning import Student
 from flower_cl.clientapp.predictions.marks import Marks
-from flower_cl.clientapp.predictions.validation import clearly_above, clearly_below, covers
+from flower_cl.clientapp.predictions.validation import (
+    clearly_above,
+    clearly_below,
+    clearly_better,
+    covers,
+    gain,
+)
+from flower_cl.data.holdings import Labeled
 from flower_cl.learners.base import can_step
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.model import Model
+from flower_cl.methods.scoring import Metric
+
+FAITHFUL = 0.9
+"""The share of the variance in a model's outputs that a stand-in for it must explain."""
+MANY_UNKNOWN = 0.15
+"""A model is outgrown if the others give this share of the pool classes that it doesn't have."""
 
 
 def keeps_own(student: Student, alone: Alone, marks: Marks, judging: Judging) -> bool:
-    """Whether the party goes back to the model that it had alone. Test rows have no say."""
-    return student.course.terms.keep_own and _was_hurt(student, alone, marks, judging)
-
-
-def _was_hurt(student: Student, alone: Alone, marks: Marks, judging: Judging) -> bool:
+    """Whether a party that trained alone in this run goes back to that model."""
+    if not student.course.terms.keep_own:
+        return False
     classes = student.course.terms.classes
     metric = judging.own
-    before = marks.alone_validation
-    if metric is not judging.told:
-        before = marks.alone_own
-    if before is None or not student.proxies:
+    before = _own_score_alone(marks, judging)
+    if before is None or not student.proxies or not _can_judge(student, alone.judges):
         return False
-    judges = alone.validation or alone.train
+    judges = alone.judges
     taught = student.model
-    if classes and not covers(taught.targets(judges.labels), student.proxies.targets):
-        return False
     if alone.validation is None and not can_step(taught.learner):
-        # It may know its own rows by heart. A model that has only the proxy labels can't.
-        taught = alone.untrained().learn(student.proxy_rows, student.proxies.targets)
+        taught = _from_targets_only(student, alone)
     score = metric(judges.labels, taught.outputs(judges.rows), classes)
     if score is None:
         return False
@@ -38,3 +53,84 @@ def _was_hurt(student: Student, alone: Alone, marks: Marks, judging: Judging) ->
     if missed_now is None or missed_before is None:
         return False
     return clearly_above(missed_now, missed_before, len(judges.labels))
+
+
+def is_ahead(taught: Model, brought: Model, judges: Labeled, metric: Metric) -> bool:
+    """Whether the taught model scores better on these rows, by however little."""
+    outputs = (model.outputs(judges.rows) for model in (taught, brought))
+    return gain(metric, judges.labels, brought.task.classes, *outputs) > 0
+
+
+def outgrew_its_refit(student: Student, alone: Alone, marks: Marks, judging: Judging) -> bool:
+    """For a brought model that is only a fit to the train rows, and so has an honest score."""
+    judges = alone.judges
+    if alone.validation is None and not _can_judge(student, judges):
+        return True
+    taught = student.model
+    if alone.validation is None:
+        taught = _from_targets_only(student, alone)
+    score = judging.own(judges.labels, taught.outputs(judges.rows), taught.task.classes)
+    before = _own_score_alone(marks, judging)
+    if score is None or before is None:
+        return False
+    return score <= before if judging.own.is_loss else score >= before
+
+
+def outgrew(student: Student, alone: Alone, metric: Metric) -> bool:
+    """Whether the taught model is clearly better than a brought one that may know other rows."""
+    judges = alone.judges
+    brought = alone.model()
+    classes = brought.task.classes
+    before = brought.outputs(judges.rows)
+    now = student.model.outputs(judges.rows)
+    if alone.validation is not None:
+        return clearly_better(metric, judges.labels, classes, now, before)
+    if _unknown_share(brought, student.proxies.targets) > MANY_UNKNOWN:
+        return True
+
+    # Both may know the train rows by heart. Each is judged by a stand-in that never saw them.
+    unaided = _from_targets_only(student, alone).outputs(judges.rows)
+    if gain(metric, judges.labels, classes, now, unaided) < 0:
+        unaided = now  # its training went wrong, and the stand-in would flatter it
+    if clearly_better(metric, judges.labels, classes, unaided, before):
+        return True  # even with any rows that the brought model remembers counted for it
+    stand_in = _stand_in(brought, student, alone)
+    if stand_in is None:
+        return False
+    return clearly_better(metric, judges.labels, classes, unaided, stand_in.outputs(judges.rows))
+
+
+def _own_score_alone(marks: Marks, judging: Judging) -> float | None:
+    return marks.alone_validation if judging.own is judging.told else marks.alone_own
+
+
+def _can_judge(student: Student, judges: Labeled) -> bool:
+    if student.model.task.regression:
+        return True
+    return covers(student.model.targets(judges.labels), student.proxies.targets)
+
+
+def _from_targets_only(student: Student, alone: Alone) -> Model:
+    """The taught model may know the party's rows by heart. One that has only the pool's can't."""
+    return alone.untrained().learn(student.proxy_rows, student.proxies.targets)
+
+
+def _stand_in(brought: Model, student: Student, alone: Alone) -> Model | None:
+    """A model that has only what the brought one says of the pool, if that is enough to copy it."""
+    rows = student.proxy_rows
+    said = brought.outputs(rows)
+    is_tried = np.arange(len(said)) % 10 == 0
+    learned = np.flatnonzero(~is_tried)
+    if not len(learned):
+        return None
+    copy = alone.untrained().learn(rows.take(learned), said[learned])
+    missed = np.square(copy.outputs(rows.take(np.flatnonzero(is_tried))) - said[is_tried]).mean()
+    return copy if missed <= (1 - FAITHFUL) * said.var(axis=0).mean() else None
+
+
+def _unknown_share(brought: Model, targets: Floats) -> float:
+    """Only for an estimator: a net's copy has no more outputs than the net."""
+    learner = brought.learner
+    if brought.task.regression or not isinstance(learner, EstimatorLearner):
+        return 0.0
+    return float(np.mean(~np.isin(targets.argmax(axis=1), learner.known)))

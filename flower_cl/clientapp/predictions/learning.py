@@ -42,12 +42,17 @@ class Course:
         opened = open_rows(len(self.pool), self.terms.rows)
         return self.pool.take(opened[positions])
 
+    def sample(self, most: int) -> Rows:
+        """At most so many of those rows, evenly spaced."""
+        count = min(most, self.terms.rows)
+        return self.rows(np.linspace(0, self.terms.rows - 1, count).astype(np.intp))
+
 
 class Student:
     """A model that is being taught, and the ``proxies`` that it remembers."""
 
     def __init__(
-        self, model: Model, own: Labeled, course: Course, proxies: Proxies | None = None
+        self, model: Model, own: Labeled | None, course: Course, proxies: Proxies | None = None
     ) -> None:
         self.model = model
         self.course = course
@@ -61,19 +66,28 @@ class Student:
 
     def study(self, lesson: Lesson, score: Callable[[], None]) -> None:
         """Learn the lesson's targets, and call ``score`` when a score falls due."""
+        spans, targets = self.remember(lesson)
+        learner = self.model.learner
+        if can_step(learner):
+            self._step_through(learner, lesson, spans, targets, score)
+        else:
+            self._refit_if_due(lesson, score)
+
+    def remember(self, lesson: Lesson) -> tuple[list[Ints], Floats]:
+        """Keep the lesson's targets, and return them after each span's distinct pool rows."""
         terms = self.course.terms
         spans = [self.course.timetable.rows(first, last) for first, last in lesson.spans]
         positions = np.concatenate(spans)
         targets = unpack(lesson.targets, len(positions), terms.width, regression=terms.regression)
-        learner = self.model.learner
-        if can_step(learner):
+        if can_step(self.model.learner):
             # Its weights hold the older targets, so only this lesson's are remembered.
             self.proxies = Proxies.empty(terms.width)
         self.proxies = self.proxies.updated(positions, targets, terms.refit_rows)
-        if can_step(learner):
-            self._step_through(learner, lesson, spans, targets, score)
-        else:
-            self._refit(lesson, score)
+        return spans, targets
+
+    def refit(self) -> None:
+        """Train until done, on the party's own rows and the targets that it remembers."""
+        self.trainer.refit(self.proxy_rows, self.proxies.targets)
 
     def _step_through(
         self,
@@ -96,11 +110,11 @@ class Student:
                 if step + 1 == scored_step:
                     score()
 
-    def _refit(self, lesson: Lesson, score: Callable[[], None]) -> None:
+    def _refit_if_due(self, lesson: Lesson, score: Callable[[], None]) -> None:
         terms = self.course.terms
         start = lesson.spans[0][0]
         stop = lesson.spans[-1][1]
         if refit_is_due(start, stop, terms.steps, terms.refits):
-            self.trainer.refit(self.proxy_rows, self.proxies.targets)
+            self.refit()
         if last_scored_step(stop, self.course.score_every) > start:
             score()

@@ -28,11 +28,14 @@ from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 
 class PredictionParticipant(Participant[PredictionTerms]):
-    """``marks`` is None until it has trained alone, which it does for its first lesson."""
+    """``marks`` is None until it has trained alone, which it does for its first lesson.
+
+    A party that brings a trained model, or has no labels, replaces the steps that differ for it.
+    """
 
     def __init__(self, party: Party, terms: PredictionTerms) -> None:
         super().__init__(party, terms)
-        if self.held.train is None or party.model is None:
+        if party.model is None:
             raise SetupError(NEEDS)
         if terms.rows > len(self.held.pool):
             raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, and has fewer.")
@@ -58,7 +61,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     def begin(self) -> None:
         """Build the model, and check that every labeled set fits it."""
-        self._use(self.alone.untrained())
+        self._use(self._first_model())
         for role, labeled in self.held.labeled.items():
             if labeled is not None:
                 self.model.features.match(labeled.rows, role)
@@ -71,48 +74,42 @@ class PredictionParticipant(Participant[PredictionTerms]):
         check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
         if request.spans:
-            self.student.study(request, self._score_again)
+            self._study(request)
         test = self._reported_test(request, marks)
         ahead = self.timetable.rows(*request.ahead)
+        speaker = self._speaker()
         predictions = None
-        if len(ahead):
-            predictions = paper.predict(self.model.outputs, self.course.rows(ahead))
-        class_counts = None
-        if self.terms.class_counts:
-            class_counts = self.student.trainer.class_counts()
-        return Predictions(
-            predictions=predictions, score=marks.score, test=test, class_counts=class_counts
-        )
+        if len(ahead) and speaker is not None:
+            predictions = paper.predict(speaker.outputs, self.course.rows(ahead))
+        about = self._about_itself(marks)
+        return about.model_copy(update={"predictions": predictions, "test": test})
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        """Score the model and keep it or, if it was clearly hurt, the one trained alone."""
+        """Score the model that it leaves with, and keep it."""
         marks = self._trained_marks()
-        kept_own = keeps_own(self.student, self.alone, marks, self._judging)
-        if kept_own:
-            self._use(self.alone.model(), self.student.proxies)
-        return self._outcome(marks, kept_own=kept_own), {"model": self.model.dump()}
+        own = self._model_to_go_back_to(marks)
+        model = self.model if own is None else own
+        return self._outcome(model, marks, kept_own=own is not None), {"model": model.dump()}
 
     def dump(self) -> Files:
         """Its marks, proxies and model. An untrained model is rebuilt, not saved."""
         proxies = self.student.proxies.dump()
         if self.marks is None:
             return {"marks.json": to_json({"marks": None}), **proxies}
-        return {
-            "marks.json": to_json({"marks": asdict(self.marks)}),
-            **proxies,
-            **nest("model", self.model.dump()),
-        }
+        marks = {"marks.json": to_json({"marks": asdict(self.marks)})}
+        return marks | proxies | self._dump_model()
 
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
         marks = from_json(files["marks.json"])["marks"]
         if marks is None:
-            self._use(self.alone.untrained())  # which imports its framework in time to be seeded
+            self._use(self._first_model())  # which imports its framework in time to be seeded
             return
         marks.setdefault("alone_own", marks["alone_validation"])  # format 1 told its own metric
         self.marks = Marks(**marks)
-        model = Model.restore(unnest("model", files), self.party.model)
-        self._use(model, Proxies.restore(files))
+        if not _are_alike(self.marks.signature, self._signature()):
+            raise Refusal("changed", "Its model's training has changed since the run began.")
+        self._restore_model(files, Proxies.restore(files))
 
     def merit(self, score: float | None) -> float | None:
         """Its validation score on accuracy's scale, for a sum, where it sees no other party's."""
@@ -121,8 +118,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return score
         if metric.is_loss and not has_units(metric.name):
             return float(merits(metric.name, np.array([score]))[0])
-        judges = self.alone.validation or self.alone.train
-        return metric.skill(score, judges.labels, self.terms.classes)
+        return metric.skill(score, self.alone.judges.labels, self.terms.classes)
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
         self._student = Student(model, self.alone.train, self.course, proxies)
@@ -132,11 +128,58 @@ class PredictionParticipant(Participant[PredictionTerms]):
             self.marks = self._train_alone()
         return self.marks
 
+    # The steps that differ between kinds of party
+
+    def _first_model(self) -> Model:
+        return self.alone.untrained()
+
     def _train_alone(self) -> Marks:
         alone = self.alone.model()
         self._use(self.alone.first_student(alone))
         marks = Marks()
-        tried = self.alone.held_out(self.model)
+        self._mark_alone(marks, alone, self.alone.held_out(self.model))
+        return marks
+
+    def _study(self, lesson: Lesson) -> None:
+        self.student.study(lesson, self._score_again)
+
+    def _score_again(self) -> None:
+        if self.alone.validation is not None:
+            self._trained_marks().score = self._validate(self.model)
+
+    def _speaker(self) -> Model | None:
+        return self.model
+
+    def _about_itself(self, marks: Marks) -> Predictions:
+        class_counts = None
+        if self.terms.class_counts:
+            class_counts = self.student.trainer.class_counts()
+        return Predictions(score=marks.score, class_counts=class_counts)
+
+    def _model_to_go_back_to(self, marks: Marks) -> Model | None:
+        """The one that it had alone, unless it leaves with the one that was taught."""
+        if keeps_own(self.student, self.alone, marks, self._judging):
+            return self.alone.model()
+        return None
+
+    def _signature(self) -> list[float] | None:
+        return None
+
+    def _dump_model(self) -> Files:
+        if self._speaker() is None:
+            return {}
+        return nest("model", self.model.dump())
+
+    def _restore_model(self, files: Files, proxies: Proxies) -> None:
+        saved = unnest("model", files)
+        if saved:
+            self._use(Model.restore(saved, self.party.model), proxies)
+        else:
+            self._use(self._first_model(), proxies)
+
+    # Scores
+
+    def _mark_alone(self, marks: Marks, alone: Model, tried: tuple[Labeled, Floats] | None) -> None:
         if tried is not None:
             judges, outputs = tried
             marks.score = self._told_score(judges, outputs)
@@ -146,24 +189,21 @@ class PredictionParticipant(Participant[PredictionTerms]):
             if self._judging.own is not self._judging.told:
                 marks.alone_own = self._judging.own(judges.labels, outputs, self.terms.classes)
         marks.alone_test = self._test(alone, "alone")
-        return marks
-
-    # Scores
 
     @property
     def _judging(self) -> Judging:
         return self.judging(self.terms.classes)
 
-    def _outcome(self, marks: Marks, *, kept_own: bool) -> Outcome:
+    def _outcome(self, model: Model, marks: Marks, *, kept_own: bool) -> Outcome:
         if self.held.test is not None:
-            together = self._test(self.model, "together")
+            together = self._test(model, "together")
             return Outcome(
                 scored_on="test", alone=marks.alone_test, together=together, kept_own=kept_own
             )
         if self.alone.validation is None:
             return Outcome(kept_own=kept_own)
         alone = marks.alone_validation
-        together = self._validate("together")
+        together = self._validate(model, "together")
         if kept_own:
             together = alone
         return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
@@ -172,19 +212,16 @@ class PredictionParticipant(Participant[PredictionTerms]):
         """Before the first step its score alone, and later a new score when one is asked for."""
         if lesson.ahead[0] == 0:
             return marks.alone_test
-        if lesson.test:
-            return self._test(self.model)
+        speaker = self._speaker()
+        if lesson.test and speaker is not None:
+            return self._test(speaker)
         return None
 
-    def _score_again(self) -> None:
-        if self.alone.validation is not None:
-            self._trained_marks().score = self._validate()
-
-    def _validate(self, role: Role | None = None) -> float | None:
+    def _validate(self, model: Model, role: Role | None = None) -> float | None:
         validation = self.alone.validation
         if validation is None:
             return None
-        outputs = self.model.outputs(validation.rows)
+        outputs = model.outputs(validation.rows)
         if role is not None:
             self.evidence.note(role, validation, outputs, self.terms.classes)
         return self._told_score(validation, outputs)
@@ -201,3 +238,10 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if test is None:
             return None
         return self.score(test, model.outputs(test.rows), self.terms.classes, role)
+
+
+def _are_alike(then: list[float] | None, now: list[float] | None) -> bool:
+    """Another machine may round otherwise."""
+    if then is None or now is None:
+        return then is now
+    return np.allclose(then, now, rtol=1e-3, atol=1e-3 * np.abs(then).max())

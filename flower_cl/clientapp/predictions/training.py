@@ -15,10 +15,10 @@ from flower_cl.protocol.messages import PredictionTerms
 
 
 class Trainer:
-    """One model, with the party's own rows encoded for it once."""
+    """One model, with the party's own rows, if it has any, encoded for it once."""
 
     def __init__(
-        self, model: Model, own: Labeled, terms: PredictionTerms, review_every: int
+        self, model: Model, own: Labeled | None, terms: PredictionTerms, review_every: int
     ) -> None:
         self.model = model
         self._own = own
@@ -28,7 +28,7 @@ class Trainer:
     def class_counts(self) -> list[int]:
         """How many of its own rows each class has. Regression has one count, of them all."""
         if not self._terms.classes:
-            return [len(self._own.labels)]
+            return [len(self._own_targets)]
         return [int(count) for count in self._own_targets.sum(axis=0)]
 
     def step(self, learner: Stepper, step: int, inputs: PlainRows, targets: Floats) -> None:
@@ -36,17 +36,20 @@ class Trainer:
         terms = self._terms
         weights = self._weights(targets)
         pace = pace_at(step, terms.steps, terms.anneal)
-        if terms.own_batch_size:
+        if terms.own_batch_size and self._own:
             drawn = np.random.randint(len(self._own_targets), size=terms.own_batch_size)
             inputs = stack(inputs, take(self._own_inputs, drawn))
             targets = np.concatenate([targets, self._own_targets[drawn]])
             weights = np.concatenate([weights, _ones(len(drawn))])
         paper.update(learner.step, inputs, targets, weights, pace)
-        if self._review_every and (step + 1) % self._review_every == 0:
+        if self._own and self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
 
     def refit(self, rows: Rows, targets: Floats) -> None:
         """Fit anew, to its own rows and these of the pool."""
+        if self._own is None:
+            self.model.learn(rows, targets, self._weights(targets))
+            return
         inputs = stack(self._own_inputs, self.model.features(rows))
         weights = np.concatenate([_ones(len(self._own_targets)), self._weights(targets)])
         self.model.learner.learn(inputs, np.concatenate([self._own_targets, targets]), weights)
@@ -67,10 +70,12 @@ class Trainer:
 
     @cached_property
     def _own_inputs(self) -> PlainRows:
+        assert self._own is not None
         return self.model.features(self._own.rows)
 
     @cached_property
     def _own_targets(self) -> Floats:
+        assert self._own is not None
         return self.model.targets(self._own.labels)
 
 

@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.seeds import stream
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, encode
 from flower_cl.learners.model import Model
+from flower_cl.methods.scoring import Metric
 
 MIN_ROWS = 10
 ENOUGH_ROWS = 100
 RARE_SHARE = 0.02
 ENOUGH_OVERLAP = 0.7
+RESAMPLES = 100
+UNLUCKY_RESAMPLES = 10
 
 
 def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
@@ -100,3 +106,30 @@ def clearly_below(score: float, other: float, rows: int) -> bool:
     share = min(max(other, 0.05), 0.95)
     standard_error = math.sqrt(share * (1 - share) / rows)
     return score < other - 2 * standard_error
+
+
+def gain(
+    metric: Metric, labels: NDArray[Any], classes: Sequence[Label], new: Floats, old: Floats
+) -> float:
+    """By how much the ``new`` outputs score better. Zero where the metric has no answer."""
+    after = metric(labels, new, classes)
+    before = metric(labels, old, classes)
+    if after is None or before is None:
+        return 0.0
+    return before - after if metric.is_loss else after - before
+
+
+def clearly_better(
+    metric: Metric, labels: NDArray[Any], classes: Sequence[Label], new: Floats, old: Floats
+) -> bool:
+    """Whether the ``new`` outputs score better, on nine in ten resamples of the rows too."""
+    if gain(metric, labels, classes, new, old) <= 0:
+        return False
+    rng = stream("resamples")
+    unlucky = 0
+    for _ in range(RESAMPLES):
+        drawn = rng.randint(len(labels), size=len(labels))
+        unlucky += gain(metric, labels[drawn], classes, new[drawn], old[drawn]) <= 0
+        if unlucky > UNLUCKY_RESAMPLES:
+            return False
+    return True

@@ -57,6 +57,9 @@ class Answering(nn.Module):
         self.net_type = learner.dtype
         self.target_scale = learner.target_scale
         self.task = task
+        self.widening = None
+        if learner.places is not None:
+            self.widening = nn.Parameter(torch.eye(task.outputs)[learner.places.tolist()])
 
     def forward(self, rows: Tensor) -> Tensor:
         """A column for each class, or one column in regression."""
@@ -64,6 +67,9 @@ class Answering(nn.Module):
             rows = rows[:, self.positions]
         if self.scaling is not None:
             rows = self.scaling(rows).to(self.net_type)
+        if self.widening is not None:
+            known: Tensor = self.net(rows).reshape(rows.shape[0], len(self.widening))
+            return known.softmax(dim=1).float() @ self.widening
         outputs: Tensor = self.net(rows).reshape(rows.shape[0], self.task.outputs)
         if not self.task.regression:
             return outputs.softmax(dim=1)

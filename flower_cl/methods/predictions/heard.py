@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.methods.metrics import merits
 
+Origin: TypeAlias = Literal["brought", "taught"]
+"""Where a voice's knowledge is from, if not from its party's rows: its owner, or the others."""
+
 UNSCORED_GAP = 0.1
+PRESUMED_ROWS = 500
+"""What a brought model that can't tell is taken to have been trained on, at the least."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,9 @@ class Heard:
     scores : (voices,) self-reported validation scores, NaN where there is none. Higher is better:
         a loss has been turned round, and brought to accuracy's scale.
     class_counts : (voices, classes) self-reported training rows, NaN where withheld.
+
+    A brought model may have no honest score, and no count of its rows. It is then given the best
+    score that another voice has, and as many rows as the largest.
     """
 
     listener: str
@@ -48,10 +56,12 @@ class Said(NamedTuple):
     predictions: Floats
     score: float | None
     class_counts: Sequence[int] | None
+    origin: Origin | None = None
+    ceiling: float | None = None
 
     def at(self, positions: Ints) -> "Said":
         """The same voice, for some of its rows."""
-        return Said(self.predictions[positions], self.score, self.class_counts)
+        return self._replace(predictions=self.predictions[positions])
 
 
 def hear(
@@ -62,21 +72,49 @@ def hear(
     metric: str = "custom",
 ) -> Heard | None:
     """The ``voices`` that reach a listener along its ``edges``, or None if all of them are away."""
-    names = sorted(edges.keys() & voices.keys())
+    names = _worth_hearing(listener, sorted(edges.keys() & voices.keys()), voices)
     if not names:
         return None
     present = [voices[name] for name in names]
     predictions = np.stack([said.predictions for said in present])
-    withheld = [None] * predictions.shape[2]
     return Heard(
         listener=listener,
         round=made_in,
         names=tuple(names),
         predictions=predictions,
         edge_weights=np.array([edges[name] for name in names]),
-        scores=merits(metric, np.array([said.score for said in present], float)),
-        class_counts=np.array([said.class_counts or withheld for said in present], float),
+        scores=_scores(present, metric),
+        class_counts=_class_counts(present),
     )
+
+
+def _worth_hearing(listener: str, names: list[str], voices: Mapping[str, Said]) -> list[str]:
+    """A taught voice is only an echo, so it counts only for a listener that hears no other."""
+    first_hand = [name for name in names if voices[name].origin != "taught"]
+    return first_hand or [name for name in names if name != listener]
+
+
+def _scores(present: Sequence[Said], metric: str) -> Floats:
+    unproven = np.array([said.origin == "brought" and said.score is None for said in present])
+    told = [said.ceiling if x else said.score for said, x in zip(present, unproven, strict=True)]
+    scores = merits(metric, np.array(told, float))
+    known = ~np.isnan(scores)
+    if not (unproven.any() and known.any()):
+        return scores
+    proven = known & ~unproven
+    best = scores[proven if proven.any() else known].max()
+    return np.where(unproven, np.fmin(scores, best), scores)
+
+
+def _class_counts(present: Sequence[Said]) -> Floats:
+    width = present[0].predictions.shape[1]
+    withheld = [np.nan] * width
+    counts = np.array([said.class_counts or withheld for said in present], float)
+    size = np.nanmax([PRESUMED_ROWS, *counts.sum(axis=1)])
+    for place, said in enumerate(present):
+        if said.origin == "brought" and said.class_counts is None:
+            counts[place] = size * (said.predictions.mean(axis=0) if width > 1 else 1)
+    return counts
 
 
 def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:

@@ -14,7 +14,7 @@ from flwr.app import MetricRecord
 from flwr.common.logger import log
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
-from flower_cl.data.labels import Label, agree_on_classes
+from flower_cl.data.labels import Label, agree_on_classes, are_words, label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.methods.metrics import MetricName
@@ -281,9 +281,24 @@ class Run(ABC, Generic[T]):
 
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
     """The ``stated`` classes, and all that the parties have."""
-    held = [label for profile in profiles.values() for label in profile.classes]
     named = list(stated or ())
-    return agree_on_classes([*named, *held], named)
+    return agree_on_classes(_spellings(list(profiles.values()), named), named)
+
+
+def _spellings(profiles: list[Profile], named: list[Label]) -> list[Label]:
+    """A trained model's 0, 1 and so on are classes only if they can't stand for the others'."""
+    listed = list(named)
+    meant = list(named)
+    for profile in profiles:
+        listed += profile.classes
+        meant += [label for label in profile.classes if label not in range(profile.numbered or 0)]
+    if are_words(meant):
+        return meant
+    count = len(set(map(label_key, listed)))
+    for profile in profiles:
+        if profile.numbered not in (None, count):
+            listed += range(profile.numbered or 0)
+    return listed
 
 
 def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:

@@ -150,6 +150,10 @@ class PredictionSharing(Collaboration):
 
     def _build_run(self, opening: Opening) -> PredictionRun:
         classes = [] if self._regression else opening.classes(self.classes)
+        if not (classes or self._regression):
+            raise SetupError(
+                "No party has labels or a trained model, so there is nothing to learn."
+            )
         if len(classes) == 1:
             raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
         if self._regression and self.precision in {"8-bit", "labels"}:

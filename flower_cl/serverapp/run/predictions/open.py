@@ -45,14 +45,16 @@ class OpenPredictionRun(PredictionRun):
         check_scores(self.terms.metric, reply.score, validation=True)
         check_scores(self.terms.metric, reply.test)
         rows = len(self.timetable.rows(*request.ahead))
-        if rows:
+        if rows and not reply.is_silent:
             read_said(reply, rows, self.terms)
 
     def _stretches(self, block: list[int]) -> list[Any]:
         """Each span of the block in which the graph is fixed, that graph, and the span's voices."""
         rows = self.timetable.rows(*block)
         voices = {
-            name: read_said(reply, len(rows), self.terms) for name, reply in self.said.items()
+            name: read_said(reply, len(rows), self.terms)
+            for name, reply in self.said.items()
+            if not reply.is_silent
         }
         self.listening.compare({name: said.predictions for name, said in voices.items()})
         stretches = []

@@ -1,0 +1,152 @@
+"""A party that brings a trained model. That is never changed: a copy of it does the learning."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flower_cl.clientapp.predictions.alone import BroughtAlone
+from flower_cl.clientapp.predictions.keeping import is_ahead, outgrew, outgrew_its_refit
+from flower_cl.clientapp.predictions.marks import Marks
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.clientapp.predictions.proxies import Proxies
+from flower_cl.learners.adoption import can_be_taught, carrying_on, under
+from flower_cl.learners.base import can_step
+from flower_cl.learners.model import Model
+from flower_cl.methods.predictions.heard import PRESUMED_ROWS
+from flower_cl.party import Party
+from flower_cl.protocol.messages import Lesson, Predictions, PredictionTerms
+from flower_cl.storage.files import Files, nest, unnest
+
+SAMPLE_ROWS = 1000
+SIGNATURE_ROWS = 100
+
+
+class BringingParticipant(PredictionParticipant):
+    """It speaks with the ``brought`` model, and leaves with it, until the copy proves better.
+
+    So what that model knows stays in the targets, its own too. With no train rows it only teaches.
+    """
+
+    def __init__(self, party: Party, terms: PredictionTerms, brought: Model) -> None:
+        super().__init__(party, terms)
+        task = self.task(terms.classes, "model")
+        self.brought = under(brought, task, terms.classes)
+        self._brought_alone = BroughtAlone(party, terms, self.brought)
+        self.alone = self._brought_alone
+
+    def _first_model(self) -> Model:
+        if self.held.train is None or not can_be_taught(self.brought):
+            return self.brought
+        return carrying_on(self.brought)
+
+    def _train_alone(self) -> Marks:
+        marks = Marks(signature=self._signature(), learns=self.model is not self.brought)
+        sample = self.course.sample(SAMPLE_ROWS)
+        marks.is_refit = marks.learns and self._brought_alone.is_a_refit(sample)
+        tried = None
+        if marks.is_refit or self.alone.validation is not None:
+            tried = self.alone.held_out(self.brought)
+        self._mark_alone(marks, self.brought, tried)
+        marks.is_refit = marks.is_refit and marks.score is not None
+
+        train = self.held.train
+        if marks.score is None and train is not None:
+            marks.ceiling = self._told_score(train, self.brought.outputs(train.rows))
+        rows = self._rows_behind_it()
+        if rows is not None:
+            shares = np.ones(1)
+            if self.terms.classes:
+                shares = self.brought.outputs(sample).mean(axis=0)
+            marks.class_counts = [round(count) for count in (rows * shares).tolist()]
+        return marks
+
+    def _rows_behind_it(self) -> int | None:
+        """As the model counted them. If it didn't, the listeners presume a number."""
+        counted = self._brought_alone.rows_seen
+        if counted is None and self.held.train is not None:
+            own = len(self.held.train.labels)
+            return own if own > PRESUMED_ROWS else None
+        return counted
+
+    def _study(self, lesson: Lesson) -> None:
+        marks = self._trained_marks()
+        if not marks.learns:
+            return
+        if self._refits_only_at_the_end(marks):
+            self.student.remember(lesson)
+        else:
+            self._or_only_teach(lambda: self.student.study(lesson, self._score_again))
+
+    def _refits_only_at_the_end(self, marks: Marks) -> bool:
+        """As it may, where nothing could show before then that the copy should speak."""
+        has_no_judge = self.alone.validation is None and not marks.is_refit
+        return has_no_judge and not can_step(self.model.learner)
+
+    def _or_only_teach(self, work: Callable[[], Any]) -> Any:
+        """A model that can't be trained here is no reason to stop the run, or to lose it."""
+        try:
+            return work()
+        except (ValueError, TypeError, RuntimeError) as error:
+            warnings.warn(
+                f"{self.party.name}'s model can't be trained further, so it only teaches: {error}",
+                stacklevel=2,
+            )
+        marks = self._trained_marks()
+        marks.learns = False
+        marks.is_ahead = False
+        marks.score = marks.alone_validation
+        self._use(self.brought)
+        return None
+
+    def _score_again(self) -> None:
+        marks = self._trained_marks()
+        validation = self.alone.validation
+        if validation is None:
+            return
+        marks.is_ahead = is_ahead(self.model, self.brought, validation, self._judging.own)
+        marks.score = self._validate(self._speaker())
+
+    def _speaker(self) -> Model:
+        marks = self._trained_marks()
+        return self.model if marks.is_refit or marks.is_ahead else self.brought
+
+    def _about_itself(self, marks: Marks) -> Predictions:
+        if marks.is_refit:
+            return super()._about_itself(marks)
+        counts = marks.class_counts if self.terms.class_counts else None
+        return Predictions(
+            score=marks.score, class_counts=counts, origin="brought", ceiling=marks.ceiling
+        )
+
+    def _model_to_go_back_to(self, marks: Marks) -> Model | None:
+        if self.student.proxies and self._or_only_teach(lambda: self._outgrew(marks)):
+            return None
+        return self.brought
+
+    def _outgrew(self, marks: Marks) -> bool:
+        if marks.is_refit:
+            return outgrew_its_refit(self.student, self.alone, marks, self._judging)
+        if self._refits_only_at_the_end(marks):
+            self.student.refit()
+        return outgrew(self.student, self.alone, self._judging.own)
+
+    # The brought model is the party's to supply, so a checkpoint holds only a sign of it.
+
+    def _signature(self) -> list[float]:
+        outputs = self.brought.outputs(self.course.sample(SIGNATURE_ROWS))
+        by_row = outputs @ np.arange(1, self.terms.width + 1)
+        return [float(value) for value in by_row]
+
+    def _dump_model(self) -> Files:
+        if not self.student.proxies or self._refits_only_at_the_end(self._trained_marks()):
+            return {}
+        return nest("copy", self.model.learner.dump())
+
+    def _restore_model(self, files: Files, proxies: Proxies) -> None:
+        model = self._first_model() if self._trained_marks().learns else self.brought
+        learned = unnest("copy", files)
+        if learned:
+            model.learner.restore(learned)
+        self._use(model, proxies)

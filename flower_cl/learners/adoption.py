@@ -1,0 +1,154 @@
+"""A model that its owner trained: put under a run's classes, and copied to learn on from."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from flower_cl.data.features import Features
+from flower_cl.data.labels import Label, encode
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError, listing
+from flower_cl.learners.adapters import is_module
+from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.estimator import EstimatorLearner, estimator_kind
+from flower_cl.learners.model import Model, with_learner
+
+
+def module_of(model: Any) -> Any:
+    """The torch module that a model is, or that a ``TorchLearner`` holds, or None."""
+    if is_module(model):
+        return model
+    if hasattr(model, "move_to"):
+        return getattr(model, "module", None)
+    return None
+
+
+def adopt_net(
+    learner: Learner, features: Features, pool: Rows, source: Any, *, regression: bool
+) -> Model:
+    """A trained net, whose classes are the numbers of its outputs."""
+    sample = features(pool.take(slice(2)))
+    task = Task(classes=(), seed=0)
+    learner.setup(task)
+    if not regression:
+        outputs = learner.predict(sample).shape[1]
+        task = Task(tuple(range(max(outputs, 2))), seed=0)
+        learner.setup(task)
+    if hasattr(learner, "check"):
+        learner.check(sample)
+    return Model(learner, features, task, source)
+
+
+def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
+    """The same model in the task's classes, among which ``names`` are those of its own."""
+    places = encode(names, task.classes)
+    if len(set(places.tolist()) - {-1}) < len(places):
+        raise SetupError(
+            f"Its model's classes are {listing(names)}, and the run's are {listing(task.classes)}. "
+            "Name each of the model's in the strategy's classes."
+        )
+    moved = copy.copy(model)
+    moved.task = task
+    moved.learner = copy.copy(model.learner)
+    if hasattr(moved.learner, "move_to"):
+        moved.learner.move_to(task, places)
+    elif places.tolist() != list(range(len(task.classes))):
+        raise SetupError(
+            f"Its Learner was trained on {listing(names)}, so it can't take part in a run whose "
+            f"classes are {listing(task.classes)}."
+        )
+    return moved
+
+
+def carrying_on(model: Model) -> Model:
+    """A copy that may be taught. If it can step, it does so from where the model is."""
+    learner = model.learner
+    if isinstance(learner, EstimatorLearner):
+        return with_learner(model, learner.successor(_unfitted(learner, model.task)))
+    return with_learner(model, copy.deepcopy(learner))
+
+
+def blank(model: Model) -> Model:
+    """A model of the same kind and with the same inputs, which knows nothing."""
+    learner = model.learner
+    fresh: Learner
+    if isinstance(learner, EstimatorLearner):
+        fresh = EstimatorLearner(_unfitted(learner, model.task))
+    else:
+        fresh = copy.deepcopy(learner)
+    if hasattr(fresh, "forget"):
+        fresh.forget()
+    else:
+        fresh.setup(model.task)
+    return with_learner(model, fresh)
+
+
+def can_be_taught(model: Model) -> bool:
+    """Whether a copy of it can learn. A frozen estimator takes ``fit``, and ignores it."""
+    if not isinstance(model.learner, EstimatorLearner):
+        return True
+    fitted = model.learner.fitted
+    if not hasattr(fitted, "fit"):
+        return False
+    parts = [fitted, *_settings(fitted).values()]
+    return not any(isinstance(part, FrozenEstimator) and estimator_kind(part) for part in parts)
+
+
+def rows_seen(fitted: Any) -> int | None:
+    """How many rows an estimator was fitted on, for those that keep count.
+
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> rows_seen(GaussianNB().fit([[0], [1], [2]], [0, 1, 1]))
+    3
+    """
+    fitted = getattr(fitted, "best_estimator_", fitted)
+    if isinstance(fitted, Pipeline):
+        counts = (rows_seen(step) for _, step in reversed(fitted.steps))
+        return next(filter(None, counts), None)
+    if hasattr(fitted, "tree_"):  # a forest's tree has its drawn rows as weights
+        root = max(fitted.tree_.n_node_samples[0], fitted.tree_.weighted_n_node_samples[0])
+        return round(float(root))
+    if hasattr(fitted, "estimators_") and hasattr(fitted, "n_estimators"):
+        first = fitted.estimators_[0]
+        return rows_seen(first[0] if isinstance(first, np.ndarray) else first)
+    if hasattr(fitted, "class_count_"):
+        return round(float(fitted.class_count_.sum()))
+    if hasattr(fitted, "shape_fit_"):
+        return int(fitted.shape_fit_[0])
+    for name in ("n_samples_fit_", "n_samples_seen_"):
+        if hasattr(fitted, name):
+            return int(np.max(getattr(fitted, name)))
+    return None
+
+
+def _unfitted(learner: EstimatorLearner, task: Task) -> Any:
+    """Its estimator's settings, made fit for a refit on the task's classes."""
+    fitted = learner.fitted
+    if not hasattr(fitted, "get_params"):
+        return fitted
+    settings = _settings(fitted)
+    changes: dict[str, Any] = {}
+    for name, value in settings.items():
+        owner, _, key = name.rpartition("__")
+        if key == "class_weight" and isinstance(value, dict):
+            columns = encode(list(value), list(fitted.classes_))
+            pairs = zip(columns, value.values(), strict=True)
+            changes[name] = {task.classes[learner.known[x]]: w for x, w in pairs if x >= 0}
+        elif key == "early_stopping_rounds" and value:
+            # A refit has no rows to stop by, so it runs for as long as the owner's fit did.
+            changes[name] = None
+            best = getattr(settings.get(owner, fitted), "best_iteration", None)
+            if best is not None:
+                changes[f"{owner}__n_estimators".removeprefix("__")] = best + 1
+    return clone(fitted).set_params(**changes)
+
+
+def _settings(estimator: Any) -> dict[str, Any]:
+    if not hasattr(estimator, "get_params"):
+        return {}
+    return dict(estimator.get_params())
