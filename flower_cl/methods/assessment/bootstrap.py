@@ -20,6 +20,8 @@ from flower_cl.methods.metrics import SMALLEST_PROBABILITY, positive_class
 from flower_cl.methods.scoring import Metric
 
 DRAWS = 1000
+PARTS = 10
+"""The draws are added up a part at a time, which spares a small site's memory."""
 MOST_GROUPS = 400
 RISK_LEVELS = 32
 FEWEST_ROWS = 20
@@ -189,7 +191,9 @@ class PairedBootstrap:
         """For each draw, the rows' values added up in the column that each row belongs to."""
         groups = self._counts.shape[1]
         by_group = np.bincount(self._groups * width + columns, values, groups * width)
-        return self._counts @ by_group.reshape(groups, width)
+        by_group = by_group.reshape(groups, width)
+        parts = np.array_split(self._counts, PARTS)
+        return np.concatenate([counts.astype(float) @ by_group for counts in parts])
 
 
 def _levels(risks: Floats) -> Floats:
@@ -198,10 +202,10 @@ def _levels(risks: Floats) -> Floats:
 
 
 @lru_cache(maxsize=1)
-def _counts(groups: int) -> Floats:
+def _counts(groups: int) -> NDArray[np.uint8]:
     """How often each draw has each group. The first has each once."""
     rng = stream("bootstrap", "draws")
-    counts = np.ones((1 + DRAWS, groups))
+    counts = np.ones((1 + DRAWS, groups), np.uint8)
     for draw in counts[1:]:
         draw[:] = np.bincount(rng.randint(groups, size=groups), minlength=groups)
     return counts
