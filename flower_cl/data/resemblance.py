@@ -222,12 +222,15 @@ def _other_words(
 
 
 def _counted(cells: Cells, *, exact: bool) -> "pd.Series[int]":
-    counts = cells.value_counts()
-    counts = counts[counts > 0]
-    words: Any = counts.index.astype(str)
-    if not exact:
-        words = plain_values(counts.index.to_series(), "text")[""]
-    return counts.groupby(words).sum().drop("", errors="ignore")
+    try:
+        counts = cells.value_counts()
+        counts = counts[counts > 0]
+        words: Any = counts.index.astype(str)
+        if not exact:
+            words = plain_values(counts.index.to_series(), "text")[""]
+        return counts.groupby(words).sum().drop("", errors="ignore")
+    except (TypeError, UnicodeError):  # lists or bytes, for a model that reads them itself
+        return pd.Series(dtype=int)
 
 
 def _unknown(own: "pd.Series[int]", known: "pd.Series[int]") -> "pd.Series[int]":

@@ -100,6 +100,14 @@ def test_case_counts_for_a_pipeline_which_gets_the_text_as_it_is():
     assert "'Cook'" in found
 
 
+@pytest.mark.parametrize("cell", [[1, 2], {"a": 1}, b"\xff"])
+def test_cells_that_are_no_words_are_passed_over(cell):
+    rows = OWN.assign(basket=[cell] * len(OWN))
+    pipeline = make_pipeline(LogisticRegression())
+    assert differences(rows, rows, model=pipeline) == []
+    assert differences(rows, rows.assign(basket="empty"), model=pipeline) == []
+
+
 def test_check_the_run_and_the_report_all_say_so():
     SHARED[["age", "height"]][:200].to_csv("pool.csv", index=False)
     own = OWN[["age", "height"]].assign(old=OWN["age"] > 40, height=OWN["height"] / 100)
