@@ -256,10 +256,11 @@ def test_a_loss_is_shown_as_the_loss_and_lower_is_a_gain(capsys):
 
 def test_the_verdict_names_the_party_whose_loss_rose():
     usual = {"scored_on": "test", "kept_own": False, "rounds_left_out": 0, "alone": 0.5}
+    usual["standalone"] = None
     parties = {"up": usual | {"together": 0.6}, "down": usual | {"together": 0.2}}
     summary = {"metric": "log-loss", "parties": parties}
     assert Verdict.of(standings([summary]), summary, {}).lines[:2] == [
-        "1 of 2 parties scored better together. "
+        "1 of 2 parties scored better together, but that may be chance. "
         "Mean log loss (lower is better) went from 0.500 alone to 0.400 together.",
         "'up' scored worse together, by 0.100.",
     ]

@@ -31,6 +31,8 @@ IN_WORDS = {
     "test": "Its test score",
     "alone": "Its test score alone",
     "dropped": "Whose voices it dropped",
+    "Outcome.scored_on": "Which kind of rows it scored on",
+    "Outcome.kept_own": "Whether it kept the model trained alone",
     "Outcome": "Its final scores",
 }
 """By message and field, or by either. Whatever else was sent is listed under its own name."""
@@ -46,12 +48,12 @@ class Sent:
 
 @dataclass
 class Disclosed:
-    """``outcome`` has the final scores as they left. ``unreadable`` counts the damaged lines."""
+    """``scores`` has the final ones as they left. ``unreadable`` counts the damaged lines."""
 
     replies: int = 0
     unreadable: int = 0
     sent: dict[str, Sent] = field(default_factory=dict)
-    outcome: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, home: Path, run: str) -> Self | None:
@@ -83,7 +85,7 @@ class Disclosed:
             sent.replies += 1
             sent.bytes += size
         if kind == Outcome.__name__:
-            self.outcome = said
+            self.scores = {name: value for name, value in said.items() if isinstance(value, float)}
         self.replies += 1
 
 

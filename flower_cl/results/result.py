@@ -81,10 +81,10 @@ class RunResult:
         """By party, the "gain", its 95% interval from "low" to "high", and the "change" in words.
 
         A gain is positive for an improvement, also in a loss. Only a party's own folder has its
-        interval, so a coordinator's result has none.
+        interval, so a coordinator's result has none. If a party is "warned", print the result.
         """
         means = standings([self.summary], self._assessments)
-        return means[["gain", "low", "high", "change"]].rename_axis("party")
+        return means[["gain", "low", "high", "change", "warned"]].rename_axis("party")
 
     @property
     def queried(self) -> list[Any]:

@@ -15,6 +15,7 @@ from flower_cl.results.changes import (
     written,
     written_interval,
 )
+from flower_cl.results.concerns import concerns
 
 Scores: TypeAlias = "pd.Series[float]"
 
@@ -26,6 +27,7 @@ def standings(
 
     A gain is positive whichever way the metric runs. ``low`` and ``high`` are the ends of its
     interval, where the party's assessment is at hand, and ``change`` is what they say.
+    ``warned`` is whether that assessment raises a concern.
     """
     runs = pd.concat(
         pd.DataFrame.from_dict(summary["parties"], orient="index") for summary in summaries
@@ -53,6 +55,7 @@ def _with_intervals(table: pd.DataFrame, assessments: Mapping[str, Assessment]) 
         low=pd.Series(lows, dtype=float),
         high=pd.Series(highs, dtype=float),
         change=pd.Series(changes, dtype=object),
+        warned=table.index.isin([name for name, own in assessments.items() if concerns(own)]),
     )
 
 
@@ -74,20 +77,25 @@ def lost(table: pd.DataFrame) -> "pd.Series[bool]":
     return (table["change"] == Change.LOST) | (fell & (table["change"] == Change.UNTESTED))
 
 
+def doubted(table: pd.DataFrame) -> "pd.Series[bool]":
+    """For each party, whether it gained by the run's metric but has a warning."""
+    return (table["change"] == Change.GAINED) & table["warned"]
+
+
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """The standings as they are printed. A column that would be all dashes is left out."""
     places = decimals(table)
     text = pd.DataFrame(index=table.index.rename("party"))
     for column in ("alone", "together"):
         text[column] = [written(score, places) for score in table[column]]
-    if table["standalone"].notna().any():
-        text["standalone"] = [written(score, places) for score in table["standalone"]]
     if table["gain"].notna().any():
         text["gain"] = [written(gain, places, "+") for gain in table["gain"]]
     if table["low"].notna().any():
         ends = zip(table["low"], table["high"], strict=True)
         text["95% interval"] = [written_interval(low, high, places) for low, high in ends]
-        text["change"] = table["change"].fillna("-")
+        text["change"] = table["change"].fillna("-").mask(doubted(table), "gained, with warnings")
+    if table["standalone"].notna().any():
+        text["standalone"] = [written(score, places) for score in table["standalone"]]
     return text
 
 

@@ -10,7 +10,7 @@ from flower_cl.errors import listing
 from flower_cl.methods.assessment.record import Assessment
 from flower_cl.results.changes import Change, least_shown, written
 from flower_cl.results.concerns import concerns
-from flower_cl.results.scores import decimals, metric_name
+from flower_cl.results.scores import decimals, doubted, metric_name
 
 MOST_OF_A_KIND = 4
 ALSO = {
@@ -37,7 +37,7 @@ class Verdict:
         alarms = [*_losses(table), *_concerns(assessments)]
         if table["together"].isna().all():
             return cls(_why_no_scores(summary), alarms, list(_absences(table)))
-        answer = f"{_who_gained(table, assessments)} {_means(table, metric_name(summary))}"
+        answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
         return cls(answer, alarms, list(_caveats(table, assessments)))
 
     @property
@@ -58,32 +58,35 @@ def _why_no_scores(summary: dict[str, Any]) -> str:
     )
 
 
-def _who_gained(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> str:
+def _who_gained(table: pd.DataFrame) -> str:
     if table["gain"].isna().all():
         return "No party has a score alone to compare with."
     if table["low"].isna().all():
         rose = table["gain"] >= least_shown(decimals(table))
-        return f"{_some(rose)} scored better together."
+        if not rose.any():
+            return "No party scored better together."
+        return f"{_some(rose)} scored better together, but that may be chance."
     changes = table["change"]
     if (changes == Change.UNCLEAR).all():
         return "There is no clear change for any party."
-    gained = changes == Change.GAINED
-    parts = [f"{_some(gained)} gained"]
+    parts = [f"{_some(changes == Change.GAINED)} gained"]
     for change, verb in ((Change.UNCLEAR, "saw no clear change"), (Change.LOST, "lost")):
         if (changes == change).any():
             parts.append(f"{(changes == change).sum()} {verb}")
     sentence = parts[-1]
     if len(parts) > 1:
         sentence = f"{', '.join(parts[:-1])} and {parts[-1]}"
-    doubted = [name for name in table.index[gained] if concerns(assessments[name])]
-    if doubted:
-        return f"{sentence}, but the gain is not the whole story for {listing(doubted, most=3)}."
-    return f"{sentence}."
+    names = table.index[doubted(table)]
+    if names.empty:
+        return f"{sentence}."
+    return f"{sentence}, but the gain is not the whole story for {listing(names, most=3)}."
 
 
 def _some(among: "pd.Series[bool]") -> str:
     if among.all():
         return "Every party"
+    if not among.any():
+        return "No party"
     return f"{among.sum()} of {len(among)} parties"
 
 
@@ -99,6 +102,7 @@ def _means(table: pd.DataFrame, metric: str) -> str:
 
 def _losses(table: pd.DataFrame) -> Iterator[str]:
     places = decimals(table)
+    table = table.sort_values("gain", kind="stable")
     losses = -table["gain"][table["change"] == Change.LOST]
     if len(losses) == 1:
         yield f"{listing(losses.index)} lost {written(losses.max(), places)} by collaborating."
@@ -116,6 +120,7 @@ def _losses(table: pd.DataFrame) -> Iterator[str]:
 
 def _concerns(assessments: Mapping[str, Assessment]) -> Iterator[str]:
     raised = [(name, concern) for name, own in assessments.items() for concern in concerns(own)]
+    raised.sort(key=lambda pair: -pair[1].size)
     for kind, also in ALSO.items():
         texts = {name: concern.text for name, concern in raised if concern.kind == kind}
         yield from list(texts.values())[:MOST_OF_A_KIND]
@@ -135,6 +140,8 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
         yield "With no test set, these are estimates, cross-validated on the bought labels."
     if (table["scored_on"] == "validation").any():
         yield "Where there is no test set, these are scores on the party's validation rows."
+    if table["standalone"].notna().any():
+        yield "Together needs the others for every new row. Standalone is what a party leaves with."
     wary = table.index[table["kept_own"] > 0]
     if not wary.empty:
         yield f"{listing(wary)} validated worse together, and kept the model trained alone."
@@ -151,8 +158,8 @@ def _doubts(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Itera
     if elsewhere:
         whose = "" if len(elsewhere) == len(table) else f" for {listing(elsewhere)}"
         yield (
-            f"A change may be chance: this folder has no interval{whose}. "
-            "A site has its own, in its own report."
+            f"This folder has no interval or second metric{whose}, so a change may be chance "
+            "or hide worse probabilities. A site's own report has both."
         )
 
 

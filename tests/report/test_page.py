@@ -122,6 +122,7 @@ def test_a_gain_does_not_hide_a_risk_that_has_fallen(monkeypatch, capsys):
     show_results([result.summary], Path("run"))
     for text in (repr(result), capsys.readouterr().out, Page("run/report.html").words):
         assert "not the whole story for 'small'" in text
+        assert "gained, with warnings" in text
         assert f"of {risk:.3f}, against a true {HELD_OUT[1].mean():.3f}" in text
         assert "'small' is clearly worse together in" in text
         assert "log loss (" in text
@@ -141,7 +142,7 @@ def test_a_simulations_page_shows_nothing_that_a_party_withholds(digits):
     assert page.count("Its rows:") == 2
     assert page.count("ClassTrain rows") == 1
     assert "nan" not in page.lower()
-    assert digits.gains.loc["b"].isna().all()
+    assert digits.gains.loc["b", "gain":"change"].isna().all()
     cli("report", digits.folder, "--party", "b", "--out", "b.html")
     assert f"{assessment(digits.folder, 'b').scores[0].together:.3f}" in Page("b.html").text
 
@@ -171,7 +172,9 @@ def test_of_many_parties_those_in_trouble_are_detailed(digits, monkeypatch):
     assert "3 of its 10 classes" in page
 
 
-def test_the_assessment_changes_no_number_and_its_failure_loses_no_model(digits, monkeypatch):
+def test_the_assessment_changes_no_number_or_message_size_and_its_failure_loses_no_model(
+    digits, monkeypatch
+):
     def once():
         return simulate(PredictionSharing(rounds=1), banks(), ROWS[1000:1300], test=HELD_OUT)
 
@@ -221,11 +224,12 @@ def test_a_stored_run_gets_a_page_with_no_intervals(stored):
 def test_curves_that_are_compared_share_their_axes_and_flat_ones_are_dropped(monkeypatch):
     monkeypatch.setattr(plots, "as_image", lambda axes: axes)
     tests = {"round": [0, 1, 2], "test": [0.9, 0.95, 1.0], "validation": [0.0, 0.3, 0.4]}
+    summary = {"metric": "accuracy", "parties": {}}
     history = pd.DataFrame(tests).assign(party="a", seed=0, labels=np.nan)
-    pictures = diagnostics._curves(history, {"metric": "accuracy"}, 1).pictures
+    pictures = diagnostics._curves(history, summary, 1).pictures
     assert [axes.get_ylim() for _, axes in pictures] == [(0, 1), (0, 1)]
     flat = history.assign(test=0.9, validation=[0.2, np.nan, 0.3])
-    assert diagnostics._curves(flat, {"metric": "accuracy"}, 1).pictures == []
+    assert diagnostics._curves(flat, summary, 1).pictures == []
 
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])

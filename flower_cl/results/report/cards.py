@@ -50,10 +50,15 @@ class Card:
 
     @property
     def models(self) -> list[str]:
-        """Those that have a column."""
-        scores = [score.model_dump() for score in self.own.scores]
-        roles = ("alone", "together", "standalone")
-        return [role for role in roles if any(score[role] is not None for score in scores)]
+        """Of "alone" and "together", those that were scored."""
+        if self.diagram is None:
+            return []
+        return list(self.diagram.lines)
+
+    @property
+    def has_standalone(self) -> bool:
+        """As in label sharing with test rows."""
+        return any(score.standalone is not None for score in self.own.scores)
 
 
 def _strength(target: Target) -> tuple[float, int]:

@@ -15,7 +15,7 @@ from flower_cl.results.verdict import Verdict
 from flower_cl.storage.files import from_json
 from flower_cl.storage.run_folder import RunFolder
 
-MOST_CARDS = 20
+MOST_CARDS = 50
 MOST_CLASSES = 12
 MOST_IMPORTANCES = 50
 
@@ -43,7 +43,6 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
         parties=table.assign(leaving=cost_of_leaving).to_dict(orient="index"),
         filled=set(table.dropna(axis="columns", how="all").columns),
         lost=set(table.index[lost(table)]),
-        warned={name for name, own in assessments.items() if concerns(own)},
         places=decimals(table),
         gain_scale=Scale.over([0, *drawn]),
         scored={name: own for name, own in assessments.items() if own.scores},

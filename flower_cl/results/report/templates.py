@@ -47,6 +47,7 @@ td:first-child { min-width: 5rem }
 .numbers :is(th, td):not(:first-child) { text-align: right; font-variant-numeric: tabular-nums }
 .numbers td:not(:first-child) { white-space: nowrap }
 .numbers small { display: none }
+.metrics td:first-child { white-space: nowrap }
 summary { cursor: pointer; margin: .5rem 0 }
 @media (max-width: 60rem) {
   .beside { grid-template-columns: minmax(0, 1fr) }
@@ -56,6 +57,7 @@ summary { cursor: pointer; margin: .5rem 0 }
   table { font-size: .8rem }
   th, td { padding: .2rem }
   td:first-child { min-width: 4rem }
+  .metrics td:first-child { white-space: normal }
   .card { padding: .5rem }
   .numbers td.change { white-space: normal; overflow-wrap: normal }
   .numbers small { display: block; color: #59636e }
@@ -89,10 +91,11 @@ Always {{ "the mean" if regression else "the commonest" }}
 
 {% macro scores(card) %}
 {% set compared = "alone" in card.models %}
-<div class="scrolls"><table class="numbers">
+<div class="scrolls"><table class="numbers metrics">
 <tr><th>Metric<th class="ends">{{ baseline_title(card.own.regression) }}
 {% for model in card.models %}<th>{{ model|capitalize }}{% endfor %}
 {% if compared %}<th>Gain<th class="ends">95% interval<th>{% endif %}
+{% if card.has_standalone %}<th class="ends">Standalone{% endif %}
 {% for score in card.own.scores %}
 {% set places = score|places %}
 <tr><td>{{ score.metric|metric_title }}{{ "\N{NO-BREAK SPACE}↓" if score.metric|is_loss }}
@@ -103,6 +106,7 @@ Always {{ "the mean" if regression else "the commonest" }}
 {{ gain_cells(score.gain, score.low, score.high, places) }}
 <td class="change">{{ badge(score|change) }}
 {% endif %}
+{% if card.has_standalone %}<td class="ends">{{ score.standalone|number(places) }}{% endif %}
 {% endfor %}
 </table></div>
 {% endmacro %}
@@ -120,7 +124,7 @@ Always {{ "the mean" if regression else "the commonest" }}
 {% endmacro %}
 
 {% macro classes(card) %}
-{% set models = card.models|reject("eq", "standalone")|list %}
+{% set models = card.models %}
 <div class="scrolls"><table class="numbers">
 <tr><th>Class{% if card.train_total %}<th>Train rows{% endif %}
 {% if models %}<th>True rate{% endif %}
@@ -185,6 +189,7 @@ Always {{ "the mean" if regression else "the commonest" }}
 {% macro how_to_read(regression) %}
 ↓ marks a metric that is better when lower. A gain is always an improvement.
 {% if not regression %}
+Always the commonest is a model that ignores the row, and gives the true rates as its probabilities.
 Predicted is the mean probability that a model gives a class, and should be near its true rate.
 Recall is the share of a class's rows that it labels rightly.
 {% endif %}
@@ -253,7 +258,7 @@ RUN = """{% extends "frame" %}
 <circle cx="{{ gain_scale.percent(party.gain) }}%" cy="50%" r="4" fill="currentColor"/></svg>
 {% endif %}
 {% if "low" in filled %}
-<td class="change">{{ parts.badge(party.change, name in warned) }}
+<td class="change">{{ parts.badge(party.change, party.warned) }}
 {% endif %}
 {% if "standalone" in filled %}
 <td class="ends">{{ party.standalone|number(places) }}
@@ -261,15 +266,13 @@ RUN = """{% extends "frame" %}
 {% endif %}
 {% endfor %}
 </table></div>
-<p class="note">The metric is {{ metric }}. The upright line is a gain of zero.
+<p class="note">The metric is {{ metric }}.
+<span class="roomy">The upright line is a gain of zero.</span>
 {% if "low" in filled %}
 The interval comes from redrawing the scored rows, and scoring both models on each draw.
 {% if seeds|length > 1 %}It also covers the differences between seeds.
 {% else %}It doesn't cover what another seed would give.{% endif %}
 
-{% endif %}
-{% if "standalone" in filled %}
-Standalone is the model that a party can leave with, on its own columns.
 {% endif %}
 </p>
 {% endif %}
@@ -383,8 +386,8 @@ OWN = """{% extends "frame" %}
 {% if card.own.scores %}
 <p class="note">An interval comes from redrawing the scored rows, and scoring both models on each
 draw. {{ parts.how_to_read(card.own.regression) }}
-{% if "standalone" in card.models %}
-Standalone is the model that it can leave with, on its own columns.
+{% if card.has_standalone %}
+Together needs the others for every new row. Standalone is the model that it leaves with.
 {% endif %}
 </p>
 {% endif %}
@@ -404,11 +407,17 @@ audit.jsonl and audit/ hold them in full.</p>
 <tr><td>{{ what }}<td>{{ sent.replies|count }}<td>{{ sent.bytes|filesizeformat if sent.bytes }}
 {% endfor %}
 </table></div>
-{% if disclosed.outcome %}
-<p>Its final scores left as:
-{% for key, value in disclosed.outcome.items() %}
-{{ key }} {{ value|number([value]|decimals) if value is float else value|json }}
-{{- "." if loop.last else "," }}
+{% if card and card.own.exchange == "sealed" %}
+<p>Parcels carry its predictions to the parties that hear it.
+{% if card.own.family == "prediction-sharing" %}
+As far as its settings and the run's allow, they also carry its validation score and class counts.
+{% endif %}
+</p>
+{% endif %}
+{% if disclosed.scores %}
+<p>The coordinator got these final scores:
+{% for model, score in disclosed.scores.items() %}
+{{ model }} {{ score|number([score]|decimals) }}{{ "." if loop.last else "," }}
 {% endfor %}
 </p>
 {% else %}<p>The log has no final score of this run.</p>{% endif %}

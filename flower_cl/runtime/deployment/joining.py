@@ -80,7 +80,9 @@ class Responder:
 
     def _write_report(self, run_folder: Path) -> None:
         report = write_site_report_if_possible(run_folder)
-        if report is not None:
+        if report is None:
+            self._say("A run has finished. For a report, install the report extra.")
+        else:
             self._say(f"A run has finished. This site's report: {report}")
 
     def _find_party(self, context: Context) -> Party:
