@@ -62,6 +62,8 @@ def run_scenario(
     for number, own in enumerate(folders):
         if number > 0:
             scenario = venue.load(path, first_seed + number, settings)
+        if seeds > 1:
+            _start_from_own_seed(scenario.strategy)
         if answers:
             scenario.strategy.answers = [file.absolute() for file in answers]
         try:
@@ -90,6 +92,12 @@ def new_folder(stem: str) -> Path:
             folder = RUNS / f"{stamp}-{next(numbers)}"
         else:
             return folder
+
+
+def _start_from_own_seed(strategy: Collaboration) -> None:
+    """If the earlier run had several seeds too, each carries on from its own."""
+    if strategy.start_from is not None and any(Path(strategy.start_from).glob("seed-*")):
+        strategy.start_from = Path(strategy.start_from, f"seed-{strategy.seed}")
 
 
 def _choose_folder(scenario: Path, out: Path | None, *, resume: bool) -> Path:

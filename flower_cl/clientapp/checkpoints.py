@@ -1,5 +1,6 @@
 """A party's progress through one run, turn by turn."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,15 @@ from flower_cl.errors import Damaged
 from flower_cl.party import Party, identity
 from flower_cl.privacy.gate import Released
 from flower_cl.privacy.keys import Keyring
-from flower_cl.protocol.messages import Outcome, Predictions, Terms
+from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 from flower_cl.storage.migrations import carried_on, differences
 from flower_cl.storage.stores import Store
 
+START = "start"
+"""The archive with the earlier run's model, which every turn of a run that carries on may need."""
 START_AGAIN = (
     "Delete checkpoint.zip in the coordinator's folder and resume, which runs again from the first "
     "round, with any labels that were bought."
@@ -100,7 +103,8 @@ class Checkpoints:
 
         of_link = unnest("link", files)
         keyring = Keyring.restore(of_link) if of_link else None
-        link = link_for(party, restore_body(unnest("terms", files)), keyring)
+        terms = restore_body(unnest("terms", files))
+        link = link_for(party, terms, keyring, self._start(terms))
         link.participant.restore(unnest("role", files))
         link.participant.evidence.restore(unnest("evidence", files))
         link.restore(of_link)
@@ -131,6 +135,14 @@ class Checkpoints:
         self._forget([number for number in self.numbers() if number > turn.number])
         self._store.write(f"turn-{turn.number}", files)
         self._forget([number for number in self.numbers() if number <= settled][:-1])
+
+    def _start(self, terms: Terms) -> Files:
+        if not isinstance(terms, PredictionTerms) or terms.start_from is None:
+            return {}
+        if START in self._store.names():
+            with suppress(Damaged):
+                return self._store.read(START)
+        raise Refusal("state-lost", f"Its file {START}.zip is missing or damaged. {START_AGAIN}")
 
     def _forget(self, numbers: list[int]) -> None:
         for number in numbers:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
-from flower_cl.clientapp.checkpoints import Checkpoints, Turn
+from flower_cl.clientapp.checkpoints import START, Checkpoints, Turn
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
@@ -25,9 +25,20 @@ from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.members import Membership
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import Body, Finish, Hello, Outcome, Ready, Request, Save, Terms
+from flower_cl.protocol.messages import (
+    Body,
+    Finish,
+    Hello,
+    Outcome,
+    PredictionTerms,
+    Ready,
+    Request,
+    Save,
+    Terms,
+)
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header
+from flower_cl.storage.files import Files
 from flower_cl.storage.stores import Store
 
 
@@ -140,7 +151,12 @@ class Desk:
         if terms.exchange != "open":
             keyring = Keyring.agree(self.party.name, self.header.run, terms, self.membership())
         admitted = admission.admit(self.party, terms, self.tally, self.header.run)
-        return link_for(self.party, admitted, keyring)
+        start: Files = {}
+        if isinstance(terms, PredictionTerms) and terms.start_from is not None:
+            inheritance = self._inheritance(terms.start_from, admission.family_of(terms))
+            start = inheritance.taken_over(terms.exchange)
+            self.store.write(START, start)
+        return link_for(self.party, admitted, keyring, start)
 
     def _link_before(self) -> Link[Any]:
         latest = self.latest
@@ -162,7 +178,7 @@ def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
     """Write what the party keeps. The model comes last, as the sign that all is there."""
     outcome, archives = link.finish(header)
     if "model" in archives:
-        archives["model"] |= provenance_of(link.participant, archives["model"]).dump()
+        archives["model"] |= provenance_of(link.participant, archives["model"], outcome).dump()
     for name in sorted(archives, key=lambda name: name == "model"):
         store.write(name, archives[name])
     return outcome

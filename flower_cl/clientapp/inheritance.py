@@ -12,17 +12,22 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.clientapp.admission import family_of
+from flower_cl.clientapp.brought.finding import brought_model
+from flower_cl.clientapp.brought.signature import SIGNATURE_ROWS, are_alike, signature_of
 from flower_cl.clientapp.checkpoints import Checkpoints
 from flower_cl.clientapp.participant import Participant
+from flower_cl.clientapp.predictions.bringing import BringingParticipant
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
+from flower_cl.learners.base import Task
 from flower_cl.party import Party, holdings_of, identity
-from flower_cl.protocol.messages import Exchange, LabelTerms, Start
+from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.storage.files import Files
+from flower_cl.storage.files import Files, from_json, to_json
 from flower_cl.storage.migrations import carried_on
 from flower_cl.storage.provenance import Provenance
 from flower_cl.storage.stores import Store
@@ -54,7 +59,7 @@ class Inheritance:
         """Whether the party carries on from the model, in a run with this exchange."""
         if self.provenance is None:
             return "no-model"
-        if self.changes():
+        if self._has_changed(self.provenance):
             return "changed"
         if exchange == "open" and self.provenance.exchange != "open":
             raise Refusal(
@@ -63,15 +68,14 @@ class Inheritance:
             )
         return "carries-on"
 
-    def changes(self) -> list[str]:
-        """Which of the things that made the model have changed. Rows may have been added."""
+    def taken_over(self, exchange: Exchange) -> Files:
+        """The new run's start.zip, which has the model only if the party carries on from it."""
+        start = self.start(exchange)
+        files = {"start.json": to_json({"start": start})}
+        if start != "carries-on":
+            return files
         assert self.provenance is not None
-        then = self.provenance.party
-        now = identity(carried_on(self.party, then))
-        changed = [name for name in MAKE_A_MODEL if then.get(name) != now.get(name)]
-        if not _begins_with(holdings_of(self.party).train, then.get("train")):
-            changed.append("train")
-        return changed
+        return files | self.model | self.provenance.dump()
 
     def check_pool(self) -> None:
         """Refuse labels that are tied to positions, if other rows are now in those."""
@@ -81,6 +85,28 @@ class Inheritance:
                 "Its pool has no ids, so the earlier labels are known by position, and those "
                 "positions now hold other rows. Keep the earlier rows first, in their order.",
             )
+
+    def _has_changed(self, provenance: Provenance) -> bool:
+        """In anything that made the model. Rows may have been added."""
+        then = provenance.party
+        now = identity(carried_on(self.party, then))
+        if any(then.get(name) != now.get(name) for name in MAKE_A_MODEL):
+            return True
+        if not _begins_with(holdings_of(self.party).train, then.get("train")):
+            return True
+        return provenance.signature is not None and not self._still_brings(provenance.signature)
+
+    def _still_brings(self, signature: list[float]) -> bool:
+        """A model that was trained anew has the same settings, and says other things."""
+        classes = from_json(self.model["model.json"])["classes"]
+        try:
+            brought = brought_model(self.party, Task(tuple(classes), seed=0))
+        except SetupError:
+            return False
+        train = holdings_of(self.party).train
+        if brought is None or train is None:
+            return False
+        return are_alike(signature, signature_of(brought, train.rows.take(slice(len(signature)))))
 
     def _has_other_rows(self, provenance: Provenance) -> bool:
         held = holdings_of(self.party)
@@ -95,15 +121,20 @@ class Inheritance:
         return 2 * len(moved) > len(now)  # a few corrected cells make no other pool
 
 
-def provenance_of(participant: Participant[Any], model: Files) -> Provenance:
+def provenance_of(participant: Participant[Any], model: Files, outcome: Outcome) -> Provenance:
     """That of the model which the participant has just finished."""
     terms = participant.terms
-    pool = participant.held.pool
-    landmarks = {}
-    if isinstance(terms, LabelTerms) and _has_no_ids(pool):
-        positions = np.linspace(0, len(pool) - 1, LANDMARKS).astype(int)
-        landmarks = _landmarks(pool, model, [str(position) for position in positions])
-    return Provenance(family_of(terms), terms.exchange, identity(participant.party), landmarks)
+    held = participant.held
+    facts: dict[str, Any] = {"landmarks": {}, "kept_own": bool(outcome.kept_own)}
+    if isinstance(terms, LabelTerms) and _has_no_ids(held.pool):
+        positions = np.linspace(0, len(held.pool) - 1, LANDMARKS).astype(int)
+        facts["landmarks"] = _landmarks(held.pool, model, [str(place) for place in positions])
+    if isinstance(participant, PredictionParticipant) and not outcome.kept_own:
+        facts["held_back"] = participant.alone.held_back
+    if isinstance(participant, BringingParticipant) and held.train is not None:
+        first_rows = held.train.rows.take(slice(SIGNATURE_ROWS))
+        facts["signature"] = signature_of(participant.brought, first_rows)
+    return Provenance(family_of(terms), terms.exchange, identity(participant.party), **facts)
 
 
 def _from_checkpoint(party: Party, store: Store) -> Provenance | None:

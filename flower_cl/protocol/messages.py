@@ -12,6 +12,7 @@ from flower_cl.methods.labels.queries import SamplingName
 from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.predictions.heard import Origin
 from flower_cl.methods.predictions.recipe import Recipe
+from flower_cl.methods.predictions.timetable import Timetable
 from flower_cl.protocol.packing import Precision
 
 VERSION = 2
@@ -176,6 +177,11 @@ class PredictionTerms(Terms):
     """``PredictionSharing``'s settings, with the pool rows and the steps that the run has.
 
     The ``recipe`` is sent only where the parties work out their own targets.
+
+    Attributes
+    ----------
+    start_from : the id of the earlier run, from whose models the parties carry on.
+    rounds_before, drawn_before : its rounds, and the pool rows that its steps drew.
     """
 
     rows: Count
@@ -192,6 +198,9 @@ class PredictionTerms(Terms):
     keep_own: bool
     class_counts: bool
     recipe: Recipe | None = None
+    start_from: RunId | None = None
+    rounds_before: Annotated[int, Field(ge=0, le=2**40)] = 0
+    drawn_before: Annotated[int, Field(ge=0, le=2**50)] = 0
 
     @model_validator(mode="after")
     def _recipe_fits(self) -> Self:
@@ -208,6 +217,11 @@ class PredictionTerms(Terms):
     def width(self) -> int:
         """The columns of a prediction."""
         return len(self.classes) or 1
+
+    @property
+    def timetable(self) -> Timetable:
+        """Which pool rows belong to which step."""
+        return Timetable(self.seed, self.rows, self.batch_size, self.drawn_before)
 
     def precision_of(self, recipe: Recipe) -> Precision:
         """How that recipe's targets travel."""

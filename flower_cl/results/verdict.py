@@ -38,7 +38,7 @@ class Verdict:
         if table["together"].isna().all():
             return cls(_why_no_scores(summary), alarms, list(_absences(table)))
         answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
-        return cls(answer, alarms, list(_caveats(table, assessments)))
+        return cls(answer, alarms, [*_origin(summary), *_caveats(table, assessments)])
 
     @property
     def lines(self) -> list[str]:
@@ -126,6 +126,15 @@ def _concerns(assessments: Mapping[str, Assessment]) -> Iterator[str]:
         yield from list(texts.values())[:MOST_OF_A_KIND]
         if len(texts) > MOST_OF_A_KIND:
             yield also.format(listing(list(texts)[MOST_OF_A_KIND:]))
+
+
+def _origin(summary: dict[str, Any]) -> Iterator[str]:
+    origin = summary.get("started_from")
+    if origin is None:
+        return
+    yield f"It carried on from {origin['folder']}. A gain is over working alone, not over that run."
+    if origin["afresh"]:
+        yield f"{listing(origin['afresh'])} started afresh."
 
 
 def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iterator[str]:

@@ -94,6 +94,10 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     audit = (sites.folder / "state/torch/audit.jsonl").read_text().splitlines()
     assert json.loads(audit[-1])["body"]["together"] == accuracy
 
+    two = {"rounds": 0, "parties": ["torch", "sklearn"]}
+    run_on(sites, two | SEALED, "--out", "more", "--start-from", "predictions")
+    assert load("more").scores.equals(expected.scores.loc[two["parties"]])
+
 
 @pytest.mark.flower
 def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):

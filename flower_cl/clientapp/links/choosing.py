@@ -12,17 +12,18 @@ from flower_cl.party import Party
 from flower_cl.privacy.keys import Keyring
 from flower_cl.protocol.messages import LabelTerms, PredictionTerms, Terms
 from flower_cl.protocol.packing import Malformed
+from flower_cl.storage.files import Files
 
 
-def link_for(party: Party, terms: Terms, keyring: Keyring | None) -> Link[Any]:
-    """There is a ``keyring`` unless the exchange is open."""
+def link_for(party: Party, terms: Terms, keyring: Keyring | None, start: Files) -> Link[Any]:
+    """There is a ``keyring`` unless the exchange is open. ``start`` may hold an earlier model."""
     match terms, terms.exchange, keyring:
         case PredictionTerms(), "open", None:
-            return Link(participant_for(party, terms))
+            return Link(participant_for(party, terms, start))
         case PredictionTerms(), "sealed", Keyring():
-            return SealedLessons(participant_for(party, terms), keyring)
+            return SealedLessons(participant_for(party, terms, start), keyring)
         case PredictionTerms(), "summed", Keyring():
-            return SummedLessons(participant_for(party, terms), keyring)
+            return SummedLessons(participant_for(party, terms, start), keyring)
         case LabelTerms(), "open", None:
             return Link(LabelParticipant(party, terms))
         case LabelTerms(), "sealed", Keyring():

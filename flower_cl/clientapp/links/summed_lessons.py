@@ -204,7 +204,8 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         else:
             said = read_said(self._voice, rows, terms)
             said = said._replace(score=self._merit(said))
-        own = hear(name, len(self.progress.scores) - 1, {name: 1.0}, {name: said})
+        made_in = terms.rounds_before + len(self.progress.scores) - 1
+        own = hear(name, made_in, {name: 1.0}, {name: said})
         assert own is not None
         return own
 

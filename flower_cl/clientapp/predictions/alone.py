@@ -7,6 +7,7 @@ from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.predictions.validation import cross_validate, folds
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
 from flower_cl.learners.adoption import blank, rows_seen
 from flower_cl.learners.base import Task
@@ -46,6 +47,13 @@ class Alone:
         judges = self.validation or self.train
         assert judges is not None
         return judges
+
+    @property
+    def held_back(self) -> list[str] | None:
+        """The fingerprints of the train rows that it doesn't learn from, if there are any."""
+        if self.train is self._held.train:
+            return None
+        return list(describe(self.validation))
 
     def untrained(self) -> Model:
         """A new model of the party's kind."""

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from flower_cl.clientapp.brought.signature import SIGNATURE_ROWS, signature_of
 from flower_cl.clientapp.predictions.alone import BroughtAlone
+from flower_cl.clientapp.predictions.earlier import Earlier
 from flower_cl.clientapp.predictions.keeping import is_ahead, outgrew, outgrew_its_refit
 from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
@@ -20,7 +22,6 @@ from flower_cl.protocol.messages import Lesson, Predictions, PredictionTerms
 from flower_cl.storage.files import Files, nest, unnest
 
 SAMPLE_ROWS = 1000
-SIGNATURE_ROWS = 100
 
 
 class BringingParticipant(PredictionParticipant):
@@ -29,17 +30,25 @@ class BringingParticipant(PredictionParticipant):
     So what that model knows stays in the targets, its own too. With no train rows it only teaches.
     """
 
-    def __init__(self, party: Party, terms: PredictionTerms, brought: Model) -> None:
-        super().__init__(party, terms)
-        task = self.task(terms.classes, "model")
-        self.brought = under(brought, task, terms.classes)
+    def __init__(
+        self, party: Party, terms: PredictionTerms, earlier: Earlier | None, brought: Model
+    ) -> None:
+        super().__init__(party, terms, earlier)
+        self.brought = under(brought, self._task, terms.classes)
         self._brought_alone = BroughtAlone(party, terms, self.brought)
         self.alone = self._brought_alone
 
     def _first_model(self) -> Model:
         if self.held.train is None or not can_be_taught(self.brought):
             return self.brought
-        return carrying_on(self.brought)
+        if self.earlier is None or self.earlier.provenance.kept_own:
+            return carrying_on(self.brought)
+        return carrying_on(self.earlier.student(self._task))
+
+    def _carry_on(self, earlier: Earlier) -> None:
+        """Its copy is the earlier model already."""
+        marks = self._trained_marks()
+        marks.is_ahead = marks.learns and earlier.outgrew_brought
 
     def _train_alone(self) -> Marks:
         marks = Marks(signature=self._signature(), learns=self.model is not self.brought)
@@ -121,9 +130,11 @@ class BringingParticipant(PredictionParticipant):
         )
 
     def _model_to_go_back_to(self, marks: Marks) -> Model | None:
-        if self.student.proxies and self._or_only_teach(lambda: self._outgrew(marks)):
-            return None
-        return self.brought
+        if self.student.proxies:
+            has_outgrown = self._or_only_teach(lambda: self._outgrew(marks))
+        else:
+            has_outgrown = marks.is_ahead  # in an earlier run
+        return None if has_outgrown else self.brought
 
     def _outgrew(self, marks: Marks) -> bool:
         if marks.is_refit:
@@ -135,9 +146,7 @@ class BringingParticipant(PredictionParticipant):
     # The brought model is the party's to supply, so a checkpoint holds only a sign of it.
 
     def _signature(self) -> list[float]:
-        outputs = self.brought.outputs(self.course.sample(SIGNATURE_ROWS))
-        by_row = outputs @ np.arange(1, self.terms.width + 1)
-        return [float(value) for value in by_row]
+        return signature_of(self.brought, self.course.sample(SIGNATURE_ROWS))
 
     def _dump_model(self) -> Files:
         if not self.student.proxies or self._refits_only_at_the_end(self._trained_marks()):

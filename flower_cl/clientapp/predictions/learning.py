@@ -30,7 +30,7 @@ class Course:
     @property
     def timetable(self) -> Timetable:
         """Which pool rows belong to which step."""
-        return Timetable(self.terms.seed, self.terms.rows, self.terms.batch_size)
+        return self.terms.timetable
 
     @property
     def scores_again(self) -> bool:

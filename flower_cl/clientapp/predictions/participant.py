@@ -5,11 +5,13 @@ from dataclasses import asdict
 import numpy as np
 
 from flower_cl.base.arrays import Floats
+from flower_cl.clientapp.brought.signature import are_alike
 from flower_cl.clientapp.costs import check_spans
 from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
+from flower_cl.clientapp.predictions.earlier import Earlier
 from flower_cl.clientapp.predictions.keeping import keeps_own
 from flower_cl.clientapp.predictions.learning import Course, Student
 from flower_cl.clientapp.predictions.marks import Marks
@@ -17,6 +19,7 @@ from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.data.holdings import Labeled
 from flower_cl.errors import SetupError
+from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.model import Model
 from flower_cl.methods.metrics import METRICS, has_units, merits
 from flower_cl.methods.predictions import paper
@@ -31,9 +34,10 @@ class PredictionParticipant(Participant[PredictionTerms]):
     """``marks`` is None until it has trained alone, which it does for its first lesson.
 
     A party that brings a trained model, or has no labels, replaces the steps that differ for it.
+    With an ``earlier`` model it still trains alone, for its score, and then goes on with that one.
     """
 
-    def __init__(self, party: Party, terms: PredictionTerms) -> None:
+    def __init__(self, party: Party, terms: PredictionTerms, earlier: Earlier | None) -> None:
         super().__init__(party, terms)
         if party.model is None:
             raise SetupError(NEEDS)
@@ -43,8 +47,12 @@ class PredictionParticipant(Participant[PredictionTerms]):
         review_every = terms.review_every if party.review_every is None else party.review_every
         self.course = Course(terms, self.held.pool, score_every, review_every)
         self.timetable = self.course.timetable
-        task = self.task(terms.classes, "model")
+        task = self._task
         self.alone = Alone(party, terms, task, scores_again=self.course.scores_again)
+        if earlier is not None and self.alone.held_back != earlier.provenance.held_back:
+            # The earlier model has learned the rows that would be held back.
+            self.alone = Alone(party, terms, task, scores_again=False)
+        self.earlier = earlier
         self.marks: Marks | None = None
         self._student: Student | None = None
 
@@ -61,6 +69,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     def begin(self) -> None:
         """Build the model, and check that every labeled set fits it."""
+        if self.earlier is not None:
+            self.earlier.check(self._task)
         self._use(self._first_model())
         for role, labeled in self.held.labeled.items():
             if labeled is not None:
@@ -74,6 +84,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
         if request.spans:
+            self._recall(marks)
             self._study(request)
         test = self._reported_test(request, marks)
         ahead = self.timetable.rows(*request.ahead)
@@ -89,6 +100,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
         marks = self._trained_marks()
         own = self._model_to_go_back_to(marks)
         model = self.model if own is None else own
+        if own is None and self.earlier is not None and not self.student.proxies:
+            model = self.earlier.final(self._task)
         return self._outcome(model, marks, kept_own=own is not None), {"model": model.dump()}
 
     def dump(self) -> Files:
@@ -107,7 +120,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return
         marks.setdefault("alone_own", marks["alone_validation"])  # format 1 told its own metric
         self.marks = Marks(**marks)
-        if not _are_alike(self.marks.signature, self._signature()):
+        if not are_alike(self.marks.signature, self._signature()):
             raise Refusal("changed", "Its model's training has changed since the run began.")
         self._restore_model(files, Proxies.restore(files))
 
@@ -126,7 +139,22 @@ class PredictionParticipant(Participant[PredictionTerms]):
     def _trained_marks(self) -> Marks:
         if self.marks is None:
             self.marks = self._train_alone()
+            if self.earlier is not None:
+                self._carry_on(self.earlier)
+                self._score_again()
         return self.marks
+
+    @property
+    def _task(self) -> Task:
+        return self.task(self.terms.classes, "model")
+
+    def _recall(self, marks: Marks) -> None:
+        """A refit would forget the earlier run, wherever the new targets haven't come yet."""
+        earlier = self.earlier
+        if earlier is None or earlier.provenance.kept_own or not self.terms.drawn_before:
+            return
+        if marks.learns and not (self.student.proxies or can_step(self.model.learner)):
+            self.student.proxies = earlier.answers(self.course, self.terms.drawn_before)
 
     # The steps that differ between kinds of party
 
@@ -139,6 +167,13 @@ class PredictionParticipant(Participant[PredictionTerms]):
         marks = Marks()
         self._mark_alone(marks, alone, self.alone.held_out(self.model))
         return marks
+
+    def _carry_on(self, earlier: Earlier) -> None:
+        if earlier.can_learn(self._task):
+            self._use(earlier.student(self._task))
+            return
+        self.student.proxies = earlier.answers(self.course, self.terms.rows)
+        self.student.refit()
 
     def _study(self, lesson: Lesson) -> None:
         self.student.study(lesson, self._score_again)
@@ -209,11 +244,12 @@ class PredictionParticipant(Participant[PredictionTerms]):
         return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
 
     def _reported_test(self, lesson: Lesson, marks: Marks) -> float | None:
-        """Before the first step its score alone, and later a new score when one is asked for."""
-        if lesson.ahead[0] == 0:
+        """Before the first step the score that it begins with, and later one when it is asked."""
+        is_first = lesson.ahead[0] == 0
+        if is_first and self.earlier is None:
             return marks.alone_test
         speaker = self._speaker()
-        if lesson.test and speaker is not None:
+        if (is_first or lesson.test) and speaker is not None:
             return self._test(speaker)
         return None
 
@@ -238,10 +274,3 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if test is None:
             return None
         return self.score(test, model.outputs(test.rows), self.terms.classes, role)
-
-
-def _are_alike(then: list[float] | None, now: list[float] | None) -> bool:
-    """Another machine may round otherwise."""
-    if then is None or now is None:
-        return then is now
-    return np.allclose(then, now, rtol=1e-3, atol=1e-3 * np.abs(then).max())

@@ -24,7 +24,7 @@ class UnlabeledParticipant(PredictionParticipant):
         return Marks()
 
     def _study(self, lesson: Lesson) -> None:
-        if self.student.proxies:
+        if self._speaker() is not None:
             super()._study(lesson)
             return
         # These first targets are to it what their own rows are to the others.
@@ -33,7 +33,8 @@ class UnlabeledParticipant(PredictionParticipant):
         self._score_again()
 
     def _speaker(self) -> Model | None:
-        return self.model if self.student.proxies else None
+        was_taught = self.earlier is not None or bool(self.student.proxies)
+        return self.model if was_taught else None
 
     def _about_itself(self, marks: Marks) -> Predictions:
         return Predictions(score=marks.score, origin="taught")

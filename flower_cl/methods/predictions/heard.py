@@ -25,7 +25,8 @@ class Heard:
     Attributes
     ----------
     listener : the party that hears.
-    round : when the predictions were made. In round 0 each voice has trained only alone.
+    round : when the predictions were made. In round 0 each voice has trained only alone. A run
+        that starts from another counts on from that one's.
     names : the voices, sorted. Every array's first axis follows them.
     predictions : (voices, rows, classes) probabilities. Regression has one column, of numbers.
     edge_weights : (voices,) from the graph, 1 where it gives none.

@@ -17,6 +17,8 @@ from flower_cl.base.seeds import stream
 class Timetable:
     """Passes over the pool, each in a new order, cut into batches.
 
+    The first step comes after ``drawn_before`` rows, where an earlier run left off.
+
     >>> first_pass = Timetable(seed=0, pool_size=6, batch_size=2).batches(0, 3)
     >>> first_pass.shape, sorted(first_pass.ravel().tolist())
     ((3, 2), [0, 1, 2, 3, 4, 5])
@@ -25,11 +27,12 @@ class Timetable:
     seed: int
     pool_size: int
     batch_size: int
+    drawn_before: int = 0
 
     def batches(self, start: int, stop: int) -> Ints:
         """Pool positions for the steps from ``start`` to before ``stop``, one step a row."""
-        first = start * self.batch_size
-        last = stop * self.batch_size
+        first = self.drawn_before + start * self.batch_size
+        last = self.drawn_before + stop * self.batch_size
         pieces: list[Ints] = [np.empty(0, np.intp)]
         for epoch in range(first // self.pool_size, math.ceil(last / self.pool_size)):
             passed = epoch * self.pool_size

@@ -53,8 +53,10 @@ def _curves(history: pd.DataFrame, summary: dict[str, Any], seeds: int) -> Secti
         captions = {"test": "Together", "alone": "Alone"}
     else:
         text = "Round 0 is each party trained alone."
+        if "started_from" in summary:
+            text = "Round 0 is where the earlier run left each party. A new one has trained alone."
         if any(party["kept_own"] for party in summary["parties"].values()):
-            text += " A party that kept that model is drawn with the one that it set aside."
+            text += " A party that kept its model alone is drawn with the one that it set aside."
         along = "round"
         axis = "round"
         captions = {"test": "On the test rows", "validation": "On each party's validation rows"}

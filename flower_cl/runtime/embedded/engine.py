@@ -17,7 +17,9 @@ from flower_cl.runtime.embedded.parallel import ParallelGrid
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
 from flower_cl.serverapp.run.journal import exclusive
+from flower_cl.serverapp.run.origin import open_finished
 from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.storage.handover import hand_over
 
 LARGE_POOL = 20_000_000
 """From this many values, a run is taken to need all cores."""
@@ -26,7 +28,10 @@ LARGE_POOL = 20_000_000
 def check_job(job: Job) -> None:
     """Find what is wrong with the settings, the rows or the models, without training."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+        folder = Path(scratch, "parties")
+        if job.strategy.start_from is not None:
+            earlier = open_finished(Path(job.strategy.start_from).absolute())
+            hand_over(earlier, [party.name for party in job.parties], Path(scratch))
         grid = ParallelGrid(job.parties, folder, workers=1)
         with explained(folder), grid.running(), _quiet_flower():
             copy.copy(job.strategy).check(grid)

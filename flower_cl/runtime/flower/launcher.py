@@ -18,6 +18,7 @@ from flower_cl.runtime.flower.processes import Sandbox, sandbox
 from flower_cl.runtime.flower.superlink import SuperLink
 from flower_cl.runtime.job import Job
 from flower_cl.serverapp.run.journal import exclusive, stored_run
+from flower_cl.serverapp.run.origin import STARTED_FROM
 from flower_cl.serverapp.tracking.trackers import Trackers
 
 APPS = "flower_cl.runtime.flower.launched"
@@ -43,8 +44,9 @@ def launch(job: Job, *, rehearse: bool) -> None:
 def _refuse_early(job: Job) -> None:
     """Flower takes half a minute to start, so whatever can be refused is refused first."""
     with exclusive(job.folder):
-        stored_run(job.folder, resume=job.strategy.resume)
-    check_job(job)
+        about = stored_run(job.folder, resume=job.strategy.resume)
+    if STARTED_FROM not in (about or {}):  # a check needs the earlier run, which may have gone
+        check_job(job)
 
 
 def _simulate(job: Job, box: Sandbox, trackers: Trackers) -> None:

@@ -15,7 +15,7 @@ from flower_cl.serverapp.run.journal import Journal
 from flower_cl.storage.handover import hand_over
 from flower_cl.storage.run_folder import RunFolder
 
-KEY = "started_from"
+STARTED_FROM = "started_from"
 AFRESH = {
     "no-model": "no model from that run",
     "changed": "another model, other columns or other rows than in that run",
@@ -30,19 +30,21 @@ class Origin:
     ----------
     run, folder : its id, and where it was.
     rounds : how many it had, with those of any run that it started from.
+    drawn : the pool rows that those rounds' steps drew, repeats too. Label sharing draws none.
     """
 
     run: str
     folder: str
     rounds: int
     classes: list[Label]
+    drawn: int = 0
 
     @classmethod
     def recorded(cls, journal: Journal) -> Self | None:
         """That of a run that has begun, if it has one."""
-        if KEY not in journal.about:
+        if STARTED_FROM not in journal.about:
             return None
-        return cls(**journal.about[KEY])
+        return cls(**journal.about[STARTED_FROM])
 
     def findings(self, journal: Journal) -> dict[str, Any]:
         """Its part of summary.json."""
@@ -81,7 +83,8 @@ class Origin:
             raise SetupError(
                 f"start_from: no party can carry on from the run in {self.folder}.\n{reasons}\n"
                 "A site keeps its own models, so a deployment is carried on at the same sites. "
-                "With other rows, give each party its earlier model as its model instead."
+                "A party with other rows can instead bring its earlier model as its model, in a "
+                "run with no start_from."
             )
         if afresh:
             text = f"These start afresh, and not from the run in {self.folder}:\n{reasons}"
@@ -93,12 +96,20 @@ def take_over(start_from: Path, hello: Hello, names: list[str], journal: Journal
     """Check that the earlier run suits a new one, and note it. Its folder is only read."""
     earlier = open_finished(start_from)
     _check_kind(earlier, hello)
-    before = earlier.about.get(KEY, {}).get("rounds", 0)
-    rounds = before + earlier.summary["rounds"]
-    origin = Origin(earlier.id, str(start_from), rounds, earlier.summary["classes"])
+    before = earlier.about.get(STARTED_FROM, {})
+    settings = earlier.about["settings"]
+    rounds = earlier.summary["rounds"]
+    drawn = rounds * settings.get("block", 0) * settings.get("batch_size", 0)
+    origin = Origin(
+        run=earlier.id,
+        folder=str(start_from),
+        rounds=before.get("rounds", 0) + rounds,
+        classes=earlier.summary["classes"],
+        drawn=before.get("drawn", 0) + drawn,
+    )
     if journal.folder:
         hand_over(earlier, names, journal.folder)
-    journal.about[KEY] = asdict(origin)
+    journal.about[STARTED_FROM] = asdict(origin)
 
 
 def check_same_origin(start_from: Path, journal: Journal) -> None:

@@ -149,7 +149,7 @@ class PredictionSharing(Collaboration):
         classes_of(profiles, self.classes)
 
     def _build_run(self, opening: Opening) -> PredictionRun:
-        classes = [] if self._regression else opening.classes(self.classes)
+        classes = [] if self._regression else self._classes(opening)
         if not (classes or self._regression):
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
@@ -163,6 +163,7 @@ class PredictionSharing(Collaboration):
         terms = PredictionTerms(
             **opener_fields(self.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
+            **_carrying_on(opening),
             classes=classes,
             metric=self._metric(opening, classes),
             rows=rows,
@@ -174,6 +175,13 @@ class PredictionSharing(Collaboration):
         own = OwnSteps(rule, self.combine, self.sharpen)
         teaching = Teaching(recipe, own, self.block, self.test_every)
         return RUNS[self.exchange](opening, terms, teaching)
+
+    def _classes(self, opening: Opening) -> list[Label]:
+        classes = opening.classes(self.classes)
+        if opening.origin is None:
+            return classes
+        kept = opening.origin.kept_classes(classes)
+        return opening.classes([*(self.classes or ()), *kept])
 
     def _recipe(self, classes: list[Label]) -> Recipe:
         class_mix = None
@@ -210,6 +218,16 @@ class PredictionSharing(Collaboration):
             if epochs is not None:
                 return math.ceil(float(epochs) * rows / self.batch_size)
         return 0
+
+
+def _carrying_on(opening: Opening) -> dict[str, Any]:
+    """The terms that name an earlier run. Who can't carry on from it is noted in run.json."""
+    origin = opening.origin
+    if origin is None:
+        return {}
+    if opening.saved is None:
+        opening.journal.note(afresh=origin.afresh(opening.profiles))
+    return {"start_from": origin.run, "rounds_before": origin.rounds, "drawn_before": origin.drawn}
 
 
 def overrides(strategy: Collaboration) -> list[str]:

@@ -26,7 +26,7 @@ class OpenPredictionRun(PredictionRun):
             spans = []
             heard: list[Heard] = []
             for span, graph, voices in stretches:
-                about_span = hear(name, self.history.round, graph[name], voices, self.terms.metric)
+                about_span = hear(name, self.made_in, graph[name], voices, self.terms.metric)
                 if about_span:
                     spans.append(span)
                     heard.append(about_span)

@@ -45,7 +45,7 @@ class SealedPredictionRun(PredictionRun):
         return {
             name: SealedLesson(
                 hearings=[self._hearing(name, place, *each) for place, each in enumerate(past)],
-                made_in=max(self.history.round, 0),
+                made_in=self.made_in,
                 ahead=ahead,
                 audiences=[
                     Audience(span=span, listeners=listeners.get(name, []))

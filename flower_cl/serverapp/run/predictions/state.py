@@ -11,7 +11,6 @@ from flwr.app import Message
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
-from flower_cl.methods.predictions.timetable import Timetable
 from flower_cl.protocol.messages import PredictionTerms, Request
 from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.serverapp.run.listening import Listening
@@ -51,7 +50,7 @@ class PredictionRun(Run[PredictionTerms]):
 
         self.history.rows = terms.rows
         self.teaching = teaching
-        self.timetable = Timetable(terms.seed, terms.rows, terms.batch_size)
+        self.timetable = terms.timetable
         self.said: dict[str, Any] = {}
         self.listening = Listening()
         self._test_every = teaching.test_every or math.ceil(rounds / CURVE_POINTS) or 1
@@ -68,6 +67,11 @@ class PredictionRun(Run[PredictionTerms]):
         """The bytes past which a reply counts as none, and the most that a lesson takes."""
         size = block_bytes(terms, block) + ENVELOPE_BYTES
         return size, size
+
+    @property
+    def made_in(self) -> int:
+        """The round of the latest voices, counted on from any earlier run's."""
+        return self.terms.rounds_before + max(self.history.round, 0)
 
     def block(self, number: int) -> list[int]:
         """The first step of a block, and the first after it. Outside the run, it is empty."""
