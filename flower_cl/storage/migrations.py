@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from flower_cl.base.stated import Stated, amended, default_of, is_stated
 
 ADDED: dict[str, dict[str, Any]] = {
-    "Collaboration": {"exchange": "open", "start_from": None},
-    "LabelSharing": {"known_labels": None},
+    "Collaboration": {"exchange": "open"},
     "Party": {"consensus": None, "sampling": None, "trained": False},
 }
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""
