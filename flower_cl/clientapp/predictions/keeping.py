@@ -24,8 +24,6 @@ from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.model import Model
 from flower_cl.methods.scoring import Metric
 
-FAITHFUL = 0.9
-"""The share of the variance in a model's outputs that a stand-in for it must explain."""
 MANY_UNKNOWN = 0.15
 """A model is outgrown if the others give this share of the pool classes that it doesn't have."""
 
@@ -88,16 +86,11 @@ def outgrew(student: Student, alone: Alone, metric: Metric) -> bool:
     if _unknown_share(brought, student.proxies.targets) > MANY_UNKNOWN:
         return True
 
-    # Both may know the train rows by heart. Each is judged by a stand-in that never saw them.
+    # Both may know the train rows by heart. Only the brought model is allowed that help.
     unaided = _from_targets_only(student, alone).outputs(judges.rows)
     if gain(metric, judges.labels, classes, now, unaided) < 0:
         unaided = now  # its training went wrong, and the stand-in would flatter it
-    if clearly_better(metric, judges.labels, classes, unaided, before):
-        return True  # even with any rows that the brought model remembers counted for it
-    stand_in = _stand_in(brought, student, alone)
-    if stand_in is None:
-        return False
-    return clearly_better(metric, judges.labels, classes, unaided, stand_in.outputs(judges.rows))
+    return clearly_better(metric, judges.labels, classes, unaided, before)
 
 
 def _own_score_alone(marks: Marks, judging: Judging) -> float | None:
@@ -113,19 +106,6 @@ def _can_judge(student: Student, judges: Labeled) -> bool:
 def _from_targets_only(student: Student, alone: Alone) -> Model:
     """The taught model may know the party's rows by heart. One that has only the pool's can't."""
     return alone.untrained().learn(student.proxy_rows, student.proxies.targets)
-
-
-def _stand_in(brought: Model, student: Student, alone: Alone) -> Model | None:
-    """A model that has only what the brought one says of the pool, if that is enough to copy it."""
-    rows = student.proxy_rows
-    said = brought.outputs(rows)
-    is_tried = np.arange(len(said)) % 10 == 0
-    learned = np.flatnonzero(~is_tried)
-    if not len(learned):
-        return None
-    copy = alone.untrained().learn(rows.take(learned), said[learned])
-    missed = np.square(copy.outputs(rows.take(np.flatnonzero(is_tried))) - said[is_tried]).mean()
-    return copy if missed <= (1 - FAITHFUL) * said.var(axis=0).mean() else None
 
 
 def _unknown_share(brought: Model, targets: Floats) -> float:
