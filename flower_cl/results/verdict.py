@@ -153,7 +153,7 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
         yield "Together needs the others for every new row. Standalone is what a party leaves with."
     wary = table.index[table["kept_own"] > 0]
     if not wary.empty:
-        yield f"{listing(wary)} validated worse together, and kept the model trained alone."
+        yield f"{listing(wary)} kept the model trained alone, since no better one was found."
     yield from _absences(table)
 
 

@@ -73,5 +73,5 @@ def _rows(own: Assessment) -> str:
         return f"{text} With no test or validation rows, it has no score."
     text += f" Scored on {own.scored_rows:,} {SCORED_ROWS[own.scored_on]}."
     if own.kept_own:
-        text += " It validated worse together, and kept the model trained alone."
+        text += " It kept the model trained alone, since no better one was found."
     return text
