@@ -18,8 +18,8 @@ MIN_ROWS = 10
 ENOUGH_ROWS = 100
 RARE_SHARE = 0.02
 ENOUGH_OVERLAP = 0.7
-RESAMPLES = 100
-UNLUCKY_RESAMPLES = 10
+RESAMPLES = 200
+UNLUCKY_RESAMPLES = 5
 
 
 def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Ints:
@@ -122,7 +122,7 @@ def gain(
 def clearly_better(
     metric: Metric, labels: NDArray[Any], classes: Sequence[Label], new: Floats, old: Floats
 ) -> bool:
-    """Whether the ``new`` outputs score better, on nine in ten resamples of the rows too."""
+    """Whether the ``new`` outputs score better, on 39 in 40 resamples of the rows too."""
     if gain(metric, labels, classes, new, old) <= 0:
         return False
     rng = stream("resamples")
