@@ -1,14 +1,18 @@
 """flower-cl check"""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 from flower_cl.cli.console import output
+from flower_cl.clientapp.brought.finding import trained_model
+from flower_cl.clientapp.brought.naming import own_classes
 from flower_cl.clientapp.pool_check import differences_from_pool, warn_if_unlike_pool
+from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.data.features import Features
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import as_learner, instantiate
+from flower_cl.learners.adapters import as_learner, instantiate, is_fitted, needs_sizes
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.party import Party, holdings_of
 from flower_cl.runtime.embedded.engine import check_job
@@ -32,7 +36,7 @@ def check_file(path: Path) -> None:
         noun = "problem" if count == 1 else "problems"
         raise SetupError("\n- ".join([f"{path} has {count} {noun}:", *problems.lines]))
     for party in parties[:MOST_LISTED_PARTIES]:
-        output.print(f"{party.name}: {_sizes(party)} rows")
+        output.print(f"{party.name}: {_sizes(party)} rows{_training(party)}")
     unlike = [party.name for party in parties if _is_unlike_pool(party)]
     if unlike:
         output.print(f"{path} can run, but first see the warnings about {listing(unlike)}.")
@@ -50,6 +54,27 @@ def _sizes(party: Party) -> str:
     held = holdings_of(party)
     sizes = [f"{len(pair.labels):,} {role}" for role, pair in held.labeled.items() if pair]
     return ", ".join([*sizes, f"{len(held.pool):,} pool"])
+
+
+def _predicts_numbers(party: Party) -> bool:
+    return (party.task or task_of_model(party)) == "regression"
+
+
+def _training(party: Party) -> str:
+    """So that a forgotten ``train``, or weights that are taken for trained, come as no surprise."""
+    held = holdings_of(party)
+    regression = _predicts_numbers(party)
+    classes = [] if regression else own_classes(held) or None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            is_trained = trained_model(party, classes, regression=regression) is not None
+    except Exception:  # it runs the user's code, and only the run knows every class
+        return ""
+    if is_trained:
+        return ". Its model is trained already."
+    if party.model is not None and held.train is None and not needs_sizes(party.model):
+        return ". Its model is untrained, so it can only learn from the others."
+    return ""
 
 
 def _check_scenario(path: Path, problems: Problems) -> list[Party]:
@@ -100,3 +125,10 @@ def _try_alone(party: Party) -> None:
                 as_learner(instantiate(model, seed=0, n_features=features.size, n_classes=2))
             except Exception as error:  # it runs the user's code
                 raise SetupError(f"The model can't be built: {error}") from error
+    if party.model is not None and not needs_sizes(party.model):
+        _try_if_fitted(party)
+
+
+def _try_if_fitted(party: Party) -> None:
+    if is_fitted(instantiate(party.model, seed=0)):
+        trained_model(party, None, regression=_predicts_numbers(party))

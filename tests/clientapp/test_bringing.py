@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from pathlib import Path
 
 import joblib
@@ -353,11 +354,22 @@ def test_from_files():
         '[[party]]\nname = "teacher"\nmodel_file = "old.joblib"\n'
         '[[party]]\nname = "learner"\nmodel = "sklearn.linear_model:LogisticRegression"\n'
     )  # fmt: skip
+    checked = " ".join(cli("check", "run.toml").stdout.split())
+    assert re.search("teacher: .* trained already. learner: .* can only learn", checked)
     assert cli("run", "run.toml", "--out", "run").exit_code == 0
     assert load("run").scores.loc["learner", "together"] > 0.8
     cli("export", "run", "--party", "teacher", "--out", "home")
     exported = joblib.load("home/model.joblib")
     np.testing.assert_array_equal(exported.predict(table(X)), fitted.predict(table(X)))
+
+
+def test_a_site_s_check_tries_its_fitted_model():
+    table(POOL).to_csv("pool.csv", index=False)
+    joblib.dump(GaussianNB().fit(X[:50, :9], Y[:50]), "old.joblib")
+    Path("site.toml").write_text(
+        'name = "a"\nstate = "state"\nmodel_file = "old.joblib"\ndata = { pool = "pool.csv" }\n'
+    )
+    assert "has 1 problem:\n- Its fitted model can't take" in cli("check", "site.toml").stderr
 
 
 def test_label_sharing_reads_numbered_classes_too():

@@ -74,11 +74,16 @@ def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool
         model.outputs(pool.take(slice(2)))
     except (ValueError, TypeError, KeyError, SetupError) as error:
         raise SetupError(
-            f"Its fitted model can't take the pool's rows as they are: {error}\nPut its "
-            "preprocessing in a Pipeline with it or, to train it anew, give an unfitted one."
+            "Its fitted model can't take the pool's rows as they are. Put its preprocessing in a "
+            f"Pipeline with it or, to train it anew, give an unfitted one. It said: {_line(error)}"
         ) from error
     assert isinstance(model, Model)
     return model
+
+
+def _line(error: Exception) -> str:
+    """``flower-cl check`` counts each line as a problem."""
+    return " ".join(str(error).split())
 
 
 def _under_the_run(model: Model, party: Party, task: Task) -> Model:
@@ -189,8 +194,9 @@ def _adopted_net(
             return adopt_net(as_learner(made), features, pool, party.model, regression=regression)
     except (RuntimeError, TypeError, ValueError, SetupError) as error:
         raise SetupError(
-            f"Its trained net can't take the pool's rows as they are: {error}\nGive it the rows in "
-            "the form that it was trained on or, to train it as new, set trained = false."
+            "Its trained net can't take the pool's rows as they are. Give it the rows in the form "
+            "that it was trained on or, to train it as new, set trained = false. "
+            f"It said: {_line(error)}"
         ) from error
 
 
