@@ -58,7 +58,7 @@ class Participant(ABC, Generic[T]):
     def task(self, classes: Sequence[Label], purpose: str) -> Task:
         """The task for one of the party's models, with a seed of that model's own."""
         seed = derive_seed(self.terms.seed, self.party.name, purpose)
-        return Task(tuple(classes), seed)
+        return Task(tuple(classes), seed, keeps_rare=self.terms.calibrate)
 
     def score(
         self, truth: Labeled, outputs: Floats, classes: Sequence[Label], role: Role | None = None

@@ -16,7 +16,7 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.estimator import EstimatorLearner, estimator_kind
-from flower_cl.learners.model import Model, with_learner
+from flower_cl.learners.model import Model, with_calibration, with_learner
 
 
 def module_of(model: Any) -> Any:
@@ -53,6 +53,8 @@ def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
             "Name each of the model's in the strategy's classes."
         )
     moved = copy.copy(model)
+    if model.calibration is not None:
+        moved = with_calibration(model, model.calibration.widened(places, task.outputs))
     moved.task = task
     moved.learner = copy.copy(model.learner)
     if hasattr(moved.learner, "move_to"):

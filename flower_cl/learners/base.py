@@ -1,6 +1,6 @@
 """What a model must be able to do to take part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from flower_cl.base.arrays import Floats
@@ -10,10 +10,14 @@ from flower_cl.storage.files import Files
 
 @dataclass(frozen=True)
 class Task:
-    """The agreed classes, in the order of the columns, and a seed. Regression has no classes."""
+    """The agreed classes, in the order of the columns, and a seed. Regression has no classes.
+
+    With ``keeps_rare``, a soft target's smallest share of two classes is not to be rounded away.
+    """
 
     classes: tuple[Label, ...]
     seed: int
+    keeps_rare: bool = field(default=False, repr=False, kw_only=True)
 
     @property
     def regression(self) -> bool:

@@ -20,6 +20,8 @@ from flower_cl.storage.files import Files, from_json, to_json
 
 SMALLEST_SHARE = 0.1
 """A class with less of a soft target than this gets no copy of the row."""
+SMALLEST_RARE_SHARE = 1e-3
+"""The same for two classes, where small shares may be all that there is of a rare one."""
 
 UNDERFLOWING_MARGIN = -80.0
 """Not far below this, a logistic function gives zero in 32 bits."""
@@ -153,9 +155,12 @@ class EstimatorLearner:
         """One answer a row. A soft target becomes a weighted copy of the row for each class."""
         if self._task.regression:
             return self._flat(rows), targets[:, 0], weights
+        keeps_rare = self._task.keeps_rare and self._task.outputs == 2
         if not _weight_name(self._blank, method):
-            return self._flat(rows), targets.argmax(axis=1), weights
-        kept = targets >= np.minimum(targets.max(axis=1, keepdims=True), SMALLEST_SHARE)
+            codes = _likeliest_rows(targets) if keeps_rare else targets.argmax(axis=1)
+            return self._flat(rows), codes, weights
+        smallest = SMALLEST_RARE_SHARE if keeps_rare else SMALLEST_SHARE
+        kept = targets >= np.minimum(targets.max(axis=1, keepdims=True), smallest)
         copies, codes = np.nonzero(kept)
         shares = normalise(targets * kept)[copies, codes]
         return self._flat(take(rows, copies)), codes, weights[copies] * shares
@@ -216,6 +221,19 @@ def best_method(fitted: Any, n_classes: int) -> str:
     if hasattr(fitted, "decision_function") and not pairwise:
         return "decision_function"
     return "predict"
+
+
+def _likeliest_rows(targets: Floats) -> Ints:
+    """Labels that keep two classes' shares, where the likelier class alone would lose a rare one.
+
+    >>> _likeliest_rows(np.array([[0.6, 0.4], [0.7, 0.3], [0.7, 0.3]])).tolist()
+    [1, 0, 0]
+    """
+    risks = targets[:, 1]
+    riskiest = np.argsort(-risks, kind="stable")[: round(float(risks.sum()))]
+    codes = np.zeros(len(risks), np.intp)
+    codes[riskiest] = 1
+    return codes
 
 
 def _probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:

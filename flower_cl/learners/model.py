@@ -1,5 +1,6 @@
 """A learner with its preprocessing and classes: what a party trains, and takes home."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
@@ -25,6 +26,7 @@ from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes, prepares_its_rows
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.folder import write_export
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -53,6 +55,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         self.features = features
         self.task = task
         self._blueprint = source if isinstance(source, Blueprint) else None
+        self._calibration: Calibration | None = None
 
     @classmethod
     def build(
@@ -98,6 +101,11 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         """The labels, in the order of ``predict_proba``'s columns."""
         return as_array(self.task.classes)
 
+    @property
+    def calibration(self) -> Calibration | None:
+        """The last step of its probabilities, if it has one."""
+        return self._calibration
+
     def predict(self, rows: Any) -> NDArray[Any]:
         """The most likely label of each row or, in regression, its number."""
         outputs = self.outputs(rows)
@@ -137,7 +145,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         They are model.joblib for an estimator, model.pt2 for a net, both for a net that takes
         tables, and model.json with the classes in order. No file is ever replaced.
         """
-        return write_export(Path(folder), self.learner, self.features, self.task)
+        return write_export(Path(folder), self.learner, self.features, self.task, self.calibration)
 
     def outputs(self, rows: Any) -> Floats:
         """The learner's answers, checked. Chunks bound the memory that encoding takes."""
@@ -151,7 +159,9 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             raise SetupError("The model predicted NaN or infinity. Has its training diverged?")
         if not (self.task.regression or are_probabilities(outputs)):
             raise SetupError("The model's predictions are not probabilities that sum to 1.")
-        return outputs
+        if self.calibration is None:
+            return outputs
+        return self.calibration(outputs).astype(np.float32)
 
     def learn(self, rows: Any, targets: Floats, weights: Floats | None = None) -> Self:
         """Train until done, on targets in the form that ``targets`` gives."""
@@ -180,6 +190,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         places = getattr(self.learner, "places", None)
         if places is not None:
             about["outputs"] = len(places)
+        if self.calibration is not None:
+            about["calibration"] = asdict(self.calibration)
         learned = nest("learner", self.learner.dump())
         return {"model.json": to_json(about), **self.features.dump(), **learned}
 
@@ -187,7 +199,9 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
     def restore(cls, files: Files, source: Any = None) -> Self:
         """Open a dump. A net or a ``Learner`` needs its ``source``, unless a scenario named it."""
         about = from_json(files["model.json"])
-        task = Task(tuple(about["classes"]), about["seed"])
+        task = Task(
+            tuple(about["classes"]), about["seed"], keeps_rare=about.get("keeps_rare", False)
+        )
         blueprint = None
         if about["blueprint"]:
             # What it learned is in the dump, so the file that it started from is not needed.
@@ -196,7 +210,10 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         learner = _blank_learner(about, source, blueprint, features, task)
         learner.setup(task)
         learner.restore(unnest("learner", files))
-        return cls(learner, features, task, blueprint)
+        model = cls(learner, features, task, blueprint)
+        if "calibration" in about:
+            model._calibration = Calibration(**about["calibration"])
+        return model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -229,6 +246,13 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
 def with_learner(model: Model, learner: Learner) -> Model:
     """Another learner, with the model's inputs and task."""
     return Model(learner, model.features, model.task, model._blueprint)
+
+
+def with_calibration(model: Model, calibration: Calibration | None) -> Model:
+    """The same learner, whose probabilities end with this step."""
+    changed = copy.copy(model)
+    changed._calibration = calibration
+    return changed
 
 
 def _sized(source: Any, features: Features, task: Task, outputs: int | None = None) -> Any:

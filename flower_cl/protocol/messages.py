@@ -144,6 +144,7 @@ class Terms(Opener):
     classes: Classes
     metric: MetricName
     precision: Precision
+    calibrate: bool = False
 
 
 class Save(Request):

@@ -25,7 +25,9 @@ from flower_cl import Model, SetupError, Task, TorchLearner, load
 from flower_cl.data.rows import Table
 from flower_cl.data.tables.marks import NO_TEXT, NO_VALUE
 from flower_cl.data.tables.schema import Column
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.export.inputs import reading
+from flower_cl.learners.model import with_calibration
 from tests.helpers import ROOT, cli, run
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -74,6 +76,12 @@ def trained(source, rows, classes=SOILS, codes=CODES, **options):
     model = Model.build(source, Task(classes, seed=0), rows, rows, **options)
     labels = [classes[code] for code in codes] if classes else 100 + 10.0 * codes
     return model.learn(rows, model.targets(labels))
+
+
+def calibrated(model):
+    shift = [0.4, -1.0, 0.2][: len(model.classes_)]
+    mix = [0.2, 0.7, 0.1] if len(shift) == 3 else [0.3, 0.7]
+    return with_calibration(model, Calibration(slope=0.3, shift=shift, doubt=0.1, mix=mix))
 
 
 def net(*layers):
@@ -129,6 +137,15 @@ CASES = {
     "net on tokens": lambda: (
         trained(net(nn.EmbeddingBag(9, 3)), TOKENS, columns=[4, 0]),
         [TOKENS],
+    ),
+    "calibrated": lambda: (calibrated(trained(LinearSVC(), GRID, (3, 7), CODES % 2)), [GRID]),
+    "calibrated zeros": lambda: (
+        calibrated(trained(DecisionTreeClassifier(), TABLE, codes=CODES // 2 * 2)),
+        [read()],
+    ),
+    "calibrated net": lambda: (
+        calibrated(trained(net(nn.LazyLinear(3)), numeric_table())),
+        [numeric_table(), numeric_table().to_numpy()],
     ),
     "0.1.0 sklearn": lambda: stored("format-1/predictions", "sklearn"),
     "0.1.0 xgboost": lambda: stored("format-1/predictions", "xgboost"),

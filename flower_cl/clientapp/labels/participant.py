@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
-from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.clientapp.costs import check_classes, check_stack
 from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.labels.base_model import base_classes, build_base
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.importances import importances
+from flower_cl.clientapp.labels.standalone import distil
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices, dump_spoken, restore_spoken
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.validation import stratified_folds
@@ -46,7 +47,6 @@ from flower_cl.storage.files import (
 )
 
 DEFAULT_ENSEMBLE = partial(ExtraTreesClassifier, n_estimators=100, min_samples_leaf=3)
-DISTILLED_ROWS = 10_000
 SAMPLED_ROWS = 300
 
 
@@ -318,13 +318,8 @@ class LabelParticipant(Participant[LabelTerms]):
     def _distil(self, collective: Floats) -> Model:
         """A model on the party's own columns, taught by the collective and the bought labels."""
         bought = self.latest.bought
-        labeled = np.array(bought.positions, np.intp)
-        targets = normalise(collective)
-        targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
-        sampled = np.random.permutation(self.size)[:DISTILLED_ROWS]
-        taught = np.union1d(labeled, sampled)
         model = self._untrained_standalone(bought.classes)
-        return model.learn(self.pool.take(taught), targets[taught])
+        return distil(model, self.pool, collective, bought, calibrate=self.terms.calibrate)
 
     def _untrained_standalone(self, classes: list[Label]) -> Model:
         party = self.party

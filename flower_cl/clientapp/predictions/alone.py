@@ -55,6 +55,13 @@ class Alone:
             return None
         return list(describe(self.validation))
 
+    @property
+    def rows_scored(self) -> int:
+        """How many rows are behind its score alone, which is only as sure as they make it."""
+        if self.validation is not None:
+            return len(self.validation.labels)
+        return sum(len(held_out.labels) for _, held_out in self._folds())
+
     def untrained(self) -> Model:
         """A new model of the party's kind."""
         party = self._party
@@ -86,7 +93,7 @@ class Alone:
     def held_out(self, student: Model) -> tuple[Labeled, Floats] | None:
         """Rows that a model trained alone has not seen, and what it predicts for them."""
         if self.validation is None:
-            return cross_validate(self._folds(), self.fitted)
+            return cross_validate(self._folds(), lambda rest, rows: self.fitted(rest).outputs(rows))
         return self.validation, student.outputs(self.validation.rows)
 
     def _folds(self) -> list[tuple[Labeled, Labeled]]:

@@ -20,15 +20,18 @@ from flower_cl.clientapp.predictions.validation import (
 )
 from flower_cl.data.holdings import Labeled
 from flower_cl.learners.base import can_step
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model
+from flower_cl.learners.model import Model, with_calibration
 from flower_cl.methods.scoring import Metric
 
 MANY_UNKNOWN = 0.15
 """A model is outgrown if the others give this share of the pool classes that it doesn't have."""
 
 
-def keeps_own(student: Student, alone: Alone, marks: Marks, judging: Judging) -> bool:
+def keeps_own(
+    student: Student, alone: Alone, marks: Marks, judging: Judging, calibration: Calibration | None
+) -> bool:
     """Whether a party that trained alone in this run goes back to that model."""
     if not student.course.terms.keep_own:
         return False
@@ -41,16 +44,17 @@ def keeps_own(student: Student, alone: Alone, marks: Marks, judging: Judging) ->
     taught = student.model
     if alone.validation is None and not can_step(taught.learner):
         taught = _from_targets_only(student, alone)
-    score = metric(judges.labels, taught.outputs(judges.rows), classes)
+    outputs = with_calibration(taught, calibration).outputs(judges.rows)
+    score = metric(judges.labels, outputs, classes)
     if score is None:
         return False
     if metric.is_share:
-        return clearly_below(score, before, len(judges.labels))
+        return clearly_below(score, before, alone.rows_scored)
     missed_now = metric.shortfall(score, judges.labels, classes)
     missed_before = metric.shortfall(before, judges.labels, classes)
     if missed_now is None or missed_before is None:
         return False
-    return clearly_above(missed_now, missed_before, len(judges.labels))
+    return clearly_above(missed_now, missed_before, alone.rows_scored)
 
 
 def is_ahead(taught: Model, brought: Model, judges: Labeled, metric: Metric) -> bool:

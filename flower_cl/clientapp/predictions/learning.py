@@ -1,5 +1,6 @@
 """Learning from the others: a lesson's targets become steps, or a refit."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from flower_cl.learners.model import Model
 from flower_cl.methods.predictions.timetable import Timetable, open_rows
 from flower_cl.protocol.messages import Lesson, PredictionTerms
 from flower_cl.protocol.packing import unpack
+
+BRIEF_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,21 @@ class Student:
     def refit(self) -> None:
         """Train until done, on the party's own rows and the targets that it remembers."""
         self.trainer.refit(self.proxy_rows, self.proxies.targets)
+
+    def teach_another(self, model: Model, own: Labeled, *, stepping: bool) -> Model:
+        """Teach a model the remembered targets: by a refit or, in brief, by the run's steps."""
+        terms = self.course.terms
+        trainer = Trainer(model, own, terms, review_every=0)
+        learner = model.learner
+        if not (stepping and can_step(learner)):
+            trainer.refit(self.proxy_rows, self.proxies.targets)
+            return model
+        inputs = model.features(self.proxy_rows)
+        stride = math.ceil(terms.steps / BRIEF_STEPS)
+        for step in range(0, terms.steps, stride):
+            batch = np.random.randint(len(self.proxies), size=terms.batch_size)
+            trainer.step(learner, step, take(inputs, batch), self.proxies.targets[batch])
+        return model
 
     def _step_through(
         self,

@@ -1,6 +1,7 @@
 """A party in prediction sharing: it trains alone, then learns from the targets that it is sent."""
 
 from dataclasses import asdict
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
+from flower_cl.clientapp.predictions.calibrating import calibration_for
 from flower_cl.clientapp.predictions.earlier import Earlier
 from flower_cl.clientapp.predictions.keeping import keeps_own
 from flower_cl.clientapp.predictions.learning import Course, Student
@@ -20,7 +22,8 @@ from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.data.holdings import Labeled
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
-from flower_cl.learners.model import Model
+from flower_cl.learners.calibration import Calibration
+from flower_cl.learners.model import Model, with_calibration
 from flower_cl.methods.metrics import METRICS, has_units, merits
 from flower_cl.methods.predictions import paper
 from flower_cl.party import Party
@@ -99,7 +102,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         """Score the model that it leaves with, and keep it."""
         marks = self._trained_marks()
         own = self._model_to_go_back_to(marks)
-        model = self.model if own is None else own
+        model = with_calibration(self.model, self._calibration) if own is None else own
         if own is None and self.earlier is not None and not self.student.proxies:
             model = self.earlier.final(self._task)
         return self._outcome(model, marks, kept_own=own is not None), {"model": model.dump()}
@@ -132,6 +135,11 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if metric.is_loss and not has_units(metric.name):
             return float(merits(metric.name, np.array([score]))[0])
         return metric.skill(score, self.alone.judges.labels, self.terms.classes)
+
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        """Of its taught model, once the lessons are over."""
+        return calibration_for(self.student, self.alone)
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
         self._student = Student(model, self.alone.train, self.course, proxies)
@@ -193,7 +201,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     def _model_to_go_back_to(self, marks: Marks) -> Model | None:
         """The one that it had alone, unless it leaves with the one that was taught."""
-        if keeps_own(self.student, self.alone, marks, self._judging):
+        if keeps_own(self.student, self.alone, marks, self._judging, self._calibration):
             return self.alone.model()
         return None
 

@@ -11,7 +11,7 @@ from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.seeds import stream
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, encode
-from flower_cl.learners.model import Model
+from flower_cl.data.rows import Rows
 from flower_cl.methods.scoring import Metric
 
 MIN_ROWS = 10
@@ -34,9 +34,13 @@ def stratified_folds(codes: Ints, count: int, rng: np.random.RandomState) -> Int
 
 
 def folds(
-    train: Labeled, classes: Sequence[Label], share: float, rng: np.random.RandomState
+    train: Labeled,
+    classes: Sequence[Label],
+    share: float,
+    rng: np.random.RandomState,
+    enough: float = ENOUGH_ROWS,
 ) -> list[tuple[Labeled, Labeled]]:
-    """Pairs of rows to fit and rows to score: as few as score enough rows.
+    """Pairs of rows to fit and rows to score: as few as score ``enough`` rows.
 
     There are none where a score would mean nothing: with a handful of rows, or with one class.
     """
@@ -50,7 +54,7 @@ def folds(
             return []
     count = min(max(round(1 / share), 2), size)
     fold_of_row = stratified_folds(codes, count, rng)
-    needed = min(math.ceil(ENOUGH_ROWS * count / size), count)
+    needed = min(math.ceil(enough * count / size), count)
     pairs = []
     for fold in range(needed):
         rest = train.at(np.flatnonzero(fold_of_row != fold))
@@ -60,11 +64,11 @@ def folds(
 
 
 def cross_validate(
-    pairs: Iterable[tuple[Labeled, Labeled]], fit: Callable[[Labeled], Model]
+    pairs: Iterable[tuple[Labeled, Labeled]], try_on: Callable[[Labeled, Rows], Floats]
 ) -> tuple[Labeled, Floats] | None:
-    """The held-out rows of all pairs, and what was predicted for them."""
+    """The held-out rows of all pairs, and what a fit to the other rows predicts for them."""
     try:
-        tried = [(held_out, fit(rest).outputs(held_out.rows)) for rest, held_out in pairs]
+        tried = [(held_out, try_on(rest, held_out.rows)) for rest, held_out in pairs]
     except ValueError:
         return None  # the model took all the rows, so it needs more than a fold leaves
     if not tried:

@@ -1,27 +1,26 @@
-"""The last steps of an export: from a learner's outputs to answers in the user's own labels.
-
-Whatever adjusts a model's probabilities belongs in the linear layer here, and in a net's
-``Answering.forward``.
-"""
+"""The last steps of an export: from a learner's outputs to answers in the user's own labels."""
 
 from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Ints
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.labels import as_array
 from flower_cl.learners.base import Task
+from flower_cl.learners.calibration import NEVER, TINY, Calibration
 from flower_cl.learners.export.steps import transformer
 
 SMALLEST_PROBABILITY = 1e-300
-NEVER = -1e4
-"""The logit of a class that the learner has not met: far below the logarithm of any other."""
 
 
-def answering(task: Task, known: Ints) -> list[tuple[str, Any]]:
+def answering(
+    task: Task, known: Ints, calibration: Calibration | None = None
+) -> list[tuple[str, Any]]:
     """Steps that take a column for each ``known`` class or, in regression, the numbers.
 
     A logistic regression on logarithms gives the same probabilities back. It is there to make the
@@ -29,12 +28,29 @@ def answering(task: Task, known: Ints) -> list[tuple[str, Any]]:
     """
     if task.regression:
         return [("column", transformer(methodcaller("reshape", -1, 1))), ("answer", _as_they_are())]
+    if calibration is not None:
+        calibrating = _calibrating(calibration, np.eye(task.outputs)[known])
+        return [("calibrate", calibrating), *answering(task, np.arange(task.outputs))]
     logarithms = transformer(
         partial(np.asarray, dtype=np.float32),  # so that ties fall as they do in Model
         partial(np.maximum, np.float64(SMALLEST_PROBABILITY)),
         np.log,
     )
     return [("logarithms", logarithms), ("answer", _classifier(task, known))]
+
+
+def _calibrating(calibration: Calibration, widening: Floats) -> Pipeline:
+    return transformer(
+        partial(np.asarray, dtype=np.float32),
+        methodcaller("dot", widening),
+        partial(np.add, TINY),
+        np.log,
+        partial(np.multiply, calibration.slope),
+        partial(np.add, calibration.shift),
+        partial(softmax, axis=1),
+        partial(np.multiply, 1 - calibration.doubt),
+        partial(np.add, calibration.doubt * np.array(calibration.mix)),
+    )
 
 
 def _as_they_are() -> LinearRegression:

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from flower_cl.data.features import Features
 from flower_cl.learners.base import Task
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner, best_method, was_fitted_on_arrays
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import reading
@@ -18,13 +19,15 @@ from flower_cl.learners.export.steps import Step, transformer
 _AS_COLUMN = methodcaller("reshape", -1, 1)
 
 
-def estimator_pipeline(learner: EstimatorLearner, features: Features, task: Task) -> Pipeline:
+def estimator_pipeline(
+    learner: EstimatorLearner, features: Features, task: Task, calibration: Calibration | None
+) -> Pipeline:
     """It answers as the learner does for the rows that ``features`` gives."""
     steps: list[tuple[str, Any]] = [("read", reading(features))]
     if features.encoder is not None:
         steps.append(("encode", features.encoder))
     model = transformer(*_shaping(learner.fitted, features), *_outputs(learner, task))
-    return Pipeline([*steps, ("model", model), *answering(task, learner.known)])
+    return Pipeline([*steps, ("model", model), *answering(task, learner.known, calibration)])
 
 
 def _shaping(fitted: Any, features: Features) -> list[Step]:

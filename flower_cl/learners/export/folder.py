@@ -12,6 +12,7 @@ from flower_cl.data.features import Features
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.estimators import estimator_pipeline
 from flower_cl.learners.export.inputs import given_shape
@@ -23,10 +24,12 @@ PROGRAM = "model.pt2"
 ABOUT = "model.json"
 
 
-def write_export(folder: Path, learner: Learner, features: Features, task: Task) -> list[Path]:
+def write_export(
+    folder: Path, learner: Learner, features: Features, task: Task, calibration: Calibration | None
+) -> list[Path]:
     """Write a model's files, and return their paths."""
     _check_room(folder)
-    files = _files(learner, features, task)
+    files = _files(learner, features, task, calibration)
     written: list[Path] = []
     try:
         for name, content in files.items():
@@ -50,15 +53,17 @@ def _check_room(folder: Path) -> None:
         )
 
 
-def _files(learner: Learner, features: Features, task: Task) -> Files:
+def _files(
+    learner: Learner, features: Features, task: Task, calibration: Calibration | None
+) -> Files:
     files: Files = {}
     about = _about(features, task)
     packages = set()
     pipeline = None
     if isinstance(learner, EstimatorLearner) and type(learner) is EstimatorLearner:
-        pipeline = estimator_pipeline(learner, features, task)
+        pipeline = estimator_pipeline(learner, features, task, calibration)
     else:
-        program = _program(learner, features, task)
+        program = _program(learner, features, task, calibration)
         files[PROGRAM] = program.content
         dtype = str(program.dtype).removeprefix("torch.")
         about["tensor"] = {"shape": program.shape, "dtype": dtype}
@@ -73,14 +78,14 @@ def _files(learner: Learner, features: Features, task: Task) -> Files:
     return files | {ABOUT: to_json(about)}
 
 
-def _program(learner: Any, features: Features, task: Task) -> Any:
+def _program(learner: Any, features: Features, task: Task, calibration: Calibration | None) -> Any:
     """Only a net's export imports torch."""
     if is_module(getattr(learner, "module", None)):
         from flower_cl.learners.export.nets import Program
         from flower_cl.learners.pytorch import TorchLearner
 
         if type(learner).predict is TorchLearner.predict:
-            return Program(learner, features, task)
+            return Program(learner, features, task, calibration)
     raise SetupError(
         f"{type(learner).__name__} is a Learner with its own way of predicting, which can't be "
         "exported. Estimators and torch modules can. Use this model through flower_cl.load."

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from flower_cl.data.features import Features
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
+from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import given_shape, reading
 from flower_cl.learners.export.steps import transformer
@@ -79,13 +80,37 @@ class Answering(nn.Module):
         return outputs * spread + centre
 
 
+class Calibrating(nn.Module):
+    """Follows a net's probabilities, in 64 bits as ``Calibration`` does."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        super().__init__()
+        self.slope = calibration.slope
+        self.doubt = calibration.doubt
+        self.shift = nn.Parameter(torch.tensor(calibration.shift, dtype=torch.float64))
+        self.mix = nn.Parameter(torch.tensor(calibration.mix, dtype=torch.float64))
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        """The corrected probabilities."""
+        logs = (probabilities.double() + TINY).log()
+        shares = (self.slope * logs + self.shift).softmax(dim=1)
+        return ((1 - self.doubt) * shares + self.doubt * self.mix).float()
+
+
 class Program:
     """The bytes of a net's ``model.pt2``, and what it takes."""
 
-    def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
+    def __init__(
+        self, learner: TorchLearner, features: Features, task: Task, calibration: Calibration | None
+    ) -> None:
         self._features = features
         self._task = task
-        self._net = Answering(learner, features, task).eval().requires_grad_(False)
+        net = Answering(learner, features, task)
+        self._scales = net.scaling is not None
+        self._net: nn.Module = net
+        if calibration is not None:
+            self._net = nn.Sequential(net, Calibrating(calibration))
+        self._net.eval().requires_grad_(False)
         self.shape = _input_shape(features)
         self.dtype = learner.dtype
         if learner.has_embedding and self._takes(torch.long):
@@ -97,7 +122,7 @@ class Program:
         steps: list[tuple[str, Any]] = [("read", reading(self._features))]
         if self._features.encoder is not None:
             steps.append(("encode", _leaving_numbers(self._features.encoder)))
-        dtype = self.dtype if self._net.scaling is None else torch.float64
+        dtype = torch.float64 if self._scales else self.dtype
         loaded = _OnLoading(torch.export.load, io.BytesIO(self.content))
         module: Any = _OnLoading(methodcaller("module"), loaded)
         model = transformer(

@@ -54,6 +54,7 @@ class Recipe(Section):
     hard: bool
     regression: bool
     seed: int
+    sharpen_once: bool = False
 
     @property
     def blend(self) -> Blend:
@@ -68,17 +69,18 @@ class Recipe(Section):
     def teach(self, spans: Sequence[Heard], own: OwnSteps) -> tuple[Floats, list[Consensus]]:
         """A listener's targets for a block, in which the graph is fixed for each of ``spans``."""
         parts = [self._consensus(heard, own) for heard in spans]
-        return self.shape(parts, own), parts
+        return self.shape(parts, own, spans[0].round), parts
 
-    def shape(self, parts: Sequence[Consensus], own: OwnSteps) -> Floats:
+    def shape(self, parts: Sequence[Consensus], own: OwnSteps, made_in: int) -> Floats:
         """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
         targets = np.concatenate([part.targets for part in parts])
         is_built_in = own.combine is None and own.sharpen is None
         if self.regression:
             return _within_range(targets) if is_built_in else targets
-        if own.sharpen and self.consensus != "own":
+        sharpens = self.consensus != "own" and not (self.sharpen_once and made_in > 0)
+        if sharpens and own.sharpen:
             targets = own.sharpen(targets)
-        elif self.consensus != "own":
+        elif sharpens:
             targets = SHARPENINGS[self.sharpening](targets, self.temperature)
         if self.balances:
             mixes = np.array([part.mix for part in parts])

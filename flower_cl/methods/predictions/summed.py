@@ -122,7 +122,7 @@ def targets_from(votes: Whole, own: Heard, everyone: Standing, recipe: Recipe) -
         elif recipe.class_mix is None:
             total, mix = _settle_mix(total, mix)
     blended = recipe.blend.decide(total, own, recipe.seed)
-    return recipe.shape([Consensus(blended, {}, mix)], OwnSteps())
+    return recipe.shape([Consensus(blended, {}, mix)], OwnSteps(), own.round)
 
 
 def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:

@@ -18,5 +18,6 @@ class C2AL(LabelSharing):
     """
 
     explore: Share = 0.0
+    calibrate: bool = False
 
     _method = "ensemble"

@@ -31,5 +31,6 @@ class CollectiveLearning(PredictionSharing):
     review_every: Natural = 300
     refits: Count | None = None
     keep_own: bool = False
+    calibrate: bool = False
 
     _implied: ClassVar[dict[str, Any]] = {"epochs": 3.0, "metric": "accuracy"}

@@ -44,6 +44,7 @@ class LabelSharing(Collaboration):
     batch_size : how many in each round.
     sampling : how a party ranks the rows: a name, or a function of its probabilities.
     explore : the share of rows that are drawn at random.
+    calibrate : whether each standalone model's probabilities are corrected to the collective's.
     answers : on resuming, files with a person's answers, if not the sheets themselves.
 
     For the others, see ``Collaboration``.
@@ -55,6 +56,7 @@ class LabelSharing(Collaboration):
     batch_size: Count = 10
     sampling: SamplingName | Sampling = "least-confidence"
     explore: Share = 0.5
+    calibrate: bool = True
     answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
 
     _implied: ClassVar[dict[str, Any]] = {"metric": "auc"}
@@ -126,6 +128,7 @@ class LabelSharing(Collaboration):
             classes=classes,
             metric=opening.metric(self.metric, classes),
             precision=self.precision,
+            calibrate=self.calibrate,
             method=self._method,
             rounds=rounds,
             test_rows=test_rows > 0,

@@ -19,3 +19,4 @@ class PlainSharing(PredictionSharing):
     validation_share: Share = 0.0
     refits: Count | None = None
     keep_own: bool = False
+    calibrate: bool = False

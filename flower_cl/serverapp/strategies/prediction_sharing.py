@@ -33,6 +33,7 @@ from flower_cl.serverapp.strategies.collaboration import Collaboration
 PASSED_ON = (
     *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
     *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
+    "calibrate",
 )
 """The settings that the parties get as they are."""
 RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
@@ -66,6 +67,8 @@ class PredictionSharing(Collaboration):
     refits, refit_rows : how often at most a model that can't step is refitted, and on how many
         pool rows. None is every round.
     keep_own : whether a party that was clearly hurt goes back to the model it trained alone.
+    calibrate : whether each party's final probabilities are corrected, on rows that its model has
+        not learned from. With two classes, only the first round's targets are then sharpened.
     test_every : rounds between test scores. By default there are about 20.
     task : "classification" or "regression". ``simulate`` can tell from scikit-learn's models.
 
@@ -91,6 +94,7 @@ class PredictionSharing(Collaboration):
     refits: Count | None = None
     refit_rows: Count = 20_000
     keep_own: bool = True
+    calibrate: bool = True
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
 
@@ -198,7 +202,13 @@ class PredictionSharing(Collaboration):
             hard=self.targets == "hard" and not self._regression,
             regression=self._regression,
             seed=self.seed,
+            sharpen_once=self.calibrate and len(classes) == 2 and self._is_usual_sharpening,
         )
+
+    @property
+    def _is_usual_sharpening(self) -> bool:
+        """Hard targets of a rare class would vanish without it, and a user's own is left alone."""
+        return self.targets == "soft" and "sharpen" not in overrides(self)
 
     def _metric(self, opening: Opening, classes: list[Label]) -> MetricName:
         if self._regression and self.metric is None:
