@@ -49,5 +49,5 @@ def normalise(scores: Floats, axis: int = -1) -> Floats:
 
 def are_probabilities(values: Floats) -> bool:
     """Whether every row along the last axis is a distribution. NaN never is."""
-    sums = values.sum(axis=-1, dtype=np.float64)
+    sums = np.einsum("...c->...", values, dtype=np.float64)  # far quicker than sum on short rows
     return bool((values >= 0).all() and (np.abs(sums - 1) < 0.01).all())

@@ -71,6 +71,7 @@ class Keyring:
     def __post_init__(self) -> None:
         self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self.private))
         self._secrets: dict[str, bytes] = {}
+        self._keys: dict[tuple[str, str], bytes] = {}
 
     @classmethod
     def agree(cls, name: str, run: str, terms: Opener, membership: Membership | None) -> Self:
@@ -136,6 +137,12 @@ class Keyring:
             pair = [[name, self.publics[name]] for name in sorted([self.name, other])]
             self._secrets[other] = derive(shared, "pair", self.run, self.terms, pair)
         return self._secrets[other]
+
+    def key_with(self, other: str, purpose: str) -> bytes:
+        """A key from the pair's secret, for one purpose throughout the run."""
+        if (other, purpose) not in self._keys:
+            self._keys[other, purpose] = derive(self.secret_with(other), purpose)
+        return self._keys[other, purpose]
 
     def dump(self) -> Files:
         """Its part of a checkpoint."""

@@ -13,7 +13,7 @@ import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from flower_cl.privacy.keys import KEY_BYTES, Keyring, derive, statement
+from flower_cl.privacy.keys import KEY_BYTES, Keyring, statement
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import Delivery, Parcel
 
@@ -55,4 +55,4 @@ def unseal(keyring: Keyring, delivery: Delivery, turn: int, topic: str) -> bytes
 
 def _wrapper(keyring: Keyring, other: str) -> AESGCM:
     """The pair's secret is already bound to the run and its terms."""
-    return AESGCM(derive(keyring.secret_with(other), "wrapping"))
+    return AESGCM(keyring.key_with(other, "wrapping"))

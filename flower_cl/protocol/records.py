@@ -13,6 +13,7 @@ from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.settings import Natural
 from flower_cl.protocol import messages, private
 from flower_cl.protocol.messages import VERSION, Body, RunId
+from flower_cl.protocol.npy import read_npy
 from flower_cl.protocol.packing import Malformed
 from flower_cl.storage.files import Files, pack_arrays
 
@@ -81,7 +82,7 @@ def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[H
         raise Malformed("an invalid header") from error
 
     arrays = dict(content.array_records.get(ARRAYS, {}))
-    body = _read(kind, text, lambda key: arrays.pop(key).numpy())
+    body = _read(kind, text, lambda key: read_npy(io.BytesIO(arrays.pop(key).data)))
     if arrays:
         raise Malformed("arrays that were not asked for")
     return header, body
@@ -142,7 +143,7 @@ def to_bytes(body: Body) -> bytes:
 def from_bytes(content: bytes, kind: type[B]) -> B:
     """What ``to_bytes`` was given, or ``Malformed``. Arrays follow in the order cited."""
     stream = io.BytesIO(content)
-    body = _read(kind.__name__, stream.readline(), lambda _: np.lib.format.read_array(stream))
+    body = _read(kind.__name__, stream.readline(), lambda _: read_npy(stream))
     assert isinstance(body, kind)
     return body
 
