@@ -17,6 +17,8 @@ from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit
 
 ALIKE_MIXES = 0.1
 """Two class mixes are alike if moving this share of the rows turns one into the other."""
+ENOUGH_TO_SHIFT = 50
+"""Rows for each of many classes. Shifts that are fitted to fewer cost accuracy."""
 FALSE_ALARMS = 0.01
 USUAL_DOUBT = 0.01
 SHIFTING_PASSES = 30
@@ -52,9 +54,11 @@ def calibrate(trial: Trial) -> Calibration:
     own = _smoothed(trial.truth.sum(axis=0))
     heard = _smoothed(trial.heard * len(trial.on_pool))
     skew = np.abs(own - heard).sum() / 2
+    rows_per_class = len(trial.truth) / len(own)
     # Picking rows by class moves no column further than it moves the classes.
     has_own_population = trial.gap > skew
-    if has_own_population or skew < ALIKE_MIXES:
+    is_fair_sample = skew < ALIKE_MIXES and (len(own) == 2 or rows_per_class >= ENOUGH_TO_SHIFT)
+    if has_own_population or is_fair_sample:
         return calibrate_to(trial.outputs, trial.truth)
     if len(heard) == 2:
         for_own_rows = calibrate_to(trial.outputs, trial.truth)
