@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.collective import CollectivePart
+from flower_cl.clientapp.labels.keeping import KEPT_BASE
 from flower_cl.data.labels import as_array
 from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError, suggestion
@@ -167,8 +168,10 @@ class RunResult:
         return self._parts[name]
 
     def _model(self, name: str) -> Model:
-        given = self._given_ensembles if self._shares_labels else self._given_models
-        return Model.restore(self._archive(name, "model"), given.get(name))
+        files = self._archive(name, "model")
+        is_standalone = self._shares_labels and KEPT_BASE not in files
+        given = self._given_ensembles if is_standalone else self._given_models
+        return Model.restore(files, given.get(name))
 
 
 class _Models(Mapping[str, Model]):

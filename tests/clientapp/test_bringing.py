@@ -27,6 +27,7 @@ from flower_cl import (
     CollectiveLearning,
     Disclosure,
     FedCT,
+    LabelSharing,
     Party,
     PredictionSharing,
     RunError,
@@ -380,3 +381,19 @@ def test_label_sharing_reads_numbered_classes_too():
     result = simulate(strategy, world.parties(test=test)[:1])
     assert result.classes_.tolist() == ["no", "yes"]
     assert result.summary["parties"]["a"]["base"] > 0.6
+
+
+def test_label_sharing_leaves_a_party_the_better_of_its_base_and_a_standalone_model(table_net):
+    stump = DecisionTreeClassifier(max_depth=1).fit(table(OLD[0]), OLD[1])
+    parties = [
+        Party("net", table_net, (table(X[:30]), Y[:30]), ensemble=GaussianNB()),
+        Party("stump", stump, ensemble=GaussianNB(var_smoothing=0.1)),
+        Party("as before", table_net, trained=False, ensemble=GaussianNB()),
+    ]
+    strategy = LabelSharing(oracle=Y[400:800].take, budget=40, batch_size=40, metric="accuracy")
+    result = simulate(strategy, parties, table(POOL), test=(table(TEST[0]), TEST[1]))
+    about = result.summary["parties"]
+    assert [name for name in about if about[name]["kept_own"]] == ["net"]
+    assert about["stump"]["standalone"] > about["stump"]["base"] + 0.3
+    kept = result.models["net"].predict_proba(table(X))
+    np.testing.assert_allclose(kept, said_by(table_net, table(X)), atol=1e-5)

@@ -122,7 +122,7 @@ def test_a_standalone_model_that_has_only_margins_is_calibrated_to_the_collectiv
 
     def loss(**settings):
         strategy = LabelSharing(oracle=consortium.oracle, budget=40, batch_size=40, **settings)
-        parties = consortium.parties(ensemble=LinearSVC(C=1e-4))
+        parties = consortium.parties(trained=False, ensemble=LinearSVC(C=1e-4))
         models = simulate(strategy, parties, workers=1).models.values()
         return np.mean([log_loss(labels, model.predict_proba(rows)) for model in models])
 

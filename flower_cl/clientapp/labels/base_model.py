@@ -33,9 +33,7 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
         if old is not None:
             raise SetupError("It has train rows, but no model to fit to them.")
         return None
-    brought = _fitted(party)
-    if brought is None and old is not None:
-        brought = trained_model(party, classes, regression=False)
+    brought = _trained(party, classes)
     if brought is not None:
         names = names_among(brought, held, classes)
         return under(brought, Task(tuple(names), brought.task.seed), names)
@@ -47,6 +45,20 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
     if train:
         model.learn(old.rows, model.targets(old.labels))
     return model
+
+
+def came_trained(party: Party, classes: Sequence[Label]) -> bool:
+    """Whether its base model was trained before the run, and may be the one that it leaves with."""
+    if party.model is None or party.trained is False:
+        return False
+    return holdings_of(party).train is None or _trained(party, classes) is not None
+
+
+def _trained(party: Party, classes: Sequence[Label]) -> Model | None:
+    fitted = _fitted(party)
+    if fitted is None and holdings_of(party).train is not None:
+        return trained_model(party, classes, regression=False)
+    return fitted
 
 
 def _fitted(party: Party) -> Model | None:

@@ -10,9 +10,10 @@ from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.clientapp.costs import check_classes, check_stack
 from flower_cl.clientapp.evidence import Role
-from flower_cl.clientapp.labels.base_model import base_classes, build_base
+from flower_cl.clientapp.labels.base_model import base_classes, build_base, came_trained
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.importances import importances
+from flower_cl.clientapp.labels.keeping import KEPT_BASE, Audition
 from flower_cl.clientapp.labels.standalone import distil
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices, dump_spoken, restore_spoken
 from flower_cl.clientapp.participant import Participant
@@ -140,7 +141,12 @@ class LabelParticipant(Participant[LabelTerms]):
         self.part.disclosure = self.party.disclosure
         self.part.precision = self.terms.precision
         archives = {"model": standalone.dump(), "collective": self.part.dump() | reliance}
-        return self._outcome(inputs, together, standalone), archives
+        base = self._base_to_keep(inputs)
+        if base is None:
+            return self._outcome(inputs, together, standalone), archives
+        archives["model"] = base.dump() | {KEPT_BASE: to_json({})}
+        outcome = self._outcome(inputs, together, base)
+        return outcome.model_copy(update={"kept_own": True}), archives
 
     def dump(self) -> Files:
         """The voices that it holds, the last request to combine them, and its models."""
@@ -230,7 +236,7 @@ class LabelParticipant(Participant[LabelTerms]):
         name = self.party.name
         pool = self._scaled[: self.size]
         test = self._scaled[self.size :]
-        folds = stream(self.terms.seed, "folds").permutation(self.size) % FOLDS
+        folds = self._folds
         labeled = bought.positions
         seed = derive_seed(self.terms.seed, name, len(labeled))
         codes = np.array(bought.codes)
@@ -321,6 +327,21 @@ class LabelParticipant(Participant[LabelTerms]):
         model = self._untrained_standalone(bought.classes)
         return distil(model, self.pool, collective, bought, calibrate=self.terms.calibrate)
 
+    def _base_to_keep(self, inputs: Inputs) -> Model | None:
+        """The trained model that it brought, unless a standalone one scores better."""
+        base = self.part.base
+        if base is None or not came_trained(self.party, self.terms.classes):
+            return None
+        bought = self.latest.bought
+        audition = Audition(
+            self.pool,
+            bought,
+            self._folds,
+            untrained=partial(self._untrained_standalone, bought.classes),
+            collective=lambda rows, known: self._fit(inputs, known).predict(inputs.at(rows)),
+        )
+        return audition.kept(base, self.judging(bought.classes).own)
+
     def _untrained_standalone(self, classes: list[Label]) -> Model:
         party = self.party
         task = self.task(classes, "standalone")
@@ -384,6 +405,11 @@ class LabelParticipant(Participant[LabelTerms]):
         if self.test is None:
             return [self.pool]
         return [self.pool, self.test.rows]
+
+    @cached_property
+    def _folds(self) -> Ints:
+        """Of the pool's rows. All parties draw the same."""
+        return stream(self.terms.seed, "folds").permutation(self.size) % FOLDS
 
     @cached_property
     def _rows(self) -> Rows:
