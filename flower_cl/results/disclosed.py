@@ -10,6 +10,8 @@ from flower_cl.protocol.messages import Outcome
 
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
+    "Profile.numbered": "How many classes its trained model has",
+    "Profile.start": "Whether it carries on from an earlier run",
     "Profile.rows": "The size and fingerprint of its pool",
     "Profile.fingerprint": "The size and fingerprint of its pool",
     "Profile.max_rows": "How many pool rows it will speak about",
@@ -20,6 +22,8 @@ IN_WORDS = {
     "RunKey.signature": "Its public key for the run",
     "Predictions.predictions": "Predictions for pool rows",
     "Predictions.class_counts": "How many train rows it has of each class",
+    "Predictions.origin": "That it brought a trained model, or has no labels",
+    "Predictions.ceiling": "Its trained model's score on its own rows",
     "Voices.voices": "Predictions of its base model and its views",
     "Verdict.predictions": "Combined predictions for pool rows",
     "Sealed.parcels": "Parcels, encrypted for the other parties",

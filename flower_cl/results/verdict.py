@@ -73,6 +73,8 @@ def _who_gained(table: pd.DataFrame) -> str:
     for change, verb in ((Change.UNCLEAR, "saw no clear change"), (Change.LOST, "lost")):
         if (changes == change).any():
             parts.append(f"{(changes == change).sum()} {verb}")
+    if _newcomers(table).any():
+        parts.append(f"{_newcomers(table).sum()} had no score alone")
     sentence = parts[-1]
     if len(parts) > 1:
         sentence = f"{', '.join(parts[:-1])} and {parts[-1]}"
@@ -80,6 +82,10 @@ def _who_gained(table: pd.DataFrame) -> str:
     if names.empty:
         return f"{sentence}."
     return f"{sentence}, but the gain is not the whole story for {listing(names, most=3)}."
+
+
+def _newcomers(table: pd.DataFrame) -> "pd.Series[bool]":
+    return table["together"].notna() & table["alone"].isna()
 
 
 def _some(among: "pd.Series[bool]") -> str:
@@ -142,9 +148,9 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
     silent = table.index[table["together"].isna()].sort_values()
     if not silent.empty:
         yield f"There is no score for {listing(silent)}."
-    newcomers = table.index[table["together"].notna() & table["alone"].isna()]
+    newcomers = table.index[_newcomers(table)]
     if 0 < len(newcomers) < len(table):
-        yield f"There is no score alone for {listing(newcomers)}."
+        yield f"There is no score alone for {listing(newcomers)}, so no gain can be given."
     if (table["scored_on"] == "estimate").any():
         yield "With no test set, these are estimates, cross-validated on the bought labels."
     if (table["scored_on"] == "validation").any():

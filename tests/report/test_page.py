@@ -212,6 +212,22 @@ def test_regression_and_a_party_with_no_scored_rows():
     assert "Recall" not in page
 
 
+def test_a_party_that_only_teaches_and_one_that_only_learns():
+    teacher = Party("teacher", LogisticRegression().fit(ROWS[:500], OUTCOMES[:500]))
+    parties = [teacher, Party("pupil", LogisticRegression())]
+    strategy = PredictionSharing(rounds=1)
+    result = simulate(strategy, parties, ROWS[1000:1300], test=HELD_OUT, out="run")
+    page = Page("run/report.html").words
+    for text in (repr(result), page):
+        assert "No party gained, 1 saw no clear change and 1 had no score alone." in text
+        assert "'teacher' kept the model trained alone" in text
+        assert "nan" not in text.lower()
+    assert page.count("Reliability") == 2
+    cli("report", "run", "--party", "pupil", "--out", "own.html")
+    together = result.scores["together"]["pupil"]
+    assert f"is {together:.3f} together. It has no score alone" in Page("own.html").words
+
+
 @pytest.mark.parametrize("stored", ["format-1/labels", "format-2/predictions"])
 def test_a_stored_run_gets_a_page_with_no_intervals(stored):
     folder = ROOT / "tests/fixtures" / stored

@@ -69,9 +69,10 @@ def _strength(target: Target) -> tuple[float, int]:
 def _rows(own: Assessment) -> str:
     sizes = [f"{count:,} {role}" for role, count in own.rows.items()]
     text = f"Its rows: {', '.join(sizes)}."
-    if own.scored_on is None:
-        return f"{text} With no test or validation rows, it has no score."
-    text += f" Scored on {own.scored_rows:,} {SCORED_ROWS[own.scored_on]}."
+    if own.scored_on is not None:
+        text += f" Scored on {own.scored_rows:,} {SCORED_ROWS[own.scored_on]}."
+    elif not own.rows.keys() & {"test", "validation"}:
+        text += " With no test or validation rows, it has no score."
     if own.kept_own:
         text += " It kept the model trained alone, since no better one was found."
     return text

@@ -54,6 +54,8 @@ def _answer(card: Card | None) -> str:
     if card is None:
         return "This run's folder has no assessment, as is so for a run of an earlier release."
     if not card.own.scores or card.own.scores[0].together is None:
+        if "test" in card.own.rows:
+            return "It has no score in this run."
         return "It has no score. Give it test rows to see whether collaborating helps."
     lead = card.own.scores[0]
     metric = metric_name({"metric": lead.metric})

@@ -410,7 +410,8 @@ audit.jsonl and audit/ hold them in full.</p>
 {% if card and card.own.exchange == "sealed" %}
 <p>Parcels carry its predictions to the parties that hear it.
 {% if card.own.family == "prediction-sharing" %}
-As far as its settings and the run's allow, they also carry its validation score and class counts.
+As far as its settings and the run's allow, they also carry its validation score, its class
+counts, and whether it brought a trained model or has no labels.
 {% endif %}
 </p>
 {% endif %}
