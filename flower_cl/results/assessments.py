@@ -10,13 +10,12 @@ from pydantic import BaseModel
 from scipy import stats
 
 from flower_cl.errors import Damaged
+from flower_cl.methods.assessment.bootstrap import NORMAL_QUANTILE
 from flower_cl.methods.assessment.record import Assessment, Score
 from flower_cl.storage.run_folder import RunFolder
 
 Assessments: TypeAlias = dict[str, Assessment]
 R = TypeVar("R", bound=BaseModel)
-
-NORMAL_QUANTILE = 1.96
 
 
 def read_assessments(runs: Sequence[RunFolder]) -> Assessments:

@@ -71,6 +71,14 @@ def test_noise_is_seldom_called_a_change():
     assert 0 < called <= 16
 
 
+def test_two_rows_of_a_rare_class_are_no_gain_in_balanced_accuracy():
+    labels = (np.arange(300) < 20).astype(int)
+    alone = np.eye(2)[(np.arange(300) >= 297).astype(int)]
+    together = np.eye(2)[(np.arange(300) < 2).astype(int)]
+    trial = Trial(labels, [0, 1], {"alone": alone, "together": together})
+    assert change_of(trial.scores(Metric("balanced-accuracy"))[0]) == "no clear change"
+
+
 @pytest.mark.parametrize(
     ("rows", "mended", "change"),
     [

@@ -27,6 +27,7 @@ RISK_LEVELS = 32
 FEWEST_ROWS = 20
 FEWEST_OF_A_CLASS = 5
 BY_CLASS = {"balanced-accuracy", "f1", "auc", "average-precision"}
+NORMAL_QUANTILE = 1.96
 CALLED_DRAWS = 50
 CALLED_ROWS = 5000
 T_OF_CALLED_DRAWS = 2.01
@@ -67,7 +68,9 @@ class PairedBootstrap:
             return None
         low = np.quantile(shifts, 0.025, method="lower")
         high = np.quantile(shifts, 0.975, method="higher")
-        return max(-float(low), 0.0), max(float(high), 0.0)
+        # Where a few rows of a rare class decide, the draws are lopsided and end too soon.
+        least = NORMAL_QUANTILE * float(shifts.std())
+        return max(-float(low), least), max(float(high), least)
 
     def _has_enough_for(self, metric: Metric) -> bool:
         if len(self._labels) < FEWEST_ROWS:
