@@ -80,6 +80,9 @@ def _level(own: Assessment) -> Iterator[Concern]:
     )
     if "alone" in worst.predicted:
         text += f" Alone it predicted {written(worst.predicted['alone'], places)}."
+    train_rows = sum(target.train or 0 for target in own.targets)
+    if train_rows:  # test rows from another population explain many a miss
+        text += f" In its train rows the rate is {written((worst.train or 0) / train_rows, 3)}."
     yield Concern("level", text, _miss(worst))
 
 

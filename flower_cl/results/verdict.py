@@ -154,7 +154,10 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
     if (table["scored_on"] == "estimate").any():
         yield "With no test set, these are estimates, cross-validated on the bought labels."
     if (table["scored_on"] == "validation").any():
-        yield "Where there is no test set, these are scores on the party's validation rows."
+        yield (
+            "Where there is no test set, these are scores on the party's validation rows. "
+            "Those may also have chosen and calibrated its model, which flatters a gain."
+        )
     if table["standalone"].notna().any():
         yield "Together needs the others for every new row. Standalone is what a party leaves with."
     wary = table.index[table["kept_own"] > 0]

@@ -126,6 +126,7 @@ def test_a_gain_does_not_hide_a_risk_that_has_fallen(monkeypatch, capsys):
         assert f"of {risk:.3f}, against a true {HELD_OUT[1].mean():.3f}" in text
         assert "'small' is clearly worse together in" in text
         assert "log loss (" in text
+        assert f"In its train rows the rate is {OUTCOMES[:40].mean():.3f}" in text
 
 
 @pytest.fixture(scope="module")

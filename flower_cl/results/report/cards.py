@@ -73,6 +73,8 @@ def _rows(own: Assessment) -> str:
         text += f" Scored on {own.scored_rows:,} {SCORED_ROWS[own.scored_on]}."
     elif not own.rows.keys() & {"test", "validation"}:
         text += " With no test or validation rows, it has no score."
+    if own.scored_on == "validation":
+        text += " Those may also have chosen and calibrated its model, which flatters a gain."
     if own.kept_own:
         text += " It kept the model trained alone, since no better one was found."
     return text

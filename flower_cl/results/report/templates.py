@@ -9,7 +9,7 @@ FRAME = """<!doctype html>
 <title>Did collaborating help? {% block title %}{% endblock %}</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
-       max-width: 72rem; margin: 0 auto; padding: 1rem 1rem 4rem; overflow-wrap: anywhere }
+       max-width: 76rem; margin: 0 auto; padding: 1rem 1rem 4rem; overflow-wrap: anywhere }
 h1 { margin-bottom: 0; line-height: 1.2 }
 h2 { margin: 2.5rem 0 0; padding-top: 1rem; border-top: 1px solid #d1d9e0 }
 h3 { margin: 2rem 0 0 }
@@ -30,7 +30,9 @@ h3 + p { margin-top: .25rem }
 .card h3 span { font-size: 1rem; margin-left: .5rem }
 .grid { display: grid; gap: 1rem 2.5rem; align-items: start;
         grid-template-columns: repeat(auto-fill, minmax(min(100%, 26rem), 1fr)) }
-.beside { display: grid; gap: 1rem 2rem; grid-template-columns: minmax(0, 1fr) 19rem }
+.beside { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem }
+.beside > div { flex: 1 1 min-content; min-width: 0 }
+.beside > figure { flex: 0 1 18rem }
 figure { margin: 0 }
 figcaption { font-weight: 600; font-size: .9rem }
 img { width: 100%; max-width: 34rem }
@@ -47,17 +49,14 @@ td:first-child { min-width: 5rem }
 .numbers :is(th, td):not(:first-child) { text-align: right; font-variant-numeric: tabular-nums }
 .numbers td:not(:first-child) { white-space: nowrap }
 .numbers small { display: none }
-.metrics td:first-child { white-space: nowrap }
 summary { cursor: pointer; margin: .5rem 0 }
 @media (max-width: 60rem) {
-  .beside { grid-template-columns: minmax(0, 1fr) }
   .roomy { display: none }
 }
 @media (max-width: 42rem) {
   table { font-size: .8rem }
   th, td { padding: .2rem }
   td:first-child { min-width: 4rem }
-  .metrics td:first-child { white-space: normal }
   .card { padding: .5rem }
   .numbers td.change { white-space: normal; overflow-wrap: normal }
   .numbers small { display: block; color: #59636e }
@@ -91,7 +90,7 @@ Always {{ "the mean" if regression else "the commonest" }}
 
 {% macro scores(card) %}
 {% set compared = "alone" in card.models %}
-<div class="scrolls"><table class="numbers metrics">
+<div class="scrolls"><table class="numbers">
 <tr><th>Metric<th class="ends">{{ baseline_title(card.own.regression) }}
 {% for model in card.models %}<th>{{ model|capitalize }}{% endfor %}
 {% if compared %}<th>Gain<th class="ends">95% interval<th>{% endif %}
