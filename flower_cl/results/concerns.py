@@ -11,7 +11,7 @@ from flower_cl.methods.metrics import is_loss, title
 from flower_cl.results.changes import Change, change_of, decimals_for, places_of, written
 
 RISK_OFF_BY = 0.15
-SHARE_OFF_BY = 0.5
+SHARE_OFF_TIMES = 2
 """With more than two classes, of which some will always be off. It must also have got worse."""
 MANY_CLASSES = 10
 LEAST_MISS_AMONG_MANY = 0.02
@@ -46,7 +46,8 @@ def is_off(own: Assessment, target: Target) -> bool:
     if len(own.targets) > MANY_CLASSES and miss < LEAST_MISS_AMONG_MANY:
         return False
     miss_alone = abs(target.predicted.get("alone", target.true) - target.true)
-    return miss > max(SHARE_OFF_BY * target.true, 4 * target.error, miss_alone)
+    smaller, larger = sorted([target.true, target.predicted["together"]])
+    return larger > SHARE_OFF_TIMES * smaller and miss > max(4 * target.error, miss_alone)
 
 
 def watched(own: Assessment) -> Target | None:
