@@ -61,6 +61,9 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     assert "3 sites scored" in scored.stdout
     assert len(list(sites.folder.glob("state/*/*/scores-*.csv"))) == 3
 
+    run_on(sites, labels | SEALED | {"budget": 12}, "--out", "twelve", "--start-from", "labels")
+    assert load("twelve").queried[:-2] == load("labels").queried
+
     for name in sites.names:
         sites.write_site(name)
     predictions = {"rounds": 1, "block": 10}

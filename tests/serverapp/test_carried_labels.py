@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from flower_cl import C2AL, LabelSharing, Paused, Person, SetupError, load, simulate
+from flower_cl.base.stated import amended
 from tests.helpers import ROOT, Consortium, cli, contents
 
 pytestmark = pytest.mark.usefixtures("no_reports")
@@ -17,7 +18,8 @@ IDS = [f"{n:03}" for n in range(40)]
 
 def run(world, out=None, parties=None, kind=C2AL, resume=False, **options):
     options = {"oracle": world.oracle, "batch_size": 4, "explore": 0.5, **options}
-    return simulate(kind(**options), parties or world.parties()[:2], out=out, resume=resume)
+    parties = [amended(party, prepare=False) for party in parties or world.parties()[:2]]
+    return simulate(kind(**options), parties, out=out, resume=resume, workers=1)
 
 
 @pytest.fixture

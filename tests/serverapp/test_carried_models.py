@@ -13,9 +13,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Party, PredictionSharing, SetupError, load, simulate
 from flower_cl.base.stated import amended
-from flower_cl.errors import PartiesUnfit
+from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.protocol.messages import Hello, Lesson
 from flower_cl.protocol.records import to_files
+from flower_cl.storage.files import read_archive, write_archive
 from tests.helpers import ROOT, TEST, Wire, X, Y, cli, contents, net, own, quick, same_scores
 
 pytestmark = [
@@ -24,7 +25,7 @@ pytestmark = [
 ]
 
 POOL = X[400:600]
-BRIEF = {"rounds": 1, "block": 4, "validation_share": 0}
+BRIEF = {"rounds": 1, "block": 4, "validation_share": 0, "calibrate": False}
 
 
 def brisk(n_classes):
@@ -67,7 +68,7 @@ def curve(result, number):
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory, no_reports):
-    return run(parties(), tmp_path_factory.mktemp("first"), block=20)
+    return run(parties(), tmp_path_factory.mktemp("first"), block=20, calibrate=True)
 
 
 @pytest.fixture
@@ -80,6 +81,7 @@ def first(earlier):
 def test_with_no_more_rounds_each_party_has_the_model_that_it_ended_with(first):
     second = run(parties(), start_from=first.folder, rounds=0)
     assert second.scores.equals(first.scores)
+    assert first.models["a"].calibration is not None
     for name in "abc":
         assert np.array_equal(answers(second, name), answers(first, name))
 
@@ -138,6 +140,19 @@ def test_sites_are_told_an_id_and_get_the_simulations_numbers(first):
         run(parties(), start_from="private-place")
 
 
+def test_a_model_with_no_record_of_its_making_is_judged_by_the_sites_checkpoint():
+    """As the first release saved them."""
+    a, d = parties("ad")
+    at_sites([a, d], "first")
+    for path in Path("sites").rglob("model.zip"):
+        model = dict(read_archive(path))
+        del model["provenance.json"]
+        write_archive(path, model)
+    at_sites([a, amended(d, train=own(6))], "second", start_from="first", rounds=0)
+    assert load("second").summary["started_from"]["afresh"] == ["d"]
+    assert load("second").scores.loc["a"].equals(load("first").scores.loc["a"])
+
+
 def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     members = [*parties("ac"), Party("e", LogisticRegression(), pool=POOL, test=TEST)]
     at_sites(members, "first")
@@ -152,6 +167,11 @@ def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     run_id = json.loads(Path("first/run.json").read_text())["run"]
     for folder in (Path("first"), *Path("sites").glob(f"*/run-{run_id}")):
         shutil.rmtree(folder)
+    start = max(Path("sites/a").glob("*/start.zip"), key=lambda path: path.stat().st_mtime_ns)
+    start.rename("aside")
+    with pytest.raises(PartiesFailed, match="lost its saved state"):
+        at_sites(members, "broken", start_from="first", rounds=2, resume=True)
+    Path("aside").rename(start)
     at_sites(members, "broken", start_from="first", rounds=2, resume=True)
     same_scores(load("broken"), load("unbroken"))
     assert load("broken").summary["started_from"]["afresh"] == []
@@ -209,8 +229,8 @@ def test_a_new_class_is_learned_by_a_net_too_and_an_old_one_is_kept():
     old = [with_digits("net", brisk, [0, 1]), with_digits("linear", LogisticRegression(), [0, 1])]
     third = with_digits("third", LogisticRegression(), [0, 1, 2])
     run([*old, third], "first", block=40)
-    newcomer = with_digits("new", LogisticRegression(), [0, 1, 3])
-    more = run([*old, third, newcomer], start_from="first", block=40)
+    newcomer = with_digits("new", LogisticRegression(), [0, 1, 2, 3])
+    more = run([*old, third, newcomer], start_from="first", block=40, rounds=3)
     with pytest.warns(UserWarning, match="The classes '?2'? are kept"):
         fewer = run(old, start_from="first", block=40)
     for name in ("net", "linear"):
@@ -259,6 +279,8 @@ def test_a_regression_carries_on_as_a_regression_only(first):
     assert np.array_equal(answers(second, "a"), answers(numbers, "a"))
     with pytest.raises(SetupError, match="is a classification, and this one is not"):
         run(members, start_from=first.folder)
+    with pytest.raises(SetupError, match="a run's folder, not its result"):
+        run(members, start_from=numbers)
 
 
 @pytest.mark.parametrize("stored", ["format-1", "format-2"])
@@ -266,9 +288,8 @@ def test_a_stored_run_is_carried_on_from_a_scenario(stored):
     shutil.copytree(ROOT / "tests/fixtures" / stored, "project")
     before = contents("project/predictions")
     scenario = Path("project/predictions.toml")
-    text = scenario.read_text().replace("rounds = 2", 'rounds = 1\nstart_from = "predictions"')
-    scenario.write_text(text)
-    assert cli("check", scenario).exit_code == 0
+    settings = 'rounds = 1\nvalidation_share = 0\ncalibrate = false\nstart_from = "predictions"'
+    scenario.write_text(scenario.read_text().replace("rounds = 2", settings))
     done = cli("run", scenario, "--out", "more")
     assert done.exit_code == 0, done.stderr
 
@@ -284,7 +305,10 @@ def test_each_seed_carries_on_from_its_own(monkeypatch):
     shutil.copytree(ROOT / "tests/fixtures/format-2", ".", dirs_exist_ok=True)
     one_party, _ = Path("predictions.toml").read_text().split('[[party]]\nname = "xgboost"')
     Path("scenario.toml").write_text(one_party)
-    command = "run", "scenario.toml", "--seeds", 2, "--set", "rounds=0"
+    command = "run", "scenario.toml", "--seeds", 2, "--set=rounds=0", "--set=validation_share=0"
     cli(*command, "--out", "first")
     cli(*command, "--out", "second", "--start-from", "first")
     assert load("second/seed-1").summary["started_from"]["folder"].endswith("first/seed-1")
+
+    Path("scenario.toml").write_text(one_party.replace("block = 2", 'start_from = "first/seed-0"'))
+    assert cli("check", "scenario.toml").exit_code == 0

@@ -96,6 +96,11 @@ class Collaboration(Strategy, Stated):
     _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
 
     def __post_init__(self) -> None:
+        if hasattr(self.start_from, "scores"):
+            raise SetupError(
+                "start_from is a run's folder, not its result. Keep the earlier run with "
+                'out="runs/first", and give that.'
+            )
         check_fields(self, type(self).__name__)
         check_trackers(self.trackers)
         if isinstance(self.classes, str):
