@@ -17,7 +17,7 @@ from simulations.benchmarks.harness import flags, show, sweep
 
 SIZES = {
     "digits": {"old": 700, "own": 30, "validation": 100, "pool": 500, "test": 370},
-    "bank": {"old": 10_000, "own": 200, "validation": 500, "pool": 3000, "test": 10_000},
+    "bank": {"old": 10_000, "own": 200, "validation": 500, "pool": 2000, "test": 10_000},
 }
 METRICS = {"digits": "accuracy", "bank": "auc"}
 
@@ -27,9 +27,8 @@ def table(case: str, folder: Path) -> tuple[Any, Any]:
     if case == "digits":
         pixels, digits = load_digits(return_X_y=True)
         return pixels / 16, digits
-    bank = pd.read_csv(folder / "bank.csv")
-    rows = uci.as_numbers(bank.drop(columns=["deposit", "duration"]))
-    return rows.to_numpy(), (bank["deposit"] == "yes").to_numpy(int)
+    rows, labels = uci.bank(folder)
+    return uci.as_numbers(rows).to_numpy(), labels.to_numpy()
 
 
 def owners(case: str, seed: int, parts: dict[str, Any]) -> dict[str, dict[str, Any] | None]:
@@ -55,7 +54,6 @@ def owners(case: str, seed: int, parts: dict[str, Any]) -> dict[str, dict[str, A
             "train": few,
             "validation": parts["validation"],
         },
-        "weak, no rows": {"model": fitted(few)},
         "weak, its rows": {"model": fitted(few), "train": few},
         "weak, other rows": {"model": fitted(few), "train": others},
     }
@@ -80,7 +78,7 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
     ]
     parties.append(Party("unlabeled", LogisticRegression(max_iter=300)))
 
-    strategy = PredictionSharing(metric=METRICS[case], rounds=6)
+    strategy = PredictionSharing(metric=METRICS[case], rounds=3)
     records = []
     for setting, owner in owners(case, seed, parts).items():
         present = parties if owner is None else [Party("owner", **owner), *parties]

@@ -155,14 +155,15 @@ def test_a_strong_model_is_its_own_score_alone_and_is_kept(strategy):
 def test_a_model_that_knows_its_rows_by_heart_claims_no_score_from_them():
     forest = ExtraTreesClassifier(10, random_state=0).fit(*OLD)
     party = Party("owner", forest, (OLD[0][:40], OLD[1][:40]), pool=POOL)
-    shy = Party("shy", forest, party.train, pool=POOL, disclosure=Disclosure(scores=False))
+    withheld = Disclosure(scores=False, class_counts=False)
+    shy = Party("shy", forest, party.train, pool=POOL, disclosure=withheld)
     wire = Wire([party, shy])
     wire.start(short(parties=["owner", "shy"], block=20))
     first = voices(wire, "owner")[0]
     np.testing.assert_allclose(first.predictions, forest.predict_proba(POOL), atol=1e-6)
     assert (first.score, first.ceiling) == (None, 1)
     assert sum(first.class_counts) == pytest.approx(600, abs=5)
-    assert voices(wire, "shy")[0].ceiling is None
+    assert {(voice.ceiling, voice.class_counts) for voice in voices(wire, "shy")} == {(None, None)}
 
 
 def test_an_unproven_model_counts_as_the_best_proven_one_at_most():
