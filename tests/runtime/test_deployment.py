@@ -164,6 +164,11 @@ def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_unde
     assert Path("out/summary.json").exists(), box.tail("run")
     same_scores(load("out"), expected)
     assert [path.stem for path in sites.folder.glob("*.marker")] == ["bayes"]
+    for name in sites.names:
+        (page,) = sites.folder.glob(f"state/{name}/run-*/report.html")
+        assert f"together {expected.scores['together'][name]:.3f}" in page.read_text()
+        assert "95% interval" in page.read_text()
+    assert not list(Path("out").rglob("assessment.zip"))
 
 
 @pytest.mark.flower
