@@ -70,6 +70,17 @@ def test_a_summed_run_carries_on_with_the_keys_that_it_had(stored):
     assert load("summed").scores["together"].to_dict() == pytest.approx(expected, abs=0.04)
 
 
+@pytest.mark.parametrize("stored", FORMATS[1:], indirect=True, ids=lambda path: path.name)
+def test_a_stored_run_keeps_its_calibrations_and_its_intervals(stored):
+    result = load("calibrated")
+    rows = pd.read_csv("test.csv")
+    for name, model in result.models.items():
+        then = pd.read_csv(f"predicted/calibrated-{name}.csv").select_dtypes(float)
+        assert model.calibration is not None
+        assert model.predict_proba(rows) == pytest.approx(then.to_numpy(), abs=1e-4)
+    assert "-0.211 to +0.145" in repr(result)
+
+
 def test_a_model_that_is_brought_to_another_run_is_known_as_the_first_release_knew_it():
     features = describe(load("predictions").models["sklearn"])["Model"]["features"]
     assert features.startswith("Features(schema={'sampled': Column(kind='date', dayfirst=None), ")
