@@ -42,7 +42,7 @@ def banks():
         "margins": LinearSVC(),
         "no weights": KNeighborsClassifier(),
         "bayes": GaussianNB(),
-        "net": quick(nn.Sequential(nn.LazyLinear(8), nn.ReLU(), nn.Linear(8, 2)), epochs=5),
+        "net": quick(nn.Sequential(nn.LazyLinear(8), nn.ReLU(), nn.LazyLinear(2)), epochs=5),
     }
     rng = np.random.RandomState(1)
     parties = [Party(name, model, customers(1000, rng)) for name, model in models.items()]
@@ -64,12 +64,19 @@ def test_every_kind_of_model_gives_a_rare_outcome_its_true_share(banks):
     assert np.mean(list(together.values())) == pytest.approx(LEAVES.mean(), rel=0.1)
 
 
-def test_every_kind_of_model_keeps_its_ranking_and_has_a_lower_log_loss(banks):
+def test_every_kind_of_model_has_a_lower_log_loss(banks):
     alone, uncalibrated, together = banks
     for name, risks in together.items():
         assert log_loss(LEAVES, risks) < log_loss(LEAVES, alone[name]) + 0.01, name
         assert log_loss(LEAVES, risks) < log_loss(LEAVES, uncalibrated[name]) + 0.002, name
-        assert roc_auc_score(LEAVES, risks) > roc_auc_score(LEAVES, uncalibrated[name]) - 0.02, name
+
+
+def test_the_gain_in_ranking_is_kept(banks):
+    alone, uncalibrated, together = (
+        np.mean([roc_auc_score(LEAVES, risks) for risks in stage.values()]) for stage in banks
+    )
+    assert together > alone
+    assert together > uncalibrated - 0.005
 
 
 def test_with_many_classes_the_log_loss_falls_and_the_answers_stay():

@@ -31,8 +31,8 @@ def predictions(parties=None, rounds=2, **options):
 
 
 def labels(world, **options):
-    strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6)
-    return simulate(strategy, world.parties()[:2], **options)
+    strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6, metric="accuracy")
+    return simulate(strategy, world.parties(trained=False)[:2], **options)
 
 
 @pytest.mark.parametrize("family", ["predictions", "labels"])

@@ -72,7 +72,8 @@ def test_state_in_the_flower_context_carries_on_too():
     wire = Wire(mixed(pool=POOL, test=TEST))
     wire.start(short(parties=list(expected.scores.index), out="run"))
     same_numbers(load("run"), expected)
-    assert all(len(context.state) <= 3 for context in wire.contexts.values())
+    # Two turns, the model and its assessment.
+    assert all(len(context.state) <= 4 for context in wire.contexts.values())
 
 
 def test_the_seed_decides_and_the_callers_world_is_untouched():
