@@ -16,6 +16,8 @@ from flower_cl.base.arrays import one_hot
 from flower_cl.methods.predictions.calibrating import Trial, calibrate, calibrate_to, column_gap
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 RANDOM = np.random.RandomState(0)
 
 

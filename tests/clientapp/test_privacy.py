@@ -11,6 +11,8 @@ from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, RunErr
 from flower_cl.protocol.records import from_records, to_records
 from tests.helpers import POOL, TEST, Consortium, Wire, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 ABC, MARKER = list("abc"), "XYZZY"
 
 

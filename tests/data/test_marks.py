@@ -16,6 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 from flower_cl import Model, Task, load, load_scenario
 from tests.helpers import ROOT, cli
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 CARE = ["clinic", "home", "ward"]
 SCENARIO = """
 [strategy]

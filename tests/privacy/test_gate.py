@@ -40,6 +40,8 @@ from flower_cl.protocol.messages import (
 from tests.cheats import Caller, prediction_terms
 from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 ABC = list("abc")
 PREDICTIONS = Hello(family="prediction-sharing")
 LABELS = Hello(family="label-sharing")

@@ -25,6 +25,8 @@ from flower_cl.runtime.embedded import briefing, crew, isolated, worker
 from flower_cl.runtime.embedded.briefing import FRAMEWORKS
 from tests.helpers import POOL, TEST, own, same_numbers, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 
 @pytest.fixture(autouse=True)
 def nothing_is_left_running():

@@ -17,6 +17,8 @@ from flower_cl.scenario.strategies import STRATEGIES
 from flower_cl.storage import migrations
 from tests.helpers import POOL, ROOT, Wire
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 FAMILIES = ["predictions", "labels"]
 
 

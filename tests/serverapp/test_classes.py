@@ -9,6 +9,8 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import C2AL, LabelSharing, Party, Paused, PredictionSharing, load, simulate
 from tests.helpers import Consortium
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 X, Y = load_iris(return_X_y=True)
 
 

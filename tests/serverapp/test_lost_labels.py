@@ -10,6 +10,8 @@ from flower_cl.errors import Damaged
 from flower_cl.storage.queries import read_queries
 from tests.helpers import ROOT, Consortium, cli
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 RUN = Path("run")
 
 

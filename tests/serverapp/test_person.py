@@ -10,6 +10,8 @@ import pytest
 from flower_cl import C2AL, Paused, Person, SetupError, load, simulate
 from tests.helpers import ROOT, Consortium, cli
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 SHEETS = Path("run/labeling")
 WORDS = ["no", "yes"]
 

@@ -17,6 +17,8 @@ from xgboost import XGBClassifier
 from flower_cl import CollectiveLearning, Party, PredictionSharing, SetupError, load, simulate
 from tests.helpers import POOL, TEST, Wire, X, Y, net, own, quick, same_numbers, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 
 def mixed(**shared):
     models = {
