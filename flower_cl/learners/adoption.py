@@ -15,7 +15,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
-from flower_cl.learners.estimator import EstimatorLearner, estimator_kind
+from flower_cl.learners.estimator import EstimatorLearner, estimator_kind, parameters_of
 from flower_cl.learners.model import Model, with_calibration, with_learner
 
 
@@ -97,7 +97,7 @@ def can_be_taught(model: Model) -> bool:
     fitted = model.learner.fitted
     if not hasattr(fitted, "fit"):
         return False
-    parts = [fitted, *_settings(fitted).values()]
+    parts = [fitted, *parameters_of(fitted).values()]
     return not any(isinstance(part, FrozenEstimator) and estimator_kind(part) for part in parts)
 
 
@@ -133,7 +133,7 @@ def _unfitted(learner: EstimatorLearner, task: Task) -> Any:
     fitted = learner.fitted
     if not hasattr(fitted, "get_params"):
         return fitted
-    settings = _settings(fitted)
+    settings = parameters_of(fitted)
     changes: dict[str, Any] = {}
     for name, value in settings.items():
         owner, _, key = name.rpartition("__")
@@ -148,9 +148,3 @@ def _unfitted(learner: EstimatorLearner, task: Task) -> Any:
             if best is not None:
                 changes[f"{owner}__n_estimators".removeprefix("__")] = best + 1
     return clone(fitted).set_params(**changes)
-
-
-def _settings(estimator: Any) -> dict[str, Any]:
-    if not hasattr(estimator, "get_params"):
-        return {}
-    return dict(estimator.get_params())

@@ -84,7 +84,7 @@ class EstimatorLearner:
 
     def check(self, rows: PlainRows) -> None:
         """Refuse a bad parameter now. scikit-learn itself would wait until ``fit``."""
-        for part in (self._blank, *_parameters(self._blank).values()):
+        for part in (self._blank, *parameters_of(self._blank).values()):
             if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
                 part._validate_params()
 
@@ -104,7 +104,7 @@ class EstimatorLearner:
     @property
     def ready_to_step(self) -> bool:
         """Whether ``partial_fit`` can carry on from the last fit."""
-        settings = _parameters(self._fitted)
+        settings = parameters_of(self._fitted)
         return (
             hasattr(self._fitted, "partial_fit")
             and (self._task.regression or len(self._known) == self._task.outputs)
@@ -217,7 +217,7 @@ def best_method(fitted: Any, n_classes: int) -> str:
     """The name of the classifier's method that comes nearest to probabilities."""
     if hasattr(fitted, "predict_proba"):
         return "predict_proba"
-    pairwise = n_classes > 2 and "ovo" in map(str, _parameters(fitted).values())
+    pairwise = n_classes > 2 and "ovo" in map(str, parameters_of(fitted).values())
     if hasattr(fitted, "decision_function") and not pairwise:
         return "decision_function"
     return "predict"
@@ -271,7 +271,8 @@ def _margins(fitted: Any, rows: PlainRows) -> Floats:
     return margins
 
 
-def _parameters(estimator: Any) -> dict[str, Any]:
+def parameters_of(estimator: Any) -> dict[str, Any]:
+    """Its settings and those of its parts, or none for a model that doesn't list them."""
     if not hasattr(estimator, "get_params"):
         return {}
     return dict(estimator.get_params())
@@ -288,7 +289,7 @@ def _weight_name(estimator: Any, method: str) -> str | None:
     if "sample_weight" not in inspect.signature(getattr(estimator, method)).parameters:
         return None
     # A meta-estimator accepts weights that its members may then refuse.
-    members = [part for part in _parameters(estimator).values() if estimator_kind(part)]
+    members = [part for part in parameters_of(estimator).values() if estimator_kind(part)]
     if not all(_weight_name(part, "fit") for part in members):
         return None
     return "sample_weight"

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from flower_cl.clientapp.costs import check_memory
 from flower_cl.clientapp.predictions.learning import Course
 from flower_cl.clientapp.predictions.proxies import Proxies
-from flower_cl.data.labels import encode
+from flower_cl.data.labels import encode, widen
 from flower_cl.errors import SetupError
 from flower_cl.learners.adoption import under
 from flower_cl.learners.base import Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model, with_learner
+from flower_cl.learners.model import Model, with_calibration, with_learner
 from flower_cl.methods.predictions.timetable import Timetable
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.packing import Malformed
@@ -80,12 +78,10 @@ class Earlier:
         check_memory(self.party, count * terms.width * 4)
         positions = Timetable(terms.seed, terms.rows, count).rows(0, 1)
         saved = self._as_saved()
-        said = with_learner(saved, saved.learner).outputs(course.rows(positions))
+        said = with_calibration(saved, None).outputs(course.rows(positions))
         if terms.regression:
             return Proxies(positions, said)
-        targets = np.zeros((count, terms.width), np.float32)
-        targets[:, encode(saved.task.classes, terms.classes)] = said
-        return Proxies(positions, targets)
+        return Proxies(positions, widen(said, saved.task.classes, terms.classes))
 
     def _as_saved(self) -> Model:
         return Model.restore(self.files, self.party.model)
