@@ -58,6 +58,9 @@ def describe(value: Any) -> Any:
         return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
         public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
+        for name, old_value in added_to(value).items():
+            if name in public and public[name] is old_value:
+                del public[name]
         return {type(value).__name__: {k: _text(v) for k, v in public.items()}}
     return _text(value)
 

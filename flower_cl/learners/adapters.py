@@ -75,8 +75,15 @@ def is_fitted(model: Any) -> bool:
 
 
 def prepares_its_rows(model: Any) -> bool:
-    """Whether it is a Pipeline, bare or wrapped as by a grid search."""
+    """Whether it is a Pipeline, bare or wrapped as by a grid search, or a net with ``inputs``."""
+    if has_inputs(model):
+        return True
     return isinstance(model, Pipeline) or isinstance(getattr(model, "estimator", None), Pipeline)
+
+
+def has_inputs(model: Any) -> bool:
+    """Whether it is a ``TorchLearner`` that turns raw rows into tensors by its own function."""
+    return is_module(getattr(model, "module", None)) and getattr(model, "inputs", None) is not None
 
 
 def _factory(model: Any) -> Callable[..., Any] | None:

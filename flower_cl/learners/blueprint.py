@@ -65,7 +65,7 @@ class Blueprint:
         from flower_cl.learners.pytorch import TorchLearner
 
         options = dict(self.torch)
-        for key in ("optimizer", "loss", "augment"):
+        for key in ("inputs", "optimizer", "loss", "augment"):
             arguments = options.pop(f"{key}_params", {})
             if key == "optimizer" and arguments:
                 options.setdefault(key, "torch.optim:Adam")

@@ -23,7 +23,13 @@ from flower_cl.data.identity import KnownByAttributes
 from flower_cl.data.labels import Label, as_array, as_label, encode
 from flower_cl.data.rows import Rows, as_rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes, prepares_its_rows
+from flower_cl.learners.adapters import (
+    as_learner,
+    has_inputs,
+    instantiate,
+    needs_sizes,
+    prepares_its_rows,
+)
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.calibration import Calibration
@@ -74,11 +80,12 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             made = instantiate(source, task.seed)
         if isinstance(made, Model):
             raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
-        if prepare is None:
-            prepare = not prepares_its_rows(made)
-        features = Features.learn(rows, own, columns, encode=prepare)
+        prepared = not prepares_its_rows(made) if prepare is None else prepare
+        features = Features.learn(rows, own, columns, encode=prepared)
         if made is None:
             made = _sized(source, features, task)
+            if prepare is None and features.encoder is not None and has_inputs(made):
+                return cls.build(source, task, pool, own, columns, prepare=False)
         learner = as_learner(made)
         with repeatable(task.seed):
             learner.setup(task)

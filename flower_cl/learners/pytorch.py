@@ -7,17 +7,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
+from flower_cl.learners.nets.feeding import Feed, batch_at, call, count_of
+from flower_cl.learners.nets.outputs import answers_in
 from flower_cl.storage.files import Files, from_json, to_json
 
 MIN_EPOCHS = 20
 MIN_STEPS = 600
 PREDICTION_BATCH = 256
+RAW_PREDICTION_BATCH = 32
 
 
 class TorchLearner:
@@ -26,6 +30,8 @@ class TorchLearner:
     Parameters
     ----------
     module : maps a batch to one logit per class, or to one number in regression.
+    inputs : turns a batch of raw rows into a tensor, or into a mapping of keyword arguments. The
+        batch is a list of texts or images, an array or a DataFrame, as the party's rows are.
     optimizer : makes the optimiser from the parameters. By default Adam, at 0.001.
     loss : ``loss(outputs, targets)``, with targets as class probabilities. If it returns a value
         per row, the rows are weighted. By default cross-entropy, or squared error.
@@ -40,6 +46,7 @@ class TorchLearner:
         self,
         module: nn.Module,
         *,
+        inputs: Callable[[Any], Any] | None = None,
         optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer] | None = None,
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
         augment: Callable[[Tensor], Tensor] | None = None,
@@ -54,7 +61,10 @@ class TorchLearner:
             raise SetupError(f"cooldown = {cooldown} must be between 0 and 1.")
         if optimizer is not None and not callable(optimizer):
             raise SetupError("optimizer must make one: functools.partial(torch.optim.SGD, lr=0.1).")
+        if inputs is not None and not callable(inputs):
+            raise SetupError(f"inputs must be a function of a batch of rows, not {inputs!r:.60}.")
         self.module = module
+        self.inputs = inputs
         self.optimizer = optimizer
         self.loss = loss
         self.augment = augment
@@ -132,10 +142,10 @@ class TorchLearner:
         """Try the net on a few rows. That also gives lazy layers their sizes."""
         try:
             with torch.no_grad():
-                outputs = self._outputs(self._tensor(rows), training=False)
+                outputs = self._outputs(rows, training=False)
         except RuntimeError as error:
             raise SetupError(
-                f"The net can't take rows of shape {rows.shape[1:]}: {error}. For a table, whose "
+                f"The net can't take its rows: {error}. For a table, whose "
                 "width is known only once it is encoded, start the net with nn.LazyLinear."
             ) from error
         if outputs.shape[1] != self._task.outputs:
@@ -150,28 +160,25 @@ class TorchLearner:
         """Train for whole epochs, carrying on from the weights that the module has."""
         if self._task.regression and self._target_scale is None:
             self._target_scale = _centre_and_spread(targets)
-        rows = np.asarray(rows)
-        steps = max(len(rows) // self.batch_size, 1)
+        rows = self._quick_to_take(rows)
+        steps = max(len(targets) // self.batch_size, 1)
         epochs = self.epochs
         if epochs is None:
             epochs = max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
         for epoch in range(epochs):
-            batches = np.array_split(torch.randperm(len(rows)).numpy(), steps)
+            batches = np.array_split(torch.randperm(len(targets)).numpy(), steps)
             for step, batch in enumerate(batches, epoch * steps):
                 pace = self._pace(share_left=1 - step / (epochs * steps))
-                self.step(rows[batch], targets[batch], weights[batch], pace)
+                self.step(batch_at(rows, batch), targets[batch], weights[batch], pace)
 
     def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
         """Make one update, with the learning rate multiplied by ``pace``."""
-        batch = self._tensor(rows)
-        if self.augment:
-            batch = self.augment(batch)
         if self._target_scale:
             centre, spread = self._target_scale
             targets = (targets - centre) / spread
         if self._places is not None:
             targets = targets[:, self._places]
-        outputs = self._outputs(batch, training=True)
+        outputs = self._outputs(rows, training=True)
         loss = self._mean_loss(outputs, self._tensor(targets), self._tensor(weights))
         optimizer = self._optimizer()
         for group in optimizer.param_groups:
@@ -182,11 +189,15 @@ class TorchLearner:
 
     def predict(self, rows: PlainRows) -> Floats:
         """Probabilities or, in regression, numbers in the targets' own units."""
-        rows = np.asarray(rows)
+        rows = self._quick_to_take(rows)
+        size = PREDICTION_BATCH
+        if self.inputs is not None:
+            size = max(self.batch_size, RAW_PREDICTION_BATCH)  # a text or an image is a large row
+        positions = np.arange(count_of(rows))
         parts = []
         with torch.no_grad():
-            for start in range(0, len(rows), PREDICTION_BATCH):
-                batch = self._tensor(rows[start : start + PREDICTION_BATCH])
+            for start in range(0, len(positions), size):
+                batch = batch_at(rows, positions[start : start + size])
                 parts.append(self._outputs(batch, training=False))
         outputs = torch.cat(parts)
         if not self._task.regression:
@@ -250,19 +261,22 @@ class TorchLearner:
         return 1.0
 
     def _tensor(self, values: PlainRows) -> Tensor:
-        array = np.ascontiguousarray(values)
-        dtype = self._dtype
-        # An embedding looks its input up, so only there do whole numbers stay whole.
-        if self._has_embedding and array.dtype.kind in "iu":
-            dtype = torch.long
-        return torch.tensor(array, dtype=dtype, device=self._device)
+        return torch.tensor(np.ascontiguousarray(values), dtype=self._dtype, device=self._device)
 
-    def _outputs(self, batch: Tensor, *, training: bool) -> Tensor:
+    def _quick_to_take(self, rows: Any) -> Any:
+        if self.inputs is None and isinstance(rows, pd.DataFrame):
+            return np.asarray(rows)
+        return rows
+
+    def _outputs(self, rows: Any, *, training: bool) -> Tensor:
         if self._training != training:  # switching visits every layer
             self._training = training
             self.module.train(training)
-        outputs: Tensor = self.module(batch)
-        return outputs.reshape(len(batch), -1)
+        batch = Feed(self._device, self._dtype, self._has_embedding)(rows, self.inputs)
+        if training and self.augment:
+            batch = self.augment(batch)
+        width = self._task.outputs if self._places is None else len(self._places)
+        return answers_in(call(self.module, batch), count_of(rows), [width])
 
     def _mean_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         if self.loss:

@@ -50,6 +50,8 @@ class DataSection(TableFormat):
 class TorchSection(Section):
     """A party's ``torch``: how its net is trained. None leaves ``TorchLearner``'s default."""
 
+    inputs: str | None = None
+    inputs_params: dict[str, Any] | None = None
     optimizer: str | None = None
     optimizer_params: dict[str, Any] | None = None
     loss: str | None = None

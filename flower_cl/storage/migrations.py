@@ -13,6 +13,7 @@ ADDED: dict[str, dict[str, Any]] = {
     "Collaboration": {"exchange": "open"},
     "PredictionSharing": {"calibrate": False},
     "LabelSharing": {"calibrate": False},
+    "TorchLearner": {"inputs": None},
     "Party": {"consensus": None, "sampling": None, "trained": False},
 }
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""

@@ -20,6 +20,7 @@ from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import given_shape, reading
 from flower_cl.learners.export.steps import transformer
+from flower_cl.learners.nets.outputs import answers_in
 from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner
 
 
@@ -69,9 +70,9 @@ class Answering(nn.Module):
         if self.scaling is not None:
             rows = self.scaling(rows).to(self.net_type)
         if self.widening is not None:
-            known: Tensor = self.net(rows).reshape(rows.shape[0], len(self.widening))
+            known = answers_in(self.net(rows), rows.shape[0], [len(self.widening)])
             return known.softmax(dim=1).float() @ self.widening
-        outputs: Tensor = self.net(rows).reshape(rows.shape[0], self.task.outputs)
+        outputs = answers_in(self.net(rows), rows.shape[0], [self.task.outputs])
         if not self.task.regression:
             return outputs.softmax(dim=1)
         if self.target_scale is None:
@@ -103,6 +104,12 @@ class Program:
     def __init__(
         self, learner: TorchLearner, features: Features, task: Task, calibration: Calibration | None
     ) -> None:
+        if learner.inputs is not None:
+            raise SetupError(
+                "This net's rows go through its inputs function, which model.pt2 can't hold. Use "
+                "it through flower_cl.load, or save the trained net, model.learner.module, with "
+                "torch.save or save_pretrained. Its outputs are in the order of model.classes_."
+            )
         self._features = features
         self._task = task
         net = Answering(learner, features, task)

@@ -1,0 +1,139 @@
+"""From a model's rows to a net's arguments, a batch at a time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from flower_cl.base.arrays import Ints, take
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError
+
+NUMBERS = "biuf"
+"""NumPy's kinds of array that a tensor can hold."""
+
+
+def count_of(rows: Any) -> int:
+    """How many rows there are. A sparse matrix has no ``len``."""
+    if sparse.issparse(rows):
+        return int(rows.shape[0])
+    return len(rows)
+
+
+def batch_at(rows: Any, positions: Ints) -> Any:
+    """Some of the rows. No other row is read."""
+    if isinstance(rows, Rows):
+        return rows.take(positions)
+    if isinstance(rows, list | tuple):
+        return [rows[position] for position in positions]
+    if sparse.issparse(rows):
+        return rows.tocsr()[positions]
+    return take(rows, positions)
+
+
+def raw(batch: Any) -> Any:
+    """A batch as its owner knows it: an array, a DataFrame, or a list of texts or images.
+
+    >>> raw(np.array(["one", "two"]))
+    ['one', 'two']
+    """
+    if isinstance(batch, Rows):
+        batch = batch.plain
+    if sparse.issparse(batch):
+        return batch.toarray()
+    if isinstance(batch, pd.DataFrame):
+        return batch.copy()
+    if not isinstance(batch, np.ndarray):
+        return list(batch)
+    if batch.ndim == 1 and batch.dtype.kind not in NUMBERS:
+        return batch.tolist()
+    return batch.copy()  # the owner's function may work in place
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Makes what a net takes, on its device and in the type of its weights.
+
+    With ``whole_numbers``, those stay whole, for a net that looks its input up.
+    """
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    dtype: torch.dtype = torch.float32
+    whole_numbers: bool = False
+
+    def __call__(self, batch: Any, inputs: Callable[[Any], Any] | None) -> Any:
+        """A tensor or, from ``inputs``, also a tuple or a dict of arguments."""
+        if inputs is None:
+            return self._tensor(batch)
+        made = inputs(raw(batch))
+        if isinstance(made, Mapping):
+            return {name: self._argument(value) for name, value in made.items()}
+        if isinstance(made, tuple):
+            return tuple(self._argument(value) for value in made)
+        argument = self._argument(made)
+        if not isinstance(argument, Tensor):
+            raise SetupError(
+                f"inputs gave a {type(made).__name__}, and must give a tensor or a mapping of "
+                "keyword arguments. Join the rows' tensors with torch.stack."
+            )
+        return argument
+
+    def _tensor(self, batch: Any) -> Tensor:
+        if not isinstance(batch, np.ndarray):
+            batch = raw(batch)
+        array = np.ascontiguousarray(batch)
+        if array.dtype.kind not in NUMBERS:
+            array = _as_numbers(array)
+        dtype = self.dtype
+        if self.whole_numbers and array.dtype.kind in "iu":
+            dtype = torch.long
+        return torch.tensor(array, dtype=dtype, device=self.device)
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, pd.DataFrame | pd.Series):
+            value = value.to_numpy()
+        if isinstance(value, np.ndarray) and value.dtype.kind in NUMBERS:
+            value = torch.tensor(np.ascontiguousarray(value))
+        elif _is_grid(value):
+            value = torch.tensor(value)
+        if not isinstance(value, Tensor):
+            return value
+        if value.is_floating_point():
+            return value.to(self.device, self.dtype)
+        return value.to(self.device)
+
+
+def call(module: nn.Module, arguments: Any) -> Any:
+    """What the net returns for a ``Feed``'s arguments."""
+    if isinstance(arguments, Mapping):
+        return module(**arguments)
+    if isinstance(arguments, tuple):
+        return module(*arguments)
+    return module(arguments)
+
+
+def _as_numbers(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A table whose columns differ in type comes as objects."""
+    if not any(isinstance(cell, str | bytes) for cell in array.flat):
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+    raise SetupError(
+        "Its rows are not all numbers, so a net can't take them as they are. Give "
+        "TorchLearner(module, inputs=...) a function that turns a batch of them into a tensor."
+    )
+
+
+def _is_grid(value: Any) -> bool:
+    """Whether it is equally long lists of numbers, as a tokenizer gives unless told otherwise."""
+    if not (isinstance(value, list) and value and all(isinstance(row, list) for row in value)):
+        return False
+    if len({len(row) for row in value}) > 1:
+        return False
+    return all(isinstance(cell, int | float) for cell in value[0])
