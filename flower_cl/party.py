@@ -1,5 +1,6 @@
 """One participant: its model, its rows and its own choices."""
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
@@ -30,6 +31,8 @@ class Party(Stated):
     train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting. With
         no ``train``, a trained model only teaches, and an untrained one only learns.
     pool : its copy of the shared unlabeled rows.
+    pool_ids : the name of the pool's column of ids, or an id for each row. By default a
+        DataFrame's index, and for other rows their positions.
     batch : new rows, for ``JointScoring``.
     columns : the columns that it sees: names in a table, positions in an array.
     ensemble : in label sharing, the learner for its C2AL ensemble and its standalone model.
@@ -52,6 +55,7 @@ class Party(Stated):
     validation: Any = field(default=None, repr=False)
     test: Any = field(default=None, repr=False)
     pool: Any = field(default=None, repr=False)
+    pool_ids: Any = field(default=None, repr=False)
     batch: Any = field(default=None, repr=False)
     columns: Sequence[Hashable] | None = None
     ensemble: Any = None
@@ -77,20 +81,31 @@ class Party(Stated):
 
     @cached_property
     def _holdings(self) -> Holdings:
-        return Holdings(self.pool, self.train, self.validation, self.test)
+        return Holdings(self.pool, self.train, self.validation, self.test, self.pool_ids)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
         held = self._holdings
-        free = {"name", "batch", "disclosure", "task", "limits", "pool", *held.labeled}
+        free = {"name", "batch", "disclosure", "task", "limits", "pool", "pool_ids", *held.labeled}
         fixed = [setting.name for setting in fields(self) if setting.name not in free]
         rows = describe(held.labeled) | {"pool": held.fingerprint[:12]}
+        if self.pool_ids is not None:
+            rows["ids"] = describe(held.index.astype(str).to_series())
         return describe_settings(self, fixed) | dict(rows)
 
 
 def holdings_of(party: Party) -> Holdings:
     """The party's rows, checked once and put into one form."""
     return party._holdings
+
+
+def with_holdings(party: Party, held: Holdings) -> Party:
+    """The same party, to all who ask who it is, with a view of its rows."""
+    if held is holdings_of(party):
+        return party
+    twin = copy.copy(party)
+    vars(twin).update(_holdings=held, _identity=identity(party))
+    return twin
 
 
 def identity(party: Party) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _try_alone(party: Party) -> None:
         labeled = held.labeled[role]
         if labeled is not None:
             features.match(labeled.rows, role)
-    Ids.of(held.pool, "The pool")
+    Ids.of_index(held.index, "The pool")
     for model in (party.model, party.ensemble):
         if model is not None:
             try:

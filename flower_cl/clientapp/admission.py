@@ -3,6 +3,12 @@
 from flower_cl.clientapp.costs import check_batch, check_classes, check_training
 from flower_cl.clientapp.labels import participant as labels
 from flower_cl.clientapp.labels.base_model import base_classes
+from flower_cl.clientapp.matching import (
+    as_matched,
+    check_ids_may_leave,
+    told_as_asked,
+    warn_if_ids_are_a_column,
+)
 from flower_cl.clientapp.predictions import profile as predictions
 from flower_cl.clientapp.tasks import check_task
 from flower_cl.data.identity import describe
@@ -32,18 +38,26 @@ def check_kind(party: Party, family: str, exchange: Exchange) -> None:
 def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     """Who the party is. If the run is being resumed, it ``began`` on those terms."""
     check_kind(party, hello.family, hello.exchange)
+    check_ids_may_leave(party, hello, hello.family)
+    party = as_matched(party, hello)
+    return told_as_asked(_profile(party, hello, tally, began), party, hello)
+
+
+def _profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     if hello.regression and hello.family != "prediction-sharing":
         raise Malformed("a request for regression in label sharing")
     if began is None or hello.regression != _is_regression(began):
         check_task(party, regression=hello.regression)
     if hello.family == "prediction-sharing":
-        return predictions.profile(party, hello, max_rows=_pool_rows_left(party, tally))
+        # Which rows count against its cap is known only once the common ones are.
+        left = None if hello.asks_for_digests else _pool_rows_left(party, tally)
+        return predictions.profile(party, hello, max_rows=left)
 
     test_rows = _declares_label_sharing(party)
     if isinstance(began, LabelTerms):
         test_rows = began.test_rows
     cap = party.disclosure.max_rows
-    if cap is not None:
+    if cap is not None and not hello.asks_for_digests:
         tally.check_rows(_label_rows(party, test_rows=test_rows), cap)
     return labels.profile(party, test_rows=test_rows)
 
@@ -51,6 +65,10 @@ def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Pr
 def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
     """The terms of a new run as the party will keep them, with their rows charged for."""
     check_kind(party, family_of(terms), terms.exchange)
+    check_ids_may_leave(party, terms, family_of(terms))
+    if terms.match != "rows":
+        warn_if_ids_are_a_column(party.name, holdings_of(party))
+    party = as_matched(party, terms)
     check_task(party, regression=_is_regression(terms))
     if isinstance(terms, PredictionTerms):
         _check_own_function(party.consensus, "consensus", terms)

@@ -112,7 +112,7 @@ class Inheritance:
         held = holdings_of(self.party)
         if provenance.landmarks is None:
             has_changed = not held.fingerprint.startswith(provenance.party["pool"])
-            return has_changed and _has_no_ids(held.pool)
+            return has_changed and not held.has_ids
         try:
             now = _landmarks(held.pool, self.model, list(provenance.landmarks))
         except SetupError:
@@ -126,7 +126,7 @@ def provenance_of(participant: Participant[Any], model: Files, outcome: Outcome)
     terms = participant.terms
     held = participant.held
     facts: dict[str, Any] = {"landmarks": {}, "kept_own": bool(outcome.kept_own)}
-    if isinstance(terms, LabelTerms) and _has_no_ids(held.pool):
+    if isinstance(terms, LabelTerms) and not held.has_ids:
         positions = np.linspace(0, len(held.pool) - 1, LANDMARKS).astype(int)
         facts["landmarks"] = _landmarks(held.pool, model, [str(place) for place in positions])
     if isinstance(participant, PredictionParticipant) and not outcome.kept_own:
@@ -152,10 +152,6 @@ def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
         return described is None
     count = int(described[0].partition(" ")[0])
     return count <= len(train.labels) and describe(train.at(np.arange(count))) == described
-
-
-def _has_no_ids(pool: Rows) -> bool:
-    return pool.ids.tolist() == list(range(len(pool)))
 
 
 def _landmarks(pool: Rows, model: Files, keys: list[str]) -> dict[str, str]:

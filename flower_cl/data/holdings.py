@@ -1,9 +1,10 @@
 """A party's rows, checked once and put into one form."""
 
+import copy
 import math
 import warnings
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Ints
 from flower_cl.data.ids import Ids
 from flower_cl.data.labels import are_labels
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.rows import Rows, Table, as_rows
 from flower_cl.data.tables.columns import find_name
 from flower_cl.errors import SetupError
+from flower_cl.storage.files import content_hash
 
 
 class Labeled(NamedTuple):
@@ -32,21 +34,57 @@ class Holdings:
     """The pool and the labeled sets, with no target among the columns and no row unlabeled.
 
     ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
+    ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     """
 
-    def __init__(self, pool: Any, train: Any, validation: Any, test: Any) -> None:
-        self._whole_pool = _pool(pool)
+    def __init__(self, pool: Any, train: Any, validation: Any, test: Any, ids: Any = None) -> None:
+        self.whole_pool = _pool(pool)
         given = {"train": train, "validation": validation, "test": test}
         pairs = {role: _pair(pair, role) for role, pair in given.items() if pair is not None}
         names = [getattr(labels, "name", None) for _, labels in pairs.values()]
         targets = {name for name in names if isinstance(name, str)}
-        self.pool = _without(targets, self._whole_pool)
+        if isinstance(ids, str):
+            self.whole_pool.locate([ids], "pool_ids: the pool")
+            self.whole_pool = _indexed_by(ids, self.whole_pool)
+            pairs = {role: (_indexed_by(ids, rows), y) for role, (rows, y) in pairs.items()}
+        self.index = _index(ids, self.whole_pool)
+        self.pool = _without(targets, self.whole_pool)
         self.labeled: dict[str, Labeled | None] = dict.fromkeys(given)
         for role, (rows, labels) in pairs.items():
             self.labeled[role] = _labeled(_without(targets, rows), np.asarray(labels), role)
         self.train = self.labeled["train"]
         self.validation = self.labeled["validation"]
         self.test = self.labeled["test"]
+        self._views: dict[str, Self] = {}
+
+    def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:
+        """With only these rows of the pool, in this order, and perhaps only these test rows."""
+        if test_positions is None and np.array_equal(positions, np.arange(len(self.pool))):
+            return self
+        chosen = [positions] if test_positions is None else [positions, test_positions]
+        key = content_hash(*(part.tobytes() for part in chosen))
+        if key not in self._views:
+            self._views = {key: self._viewed(positions, test_positions)}
+        return self._views[key]
+
+    def _viewed(self, positions: Ints, test_positions: Ints | None) -> Self:
+        view = copy.copy(self)
+        state = vars(view)
+        state.pop("pool_ids", None)
+        state.pop("test_ids", None)
+        # A cap on rows counts by this, and another choice or order of rows speaks about others.
+        state["fingerprint"] = content_hash(self.fingerprint.encode(), positions.tobytes())
+        state["has_ids"] = self.has_ids
+        state.update(pool=self.pool.take(positions), index=self.index[positions], _views={})
+        if self.test is not None and test_positions is not None:
+            test = self.test.at(test_positions)
+            state.update(test=test, labeled=self.labeled | {"test": test})
+        return view
+
+    @cached_property
+    def has_ids(self) -> bool:
+        """Whether the pool's rows are known by anything but their positions."""
+        return self.index.tolist() != list(range(len(self.pool)))
 
     @property
     def pool_values(self) -> int:
@@ -56,12 +94,12 @@ class Holdings:
     @cached_property
     def fingerprint(self) -> str:
         """That of the pool as it was given, since not every party may know the target's name."""
-        return self._whole_pool.fingerprint()
+        return self.whole_pool.fingerprint()
 
     @cached_property
     def pool_ids(self) -> Ids:
         """The pool's ids, checked and sorted."""
-        return Ids.of(self.pool, "The pool")
+        return Ids.of_index(self.index, "The pool")
 
     @cached_property
     def test_ids(self) -> Ids | None:
@@ -79,6 +117,26 @@ def _pool(given: Any) -> Rows:
     if 0 in shape:
         raise SetupError(f"The pool is empty: its shape is {shape}.")
     return pool
+
+
+def _indexed_by(column: str, rows: Rows) -> Rows:
+    found = find_name(rows.names, column)
+    if found is None or not isinstance(rows, Table):
+        return rows
+    return Table.of(rows.plain.set_index(found))
+
+
+def _index(ids: Any, pool: Rows) -> "pd.Index[Any]":
+    if ids is None or isinstance(ids, str):
+        return pool.ids
+    given = np.asarray(ids, dtype=object)
+    if given.shape != (len(pool),):
+        raise SetupError(
+            f"pool_ids must be a column's name, or one id for each of the pool's {len(pool):,} "
+            f"rows. It has the shape {given.shape}."
+        )
+    index: pd.Index[Any] = pd.Index(given.tolist())
+    return index
 
 
 def _pair(pair: Any, role: str) -> tuple[Rows, Any]:

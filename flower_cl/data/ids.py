@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,12 @@ class Ids:
     @classmethod
     def of(cls, rows: Rows, source: str) -> Self:
         """Check that each row has an id of its own, and sort them."""
-        values = _given_ids(rows.ids, source)
+        return cls.of_index(rows.ids, source)
+
+    @classmethod
+    def of_index(cls, index: "pd.Index[Any]", source: str) -> Self:
+        """The same, for ids that are given apart from their rows."""
+        values = _given_ids(index, source)
         texts = pd.Index([str(value) for value in values], dtype=object)
         repeats = texts[texts.duplicated()]
         if len(repeats):
@@ -48,6 +54,22 @@ class Ids:
         """A hash that is equal for equal sets of ids."""
         texts = [str(value) for value in self.values]
         return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+    @cached_property
+    def counting_order(self) -> Ints:
+        """The rows' positions with shorter ids first, so that 9 comes before 10."""
+        lengths = [len(str(value)) for value in self.values]
+        return self.order[np.argsort(lengths, kind="stable")]
+
+    @cached_property
+    def digests(self) -> list[int]:
+        """63 bits of a hash of each value. Whoever can guess an id can recognise its digest."""
+        return [_digest(str(value)) for value in self.values]
+
+
+def _digest(text: str) -> int:
+    hashed = hashlib.sha256(json.dumps(["flower-cl id", text]).encode()).digest()
+    return int.from_bytes(hashed[:8]) >> 1
 
 
 def _given_ids(index: "pd.Index[Any]", source: str) -> list[Any]:

@@ -199,6 +199,12 @@ class Table(Rows):
     def fingerprint(self) -> str:
         """The order of the columns, the case of text and the width of numbers don't count."""
         digest = hashlib.sha256(str(len(self)).encode())
+        for hashes in self.cell_hashes():
+            digest.update(hashes.tobytes())
+        return digest.hexdigest()
+
+    def cell_hashes(self) -> Iterator[NDArray[np.uint64]]:
+        """A hash of each cell, column by column in the order of their names."""
         for name in sorted(self._schema, key=lambda name: (name_key(name), str(name))):
             column = self._schema[name]
             cells = self._frame[name]
@@ -208,8 +214,7 @@ class Table(Rows):
             for part in plain_values(cells, column.kind).values():
                 if part.dtype != object:
                     part = part.astype(np.float32)
-                digest.update(pd.util.hash_array(part).tobytes())
-        return digest.hexdigest()
+                yield pd.util.hash_array(part)
 
     @property
     def plain(self) -> pd.DataFrame:

@@ -25,6 +25,8 @@ class Disclosure:
     predictions : full probabilities, ones rounded to ``decimals``, or only the likeliest label.
     scores : whether validation and test scores go out.
     class_counts : whether the number of training rows in each class goes out.
+    ids : whether its pool's ids go out, as in label sharing, or a digest of each, as for
+        ``match="common-ids"``.
     max_rows : the most rows that the party speaks about, in all runs together.
     family : the only family that it takes part in. By default either, but it speaks about its
         test rows only if this is "label-sharing".
@@ -38,6 +40,7 @@ class Disclosure:
     decimals: Annotated[int, Field(ge=0, le=6)] = 1
     scores: bool = True
     class_counts: bool = True
+    ids: bool = True
     max_rows: Count | None = None
     family: Literal["prediction-sharing", "label-sharing"] | None = None
     exchanges: Sequence[Exchange] = ("open", "sealed", "summed")

@@ -38,7 +38,7 @@ _ALWAYS: Listed = {
     messages.Ready: set(),
     messages.Profile: {
         *("classes", "numbered", "rows", "fingerprint", "max_rows"),
-        *("ids", "test_rows", "test_fingerprint", "start"),
+        *("ids", "test_rows", "test_fingerprint", "start", "digests", "outline"),
     },
 }
 _KEYS: Listed = {private.RunKey: {"public", "signature"}}

@@ -37,6 +37,8 @@ Fingerprint: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 RunId: TypeAlias = Annotated[str, Field(pattern=RUN_ID)]
 Start: TypeAlias = Literal["carries-on", "no-model", "changed"]
 Family: TypeAlias = Literal["prediction-sharing", "label-sharing", "joint-scoring"]
+Match: TypeAlias = Literal["rows", "id", "common-ids"]
+DigestList: TypeAlias = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)]
 Code: TypeAlias = Literal[
     "bad-key",
     "bad-request",
@@ -48,6 +50,7 @@ Code: TypeAlias = Literal[
     "exchange",
     "family",
     "few-parties",
+    "ids",
     "missing-ids",
     "no-party",
     "other-rows",
@@ -94,6 +97,20 @@ class Ready(Body):
 # Both families begin with Hello and Terms, and end with Finish.
 
 
+class Digests(Body):
+    """A short hash of each id of the pool and, in label sharing, of the test set."""
+
+    pool: DigestList
+    test: DigestList | None = None
+
+
+class Outline(Body):
+    """A hash of a pool's columns, and one of its rows in any order."""
+
+    columns: Fingerprint
+    rows: Fingerprint
+
+
 class Profile(Body):
     """A party's classes, and enough about its pool to tell that all have the same.
 
@@ -110,16 +127,39 @@ class Profile(Body):
     test_rows: Natural = 0
     test_fingerprint: Fingerprint | None = None
     start: Start | None = None
+    digests: Digests | None = None
+    outline: Outline | None = None
 
 
 class Hello(Request):
-    """Asks a node who it is, for a run of this kind, which may ``start_from`` an earlier one."""
+    """Asks a node who it is, for a run of this kind, which may ``start_from`` an earlier one.
+
+    Attributes
+    ----------
+    match : with "rows" a party takes its pool as it is, which label sharing then sorts by id.
+    common : for "common-ids", those that all have, once that is known.
+    outline : whether to tell more of its pool, since the pools have been found to differ.
+    """
 
     reply = Profile
     family: Family
     regression: bool = False
     exchange: Exchange = "open"
     start_from: RunId | None = None
+    match: Match = "rows"
+    common: Digests | None = None
+    outline: bool = False
+
+    @property
+    def asks_for_digests(self) -> bool:
+        """Whether the common ids are yet to be found."""
+        return self.match == "common-ids" and self.common is None
+
+    @model_validator(mode="after")
+    def _common_fits(self) -> Self:
+        if self.common is not None and self.match != "common-ids":
+            raise ValueError("the common ids go with that way of matching")
+        return self
 
 
 class Opener(Request):
@@ -145,6 +185,14 @@ class Terms(Opener):
     metric: MetricName
     precision: Precision
     calibrate: bool = False
+    match: Match = "rows"
+    common: Digests | None = None
+
+    @model_validator(mode="after")
+    def _common_fits(self) -> Self:
+        if (self.match == "common-ids") != (self.common is not None):
+            raise ValueError("the common ids go with that way of matching")
+        return self
 
 
 class Save(Request):

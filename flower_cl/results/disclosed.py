@@ -16,6 +16,8 @@ IN_WORDS = {
     "Profile.fingerprint": "The size and fingerprint of its pool",
     "Profile.max_rows": "How many pool rows it will speak about",
     "Profile.ids": "The ids of the pool's rows",
+    "Profile.digests": "A digest of each of its ids",
+    "Profile.outline": "A hash of its pool's columns, and one of its rows in any order",
     "Profile.test_rows": "The size of its test set, and a hash of the ids",
     "Profile.test_fingerprint": "The size of its test set, and a hash of the ids",
     "RunKey.public": "Its public key for the run",

@@ -13,6 +13,7 @@ from flower_cl.party import Party
 from flower_cl.results.result import RunResult, detach, load
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
+from flower_cl.runtime.pools import naming_differences
 from flower_cl.serverapp.strategies.collaboration import Collaboration, skip_checkpoints
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
@@ -97,12 +98,13 @@ def _simulate_in_passing(job: Job, engine: Engine, workers: int | None) -> RunRe
 def _run(job: Job, engine: Engine, workers: int | None) -> RunResult:
     if engine == "rehearsal":
         job = job.sealed_if_possible()
-    if engine == "embedded":
-        run_embedded(job, workers)
-    else:
-        from flower_cl.runtime.flower import launcher
+    with naming_differences(job.parties):
+        if engine == "embedded":
+            run_embedded(job, workers)
+        else:
+            from flower_cl.runtime.flower import launcher
 
-        launcher.launch(job, rehearse=engine == "rehearsal")
+            launcher.launch(job, rehearse=engine == "rehearsal")
     models = {party.name: party.model for party in job.parties}
     ensembles = {party.name: party.ensemble for party in job.parties}
     return load(job.folder, models=models, ensembles=ensembles)

@@ -169,7 +169,10 @@ class _Loader:
             if dealt is not None:
                 arguments |= dealt.arguments(section.name)
             elif self.file.data.dataset is None:
-                arguments |= rows_from_files(section, self.reader, own, by_id=by_id)
+                pool_by_id = self.file.strategy.get("match", "rows") != "rows"
+                arguments |= rows_from_files(
+                    section, self.reader, own, by_id=by_id, pool_by_id=pool_by_id
+                )
             with own.noting():
                 party = Party(section.name, **arguments)
             if not own.lines and party.pool is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from flower_cl.data.choosing import narrowed
 from flower_cl.data.tables.columns import find_column
-from flower_cl.data.tables.files import DataFile, TableFile
+from flower_cl.data.tables.files import ArrayFile, DataFile, TableFile
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.documents import Problems
@@ -16,9 +16,18 @@ LABELED = ("train", "validation", "test")
 
 
 def rows_from_files(
-    section: MemberSection, reader: Reader, problems: Problems, *, by_id: bool | None
+    section: MemberSection,
+    reader: Reader,
+    problems: Problems,
+    *,
+    by_id: bool | None,
+    pool_by_id: bool = False,
 ) -> dict[str, Any]:
-    """A party's pool, labeled sets and batch. ``by_id`` is None at a site, which may do either."""
+    """A party's pool, labeled sets and batch.
+
+    ``by_id`` is true for label sharing, and None at a site, which may do either. ``pool_by_id``
+    says that prediction sharing matches the pools by id.
+    """
     files = _read_all(section, reader, problems)
     pool = files.pop("pool", None)
     if pool is None:
@@ -26,7 +35,7 @@ def rows_from_files(
     with problems.noting():
         if len(pool.cells) == 0:
             raise SetupError(f"{pool.path}: the pool is empty.")
-        if by_id and section.pool:
+        if (by_id or pool_by_id) and section.pool:
             _check_ids(pool)
         if by_id and section.test and "test" in files:
             _check_ids(files["test"])
@@ -34,6 +43,8 @@ def rows_from_files(
     arguments: dict[str, Any] = {}
     with problems.noting():
         arguments["pool"] = reader.rows(pool, schema).plain
+    if isinstance(pool, ArrayFile) and pool.ids is not None:
+        arguments["pool_ids"] = pool.ids
     if schema is not None:
         with problems.noting(f"Party {section.name!r}"):
             schema = narrowed(schema, section.columns, pool.path)

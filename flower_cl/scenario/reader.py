@@ -1,6 +1,7 @@
 """The files that a scenario or a site names, each read once, with one type for every column."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from flower_cl.data.rows import Rows
@@ -32,7 +33,7 @@ class Reader:
         """The format under ``[data]``, with what the file states for itself."""
         if isinstance(file, str):
             return self.data.form
-        own = file.model_dump(exclude={"path"}, exclude_unset=True)
+        own = file.model_dump(exclude={"path", "id"}, exclude_unset=True)
         return self.data.form.model_copy(update=own)
 
     def read(self, file: File, *, labeled: bool) -> DataFile:
@@ -40,7 +41,10 @@ class Reader:
         key = (repr(file), labeled)
         if key not in self._files:
             path = self.path(file)
-            self._files[key] = read_file(path, self.form(file), self.roles, labeled=labeled)
+            roles = self.roles
+            if not isinstance(file, str) and file.id:
+                roles = replace(roles, id=file.id)
+            self._files[key] = read_file(path, self.form(file), roles, labeled=labeled)
         return self._files[key]
 
     def schema(self, lead: DataFile, others: Iterable[DataFile] = ()) -> Schema | None:

@@ -9,9 +9,10 @@ from flower_cl.data.tables.formats import TableFormat
 
 
 class FileSection(TableFormat):
-    """A file whose format differs from what ``[data]`` says."""
+    """A file whose format, or whose column of ids, differs from what ``[data]`` says."""
 
     path: str
+    id: str | None = None
 
 
 File: TypeAlias = str | FileSection

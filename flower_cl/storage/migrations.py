@@ -11,9 +11,9 @@ from flower_cl.base.stated import Stated, amended, default_of, is_stated
 
 ADDED: dict[str, dict[str, Any]] = {
     "Collaboration": {"exchange": "open"},
-    "PredictionSharing": {"calibrate": False},
-    "LabelSharing": {"calibrate": False},
     "TorchLearner": {"inputs": None},
+    "PredictionSharing": {"calibrate": False, "match": "rows"},
+    "LabelSharing": {"calibrate": False, "match": "id"},
     "Party": {"consensus": None, "sampling": None, "trained": False},
 }
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""

@@ -7,6 +7,7 @@ from flower_cl.clientapp.links.open import Link
 from flower_cl.clientapp.links.sealed_labels import SealedLabels
 from flower_cl.clientapp.links.sealed_lessons import SealedLessons
 from flower_cl.clientapp.links.summed_lessons import SummedLessons
+from flower_cl.clientapp.matching import as_matched
 from flower_cl.clientapp.predictions.choosing import participant_for
 from flower_cl.party import Party
 from flower_cl.privacy.keys import Keyring
@@ -17,6 +18,7 @@ from flower_cl.storage.files import Files
 
 def link_for(party: Party, terms: Terms, keyring: Keyring | None, start: Files) -> Link[Any]:
     """There is a ``keyring`` unless the exchange is open. ``start`` may hold an earlier model."""
+    party = as_matched(party, terms)
     match terms, terms.exchange, keyring:
         case PredictionTerms(), "open", None:
             return Link(participant_for(party, terms, start))

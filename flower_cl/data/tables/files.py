@@ -55,12 +55,12 @@ class TableFile:
 
 @dataclass(frozen=True)
 class ArrayFile:
-    """A NumPy file, whose rows are known by position."""
+    """A NumPy file, whose rows are known by position unless it holds their ids."""
 
     path: Path
     cells: NDArray[Any]
     labels: NDArray[Any] | None
-    ids: None = None
+    ids: NDArray[Any] | None = None
     dropped: tuple[str, ...] = ()
 
     def rows(self, schema: Schema | None) -> Rows:
@@ -74,7 +74,7 @@ DataFile: TypeAlias = TableFile | ArrayFile
 def read_file(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> DataFile:
     """Read a table or a NumPy file. If it is to be ``labeled``, rows with no label are left out."""
     if path.suffix.lower() in {".npy", ".npz"}:
-        return _read_numpy(path, labeled=labeled)
+        return _read_numpy(path, roles, labeled=labeled)
     return _read_table(path, form, roles, labeled=labeled)
 
 
@@ -161,13 +161,13 @@ def _hint(unlabeled: Cells) -> str:
     )
 
 
-def _read_numpy(path: Path, *, labeled: bool) -> ArrayFile:
+def _read_numpy(path: Path, roles: Roles, *, labeled: bool) -> ArrayFile:
     arrays = {name.lower(): array for name, array in _load_arrays(path).items()}
     if len(arrays) == 1:
         (only,) = arrays.values()
         arrays = {"x": only}
     if not labeled and "x" in arrays:
-        return ArrayFile(path, arrays["x"], None)
+        return ArrayFile(path, arrays["x"], None, arrays.get((roles.id or "").lower()))
     if "x" in arrays and "y" in arrays:
         return ArrayFile(path, arrays["x"], arrays["y"])
     wanted = "X and its labels as y" if labeled else "X"

@@ -16,6 +16,7 @@ from flower_cl.runtime.embedded.isolated import IsolatedGrid
 from flower_cl.runtime.embedded.parallel import ParallelGrid
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
+from flower_cl.runtime.pools import naming_differences
 from flower_cl.serverapp.run.journal import exclusive
 from flower_cl.serverapp.run.origin import open_finished
 from flower_cl.serverapp.strategies.collaboration import Collaboration
@@ -33,7 +34,7 @@ def check_job(job: Job) -> None:
             earlier = open_finished(Path(job.strategy.start_from).absolute())
             hand_over(earlier, [party.name for party in job.parties], Path(scratch))
         grid = ParallelGrid(job.parties, folder, workers=1)
-        with explained(folder), grid.running(), _quiet_flower():
+        with explained(folder), naming_differences(job.parties), grid.running(), _quiet_flower():
             copy.copy(job.strategy).check(grid)
 
 

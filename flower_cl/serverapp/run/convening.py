@@ -7,10 +7,16 @@ from typing import Any, TypeAlias
 
 from flower_cl.data.labels import label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
-from flower_cl.protocol.messages import Profile
-from flower_cl.serverapp.run.nodes import Nodes
+from flower_cl.protocol.messages import Digests, Profile
+from flower_cl.serverapp.run.matching import (
+    PoolsDiffer,
+    check_same_pool,
+    common_digests,
+    count_left_out,
+)
+from flower_cl.serverapp.run.nodes import GREETING_SECONDS, Nodes
 from flower_cl.serverapp.run.replies import GONE, Failure, sentences
-from flower_cl.serverapp.run.state import Opening, Run
+from flower_cl.serverapp.run.state import COMMON, Opening, Run
 from flower_cl.storage.files import from_json
 
 Compare: TypeAlias = Callable[[dict[str, Profile]], object]
@@ -33,10 +39,16 @@ def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[A
 
     nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
     refuse_absences(nodes, opening.patience.wait, allowed=0)
+    if nodes.hello.asks_for_digests:
+        _cut_to_common_ids(opening, spare)
     while True:
         if len(nodes.dismissed) < spare:
             nodes.dismiss(_odd_one_out(opening.profiles, compare))
-        run = build(opening)
+        try:
+            run = build(opening)
+        except PoolsDiffer:
+            _say_how_pools_differ(opening)
+            raise
         try:
             run.agree()
         except PartiesUnfit as refusal:
@@ -55,12 +67,40 @@ def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
         raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
 
 
+def _cut_to_common_ids(opening: Opening, spare: int) -> None:
+    """Meet the parties again, each with only the rows whose ids all have."""
+    nodes = opening.nodes
+    if len(nodes.dismissed) < spare:
+        nodes.dismiss(_odd_one_out(opening.profiles, common_digests))
+    common = common_digests(opening.profiles)
+    opening.journal.note(ids_left_out=count_left_out(opening.profiles, common))
+    nodes.ask_anew(common=common)
+    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
+    refuse_absences(nodes, opening.patience.wait, allowed=0)
+
+
+def _say_how_pools_differ(opening: Opening) -> None:
+    """That takes more hashes, which are asked for only now that the run can't begin."""
+    nodes = opening.nodes
+    if nodes.hello.match != "rows":
+        return
+    profiles = opening.profiles
+    nodes.ask_anew(outline=True)
+    nodes.greet(lost=(), timeout=min(opening.patience.deadline, GREETING_SECONDS))
+    try:
+        check_same_pool(profiles | opening.profiles, "rows")
+    except PoolsDiffer as better:
+        raise better from None
+
+
 def _meet_again(opening: Opening, spare: int) -> None:
     assert opening.saved is not None
     nodes = opening.nodes
     if "dismissed.json" in opening.saved:
         reasons = from_json(opening.saved["dismissed.json"])["parties"]
         nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
+    if COMMON in opening.saved:
+        nodes.ask_anew(common=Digests.model_validate_json(opening.saved[COMMON]))
     nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
     refuse_absences(nodes, opening.patience.wait, allowed=spare - len(nodes.dismissed))
 

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -40,9 +41,9 @@ class Nodes:
         self.run = run
         self.ids: dict[str, int] = {}
         self.profiles: dict[str, Profile] = {}
-        self.profile_bytes: dict[str, int] = {}
+        self.profile_bytes = Counter[str]()
         self.dismissed: dict[str, Failure] = {}
-        self._hello = hello
+        self.hello = hello
         self._turned_away: set[int] = set()
         self._met = False
 
@@ -71,7 +72,7 @@ class Nodes:
             return {}
         header = Header(run=self.run)
         messages = [
-            Message(to_records(header, self._hello), node, f"query.{ACTION}", ttl=timeout + 60)
+            Message(to_records(header, self.hello), node, f"query.{ACTION}", ttl=timeout + 60)
             for node in sorted(strangers)
         ]
         unfit = {}
@@ -79,7 +80,7 @@ class Nodes:
         for node, reply in send(self.grid, messages, timeout):
             name = "" if reply.has_error() else sender(reply.content)
             try:
-                _, profile = read_reply(reply, self._hello)
+                _, profile = read_reply(reply, self.hello)
             except Unusable as fault:
                 if fault.failure.cause != "gone":
                     self._turned_away.add(node)
@@ -93,8 +94,14 @@ class Nodes:
             vacant.discard(name)
             self.ids[name] = node
             self.profiles[name] = profile
-            self.profile_bytes[name] = size(reply.content)
+            self.profile_bytes[name] += size(reply.content)
         return unfit
+
+    def ask_anew(self, **changes: object) -> None:
+        """Forget who is where, so that each node is next greeted with the changed hello."""
+        self.hello = self.hello.model_copy(update=changes)
+        self.ids = {}
+        self.profiles = {}
 
     def dismiss(self, failures: Mapping[str, Failure]) -> None:
         """Go on without these parties, to the end of the run."""

@@ -27,6 +27,7 @@ DECLINED: dict[Code, str] = {
     "exchange": "doesn't allow this exchange: set the strategy's exchange to one that it does",
     "family": "takes part only in the other family",
     "few-parties": "refused to go on with fewer parties than it requires",
+    "ids": "keeps its pool's ids to itself, and this run needs them",
     "missing-ids": "has rows with no id: {count}",
     "no-party": "holds no party",
     "other-rows": "has a pool with no ids, and with other rows than in the earlier run",

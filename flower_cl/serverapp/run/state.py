@@ -31,6 +31,8 @@ from flower_cl.serverapp.run.replies import sentences
 from flower_cl.storage.files import Files, from_json, nest, to_json
 
 T = TypeVar("T", bound=Terms)
+COMMON = "common.json"
+"""The checkpoint's file of the common ids, which a party that is away could not tell again."""
 
 
 @dataclass
@@ -112,7 +114,8 @@ class Run(ABC, Generic[T]):
     def __init__(
         self, opening: Opening, terms: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
     ) -> None:
-        self.terms = terms
+        hello = opening.nodes.hello
+        self.terms = terms.model_copy(update={"match": hello.match, "common": hello.common})
         self.rounds = rounds
         self.names = list(opening.nodes.names)
         self.peers = opening.peers
@@ -206,6 +209,8 @@ class Run(ABC, Generic[T]):
                 "turns.json": to_json(asdict(exchanges.turns)),
                 "dismissed.json": to_json({"parties": exchanges.nodes.dismissed}),
             }
+            if self.terms.common is not None:
+                files[COMMON] = self.terms.common.model_dump_json().encode()
             self.journal.checkpoint(files | nest("method", self.dump()))
         exchanges.settled = exchanges.turns.turn
         self._saved_at = time.monotonic()
@@ -231,6 +236,8 @@ class Run(ABC, Generic[T]):
             "metrics": self.history.metrics,
             **self.findings(),
         }
+        if "ids_left_out" in self.journal.about:
+            summary["ids_left_out"] = self.journal.about["ids_left_out"]
         origin = Origin.recorded(self.journal)
         if origin is not None:
             summary["started_from"] = origin.findings(self.journal)

@@ -46,6 +46,7 @@ class LabelSharing(Collaboration):
     explore : the share of rows that are drawn at random.
     calibrate : whether each standalone model's probabilities are corrected to the collective's.
     answers : on resuming, files with a person's answers, if not the sheets themselves.
+    match : with "id" all pools have the same ids. "common-ids" leaves out those that some lack.
 
     For the others, see ``Collaboration``.
     """
@@ -58,6 +59,7 @@ class LabelSharing(Collaboration):
     explore: Share = 0.5
     calibrate: bool = True
     answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
+    match: Literal["id", "common-ids"] = "id"
 
     _implied: ClassVar[dict[str, Any]] = {"metric": "auc"}
     _method: ClassVar[Literal["stack", "ensemble"]] = "stack"
@@ -109,6 +111,8 @@ class LabelSharing(Collaboration):
         return mean_metrics(run.notes.values(), "labels", "test")
 
     def _hello(self) -> Hello:
+        if self.match == "common-ids":
+            return Hello(family="label-sharing", exchange=self.exchange, match=self.match)
         return Hello(family="label-sharing", exchange=self.exchange)
 
     def _compare(self, profiles: dict[str, Profile]) -> None:

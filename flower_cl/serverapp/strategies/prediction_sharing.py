@@ -1,4 +1,4 @@
-"""Parties with the same columns teach each other through their predictions on the pool."""
+"""Parties teach each other through their predictions on the pool."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -19,8 +19,9 @@ from flower_cl.methods.predictions.heard import Heard, Rule
 from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
 from flower_cl.methods.predictions.rules import RuleName
 from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, stated_mix
-from flower_cl.protocol.messages import Hello, PredictionTerms, Profile
+from flower_cl.protocol.messages import Hello, Match, PredictionTerms, Profile
 from flower_cl.serverapp.run.loop import current
+from flower_cl.serverapp.run.matching import check_same_pool
 from flower_cl.serverapp.run.predictions.checks import common_rows
 from flower_cl.serverapp.run.predictions.open import OpenPredictionRun
 from flower_cl.serverapp.run.predictions.sealed import SealedPredictionRun
@@ -71,6 +72,9 @@ class PredictionSharing(Collaboration):
         not learned from. With two classes, only the first round's targets are then sharpened.
     test_every : rounds between test scores. By default there are about 20.
     task : "classification" or "regression". ``simulate`` can tell from scikit-learn's models.
+    match : what the pools must share. With "rows" they are equal. With "id" they have the same
+        ids, and each party its own columns and order. "common-ids" leaves out the ids that
+        some lack.
 
     For the others, see ``Collaboration``.
     """
@@ -97,6 +101,7 @@ class PredictionSharing(Collaboration):
     calibrate: bool = True
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
+    match: Match = "rows"
 
     _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
     _blending: ClassVar[BlendName] = "probabilities"
@@ -145,11 +150,14 @@ class PredictionSharing(Collaboration):
                 'consensus function for sealed exchange, or use exchange = "open".'
             )
         return Hello(
-            family="prediction-sharing", regression=self._regression, exchange=self.exchange
+            family="prediction-sharing",
+            regression=self._regression,
+            exchange=self.exchange,
+            match=self.match,
         )
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
-        common_rows(profiles)
+        common_rows(profiles, self.match)
         classes_of(profiles, self.classes)
 
     def _build_run(self, opening: Opening) -> PredictionRun:
@@ -162,7 +170,9 @@ class PredictionSharing(Collaboration):
             raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
         if self._regression and self.precision in {"8-bit", "labels"}:
             raise SetupError(f"precision = {self.precision!r} is for classes, not regression.")
-        rows = opening.history.rows or common_rows(opening.profiles)
+        if self.match != "rows":  # a resumed party checks its own rows, but not their ids
+            check_same_pool(opening.profiles, self.match)
+        rows = opening.history.rows or common_rows(opening.profiles, self.match)
         recipe = self._recipe(classes)
         terms = PredictionTerms(
             **opener_fields(self.exchange, opening.profiles),

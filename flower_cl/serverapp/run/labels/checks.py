@@ -7,6 +7,7 @@ from typing import Any
 
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.messages import Profile
+from flower_cl.serverapp.run.matching import CUT_DOWN
 
 
 def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
@@ -26,6 +27,7 @@ def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
                 f"{reference.test_rows} of {lead!r}. All need the same test rows, or none."
             )
     if problems:
+        problems[-1] += f" {CUT_DOWN}"
         raise SetupError("\n".join(problems))
     if len(reference.ids or ()) != reference.rows:
         raise SetupError(f"{lead!r} sent ids that don't match its pool.")

@@ -1,0 +1,107 @@
+"""A party's side of matching its pool with the others': by its rows, or by their ids alone."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype
+
+from flower_cl.base.arrays import Ints
+from flower_cl.data.holdings import Holdings
+from flower_cl.data.ids import Ids
+from flower_cl.data.outline import columns_fingerprint, unordered_fingerprint
+from flower_cl.data.rows import Rows, Table
+from flower_cl.errors import SetupError
+from flower_cl.party import Party, holdings_of, with_holdings
+from flower_cl.protocol.messages import Digests, Hello, Outline, Profile, Terms
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.refusal import Refusal
+
+TRIED_ROWS = 1000
+
+
+def check_ids_may_leave(party: Party, request: Hello | Terms, family: str) -> None:
+    """Refuse a run that needs its ids, or a digest of each, if it keeps them at home."""
+    needs_them = family == "label-sharing" or request.match == "common-ids"
+    if needs_them and not party.disclosure.ids:
+        raise Refusal("ids", "It was asked for its pool's ids, and its disclosure has ids = false.")
+
+
+def as_matched(party: Party, request: Hello | Terms) -> Party:
+    """The party with only the rows that the run is about, in the order that all parties share."""
+    if request.match == "rows":
+        return party
+    held = holdings_of(party)
+    common = request.common
+    if common is None:
+        return with_holdings(party, held.view(held.pool_ids.counting_order))
+
+    kept = _among(held.pool_ids, common.pool)
+    if len(kept) < len(held.pool) and party.pool_ids is None and _has_only_positions(held.pool):
+        raise SetupError("Its pool has no ids by which to find the common rows. Give it pool_ids.")
+    order = held.pool_ids.counting_order
+    test = _common_test_rows(party, common)
+    return with_holdings(party, held.view(order[np.isin(order, kept)], test))
+
+
+def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
+    """The profile, with no more about the pool than this way of matching needs."""
+    held = holdings_of(party)
+    if hello.match == "rows":
+        if not hello.outline:
+            return profile
+        pool = held.whole_pool
+        outline = Outline(columns=columns_fingerprint(pool), rows=unordered_fingerprint(pool))
+        return profile.model_copy(update={"outline": outline})
+
+    profile = profile.model_copy(update={"fingerprint": held.pool_ids.fingerprint})
+    if not hello.asks_for_digests:
+        return profile
+    test = None
+    if profile.test_rows and held.test_ids is not None:
+        test = sorted(held.test_ids.digests)
+    digests = Digests(pool=sorted(held.pool_ids.digests), test=test)
+    return profile.model_copy(update={"digests": digests, "ids": None})
+
+
+def warn_if_ids_are_a_column(name: str, held: Holdings) -> None:
+    """Rows with no ids are matched by position, which nothing else would show to be a mistake."""
+    if held.has_ids or not isinstance(held.pool, Table):
+        return
+    for column, cells in held.pool.plain.items():
+        if not is_float_dtype(cells.dtype) and cells.head(TRIED_ROWS).astype(str).is_unique:
+            warnings.warn(
+                f"The pool of {name!r} has no ids, so its rows are matched by position. If "
+                f"{column!r} holds them, name it as pool_ids or, for a file, as id.",
+                stacklevel=2,
+            )
+            return
+
+
+def _common_test_rows(party: Party, common: Digests) -> Ints | None:
+    """None for all of them. A party whose test rows are its secret doesn't even look."""
+    held = holdings_of(party)
+    if common.test is None or party.disclosure.family != "label-sharing":
+        return None
+    if held.test is None or held.test_ids is None:
+        return None
+    kept = _among(held.test_ids, common.test)
+    if len(kept) == len(held.test.labels):
+        return None
+    if _has_only_positions(held.test.rows):
+        raise SetupError("Its test set has no ids by which to find the common rows.")
+    return np.sort(kept)
+
+
+def _has_only_positions(rows: Rows) -> bool:
+    """A table's index may count from 0 and still hold ids."""
+    return rows.schema is None and isinstance(rows.ids, pd.RangeIndex)
+
+
+def _among(ids: Ids, digests: Sequence[int]) -> Ints:
+    """The positions of the rows with these digests."""
+    is_common = np.isin(np.array(ids.digests, np.int64), np.array(digests, np.int64))
+    if is_common.sum() != len(digests):
+        raise Malformed("common ids that its rows don't have")
+    return ids.order[is_common]

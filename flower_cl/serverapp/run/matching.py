@@ -1,0 +1,106 @@
+"""The coordinator's side of matching pools: finding the common ids, and saying how pools differ."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from itertools import combinations
+
+from flower_cl.errors import SetupError, listing
+from flower_cl.protocol.messages import Digests, Match, Profile
+
+BY_ID = 'If each has its own view of the same rows, give them ids and set match = "id".'
+CUT_DOWN = 'To use only the ids that all have, set match = "common-ids".'
+MOST_DESCRIBED = 10
+
+
+class PoolsDiffer(SetupError):
+    """Among others perhaps, the ``odd`` party's pool is not the ``usual`` one's."""
+
+    def __init__(self, text: str, odd: str, usual: str, by_id: bool) -> None:
+        super().__init__(text)
+        self.odd = odd
+        self.usual = usual
+        self.by_id = by_id
+
+    def __reduce__(self) -> tuple[type, tuple[str, str, str, bool]]:
+        return type(self), (str(self), self.odd, self.usual, self.by_id)
+
+
+def check_same_pool(profiles: Mapping[str, Profile], match: Match) -> int:
+    """The number of rows in the pool that all have."""
+    pools = {name: (profile.fingerprint, profile.rows) for name, profile in profiles.items()}
+    commonest = Counter(pools.values()).most_common(1)[0][0]
+    usual = [name for name in profiles if pools[name] == commonest]
+    odd = [name for name in profiles if pools[name] != commonest]
+    reference = profiles[usual[0]]
+    if not odd:
+        return reference.rows
+
+    lines = [
+        f"The pool of {name!r} ({profiles[name].rows:,} rows) differs from that of "
+        f"{listing(usual)} ({reference.rows:,} rows){_how(profiles[name], reference, match)}."
+        for name in odd[:MOST_DESCRIBED]
+    ]
+    if odd[MOST_DESCRIBED:]:
+        lines.append(f"So do the pools of {listing(odd[MOST_DESCRIBED:])}.")
+    remedy = BY_ID if match == "rows" else CUT_DOWN
+    raise PoolsDiffer(" ".join([*lines, remedy]), odd[0], usual[0], by_id=match != "rows")
+
+
+def _how(odd: Profile, usual: Profile, match: Match) -> str:
+    if match != "rows":
+        return ": it has rows with other ids"
+    other_count = odd.rows != usual.rows
+    if odd.outline is None or usual.outline is None:
+        return ": it has other rows" if other_count else ""
+    if odd.outline.columns != usual.outline.columns:
+        return ": it has other rows and other columns" if other_count else ": it has other columns"
+    if odd.outline.rows == usual.outline.rows:
+        return ": it has them in another order"
+    if other_count:
+        return ": it has other rows"
+    return ": it has other rows, or other values in them"
+
+
+def common_digests(profiles: Mapping[str, Profile]) -> Digests:
+    """Those of the ids that every pool has, and that every test set has."""
+    pools = {}
+    tests = []
+    for name, profile in profiles.items():
+        if profile.digests is None:
+            raise SetupError(f"{name!r} sent no digests of its pool's ids.")
+        pools[name] = set(profile.digests.pool)
+        tests.append(set(profile.digests.test or ()))
+    common = set.intersection(*pools.values())
+    if not common:
+        raise SetupError(
+            f"The pools of {listing(_with_none_in_common(pools))} have no id in common. Ids are "
+            "compared as text, so 7 is not 007. Check that each names the same column as its ids."
+        )
+    return Digests(pool=sorted(common), test=sorted(set.intersection(*tests)) or None)
+
+
+def _with_none_in_common(pools: Mapping[str, set[int]]) -> list[str]:
+    for one, other in combinations(pools, 2):
+        if pools[one].isdisjoint(pools[other]):
+            return [one, other]
+    return list(pools)
+
+
+def count_left_out(profiles: Mapping[str, Profile], common: Digests) -> dict[str, dict[str, int]]:
+    """For the pool and any common test set, each party's rows that the run does without."""
+    left_out = {"pool": {name: x.rows - len(common.pool) for name, x in profiles.items()}}
+    _warn_of_cut("pool", len(common.pool), left_out["pool"])
+    if common.test is not None:
+        left_out["test"] = {name: x.test_rows - len(common.test) for name, x in profiles.items()}
+        _warn_of_cut("test", len(common.test), left_out["test"])
+    return left_out
+
+
+def _warn_of_cut(role: str, kept: int, left_out: Mapping[str, int]) -> None:
+    counts = [f"{count:,} of {name!r}" for name, count in left_out.items() if count]
+    if len(counts) > MOST_DESCRIBED:
+        counts[MOST_DESCRIBED:] = [f"and some of {len(counts) - MOST_DESCRIBED:,} more parties"]
+    if counts:
+        text = f"Using the {kept:,} {role} rows whose ids all have. Left out: {', '.join(counts)}."
+        warnings.warn(text, stacklevel=2)
