@@ -14,8 +14,9 @@ from flower_cl.clientapp.labels.collective import CollectivePart, precision_in
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.data.identity import describe
 from flower_cl.data.ids import Ids
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.privacy.gate import Gate, Released

@@ -12,7 +12,8 @@ from sklearn.compose import ColumnTransformer
 from flower_cl.base.arrays import PlainRows
 from flower_cl.data.choosing import Choice
 from flower_cl.data.encoding import encoder_input, fit_encoder, known_categories
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.kinds import as_rows
+from flower_cl.data.rows import Rows
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
 from flower_cl.data.tables.settling import settle

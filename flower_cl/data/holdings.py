@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Ints
 from flower_cl.data.ids import Ids
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import are_labels
-from flower_cl.data.rows import Rows, Table, as_rows
+from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.columns import find_name
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash

@@ -47,7 +47,7 @@ def unlike_pool(
 
     With ``exact_text`` case and padding count, as they do for a model that prepares its own rows.
 
-    >>> from flower_cl.data.rows import as_rows
+    >>> from flower_cl.data.kinds import as_rows
     >>> metres = pd.DataFrame({"height": np.linspace(1.5, 2, 21)})
     >>> unlike_pool(as_rows(metres, ""), {"train": as_rows(100 * metres, "")}, None)
     ["'height' is typically 175 in its train rows, and 1.75 in the pool"]

@@ -1,6 +1,6 @@
 """Rows of any kind behind one type, so that no other module asks what holds them.
 
-A new kind is a subclass of ``Rows`` with its five abstract methods, and a place in ``KINDS``.
+A new kind is a subclass of ``Rows`` with its five abstract methods, and a place in ``kinds.py``.
 Everything else has a default that goes through ``plain``.
 """
 
@@ -13,7 +13,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.data.tables.columns import locate, name_key
@@ -278,20 +277,3 @@ class Table(Rows):
         if schema is None:
             return Array(np.asarray(self._frame))
         return Table(conform(self._frame, schema, source), schema)
-
-
-KINDS: list[type[Rows]] = [Table, Array]
-"""Tried in order. ``Array`` comes last, because NumPy takes almost anything."""
-
-
-def as_rows(given: Any, source: str) -> Rows:
-    """Whatever a user gave as rows. ``source`` names it in an error."""
-    if isinstance(given, Rows):
-        return given
-    if sparse.issparse(given):
-        raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
-    for kind in KINDS:
-        rows = kind.wrap(given)
-        if rows is not None:
-            return rows
-    raise SetupError(f"{source} must be an array or a DataFrame, not {given!r:.60}.")

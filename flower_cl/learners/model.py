@@ -20,8 +20,9 @@ from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
 from flower_cl.data.features import Features
 from flower_cl.data.identity import KnownByAttributes
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import (
     as_learner,

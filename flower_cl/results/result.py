@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.keeping import KEPT_BASE
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import as_array
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Spoken

@@ -16,8 +16,9 @@ from flower_cl.base.seeds import stream
 from flower_cl.data.datasets import fashion_mnist
 from flower_cl.data.datasets.splits import deal
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import agree_on_classes, distinct, encode
-from flower_cl.data.rows import Array, as_rows
+from flower_cl.data.rows import Array
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, File

@@ -7,7 +7,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import LabelSharing, Party, PredictionSharing, simulate
-from flower_cl.data.rows import Rows, as_rows
+from flower_cl.data.kinds import as_rows
+from flower_cl.data.rows import Rows
 from tests.helpers import TEST, own, same_numbers
 
 NUMBERS = np.arange(10).reshape(5, 2)

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import label_key
-from flower_cl.data.rows import Rows, Table, as_rows
+from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.cells import check_file, read_cells
 from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.conversion import conform

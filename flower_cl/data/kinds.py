@@ -1,0 +1,24 @@
+"""Telling which kind of ``Rows`` a user gave."""
+
+from typing import Any
+
+from scipy import sparse
+
+from flower_cl.data.rows import Array, Rows, Table
+from flower_cl.errors import SetupError
+
+KINDS: list[type[Rows]] = [Table, Array]
+"""Tried in order. ``Array`` comes last, because NumPy takes almost anything."""
+
+
+def as_rows(given: Any, source: str) -> Rows:
+    """Whatever a user gave as rows. ``source`` names it in an error."""
+    if isinstance(given, Rows):
+        return given
+    if sparse.issparse(given):
+        raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
+    for kind in KINDS:
+        rows = kind.wrap(given)
+        if rows is not None:
+            return rows
+    raise SetupError(f"{source} must be an array or a DataFrame, not {given!r:.60}.")
