@@ -1,11 +1,11 @@
 """Summed prediction sharing: a party adds its voice to a sum, and hears only that sum."""
 
-import secrets
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from flower_cl.clientapp.links.group import offer_secret, take_secret, transcript_after
 from flower_cl.clientapp.links.keyed import KeyedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
@@ -14,8 +14,7 @@ from flower_cl.methods.predictions import summed
 from flower_cl.methods.predictions.heard import Heard, Said, hear
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.methods.predictions.summed import Standing
-from flower_cl.privacy.keys import KEY_BYTES, Keyring, statement
-from flower_cl.privacy.sealing import seal, unseal
+from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.summing import Masks
 from flower_cl.protocol.messages import Body, Lesson, Outcome, Predictions, Ready, Request
 from flower_cl.protocol.packing import Malformed, pack
@@ -23,14 +22,13 @@ from flower_cl.protocol.private import (
     GroupSecret,
     Introductions,
     Masked,
-    Sealed,
     SummedLesson,
     Vote,
 )
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.voices import read_said
-from flower_cl.storage.files import Files, content_hash, from_json, nest, to_json, unnest
+from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 PRESUMED_MERIT = 0.9
 """For a brought model with no honest score, since in a sum it can't be given the others' best."""
@@ -93,11 +91,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
 
         self.keyring.check_members(occasion.membership())
 
-        digest = occasion.digest
-        if isinstance(request, GroupSecret):  # all get the same ciphertext, each with its own key
-            digest = content_hash(request.delivery.ciphertext.tobytes())
-        facts = statement("transcript", progress.transcript, occasion.header.aside, digest)
-        transcript = content_hash(facts)
+        transcript = transcript_after(progress.transcript, request, occasion)
         reply = self._answer(request, occasion, self._masks(transcript))
         progress.turn += 1
         progress.transcript = transcript
@@ -126,28 +120,12 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         if isinstance(request, Vote):
             return self._vote(request, masks)
         if isinstance(request, GroupSecret):
-            return self._take_secret(request, occasion)
+            self.progress.group_secret = take_secret(self.keyring, request, occasion)
+            self.progress.awaited = SummedLesson.__name__
+            return Ready()
         super().answer(request, occasion)
         self.progress.awaited = GroupSecret.__name__
-        return self._offer_secret(occasion)
-
-    def _offer_secret(self, occasion: Occasion) -> Sealed:
-        parties = self.keyring.parties
-        if self.keyring.name != parties[0]:
-            return Sealed()
-        secret = secrets.token_bytes(KEY_BYTES)
-        parcel = seal(self.keyring, secret, parties, occasion.header.turn, "group secret")
-        return Sealed(parcels=[parcel])
-
-    def _take_secret(self, request: GroupSecret, occasion: Occasion) -> Ready:
-        from_first = request.delivery.model_copy(update={"sender": self.keyring.parties[0]})
-        try:
-            secret = unseal(self.keyring, from_first, occasion.header.turn - 1, "group secret")
-        except Malformed as fault:
-            raise Refusal("bad-sum", f"For the group's secret it got {fault}.") from None
-        self.progress.group_secret = secret.hex()
-        self.progress.awaited = SummedLesson.__name__
-        return Ready()
+        return offer_secret(self.keyring, occasion)
 
     def _learn(self, request: SummedLesson, occasion: Occasion, masks: Masks) -> Masked:
         progress = self.progress

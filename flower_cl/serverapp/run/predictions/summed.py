@@ -1,27 +1,24 @@
 """Summed exchange: the coordinator adds up masked shares, and can read neither them nor the sum."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from flwr.app import Message
 
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.summed import Standing, obstacle
 from flower_cl.privacy.keys import FEWEST_TO_SUM
-from flower_cl.privacy.summing import TAG_WORDS, WORD
 from flower_cl.protocol.messages import PredictionTerms
-from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import (
-    GroupSecret,
     Introductions,
     Masked,
     RunKey,
     SummedLesson,
     Vote,
 )
+from flower_cl.serverapp.run.adding import add_shares, check_share, introduce_group
 from flower_cl.serverapp.run.predictions.state import PredictionRun, Teaching, block_bytes
-from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES, check_parcels, delivery
+from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES, check_parcels
 from flower_cl.serverapp.run.state import Opening
 
 EVERYONE = "everyone"
@@ -44,13 +41,7 @@ class SummedPredictionRun(PredictionRun):
         return size, size
 
     def introduce(self, keys: dict[str, RunKey]) -> None:
-        first = self.terms.parties[0]
-        (parcel,) = self.ask_everyone(Introductions(keys=keys))[first].parcels
-        turn = self.exchanges.turns.turn
-        requests = {
-            name: GroupSecret(delivery=delivery(parcel, first, name, turn)) for name in self.names
-        }
-        self.exchanges.exchange(requests, everyone=True)
+        introduce_group(self, keys)
 
     def lessons(
         self, behind: list[int], ahead: list[int], *, test: bool
@@ -64,8 +55,8 @@ class SummedPredictionRun(PredictionRun):
         weights = self.exchanges.read(replies)
         self.said = {}
         if self._rows_ahead:
-            votes = self.ask_everyone(Vote(total=_add(weights)))
-            self.said = {EVERYONE: Masked(share=_add(votes))}
+            votes = self.ask_everyone(Vote(total=add_shares(weights.values())))
+            self.said = {EVERYONE: Masked(share=add_shares(votes.values()))}
         self.notes = {name: {"steps": self.block(server_round)[0]} for name in self.names}
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
@@ -76,17 +67,7 @@ class SummedPredictionRun(PredictionRun):
         length = Standing.length(self.terms.width)
         if isinstance(request, Vote):
             length = self._rows_ahead * self.terms.width
-        if (
-            reply.share is None
-            or reply.share.dtype != WORD
-            or reply.share.shape != (length + TAG_WORDS,)
-        ):
-            raise Malformed("a share of the wrong shape")
-
-
-def _add(shares: Mapping[str, Any]) -> Any:
-    """Modulo 2^64, as NumPy adds such integers."""
-    return np.sum([masked.share for masked in shares.values()], axis=0, dtype=WORD)
+        check_share(reply.share, length)
 
 
 def _obstacle_among_parties(opening: Opening, steps: int) -> str | None:
