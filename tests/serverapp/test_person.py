@@ -7,51 +7,11 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from flower_cl import C2AL, Paused, Person, SetupError, load, simulate
-from tests.helpers import ROOT, Consortium, cli
+from flower_cl import C2AL, Person, SetupError, load, simulate
+from tests.helpers import ROOT, cli
+from tests.serverapp.labeling_study import SHEETS, WORDS, Study
 
 pytestmark = pytest.mark.usefixtures("no_reports")
-
-SHEETS = Path("run/labeling")
-WORDS = ["no", "yes"]
-
-
-class Study:
-    def __init__(self, ids=None, show=None, words=WORDS):
-        self.world = Consortium(pool=30, ids=ids or [f"{n:03}" for n in range(30)])
-        self.truth = self.world.truth.map(words.__getitem__)
-        self.words = words
-        self.oracle = Person(show)
-        self.go()
-
-    def go(self, *answers, **options):
-        options = {"oracle": self.oracle, "budget": 8, "classes": self.words, **options}
-        try:
-            return simulate(
-                C2AL(answers=answers, batch_size=4, **options),
-                self.world.parties(model=None)[:2],
-                out="run",
-                resume=Path("run").exists(),
-            )
-        except Paused as pause:
-            return str(pause)
-
-    def asked(self, number):
-        return [
-            task["data"]["pool_id"]
-            for task in json.loads((SHEETS / f"batch-{number:03}.json").read_text())
-        ]
-
-    def fill(self, number, labels=None, path=None, **style):
-        sheet = SHEETS / f"batch-{number:03}.csv"
-        table = pd.read_csv(sheet, dtype=str).assign(
-            label=labels or self.truth[self.asked(number)].tolist()
-        )
-        table.to_csv(path or sheet, index=False, **style)
-
-    def accepted(self):
-        queries = json.loads(Path("run/labels.json").read_text())["queries"]
-        return {q["id"]: q["label"] for q in queries if q["status"] == "labeled"}
 
 
 def test_a_person_gets_what_a_function_would():
@@ -204,7 +164,7 @@ def test_control_characters_break_neither_the_sheet_nor_label_studio():
     show = pd.DataFrame({"no\x0bte": "a\0b\x1a\r\nc", "plain": "\x07"}, ids)
     study = Study(ids, show, words=["bell\x07", "two\nlines\0"])
     offered = ElementTree.parse(SHEETS / "label-studio.xml").findall("Choices/Choice")
-    choices = [choice.get("value") for choice in offered]
+    *choices, _ = [choice.get("value") for choice in offered]
     assert choices == [r"bell\x07", "two\nlines\\x00"]
     study.fill(1, choices * 2)
     study.go()

@@ -1,46 +1,50 @@
-"""Reading a person's answers, from a filled sheet or from Label Studio's JSON or CSV export."""
+"""Reading a person's answers, from a filled sheet or from an export of Label Studio's."""
 
 import codecs
-import json
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import pandas as pd
 
 from flower_cl.data.tables.cells import TableFormat, check_file, read_cells
 from flower_cl.data.tables.columns import as_text, find_column, name_key
 from flower_cl.errors import SetupError, listing
-from flower_cl.serverapp.labeling.sheets import ANSWER, ID, printable
-from flower_cl.storage.files import as_cell, from_cell
+from flower_cl.serverapp.labeling.label_studio.exports import (
+    OWN_COLUMNS,
+    Annotation,
+    flat_annotations,
+    json_annotations,
+)
+from flower_cl.serverapp.labeling.label_studio.tasks import data_keys
+from flower_cl.serverapp.labeling.label_studio.votes import decide
+from flower_cl.serverapp.labeling.words import ANSWER, ID, SKIP, Answer, printable
+from flower_cl.storage.files import from_cell
 
-LABEL_STUDIO_COLUMNS = {
-    *("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
-}
 NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".pq", ".zip", ".gz"}
+MARKS_OF_AN_EXPORT = {"annotation_id", "lead_time"}
 
 
-class Answer(NamedTuple):
-    """``id`` and ``text`` are spelt as on a sheet, where a formula has a quote before it.
+def read_answers(
+    path: Path, shown: Sequence[str] = (), encoding: str = "utf-8", skip: str = SKIP
+) -> list[Answer]:
+    """Every row of a sheet, or what an export decides.
 
-    ``text`` is empty where nothing was answered, and None where the task was cancelled.
+    ``shown`` are the columns that the person was given to look at.
     """
-
-    where: str
-    id: str
-    text: str | None
-
-
-def read_answers(path: Path, shown: Collection[str] = (), encoding: str = "utf-8") -> list[Answer]:
-    """Every row of a file. ``shown`` are the columns that the person was given to look at."""
     check_file(path)
     suffix = path.suffix.lower()
+    in_tasks = [*shown, *data_keys(shown)]
     if suffix == ".json":
-        return _read_export(path)
+        return _export_answers(json_annotations(path, in_tasks), path, skip)
+
     form = TableFormat(header=True)
     if suffix not in NOT_TEXT:
         form = TableFormat(header=True, encoding=_checked_encoding(path, encoding))
-    return _table_answers(read_cells(path, form), path, shown)
+    table = read_cells(path, form)
+    added = set(map(name_key, table.columns)) - set(map(name_key, shown))
+    if added & MARKS_OF_AN_EXPORT:
+        return _export_answers(_table_annotations(table, path, in_tasks), path, skip)
+    return _sheet_answers(table, path, in_tasks)
 
 
 def _checked_encoding(path: Path, stated: str) -> str:
@@ -65,20 +69,25 @@ def _checked_encoding(path: Path, stated: str) -> str:
     return encoding
 
 
-def _table_answers(table: pd.DataFrame, path: Path, shown: Collection[str]) -> list[Answer]:
-    id_column = find_column(table, ID)
-    if id_column is None:
-        raise SetupError(f"{path} has no column {ID!r}. Its columns are {listing(table.columns)}.")
+def _sheet_answers(table: pd.DataFrame, path: Path, shown: Collection[str]) -> list[Answer]:
+    ids = table[_id_column(table, path)]
     answer_column = find_column(table, ANSWER)
     if answer_column is None:
         answer_column = _only_other_column(table, path, shown)
-    rows = zip(table.index, table[id_column], table[answer_column], strict=True)
+    rows = zip(table.index, ids, table[answer_column], strict=True)
     return [Answer(f"{path}, row {row}", as_text(key), as_text(text)) for row, key, text in rows]
 
 
+def _id_column(table: pd.DataFrame, path: Path) -> Hashable:
+    column = find_column(table, ID)
+    if column is None:
+        raise SetupError(f"{path} has no column {ID!r}. Its columns are {listing(table.columns)}.")
+    return column
+
+
 def _only_other_column(table: pd.DataFrame, path: Path, shown: Collection[str]) -> Hashable:
-    """Label Studio names the column of answers after its control."""
-    known = {ID, *LABEL_STUDIO_COLUMNS, *(name_key(printable(name)) for name in shown)}
+    """A person may rename the column of answers."""
+    known = {ID, *OWN_COLUMNS, *map(name_key, shown)}
     others = [name for name in table.columns if name_key(printable(from_cell(name))) not in known]
     if len(others) != 1:
         raise SetupError(
@@ -87,30 +96,23 @@ def _only_other_column(table: pd.DataFrame, path: Path, shown: Collection[str]) 
     return others[0]
 
 
-def _read_export(path: Path) -> list[Answer]:
-    answers = []
-    try:
-        for number, task in enumerate(json.loads(path.read_bytes()), start=1):
-            key = _as_on_a_sheet(task.get("data", task)[ID])
-            answers += [Answer(f"{path}, task {number}", key, text) for text in _choices(task)]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+def _table_annotations(table: pd.DataFrame, path: Path, shown: Collection[str]) -> list[Annotation]:
+    if table.empty:
+        return []
+    names: dict[Hashable, str] = {_id_column(table, path): ID}
+    names |= {name: name_key(name) for name in table.columns if name_key(name) in OWN_COLUMNS}
+    table = table.rename(columns=names)
+    cells = table.astype(object).where(table.notna(), "")
+    records = {f"{path}, row {row}": record.to_dict() for row, record in cells.iterrows()}
+    return flat_annotations(records, path, shown)  # type: ignore[arg-type]
+
+
+def _export_answers(annotations: Sequence[Annotation], path: Path, skip: str) -> list[Answer]:
+    answers = decide(annotations, skip)
+    if not answers:
         raise SetupError(
-            f"{path} is not a Label Studio export whose tasks have a {ID}: {error!r:.200}. "
-            "Export it again, as JSON or CSV."
-        ) from error
+            f"{path}: found no answer. Submit the annotations in Label Studio, and give the file "
+            f"that it exports. Its Skip button shows only in a JSON export; the choice {skip!r} "
+            "shows in all."
+        )
     return answers
-
-
-def _choices(task: dict[str, Any]) -> Iterator[str | None]:
-    if "data" not in task and task.get(ANSWER) is not None:  # the JSON-MIN export
-        yield _as_on_a_sheet(task[ANSWER])
-    for annotation in task.get("annotations") or ():
-        if annotation.get("was_cancelled"):
-            yield None
-            continue
-        for result in annotation["result"]:
-            yield from map(_as_on_a_sheet, result["value"].get("choices", ()))
-
-
-def _as_on_a_sheet(value: object) -> str:
-    return str(as_cell(as_text(value)))

@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 
 from flower_cl.data.labels import Label, encode, label_key
-from flower_cl.errors import SetupError, suggestion
-from flower_cl.serverapp.labeling.answer_files import Answer
+from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
-from flower_cl.serverapp.labeling.sheets import SKIP, choices_for, printable
+from flower_cl.serverapp.labeling.words import Answer, choices_for, printable, skip_word
 from flower_cl.storage.files import from_cell
 
 
@@ -20,15 +19,19 @@ class Intake:
         self._ledger = ledger
         self._classes = classes
         self._choices = choices_for(classes)
+        self._skip = skip_word(classes)
         self._pool_ids = pool_ids
         self._budget = budget
         self._problems: list[str] = []
         # By id, where each class was first given. An id that was only skipped has no class.
         self._given: dict[str, dict[int, str]] = {}
+        self._tied: dict[str, list[Answer]] = {}
+        self._rejected: dict[str, list[Answer]] = {}
 
     def hear(self, answers: Iterable[Answer], *, earlier: bool = False) -> None:
         """Note a file's answers. ``earlier`` marks the sheet of a batch that the run has left."""
-        for where, key, text in answers:
+        for answer in answers:
+            where, key, text, standing = answer
             if text == "":
                 continue
             query = self._find(key)
@@ -36,9 +39,13 @@ class Intake:
                 self.refuse(f"{where}: the id {key!r} was not asked about.", earlier=earlier)
                 continue
             code = self._code(text)
-            if code is not None:
+            if standing == "tied":
+                self._tied.setdefault(str(query.id), []).append(answer)
+            elif standing == "rejected":
+                self._rejected.setdefault(str(query.id), []).append(answer)
+            elif code is not None:
                 self._given.setdefault(str(query.id), {}).setdefault(code, where)
-            elif text is None or label_key(text) == SKIP:
+            elif text is None or label_key(text) == self._skip:
                 self._given.setdefault(str(query.id), {})
             else:
                 problem = f"{where}: {text!r} is not a class. {self._hint(text)}"
@@ -66,10 +73,49 @@ class Intake:
             else:
                 self._ledger.settle(query, None)
         self._ledger.save()
+        self._report_ties()
+        self._report_rejections()
         if self._problems:
             kept = len(self._ledger.having("labeled"))
             closing = f"The other answers are kept: {kept} labels so far."
             raise SetupError("\n".join([*self._problems, closing]))
+
+    def _report_ties(self) -> None:
+        """A tie is a problem only while nothing else has settled its row."""
+        for key, votes in self._tied.items():
+            if self._ledger.queries[key].status != "open":
+                continue
+            said = [f"{vote.where} says {from_cell(vote.text or '')!r}" for vote in votes]
+            self.refuse(
+                f"The annotators tie on id {key!r}: {' and '.join(said)}. Add an annotation, "
+                "mark one as the ground truth and export as JSON, or decide it on the sheet."
+            )
+
+    def _report_rejections(self) -> None:
+        still_open = []
+        too_late = []
+        for key, answers in self._rejected.items():
+            query = self._ledger.queries[key]
+            if query.status == "open":
+                still_open.append(key)
+            elif query.label is not None and key not in self._given:
+                accepted = encode([query.label], self._classes)[0]
+                if any(self._code(answer.text) == accepted for answer in answers):
+                    too_late.append(key)
+        if too_late:
+            warnings.warn(
+                f"A reviewer rejected the labels of the ids {listing(too_late)}, which the run had "
+                "accepted before. They are kept. To correct labels, give them all to a new run "
+                "as known_labels.",
+                stacklevel=2,
+            )
+        if not still_open:
+            return
+        note = f"A reviewer rejected each answer for ids {listing(still_open)}: they stay open."
+        if self._given:
+            warnings.warn(note, stacklevel=2)
+        else:
+            self.refuse(f"Found no answer that counts. {note}")
 
     def _compare(self, query: Query, accepted: Label, given: dict[int, str]) -> None:
         accepted_code = encode([accepted], self._classes)[0]
@@ -101,7 +147,7 @@ class Intake:
         return None
 
     def _hint(self, text: str) -> str:
-        hint = suggestion(text, [*self._choices, SKIP])
+        hint = suggestion(text, [*self._choices, self._skip])
         hint += " If it is a new one, add it to the strategy's classes."
         if not text.isascii():
             hint += " If it is garbled, check the oracle's encoding."

@@ -16,7 +16,7 @@ from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
-from flower_cl.serverapp.labeling.sheets import ID
+from flower_cl.serverapp.labeling.words import ID
 from flower_cl.storage.files import from_cell
 from flower_cl.storage.query_table import COLUMNS, read_table
 

@@ -13,11 +13,12 @@ from flower_cl.base.arrays import Ints
 from flower_cl.data.labels import Label
 from flower_cl.errors import Damaged, Paused, SetupError, listing
 from flower_cl.methods.labels.queries import draw, take_turns
-from flower_cl.serverapp.labeling.answer_files import Answer, read_answers
+from flower_cl.serverapp.labeling.answer_files import read_answers
 from flower_cl.serverapp.labeling.answers import Intake
 from flower_cl.serverapp.labeling.ledger import RECEIPT, Ledger, Query
 from flower_cl.serverapp.labeling.oracles import Function, KnownLabels, Person, consult
-from flower_cl.serverapp.labeling.sheets import ANSWER, SKIP, sheets_in, write_sheet
+from flower_cl.serverapp.labeling.sheets import sheets_in, shown_columns, write_sheet
+from flower_cl.serverapp.labeling.words import ANSWER, Answer, skip_word
 from flower_cl.storage.files import keep_aside
 from flower_cl.storage.queries import CSV_COPY, JSON_COPY
 
@@ -151,7 +152,8 @@ class Purchasing:
             f"{len(queries)} rows wait for their labels "
             f"({ledger.spent()} of {self._budget} so far).\n"
             f"Fill in the column {ANSWER!r} of {sheet}\n"
-            f"with {listing(classes, most=20)}, or {SKIP!r}. Blank rows are asked again.\n"
+            f"with {listing(classes, most=20)}, or {skip_word(classes)!r}. "
+            "Blank rows are asked again.\n"
             f"Or import {sheet.with_suffix('.json').name}, beside it, into Label Studio."
         )
 
@@ -174,7 +176,7 @@ class Purchasing:
         for path in paths:
             earlier = batches.get(path, ledger.round) < ledger.round
             try:
-                answers = self._read(path)
+                answers = self._read(path, skip_word(classes))
             except SetupError as error:
                 problem = str(error)
                 if path in batches and not earlier:
@@ -204,13 +206,10 @@ class Purchasing:
             return False
         return rows < max(math.ceil(self._batch_size / 2), 2)
 
-    def _read(self, path: Path) -> list[Answer]:
+    def _read(self, path: Path, skip: str) -> list[Answer]:
         if not isinstance(self._oracle, Person):
-            return read_answers(path)
-        shown = []
-        if self._oracle.show is not None:
-            shown = [str(name) for name in self._oracle.show.columns]
-        return read_answers(path, shown, self._oracle.encoding)
+            return read_answers(path, skip=skip)
+        return read_answers(path, shown_columns(self._oracle.show), self._oracle.encoding, skip)
 
     def _clear_if_cut(self, sheet: Path, answers: Sequence[Answer]) -> None:
         """Make way for a whole sheet, where one has lost rows and holds no answer."""

@@ -1,0 +1,1 @@
+"""Label Studio: the tasks that go to it, and the annotations that come back."""

@@ -1,0 +1,50 @@
+"""A small run that waits for a person's labels."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from flower_cl import C2AL, Paused, Person, simulate
+from tests.helpers import Consortium
+
+SHEETS = Path("run/labeling")
+WORDS = ["no", "yes"]
+
+
+class Study:
+    def __init__(self, ids=None, show=None, words=WORDS):
+        self.world = Consortium(pool=30, ids=ids or [f"{n:03}" for n in range(30)])
+        self.truth = self.world.truth.map(words.__getitem__)
+        self.words = words
+        self.oracle = Person(show)
+        self.go()
+
+    def go(self, *answers, **options):
+        options = {"oracle": self.oracle, "budget": 8, "classes": self.words, **options}
+        try:
+            return simulate(
+                C2AL(answers=answers, batch_size=4, **options),
+                self.world.parties(model=None)[:2],
+                out="run",
+                resume=Path("run").exists(),
+            )
+        except Paused as pause:
+            return str(pause)
+
+    def asked(self, number):
+        return [
+            task["data"]["pool_id"]
+            for task in json.loads((SHEETS / f"batch-{number:03}.json").read_text())
+        ]
+
+    def fill(self, number, labels=None, path=None, **style):
+        sheet = SHEETS / f"batch-{number:03}.csv"
+        table = pd.read_csv(sheet, dtype=str).assign(
+            label=labels or self.truth[self.asked(number)].tolist()
+        )
+        table.to_csv(path or sheet, index=False, **style)
+
+    def accepted(self):
+        queries = json.loads(Path("run/labels.json").read_text())["queries"]
+        return {q["id"]: q["label"] for q in queries if q["status"] == "labeled"}
