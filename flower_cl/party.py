@@ -25,7 +25,7 @@ class Party(Stated):
     Parameters
     ----------
     name : how the coordinator and the peer graph know it.
-    model : a torch module that returns logits, a ``TorchLearner``, a scikit-learn or XGBoost
+    model : a torch module, a ``TorchLearner``, a scikit-learn or XGBoost
         estimator, a ``Learner``, a run's ``Model``, or a function that makes one of these. One that
         is trained keeps its training. In label sharing it is the base model, and may be None.
     train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting. With

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from flower_cl.clientapp.links.choosing import link_for
@@ -13,6 +14,7 @@ from flower_cl.privacy.keys import Keyring
 from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage import frozen
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 from flower_cl.storage.migrations import carried_on, differences
 from flower_cl.storage.stores import Store
@@ -95,6 +97,10 @@ class Checkpoints:
         files = self._files(number)
         if files is None:
             raise Refusal("state-lost", f"Its file turn-{number}.zip is damaged. {START_AGAIN}")
+        try:
+            files = frozen.put_back(self._store, files)
+        except Damaged as error:
+            raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
         about = from_json(files["turn.json"])
         party = carried_on(self._party, about["party"])
         changes = list(differences(about["party"], identity(party)))
@@ -133,8 +139,11 @@ class Checkpoints:
             **nest("link", turn.link.dump()),
         }
         self._forget([number for number in self.numbers() if number > turn.number])
+        files = frozen.set_aside(self._store, files)
         self._store.write(f"turn-{turn.number}", files)
         self._forget([number for number in self.numbers() if number <= settled][:-1])
+        others = (self._files(number) or {} for number in self.numbers())
+        frozen.remove_unused(self._store, chain([files], others))
 
     def _start(self, terms: Terms) -> Files:
         if not isinstance(terms, PredictionTerms) or terms.start_from is None:

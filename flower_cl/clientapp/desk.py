@@ -38,6 +38,7 @@ from flower_cl.protocol.messages import (
 )
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header
+from flower_cl.storage import frozen
 from flower_cl.storage.files import Files
 from flower_cl.storage.stores import Store
 
@@ -186,7 +187,7 @@ def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
 
 def has_model(store: Store) -> bool:
     """Whether the run's model is there, and all that was kept with it is sound."""
-    kept = [name for name in store.names() if not name.startswith("turn-")]
+    kept = [name for name in store.names() if not name.startswith(("turn-", frozen.PREFIX))]
     try:
         for name in kept:
             store.read(name)

@@ -20,7 +20,7 @@ def instantiate(model: Any, seed: int, **sizes: int) -> Any:
     """A copy of a model, or the model that a factory makes under ``seed``."""
     factory = _factory(model)
     if factory is None:
-        return copy.deepcopy(model)
+        return copy_of(model)
     had_torch = "torch" in sys.modules
     with repeatable(seed):
         made = factory(**{name: sizes[name] for name in sizes_wanted(factory)})
@@ -30,6 +30,15 @@ def instantiate(model: Any, seed: int, **sizes: int) -> Any:
         # The factory itself imported torch, and drew its weights before torch could be seeded.
         return instantiate(model, seed, **sizes)
     return made
+
+
+def copy_of(model: Any) -> Any:
+    """A deep copy, even of a net that torch alone can't copy."""
+    if "torch" not in sys.modules:
+        return copy.deepcopy(model)
+    from flower_cl.learners.nets.copying import deep_copy
+
+    return deep_copy(model)
 
 
 def needs_sizes(model: Any) -> bool:

@@ -13,7 +13,7 @@ from flower_cl.data.features import Features
 from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import is_module
+from flower_cl.learners.adapters import copy_of, is_module
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.estimator import EstimatorLearner, estimator_kind, parameters_of
 from flower_cl.learners.model import Model, with_calibration, with_learner
@@ -29,14 +29,16 @@ def module_of(model: Any) -> Any:
 
 
 def adopt_net(
-    learner: Learner, features: Features, pool: Rows, source: Any, *, regression: bool
+    learner: Any, features: Features, pool: Rows, source: Any, *, regression: bool
 ) -> Model:
     """A trained net, whose classes are the numbers of its outputs."""
+    from flower_cl.learners.pytorch import width_of
+
     sample = features(pool.take(slice(2)))
     task = Task(classes=(), seed=0)
     learner.setup(task)
     if not regression:
-        outputs = learner.predict(sample).shape[1]
+        outputs = width_of(learner, sample)
         task = Task(tuple(range(max(outputs, 2))), seed=0)
         learner.setup(task)
     if hasattr(learner, "check"):
@@ -72,7 +74,7 @@ def carrying_on(model: Model) -> Model:
     learner = model.learner
     if isinstance(learner, EstimatorLearner):
         return with_learner(model, learner.successor(_unfitted(learner, model.task)))
-    return with_learner(model, copy.deepcopy(learner))
+    return with_learner(model, copy_of(learner))
 
 
 def blank(model: Model) -> Model:
@@ -82,7 +84,7 @@ def blank(model: Model) -> Model:
     if isinstance(learner, EstimatorLearner):
         fresh = EstimatorLearner(_unfitted(learner, model.task))
     else:
-        fresh = copy.deepcopy(learner)
+        fresh = copy_of(learner)
     if hasattr(fresh, "forget"):
         fresh.forget()
     else:

@@ -1,10 +1,12 @@
-"""A plain ``torch.nn.Module`` that returns logits, as a learner."""
+"""A ``torch.nn.Module``, as its owner wrote it, as a learner. Its parts are in ``nets``."""
 
-import io
+import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,14 @@ from torch import Tensor, nn
 from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
+from flower_cl.learners.nets import endings, feeding, losses, pretrained
+from flower_cl.learners.nets.copying import redraw
 from flower_cl.learners.nets.feeding import Feed, batch_at, call, count_of
-from flower_cl.learners.nets.outputs import answers_in
+from flower_cl.learners.nets.modes import frozen_layers, set_mode, taking_one_row
+from flower_cl.learners.nets.outputs import answers_in, check_width, widths_for
+from flower_cl.learners.nets.saving import dump_weights, restore_weights
+from flower_cl.learners.nets.traits import Traits, traced
+from flower_cl.learners.nets.updating import MakeOptimizer, Updater, state_in
 from flower_cl.storage.files import Files, from_json, to_json
 
 MIN_EPOCHS = 20
@@ -29,13 +37,15 @@ class TorchLearner:
 
     Parameters
     ----------
-    module : maps a batch to one logit per class, or to one number in regression.
+    module : maps a batch to an output for each class, to one for two classes, or to one number in
+        regression. It may end in a softmax or a sigmoid, and return other things too.
     inputs : turns a batch of raw rows into a tensor, or into a mapping of keyword arguments. The
         batch is a list of texts or images, an array or a DataFrame, as the party's rows are.
-    optimizer : makes the optimiser from the parameters. By default Adam, at 0.001.
+    optimizer : makes the optimiser from the parameters. By default Adam, at 0.001, or less for a
+        pretrained transformer.
     loss : ``loss(outputs, targets)``, with targets as class probabilities. If it returns a value
         per row, the rows are weighted. By default cross-entropy, or squared error.
-    augment : changes a batch before each training step.
+    augment : changes a batch, as the module takes it, before each training step.
     device : by default a GPU where there is one.
     epochs : for training alone. By default 20, or enough for 600 steps.
     batch_size : for training alone.
@@ -47,9 +57,9 @@ class TorchLearner:
         module: nn.Module,
         *,
         inputs: Callable[[Any], Any] | None = None,
-        optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer] | None = None,
+        optimizer: MakeOptimizer | None = None,
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
-        augment: Callable[[Tensor], Tensor] | None = None,
+        augment: Callable[[Any], Any] | None = None,
         device: str | torch.device | None = None,
         epochs: int | None = None,
         batch_size: int = 32,
@@ -63,6 +73,8 @@ class TorchLearner:
             raise SetupError("optimizer must make one: functools.partial(torch.optim.SGD, lr=0.1).")
         if inputs is not None and not callable(inputs):
             raise SetupError(f"inputs must be a function of a batch of rows, not {inputs!r:.60}.")
+        if isinstance(loss, type):
+            raise SetupError(f"loss must be an instance: {loss.__name__}(), with the brackets.")
         self.module = module
         self.inputs = inputs
         self.optimizer = optimizer
@@ -73,17 +85,17 @@ class TorchLearner:
         self.batch_size = batch_size
         self.cooldown = cooldown
 
-        # These four are settled by setup, on the machine that trains.
+        # These four are settled by setup and check, on the machine that trains.
         self._task = Task(classes=(), seed=0)
         self._device = torch.device("cpu")
         self._dtype = torch.float32
-        self._has_embedding = False
+        self._traits = Traits()
 
         self._target_scale: tuple[float, float] | None = None
         self._places: Ints | None = None
         self._training: bool | None = None
-        self._live_optimizer: torch.optim.Optimizer | None = None
-        self._saved_optimizer: bytes | None = None
+        self._live_updater: Updater | None = None
+        self._saved_updater: Files = {}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -92,8 +104,8 @@ class TorchLearner:
 
     @property
     def has_embedding(self) -> bool:
-        """Whether the module has an embedding, and so gets whole numbers as they are."""
-        return self._has_embedding
+        """Whether the module looks its input up, and so gets whole numbers as they are."""
+        return self._traits.lookup != "never"
 
     @property
     def target_scale(self) -> tuple[float, float] | None:
@@ -116,50 +128,46 @@ class TorchLearner:
 
     def forget(self) -> None:
         """Draw anew the weights that training changes."""
-        for layer in self.module.modules():
-            is_trained = any(weight.requires_grad for weight in layer.parameters(recurse=False))
-            if is_trained and hasattr(layer, "reset_parameters"):
-                layer.reset_parameters()  # type: ignore[operator]
+        redraw(self.module, self._traits.frozen)
         self._target_scale = None
-        self._live_optimizer = None
-        self._saved_optimizer = None
+        self._live_updater = None
+        self._saved_updater = {}
 
     def setup(self, task: Task) -> None:
         """Move the module to its device, and see what kind of input it takes."""
         self._task = task
         self._device = _choose_device(self.device)
-        self._dtype = next((weight.dtype for weight in self.module.parameters()), torch.float32)
-        self._has_embedding = any(
-            isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in self.module.modules()
-        )
+        types = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        self._dtype = next(types, torch.float32)
+        self._traits = Traits.on_sight(self.module)
         self._target_scale = None
         self._places = None
+        self._training = None
         self.module.to(self._device)
         if isinstance(self.loss, nn.Module):
             self.loss.to(self._device)
 
     def check(self, rows: PlainRows) -> None:
-        """Try the net on a few rows. That also gives lazy layers their sizes."""
-        try:
-            with torch.no_grad():
-                outputs = self._outputs(rows, training=False)
-        except RuntimeError as error:
-            raise SetupError(
-                f"The net can't take its rows: {error}. For a table, whose "
-                "width is known only once it is encoded, start the net with nn.LazyLinear."
-            ) from error
-        if outputs.shape[1] != self._task.outputs:
-            wanted = f"there are {self._task.outputs} classes"
-            if self._task.regression:
-                wanted = "regression needs 1"
-            raise SetupError(f"The net has {outputs.shape[1]} outputs, but {wanted}.")
-        self._mean_loss(outputs, outputs.softmax(dim=1), torch.ones_like(outputs[:, 0]))
-        self._optimizer().zero_grad()
+        """Try the net on a few rows, to see how it is written and to size its lazy layers."""
+        widths = widths_for(self._classes)
+        answers = self._first_answers(rows, widths)
+        check_width(self.module, answers.shape[1], self._classes)
+        unreached: set[int] = set()
+        with suppress(RuntimeError):  # a net may run only without gradients
+            answers, unreached = traced(self.module, lambda: self._answers(rows, widths))
+        stated = losses.takes_probabilities(self.loss)
+        ending = endings.ending_of(answers, self._classes, loss_takes_probabilities=stated)
+        frozen = frozen_layers(self.module, self._updater().learning - unreached)
+        self._traits = replace(self._traits, ending=ending, frozen=frozen)
+
+        width = max(self._classes, 1)
+        even = np.full((len(answers), width), 1 / width)
+        self._mean_loss(answers, even, np.ones(len(answers)))
 
     def learn(self, rows: PlainRows, targets: Floats, weights: Floats) -> None:
         """Train for whole epochs, carrying on from the weights that the module has."""
         if self._task.regression and self._target_scale is None:
-            self._target_scale = _centre_and_spread(targets)
+            self._target_scale = endings.centre_and_spread(targets, self._traits.ending)
         rows = self._quick_to_take(rows)
         steps = max(len(targets) // self.batch_size, 1)
         epochs = self.epochs
@@ -178,14 +186,13 @@ class TorchLearner:
             targets = (targets - centre) / spread
         if self._places is not None:
             targets = targets[:, self._places]
-        outputs = self._outputs(rows, training=True)
-        loss = self._mean_loss(outputs, self._tensor(targets), self._tensor(weights))
-        optimizer = self._optimizer()
-        for group in optimizer.param_groups:
-            group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
-        optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        optimizer.step()
+
+        def loss() -> Tensor:
+            answers = self._answers(rows, widths_for(self._classes), training=True)
+            return self._mean_loss(answers, targets, weights)
+
+        with taking_one_row(self.module) if len(targets) == 1 else nullcontext():
+            self._updater().update(loss, pace)
 
     def predict(self, rows: PlainRows) -> Floats:
         """Probabilities or, in regression, numbers in the targets' own units."""
@@ -198,11 +205,10 @@ class TorchLearner:
         with torch.no_grad():
             for start in range(0, len(positions), size):
                 batch = batch_at(rows, positions[start : start + size])
-                parts.append(self._outputs(batch, training=False))
-        outputs = torch.cat(parts)
-        if not self._task.regression:
-            outputs = outputs.softmax(dim=1)
-        elif self._target_scale:
+                # A copy, since a view would keep a whole batch's hidden states alive.
+                parts.append(self._answers(batch, widths_for(self._classes)).clone())
+        outputs = endings.read(torch.cat(parts), self._classes, self._traits.ending)
+        if self._target_scale:
             centre, spread = self._target_scale
             outputs = outputs * spread + centre
         answers = outputs.float().cpu().numpy()
@@ -214,81 +220,124 @@ class TorchLearner:
 
     def dump(self) -> Files:
         """The weights and the optimiser's state, but not the module's code."""
-        about: dict[str, Any] = {"version": torch.__version__, "targets": self._target_scale}
+        about: dict[str, Any] = {
+            "version": torch.__version__,
+            "targets": self._target_scale,
+            "traits": asdict(self._traits),
+        }
         if self._places is not None:
             about["places"] = self._places.tolist()
-        return {
-            "torch.json": to_json(about),
-            "weights.pt": _save(self.module.state_dict()),
-            "optimizer.pt": _save(self._optimizer().state_dict()),
-        }
+        weights = dump_weights(self.module, self._traits.frozen)
+        return {"torch.json": to_json(about), **weights, **self._updater().dump()}
 
     def restore(self, files: Files) -> None:
         """Put a dump's weights into this module."""
         about = from_json(files["torch.json"])
         try:
-            self.module.load_state_dict(_load(files["weights.pt"]))
+            restore_weights(self.module, files)
         except RuntimeError as error:
             raise SetupError(
                 f"The weights saved by torch {about['version']} don't fit this module: {error}"
             ) from error
+        self._traits = Traits.restore(about.get("traits"), self.module)
         self._target_scale = None
         if about["targets"]:
             self._target_scale = tuple(about["targets"])
         self._places = None
         if "places" in about:
             self._places = np.array(about["places"], np.intp)
-        self._saved_optimizer = files["optimizer.pt"]
-        self._live_optimizer = None
+        self._training = None
+        self._saved_updater = state_in(files)
+        self._live_updater = None
 
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def __deepcopy__(self, copied: dict[int, Any]) -> Self:
+        """With the optimiser as if it was saved, since torch copies only a part of one."""
+        state = dict(vars(self))
+        if self._live_updater is not None:
+            state |= {"_live_updater": None, "_saved_updater": self._live_updater.dump()}
+        twin = copied[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(state, copied))
+        return twin
+
+    @property
+    def _classes(self) -> int:
+        """How many the net itself has. Regression has none."""
+        if self._places is None:
+            return len(self._task.classes)
+        return len(self._places)
+
+    def _updater(self) -> Updater:
         """Made late: a model that is loaded only to predict need not have its optimiser."""
-        if self._live_optimizer is not None:
-            return self._live_optimizer
-        make = self.optimizer
-        if make is None:
-            make = partial(torch.optim.Adam, fused=self._device.type in {"cpu", "cuda"})
-        optimizer = make(self.module.parameters())
-        if self._saved_optimizer:
-            optimizer.load_state_dict(_load(self._saved_optimizer))
-        self._saved_optimizer = None
-        self._live_optimizer = optimizer
-        return optimizer
+        if self._live_updater is None:
+            make = self.optimizer or self._adam
+            self._live_updater = Updater(self.module, make, self._saved_updater)
+            self._saved_updater = {}
+        return self._live_updater
+
+    def _adam(self, weights: Any) -> torch.optim.Optimizer:
+        rate = pretrained.USUAL_RATE
+        if self.inputs is not None or pretrained.is_hugging_face(self.module):
+            rate = pretrained.learning_rate(self.module)
+        return torch.optim.Adam(weights, rate, fused=self._device.type in {"cpu", "cuda"})
 
     def _pace(self, share_left: float) -> float:
         if share_left < self.cooldown:
             return share_left / self.cooldown
         return 1.0
 
-    def _tensor(self, values: PlainRows) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(values), dtype=self._dtype, device=self._device)
-
     def _quick_to_take(self, rows: Any) -> Any:
         if self.inputs is None and isinstance(rows, pd.DataFrame):
             return np.asarray(rows)
         return rows
 
-    def _outputs(self, rows: Any, *, training: bool) -> Tensor:
-        if self._training != training:  # switching visits every layer
+    def _first_answers(self, rows: Any, widths: Collection[int]) -> Tensor:
+        """Also settles whether whole numbers reach the net as integers."""
+        expected = self._traits.lookup
+        errors = []
+        for lookup in feeding.lookups_to_try(expected, rows, self.inputs):
+            self._traits = replace(self._traits, lookup=lookup)
+            try:
+                with torch.no_grad():
+                    return self._answers(rows, widths)
+            except (RuntimeError, IndexError) as error:
+                errors.append(error)
+        raise feeding.refusal(errors[0], rows, expected, self.inputs) from errors[0]
+
+    def _answers(self, rows: Any, widths: Collection[int], *, training: bool = False) -> Tensor:
+        if not self._training == self.module.training == training:  # switching visits every layer
             self._training = training
-            self.module.train(training)
-        batch = Feed(self._device, self._dtype, self._has_embedding)(rows, self.inputs)
+            set_mode(self.module, self._traits.frozen, training=training)
+        try:
+            return self._forward(rows, widths, training=training)
+        except (RuntimeError, IndexError, SetupError):
+            if count_of(rows) > 1:
+                raise
+        # A net that calls squeeze() loses the axis of the rows when there is only one.
+        twice = batch_at(rows, np.zeros(2, np.intp))
+        return self._forward(twice, widths, training=training)[:1]
+
+    def _forward(self, rows: Any, widths: Collection[int], *, training: bool) -> Tensor:
+        batch = Feed(self._device, self._dtype, self._traits.lookup)(rows, self.inputs)
         if training and self.augment:
             batch = self.augment(batch)
-        width = self._task.outputs if self._places is None else len(self._places)
-        return answers_in(call(self.module, batch), count_of(rows), [width])
+        return answers_in(call(self.module, batch), count_of(rows), widths)
 
-    def _mean_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        if self.loss:
-            losses = self.loss(outputs, targets)
-        elif self._task.regression:
-            losses = nn.functional.mse_loss(outputs, targets, reduction="none")
-        else:
-            losses = nn.functional.cross_entropy(outputs, targets, reduction="none")
-        if losses.ndim == 0:
-            return losses
-        by_row = losses.reshape(len(weights), -1).sum(dim=1)
-        return (by_row * weights).mean()
+    def _mean_loss(self, answers: Tensor, targets: Floats, weights: Floats) -> Tensor:
+        like = endings.widened(answers)
+        tensor = partial(torch.tensor, dtype=like.dtype, device=like.device)
+        wanted = tensor(np.ascontiguousarray(targets))
+        by_row = losses.losses_of(self.loss, answers, wanted, self._classes, self._traits.ending)
+        return losses.weighted_mean(by_row, tensor(np.ascontiguousarray(weights)))
+
+
+def width_of(learner: TorchLearner, rows: PlainRows) -> int:
+    """How many outputs a net has, where no task says how many it should."""
+    return learner._first_answers(rows, widths=()).shape[1]
+
+
+def traits_of(learner: TorchLearner) -> Traits:
+    """What its trial showed."""
+    return learner._traits
 
 
 def _choose_device(stated: str | torch.device | None) -> torch.device:
@@ -297,20 +346,3 @@ def _choose_device(stated: str | torch.device | None) -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda")
     return torch.device("cpu")
-
-
-def _centre_and_spread(targets: Floats) -> tuple[float, float]:
-    spread = float(targets.std())
-    if spread == 0:
-        spread = 1.0
-    return float(targets.mean()), spread
-
-
-def _save(state: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    return buffer.getvalue()
-
-
-def _load(content: bytes) -> Any:
-    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

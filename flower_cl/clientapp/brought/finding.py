@@ -19,6 +19,7 @@ from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import estimator_kind
 from flower_cl.learners.model import Model
+from flower_cl.learners.nets.pretrained import is_hugging_face
 from flower_cl.party import Party, holdings_of
 
 TRIED_ROWS = 2000
@@ -167,6 +168,9 @@ def _wear(party: Party, made: Any) -> str:
     shown = wear(module_of(made))
     if _has_file(party) and (shown == "unclear" or holdings_of(party).train is None):
         return "trained"
+    if is_hugging_face(module_of(made)) and not _has_file(party):
+        # It is loaded to be fine-tuned, whatever its head knows, unless its owner says otherwise.
+        return "unclear" if shown != "fresh" and holdings_of(party).train is None else "fresh"
     if shown != "fresh" and _is_drawn_anew(party, made):
         return "fresh"
     return shown

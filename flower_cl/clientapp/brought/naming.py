@@ -7,7 +7,9 @@ import numpy as np
 from flower_cl.data.holdings import Holdings
 from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode
 from flower_cl.errors import SetupError, listing
+from flower_cl.learners.adoption import module_of
 from flower_cl.learners.model import Model
+from flower_cl.learners.nets.pretrained import class_names
 
 TRIED_ROWS = 2000
 
@@ -47,7 +49,9 @@ def names_among(model: Model, held: Holdings, classes: Sequence[Label]) -> list[
     own = list(model.task.classes)
     if not is_numbered(model):
         return own
-    readings = [own, *_possible(model, _own_in_order(held), list(classes))]
+    stated: list[Label] = [*class_names(module_of(model.learner))]
+    readings = [*_possible(model, stated), own]
+    readings += _possible(model, _own_in_order(held), list(classes))
     readings = [names for names in readings if (encode(names, classes) >= 0).all()]
     if not readings:
         raise SetupError(

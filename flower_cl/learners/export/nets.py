@@ -20,8 +20,10 @@ from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import given_shape, reading
 from flower_cl.learners.export.steps import transformer
-from flower_cl.learners.nets.outputs import answers_in
-from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner
+from flower_cl.learners.nets.copying import plainly_weighted
+from flower_cl.learners.nets.endings import read
+from flower_cl.learners.nets.outputs import answers_in, widths_for
+from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
 
 
 class Scaling(nn.Module):
@@ -51,16 +53,18 @@ class Answering(nn.Module):
 
     def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
         super().__init__()
-        self.net = copy.deepcopy(learner.module).cpu()
+        self.net = plainly_weighted(learner.module).cpu()
         self.positions = features.positions if features.schema is None else None
         self.scaling = None
         if features.encoder is not None and _number_columns(features.encoder):
             self.scaling = Scaling(features.encoder.named_transformers_["numbers"])
         self.net_type = learner.dtype
         self.target_scale = learner.target_scale
-        self.task = task
+        self.ending = traits_of(learner).ending
+        self.classes = len(task.classes)
         self.widening = None
         if learner.places is not None:
+            self.classes = len(learner.places)
             self.widening = nn.Parameter(torch.eye(task.outputs)[learner.places.tolist()])
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -69,12 +73,10 @@ class Answering(nn.Module):
             rows = rows[:, self.positions]
         if self.scaling is not None:
             rows = self.scaling(rows).to(self.net_type)
+        answers = answers_in(self.net(rows), rows.shape[0], widths_for(self.classes))
+        outputs = read(answers, self.classes, self.ending)
         if self.widening is not None:
-            known = answers_in(self.net(rows), rows.shape[0], [len(self.widening)])
-            return known.softmax(dim=1).float() @ self.widening
-        outputs = answers_in(self.net(rows), rows.shape[0], [self.task.outputs])
-        if not self.task.regression:
-            return outputs.softmax(dim=1)
+            return outputs.float() @ self.widening
         if self.target_scale is None:
             return outputs
         centre, spread = self.target_scale

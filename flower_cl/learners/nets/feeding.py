@@ -1,8 +1,8 @@
 """From a model's rows to a net's arguments, a batch at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from flower_cl.base.arrays import Ints, take
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
+
+Lookup: TypeAlias = Literal["never", "integers", "always"]
+"""Which rows reach a net as integers, for it to look up: none, those that are integers, or all."""
 
 NUMBERS = "biuf"
 """NumPy's kinds of array that a tensor can hold."""
@@ -57,14 +60,11 @@ def raw(batch: Any) -> Any:
 
 @dataclass(frozen=True)
 class Feed:
-    """Makes what a net takes, on its device and in the type of its weights.
+    """Makes what a net takes, on its device and in the type of its weights."""
 
-    With ``whole_numbers``, those stay whole, for a net that looks its input up.
-    """
-
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    dtype: torch.dtype = torch.float32
-    whole_numbers: bool = False
+    device: torch.device
+    dtype: torch.dtype
+    lookup: Lookup
 
     def __call__(self, batch: Any, inputs: Callable[[Any], Any] | None) -> Any:
         """A tensor or, from ``inputs``, also a tuple or a dict of arguments."""
@@ -84,13 +84,13 @@ class Feed:
         return argument
 
     def _tensor(self, batch: Any) -> Tensor:
-        if not isinstance(batch, np.ndarray):
-            batch = raw(batch)
-        array = np.ascontiguousarray(batch)
-        if array.dtype.kind not in NUMBERS:
-            array = _as_numbers(array)
+        array = _numbers(batch)
         dtype = self.dtype
-        if self.whole_numbers and array.dtype.kind in "iu":
+        if self.lookup == "always":
+            if not _are_whole(array):
+                raise SetupError("The net looks its input up, and some of it is not whole numbers.")
+            dtype = torch.long
+        elif self.lookup == "integers" and array.dtype.kind in "iu":
             dtype = torch.long
         return torch.tensor(array, dtype=dtype, device=self.device)
 
@@ -117,8 +117,40 @@ def call(module: nn.Module, arguments: Any) -> Any:
     return module(arguments)
 
 
-def _as_numbers(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A table whose columns differ in type comes as objects."""
+def lookups_to_try(expected: Lookup, rows: Any, inputs: Any) -> list[Lookup]:
+    """An embedding may be for positions alone, and a net with none may still index by its input."""
+    if inputs is not None or not _are_whole(_numbers(rows)):
+        return [expected]
+    if expected == "never":
+        return ["never", "always"]
+    return ["integers", "always", "never"]
+
+
+def refusal(error: Exception, rows: Any, lookup: Lookup, inputs: Any) -> SetupError:
+    """For a net that raised ``error`` on its first rows."""
+    if inputs is not None:
+        return SetupError(f"The net can't take what inputs gives: {error}")
+    remedy = (
+        "For a table, whose width is known only once it is encoded, start the net with "
+        "nn.LazyLinear."
+    )
+    if lookup != "never":
+        remedy = "For a table of codes that the net looks up, set prepare = false."
+    shape = _numbers(rows).shape[1:]
+    return SetupError(f"The net can't take rows of shape {shape}: {error}. {remedy}")
+
+
+def _are_whole(array: np.ndarray[Any, Any]) -> bool:
+    return bool(np.isfinite(array).all() and (array == array.astype(np.int64)).all())
+
+
+def _numbers(batch: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(batch, np.ndarray):
+        batch = raw(batch)
+    array = np.ascontiguousarray(batch)
+    if array.dtype.kind in NUMBERS:
+        return array
+    # A table whose columns differ in type comes as objects.
     if not any(isinstance(cell, str | bytes) for cell in array.flat):
         try:
             return array.astype(np.float64)

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from flower_cl.errors import SetupError
+from flower_cl.learners.nets.pretrained import is_hugging_face
 
 NAME = "logits"
 REMEDY = f"Have it return its logits alone, or in a mapping under {NAME!r}."
@@ -39,6 +40,24 @@ def answers_in(returned: Any, rows: int, widths: Collection[int]) -> Tensor:
     if len(fitting) > 1 and isinstance(returned, Mapping):
         raise SetupError(f"The net returns {fitting}, any of which could be its logits. {REMEDY}")
     return _by_row(parts[fitting[0]], rows)
+
+
+def widths_for(classes: int) -> list[int]:
+    """How many outputs a net may have. Regression has no ``classes``."""
+    if classes == 2:
+        return [2, 1]
+    return [max(classes, 1)]
+
+
+def check_width(module: Any, width: int, classes: int) -> None:
+    """Refuse a net with another number of outputs."""
+    if width in widths_for(classes):
+        return
+    wanted = f"there are {classes} classes" if classes else "regression needs 1"
+    remedy = ""
+    if is_hugging_face(module):
+        remedy = f" Load it with num_labels={max(classes, 1)}."
+    raise SetupError(f"The net has {width} outputs, but {wanted}.{remedy}")
 
 
 def _parts(returned: Any) -> Mapping[Any, Any]:

@@ -5,12 +5,12 @@ import sys
 import time
 from pathlib import Path
 
-import cloudpickle
 import tomli_w
 
 from flower_cl.base.turns import own_turn
 from flower_cl.errors import RunError
 from flower_cl.privacy.members import public_text
+from flower_cl.runtime import pickling
 from flower_cl.runtime.deployment.coordinating import run_on
 from flower_cl.runtime.flower.processes import Sandbox, free_port
 from flower_cl.runtime.job import Job
@@ -55,7 +55,7 @@ def _write_site(job: Job, place: int, folder: Path) -> Site:
     party = job.parties[place]
     path = folder / f"site-{place}.toml"
     pickled = path.with_suffix(".pkl")
-    pickled.write_bytes(cloudpickle.dumps(party))
+    pickled.write_bytes(pickling.dumps(party))
     state = job.folder / "parties"
     settings = {
         "name": party.name,

@@ -4,8 +4,9 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
+
+from flower_cl.runtime import pickling
 
 SHARED_BYTES = 2**20
 PROTOCOL = 5
@@ -24,7 +25,7 @@ def pack(value: Any, folder: Path) -> None:
         shared += 1
         return False
 
-    pickled = cloudpickle.dumps(value, PROTOCOL, buffer_callback=stays_inline)
+    pickled = pickling.dumps(value, PROTOCOL, buffer_callback=stays_inline)
     (folder / "value.pkl").write_bytes(pickled)
 
 
@@ -37,7 +38,7 @@ def unpack(folder: Path) -> Any:
 def obstacle(value: Any) -> str | None:
     """Why ``value`` can't be pickled, or None if it can. No array is copied to find out."""
     try:
-        cloudpickle.dumps(value, PROTOCOL, buffer_callback=lambda _: False)
+        pickling.dumps(value, PROTOCOL, buffer_callback=lambda _: False)
     except Exception as error:  # pickling runs the user's code
         return f"{type(error).__name__}: {error}"
     return None

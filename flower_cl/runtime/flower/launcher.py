@@ -10,6 +10,7 @@ import joblib
 
 from flower_cl.base.stated import amended
 from flower_cl.errors import RunError, require
+from flower_cl.runtime import pickling
 from flower_cl.runtime.deployment import rehearsal
 from flower_cl.runtime.embedded.engine import check_job
 from flower_cl.runtime.failures import explained
@@ -55,7 +56,7 @@ def _simulate(job: Job, box: Sandbox, trackers: Trackers) -> None:
     job = replace(job, strategy=amended(job.strategy, trackers=[dispatches]))
     link = SuperLink(box, "--simulation")
     pickled = box.folder / "job.pkl"
-    pickled.write_bytes(cloudpickle.dumps(job))
+    pickled.write_bytes(pickling.dumps(job))
     options = ["--federation-config", _resources(job)]
     run = link.submit(f"{APPS}:server_app", f"{APPS}:client_app", {"job": str(pickled)}, *options)
     ending = box.folder / "ending.pkl"

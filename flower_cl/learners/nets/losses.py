@@ -1,0 +1,106 @@
+"""The owner's loss, given the answers and the soft targets in the form that it was made for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from flower_cl.learners.nets.autograd import last_step, name_of
+from flower_cl.learners.nets.endings import (
+    SMALLEST,
+    Ending,
+    could_be_probabilities,
+    logits_of,
+    widened,
+)
+
+Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+FUNCTIONS: dict[type, Callable[..., Tensor]] = {
+    nn.BCELoss: functional.binary_cross_entropy,
+    nn.BCEWithLogitsLoss: functional.binary_cross_entropy_with_logits,
+    nn.CrossEntropyLoss: functional.cross_entropy,
+    nn.KLDivLoss: functional.kl_div,
+    nn.NLLLoss: functional.nll_loss,
+}
+
+
+def takes_probabilities(loss: Loss | None) -> bool:
+    """Whether its owner would have given it a sigmoid's outputs."""
+    return _is(loss, nn.BCELoss)
+
+
+def losses_of(
+    loss: Loss | None, answers: Tensor, targets: Tensor, classes: int, ending: Ending
+) -> Tensor:
+    """One for each row, unless ``loss`` reduces them. Regression has no ``classes``."""
+    if classes:
+        squashed = ending == "probabilities" and could_be_probabilities(answers)
+        logits = logits_of(answers, classes, are_probabilities=squashed)
+        return _class_losses(loss, answers, logits, targets)
+    if loss is None:
+        return functional.mse_loss(widened(answers), targets, reduction="none")
+    return loss(widened(answers), targets)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """A loss that has already been reduced to one number can't be weighted."""
+    if losses.ndim == 0:
+        return losses
+    by_row = losses.reshape(len(weights), -1).sum(dim=1)
+    return (by_row * weights).mean()
+
+
+def _class_losses(loss: Loss | None, answers: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+    """``answers`` are the net's own. ``logits`` and ``targets`` have a column for each class."""
+    if loss is None:
+        return functional.cross_entropy(logits, targets, reduction="none")
+    if _is(loss, nn.CrossEntropyLoss):
+        return loss(logits, targets)
+    if _is(loss, nn.NLLLoss):  # it takes no soft targets, and cross-entropy is the same loss
+        return functional.cross_entropy(logits, targets, **_options(loss))
+    if _is(loss, nn.KLDivLoss):
+        return loss(_log_probabilities(logits), targets)
+
+    answers = widened(answers)
+    if answers.shape != logits.shape:
+        targets = targets[:, 1:] / targets.sum(dim=1, keepdim=True).clamp_min(SMALLEST)
+        if _is(loss, nn.BCEWithLogitsLoss):
+            return loss(logits[:, 1:] - logits[:, :1], targets)
+    if _is(loss, nn.BCELoss):
+        shares = answers if could_be_probabilities(answers) else answers.sigmoid()
+        return loss(shares, targets.clamp(0, 1))
+    return _of_its_own_kind(loss, answers, targets)
+
+
+def _of_its_own_kind(loss: Loss, answers: Tensor, targets: Tensor) -> Tensor:
+    """One that takes only class numbers gets a draw from each target, which is right on average."""
+    try:
+        return loss(answers, targets)
+    except (RuntimeError, ValueError, IndexError):
+        if targets.shape[1] == 1:
+            raise
+        drawn = torch.multinomial(targets + SMALLEST, num_samples=1)
+        return loss(answers, drawn[:, 0])
+
+
+def _is(loss: Any, kind: type) -> bool:
+    if isinstance(loss, partial):
+        loss = loss.func
+    return type(loss) is kind or loss is FUNCTIONS[kind]
+
+
+def _options(loss: Any) -> dict[str, Any]:
+    stated = getattr(loss, "keywords", {})
+    if isinstance(loss, nn.NLLLoss):
+        stated = {"weight": loss.weight, "reduction": loss.reduction}
+    return {name: stated[name] for name in ("weight", "reduction") if name in stated}
+
+
+def _log_probabilities(logits: Tensor) -> Tensor:
+    if name_of(last_step(logits)) == "LogSoftmax":
+        return logits
+    return logits.log_softmax(dim=1)
