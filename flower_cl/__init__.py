@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flower_cl.clientapp.handlers import add_handlers
+    from flower_cl.data.media.images import image_files
     from flower_cl.errors import Paused, RunError, SetupError
     from flower_cl.learners.base import Learner, Task
     from flower_cl.learners.contract import check_learner
@@ -56,6 +57,7 @@ __all__ = [
     "Topology",
     "add_handlers",
     "check_learner",
+    "image_files",
     "load",
     "load_scenario",
     "simulate",
@@ -67,6 +69,7 @@ _HOMES = {
     "methods.predictions.heard": ["Heard"],
     "privacy.disclosure": ["Disclosure"],
     "privacy.limits": ["Limits"],
+    "data.media.images": ["image_files"],
     "errors": ["Paused", "RunError", "SetupError"],
     "methods.graph": ["Schedule", "Topology"],
     "learners.base": ["Learner", "Task"],

@@ -28,9 +28,11 @@ class Party(Stated):
     model : a torch module, a ``TorchLearner``, a scikit-learn or XGBoost
         estimator, a ``Learner``, a run's ``Model``, or a function that makes one of these. One that
         is trained keeps its training. In label sharing it is the base model, and may be None.
-    train, validation, test : ``(rows, labels)``. Test rows are only ever used for reporting. With
-        no ``train``, a trained model only teaches, and an untrained one only learns.
-    pool : its copy of the shared unlabeled rows.
+    train, validation, test : ``(rows, labels)``, a folder of images by class, or a labeled data
+        set. Test rows are only ever used for reporting. With no ``train``, a trained model only
+        teaches, and an untrained one only learns.
+    pool : its copy of the shared unlabeled rows. Rows are an array, a table, a list of texts, a
+        folder of images, ``image_files``, or a torch or Hugging Face data set.
     pool_ids : the name of the pool's column of ids, or an id for each row. By default a
         DataFrame's index, and for other rows their positions.
     batch : new rows, for ``JointScoring``.

@@ -16,6 +16,8 @@ def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
     """Select some of a model's inputs by position, whatever their ids."""
     if isinstance(rows, np.ndarray):
         return rows[positions]
+    if isinstance(rows, list):  # of texts or images
+        return [rows[position] for position in np.arange(len(rows))[positions]]
     return rows.iloc[positions]
 
 

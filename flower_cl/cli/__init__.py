@@ -168,7 +168,7 @@ def predict(
     source: Annotated[
         Path, typer.Argument(help="A run's folder, or a site's file or state folder.")
     ],
-    rows: Annotated[Path, typer.Argument(help="A table or a NumPy file.")],
+    rows: Annotated[Path, typer.Argument(help="A table, a NumPy file, or a folder of images.")],
     party: Annotated[str | None, typer.Option(help="Whose model to use.")] = None,
     together: Annotated[
         bool, typer.Option("--together", help="In label sharing, hear the other parties too.")

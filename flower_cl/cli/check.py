@@ -14,7 +14,7 @@ from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate, is_fitted, needs_sizes
 from flower_cl.methods.graph import PeerGraph
-from flower_cl.party import Party, holdings_of
+from flower_cl.party import Party, holdings_of, identity
 from flower_cl.runtime.embedded.engine import check_job
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.documents import Problems
@@ -113,6 +113,7 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
 def _try_alone(party: Party) -> None:
     """What can be tried before the classes are agreed."""
     held = holdings_of(party)
+    identity(party)  # which reads every row, so that a broken image shows
     features = Features.of(held.pool, party.columns)
     for role in ("validation", "test"):
         labeled = held.labeled[role]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,23 @@ from flower_cl.base.arrays import Floats
 from flower_cl.base.importing import extend_path
 from flower_cl.cli.console import messages, pairs
 from flower_cl.cli.trained import open_trained
+from flower_cl.data.features import Features
 from flower_cl.data.labels import Label
+from flower_cl.data.media.datasets import is_saved_dataset
+from flower_cl.data.media.files import read_rows
+from flower_cl.data.media.images import is_image_name
 from flower_cl.data.rows import Array, Rows
+from flower_cl.data.tables.cells import read_cells
 from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.data.tables.schema import Column, Schema
-from flower_cl.errors import SetupError
+from flower_cl.errors import SetupError, listing
 from flower_cl.results.result import RunResult, load
 from flower_cl.scenario.documents import Problems, parse_value, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.storage.files import to_csv, write_atomically
+
+HEAD_LINES = 100
 
 
 def predict_file(
@@ -40,12 +48,13 @@ def predict_file(
     extend_path([str(Path.cwd())])
     trained = open_trained(source, party)
     data = _data_section(trained.data, changes)
+    features = trained.model.features
     if together:
         result = load(source)
-        rows, ids = _read(path, data, _everyones_schema(result, trained.party))
+        rows, ids = _read(path, data, features, _everyones_schema(result, trained.party))
         outputs = result.predict_proba(rows, trained.party)
     else:
-        rows, ids = _read(path, data, trained.model.features.schema)
+        rows, ids = _read(path, data, features, features.schema)
         outputs = trained.model.outputs(rows)
     columns = ids | _answers(outputs, trained.model.task.classes)
     text = to_csv([list(columns), *zip(*columns.values(), strict=True)])
@@ -77,8 +86,14 @@ def _everyones_schema(result: RunResult, party: str) -> Schema | None:
     return schema
 
 
-def _read(path: Path, data: DataSection, schema: Schema | None) -> tuple[Rows, dict[str, Any]]:
+def _read(
+    path: Path, data: DataSection, features: Features, schema: Schema | None
+) -> tuple[Rows, dict[str, Any]]:
     """The rows and, if the file has them, the column of their ids."""
+    takes_media = features.media is not None or features.shape == ()
+    is_table = path.suffix.lower() not in {".npy", ".npz"}
+    if path.is_dir() or is_image_name(path) or (takes_media and is_table and schema is None):
+        return _read_media(path, data, features)
     file = read_file(path, data.form, Roles(data.target), labeled=False)
     if not isinstance(file, TableFile):
         return file.rows(schema), {}
@@ -91,6 +106,36 @@ def _read(path: Path, data: DataSection, schema: Schema | None) -> tuple[Rows, d
     # The model was trained on arrays, so every column is a number.
     numbers: Schema = {name: Column("number") for name in file.cells.columns if name != id_column}
     return Array(pd.DataFrame(file.rows(numbers).plain).to_numpy(np.float32)), ids
+
+
+def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows, dict[str, Any]]:
+    """A folder's images are named by their files."""
+    roles = Roles(data.target, data.id, data.drop)
+    form = data.form
+    if path.is_file() and not is_image_name(path):
+        takes_images = features.media is not None and features.media.kind == "images"
+        key = "image_column" if takes_images else "text_column"
+        header = read_cells(
+            path, form, sift=lambda lines: islice(lines, HEAD_LINES + form.skip_rows)
+        )
+        if not (data.id and find_column(header, data.id) is not None):
+            roles = replace(roles, id=None)
+        column = getattr(form, key) or _only_column(header, roles, path, key)
+        form = form.model_copy(update={"text_column": None, "image_column": None, key: column})
+    file = read_rows(path, form, roles, labeled=False)
+    if file.ids is None:
+        return file.rows(None), {}
+    is_folder_of_images = path.is_dir() and not is_saved_dataset(path)
+    name = "file" if is_folder_of_images else data.id or "id"
+    return file.rows(None), {name: list(file.ids)}
+
+
+def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str:
+    apart = {find_column(table, name) for name in (roles.target, roles.id, *roles.drop) if name}
+    left = [name for name in table.columns if name not in apart]
+    if len(left) != 1:
+        raise SetupError(f"{path} has the columns {listing(left)}. Choose one: --set {key}=NAME")
+    return str(left[0])
 
 
 def _answers(outputs: Floats, classes: Sequence[Label]) -> dict[str, Any]:

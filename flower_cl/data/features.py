@@ -1,7 +1,7 @@
 """Turning the rows that a user has into the rows that a model takes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.compose import ColumnTransformer
 
-from flower_cl.base.arrays import PlainRows
 from flower_cl.data.choosing import Choice
 from flower_cl.data.encoding import encoder_input, fit_encoder, known_categories
 from flower_cl.data.kinds import as_rows
+from flower_cl.data.media.lazy import Inputs
+from flower_cl.data.media.reading import Media, kind_to_prepare
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
@@ -36,7 +37,7 @@ class Features:
 
     Arrays pass as they are. A table's columns are matched by name and, with an ``encoder``,
     filled in, scaled and encoded. A model that sees only some of the pool's ``width`` columns
-    finds them by name or, in an array, at ``positions``.
+    finds them by name or, in an array, at ``positions``. Texts and images are read by ``media``.
     """
 
     schema: Schema | None
@@ -44,13 +45,15 @@ class Features:
     width: int | None = None
     positions: list[int] | None = None
     encoder: ColumnTransformer | None = None
+    # A stored run knows a base model by its printed form, which must stay as it was.
+    media: Media | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, pool: Rows, columns: Choice = None) -> Self:
         """Some of the pool's columns, as the pool reads them, with nothing learned from them."""
         first = pool.take(slice(1))
         if columns is None:
-            return cls(first.schema, first.shape)
+            return cls(first.schema, first.shape, media=Media.of(pool))
         positions = pool.locate(columns, "The pool")
         mine = first.pick(positions)
         return cls(mine.schema, mine.shape, pool.shape[0], positions)
@@ -61,6 +64,8 @@ class Features:
     ) -> Self:
         """Fix the rules, from a sample of the pool and the party's ``own`` rows."""
         features = cls.of(pool, columns)
+        if encode and features.holds_media(pool):
+            return features.prepared(pool, own)
         if features.schema is None:
             return features
         seen = [features.match(sample_of(pool), "The pool")]
@@ -73,28 +78,51 @@ class Features:
         encoder = fit_encoder(pd.concat(inputs, ignore_index=True))
         return replace(features, schema=schema, encoder=encoder)
 
+    def holds_media(self, pool: Rows) -> bool:
+        """Whether what the model sees of the pool is texts, images or the names of image files."""
+        if self.shape not in {(), (1,)}:
+            return False
+        return kind_to_prepare(self._seen(pool)) is not None
+
+    def reading(self, media: Media | None) -> Self:
+        """The same columns, read as texts or images."""
+        return replace(self, media=media)
+
+    def prepared(self, pool: Rows, own: Any = None, **pixels: Any) -> Self:
+        """For a pool that ``holds_media``: with rules that make numbers of its rows."""
+        if own is not None:
+            own = self._seen(as_rows(own, "train"))
+        return self.reading(Media.prepared(self._seen(pool), own, **pixels))
+
     @property
     def size(self) -> int:
         """How many numbers the model gets for each row."""
+        if self.media is not None:
+            return math.prod(self.media.shape)
         if self.encoder is None:
             return math.prod(self.shape)
         return len(self.encoder.get_feature_names_out())
 
-    def __call__(self, rows: Any) -> PlainRows:
+    def __call__(self, rows: Any) -> Inputs:
         """Any rows, matched and encoded."""
         return self.encode(self.match(rows))
 
     def match(self, given: Any, source: str = "The input") -> Rows:
         """The rows with this model's columns, in their order, of their types, with their gaps."""
         rows = as_rows(given, source)
+        if self.media is not None:
+            return self.media.match(self._seen(rows, source), source)
         if self.schema is None or not rows.names:
             rows = self._by_position(rows, source)
         return rows.conformed(self.schema, source)
 
-    def encode(self, matched: Rows) -> PlainRows:
-        """What the model takes, for rows that came from ``match``."""
+    def encode(self, matched: Rows) -> Inputs:
+        """What the model takes, for rows that came from ``match``. Lazy rows stay unread."""
+        if self.media is not None:
+            return self.media.encode(matched)
         if self.encoder is None:
-            return matched.plain
+            inputs: Inputs = matched.as_given
+            return inputs
         encoded: NDArray[Any] = self.encoder.transform(encoder_input(matched))
         return encoded.astype(np.float32)
 
@@ -107,6 +135,8 @@ class Features:
         files = {"features.json": to_json(about)}
         if self.encoder is not None:
             files |= nest("encoder", dump_estimator(self.encoder))
+        if self.media is not None:
+            files |= self.media.dump()
         return files
 
     @classmethod
@@ -119,7 +149,14 @@ class Features:
             schema = restore_schema(saved)
             if "marks" not in saved:
                 schema = _as_first_read(schema, encoder, from_files=from_scenario)
-        return cls(schema, tuple(saved["shape"]), saved["width"], saved["positions"], encoder)
+        features = cls(schema, tuple(saved["shape"]), saved["width"], saved["positions"], encoder)
+        return features.reading(Media.restore(files))
+
+    def _seen(self, rows: Rows, source: str = "The pool") -> Rows:
+        """For a model that reads one column: that column of a table, and other rows as they are."""
+        if self.schema is None or len(rows.names) < 2:
+            return rows
+        return rows.pick(rows.locate(list(self.schema), source))
 
     def _by_position(self, rows: Rows, source: str) -> Rows:
         """Rows without names have all the pool's columns, or only this model's."""

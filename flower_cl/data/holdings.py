@@ -14,6 +14,7 @@ from flower_cl.base.arrays import Ints
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import are_labels
+from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.columns import find_name
 from flower_cl.errors import SetupError
@@ -141,8 +142,12 @@ def _index(ids: Any, pool: Rows) -> "pd.Index[Any]":
 
 
 def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
+    if is_collection(pair):
+        return open_labeled(pair, role)
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
-        raise SetupError(f"{role} must be a pair, (rows, labels).")
+        raise SetupError(
+            f"{role} must be a pair, (rows, labels), or a folder or a data set that holds both."
+        )
     rows, labels = pair
     if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
         labels = labels.iloc[:, 0]

@@ -4,6 +4,7 @@ from typing import Any
 
 from scipy import sparse
 
+from flower_cl.data.media.opening import open_rows
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.errors import SetupError
 
@@ -17,6 +18,9 @@ def as_rows(given: Any, source: str) -> Rows:
         return given
     if sparse.issparse(given):
         raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
+    opened = open_rows(given, source)
+    if opened is not None:
+        return opened
     for kind in KINDS:
         rows = kind.wrap(given)
         if rows is not None:

@@ -19,6 +19,7 @@ from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import stream
 from flower_cl.data.choosing import Choice, columns_then_and_now
 from flower_cl.data.features import Features
+from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.plain import plain_values
 from flower_cl.data.tables.schema import Cells
@@ -58,6 +59,8 @@ def unlike_pool(
         try:
             shared = columns_then_and_now(columns, pool, rows)
             features = Features.of(pool, shared)
+            if features.media is not None:
+                break  # any texts or images differ
             mine = _Sample(rows, features)
         except SetupError:  # rows that can't be read as the pool's are refused where they are used
             continue
@@ -78,6 +81,8 @@ class _Sample:
         self.whole = whole
         self.features = features
         size = int(np.clip(SAMPLED_CELLS // math.prod(whole.shape), *SAMPLED_ROWS))
+        if isinstance(whole, Lazy):
+            size = SAMPLED_ROWS[0]
         if len(whole) > size:
             whole = whole.take(np.sort(stream("resemblance").permutation(len(whole))[:size]))
         self.rows = features.match(whole)

@@ -51,6 +51,11 @@ class Rows(ABC):
     def plain(self) -> PlainRows:
         """All the rows at once, as a model takes them."""
 
+    @property
+    def as_given(self) -> Any:
+        """The rows as a user would give them to a ``Party``."""
+        return self.plain
+
     def batches(self, size: int) -> Iterator[Self]:
         """Every row in order, at most ``size`` at a time."""
         for start in range(0, len(self), size):

@@ -5,7 +5,6 @@ import inspect
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -175,8 +174,10 @@ class EstimatorLearner:
     def _flat(self, rows: PlainRows) -> PlainRows:
         """Images as vectors. A Pipeline may want them as they are."""
         is_pipeline = isinstance(self._blank, Pipeline) or isinstance(self._fitted, Pipeline)
-        if is_pipeline or isinstance(rows, pd.DataFrame):
+        if is_pipeline or not isinstance(rows, np.ndarray):
             return rows
+        if rows.ndim == 1 and isinstance(getattr(self._blank, "estimator", None), Pipeline):
+            return rows  # texts, for a Pipeline in a search
         return rows.reshape(len(rows), -1)
 
     def _copy_for(self, known: Ints) -> Any:

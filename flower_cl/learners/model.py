@@ -22,6 +22,7 @@ from flower_cl.data.features import Features
 from flower_cl.data.identity import KnownByAttributes
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
+from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import (
@@ -36,6 +37,7 @@ from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.folder import write_export
+from flower_cl.learners.preparing import fed, for_media, for_vectorizer
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CHUNK_ROWS = 20_000
@@ -81,17 +83,23 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             made = instantiate(source, task.seed)
         if isinstance(made, Model):
             raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
-        prepared = not prepares_its_rows(made) if prepare is None else prepare
-        features = Features.learn(rows, own, columns, encode=prepared)
+        raw = Features.of(rows, columns)
+        if raw.holds_media(rows):
+            like = _sized(source, raw, task) if made is None else made
+            features = for_media(like, raw, rows, own, prepare)
+        else:
+            prepared = not prepares_its_rows(made) if prepare is None else prepare
+            features = Features.learn(rows, own, columns, encode=prepared)
         if made is None:
             made = _sized(source, features, task)
             if prepare is None and features.encoder is not None and has_inputs(made):
                 return cls.build(source, task, pool, own, columns, prepare=False)
+        features = for_vectorizer(made, features)
         learner = as_learner(made)
         with repeatable(task.seed):
             learner.setup(task)
             if hasattr(learner, "check"):
-                learner.check(features(rows.take(slice(2))))
+                learner.check(fed(learner, features(rows.take(slice(2)))))
         return cls(learner, features, task, source)
 
     @classmethod
@@ -100,6 +108,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         rows = as_rows(pool, "The pool")
         fitted_on = getattr(fitted, "feature_names_in_", None)
         features = Features.of(rows, columns_as_fitted(columns, rows, fitted_on))
+        features = for_vectorizer(fitted, features)
         classes = getattr(fitted, "classes_", ())
         task = Task(tuple(as_label(label) for label in classes), seed=0)
         return cls(EstimatorLearner.adopt(fitted, task), features, task, source)
@@ -160,7 +169,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         matched = self.features.match(rows)
         outputs = np.empty((len(matched), self.task.outputs), np.float32)
         start = 0
-        for chunk in matched.batches(CHUNK_ROWS):
+        for chunk in matched.batches(_chunk_rows(matched)):
             outputs[start : start + len(chunk)] = self._answers(chunk)
             start += len(chunk)
         if not np.isfinite(outputs).all():
@@ -175,7 +184,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         """Train until done, on targets in the form that ``targets`` gives."""
         if weights is None:
             weights = np.ones(len(targets), np.float32)
-        self.learner.learn(self.features(rows), targets, weights)
+        self.learner.learn(fed(self.learner, self.features(rows)), targets, weights)
         return self
 
     def targets(self, labels: Sequence[Label] | NDArray[Any]) -> Floats:
@@ -244,7 +253,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         return object.__repr__(self)  # a stored run that was given a Model knows it by this
 
     def _answers(self, matched: Rows) -> NDArray[Any]:
-        answers = np.asarray(self.learner.predict(self.features.encode(matched)))
+        inputs = fed(self.learner, self.features.encode(matched))
+        answers = np.asarray(self.learner.predict(inputs))
         wanted = (len(matched), self.task.outputs)
         if answers.shape != wanted:
             raise SetupError(f"The model's predictions have shape {answers.shape}, not {wanted}.")
@@ -261,6 +271,12 @@ def with_calibration(model: Model, calibration: Calibration | None) -> Model:
     changed = copy.copy(model)
     changed._calibration = calibration
     return changed
+
+
+def _chunk_rows(rows: Rows) -> int:
+    if isinstance(rows, Lazy) and len(rows):
+        return rows.source.batch_rows
+    return CHUNK_ROWS
 
 
 def _sized(source: Any, features: Features, task: Task, outputs: int | None = None) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,9 @@ class TorchLearner:
     batch_size : for training alone.
     cooldown : the last share of training alone, over which the learning rate falls to zero.
     """
+
+    reads_batches: ClassVar = True
+    """Rows that are on disk reach it unread."""
 
     def __init__(
         self,

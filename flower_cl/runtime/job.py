@@ -1,6 +1,7 @@
 """A strategy with its parties, ready for any engine."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,8 @@ from flwr.app import Context
 
 from flower_cl.base.stated import amended, is_stated
 from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.data.kinds import as_rows
+from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, identity
 from flower_cl.protocol.refusal import Refusal
@@ -44,7 +47,7 @@ class Job:
             shared["test"] = _by_position(shared.get("test"))
         if callable(strategy.metric):
             shared["metric"] = strategy.metric
-        parties = [_with_shared(party, shared) for party in parties]
+        parties = _opened([_with_shared(party, shared) for party in parties])
 
         changes: dict[str, Any] = {"parties": names, "about": _about(strategy, parties)}
         if seed is not None:
@@ -121,6 +124,35 @@ def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[st
 def _with_shared(party: Party, shared: dict[str, Any]) -> Party:
     lacked = {role: value for role, value in shared.items() if getattr(party, role) is None}
     return amended(party, **lacked) if lacked else party
+
+
+def _opened(parties: list[Party]) -> list[Party]:
+    """A folder or a data set is opened, and then hashed, once for all the parties that have it."""
+    opened: dict[tuple[int, bool], Any] = {}
+
+    def once(given: Any, role: str, *, labeled: bool) -> Any:
+        if labeled and isinstance(given, tuple) and len(given) == 2 and is_collection(given[0]):
+            return once(given[0], role, labeled=False), given[1]
+        key = (id(given), labeled)
+        if key not in opened:
+            opened[key] = given
+            with suppress(SetupError):  # which is raised again later, with the party's name
+                opened[key] = _open(given, role, labeled=labeled)
+        return opened[key]
+
+    changed = []
+    for party in parties:
+        held = {role: getattr(party, role) for role in ("pool", "train", "validation", "test")}
+        now = {role: once(given, role, labeled=role != "pool") for role, given in held.items()}
+        changes = {role: rows for role, rows in now.items() if rows is not held[role]}
+        changed.append(amended(party, **changes) if changes else party)
+    return changed
+
+
+def _open(given: Any, role: str, *, labeled: bool) -> Any:
+    if not is_collection(given):
+        return given
+    return open_labeled(given, role) if labeled else as_rows(given, role)
 
 
 def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:

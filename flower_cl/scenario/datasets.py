@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 
-from flower_cl.base.arrays import Ints, PlainRows
+from flower_cl.base.arrays import Ints
 from flower_cl.base.importing import import_callable
 from flower_cl.base.seeds import stream
 from flower_cl.data.datasets import fashion_mnist
@@ -18,6 +18,7 @@ from flower_cl.data.datasets.splits import deal
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import agree_on_classes, distinct, encode
+from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.rows import Array
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.reader import Reader
@@ -30,7 +31,7 @@ REGRESSION_STRATA = 5
 class Pair(NamedTuple):
     """Rows and labels in the form in which a user would give them to a ``Party``."""
 
-    rows: PlainRows
+    rows: Any
     labels: NDArray[Any]
 
 
@@ -44,7 +45,7 @@ class Dealt:
 
     def arguments(self, party: str) -> dict[str, Any]:
         """The rows that ``Party`` takes for one party."""
-        shared = {"pool": self.pool.rows.plain, "test": _pair(self.test)}
+        shared = {"pool": self.pool.rows.as_given, "test": _pair(self.test)}
         return shared | self.own.get(party, {})
 
     def labels_by_id(self) -> "pd.Series[Any]":
@@ -124,7 +125,7 @@ def _test_set(
 def _pair(labeled: Labeled | None) -> Pair | None:
     if labeled is None:
         return None
-    return Pair(labeled.rows.plain, labeled.labels)
+    return Pair(labeled.rows.as_given, labeled.labels)
 
 
 def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
@@ -179,7 +180,9 @@ def _call(function: Any, params: dict[str, Any], seed: int) -> tuple[Labeled, No
 
 
 def _labeled(pair: Any) -> Labeled:
+    if is_collection(pair):
+        return Labeled(*open_labeled(pair, "The dataset"))
     if not (isinstance(pair, tuple) and len(pair) == 2):
-        raise SetupError("data: the dataset's function must return (rows, labels).")
+        raise SetupError("data: the dataset's function must return (rows, labels), or a data set.")
     rows, labels = pair
     return Labeled(as_rows(rows, "The dataset"), np.asarray(labels))

@@ -76,8 +76,8 @@ class _Loader:
     def __init__(self, file: ScenarioFile, folder: Path, problems: Problems) -> None:
         self.file = file
         self.problems = problems
-        self.reader = Reader(folder, file.data, named_classes(file.strategy))
-        self.python_path = [str(self.reader.path(entry).resolve()) for entry in file.python_path]
+        self.reader = Reader(folder, file.data, named_classes(file.strategy), file.python_path)
+        self.python_path = self.reader.python_path
         self.sections = _one_by_one(file.party)
         self.names = [section.name for section in self.sections]
         if not self.names:

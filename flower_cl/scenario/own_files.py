@@ -4,8 +4,9 @@ import warnings
 from typing import Any
 
 from flower_cl.data.choosing import narrowed
+from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.columns import find_column
-from flower_cl.data.tables.files import ArrayFile, DataFile, TableFile
+from flower_cl.data.tables.files import ArrayFile, TableFile
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.documents import Problems
@@ -42,7 +43,7 @@ def rows_from_files(
     schema = reader.schema(pool, files.values())
     arguments: dict[str, Any] = {}
     with problems.noting():
-        arguments["pool"] = reader.rows(pool, schema).plain
+        arguments["pool"] = reader.rows(pool, schema).as_given
     if isinstance(pool, ArrayFile) and pool.ids is not None:
         arguments["pool_ids"] = pool.ids
     if schema is not None:
@@ -53,13 +54,13 @@ def rows_from_files(
             wanted = schema
             if role == "train":
                 wanted = _train_schema(section, file, pool, schema, by_id=by_id)
-            arguments[role] = reader.rows(file, wanted).plain
+            arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
                 arguments[role] = (arguments[role], file.labels)
     return arguments
 
 
-def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dict[str, DataFile]:
+def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dict[str, RowsFile]:
     """By role, the party's own file or else the shared one."""
     files = {}
     for role in ("pool", *LABELED, "batch"):
@@ -72,15 +73,15 @@ def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dic
     return files
 
 
-def _check_ids(file: DataFile) -> None:
-    if isinstance(file, TableFile) and file.ids is None:
+def _check_ids(file: RowsFile) -> None:
+    if isinstance(file, TableFile | MediaFile) and file.ids is None:
         raise SetupError(f'{file.path}: a party\'s own file needs ids. Set id = "...".')
 
 
 def _train_schema(
     section: MemberSection,
-    train: DataFile,
-    pool: DataFile,
+    train: RowsFile,
+    pool: RowsFile,
     schema: Schema | None,
     *,
     by_id: bool | None,

@@ -1,26 +1,40 @@
 """The files that a scenario or a site names, each read once, with one type for every column."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from flower_cl.base.importing import import_callable
+from flower_cl.data.media.datasets import is_dataset
+from flower_cl.data.media.files import RowsFile, collection_file, read_rows
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.files import DataFile, Roles, TableFile, read_file
+from flower_cl.data.tables.files import Roles, TableFile
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.inference import infer_schema
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing
 from flower_cl.scenario.sections import DataSection, File
 
+FUNCTION = re.compile(r"[\w.]+:[A-Za-z_][\w.]*")
+
 
 class Reader:
     """Paths are relative to ``folder``. ``classes`` are labels, even those that look like gaps."""
 
-    def __init__(self, folder: Path, data: DataSection, classes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        data: DataSection,
+        classes: Sequence[str] = (),
+        python_path: Sequence[str] = (".",),
+    ) -> None:
         self.folder = folder
+        self.python_path = [str(self.path(entry).resolve()) for entry in python_path]
         self.data = data
         self.roles = Roles(data.target, data.id, data.drop, classes)
-        self._files: dict[tuple[str, bool], DataFile] = {}
+        self._files: dict[tuple[str, bool], RowsFile] = {}
         self._rows: dict[tuple[int, object], Rows] = {}
         self._schemas: dict[int, Schema] = {}
 
@@ -36,7 +50,7 @@ class Reader:
         own = file.model_dump(exclude={"path", "id"}, exclude_unset=True)
         return self.data.form.model_copy(update=own)
 
-    def read(self, file: File, *, labeled: bool) -> DataFile:
+    def read(self, file: File, *, labeled: bool) -> RowsFile:
         """A file's cells, labels and ids."""
         key = (repr(file), labeled)
         if key not in self._files:
@@ -44,10 +58,16 @@ class Reader:
             roles = self.roles
             if not isinstance(file, str) and file.id:
                 roles = replace(roles, id=file.id)
-            self._files[key] = read_file(path, self.form(file), roles, labeled=labeled)
+            form = self.form(file)
+            name = file if isinstance(file, str) else file.path
+            if FUNCTION.fullmatch(name) and not path.exists():
+                made = self._made_by(name)
+                self._files[key] = collection_file(made, Path(name), form, roles, labeled=labeled)
+            else:
+                self._files[key] = read_rows(path, form, roles, labeled=labeled)
         return self._files[key]
 
-    def schema(self, lead: DataFile, others: Iterable[DataFile] = ()) -> Schema | None:
+    def schema(self, lead: RowsFile, others: Iterable[RowsFile] = ()) -> Schema | None:
         """The types of the lead's columns. The others decide only where it has no values."""
         if not isinstance(lead, TableFile):
             return None
@@ -56,7 +76,7 @@ class Reader:
             self._schemas[id(lead)] = infer_schema([(file.cells, file.form) for file in tables])
         return self._schemas[id(lead)]
 
-    def rows(self, file: DataFile, schema: Schema | None) -> Rows:
+    def rows(self, file: RowsFile, schema: Schema | None) -> Rows:
         """A file's typed rows. Parties that read it alike share one copy."""
         key = (id(file), tuple((schema or {}).items()))
         if key not in self._rows:
@@ -69,3 +89,15 @@ class Reader:
         unknown = [name for name in self.data.drop if name not in dropped]
         if self._files and unknown:
             raise SetupError(f"data: drop names {listing(unknown)}, which no file has.")
+
+    def _made_by(self, function: str) -> Any:
+        make = import_callable(function, self.python_path)
+        try:
+            made = make()
+        except Exception as error:  # it runs the user's code
+            raise SetupError(f"{function} failed: {type(error).__name__}: {error}") from error
+        if not is_dataset(made):
+            raise SetupError(
+                f"{function} must return a torch or Hugging Face data set, not {made!r:.60}."
+            )
+        return made

@@ -50,7 +50,7 @@ class Site:
         file = validate(SiteFile, read_toml(path), found)
         if problems is None:
             found.raise_if_any()
-        return cls(path, file, Reader(path.parent.absolute(), file.data))
+        return cls(path, file, Reader(path.parent.absolute(), file.data, (), file.python_path))
 
     @property
     def state(self) -> Path:
@@ -66,7 +66,7 @@ class Site:
         """Read the rows, and find the model."""
         file = self.file
         problems = Problems()
-        python_path = [str(self.reader.path(entry).resolve()) for entry in file.python_path]
+        python_path = self.reader.python_path
         if file.data.dataset:
             problems.add("data: a site names its own files, not a dataset to deal out.")
         arguments = choices(file, self.reader, python_path, problems)

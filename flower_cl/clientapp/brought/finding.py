@@ -20,6 +20,7 @@ from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import estimator_kind
 from flower_cl.learners.model import Model
 from flower_cl.learners.nets.pretrained import is_hugging_face
+from flower_cl.learners.preparing import for_media
 from flower_cl.party import Party, holdings_of
 
 TRIED_ROWS = 2000
@@ -99,12 +100,15 @@ def _columns(party: Party, made: Any = None) -> Choice:
     return columns_to_learn(party.name, party.columns, held.pool, held.train.rows)
 
 
-def _features(party: Party) -> Features:
+def _features(party: Party, made: Any = None) -> Features:
     """The rows as they are, unless the owner says that it was trained on prepared ones."""
     held = holdings_of(party)
+    raw = Features.of(held.pool, _columns(party))
     if not party.prepare:
-        return Features.of(held.pool, _columns(party))
+        return raw
     own = None if held.train is None else held.train.rows
+    if raw.holds_media(held.pool):
+        return for_media(made, raw, held.pool, own, prepare=True)
     return Features.learn(held.pool, own, _columns(party), encode=True)
 
 
@@ -186,7 +190,7 @@ def _is_drawn_anew(party: Party, made: Any) -> bool:
 def _adopted_net(
     party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
 ) -> Model:
-    features = _features(party)
+    features = _features(party, made)
     pool = holdings_of(party).pool
     try:
         if made is None:

@@ -9,6 +9,7 @@ from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.learning import Student
 from flower_cl.clientapp.predictions.validation import cross_validate, folds
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
@@ -17,6 +18,7 @@ from flower_cl.methods.labels.views import Scaled
 from flower_cl.methods.predictions.calibrating import Trial, calibrate, column_gap, imitation
 
 SAMPLE_ROWS = 2000
+MOST_LAZY_COLUMNS = 1024
 HELD_OUT_SHARE = 1 / 3
 ENOUGH_MINORITY = 1000
 """Folds are tried until they hold about this many rows that aren't of the commonest class."""
@@ -73,7 +75,10 @@ def _by_understudy(
 
 
 def _gap(model: Model, own: Rows, pool: Rows) -> float:
-    """In the model's own columns, as numbers."""
+    """In the model's own columns, as numbers. Texts and images have none that would tell."""
+    is_large = isinstance(pool, Lazy) and math.prod(pool.shape) > MOST_LAZY_COLUMNS
+    if model.features.media is not None or pool.shape == () or is_large:
+        return 0.0
     own = own.take(slice(None, None, math.ceil(len(own) / SAMPLE_ROWS)))
     samples = [model.features.match(rows) for rows in (own, pool)]
     scaled = Scaled.learn(samples[1], columns=None)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, Ints, take
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
 from flower_cl.clientapp.predictions.training import Trainer
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.media.lazy import some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
@@ -104,7 +105,7 @@ class Student:
         stride = math.ceil(terms.steps / BRIEF_STEPS)
         for step in range(0, terms.steps, stride):
             batch = np.random.randint(len(self.proxies), size=terms.batch_size)
-            trainer.step(learner, step, take(inputs, batch), self.proxies.targets[batch])
+            trainer.step(learner, step, some_of(inputs, batch), self.proxies.targets[batch])
         return model
 
     def _step_through(
@@ -124,7 +125,7 @@ class Student:
             batches = offset + np.searchsorted(span, course.timetable.batches(first, last))
             offset += len(span)
             for step, batch in enumerate(batches, first):
-                self.trainer.step(learner, step, take(inputs, batch), targets[batch])
+                self.trainer.step(learner, step, some_of(inputs, batch), targets[batch])
                 if step + 1 == scored_step:
                     score()
 

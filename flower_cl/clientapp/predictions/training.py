@@ -4,12 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, PlainRows, stack, take
+from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.predictions.schedule import pace_at
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.media.lazy import Inputs, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
 from flower_cl.learners.model import Model
+from flower_cl.learners.preparing import fed
 from flower_cl.methods.predictions import paper
 from flower_cl.protocol.messages import PredictionTerms
 
@@ -31,17 +33,17 @@ class Trainer:
             return [len(self._own_targets)]
         return [int(count) for count in self._own_targets.sum(axis=0)]
 
-    def step(self, learner: Stepper, step: int, inputs: PlainRows, targets: Floats) -> None:
+    def step(self, learner: Stepper, step: int, inputs: Inputs, targets: Floats) -> None:
         """Equation 5, with the party's own rows in the batch or in a review after it."""
         terms = self._terms
         weights = self._weights(targets)
         pace = pace_at(step, terms.steps, terms.anneal)
         if terms.own_batch_size and self._own:
             drawn = np.random.randint(len(self._own_targets), size=terms.own_batch_size)
-            inputs = stack(inputs, take(self._own_inputs, drawn))
+            inputs = joined(inputs, some_of(self._own_inputs, drawn))
             targets = np.concatenate([targets, self._own_targets[drawn]])
             weights = np.concatenate([weights, _ones(len(drawn))])
-        paper.update(learner.step, inputs, targets, weights, pace)
+        paper.update(learner.step, fed(learner, inputs), targets, weights, pace)
         if self._own and self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
 
@@ -50,16 +52,17 @@ class Trainer:
         if self._own is None:
             self.model.learn(rows, targets, self._weights(targets))
             return
-        inputs = stack(self._own_inputs, self.model.features(rows))
+        inputs = joined(self._own_inputs, self.model.features(rows))
         weights = np.concatenate([_ones(len(self._own_targets)), self._weights(targets)])
-        self.model.learner.learn(inputs, np.concatenate([self._own_targets, targets]), weights)
+        learner = self.model.learner
+        learner.learn(fed(learner, inputs), np.concatenate([self._own_targets, targets]), weights)
 
     def _review(self, learner: Stepper, pace: float) -> None:
         """One pass over its own rows."""
         order = np.random.permutation(len(self._own_targets))
         batches = max(len(order) // self._terms.batch_size, 1)
         for batch in np.array_split(order, batches):
-            inputs = take(self._own_inputs, batch)
+            inputs = fed(learner, some_of(self._own_inputs, batch))
             learner.step(inputs, self._own_targets[batch], _ones(len(batch)), pace)
 
     def _weights(self, targets: Floats) -> Floats:
@@ -69,7 +72,7 @@ class Trainer:
         return _ones(len(targets))
 
     @cached_property
-    def _own_inputs(self) -> PlainRows:
+    def _own_inputs(self) -> Inputs:
         assert self._own is not None
         return self.model.features(self._own.rows)
 

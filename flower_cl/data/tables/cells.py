@@ -1,6 +1,6 @@
 """Reading the cells of a CSV, TSV, Parquet or xlsx file. They have no types yet."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +11,9 @@ from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.layout import tabulate
 from flower_cl.errors import SetupError, listing, require
 
-__all__ = ["PLAIN", "TableFormat", "check_file", "read_cells"]
+__all__ = ["PARQUET", "PLAIN", "TableFormat", "check_file", "read_cells"]
+
+PARQUET = (".parquet", ".pq")
 
 
 def check_file(path: Path) -> None:
@@ -23,18 +25,27 @@ def check_file(path: Path) -> None:
         raise SetupError(f"{path}: {size:,} bytes is past the limit of {MAX_FILE_BYTES:,}.")
 
 
-def read_cells(path: Path, form: TableFormat = PLAIN) -> pd.DataFrame:
-    """A file's cells without their padding, indexed by their row numbers in the file."""
+def read_cells(
+    path: Path,
+    form: TableFormat = PLAIN,
+    *,
+    sift: Callable[[Iterator[Line]], Iterator[Line]] = iter,
+    only: list[str] | None = None,
+) -> pd.DataFrame:
+    """A file's cells without their padding, indexed by their row numbers in the file.
+
+    To save memory, ``sift`` may change lines as they are read, and ``only`` choose Parquet columns.
+    """
     check_file(path)
     match path.suffix.lower():
-        case ".parquet" | ".pq":
-            return _read_parquet(path)
+        case suffix if suffix in PARQUET:
+            return _read_parquet(path, only)
         case ".xlsx" | ".xlsm":
-            return tabulate(_sheet_lines(path, form), path, form)
+            return tabulate(sift(_sheet_lines(path, form)), path, form)
         case ".xls" | ".ods" | ".numbers" | ".json" | ".zip" | ".gz":
             raise SetupError(f"{path}: save it as CSV, TSV, Parquet or xlsx.")
     try:
-        return tabulate(text_lines(path, form), path, form)
+        return tabulate(sift(text_lines(path, form)), path, form)
     except UnicodeError as error:
         raise SetupError(
             f"{path} is not {form.encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8, "
@@ -44,10 +55,10 @@ def read_cells(path: Path, form: TableFormat = PLAIN) -> pd.DataFrame:
         raise SetupError(f"{path}: {error}.") from error
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, only: list[str] | None) -> pd.DataFrame:
     require("tables", f"Reading {path.name}", "pyarrow")
     try:
-        table = pd.read_parquet(path)
+        table = pd.read_parquet(path, columns=only)
     except (OSError, ValueError) as error:
         raise SetupError(f"{path} can't be read as Parquet: {error}") from error
     index_has_no_name = table.index.names == [None]

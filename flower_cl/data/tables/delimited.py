@@ -16,6 +16,7 @@ SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
 """A character that nobody types, with which each line is one cell."""
 SAMPLE_LINES = 100
+LONGEST_CATEGORY = 100
 TABLE_SHARE = 0.8
 """Under a title, a table has at least this share of rows as wide as its header."""
 
@@ -46,11 +47,15 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
                 lines_cut = reader.line_num
                 if len(lines) > 1 and _swallowed_rows(row, "".join(lines), separator):
                     raise csv.Error("a quote is never closed")
-                # Interned, a category that fills a million cells is stored once.
-                yield number, [sys.intern(cell.strip()) for cell in row]
+                yield number, [_shared(cell.strip()) for cell in row]
                 number += len(lines)
         except csv.Error as error:
             raise SetupError(f"{path}, row {number}: {error}. Check its quotes.") from error
+
+
+def _shared(cell: str) -> str:
+    """Interned, a category in a million cells is stored once. Python 3.12 would never free it."""
+    return sys.intern(cell) if len(cell) <= LONGEST_CATEGORY else cell
 
 
 def _stated_separator(first_line: str) -> str | None:

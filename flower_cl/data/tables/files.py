@@ -12,12 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import label_key
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.cells import check_file, read_cells
 from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.labelling import parse_labels
 from flower_cl.data.tables.marks import NO_LABEL, as_marks
 from flower_cl.data.tables.parsing import distinct_values
 from flower_cl.data.tables.schema import Cells, Schema
@@ -48,7 +48,10 @@ class TableFile:
     def rows(self, schema: Schema | None) -> Rows:
         """The cells, read as the pool's schema says."""
         if schema is None:
-            raise SetupError(f"{self.path} is a table, but the pool is a NumPy file. Use one kind.")
+            raise SetupError(
+                f"{self.path} is a table, but the pool is not. Use one kind, or say which "
+                "column holds its rows: text_column or image_column."
+            )
         frame = conform(self.cells, schema, self.path, self.form)
         ids = pd.RangeIndex(len(frame)) if self.ids is None else self.ids
         return Table.from_file(frame.set_axis(ids), schema)
@@ -76,28 +79,13 @@ def read_file(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> 
     """Read a table or a NumPy file. If it is to be ``labeled``, rows with no label are left out."""
     if path.suffix.lower() in {".npy", ".npz"}:
         return _read_numpy(path, roles, labeled=labeled)
-    return _read_table(path, form, roles, labeled=labeled)
+    return set_apart(read_cells(path, form), path, form, roles, labeled=labeled)
 
 
-def parse_labels(cells: Cells) -> NDArray[Any]:
-    """Labels as numbers if all of them are numbers, and otherwise as text."""
-    codes, values = pd.factorize(cells)
-    texts = [as_text(value) for value in values]
-    keys = [label_key(text) for text in texts]
-    has_words = any(isinstance(key, str | bool) for key in keys)
-    if has_words or any(_has_leading_zero(text) for text in texts):
-        return np.array(texts, object)[codes]
-    if all(float(key).is_integer() for key in keys):
-        return np.array(keys, int)[codes]
-    return np.array(keys, float)[codes]
-
-
-def _has_leading_zero(number: str) -> bool:
-    return number.startswith("0") and number[1:2].isdigit()
-
-
-def _read_table(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> TableFile:
-    table = read_cells(path, form)
+def set_apart(
+    table: pd.DataFrame, path: Path, form: TableFormat, roles: Roles, *, labeled: bool
+) -> TableFile:
+    """A file's cells as features, labels and ids."""
     labels = None
     if labeled:
         if roles.target is None:
@@ -110,8 +98,8 @@ def _read_table(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -
     if roles.id and (not labeled or find_column(table, roles.id) is not None):
         ids = _parse_ids(table[_required(table, roles.id, "id", path)])
     dropped = tuple(name for name in roles.drop if find_column(table, name) is not None)
-    set_apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
-    features = table.loc[:, [name not in set_apart for name in table.columns]]
+    apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
+    features = table.loc[:, [name not in apart for name in table.columns]]
     return TableFile(path, form, features, labels, ids, dropped)
 
 

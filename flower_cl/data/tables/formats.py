@@ -23,6 +23,8 @@ class TableFormat(Section):
     not_missing: list[str] = Field(default_factory=list)
     text: list[str] = Field(default_factory=list)
     dayfirst: bool | None = None
+    text_column: str | None = None
+    image_column: str | None = None
 
     @property
     def added_marks(self) -> Marks:

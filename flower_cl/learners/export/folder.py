@@ -16,6 +16,7 @@ from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.estimators import estimator_pipeline
 from flower_cl.learners.export.inputs import given_shape
+from flower_cl.learners.export.media import about_rows, as_arrays, with_reading
 from flower_cl.learners.export.pickling import pickled
 from flower_cl.storage.files import Files, to_json, write_atomically
 
@@ -60,6 +61,9 @@ def _files(
     about = _about(features, task)
     packages = set()
     pipeline = None
+    media = features.media
+    if media is not None:
+        features = as_arrays(media)
     if isinstance(learner, EstimatorLearner) and type(learner) is EstimatorLearner:
         pipeline = estimator_pipeline(learner, features, task, calibration)
     else:
@@ -68,8 +72,10 @@ def _files(
         dtype = str(program.dtype).removeprefix("torch.")
         about["tensor"] = {"shape": program.shape, "dtype": dtype}
         packages.add("torch")
-        if features.schema is not None:
+        if features.schema is not None or (media is not None and media.words is not None):
             pipeline = program.pipeline()
+    if pipeline is not None and media is not None:
+        pipeline = with_reading(media, pipeline)
     if pipeline is not None:
         files[PIPELINE], imported = pickled(pipeline)
         packages |= imported | {joblib.__name__}
@@ -97,6 +103,8 @@ def _about(features: Features, task: Task) -> dict[str, Any]:
         "task": "regression" if task.regression else "classification",
         "classes": list(task.classes),
     }
+    if features.media is not None:
+        return about | about_rows(features.media)
     if features.schema is None:
         return about | {"shape": given_shape(features)}
     columns = {str(name): column.kind for name, column in features.schema.items()}

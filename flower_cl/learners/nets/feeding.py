@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from flower_cl.base.arrays import Ints, take
+from flower_cl.data.media.lazy import at_hand
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 
@@ -45,6 +46,9 @@ def raw(batch: Any) -> Any:
     >>> raw(np.array(["one", "two"]))
     ['one', 'two']
     """
+    batch = at_hand(batch)
+    if isinstance(batch, Mapping):
+        return batch
     if isinstance(batch, Rows):
         batch = batch.plain
     if sparse.issparse(batch):

@@ -1,0 +1,88 @@
+"""Which form of the rows a model gets: as they are, or prepared as numbers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from flower_cl.data.features import Features
+from flower_cl.data.media.lazy import Inputs, Lazy
+from flower_cl.data.media.reading import NET_SIDE, Media
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError, listing
+from flower_cl.learners.adapters import has_inputs, is_module, prepares_its_rows
+from flower_cl.learners.base import Learner
+from flower_cl.learners.estimator import EstimatorLearner, estimator_kind, parameters_of
+
+NUMERIC_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
+
+
+def for_media(model: Any, raw: Features, pool: Rows, own: Any, prepare: bool | None) -> Features:
+    """The features of a model whose pool ``holds_media``."""
+    if prepare is None:
+        prepare = takes_only_numbers(model)
+    if not prepare:
+        return raw
+    module = _module(model)
+    if module is None:
+        return raw.prepared(pool, own)
+    return raw.prepared(pool, own, side=NET_SIDE, channels=_channels(module))
+
+
+def takes_only_numbers(model: Any) -> bool:
+    """A net with no ``inputs``, or a library's bare estimator. A user's own may read anything."""
+    if _module(model) is not None:
+        return not has_inputs(model)
+    if prepares_its_rows(model):
+        return False
+    members = [part for part in parameters_of(model).values() if estimator_kind(part)]
+    library = type(model).__module__.partition(".")[0]
+    return library in NUMERIC_LIBRARIES and all(map(takes_only_numbers, members))
+
+
+def for_vectorizer(model: Any, features: Features) -> Features:
+    """A Pipeline that starts with a text vectorizer would take a table's names for its texts."""
+    schema = features.schema
+    starts = list(_first_steps(model))
+    vectorizes = any(isinstance(step, CountVectorizer | HashingVectorizer) for step in starts)
+    if schema is None or features.encoder is not None or not vectorizes:
+        return features
+    if len(schema) > 1:
+        raise SetupError(
+            f"Its Pipeline takes texts, and its rows have the columns {listing(schema)}. Choose "
+            'one: columns = ["..."] for the party, or text_column = "..." under [data].'
+        )
+    return features.reading(Media("texts"))
+
+
+def fed(learner: Learner, inputs: Inputs) -> Any:
+    """A net reads its own batches. Any other learner gets rows that have been read."""
+    if not isinstance(inputs, Lazy) or getattr(learner, "reads_batches", False):
+        return inputs
+    if isinstance(learner, EstimatorLearner) and inputs.kind != "numbers":
+        return inputs.items
+    return inputs.plain
+
+
+def _module(model: Any) -> Any:
+    return next(filter(is_module, (model, getattr(model, "module", None))), None)
+
+
+def _channels(module: Any) -> int | None:
+    """What its first convolution takes, if that is gray or RGB."""
+    stated = (getattr(layer, "in_channels", None) for layer in module.modules())
+    first = next((channels for channels in stated if channels is not None), None)
+    return first if first in {1, 3} else None
+
+
+def _first_steps(model: Any) -> Iterator[Any]:
+    if isinstance(model, Pipeline):
+        yield from _first_steps(model.steps[0][1])
+    elif isinstance(model, FeatureUnion):
+        for _, branch in model.transformer_list:
+            yield from _first_steps(branch)
+    elif isinstance(getattr(model, "estimator", None), Pipeline):
+        yield from _first_steps(model.estimator)
+    else:
+        yield model
