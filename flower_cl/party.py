@@ -10,6 +10,7 @@ from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated
 from flower_cl.data.holdings import Holdings
 from flower_cl.data.identity import describe, describe_settings
+from flower_cl.data.weighing import stated_weights
 from flower_cl.errors import SetupError
 from flower_cl.methods.labels.queries import Sampling
 from flower_cl.methods.metrics import MetricName, UserMetric
@@ -41,13 +42,15 @@ class Party(Stated):
     ensemble_from : the round in which C2AL first fits that ensemble.
     metric : by which it judges its own model. See docs/methods.md for what the others are told.
     score_every, review_every : its own periods, in steps. Zero means never.
-    prepare : whether tables are filled in, scaled and encoded. By default, unless for a Pipeline.
+    prepare : whether tables are filled in, scaled and encoded. By default they are, unless
+        the model is a Pipeline, or its settings speak of columns.
     threads : for its training. Results repeat exactly for the same number.
     disclosure : how much it lets out.
     task : "classification" or "regression". By default it is told from its model and labels.
     limits : what a request may cost it. A simulated party has none, unless they are given.
     consensus, sampling : in sealed exchange, its own function in place of the strategy's.
     trained : whether its model is trained already. By default that is told from the model.
+    fit_params : further arguments to its estimator's ``fit``. ``sample_weight`` is for ``train``.
     """
 
     name: Name
@@ -73,6 +76,7 @@ class Party(Stated):
     consensus: Rule | None = None
     sampling: Sampling | None = None
     trained: bool | None = None
+    fit_params: dict[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):
@@ -83,7 +87,8 @@ class Party(Stated):
 
     @cached_property
     def _holdings(self) -> Holdings:
-        return Holdings(self.pool, self.train, self.validation, self.test, self.pool_ids)
+        weights = stated_weights(self.fit_params)
+        return Holdings(self.pool, self.train, self.validation, self.test, self.pool_ids, weights)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:

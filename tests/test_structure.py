@@ -10,7 +10,8 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
 PUBLIC_DESPITE_THE_UNDERSCORE = {"_asdict", "_fields", "_make", "_replace", "_exit"}
 # scikit-learn has no public way to check an estimator's parameters without fitting it.
-BORROWED = {"_parameter_constraints", "_validate_params"}
+# Nor has it one to read what a scorer was made from, and LightGBM has none to drop a setting.
+BORROWED = {"_parameter_constraints", "_validate_params", "_kwargs", "_score_func", "_other_params"}
 WORDS_OF_AN_ERROR = {"args", "message", "msg", "reason", "strerror"}
 SEARCHES = {"startswith", "endswith", "find", "index", "count", "match", "fullmatch", "search"}
 

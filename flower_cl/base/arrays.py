@@ -25,7 +25,13 @@ def stack(first: PlainRows, second: PlainRows) -> PlainRows:
     """Put two sets of one model's inputs below each other."""
     if isinstance(first, np.ndarray):
         return np.concatenate([first, second])
-    return pd.concat([first, pd.DataFrame(second)], ignore_index=True)
+    both = pd.concat([first, pd.DataFrame(second)], ignore_index=True)
+    for position, (before, after) in enumerate(zip(first.dtypes, both.dtypes, strict=False)):
+        if isinstance(before, pd.CategoricalDtype) and not isinstance(after, pd.CategoricalDtype):
+            cells = both.iloc[:, position]  # pandas forgets categories that the two don't share
+            values = before.categories.union(pd.Index(cells.dropna().unique()), sort=False)
+            both.isetitem(position, pd.Categorical(cells, values, before.ordered))
+    return both
 
 
 def one_hot(codes: Ints, n_classes: int) -> Floats:

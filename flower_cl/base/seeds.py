@@ -5,12 +5,15 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from flower_cl.base.turns import own_turn
+
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def derive_seed(*keys: int | str) -> int:
@@ -39,6 +42,7 @@ def repeatable(seed: int, threads: int = 1) -> Iterator[None]:
     with own_turn(), ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(_threads.reset, _threads.set(threads))
         random.seed(seed)
         np.random.seed(seed)
         if "torch" in sys.modules:
@@ -46,6 +50,11 @@ def repeatable(seed: int, threads: int = 1) -> Iterator[None]:
         pools = _thread_pools(len(sys.modules))
         undo.enter_context(pools.limit(limits=threads))
         yield
+
+
+def allowed_threads() -> int | None:
+    """Those of the ``repeatable`` block, for a library that must be told. Outside one, None."""
+    return _threads.get()
 
 
 @lru_cache(maxsize=1)

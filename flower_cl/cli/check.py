@@ -12,7 +12,8 @@ from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.data.features import Features
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import as_learner, instantiate, is_fitted, needs_sizes
+from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
+from flower_cl.learners.fitting.parts import is_fitted
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.party import Party, holdings_of, identity
 from flower_cl.runtime.embedded.engine import check_job

@@ -33,7 +33,7 @@ from flower_cl.storage.provenance import Provenance
 from flower_cl.storage.stores import Store
 
 LANDMARKS = 16
-MAKE_A_MODEL = ("model", "columns", "prepare")
+MAKE_A_MODEL = ("model", "columns", "prepare", "fit_params")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 from flower_cl.data.resemblance import unlike_pool
-from flower_cl.learners.adapters import prepares_its_rows
+from flower_cl.learners.adapters import reads_tables
 from flower_cl.party import Party, holdings_of
 
 MOST_NAMED = 3
@@ -16,7 +16,7 @@ def differences_from_pool(party: Party) -> list[str]:
     own = {role: labeled.rows for role, labeled in held.labeled.items() if labeled is not None}
     prepared = party.prepare
     if prepared is None:
-        prepared = not prepares_its_rows(party.model)
+        prepared = not reads_tables(party.model, party.fit_params or {})
     return unlike_pool(held.pool, own, party.columns, exact_text=not prepared)
 
 

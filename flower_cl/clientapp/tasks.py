@@ -10,7 +10,7 @@ import pandas as pd
 
 from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.learners.adapters import instantiate, needs_sizes
-from flower_cl.learners.estimator import estimator_kind
+from flower_cl.learners.fitting.parts import estimator_kind
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.refusal import Refusal
 

@@ -28,13 +28,13 @@ def encoder_input(table: Rows) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def fit_encoder(seen: pd.DataFrame) -> ColumnTransformer:
+def fit_encoder(seen: pd.DataFrame, *, scale: bool = True) -> ColumnTransformer:
     """Numbers are filled in and scaled, categories one-hot, and sentences weighed by word."""
     texts = [name for name in seen.columns if seen[name].dtype == object]
     prose = [name for name in texts if _is_prose(seen[name])]
     numbers = make_pipeline(
         SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
-        StandardScaler(),
+        StandardScaler(with_mean=scale, with_std=scale),
     )
     categories = OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False

@@ -60,7 +60,13 @@ class Features:
 
     @classmethod
     def learn(
-        cls, pool: Rows, own: Any = None, columns: Choice = None, *, encode: bool = False
+        cls,
+        pool: Rows,
+        own: Any = None,
+        columns: Choice = None,
+        *,
+        encode: bool = False,
+        scale: bool = True,
     ) -> Self:
         """Fix the rules, from a sample of the pool and the party's ``own`` rows."""
         features = cls.of(pool, columns)
@@ -75,7 +81,7 @@ class Features:
         if not encode:
             return replace(features, schema=schema)
         inputs = [encoder_input(rows.conformed(schema, "The pool")) for rows in seen]
-        encoder = fit_encoder(pd.concat(inputs, ignore_index=True))
+        encoder = fit_encoder(pd.concat(inputs, ignore_index=True), scale=scale)
         return replace(features, schema=schema, encoder=encoder)
 
     def holds_media(self, pool: Rows) -> bool:

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Ints
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import are_labels
 from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.columns import find_name
+from flower_cl.data.weighing import checked_weights
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash
 
@@ -32,14 +33,47 @@ class Labeled(NamedTuple):
         return Labeled(self.rows.take(positions), self.labels[positions])
 
 
+class Weighed(Labeled):
+    """With the owner's weight for each row. As a pair it is still the rows and the labels."""
+
+    weights: Floats
+
+    @classmethod
+    def of(cls, labeled: Labeled, weights: Floats) -> Self:
+        """These rows, with these weights."""
+        weighed = cls(*labeled)
+        weighed.weights = weights
+        return weighed
+
+    def at(self, positions: Ints) -> "Weighed":
+        """Only these rows."""
+        return Weighed.of(super().at(positions), self.weights[positions])
+
+
+def weights_of(labeled: Labeled) -> Floats:
+    """Its owner's, or else one for each row."""
+    if isinstance(labeled, Weighed):
+        return labeled.weights
+    return np.ones(len(labeled.labels), np.float32)
+
+
 class Holdings:
     """The pool and the labeled sets, with no target among the columns and no row unlabeled.
 
     ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
+    ``weights`` has one for each train row.
     """
 
-    def __init__(self, pool: Any, train: Any, validation: Any, test: Any, ids: Any = None) -> None:
+    def __init__(
+        self,
+        pool: Any,
+        train: Any,
+        validation: Any,
+        test: Any,
+        ids: Any = None,
+        weights: Any = None,
+    ) -> None:
         self.whole_pool = _pool(pool)
         given = {"train": train, "validation": validation, "test": test}
         pairs = {role: _pair(pair, role) for role, pair in given.items() if pair is not None}
@@ -53,7 +87,9 @@ class Holdings:
         self.pool = _without(targets, self.whole_pool)
         self.labeled: dict[str, Labeled | None] = dict.fromkeys(given)
         for role, (rows, labels) in pairs.items():
-            self.labeled[role] = _labeled(_without(targets, rows), np.asarray(labels), role)
+            given_weights = weights if role == "train" else None
+            features = _without(targets, rows)
+            self.labeled[role] = _labeled(features, np.asarray(labels), role, given_weights)
         self.train = self.labeled["train"]
         self.validation = self.labeled["validation"]
         self.test = self.labeled["test"]
@@ -166,10 +202,12 @@ def _without(targets: set[str], rows: Rows) -> Rows:
     return rows.pick([position for position, name in enumerate(names) if name not in found])
 
 
-def _labeled(rows: Rows, labels: NDArray[Any], role: str) -> Labeled:
+def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any) -> Labeled:
     if labels.shape not in {(len(rows),), (len(rows), 1)}:
         raise SetupError(f"{role} has {len(rows)} rows, but labels of shape {labels.shape}.")
     labeled = Labeled(rows, labels.ravel())
+    if weights is not None:
+        labeled = Weighed.of(labeled, checked_weights(weights, len(rows)))
     known = np.flatnonzero(are_labels(labeled.labels))
     if len(known) == 0:
         raise SetupError(f"{role} has no labeled rows.")

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -55,7 +56,8 @@ def describe(value: Any) -> Any:
         telling = [field.name for field in dataclasses.fields(value) if field.compare]
         return describe_settings(value, telling)
     if hasattr(value, "get_params") and not isinstance(value, KnownByAttributes):
-        return {type(value).__name__: describe(value.get_params(deep=False))}
+        with suppress(AttributeError, TypeError):  # a model of the user's own may not list them
+            return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
         public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
         for name, old_value in added_to(value).items():

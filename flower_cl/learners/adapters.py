@@ -2,18 +2,18 @@
 
 import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from flower_cl.base.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
-from flower_cl.learners.estimator import EstimatorLearner, estimator_kind
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.columns import wants_its_columns
+from flower_cl.learners.fitting.parts import predicts
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
@@ -55,7 +55,7 @@ def as_learner(model: Any) -> Learner:
         from flower_cl.learners.pytorch import TorchLearner
 
         return TorchLearner(model)
-    if hasattr(model, "fit") and _predicts(model):
+    if hasattr(model, "fit") and predicts(model):
         return EstimatorLearner(model)
     raise SetupError(
         f"{model!r:.60} is not a model. Give a torch module, an object with fit and predict, "
@@ -68,19 +68,9 @@ def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def is_fitted(model: Any) -> bool:
-    """Whether it is an estimator that its owner has already trained."""
-    if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
-        try:
-            check_is_fitted(model)
-        except NotFittedError:
-            return False
-        if estimator_kind(model) == "regressor":
-            return True
-    classes = getattr(model, "classes_", None)
-    if classes is not None:
-        return len(classes) > 0
-    return _predicts(model) and bool(getattr(model, "n_features_in_", None))
+def reads_tables(model: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether it wants a table as it is, by its own settings or by its ``fit``'s arguments."""
+    return prepares_its_rows(model) or wants_its_columns(model, arguments)
 
 
 def prepares_its_rows(model: Any) -> bool:
@@ -100,12 +90,8 @@ def _factory(model: Any) -> Callable[..., Any] | None:
         return model.factory()
     if isinstance(model, type):
         return model
-    ready = is_module(model) or _predicts(model)
+    ready = is_module(model) or predicts(model)
     if callable(model) and not ready:
         factory: Callable[..., Any] = model
         return factory
     return None
-
-
-def _predicts(model: Any) -> bool:
-    return hasattr(model, "predict") or hasattr(model, "predict_proba")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -15,7 +14,17 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import copy_of, is_module
 from flower_cl.learners.base import Learner, Task
-from flower_cl.learners.estimator import EstimatorLearner, estimator_kind, parameters_of
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.brought_dtypes import keep_categories
+from flower_cl.learners.fitting.copying import unfitted
+from flower_cl.learners.fitting.parts import (
+    estimator_kind,
+    is_fitted,
+    library_of,
+    parameters_of,
+    parts_of,
+)
+from flower_cl.learners.fitting.stopping import rounds_taken, stop_after
 from flower_cl.learners.model import Model, with_calibration, with_learner
 
 
@@ -73,7 +82,7 @@ def carrying_on(model: Model) -> Model:
     """A copy that may be taught. If it can step, it does so from where the model is."""
     learner = model.learner
     if isinstance(learner, EstimatorLearner):
-        return with_learner(model, learner.successor(_unfitted(learner, model.task)))
+        return with_learner(model, learner.successor(_unfitted(learner)))
     return with_learner(model, copy_of(learner))
 
 
@@ -82,7 +91,7 @@ def blank(model: Model) -> Model:
     learner = model.learner
     fresh: Learner
     if isinstance(learner, EstimatorLearner):
-        fresh = EstimatorLearner(_unfitted(learner, model.task))
+        fresh = learner.of_its_kind(_unfitted(learner))
     else:
         fresh = copy_of(learner)
     if hasattr(fresh, "forget"):
@@ -130,23 +139,17 @@ def rows_seen(fitted: Any) -> int | None:
     return None
 
 
-def _unfitted(learner: EstimatorLearner, task: Task) -> Any:
-    """Its estimator's settings, made fit for a refit on the task's classes."""
+def _unfitted(learner: EstimatorLearner) -> Any:
+    """Its estimator's settings, with what its owner told only that fit."""
     fitted = learner.fitted
     if not hasattr(fitted, "get_params"):
         return fitted
-    settings = parameters_of(fitted)
-    changes: dict[str, Any] = {}
-    for name, value in settings.items():
-        owner, _, key = name.rpartition("__")
-        if key == "class_weight" and isinstance(value, dict):
-            columns = encode(list(value), list(fitted.classes_))
-            pairs = zip(columns, value.values(), strict=True)
-            changes[name] = {task.classes[learner.known[x]]: w for x, w in pairs if x >= 0}
-        elif key == "early_stopping_rounds" and value:
-            # A refit has no rows to stop by, so it runs for as long as the owner's fit did.
-            changes[name] = None
-            best = getattr(settings.get(owner, fitted), "best_iteration", None)
-            if best is not None:
-                changes[f"{owner}__n_estimators".removeprefix("__")] = best + 1
-    return clone(fitted).set_params(**changes)
+    fresh = unfitted(fitted)
+    blanks = parts_of(fresh)
+    for prefix, part in parts_of(fitted).items():
+        is_xgboost = library_of(part) == "xgboost"
+        if is_xgboost and part.early_stopping_rounds and is_fitted(part):
+            # A refit runs for as long as the owner's fit did, whose rows to stop by are not here.
+            stop_after(blanks[prefix], rounds_taken(part), {})
+    keep_categories(fresh, fitted)
+    return fresh

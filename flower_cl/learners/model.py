@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
@@ -18,11 +19,11 @@ from flower_cl.base.arrays import Floats, are_probabilities, one_hot
 from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
-from flower_cl.data.features import Features
+from flower_cl.data.features import Features, sample_of
 from flower_cl.data.identity import KnownByAttributes
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
-from flower_cl.data.media.lazy import Lazy
+from flower_cl.data.media.lazy import Inputs, Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import (
@@ -30,13 +31,17 @@ from flower_cl.learners.adapters import (
     has_inputs,
     instantiate,
     needs_sizes,
-    prepares_its_rows,
+    reads_tables,
 )
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.folder import write_export
+from flower_cl.learners.fitting.brought_dtypes import casts_as_fitted
+from flower_cl.learners.fitting.columns import columns_fitted_on, wants_no_scaling
+from flower_cl.learners.fitting.guide import Guide
+from flower_cl.learners.fitting.parts import library_of
 from flower_cl.learners.preparing import fed, for_media, for_vectorizer
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
@@ -75,6 +80,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         own: Any = None,
         columns: Choice = None,
         prepare: bool | None = None,
+        guide: Guide | None = None,
     ) -> Self:
         """An untrained model, tried on a few rows. ``prepare`` says whether to encode tables."""
         rows = as_rows(pool, "The pool")
@@ -83,35 +89,41 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             made = instantiate(source, task.seed)
         if isinstance(made, Model):
             raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
+        guide = guide or Guide(pool=rows)
         raw = Features.of(rows, columns)
         if raw.holds_media(rows):
             like = _sized(source, raw, task) if made is None else made
             features = for_media(like, raw, rows, own, prepare)
         else:
-            prepared = not prepares_its_rows(made) if prepare is None else prepare
-            features = Features.learn(rows, own, columns, encode=prepared)
+            prepared = not reads_tables(made, guide.arguments) if prepare is None else prepare
+            scale = not wants_no_scaling(made)
+            features = Features.learn(rows, own, columns, encode=prepared, scale=scale)
         if made is None:
             made = _sized(source, features, task)
             if prepare is None and features.encoder is not None and has_inputs(made):
-                return cls.build(source, task, pool, own, columns, prepare=False)
+                return cls.build(source, task, pool, own, columns, False, guide)
         features = for_vectorizer(made, features)
         learner = as_learner(made)
+        model = guided(cls(learner, features, task, source), guide)
         with repeatable(task.seed):
             learner.setup(task)
             if hasattr(learner, "check"):
                 learner.check(fed(learner, features(rows.take(slice(2)))))
-        return cls(learner, features, task, source)
+        return model
 
     @classmethod
     def adopt(cls, fitted: Any, pool: Any, columns: Choice, source: Any) -> Self:
         """An estimator that its owner fitted, given the columns that it was fitted on."""
         rows = as_rows(pool, "The pool")
-        fitted_on = getattr(fitted, "feature_names_in_", None)
+        fitted_on = columns_fitted_on(fitted, rows.names)
         features = Features.of(rows, columns_as_fitted(columns, rows, fitted_on))
         features = for_vectorizer(fitted, features)
         classes = getattr(fitted, "classes_", ())
         task = Task(tuple(as_label(label) for label in classes), seed=0)
-        return cls(EstimatorLearner.adopt(fitted, task), features, task, source)
+        learner = EstimatorLearner.adopt(fitted, task)
+        if library_of(fitted) and features.schema is not None:
+            learner.casts = casts_as_fitted(fitted, features(sample_of(rows)))
+        return cls(learner, features, task, source)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -261,6 +273,26 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         return answers
 
 
+def guided(model: Model, guide: Guide) -> Model:
+    """The same model, whose estimator's fits from now on may use what the party has."""
+    if isinstance(model.learner, EstimatorLearner):
+        read = partial(_inputs, model.learner, model.features)
+        model.learner.guide = replace(guide, read=read)
+    elif guide.arguments:
+        raise SetupError(
+            "It has fit_params, but its model is no estimator with a fit to take them."
+        )
+    return model
+
+
+def learn_own(model: Model, inputs: Inputs, targets: Floats, weights: Floats, own: int) -> None:
+    """Train until done on encoded rows, of which the first ``own`` are the party's."""
+    if isinstance(model.learner, EstimatorLearner):
+        model.learner.learn(fed(model.learner, inputs), targets, weights, own)
+    else:
+        model.learner.learn(fed(model.learner, inputs), targets, weights)
+
+
 def with_learner(model: Model, learner: Learner) -> Model:
     """Another learner, with the model's inputs and task."""
     return Model(learner, model.features, model.task, model._blueprint)
@@ -277,6 +309,10 @@ def _chunk_rows(rows: Rows) -> int:
     if isinstance(rows, Lazy) and len(rows):
         return rows.source.batch_rows
     return CHUNK_ROWS
+
+
+def _inputs(learner: Learner, features: Features, rows: Rows) -> Any:
+    return fed(learner, features(rows))
 
 
 def _sized(source: Any, features: Features, task: Task, outputs: int | None = None) -> Any:

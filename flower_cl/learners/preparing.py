@@ -13,7 +13,8 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import has_inputs, is_module, prepares_its_rows
 from flower_cl.learners.base import Learner
-from flower_cl.learners.estimator import EstimatorLearner, estimator_kind, parameters_of
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.parts import estimator_kind, parameters_of
 
 NUMERIC_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
 

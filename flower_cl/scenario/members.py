@@ -31,6 +31,9 @@ def choices(
             chosen["model"] = _model(section, reader, python_path)
             chosen["model"].factory()  # imports it, so that a wrong name shows now
     with problems.noting(owner):
+        if section.fit_params:
+            chosen["fit_params"] = _fit_params(section.fit_params, python_path)
+    with problems.noting(owner):
         if section.ensemble:
             chosen["ensemble"] = Blueprint(section.ensemble, section.ensemble_params, python_path)
             chosen["ensemble"].factory()
@@ -56,6 +59,13 @@ def name_or_callable(value: Any, python_path: list[str]) -> Any:
     if isinstance(value, str) and ":" in value:
         return import_callable(value, python_path)
     return value
+
+
+def _fit_params(stated: dict[str, Any] | str, python_path: list[str]) -> Any:
+    """A table, or a function that returns what no table can hold, such as a callback."""
+    if isinstance(stated, str):
+        return import_callable(stated, python_path)()
+    return stated
 
 
 def _model(section: MemberSection, reader: Reader, python_path: list[str]) -> Blueprint:

@@ -71,6 +71,7 @@ class MemberSection(Section):
     name: Name
     model: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
+    fit_params: dict[str, Any] | str | None = None
     model_file: str | None = None
     trained: bool | None = None
     torch: TorchSection = TorchSection()

@@ -42,7 +42,10 @@ def restore_estimator(files: Files) -> Any:
         import xgboost
 
         kind = getattr(xgboost, about["class"])
-        estimator = kind(**about["settings"])
+        settings = about["settings"]
+        if isinstance(settings.get("monotone_constraints"), list):
+            settings["monotone_constraints"] = tuple(settings["monotone_constraints"])
+        estimator = kind(**settings)
         estimator.load_model(bytearray(content))
     except Exception as error:  # unpickling can raise anything
         writers = " and ".join(f"{name} {number}" for name, number in about["versions"].items())
@@ -65,4 +68,8 @@ def _is_plain(value: object) -> bool:
     """Whether strict JSON can hold a setting."""
     if isinstance(value, float):
         return math.isfinite(value)
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
     return isinstance(value, str | int)

@@ -14,7 +14,7 @@ ADDED: dict[str, dict[str, Any]] = {
     "TorchLearner": {"inputs": None},
     "PredictionSharing": {"calibrate": False, "match": "rows"},
     "LabelSharing": {"calibrate": False, "match": "id"},
-    "Party": {"consensus": None, "sampling": None, "trained": False},
+    "Party": {"consensus": None, "sampling": None, "trained": False, "fit_params": None},
 }
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""
 

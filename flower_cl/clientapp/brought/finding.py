@@ -13,11 +13,12 @@ from flower_cl.data.features import Features
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import as_learner, instantiate, is_fitted, needs_sizes
+from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
 from flower_cl.learners.adoption import adopt_net, module_of, under
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
-from flower_cl.learners.estimator import estimator_kind
+from flower_cl.learners.fitting.columns import columns_fitted_on
+from flower_cl.learners.fitting.parts import estimator_kind, is_fitted
 from flower_cl.learners.model import Model
 from flower_cl.learners.nets.pretrained import is_hugging_face
 from flower_cl.learners.preparing import for_media
@@ -94,7 +95,7 @@ def _under_the_run(model: Model, party: Party, task: Task) -> Model:
 
 def _columns(party: Party, made: Any = None) -> Choice:
     held = holdings_of(party)
-    names_its_own = isinstance(made, Model) or hasattr(made, "feature_names_in_")
+    names_its_own = isinstance(made, Model) or columns_fitted_on(made, []) is not None
     if held.train is None or names_its_own:
         return party.columns
     return columns_to_learn(party.name, party.columns, held.pool, held.train.rows)

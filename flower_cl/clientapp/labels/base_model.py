@@ -1,15 +1,18 @@
 """The model that a party brings to label sharing, frozen from then on."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from flower_cl.clientapp.brought.finding import fitted_model, trained_model
 from flower_cl.clientapp.brought.naming import names_among, offered
+from flower_cl.clientapp.own_model import guide_of, trained_on
 from flower_cl.data.choosing import columns_then_and_now
 from flower_cl.data.labels import Label, agree_on_classes, distinct
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import instantiate, is_fitted, is_module, needs_sizes
+from flower_cl.learners.adapters import instantiate, is_module, needs_sizes
 from flower_cl.learners.adoption import under
 from flower_cl.learners.base import Task
+from flower_cl.learners.fitting.parts import is_fitted
 from flower_cl.learners.model import Model
 from flower_cl.party import Party, holdings_of
 
@@ -41,10 +44,12 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
         return _pretrained_net(party, classes, seed)
     columns = columns_then_and_now(party.columns, held.pool, old.rows)
     task = Task(tuple(agree_on_classes(distinct(old.labels), classes)), seed)
-    model = Model.build(party.model, task, held.pool, old.rows, columns, party.prepare)
-    if train:
-        model.learn(old.rows, model.targets(old.labels))
-    return model
+    build = partial(
+        Model.build, party.model, task, held.pool, old.rows, columns, guide=guide_of(party)
+    )
+    if not train:
+        return build(party.prepare)
+    return trained_on(old, build, party.prepare)
 
 
 def came_trained(party: Party, classes: Sequence[Label]) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed, repeatable, stream
+from flower_cl.clientapp.own_model import guide_of, trained_on
 from flower_cl.clientapp.predictions.validation import cross_validate, folds
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Labeled
@@ -12,7 +13,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.learners.adoption import blank, rows_seen
 from flower_cl.learners.base import Task
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model
+from flower_cl.learners.model import Model, guided
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import PredictionTerms
 
@@ -33,6 +34,7 @@ class Alone:
         self._party = party
         self._terms = terms
         self._task = task
+        self._prepare = party.prepare
         self._held = holdings_of(party)
         self.train = self._held.train
         self.validation = self._held.validation
@@ -64,25 +66,25 @@ class Alone:
 
     def untrained(self) -> Model:
         """A new model of the party's kind."""
-        party = self._party
-        pool = self._held.pool
-        if self.train is None:
-            return Model.build(party.model, self._task, pool, None, party.columns, party.prepare)
-        own = self.train.rows
-        columns = columns_to_learn(party.name, party.columns, pool, own)
-        return Model.build(party.model, self._task, pool, own, columns, party.prepare)
+        return self._built(self._prepare)
 
     def fitted(self, labeled: Labeled) -> Model:
         """A new model, trained on these rows."""
-        model = self.untrained()
-        return model.learn(labeled.rows, model.targets(labeled.labels))
+        return trained_on(labeled, self._built, self._prepare)
 
     def model(self) -> Model:
         """Trained on every row that the party owns, even if some are then held back."""
         assert self._held.train is not None
         seed = derive_seed(self._terms.seed, self._party.name, "alone")
         with repeatable(seed, self._party.threads):
-            return self.fitted(self._held.train)
+            model = self.fitted(self._held.train)
+        self.follow(model)
+        return model
+
+    def follow(self, trained: Model) -> None:
+        """From now on, prepare tables for a new model only if they are prepared for this one."""
+        if trained.features.schema is not None and isinstance(trained.learner, EstimatorLearner):
+            self._prepare = trained.features.encoder is not None
 
     def first_student(self, alone: Model) -> Model:
         """The model that goes on to learn from the others, which has seen no held-back row."""
@@ -95,6 +97,16 @@ class Alone:
         if self.validation is None:
             return cross_validate(self._folds(), lambda rest, rows: self.fitted(rest).outputs(rows))
         return self.validation, student.outputs(self.validation.rows)
+
+    def _built(self, prepare: bool | None) -> Model:
+        party = self._party
+        pool = self._held.pool
+        guide = guide_of(party)
+        if self.train is None:
+            return Model.build(party.model, self._task, pool, None, party.columns, prepare, guide)
+        own = self.train.rows
+        columns = columns_to_learn(party.name, party.columns, pool, own)
+        return Model.build(party.model, self._task, pool, own, columns, prepare, guide)
 
     def _folds(self) -> list[tuple[Labeled, Labeled]]:
         if self._held.train is None:
@@ -119,8 +131,8 @@ class BroughtAlone(Alone):
             return rows_seen(learner.fitted)
         return None
 
-    def untrained(self) -> Model:
-        return blank(self._brought)
+    def _built(self, prepare: bool | None) -> Model:
+        return guided(blank(self._brought), guide_of(self._party))
 
     def model(self) -> Model:
         return self._brought

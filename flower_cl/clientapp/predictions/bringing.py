@@ -15,6 +15,8 @@ from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.learners.adoption import can_be_taught, carrying_on, under
 from flower_cl.learners.base import can_step
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.refusals import check_arguments
 from flower_cl.learners.model import Model
 from flower_cl.methods.predictions.heard import PRESUMED_ROWS
 from flower_cl.party import Party
@@ -44,6 +46,11 @@ class BringingParticipant(PredictionParticipant):
         if self.earlier is None or self.earlier.provenance.kept_own:
             return carrying_on(self.brought)
         return carrying_on(self.earlier.student(self._task))
+
+    def begin(self) -> None:
+        super().begin()
+        if isinstance(self.model.learner, EstimatorLearner) and self.model is not self.brought:
+            check_arguments(self.model.learner.fitted, self.model.learner.guide)
 
     def _carry_on(self, earlier: Earlier) -> None:
         """Its copy is the earlier model already."""

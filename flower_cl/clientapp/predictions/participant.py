@@ -10,6 +10,7 @@ from flower_cl.clientapp.brought.signature import are_alike
 from flower_cl.clientapp.costs import check_spans
 from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.judging import Judging
+from flower_cl.clientapp.own_model import guide_of
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.calibrating import calibration_for
@@ -23,7 +24,7 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.model import Model, with_calibration
+from flower_cl.learners.model import Model, guided, with_calibration
 from flower_cl.methods.metrics import METRICS, has_units, merits
 from flower_cl.methods.predictions import paper
 from flower_cl.party import Party
@@ -142,6 +143,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         return calibration_for(self.student, self.alone)
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
+        guided(model, guide_of(self.party))
         self._student = Student(model, self.alone.train, self.course, proxies)
 
     def _trained_marks(self) -> Marks:
@@ -217,6 +219,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         saved = unnest("model", files)
         if saved:
             self._use(Model.restore(saved, self.party.model), proxies)
+            self.alone.follow(self.model)
         else:
             self._use(self._first_model(), proxies)
 

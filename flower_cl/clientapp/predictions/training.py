@@ -6,11 +6,11 @@ import numpy as np
 
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.predictions.schedule import pace_at
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Labeled, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
-from flower_cl.learners.model import Model
+from flower_cl.learners.model import Model, learn_own
 from flower_cl.learners.preparing import fed
 from flower_cl.methods.predictions import paper
 from flower_cl.protocol.messages import PredictionTerms
@@ -42,7 +42,7 @@ class Trainer:
             drawn = np.random.randint(len(self._own_targets), size=terms.own_batch_size)
             inputs = joined(inputs, some_of(self._own_inputs, drawn))
             targets = np.concatenate([targets, self._own_targets[drawn]])
-            weights = np.concatenate([weights, _ones(len(drawn))])
+            weights = np.concatenate([weights, weights_of(self._own)[drawn]])
         paper.update(learner.step, fed(learner, inputs), targets, weights, pace)
         if self._own and self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
@@ -53,17 +53,18 @@ class Trainer:
             self.model.learn(rows, targets, self._weights(targets))
             return
         inputs = joined(self._own_inputs, self.model.features(rows))
-        weights = np.concatenate([_ones(len(self._own_targets)), self._weights(targets)])
-        learner = self.model.learner
-        learner.learn(fed(learner, inputs), np.concatenate([self._own_targets, targets]), weights)
+        weights = np.concatenate([weights_of(self._own), self._weights(targets)])
+        targets = np.concatenate([self._own_targets, targets])
+        learn_own(self.model, inputs, targets, weights, own=len(self._own_targets))
 
     def _review(self, learner: Stepper, pace: float) -> None:
         """One pass over its own rows."""
+        assert self._own is not None
         order = np.random.permutation(len(self._own_targets))
         batches = max(len(order) // self._terms.batch_size, 1)
         for batch in np.array_split(order, batches):
             inputs = fed(learner, some_of(self._own_inputs, batch))
-            learner.step(inputs, self._own_targets[batch], _ones(len(batch)), pace)
+            learner.step(inputs, self._own_targets[batch], weights_of(self._own)[batch], pace)
 
     def _weights(self, targets: Floats) -> Floats:
         if self._terms.confidence and self._terms.classes:

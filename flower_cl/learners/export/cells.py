@@ -43,11 +43,11 @@ def plain(kind: Kind) -> dict[str, Step]:
         return {"": chain(_AS_FLOATS, methodcaller("mask", np.isinf))}
     if kind == "text":
         spelling = chain(
-            _as_text(),
+            as_typed(),
             each_cell(partial(unicodedata.normalize, "NFKC")),
             each_cell(str.casefold),
             each_cell(methodcaller("removesuffix", ".")),
-            _filling(""),
+            filling(""),
         )
         return {"": spelling}
     in_utc = partial(pd.to_datetime, utc=True)
@@ -87,7 +87,7 @@ def _texts(column: Column) -> Step:
     read = branch(types.is_any_real_numeric_dtype, spelt_out, unmarked)
     if column.gap is None:
         return read
-    return chain(read, branch(attrgetter("hasnans"), _filling(column.gap)))
+    return chain(read, branch(attrgetter("hasnans"), filling(column.gap)))
 
 
 def _dates(column: Column) -> Step:
@@ -127,18 +127,22 @@ def _any_fits(pattern: str) -> Step:
     return chain(each_cell(partial(re.match, pattern)), pd.notna, _ANY)
 
 
-def _as_text() -> Step:
-    """Each cell as it would be typed. Only a float loses its ".0", so the type is written first."""
+def as_typed() -> Step:
+    """Each cell as it would be typed, without its padding."""
+    return chain(spelt(), each_cell(str.strip))
+
+
+def spelt() -> Step:
+    """Each cell as text. Only a float loses its ".0", so the type is written first."""
     return chain(
-        _filling(np.nan),  # in place of None and pd.NA
+        filling(np.nan),  # in place of None and pd.NA
         each_cell("{0.__class__.__name__} {0!s}".format),
         _replacing(r"^float\d* (-?\d+)\.0$|^\w+ ", r"\1"),
-        each_cell(str.strip),
     )
 
 
 def _values(marks: Marks) -> Step:
-    return chain(_as_text(), methodcaller("mask", _are_marks(marks)))
+    return chain(as_typed(), methodcaller("mask", _are_marks(marks)))
 
 
 def _are_marks(marks: Marks) -> Step:
@@ -146,7 +150,8 @@ def _are_marks(marks: Marks) -> Step:
     return chain(folded, methodcaller("isin", sorted(marks)))
 
 
-def _filling(value: str | float) -> Step:
+def filling(value: str | float) -> Step:
+    """Put this value in each gap."""
     return chain(_AS_OBJECTS, methodcaller("where", pd.notna, value))
 
 

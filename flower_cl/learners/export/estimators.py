@@ -11,10 +11,12 @@ from sklearn.pipeline import Pipeline
 from flower_cl.data.features import Features
 from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner, best_method, was_fitted_on_arrays
+from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import reading
 from flower_cl.learners.export.steps import Step, transformer
+from flower_cl.learners.fitting.answers import best_method, was_fitted_on_arrays
+from flower_cl.learners.fitting.dtypes import casting
 
 _AS_COLUMN = methodcaller("reshape", -1, 1)
 
@@ -26,7 +28,10 @@ def estimator_pipeline(
     steps: list[tuple[str, Any]] = [("read", reading(features))]
     if features.encoder is not None:
         steps.append(("encode", features.encoder))
-    model = transformer(*_shaping(learner.fitted, features), *_outputs(learner, task))
+    shaping = _shaping(learner.fitted, features)
+    if learner.casts:
+        shaping = casting(learner.casts, features.shape[0])
+    model = transformer(*shaping, *_outputs(learner, task))
     return Pipeline([*steps, ("model", model), *answering(task, learner.known, calibration)])
 
 

@@ -1,0 +1,35 @@
+"""Building a party's own model, and training it on the party's own rows."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.guide import Guide
+from flower_cl.learners.model import Model, learn_own
+from flower_cl.party import Party, holdings_of
+
+
+def guide_of(party: Party) -> Guide:
+    """What its estimator's fits may use. Test rows are never among it."""
+    held = holdings_of(party)
+    return Guide(party.fit_params or {}, held.train, held.validation, held.pool)
+
+
+def trained_on(own: Labeled, build: Callable[[bool | None], Model], prepare: bool | None) -> Model:
+    """``build`` takes ``prepare``. An estimator that fails on our encoding gets the raw table."""
+    model = build(prepare)
+    try:
+        return _trained(model, own)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        is_our_choice = prepare is None and model.features.encoder is not None
+        if is_our_choice and isinstance(model.learner, EstimatorLearner):
+            with suppress(Exception):  # the first complaint is the one to show
+                return _trained(build(False), own)
+        raise
+
+
+def _trained(model: Model, own: Labeled) -> Model:
+    inputs = model.features(own.rows)
+    learn_own(model, inputs, model.targets(own.labels), weights_of(own), len(own.labels))
+    return model

@@ -1,0 +1,75 @@
+"""The arguments of ``fit``: the rows' weights, and the party's ``fit_params``.
+
+Fits run with scikit-learn's metadata routing off, so a result never depends on that switch.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from flower_cl.base.arrays import Floats
+from flower_cl.data.weighing import names_weights
+from flower_cl.learners.fitting.parts import (
+    estimator_kind,
+    grids_of,
+    last_step,
+    parameters_of,
+    takes,
+)
+
+
+def weight_name(estimator: Any, method: str, stated: Mapping[str, Any]) -> str | None:
+    """The keyword by which a method takes the rows' weights, if it or its owner says so."""
+    for name in addressed(estimator, dict.fromkeys(filter(names_weights, stated))):
+        if method == "fit" and name.startswith(last_step(estimator)[0]):
+            return name
+    prefix, last = last_step(estimator)
+    if not takes(last, method, "sample_weight"):
+        return None
+    # A meta-estimator accepts weights that its members may then refuse.
+    members = [part for part in parameters_of(last).values() if estimator_kind(part)]
+    if not all(weight_name(part, "fit", {}) for part in members):
+        return None
+    # Nor can it hand them to a Pipeline, unless it uses them to draw rows.
+    draws_rows = hasattr(last, "bootstrap_features")
+    if any(isinstance(part, Pipeline) for part in members) and not draws_rows:
+        return None
+    return f"{prefix}sample_weight"
+
+
+def weight_argument(name: str | None, weights: Floats) -> dict[str, Any]:
+    """Nothing, where it would change nothing."""
+    if name is None or (weights == 1).all():
+        return {}
+    if weights.dtype.kind == "i":
+        return {name: weights}
+    return {name: weights.astype(np.float64)}
+
+
+def further_arguments(estimator: Any, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies, since a callback remembers its fit. The party's weights come with its rows."""
+    others = {name: value for name, value in stated.items() if not names_weights(name)}
+    return addressed(estimator, copy.deepcopy(others))
+
+
+def addressed(estimator: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """In a Pipeline, a bare name goes to the last step that names it, or else to its model."""
+    if grids_of(estimator):  # a search passes them on
+        return addressed(estimator.estimator, arguments)
+    if not isinstance(estimator, Pipeline):
+        return dict(arguments)
+    found = {}
+    for name, value in arguments.items():
+        if "__" in name:
+            found[name] = value
+            continue
+        takers = [pair for pair in estimator.steps if takes(pair[1], "fit", name)]
+        if names_weights(name) or not takers:
+            takers = estimator.steps
+        step, taker = takers[-1]
+        inner = addressed(taker, {name: value})
+        found |= {f"{step}__{key}": value for key in inner}
+    return found

@@ -1,0 +1,164 @@
+"""A table's columns in the types that a booster takes, from a file as from a DataFrame.
+
+A ``Cast`` is fixed at the fit and saved with the model, so a category always has the same code.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import methodcaller
+from typing import Any, Literal
+
+import pandas as pd
+from pandas.api import types
+
+from flower_cl.base.arrays import PlainRows
+from flower_cl.data.tables.columns import as_text
+from flower_cl.data.tables.schema import Cells, kind_of
+from flower_cl.learners.export.cells import as_typed, filling, plain, spelt
+from flower_cl.learners.export.steps import UNCHANGED, Step, chain, each_cell, fork
+from flower_cl.learners.fitting.columns import CATEGORIES, names_of, positions_of, stated_categories
+from flower_cl.learners.fitting.parts import (
+    HISTOGRAM,
+    change,
+    last_step,
+    library_of,
+    parameters_of,
+    readers_of,
+)
+
+MOST_IN_A_HISTOGRAM = 255
+FLAGS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
+
+
+@dataclass(frozen=True)
+class Cast:
+    """What one column becomes. A value that is not among the ``categories`` becomes a gap."""
+
+    position: int
+    kind: Literal["category", "text", "flag", "days"]
+    categories: list[Any] = field(default_factory=list)
+    ordered: bool = False
+
+    @property
+    def step(self) -> Step:
+        """In the libraries' own functions, so that an export can hold it."""
+        if self.kind == "days":
+            return plain("date")[" day"]
+        if self.kind == "text":  # CatBoost takes neither a gap nor a fraction as a category
+            return chain(spelt(), filling("nan"))
+        if self.kind == "flag":
+            lookup = methodcaller("map", FLAGS)
+            return chain(as_typed(), each_cell(str.casefold), lookup, methodcaller("astype", float))
+        by_text = {as_text(category): category for category in reversed(self.categories)}
+        dtype = pd.CategoricalDtype(self.categories, self.ordered)
+        return chain(as_typed(), methodcaller("map", by_text), methodcaller("astype", dtype))
+
+
+def cast(rows: PlainRows, casts: Sequence[Cast]) -> PlainRows:
+    """The rows with those columns changed. Each distinct value is worked out once."""
+    if not casts:
+        return rows
+    table = pd.DataFrame(rows).copy(deep=False)
+    for one in casts:
+        places, values = pd.factorize(table.iloc[:, one.position], use_na_sentinel=False)
+        table.isetitem(one.position, one.step(pd.Series(values)).array.take(places))
+    return table
+
+
+def casting(casts: Sequence[Cast], width: int) -> list[Step]:
+    """``cast`` as the steps of an export."""
+    if not casts:
+        return []
+    steps = {one.position: one.step for one in casts}
+    columns = []
+    for position in range(width):
+        column = [methodcaller("take", [position], axis=1), methodcaller("squeeze", axis=1)]
+        columns.append(chain(*column, steps.get(position, UNCHANGED)))
+    return [fork(*columns), partial(pd.concat, axis="columns")]
+
+
+def casts_for(fresh: Any, rows: PlainRows, arguments: dict[str, Any]) -> list[Cast]:
+    """Those for a fit to these rows. Each booster, or its ``arguments``, is told its categories."""
+    boosters = [part for part in readers_of(fresh) if library_of(part)]
+    names = names_of(rows)
+    if not isinstance(rows, pd.DataFrame):
+        return []
+    if not boosters:
+        return _kept_categories(fresh, rows)
+    libraries = {library_of(part) for part in boosters}
+    stated = {at for part in boosters for at in stated_categories(part, arguments, names)}
+    prose, vectors = (_named(boosters, arguments, key, names) for key in ("text", "embedding"))
+    casts = []
+    for position in sorted(set(range(len(names))) - vectors):
+        cells = rows.iloc[:, position]
+        kind = kind_of(cells.dtype)
+        is_flag = types.infer_dtype(cells) == "boolean" and not _is_categorical(cells)
+        if kind == "date":
+            casts.append(Cast(position, "days"))
+        elif is_flag and position not in stated:
+            casts.append(Cast(position, "flag"))
+        elif kind == "number" and (position not in stated or libraries == {HISTOGRAM}):
+            continue
+        elif libraries == {"catboost"}:
+            casts.append(Cast(position, "text"))
+        else:
+            most = MOST_IN_A_HISTOGRAM if HISTOGRAM in libraries else None
+            category = _as_category(position, cells, most)
+            casts.append(replace(category, ordered=category.ordered and position not in stated))
+    found = {one.position for one in casts if one.kind in {"category", "text"}}
+    for part in boosters:
+        _tell(part, arguments, sorted((found | stated) - prose))
+    return casts
+
+
+def _named(
+    boosters: list[Any], arguments: Mapping[str, Any], kind: str, names: Sequence[Any]
+) -> set[int]:
+    key = f"{kind}_features"
+    stated = [arguments, *(parameters_of(part, deep=False) for part in boosters)]
+    return {at for one in stated for at in positions_of(key, one.get(key) or (), names)}
+
+
+def _tell(part: Any, arguments: dict[str, Any], positions: list[int]) -> None:
+    library = library_of(part)
+    if not positions or library is None:
+        return
+    keys = CATEGORIES[library]
+    key = keys[0]
+    settings = parameters_of(part, deep=False)
+    if library == "xgboost":
+        change(part, {"enable_categorical": True, key: None})
+    elif library == "lightgbm":  # it goes by the columns' types, and warns of any such setting
+        arguments.pop(key, None)
+        for name in keys:
+            part._other_params.pop(name, None)
+    elif key in arguments and key not in settings:
+        arguments[key] = positions
+    else:
+        arguments.pop(key, None)
+        change(part, {key: tuple(positions)})  # a wrapper can clone CatBoost only with a tuple
+
+
+def _kept_categories(fresh: Any, rows: pd.DataFrame) -> list[Cast]:
+    """A Pipeline's steps get text as it is. Its booster may count on the categories among it."""
+    booster = last_step(fresh)[1]
+    if library_of(booster) != "lightgbm" and not getattr(booster, "enable_categorical", False):
+        return []
+    columns = enumerate(cells for _, cells in rows.items())
+    return [_as_category(at, cells, None) for at, cells in columns if _is_categorical(cells)]
+
+
+def _as_category(position: int, cells: Cells, most: int | None) -> Cast:
+    categorical = cells.astype("category")
+    values = categorical.cat.categories
+    if most is not None and len(values) > most:
+        values = values[values.isin(categorical.value_counts().index[:most])]
+    categories = values.tolist()
+    if not (types.is_integer_dtype(values) or all(isinstance(one, str) for one in categories)):
+        categories = list(dict.fromkeys(map(as_text, categories)))
+    return Cast(position, "category", categories, bool(categorical.cat.ordered))
+
+
+def _is_categorical(cells: Cells) -> bool:
+    return isinstance(cells.dtype, pd.CategoricalDtype)

@@ -1,0 +1,84 @@
+"""Targets as an estimator takes them: one answer a row, with a weight."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.base.arrays import Floats, Ints, normalise
+from flower_cl.learners.base import Task
+
+SMALLEST_SHARE = 0.1
+"""A class with less of a soft target than this gets no copy of the row."""
+SMALLEST_RARE_SHARE = 1e-3
+"""The same for two classes, where small shares may be all that there is of a rare one."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each is the position of a row, with a class's position or a number, and a weight."""
+
+    positions: Ints
+    answers: NDArray[Any]
+    weights: Floats
+
+    @classmethod
+    def hard(cls, targets: Floats, weights: Floats, task: Task) -> Self:
+        """Each row once."""
+        answers: NDArray[Any]
+        if task.regression:
+            answers = targets[:, 0]
+        elif _keeps_rare(task):
+            answers = _likeliest_rows(targets)
+        else:
+            answers = targets.argmax(axis=1)
+        return cls(np.arange(len(targets)), answers, weights)
+
+    @classmethod
+    def soft(cls, targets: Floats, weights: Floats, task: Task) -> Self:
+        """A soft target becomes a weighted copy of the row for each class."""
+        if task.regression:
+            return cls.hard(targets, weights, task)
+        smallest = SMALLEST_RARE_SHARE if _keeps_rare(task) else SMALLEST_SHARE
+        kept = targets >= np.minimum(targets.max(axis=1, keepdims=True), smallest)
+        copies, codes = np.nonzero(kept)
+        shares = normalise(targets * kept)[copies, codes]
+        return cls(copies, codes, weights[copies] * shares)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def where(self, chosen: NDArray[np.bool_]) -> Self:
+        """Only these."""
+        return type(self)(self.positions[chosen], self.answers[chosen], self.weights[chosen])
+
+    def with_whole_weights(self) -> Self:
+        """Rounded, and never from something to nothing."""
+        whole = np.maximum(np.rint(self.weights), self.weights > 0)
+        return replace(self, weights=whole.astype(np.intp))
+
+    def without_rare(self, fewest: float, own: int) -> Self:
+        """Without the classes that have fewer examples, unless the first ``own`` rows have them."""
+        is_common = np.bincount(self.answers) >= fewest
+        is_common[self.answers[self.positions < own]] = True
+        if is_common.sum() < 2:
+            return self
+        return self.where(is_common[self.answers])
+
+
+def _keeps_rare(task: Task) -> bool:
+    return task.keeps_rare and task.outputs == 2
+
+
+def _likeliest_rows(targets: Floats) -> Ints:
+    """Labels that keep two classes' shares, where the likelier class alone would lose a rare one.
+
+    >>> _likeliest_rows(np.array([[0.6, 0.4], [0.7, 0.3], [0.7, 0.3]])).tolist()
+    [1, 0, 0]
+    """
+    risks = targets[:, 1]
+    riskiest = np.argsort(-risks, kind="stable")[: round(float(risks.sum()))]
+    codes = np.zeros(len(risks), np.intp)
+    codes[riskiest] = 1
+    return codes

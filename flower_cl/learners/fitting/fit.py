@@ -1,0 +1,308 @@
+"""One fit of a fresh copy of an estimator, which takes targets in whatever form it can."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import config_context
+from sklearn.compose import TransformedTargetRegressor
+
+from flower_cl.base.arrays import Floats, Ints, PlainRows, take
+from flower_cl.data.labels import Label, encode
+from flower_cl.errors import SetupError, listing
+from flower_cl.learners.base import Task
+from flower_cl.learners.fitting import stopping
+from flower_cl.learners.fitting.arguments import further_arguments, weight_argument, weight_name
+from flower_cl.learners.fitting.classes import Classes, renumbering
+from flower_cl.learners.fitting.columns import constraining, names_of
+from flower_cl.learners.fitting.copying import count_categories, for_the_pool, seeding, unfitted
+from flower_cl.learners.fitting.dtypes import Cast, cast, casts_for
+from flower_cl.learners.fitting.examples import Examples
+from flower_cl.learners.fitting.guide import Guide
+from flower_cl.learners.fitting.manners import manners
+from flower_cl.learners.fitting.parts import (
+    BOOSTERS,
+    HISTOGRAM,
+    candidates_of,
+    change,
+    grids_of,
+    last_step,
+    library_of,
+    parameters_of,
+    parts_of,
+    readers_of,
+    takes,
+)
+
+DEFAULT_FOLDS = 5
+TOO_FEW = (2, 5, 10, 30, 100, math.inf)
+"""After a failure, classes that the party lacks are left out, the rarest first."""
+REFUSALS = (ValueError, TypeError, NotImplementedError, AssertionError)
+
+Judges: TypeAlias = tuple[PlainRows, NDArray[Any], Floats | None]
+"""The rows that a fit stops by, their answers, and their weights unless those are even."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """An estimator, or None after only one class, with the classes and the types that it knows."""
+
+    estimator: Any = None
+    known: Ints = field(default_factory=lambda: np.empty(0, np.intp))
+    casts: Sequence[Cast] = ()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The first ``own`` of the ``rows`` are the party's.
+
+    Attributes
+    ----------
+    spelling : the task's classes, as the settings of ``blank`` call them.
+    listed : the classes for which those settings were written.
+    """
+
+    blank: Any
+    task: Task
+    guide: Guide
+    spelling: Sequence[Label]
+    listed: Sequence[Label]
+    rows: PlainRows
+    own: int
+
+    def to(self, targets: Floats, weights: Floats) -> Fitted:
+        """The first form of the targets that it takes. If it takes none, its first complaint."""
+        complaints = []
+        for examples, left_out in self._forms(targets, weights):
+            try:
+                with config_context(enable_metadata_routing=False):
+                    fitted = self._attempt(examples)
+            except Exception as error:
+                if not _is_a_refusal(error):
+                    raise
+                complaints.append(error)
+                continue
+            if left_out:
+                warnings.warn(
+                    f"{type(self.blank).__name__} can't be fitted with the rows that it has of "
+                    f"{listing(left_out)}, so it does without them: {complaints[0]}",
+                    stacklevel=2,
+                )
+            return fitted
+        if isinstance(complaints[0], REFUSALS):
+            raise complaints[0]
+        raise ValueError(str(complaints[0])) from complaints[0]  # callers know no library's own
+
+    # The forms of the targets
+
+    def _forms(self, targets: Floats, weights: Floats) -> Iterator[tuple[Examples, list[Label]]]:
+        """Each plainer than the last, with the classes that it gives up."""
+        takes_copies = self._weight_name is not None and not self._splits_its_rows(targets)
+        form = Examples.soft if takes_copies else Examples.hard
+        first = form(targets, weights, self.task)
+        if self._folds and not self.task.regression:
+            first = first.without_rare(self._folds, self.own)
+        yield first, []
+
+        plain = Examples.hard(targets, weights, self.task).with_whole_weights()
+        if self._weight_name and not np.array_equal(plain.weights, first.weights):
+            yield plain, []
+        if self.task.regression:
+            yield from self._within_own_range(plain)
+            return
+        size = len(plain)
+        for fewest in TOO_FEW:
+            common = plain.without_rare(fewest, self.own)
+            if len(common) < size:
+                size = len(common)
+                lost = np.setdiff1d(plain.answers, common.answers)
+                yield common, [self.task.classes[code] for code in lost]
+
+    def _within_own_range(self, plain: Examples) -> Iterator[tuple[Examples, list[Label]]]:
+        """A model of counts takes no target below zero, which another's model may give."""
+        if self.guide.train is not None:
+            own = self.guide.train.labels.astype(np.float32)
+            clipped = plain.answers.clip(own.min(), own.max())
+            if not np.array_equal(clipped, plain.answers):
+                yield replace(plain, answers=clipped), []
+
+    def _splits_its_rows(self, targets: Floats) -> bool:
+        return self.own < len(targets) and stopping.splits_its_rows(self.blank)
+
+    @cached_property
+    def _weight_name(self) -> str | None:
+        return weight_name(self.blank, "fit", self.guide.arguments)
+
+    @cached_property
+    def _folds(self) -> int:
+        """The most that any part of it cross-validates in. A class needs a row in each."""
+        counts = [0]
+        for part in parts_of(self.blank).values():
+            folds = getattr(part, "cv", 0)
+            is_default = folds is None and not type(part).__name__.startswith("Ridge")
+            counts.append(DEFAULT_FOLDS if is_default else getattr(folds, "n_splits", folds))
+        return max(count for count in counts if isinstance(count, int))
+
+    # One attempt
+
+    def _attempt(self, examples: Examples) -> Fitted:
+        """A booster's subclass may pass rows to stop by itself, and then ours are one too many."""
+        try:
+            return self._to_examples(examples, helps=True)
+        except TypeError:
+            booster = last_step(self.blank)[1]
+            if not library_of(booster) or takes(booster, "fit", "eval_set"):
+                raise
+        return self._to_examples(examples, helps=False)
+
+    def _to_examples(self, examples: Examples, *, helps: bool) -> Fitted:
+        known: Ints = np.empty(0, np.intp)
+        if not self.task.regression:
+            known, answers = np.unique(examples.answers, return_inverse=True)
+            examples = replace(examples, answers=answers)
+        if len(known) == 1:
+            return Fitted(None, known)
+        fresh = unfitted(self.blank)
+        arguments = further_arguments(fresh, self.guide.arguments)
+        self._configure(fresh, examples, known)
+        casts = casts_for(fresh, self.rows, arguments)
+        rows = cast(self.rows, casts)
+        fitted = Fitted(fresh, known, casts)
+
+        boosters = [one for one in parts_of(fresh).values() if stopping.wants_rows(one, arguments)]
+        if helps and boosters and not self._needs_no_help(boosters, examples):
+            self._fit_stopping(fitted, boosters, rows, examples, arguments)
+        else:
+            fresh.fit(
+                take(rows, examples.positions), examples.answers, **self._with(examples, arguments)
+            )
+        return fitted
+
+    def _configure(self, fresh: Any, examples: Examples, known: Ints) -> None:
+        classes = None
+        if not self.task.regression:
+            shares = np.bincount(examples.answers, examples.weights)
+            names = [self.spelling[code] for code in known]
+            classes = Classes(names, self.listed, self.spelling, shares / shares.sum())
+        parts = parts_of(fresh)
+        choices = [choice for part in parts.values() for choice in candidates_of(part)]
+        readers = readers_of(fresh)
+        for prefix, part in [*parts.items(), *((None, choice) for choice in choices)]:
+            settings = parameters_of(part, deep=False)
+            changes = manners(part, settings, self.guide.arguments) | for_the_pool(part, settings)
+            if prefix is not None:
+                changes |= seeding(prefix, settings, self.task.seed)
+            if classes is not None:
+                changes |= renumbering(part, settings, classes)
+            if any(part is reader for reader in readers):
+                changes |= constraining(part, settings, names_of(self.rows))
+                count_categories(part, self.guide)
+            change(part, changes)
+
+    def _with(self, examples: Examples, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments | weight_argument(self._weight_name, examples.weights)
+
+    # Early stopping
+
+    def _needs_no_help(self, boosters: list[Any], examples: Examples) -> bool:
+        """scikit-learn's booster holds out rows by itself, which is right for the party's own."""
+        has_only_own = self.own == len(examples) and self.guide.validation is None
+        return has_only_own and all(library_of(one) == HISTOGRAM for one in boosters)
+
+    def _fit_stopping(
+        self,
+        fitted: Fitted,
+        boosters: list[Any],
+        rows: PlainRows,
+        examples: Examples,
+        arguments: dict[str, Any],
+    ) -> None:
+        fresh = fitted.estimator
+        taught, judges = self._divided(fitted, rows, examples)
+        inputs = take(rows, taught.positions)
+        if judges is not None and boosters[0] is last_step(fresh)[1] and _can_be_cut(fresh):
+            stopping.fit_stopping(
+                fresh, inputs, taught.answers, judges, self._with(taught, arguments)
+            )
+            return
+        if judges is not None and grids_of(fresh) and boosters[0] is fresh.estimator:
+            arguments = stopping.stopping_arguments(fresh.estimator, *judges) | arguments
+            fresh.fit(inputs, taught.answers, **self._with(taught, arguments))
+            return
+        # A wrapper can't pass rows on, so each booster first finds its length outside it.
+        lengths = [self._length(fresh, one, inputs, taught, judges, arguments) for one in boosters]
+        for booster, rounds in zip(boosters, lengths, strict=True):
+            stopping.stop_after(booster, rounds, arguments)
+        fresh.fit(
+            take(rows, examples.positions), examples.answers, **self._with(examples, arguments)
+        )
+
+    def _length(
+        self,
+        fresh: Any,
+        booster: Any,
+        inputs: PlainRows,
+        taught: Examples,
+        judges: Judges | None,
+        arguments: dict[str, Any],
+    ) -> int | None:
+        """None where a trial outside the wrapper can't stand for its fit in it."""
+        parts = parts_of(fresh).values()
+        changes_targets = any(isinstance(part, TransformedTargetRegressor) for part in parts)
+        if judges is None or changes_targets or not _can_be_cut(fresh):
+            return None
+        trial = stopping.unwrapped(fresh, booster)
+        bare = {name.rpartition("__")[2]: value for name, value in arguments.items()}
+        its_own = {name: value for name, value in bare.items() if takes(booster, "fit", name)}
+        given = further_arguments(trial, its_own)
+        given |= weight_argument(weight_name(trial, "fit", {}), taught.weights)
+        stopping.fit_stopping(trial, inputs, taught.answers, judges, given)
+        return stopping.rounds_taken(last_step(trial)[1])
+
+    def _divided(
+        self, fitted: Fitted, rows: PlainRows, examples: Examples
+    ) -> tuple[Examples, Judges | None]:
+        """The examples to learn from, and the rows to stop by, if there are any."""
+        judges = self._validation(fitted)
+        if judges is not None:
+            return examples, judges
+        by_class = not self.task.regression
+        is_held = stopping.held_out(examples, self.own, self.task.seed, by_class=by_class)
+        if not is_held.any():
+            return examples, None
+        held = examples.where(is_held)
+        weights = None if (held.weights == 1).all() else held.weights
+        return examples.where(~is_held), (take(rows, held.positions), held.answers, weights)
+
+    def _validation(self, fitted: Fitted) -> Judges | None:
+        """The party's validation rows, but for those of classes that this fit lacks."""
+        validation = self.guide.validation
+        if validation is None:
+            return None
+        answers: NDArray[Any]
+        if self.task.regression:
+            answers = validation.labels.astype(np.float32)
+        else:
+            codes = encode(validation.labels, self.task.classes)
+            usable = np.flatnonzero(np.isin(codes, fitted.known))
+            validation = validation.at(usable)
+            answers = np.searchsorted(fitted.known, codes[usable])
+        if not len(answers):
+            return None
+        return cast(self.guide.read(validation.rows), fitted.casts), answers, None
+
+
+def _can_be_cut(estimator: Any) -> bool:
+    """A step that resamples has no ``transform``, so only its own Pipeline can run it."""
+    return not any(hasattr(part, "fit_resample") for part in parts_of(estimator).values())
+
+
+def _is_a_refusal(error: Exception) -> bool:
+    if isinstance(error, SetupError):
+        return False
+    return isinstance(error, REFUSALS) or type(error).__module__.strip("_").startswith(BOOSTERS)

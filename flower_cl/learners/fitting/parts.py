@@ -1,0 +1,143 @@
+"""What an estimator is, and what it is made of."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
+HISTOGRAM = "histogram"
+"""Stands for scikit-learn's own booster, where the others are known by their packages."""
+
+
+def library_of(part: Any) -> str | None:
+    """Which kind of booster it is, if any. Asking imports nothing, and a subclass counts."""
+    for kind in type(part).__mro__:
+        package = kind.__module__.partition(".")[0]
+        if package in BOOSTERS:
+            return package
+        if kind.__name__ == "BaseHistGradientBoosting":
+            return HISTOGRAM
+    return None
+
+
+def tags_of(model: Any) -> Any:
+    """What it tells scikit-learn of itself, or None."""
+    try:
+        return model.__sklearn_tags__()
+    except (AttributeError, TypeError):
+        return None
+
+
+def estimator_kind(model: Any) -> str | None:
+    """'classifier' or 'regressor', for a model that says which it is."""
+    kind: str | None = getattr(tags_of(model), "estimator_type", None)
+    return kind
+
+
+def predicts(model: Any) -> bool:
+    """Whether it has a method that answers."""
+    return hasattr(model, "predict") or hasattr(model, "predict_proba")
+
+
+def is_fitted(model: Any) -> bool:
+    """Whether it is an estimator that its owner has already trained."""
+    if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
+        try:
+            check_is_fitted(model)
+        except NotFittedError:
+            return False
+        if estimator_kind(model) == "regressor":
+            return True
+    classes = getattr(model, "classes_", None)
+    if classes is not None:
+        return len(classes) > 0
+    return predicts(model) and bool(getattr(model, "n_features_in_", None))
+
+
+def parameters_of(estimator: Any, *, deep: bool = True) -> dict[str, Any]:
+    """Its settings and those of its parts, or none for a model that can't list them."""
+    try:
+        return dict(estimator.get_params() if deep else estimator.get_params(deep=False))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def parts_of(estimator: Any) -> dict[str, Any]:
+    """Itself and each estimator in it that a fit changes, by the prefix of its settings' names."""
+    parts = {"": estimator}
+    for name, value in parameters_of(estimator).items():
+        if _has_settings(value):
+            parts[f"{name}__"] = value
+    frozen = tuple(name for name, part in parts.items() if isinstance(part, FrozenEstimator))
+    return {name: part for name, part in parts.items() if not name.startswith(frozen)}
+
+
+def grids_of(part: Any) -> list[dict[str, Any]]:
+    """The settings among which a search chooses. Any other estimator has none."""
+    grids = getattr(part, "param_grid", None) or getattr(part, "param_distributions", None) or []
+    return [grids] if isinstance(grids, dict) else list(grids)
+
+
+def candidates_of(part: Any) -> Iterator[Any]:
+    """The estimators that a search may put in place of its own."""
+    for grid in grids_of(part):
+        for choices in grid.values():
+            if isinstance(choices, list | tuple):
+                yield from filter(_has_settings, choices)
+
+
+def readers_of(estimator: Any) -> list[Any]:
+    """The parts that get the rows as the whole does: all that are in no Pipeline."""
+    parts = parts_of(estimator)
+    behind = [name for name, part in parts.items() if isinstance(part, Pipeline)]
+    behind += [name for name in parts if name.endswith("final_estimator__")]  # it gets votes
+    return [part for name, part in parts.items() if not name.startswith(tuple(behind))]
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """A Pipeline's model, after the prefix of its arguments. Any other estimator is its own."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
+
+
+def takes(estimator: Any, method: str, argument: str) -> bool:
+    """Whether a method names this argument."""
+    if not hasattr(estimator, method):
+        return False
+    return argument in inspect.signature(getattr(estimator, method)).parameters
+
+
+def passes_on(estimator: Any, argument: str) -> bool:
+    """Whether its ``fit`` names this argument, or hands its keywords to an ancestor's that does."""
+    for kind in type(estimator).__mro__:
+        if "fit" not in vars(kind):
+            continue
+        parameters = inspect.signature(vars(kind)["fit"]).parameters
+        if argument in parameters:
+            return True
+        if not any(one.kind == one.VAR_KEYWORD for one in parameters.values()):
+            return False
+    return False
+
+
+def change(part: Any, changes: dict[str, Any]) -> None:
+    """Give one part other settings. A model of the user's own may lack ``set_params``."""
+    if not changes:
+        return
+    if hasattr(part, "set_params"):
+        part.set_params(**changes)
+        return
+    for name, value in changes.items():
+        setattr(part, name, value)
+
+
+def _has_settings(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)

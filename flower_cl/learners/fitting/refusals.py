@@ -1,0 +1,140 @@
+"""What no fit here could do as its owner means it, refused before any training."""
+
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from sklearn.model_selection import PredefinedSplit
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
+from sklearn.pipeline import Pipeline
+
+from flower_cl.data.labels import Label
+from flower_cl.errors import SetupError, suggestion
+from flower_cl.learners.base import Task
+from flower_cl.learners.fitting.arguments import addressed
+from flower_cl.learners.fitting.classes import PRIORS, listed
+from flower_cl.learners.fitting.columns import constraining, stated_categories
+from flower_cl.learners.fitting.guide import Guide
+from flower_cl.learners.fitting.parts import (
+    estimator_kind,
+    last_step,
+    library_of,
+    parameters_of,
+    parts_of,
+    readers_of,
+    tags_of,
+    takes,
+)
+
+ROWS_TO_STOP_BY = {
+    *("eval_set", "eval_X", "eval_y", "X_val", "y_val"),
+    *("sample_weight_eval_set", "eval_sample_weight", "sample_weight_val"),
+}
+FOR_EACH_ROW = {"groups", "group", "qid", "base_margin", "init_score", "baseline"}
+IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
+
+
+def check_settings(
+    estimator: Any, task: Task, own: Sequence[Label], names: Sequence[Hashable], guide: Guide
+) -> None:
+    """``own`` are the party's classes, and ``names`` the columns that the estimator gets."""
+    for part in (estimator, *parameters_of(estimator).values()):
+        if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
+            part._validate_params()  # scikit-learn itself would wait until the fit
+    parts = parts_of(estimator).values()
+    for part in parts:
+        _check_folds(part)
+    for part in readers_of(estimator):
+        _check_reader(part, names, guide.arguments)
+    if not task.regression and not any(isinstance(part, IN_PAIRS) for part in parts):
+        for part in parts:
+            _check_classes(part, task, own)
+    check_arguments(estimator, guide)
+
+
+def check_arguments(estimator: Any, guide: Guide) -> None:
+    """Refuse ``fit_params`` that its ``fit`` doesn't take, or that only its own rows could have."""
+    size = None if guide.train is None else len(guide.train.labels)
+    for name, value in addressed(estimator, guide.arguments).items():
+        key = name.rpartition("__")[2]
+        if key in ROWS_TO_STOP_BY:
+            raise SetupError(
+                f"fit_params has {key}. Give those rows as the party's validation instead, and "
+                "they reach the model prepared as its other rows are."
+            )
+        is_long = hasattr(value, "shape") and value.shape[:1] == (size,) and "feature" not in key
+        if key in FOR_EACH_ROW or (is_long and key not in {"sample_weight", "classes"}):
+            raise SetupError(
+                f"fit_params has {key}, with a value for each row, and the pool's rows have none. "
+                "Leave it out or, for a model that is already trained with it, bring that one."
+            )
+        _check_taken(estimator, name)
+
+
+def _check_taken(estimator: Any, name: str) -> None:
+    step, _, rest = name.partition("__")
+    if isinstance(estimator, Pipeline):
+        steps = dict(estimator.steps)
+        if step not in steps:
+            raise SetupError(f"fit_params: there is no step {step!r}. {suggestion(step, steps)}")
+        _check_taken(steps[step], rest)
+        return
+    parameters = inspect.signature(estimator.fit).parameters
+    takes_any = any(one.kind == one.VAR_KEYWORD for one in parameters.values())
+    if takes_any or takes(estimator, "fit", name):
+        return
+    kind = type(estimator).__name__
+    advice = suggestion(name, list(parameters)[2:]) if len(parameters) > 2 else "Leave it out."
+    if name in parameters_of(estimator) or (library_of(estimator) and "stopping" in name):
+        advice = "Give it to the model itself, among its params."
+    raise SetupError(f"fit_params: the fit of {kind} takes no {name!r}. {advice}")
+
+
+def _check_folds(part: Any) -> None:
+    folds = getattr(part, "cv", None)
+    is_by_group = "Group" in type(folds).__name__
+    if is_by_group or isinstance(folds, list | tuple | PredefinedSplit):
+        raise SetupError(
+            f"The cv of its {type(part).__name__} is tied to its own rows, and it will also be "
+            "fitted to the pool's. Give cv a number of folds, or search first and give the best."
+        )
+
+
+def _check_reader(part: Any, names: Sequence[Hashable], arguments: Mapping[str, Any]) -> None:
+    settings = parameters_of(part, deep=False)
+    if any(settings.get(name) == "precomputed" for name in ("kernel", "metric")):
+        raise SetupError(
+            f'Its {type(part).__name__} is "precomputed", and the pool is not compared with its '
+            "own rows. Give the kernel or the metric as a function."
+        )
+    stated_categories(part, arguments, names)
+    constraining(part, settings, names)
+
+
+def _check_classes(part: Any, task: Task, own: Sequence[Label]) -> None:
+    settings = parameters_of(part, deep=False)
+    for name in PRIORS:
+        if hasattr(settings.get(name), "__len__"):
+            listed(name, settings[name], own, task.classes)
+    if task.outputs <= 2:
+        return
+    if library_of(part) == "catboost" and settings.get("scale_pos_weight") is not None:
+        raise SetupError(
+            f"scale_pos_weight is for two classes, and the run has {task.outputs}. Give "
+            "class_weights instead, by class."
+        )
+    monotone = settings.get("monotonic_cst")
+    if library_of(part) == "catboost":
+        monotone = settings.get("monotone_constraints")
+    if monotone is not None and len(monotone) and estimator_kind(part) == "classifier":
+        raise SetupError(
+            f"{type(part).__name__} takes monotone constraints only with two classes, and the run "
+            f"has {task.outputs}. Leave them out, or use XGBoost or LightGBM."
+        )
+    has_booster = any(map(library_of, parts_of(part).values()))  # whose loss is changed to fit
+    classifier = getattr(tags_of(part), "classifier_tags", None)
+    if classifier is not None and not (classifier.multi_class or has_booster):
+        raise SetupError(
+            f"Its {type(last_step(part)[1]).__name__}, as it is set, takes two classes, and the "
+            f"run has {task.outputs}. Wrap it in sklearn.multiclass.OneVsRestClassifier."
+        )
