@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated
-from flower_cl.data.holdings import Holdings
+from flower_cl.data.holdings import SYNTHETIC, Holdings
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.data.weighing import stated_weights
 from flower_cl.errors import SetupError
@@ -33,7 +33,8 @@ class Party(Stated):
         set. Test rows are only ever used for reporting. With no ``train``, a trained model only
         teaches, and an untrained one only learns.
     pool : its copy of the shared unlabeled rows. Rows are an array, a table, a list of texts, a
-        folder of images, ``image_files``, or a torch or Hugging Face data set.
+        folder of images, ``image_files``, or a torch or Hugging Face data set. With "synthetic"
+        the pool is drawn from sums over all the parties' train rows: see docs/no-pool.md.
     pool_ids : the name of the pool's column of ids, or an id for each row. By default a
         DataFrame's index, and for other rows their positions.
     batch : new rows, for ``JointScoring``.
@@ -95,7 +96,8 @@ class Party(Stated):
         held = self._holdings
         free = {"name", "batch", "disclosure", "task", "limits", "pool", "pool_ids", *held.labeled}
         fixed = [setting.name for setting in fields(self) if setting.name not in free]
-        rows = describe(held.labeled) | {"pool": held.fingerprint[:12]}
+        pool = SYNTHETIC if held.is_synthetic else held.fingerprint[:12]
+        rows = describe(held.labeled) | {"pool": pool}
         if self.pool_ids is not None:
             rows["ids"] = describe(held.index.astype(str).to_series())
         return describe_settings(self, fixed) | dict(rows)

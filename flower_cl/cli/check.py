@@ -8,8 +8,10 @@ from flower_cl.cli.console import output
 from flower_cl.clientapp.brought.finding import trained_model
 from flower_cl.clientapp.brought.naming import own_classes
 from flower_cl.clientapp.pool_check import differences_from_pool, warn_if_unlike_pool
+from flower_cl.clientapp.synthetic.reading import columns_of
 from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.data.features import Features
+from flower_cl.data.holdings import SYNTHETIC_ROWS
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
@@ -54,7 +56,8 @@ def _is_unlike_pool(party: Party) -> bool:
 def _sizes(party: Party) -> str:
     held = holdings_of(party)
     sizes = [f"{len(pair.labels):,} {role}" for role, pair in held.labeled.items() if pair]
-    return ", ".join([*sizes, f"{len(held.pool):,} pool"])
+    pool = f"{SYNTHETIC_ROWS:,} synthetic" if held.is_synthetic else f"{len(held.pool):,}"
+    return ", ".join([*sizes, f"{pool} pool"])
 
 
 def _predicts_numbers(party: Party) -> bool:
@@ -120,7 +123,10 @@ def _try_alone(party: Party) -> None:
         labeled = held.labeled[role]
         if labeled is not None:
             features.match(labeled.rows, role)
-    Ids.of_index(held.index, "The pool")
+    if held.is_synthetic:
+        columns_of(party)
+    else:
+        Ids.of_index(held.index, "The pool")
     for model in (party.model, party.ensemble):
         if model is not None:
             try:

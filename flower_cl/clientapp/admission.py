@@ -11,6 +11,7 @@ from flower_cl.clientapp.matching import (
 )
 from flower_cl.clientapp.predictions import profile as predictions
 from flower_cl.clientapp.tasks import check_task
+from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, holdings_of
@@ -21,11 +22,19 @@ from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.refusal import Refusal
 
 
+def check_family(party: Party, family: str) -> None:
+    """Refuse a family that the party's disclosure rules out, or its pool."""
+    allowed = party.disclosure.family
+    if allowed not in {None, family}:
+        raise Refusal("family", f"It takes part in {allowed} only, not in {family}.")
+    if family != "prediction-sharing" and is_synthetic(party.pool):
+        raise Refusal("pool", f"A synthetic pool is for prediction-sharing only, not {family}.")
+
+
 def check_kind(party: Party, family: str, exchange: Exchange) -> None:
     """Refuse a family or an exchange that the party's disclosure rules out."""
     allowed = party.disclosure
-    if allowed.family not in {None, family}:
-        raise Refusal("family", f"It takes part in {allowed.family} only, not in {family}.")
+    check_family(party, family)
     if (family, exchange) == ("label-sharing", "summed"):
         raise Malformed("a request to sum in label sharing")
     if exchange not in allowed.exchanges:

@@ -7,6 +7,7 @@ from typing import Any
 
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link
+from flower_cl.clientapp.synthetic.drawing import with_pool
 from flower_cl.errors import Damaged
 from flower_cl.party import Party, identity
 from flower_cl.privacy.gate import Released
@@ -110,7 +111,7 @@ class Checkpoints:
         of_link = unnest("link", files)
         keyring = Keyring.restore(of_link) if of_link else None
         terms = restore_body(unnest("terms", files))
-        link = link_for(party, terms, keyring, self._start(terms))
+        link = link_for(with_pool(party, self._store, terms), terms, keyring, self._start(terms))
         link.participant.restore(unnest("role", files))
         link.participant.evidence.restore(unnest("evidence", files))
         link.restore(of_link)

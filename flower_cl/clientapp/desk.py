@@ -18,6 +18,8 @@ from flower_cl.clientapp.checkpoints import START, Checkpoints, Turn
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
+from flower_cl.clientapp.synthetic.drawing import with_pool
+from flower_cl.clientapp.synthetic.surveyed import Surveyed, SurveyRequest
 from flower_cl.errors import Damaged
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.party import Party
@@ -74,6 +76,10 @@ class Desk:
         if isinstance(request, joint_scoring.REQUESTS):
             scoring = joint_scoring.Scoring(self.party, self.header, self.store, self.tally)
             return scoring.answer(request, self.membership)
+        if isinstance(request, SurveyRequest):
+            gate = Gate(self.party.disclosure, "summed")
+            occasion = Occasion(self.header, digest, False, gate, self.membership, self.complain)
+            return Surveyed(self.party, self.store, occasion).answer(request)
         if isinstance(request, Save):
             if self.latest is not None and not self.saves:
                 self._checkpoints.save(self.latest, self.header.settled)
@@ -89,7 +95,8 @@ class Desk:
     def _profile(self, hello: Hello) -> Body:
         if hello.family == "joint-scoring":
             return joint_scoring.profile(self.party, hello, self.tally)
-        profile = admission.profile(self.party, hello, self.tally, self._checkpoints.terms())
+        party = with_pool(self.party, self.store, terms=None)
+        profile = admission.profile(party, hello, self.tally, self._checkpoints.terms())
         if hello.start_from is None:
             return profile
         inheritance = self._inheritance(hello.start_from, hello.family)
@@ -151,13 +158,14 @@ class Desk:
         keyring = None
         if terms.exchange != "open":
             keyring = Keyring.agree(self.party.name, self.header.run, terms, self.membership())
-        admitted = admission.admit(self.party, terms, self.tally, self.header.run)
+        party = with_pool(self.party, self.store, terms)
+        admitted = admission.admit(party, terms, self.tally, self.header.run)
         start: Files = {}
         if isinstance(terms, PredictionTerms) and terms.start_from is not None:
             inheritance = self._inheritance(terms.start_from, admission.family_of(terms))
             start = inheritance.taken_over(terms.exchange)
             self.store.write(START, start)
-        return link_for(self.party, admitted, keyring, start)
+        return link_for(party, admitted, keyring, start)
 
     def _link_before(self) -> Link[Any]:
         latest = self.latest
@@ -166,7 +174,8 @@ class Desk:
         return self._readmitted(self._checkpoints.before(self.header)).link
 
     def _readmitted(self, turn: Turn) -> Turn:
-        admission.readmit(self.party, turn.link.participant.terms, self.tally)
+        participant = turn.link.participant
+        admission.readmit(participant.party, participant.terms, self.tally)
         return turn
 
     def _gate(self, terms: Terms | None = None) -> Gate:

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import is_float_dtype
 
 from flower_cl.base.arrays import Ints
-from flower_cl.data.holdings import Holdings
+from flower_cl.data.holdings import SYNTHETIC_ROWS, UNDRAWN, Holdings
 from flower_cl.data.ids import Ids
 from flower_cl.data.outline import columns_fingerprint, unordered_fingerprint
 from flower_cl.data.rows import Rows, Table
@@ -33,6 +33,8 @@ def as_matched(party: Party, request: Hello | Terms) -> Party:
     if request.match == "rows":
         return party
     held = holdings_of(party)
+    if held.is_synthetic:
+        raise Refusal("pool", "A synthetic pool has no ids to match by. Leave match out.")
     common = request.common
     if common is None:
         return with_holdings(party, held.view(held.pool_ids.counting_order))
@@ -48,6 +50,8 @@ def as_matched(party: Party, request: Hello | Terms) -> Party:
 def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
     """The profile, with no more about the pool than this way of matching needs."""
     held = holdings_of(party)
+    if held.is_synthetic:  # a hash of its rows or the sums would let the coordinator test guesses
+        return profile.model_copy(update={"rows": SYNTHETIC_ROWS, "fingerprint": UNDRAWN})
     if hello.match == "rows":
         if not hello.outline:
             return profile

@@ -3,6 +3,9 @@
 import warnings
 from collections.abc import Sequence
 
+import pandas as pd
+
+from flower_cl.data.choosing import narrowed
 from flower_cl.data.resemblance import unlike_pool
 from flower_cl.learners.adapters import reads_tables
 from flower_cl.party import Party, holdings_of
@@ -13,11 +16,33 @@ MOST_NAMED = 3
 def differences_from_pool(party: Party) -> list[str]:
     """A phrase for each of its columns that differs."""
     held = holdings_of(party)
+    if held.is_synthetic:
+        return _differences_from_synthetic(party)
     own = {role: labeled.rows for role, labeled in held.labeled.items() if labeled is not None}
-    prepared = party.prepare
-    if prepared is None:
-        prepared = not reads_tables(party.model, party.fit_params or {})
-    return unlike_pool(held.pool, own, party.columns, exact_text=not prepared)
+    return unlike_pool(held.pool, own, party.columns, exact_text=not is_prepared(party))
+
+
+def _differences_from_synthetic(party: Party) -> list[str]:
+    """It lacks all that is rare, on purpose. So only the train rows' numbers can show a mistake."""
+    held = holdings_of(party)
+    if held.train is None:
+        return []
+    columns = party.columns
+    if held.pool.schema is not None:
+        frame = pd.DataFrame(held.pool.plain)
+        chosen = narrowed(held.pool.schema, columns, "The pool")
+        numbers = [name for name, column in chosen.items() if column.kind == "number"]
+        columns = [name for name in numbers if frame[name].nunique() > 1]
+        if not columns:
+            return []
+    return unlike_pool(held.pool, {"train": held.train.rows}, columns)
+
+
+def is_prepared(party: Party) -> bool:
+    """Whether we encode its tables, and not its own model."""
+    if party.prepare is None:
+        return not reads_tables(party.model, party.fit_params or {})
+    return party.prepare
 
 
 def pool_warning(name: str, differences: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,24 @@ from flower_cl.data.tables.columns import find_name
 from flower_cl.data.weighing import checked_weights
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash
+
+SYNTHETIC = "synthetic"
+SYNTHETIC_ROWS = 2000
+UNDRAWN = content_hash(SYNTHETIC.encode())
+"""The fingerprint of a synthetic pool until it is drawn, and all that a party ever tells of it."""
+
+
+@dataclass(frozen=True)
+class DrawnPool:
+    """A synthetic pool's rows, which are known by the sums that they were drawn from."""
+
+    rows: Rows
+    fingerprint: str
+
+
+def is_synthetic(pool: Any) -> bool:
+    """Whether a party's ``pool`` is synthetic, be it drawn yet or not."""
+    return isinstance(pool, DrawnPool) or (isinstance(pool, str) and pool == SYNTHETIC)
 
 
 class Labeled(NamedTuple):
@@ -63,6 +82,7 @@ class Holdings:
     ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     ``weights`` has one for each train row.
+    Until a synthetic pool is drawn, ``pool`` is the ``stand_in``, of which nothing may be told.
     """
 
     def __init__(
@@ -74,9 +94,15 @@ class Holdings:
         ids: Any = None,
         weights: Any = None,
     ) -> None:
-        self.whole_pool = _pool(pool)
+        self.is_synthetic = is_synthetic(pool)
+        self._drawn = pool if isinstance(pool, DrawnPool) else None
         given = {"train": train, "validation": validation, "test": test}
         pairs = {role: _pair(pair, role) for role, pair in given.items() if pair is not None}
+        if self._drawn is not None:
+            pool = self._drawn.rows
+        elif self.is_synthetic:
+            pool = _first_rows(pairs, ids)
+        self.whole_pool = _pool(pool)
         names = [getattr(labels, "name", None) for _, labels in pairs.values()]
         targets = {name for name in names if isinstance(name, str)}
         if isinstance(ids, str):
@@ -119,6 +145,13 @@ class Holdings:
             state.update(test=test, labeled=self.labeled | {"test": test})
         return view
 
+    @property
+    def stand_in(self) -> Rows:
+        """Rows of the party's own, which show what columns a synthetic pool must have."""
+        labeled = self.train or self.validation or self.test
+        assert labeled is not None
+        return labeled.rows
+
     @cached_property
     def has_ids(self) -> bool:
         """Whether the pool's rows are known by anything but their positions."""
@@ -132,7 +165,9 @@ class Holdings:
     @cached_property
     def fingerprint(self) -> str:
         """That of the pool as it was given, since not every party may know the target's name."""
-        return self.whole_pool.fingerprint()
+        if self._drawn is not None:
+            return self._drawn.fingerprint
+        return UNDRAWN if self.is_synthetic else self.whole_pool.fingerprint()
 
     @cached_property
     def pool_ids(self) -> Ids:
@@ -147,9 +182,22 @@ class Holdings:
         return Ids.of(self.test.rows, "The test set")
 
 
+def _first_rows(pairs: dict[str, tuple[Rows, Any]], ids: Any) -> Rows:
+    if ids is not None:
+        raise SetupError("A synthetic pool has no ids. Leave pool_ids out.")
+    if not pairs:
+        raise SetupError(
+            "Its pool is synthetic, so it needs train, validation or test rows to show its columns."
+        )
+    rows, _ = next(iter(pairs.values()))
+    return rows
+
+
 def _pool(given: Any) -> Rows:
     if given is None:
         raise SetupError("It has no pool. Give it the shared unlabeled rows.")
+    if isinstance(given, str):
+        raise SetupError(f'The pool must be rows or "{SYNTHETIC}", not {given!r:.60}.')
     pool = as_rows(given, "The pool")
     shape = (len(pool), *pool.shape)
     if 0 in shape:

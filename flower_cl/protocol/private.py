@@ -1,11 +1,11 @@
 """The messages of sealed and summed exchange, which the coordinator passes on and can't read."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
 from flower_cl.base.settings import Name, Natural, Positive
-from flower_cl.protocol.messages import Array, Body, Bought, Opener, Ready, Request, Span
+from flower_cl.protocol.messages import Array, Body, Bought, Classes, Opener, Ready, Request, Span
 
 Hex: TypeAlias = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$", max_length=256)]
 
@@ -124,6 +124,32 @@ class Vote(Request):
     aside = True
     reply = Masked
     total: Array
+
+
+# The survey for a synthetic pool, which comes before a run's terms
+
+
+class SurveyTerms(Opener):
+    """Asks for a key with which to sum statistics. The run's terms will have the same ``nonce``."""
+
+    exchange: Literal["summed"] = "summed"
+    seed: int
+    classes: Classes
+
+
+class SurveyKeys(Introductions):
+    """Everyone's key for the survey."""
+
+
+class SurveySecret(GroupSecret):
+    """What lets the parties read the survey's sums."""
+
+
+class SurveySum(Request):
+    """Brings the last sum, and asks for a share of the next. After the last there is none."""
+
+    reply = Masked
+    total: Array | None
 
 
 # Sealed label sharing

@@ -36,7 +36,8 @@ def simulate(
 
     Parameters
     ----------
-    pool, test, validation : for each party that has none of its own.
+    pool, test, validation : for each party that has none of its own. In prediction sharing the
+        pool may be "synthetic", and is then drawn from sums over the parties' train rows.
     seed : by default the strategy's.
     out : a folder to keep the run in, with its report.
     engine : "embedded" calls the parties directly, "flower" is Flower's Simulation Runtime, and

@@ -154,7 +154,7 @@ def _locate(kind: type[BaseModel], document: dict[str, Any], details: ErrorDetai
     where = ""
     key, *rest = details["loc"]
     while rest:
-        inner = _section_of(kind, str(key))
+        inner = _section_of(kind, str(key), named=rest[0])
         if inner is None:
             break
         value = table[str(key)]
@@ -176,10 +176,14 @@ def _locate(kind: type[BaseModel], document: dict[str, Any], details: ErrorDetai
     return _Fault(table, str(key), where, list(kind.model_fields), details)
 
 
-def _section_of(kind: type[BaseModel], key: str) -> type[BaseModel] | None:
-    """The section that a key holds, alone, in a list or as one of several types."""
-    annotation = kind.model_fields[key].annotation
-    for option in (annotation, *get_args(annotation)):
-        if isinstance(option, type) and issubclass(option, BaseModel):
-            return option
-    return None
+def _section_of(kind: type[BaseModel], key: str, named: object) -> type[BaseModel] | None:
+    """The section that a key holds, alone or in a list. Of several, the ``named`` or the first."""
+    sections = {x.__name__: x for x in _sections_in(kind.model_fields[key].annotation)}
+    return sections.get(str(named), next(iter(sections.values()), None))
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _sections_in(inner)

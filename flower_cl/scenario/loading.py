@@ -1,5 +1,6 @@
 """Loading a scenario: its strategy and, unless it is a coordinator's, its parties."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -7,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from flower_cl.base.limits import MAX_PARTIES
+from flower_cl.data.holdings import SYNTHETIC, SYNTHETIC_ROWS
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
 from flower_cl.scenario.members import choices
-from flower_cl.scenario.own_files import rows_from_files
+from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
 from flower_cl.scenario.reader import Reader
-from flower_cl.scenario.sections import PartySection, ScenarioFile
+from flower_cl.scenario.sections import FileSection, PartySection, ScenarioFile, SyntheticSection
 from flower_cl.scenario.strategies import (
     DEFAULT_STRATEGY,
     SET_ELSEWHERE,
@@ -24,6 +26,10 @@ from flower_cl.scenario.strategies import (
 )
 from flower_cl.serverapp.strategies.collaboration import Collaboration, record_scenario
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.serverapp.strategies.prediction_sharing import (
+    PredictionSharing,
+    expect_synthetic_pool,
+)
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
@@ -126,13 +132,22 @@ class _Loader:
                 'strategy: oracle is missing: "person", a file of labels, or module:function.'
             )
         strategy = kind(**arguments)
+        if isinstance(strategy, PredictionSharing) and self._states_synthetic_pool:
+            expect_synthetic_pool(strategy)
         record_scenario(strategy, _resolved(self.file, strategy))
         return strategy
+
+    @property
+    def _states_synthetic_pool(self) -> bool:
+        return isinstance(self.file.data.pool, SyntheticSection)
 
     def _holds_data(self) -> bool:
         """A coordinator's scenario has no ``[data]``, and says nothing of a party but its name."""
         described = [section.model_fields_set - {"name", "count"} for section in self.sections]
-        return bool(self.file.data.model_fields_set) or any(described)
+        keys = self.file.data.model_fields_set
+        if self._states_synthetic_pool:
+            keys = keys - {"pool"}
+        return bool(keys) or any(described)
 
     def _deal(self, *, by_id: bool) -> Dealt | None:
         data = self.file.data
@@ -142,6 +157,9 @@ class _Loader:
             return None
         if "alpha" in data.model_fields_set and data.split != "dirichlet":
             self.problems.add('data: alpha needs split = "dirichlet".')
+        if self._states_synthetic_pool and data.pool_rows is not None:
+            text = f"pool_rows is not used: a synthetic pool has {SYNTHETIC_ROWS:,} rows."
+            warnings.warn(text, stacklevel=2)
         self._refuse_files(data, ("pool", "validation", "batch"))
         for section in self.sections:
             self._refuse_files(section, ("pool", "train", "validation", "test"))
@@ -158,7 +176,7 @@ class _Loader:
 
     def _refuse_files(self, section: object, roles: tuple[str, ...]) -> None:
         for role in roles:
-            if getattr(section, role):
+            if isinstance(getattr(section, role), str | FileSection):
                 self.problems.add(f"{role} can't be a file here: it is dealt from the dataset.")
 
     def _parties(self, dealt: Dealt | None, *, by_id: bool) -> list[Party]:
@@ -168,6 +186,8 @@ class _Loader:
             arguments = choices(section, self.reader, self.python_path, own)
             if dealt is not None:
                 arguments |= dealt.arguments(section.name)
+                if is_synthetic_for(section, self.file.data):
+                    arguments["pool"] = SYNTHETIC
             elif self.file.data.dataset is None:
                 pool_by_id = self.file.strategy.get("match", "rows") != "rows"
                 arguments |= rows_from_files(

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from flower_cl.data.choosing import narrowed
+from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.columns import find_column
 from flower_cl.data.tables.files import ArrayFile, TableFile
@@ -11,7 +12,7 @@ from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
-from flower_cl.scenario.sections import MemberSection
+from flower_cl.scenario.sections import DataSection, MemberSection, SyntheticSection
 
 LABELED = ("train", "validation", "test")
 
@@ -30,6 +31,8 @@ def rows_from_files(
     says that prediction sharing matches the pools by id.
     """
     files = _read_all(section, reader, problems)
+    if is_synthetic_for(section, reader.data):
+        return _without_a_pool(section, reader, files, problems)
     pool = files.pop("pool", None)
     if pool is None:
         return {}
@@ -46,14 +49,44 @@ def rows_from_files(
         arguments["pool"] = reader.rows(pool, schema).as_given
     if isinstance(pool, ArrayFile) and pool.ids is not None:
         arguments["pool_ids"] = pool.ids
+    return arguments | _own_rows(section, reader, files, pool, problems, by_id=by_id)
+
+
+def is_synthetic_for(section: MemberSection, data: DataSection) -> bool:
+    """Whether the party's pool is, by its own section or else by the shared one."""
+    return isinstance(section.pool or data.pool, SyntheticSection)
+
+
+def _without_a_pool(
+    section: MemberSection, reader: Reader, files: dict[str, RowsFile], problems: Problems
+) -> dict[str, Any]:
+    """Its first labeled file decides the columns and their types."""
+    if not files:
+        return {"pool": SYNTHETIC}
+    lead = next(iter(files.values()))
+    return {"pool": SYNTHETIC} | _own_rows(section, reader, files, lead, problems, by_id=False)
+
+
+def _own_rows(
+    section: MemberSection,
+    reader: Reader,
+    files: dict[str, RowsFile],
+    lead: RowsFile,
+    problems: Problems,
+    *,
+    by_id: bool | None,
+) -> dict[str, Any]:
+    """The labeled sets and the batch, read as the ``lead`` is."""
+    schema = reader.schema(lead, files.values())
     if schema is not None:
         with problems.noting(f"Party {section.name!r}"):
-            schema = narrowed(schema, section.columns, pool.path)
+            schema = narrowed(schema, section.columns, lead.path)
+    arguments: dict[str, Any] = {}
     for role, file in files.items():
         with problems.noting():
             wanted = schema
             if role == "train":
-                wanted = _train_schema(section, file, pool, schema, by_id=by_id)
+                wanted = _train_schema(section, file, lead, schema, by_id=by_id)
             arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
                 arguments[role] = (arguments[role], file.labels)
@@ -65,11 +98,18 @@ def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dic
     files = {}
     for role in ("pool", *LABELED, "batch"):
         named = getattr(section, role) or getattr(reader.data, role, None)
-        if named:
+        if isinstance(named, SyntheticSection):
+            continue
+        if role == "pool" and named == SYNTHETIC and not reader.path(SYNTHETIC).exists():
+            problems.add("pool names a file. For a synthetic one: pool = { synthetic = true }.")
+        elif named:
             with problems.noting():
                 files[role] = reader.read(named, labeled=role in LABELED)
         elif role == "pool":
-            problems.add('There is no pool. Under [data], set pool = "..." or dataset = "...".')
+            problems.add(
+                'There is no pool. Under [data], set pool = "..." or dataset = "...", or else '
+                "pool = { synthetic = true }."
+            )
     return files
 
 

@@ -1,8 +1,8 @@
 """The keys of a scenario file and of a site file. docs/scenario.md explains each."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from flower_cl.base.settings import Count, Name, Natural, Positive, Section, Share
 from flower_cl.data.tables.formats import TableFormat
@@ -15,13 +15,34 @@ class FileSection(TableFormat):
     id: str | None = None
 
 
+class SyntheticSection(Section):
+    """``pool = { synthetic = true }``: the pool is drawn from sums over the parties' train rows."""
+
+    synthetic: Literal[True]
+
+
 File: TypeAlias = str | FileSection
+
+
+def _form_of_pool(value: Any) -> str:
+    """So that a wrong key is reported against the one kind of table that was meant."""
+    if isinstance(value, dict):
+        return "SyntheticSection" if "synthetic" in value else "FileSection"
+    return type(value).__name__ if isinstance(value, Section) else "str"
+
+
+Pool: TypeAlias = Annotated[
+    Annotated[str, Tag("str")]
+    | Annotated[FileSection, Tag("FileSection")]
+    | Annotated[SyntheticSection, Tag("SyntheticSection")],
+    Discriminator(_form_of_pool),
+]
 
 
 class DataSection(TableFormat):
     """``[data]``: the shared files and their format, or one data set and how to deal it out."""
 
-    pool: File | None = None
+    pool: Pool | None = None
     test: File | None = None
     validation: File | None = None
     batch: File | None = None
@@ -78,7 +99,7 @@ class MemberSection(Section):
     train: File | None = None
     validation: File | None = None
     test: File | None = None
-    pool: File | None = None
+    pool: Pool | None = None
     batch: File | None = None
     columns: list[str] | list[int] | None = None
     ensemble: str | None = None

@@ -27,6 +27,7 @@ from flower_cl.serverapp.run.predictions.open import OpenPredictionRun
 from flower_cl.serverapp.run.predictions.sealed import SealedPredictionRun
 from flower_cl.serverapp.run.predictions.state import PredictionRun, Teaching
 from flower_cl.serverapp.run.predictions.summed import SummedPredictionRun
+from flower_cl.serverapp.run.predictions.survey import wants_synthetic
 from flower_cl.serverapp.run.relaying import opener_fields
 from flower_cl.serverapp.run.state import Opening, classes_of, mean_metrics
 from flower_cl.serverapp.strategies.collaboration import Collaboration
@@ -106,6 +107,7 @@ class PredictionSharing(Collaboration):
     _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
     _blending: ClassVar[BlendName] = "probabilities"
     _sharpening: ClassVar[SharpeningName] = "power"
+    _expects_synthetic_pool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,6 +163,7 @@ class PredictionSharing(Collaboration):
         classes_of(profiles, self.classes)
 
     def _build_run(self, opening: Opening) -> PredictionRun:
+        wants_synthetic(opening.profiles, stated=self._expects_synthetic_pool)
         classes = [] if self._regression else self._classes(opening)
         if not (classes or self._regression):
             raise SetupError(
@@ -248,6 +251,11 @@ def _carrying_on(opening: Opening) -> dict[str, Any]:
     if opening.saved is None:
         opening.journal.note(afresh=origin.afresh(opening.profiles))
     return {"start_from": origin.run, "rounds_before": origin.rounds, "drawn_before": origin.drawn}
+
+
+def expect_synthetic_pool(strategy: PredictionSharing) -> None:
+    """For a scenario that states one. It can't make a site take part, but it can stop the run."""
+    strategy._expects_synthetic_pool = True
 
 
 def overrides(strategy: Collaboration) -> list[str]:

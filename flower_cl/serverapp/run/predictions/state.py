@@ -1,6 +1,7 @@
 """A run of prediction sharing: each round's lessons, from the last round's predictions."""
 
 import math
+import secrets
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -14,6 +15,7 @@ from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
 from flower_cl.protocol.messages import PredictionTerms, Request
 from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.serverapp.run.listening import Listening
+from flower_cl.serverapp.run.predictions.survey import Survey, wants_synthetic
 from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -46,6 +48,10 @@ class PredictionRun(Run[PredictionTerms]):
         if max(reply_bytes, lesson_bytes) > MAX_MESSAGE_BYTES:
             limit = f"{MAX_MESSAGE_BYTES:,} bytes"
             raise SetupError(f"A block's predictions pass {limit}. Lower block.")
+        self._survey = None
+        if wants_synthetic(opening.profiles) and not opening.saved:
+            terms = terms.model_copy(update={"nonce": secrets.token_hex(16)})
+            self._survey = Survey(opening, terms)
         super().__init__(opening, terms, rounds, reply_bytes)
 
         self.history.rows = terms.rows
@@ -67,6 +73,14 @@ class PredictionRun(Run[PredictionTerms]):
         """The bytes past which a reply counts as none, and the most that a lesson takes."""
         size = block_bytes(terms, block) + ENVELOPE_BYTES
         return size, size
+
+    def agree(self) -> None:
+        """A synthetic pool comes first, since the parties build their models on it."""
+        if self._survey is not None:
+            self._survey.hold()
+            self.exchanges.bytes_sent.update(self._survey.exchanges.bytes_sent)
+            self.exchanges.bytes_received.update(self._survey.exchanges.bytes_received)
+        super().agree()
 
     @property
     def made_in(self) -> int:

@@ -1,0 +1,72 @@
+"""Names in a table that can be summed, from which nobody can tell whose they were.
+
+It is an invertible Bloom lookup table: each name is added to one slot in each of a few parts. A
+slot that holds only one name gives it up, and taking that out of its other slots frees more.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from flower_cl.methods.predictions.summed import Whole
+
+PARTS = 4
+LONGEST_NAME = 240
+"""In bytes."""
+WORD_BYTES = 6
+"""Of a name in each word, which leaves room to add up everyone's."""
+SLOT_WORDS = 2 + LONGEST_NAME // WORD_BYTES
+"""A count, a check, and the name."""
+
+
+def name_table(names: Iterable[bytes], slots: int) -> Whole:
+    """One party's names, with so many ``slots`` in each part."""
+    table = np.zeros((PARTS, slots, SLOT_WORDS), np.int64)
+    for name in names:
+        table[range(PARTS), _places(name, slots)] += _entry(name)
+    return table.ravel()
+
+
+def read_names(total: Whole) -> dict[bytes, int] | None:
+    """How many parties gave each name. None if the table is too crowded to tell.
+
+    >>> read_names(name_table([b"clay", b"sand"], 8) + name_table([b"clay"], 8))
+    {b'clay': 2, b'sand': 1}
+    """
+    table = total.reshape(PARTS, -1, SLOT_WORDS).copy()
+    found: dict[bytes, int] = {}
+    waiting = np.argwhere(table[:, :, 0]).tolist()
+    while waiting:
+        part, place = waiting.pop()
+        slot = table[part, place].copy()
+        name = _lone_name(slot)
+        if name is None or name in found:
+            continue
+        found[name] = int(slot[0])
+        places = _places(name, table.shape[1])
+        table[range(PARTS), places] -= slot
+        waiting += map(list, enumerate(places))
+    if table.any():
+        return None
+    return dict(sorted(found.items()))
+
+
+def _places(name: bytes, slots: int) -> list[int]:
+    digest = np.frombuffer(hashlib.sha256(name).digest(), "<u4")
+    return [int(word) % slots for word in digest[:PARTS]]
+
+
+def _entry(name: bytes) -> Whole:
+    check = hashlib.sha256(name).digest()[-WORD_BYTES:]
+    content = np.frombuffer(check + name.ljust(LONGEST_NAME), np.uint8).reshape(-1, WORD_BYTES)
+    return np.append(1, content @ 256 ** np.arange(WORD_BYTES))
+
+
+def _lone_name(slot: Whole) -> bytes | None:
+    count = slot[0]
+    if count < 1 or (slot % count).any():
+        return None
+    words = (slot[2:] // count).astype("<i8")
+    name = words.view(np.uint8).reshape(-1, 8)[:, :WORD_BYTES].tobytes().rstrip()
+    return name if (_entry(name) * count == slot).all() else None
