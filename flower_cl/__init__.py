@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from flower_cl.serverapp.strategies.joint_scoring import JointScoring
     from flower_cl.serverapp.strategies.label_sharing import LabelSharing
     from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
+    from flower_cl.serverapp.strategies.private_sharing import PrivateSharing
 
 # TorchLearner is public too, but is left out so that a star import needs no torch.
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Paused",
     "Person",
     "PredictionSharing",
+    "PrivateSharing",
     "RunError",
     "RunResult",
     "Schedule",
@@ -90,6 +92,7 @@ _HOMES = {
     "serverapp.strategies.label_sharing": ["LabelSharing"],
     "serverapp.labeling.oracles": ["Person"],
     "serverapp.strategies.prediction_sharing": ["PredictionSharing"],
+    "serverapp.strategies.private_sharing": ["PrivateSharing"],
 }
 
 

@@ -24,6 +24,8 @@ Natural: TypeAlias = Annotated[int, Field(ge=0)]
 Positive: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Epsilon: TypeAlias = Annotated[float, Field(ge=0.001, le=1000)]
+Delta: TypeAlias = Annotated[float, Field(ge=1e-20, le=0.1)]
 Name: TypeAlias = Annotated[str, AfterValidator(_usable_as_folder)]
 
 

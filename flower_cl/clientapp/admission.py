@@ -11,6 +11,7 @@ from flower_cl.clientapp.matching import (
 )
 from flower_cl.clientapp.predictions import profile as predictions
 from flower_cl.clientapp.tasks import check_task
+from flower_cl.clientapp.votes import profile as votes
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError, listing
@@ -20,21 +21,32 @@ from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import Exchange, Hello, LabelTerms, PredictionTerms, Profile, Terms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.votes import PrivateTerms
 
 
-def check_family(party: Party, family: str) -> None:
+def check_family(party: Party, family: str, *, private: bool = False) -> None:
     """Refuse a family that the party's disclosure rules out, or its pool."""
     allowed = party.disclosure.family
+    if party.disclosure.epsilon is not None and not private:
+        raise Refusal(
+            "private-only",
+            "It has a privacy budget, which covers PrivateSharing on a real pool and nothing else.",
+        )
     if allowed not in {None, family}:
         raise Refusal("family", f"It takes part in {allowed} only, not in {family}.")
+    if private and is_synthetic(party.pool):
+        raise Refusal(
+            "pool",
+            "A synthetic pool is drawn from sums without noise, so private sharing can't use one.",
+        )
     if family != "prediction-sharing" and is_synthetic(party.pool):
         raise Refusal("pool", f"A synthetic pool is for prediction-sharing only, not {family}.")
 
 
-def check_kind(party: Party, family: str, exchange: Exchange) -> None:
+def check_kind(party: Party, family: str, exchange: Exchange, *, private: bool = False) -> None:
     """Refuse a family or an exchange that the party's disclosure rules out."""
     allowed = party.disclosure
-    check_family(party, family)
+    check_family(party, family, private=private)
     if (family, exchange) == ("label-sharing", "summed"):
         raise Malformed("a request to sum in label sharing")
     if exchange not in allowed.exchanges:
@@ -46,6 +58,9 @@ def check_kind(party: Party, family: str, exchange: Exchange) -> None:
 
 def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     """Who the party is. If the run is being resumed, it ``began`` on those terms."""
+    if hello.private:
+        check_kind(party, "prediction-sharing", hello.exchange, private=True)
+        return votes.profile(party, max_rows=_pool_rows_left(party, tally))
     check_kind(party, hello.family, hello.exchange)
     check_ids_may_leave(party, hello, hello.family)
     party = as_matched(party, hello)
@@ -73,6 +88,8 @@ def _profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> P
 
 def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
     """The terms of a new run as the party will keep them, with their rows charged for."""
+    if isinstance(terms, PrivateTerms):
+        return _admit_to_vote(party, terms, tally)
     check_kind(party, family_of(terms), terms.exchange)
     check_ids_may_leave(party, terms, family_of(terms))
     if terms.match != "rows":
@@ -98,7 +115,7 @@ def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
 
 def readmit(party: Party, terms: Terms, tally: Tally) -> None:
     """A party may disclose less at any time, even in the middle of a run."""
-    check_kind(party, family_of(terms), terms.exchange)
+    check_kind(party, family_of(terms), terms.exchange, private=isinstance(terms, PrivateTerms))
     cap = party.disclosure.max_rows
     if cap is not None:
         tally.check_rows(_rows_of(party, terms), cap)
@@ -106,11 +123,25 @@ def readmit(party: Party, terms: Terms, tally: Tally) -> None:
 
 def family_of(terms: Terms) -> str:
     """As a disclosure names it."""
-    if isinstance(terms, PredictionTerms):
+    if isinstance(terms, PredictionTerms | PrivateTerms):
         return "prediction-sharing"
     if isinstance(terms, LabelTerms):
         return "label-sharing"
     raise Malformed("terms for no known method")
+
+
+def _admit_to_vote(party: Party, terms: PrivateTerms, tally: Tally) -> Terms:
+    """The other runs' checks read the party's labels, so a refusal would tell of them."""
+    check_kind(party, family_of(terms), terms.exchange, private=True)
+    votes.check_classifier(party)
+    _check_own_function(party.consensus, "consensus", terms)
+    check_classes(party, terms.classes, own=[])
+    if len(terms.classes) < 2:
+        raise Malformed("terms with fewer than two classes")
+    cap = party.disclosure.max_rows
+    if cap is not None:
+        tally.charge_rows(_rows_of(party, terms), cap)
+    return terms
 
 
 def _is_regression(terms: Terms) -> bool:
@@ -150,7 +181,7 @@ def _pool_rows_left(party: Party, tally: Tally) -> int | None:
 def _rows_of(party: Party, terms: Terms) -> dict[str, int]:
     if isinstance(terms, LabelTerms):
         return _label_rows(party, test_rows=terms.test_rows)
-    assert isinstance(terms, PredictionTerms)
+    assert isinstance(terms, PredictionTerms | PrivateTerms)
     held = holdings_of(party)
     return {held.fingerprint: min(terms.rows, len(held.pool))}
 

@@ -15,6 +15,7 @@ from flower_cl.privacy.keys import Keyring
 from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.votes import PrivateTerms
 from flower_cl.storage import frozen
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 from flower_cl.storage.migrations import carried_on, differences
@@ -103,14 +104,13 @@ class Checkpoints:
         except Damaged as error:
             raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
         about = from_json(files["turn.json"])
-        party = carried_on(self._party, about["party"])
-        changes = list(differences(about["party"], identity(party)))
-        if changes:
-            raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
+        terms = restore_body(unnest("terms", files))
+        party = self._party
+        if not isinstance(terms, PrivateTerms):  # in which even a change of rows is a secret
+            party = self._as_it_began(about["party"])
 
         of_link = unnest("link", files)
-        keyring = Keyring.restore(of_link) if of_link else None
-        terms = restore_body(unnest("terms", files))
+        keyring = Keyring.restore(of_link) if of_link and terms.exchange != "open" else None
         link = link_for(with_pool(party, self._store, terms), terms, keyring, self._start(terms))
         link.participant.restore(unnest("role", files))
         link.participant.evidence.restore(unnest("evidence", files))
@@ -127,7 +127,7 @@ class Checkpoints:
         participant = turn.link.participant
         about = {
             "answers": turn.request,
-            "party": identity(participant.party),
+            "party": {} if turn.link.is_private else identity(participant.party),
             "last": turn.last,
             "aside": turn.aside,
         }
@@ -142,9 +142,17 @@ class Checkpoints:
         self._forget([number for number in self.numbers() if number > turn.number])
         files = frozen.set_aside(self._store, files)
         self._store.write(f"turn-{turn.number}", files)
-        self._forget([number for number in self.numbers() if number <= settled][:-1])
+        if not turn.link.is_private:
+            self._forget([number for number in self.numbers() if number <= settled][:-1])
         others = (self._files(number) or {} for number in self.numbers())
         frozen.remove_unused(self._store, chain([files], others))
+
+    def _as_it_began(self, began: dict[str, Any]) -> Party:
+        party = carried_on(self._party, began)
+        changes = list(differences(began, identity(party)))
+        if changes:
+            raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
+        return party
 
     def _start(self, terms: Terms) -> Files:
         if not isinstance(terms, PredictionTerms) or terms.start_from is None:

@@ -17,11 +17,16 @@ INDEX_BYTES = 24
 """A row's place in a batch is held as three integers, while the batches are sorted out."""
 WORKING_COPIES = 4
 """Of a block's float32 predictions, beside one for each voice."""
+MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "failure")
+"""Under a budget these files don't count, lest the point of refusal tell their size."""
 
 
 def check_disk(party: Party, home: Store) -> None:
     """Refuse to write more, once the party keeps as much as it may."""
-    if party.limits is not None and home.size() > party.limits.disk_mb * MEGABYTE:
+    if party.limits is None:
+        return
+    uncounted = () if party.disclosure.epsilon is None else MADE_FROM_ROWS
+    if home.size(without=uncounted) > party.limits.disk_mb * MEGABYTE:
         raise Refusal(
             "disk-full",
             f"It keeps more than its limit, disk_mb = {party.limits.disk_mb:,}. "

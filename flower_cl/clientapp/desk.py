@@ -9,7 +9,10 @@ party may be asked again for a turn that it has taken. It then does one of three
 - If it no longer has that state, it says so.
 """
 
+import traceback
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +26,11 @@ from flower_cl.clientapp.synthetic.surveyed import Surveyed, SurveyRequest
 from flower_cl.errors import Damaged
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.party import Party
+from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.members import Membership
+from flower_cl.privacy.noise import scale_for
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import (
     Body,
@@ -40,6 +45,7 @@ from flower_cl.protocol.messages import (
 )
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header
+from flower_cl.protocol.votes import PrivateTerms
 from flower_cl.storage import frozen
 from flower_cl.storage.files import Files
 from flower_cl.storage.stores import Store
@@ -62,10 +68,12 @@ class Desk:
     store: Store
     store_of: Callable[[str], Store]
     tally: Tally
+    budget: Budget
     membership: Callable[[], Membership | None]
     complain: Callable[[str], None]
     latest: Turn | None = None
     saves: bool = True
+    simulated: bool = False
 
     def answer(self, request: Request, digest: str) -> Released:
         """The reply to a request with that hash."""
@@ -81,7 +89,7 @@ class Desk:
             occasion = Occasion(self.header, digest, False, gate, self.membership, self.complain)
             return Surveyed(self.party, self.store, occasion).answer(request)
         if isinstance(request, Save):
-            if self.latest is not None and not self.saves:
+            if self.latest is not None and not self._saves:
                 self._checkpoints.save(self.latest, self.header.settled)
             return self._gate().release(Ready())
 
@@ -91,6 +99,10 @@ class Desk:
     @property
     def _checkpoints(self) -> Checkpoints:
         return Checkpoints(self.store, self.party)
+
+    @property
+    def _saves(self) -> bool:
+        return self.saves or (self.latest is not None and self.latest.link.is_private)
 
     def _profile(self, hello: Hello) -> Body:
         if hello.family == "joint-scoring":
@@ -114,13 +126,13 @@ class Desk:
         """The hash of what the party has already answered in this turn, if anything."""
         if self.latest is not None and self.latest.number == self.header.turn:
             return self.latest.request
-        if self.latest is not None and self.latest.number < self.header.turn and not self.saves:
+        if self.latest is not None and self.latest.number < self.header.turn and not self._saves:
             return None  # any saved turn beyond the latest is from before a crash
         return self._checkpoints.request_in(self.header.turn)
 
     def _has_taken_turn(self) -> bool:
         """Even if its file is damaged, so that nothing shows what the request was."""
-        if self.latest is not None and not self.saves:
+        if self.latest is not None and not self._saves:
             return self.latest.number >= self.header.turn
         return self.header.turn in self._checkpoints.numbers()
 
@@ -137,20 +149,23 @@ class Desk:
         header = self.header
         link = self._new_link(request) if isinstance(request, Terms) else self._link_before()
         gate = self._gate(link.participant.terms)
+        rewound = self._has_taken_turn()
         occasion = Occasion(
-            header, digest, self._has_taken_turn(), gate, self.membership, self.complain
+            header, digest, rewound, gate, self.membership, self.complain, self.simulated
         )
 
         reply: Body
         if isinstance(request, Terms):
             reply = link.begin(occasion)
+        elif isinstance(request, Finish) and link.is_private:
+            reply = finish_silently(link, header, self.store)
         elif isinstance(request, Finish):
             reply = finish(link, header, self.store)
         else:
             reply = link.answer(request, occasion)
 
         turn = Turn(header.turn, digest, gate.release(reply), link, header.last, header.aside)
-        if self.saves:
+        if self.saves or link.is_private:
             self._checkpoints.save(turn, header.settled)
         return turn
 
@@ -160,6 +175,8 @@ class Desk:
             keyring = Keyring.agree(self.party.name, self.header.run, terms, self.membership())
         party = with_pool(self.party, self.store, terms)
         admitted = admission.admit(party, terms, self.tally, self.header.run)
+        if isinstance(terms, PrivateTerms):
+            self.budget.check(self.header.run, scale_for(terms.epsilon, terms.delta))
         start: Files = {}
         if isinstance(terms, PredictionTerms) and terms.start_from is not None:
             inheritance = self._inheritance(terms.start_from, admission.family_of(terms))
@@ -181,7 +198,8 @@ class Desk:
     def _gate(self, terms: Terms | None = None) -> Gate:
         if terms is None:
             return Gate(self.party.disclosure)
-        return Gate(self.party.disclosure, terms.exchange, terms, self.tally, self.header.run)
+        disclosure = self.party.disclosure
+        return Gate(disclosure, terms.exchange, terms, self.tally, self.header.run, self.budget)
 
 
 def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
@@ -192,6 +210,18 @@ def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
     for name in sorted(archives, key=lambda name: name == "model"):
         store.write(name, archives[name])
     return outcome
+
+
+def finish_silently(link: Link[Any], header: Header, store: Store) -> Outcome:
+    """Training may fail on one row, so only the party's owner may learn that it has."""
+    try:
+        finish(link, header, store)
+    except (Exception, SystemExit) as error:
+        with suppress(Exception):
+            store.write("failure", {"error.txt": traceback.format_exc().encode(errors="replace")})
+            name = link.participant.party.name
+            warnings.warn(f"{name!r} has voted, but has no model: {error}", stacklevel=2)
+    return Outcome()
 
 
 def has_model(store: Store) -> bool:

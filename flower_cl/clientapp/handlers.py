@@ -18,6 +18,7 @@ from flower_cl.clientapp.stores import ContextStore
 from flower_cl.data.ids import BadIds
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
+from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.members import Membership
@@ -138,7 +139,7 @@ class Handler:
             raise Malformed("a reply in place of a request")
 
         check_memory(party, size(content))
-        desk = self._desk(party, context, visit, Tally(home))
+        desk = self._desk(party, context, visit, home)
         released = desk.answer(request, digest=content_hash(*to_files(content).values()))
         key = (party.name, visit.header.run)
         if desk.latest is not None and self.live is not None:
@@ -155,7 +156,7 @@ class Handler:
             visit.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         return FolderStore(visit.home)
 
-    def _desk(self, party: Party, context: Context, visit: _Visit, tally: Tally) -> Desk:
+    def _desk(self, party: Party, context: Context, visit: _Visit, home: Store) -> Desk:
         run = visit.header.run
 
         def store_of(run: str) -> Store:
@@ -172,11 +173,13 @@ class Handler:
             visit.header,
             store_of(run),
             store_of,
-            tally,
+            Tally(home),
+            Budget(home, party.disclosure),
             membership=partial(self.membership, context),
             complain=lambda text: log_error(visit.home, SetupError(text)),
             latest=latest,
             saves=self.live is None,
+            simulated=not self.audited,
         )
 
     def _note_finish(self, visit: _Visit) -> None:

@@ -1,5 +1,6 @@
 """A store in a party's Flower context, for one that has no folder."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 
 from flwr.app import ConfigRecord, Context
@@ -29,8 +30,9 @@ class ContextStore(Store):
     def remove(self, name: str) -> None:
         del self._state[self._prefix + name]
 
-    def size(self) -> int:
-        return sum(len(content) for name in self.names() for content in self.read(name).values())
+    def size(self, without: Collection[str] = ()) -> int:
+        counted = [name for name in self.names() if name.rpartition(".")[2] not in without]
+        return sum(len(content) for name in counted for content in self.read(name).values())
 
     def locked(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -80,6 +80,7 @@ class Holdings:
     """The pool and the labeled sets, with no target among the columns and no row unlabeled.
 
     ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
+    ``given_train`` still has the unlabeled rows: which those are can depend on the other rows.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     ``weights`` has one for each train row.
     Until a synthetic pool is drawn, ``pool`` is the ``stand_in``, of which nothing may be told.
@@ -119,6 +120,10 @@ class Holdings:
         self.train = self.labeled["train"]
         self.validation = self.labeled["validation"]
         self.test = self.labeled["test"]
+        self.given_train = None
+        if "train" in pairs:
+            rows, labels = pairs["train"]
+            self.given_train = Labeled(_without(targets, rows), np.asarray(labels).ravel())
         self._views: dict[str, Self] = {}
 
     def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:

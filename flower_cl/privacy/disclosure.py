@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from flower_cl.base.arrays import Floats, one_hot
-from flower_cl.base.settings import Count, Natural, check_fields
+from flower_cl.base.settings import Count, Delta, Epsilon, Natural, check_fields
 from flower_cl.errors import SetupError
 from flower_cl.protocol.messages import Exchange
 
@@ -34,6 +34,8 @@ class Disclosure:
     max_views : in label sharing, how often it releases refitted views, in all runs together.
         By default it does so once in each run, in the last round.
     max_nominations : in sealed label sharing, how many rows it nominates, in all runs together.
+    epsilon, delta : its privacy budget, for all runs together. A party that has one takes part
+        only in ``PrivateSharing``, and lets nothing else out that depends on its rows.
     """
 
     predictions: Literal["full", "rounded", "labels"] = "full"
@@ -46,6 +48,8 @@ class Disclosure:
     exchanges: Sequence[Exchange] = ("open", "sealed", "summed")
     max_views: Natural | None = None
     max_nominations: Natural | None = None
+    epsilon: Epsilon | None = None
+    delta: Delta = 1e-5
 
     def __post_init__(self) -> None:
         check_fields(self, "disclosure")

@@ -8,12 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from flower_cl.base.arrays import Floats
+from flower_cl.privacy import noise
+from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.sealing import seal
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol import messages, private
+from flower_cl.protocol import messages, private, votes
 from flower_cl.protocol.messages import Body, Exchange, LabelTerms, PredictionTerms, Terms, Voices
 from flower_cl.protocol.packing import Precision, pack
 from flower_cl.protocol.records import dump_body, restore_body, to_bytes
@@ -61,6 +66,18 @@ IN_THE_CLEAR: dict[Exchange, Listed] = {
 }
 """What the coordinator may read."""
 
+UNDER_PRIVACY: Listed = {
+    **_KEYS,
+    messages.Declined: {"code", "count"},
+    messages.Ready: set(),
+    messages.Profile: {"rows", "fingerprint", "max_rows"},
+    private.Sealed: {"parcels"},
+    votes.Landmarks: {"positions"},
+    votes.Votes: {"share"},
+    messages.Outcome: set(),
+}
+"""What it may read in private sharing, and all that ever leaves a party with a budget."""
+
 
 @dataclass(frozen=True)
 class Released:
@@ -87,21 +104,45 @@ class Gate:
     terms: Terms | None = None
     tally: Tally | None = None
     run: str = ""
+    budget: Budget | None = None
     precision: Precision = "float32"  # where there are no terms, as when a finished run scores rows
 
     def release(self, reply: Body) -> Released:
         """A reply as the coordinator may read it."""
-        return Released(self._cut(reply, IN_THE_CLEAR[self.exchange]))
+        listed = UNDER_PRIVACY if self._is_private else IN_THE_CLEAR[self.exchange]
+        return Released(self._cut(reply, listed))
 
     def as_heard(self, voice: B) -> B:
         """A voice as a listener may hear it: blurred, packed and charged for."""
-        return self._cut(voice, VOICES)
+        return self._cut(voice, {} if self._is_private else VOICES)
+
+    def with_noise(
+        self, true_votes: NDArray[np.int64], occasion: str, *, sharing: bool
+    ) -> NDArray[np.int64]:
+        """Votes as they may leave, charged for. One ``occasion`` always gets the same noise.
+
+        If ``sharing``, they will be summed unread with those of the terms' other parties.
+        """
+        terms = self.terms
+        assert isinstance(terms, votes.PrivateTerms)
+        assert self.budget is not None
+        scale = noise.scale_for(terms.epsilon, terms.delta)
+        own_scale = noise.share_of(scale, len(terms.parties)) if sharing else scale
+
+        def draw() -> NDArray[np.int64]:
+            return np.append(noise.with_noise(true_votes, own_scale), [not sharing, sharing])
+
+        return self.budget.release(Charge(self.run, occasion, scale), draw)
 
     def seal(
         self, keyring: Keyring, heard: Body, listeners: Sequence[str], turn: int, topic: str
     ) -> private.Parcel:
         """Encrypt what ``as_heard`` gave, or some rows of it."""
         return seal(keyring, to_bytes(heard), listeners, turn, topic)
+
+    @property
+    def _is_private(self) -> bool:
+        return self.disclosure.epsilon is not None or isinstance(self.terms, votes.PrivateTerms)
 
     def _cut(self, body: B, listed: Listed) -> B:
         kind = type(body)

@@ -22,11 +22,13 @@ from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import RunKey
 from flower_cl.protocol.records import dump_body
 from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.votes import PrivateTerms
 from flower_cl.storage.files import Files, content_hash, from_json, to_json
 
 KEY_BYTES = 32
 FEWEST_TO_SUM = 3
 """Of two, each would take its own voice from the sum and have the other's."""
+FEWEST_TO_SUM_WITH_NOISE = 2
 
 
 def statement(purpose: str, *facts: object) -> bytes:
@@ -174,7 +176,8 @@ def _check_parties(name: str, terms: Opener, membership: Membership | None) -> N
     named = set(terms.parties)
     if name not in named or len(named) < len(terms.parties):
         raise Malformed("terms that don't name each party once")
-    if terms.exchange == "summed" and len(named) < FEWEST_TO_SUM:
+    fewest = FEWEST_TO_SUM_WITH_NOISE if isinstance(terms, PrivateTerms) else FEWEST_TO_SUM
+    if terms.exchange == "summed" and len(named) < fewest:
         raise Refusal("few-parties", f"A sum over {len(named)} parties would hide nobody.")
     if membership is None:
         return

@@ -44,6 +44,7 @@ Code: TypeAlias = Literal[
     "bad-request",
     "bad-sum",
     "bad-voice",
+    "budget",
     "changed",
     "disk-full",
     "error",
@@ -56,6 +57,7 @@ Code: TypeAlias = Literal[
     "no-party",
     "other-rows",
     "pool",
+    "private-only",
     "repeated-ids",
     "rewound",
     "row-cap",
@@ -120,7 +122,7 @@ class Profile(Body):
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
     """
 
-    classes: Classes
+    classes: Classes = []
     numbered: Annotated[int, Field(ge=1, le=MAX_CLASSES)] | None = None
     rows: Count
     fingerprint: Fingerprint
@@ -141,6 +143,7 @@ class Hello(Request):
     match : with "rows" a party takes its pool as it is, which label sharing then sorts by id.
     common : for "common-ids", those that all have, once that is known.
     outline : whether to tell more of its pool, since the pools have been found to differ.
+    private : whether the run is one of private sharing.
     """
 
     reply = Profile
@@ -151,6 +154,7 @@ class Hello(Request):
     match: Match = "rows"
     common: Digests | None = None
     outline: bool = False
+    private: bool = False
 
     @property
     def asks_for_digests(self) -> bool:

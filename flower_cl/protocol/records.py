@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.settings import Natural
-from flower_cl.protocol import messages, private
+from flower_cl.protocol import messages, private, votes
 from flower_cl.protocol.messages import VERSION, Body, RunId
 from flower_cl.protocol.npy import read_npy
 from flower_cl.protocol.packing import Malformed
@@ -23,7 +23,7 @@ ARRAYS = "flower_cl.arrays"
 PADDING_BYTES = 512
 KINDS = {
     name: kind
-    for name, kind in (vars(messages) | vars(private)).items()
+    for name, kind in (vars(messages) | vars(private) | vars(votes)).items()
     if isinstance(kind, type) and issubclass(kind, Body)
 }
 

@@ -69,7 +69,8 @@ class Job:
         resumes = self.strategy.resume and holds_run(self.folder)
         all_allow = all("sealed" in party.disclosure.exchanges for party in self.parties)
         needs_open = overrides(self.strategy) or not all_allow
-        if resumes or needs_open or is_stated(self.strategy, "exchange"):
+        has_chosen = self.strategy.exchange != "open" or is_stated(self.strategy, "exchange")
+        if resumes or needs_open or has_chosen:
             return self
         strategy = amended(self.strategy, exchange="sealed")
         return self.of(strategy, self.parties)

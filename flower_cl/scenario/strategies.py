@@ -23,9 +23,11 @@ from flower_cl.serverapp.strategies.fedmd import FedMD
 from flower_cl.serverapp.strategies.joint_scoring import JointScoring
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
+from flower_cl.serverapp.strategies.private_sharing import PrivateSharing
 
 STRATEGIES: dict[str, type] = {
     "prediction-sharing": PredictionSharing,
+    "private-sharing": PrivateSharing,
     "collective-learning": CollectiveLearning,
     "dsfl": DSFL,
     "fedct": FedCT,

@@ -1,11 +1,18 @@
-"""A summed run's scores, which only each party has. A simulation's folder holds them all."""
+"""A summed or private run's scores, which only each party has. A simulation's folder has all."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from flower_cl.storage.files import Files, from_json
+from flower_cl.storage.files import Files, from_json, to_json
+
+
+def dump_own_scores(
+    outcome: dict[str, Any], rounds: list[dict[str, Any]], disclosed: bool
+) -> Files:
+    """A party's archive, with each round's "validation" and "test" score."""
+    return {"scores.json": to_json({"outcome": outcome, "rounds": rounds, "disclosed": disclosed})}
 
 
 def read_own_scores(archives: Mapping[str, Files | None]) -> dict[str, dict[str, Any]]:

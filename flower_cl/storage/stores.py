@@ -1,6 +1,7 @@
 """Where a party keeps its archives."""
 
 import os
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -25,8 +26,8 @@ class Store(Protocol):
     def remove(self, name: str) -> None:
         """Forget an archive."""
 
-    def size(self) -> int:
-        """The bytes that it takes up, with those of any store within it."""
+    def size(self, without: Collection[str] = ()) -> int:
+        """Its bytes, with those of any store within it, but ``without`` the files so named."""
 
     def locked(self) -> AbstractContextManager[object]:
         """Keep other processes out, between a read and the write that depends on it."""
@@ -52,9 +53,9 @@ class FolderStore(Store):
         for path in (self.folder / f"{name}.zip", *drafts):
             path.unlink(missing_ok=True)
 
-    def size(self) -> int:
-        walk = os.walk(self.folder)
-        return sum(Path(folder, name).stat().st_size for folder, _, names in walk for name in names)
+    def size(self, without: Collection[str] = ()) -> int:
+        paths = (Path(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
+        return sum(path.stat().st_size for path in paths if path.stem not in without)
 
     def locked(self) -> AbstractContextManager[object]:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -63,6 +63,13 @@ def trained_model(
     return None
 
 
+def is_known_as_trained(party: Party) -> bool:
+    """Whether the model or its owner says so. Unlike ``trained_model``, this reads no row."""
+    if party.trained or _has_file(party):
+        return True
+    return not needs_sizes(party.model) and is_fitted(instantiate(party.model, seed=0))
+
+
 def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool) -> Model:
     """A fitted estimator or a run's ``Model``, tried on two rows of the pool."""
     if regression and estimator_kind(fitted) == "classifier":

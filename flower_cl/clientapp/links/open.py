@@ -28,6 +28,7 @@ class Occasion:
     rewound : whether the party has taken this turn before.
     membership : reads the party's own key and its copy of the members, if it has them.
     complain : writes to the party's own log.
+    simulated : whether all the parties have one owner, who needs no proof of who they are.
     """
 
     header: Header
@@ -36,10 +37,17 @@ class Occasion:
     gate: Gate
     membership: Callable[[], Membership | None]
     complain: Callable[[str], None]
+    simulated: bool = False
 
 
 class Link(Generic[P]):
-    """With its participant, it is all of a party's state in one run."""
+    """With its participant, it is all of a party's state in one run.
+
+    Every turn of a link that ``is_private`` is saved at once and kept, so that a run which starts
+    again gets the same replies, and costs no more privacy.
+    """
+
+    is_private = False
 
     def __init__(self, participant: P) -> None:
         self.participant = participant

@@ -29,6 +29,7 @@ from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.voices import read_said
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.own_scores import dump_own_scores
 
 PRESUMED_MERIT = 0.9
 """For a brought model with no honest score, since in a sum it can't be given the others' best."""
@@ -99,12 +100,9 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
 
     def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
         outcome, archives = super().finish(header)
-        scores = {
-            "outcome": outcome.model_dump(),
-            "rounds": self.progress.scores,
-            "disclosed": self.participant.party.disclosure.scores,
-        }
-        return outcome, archives | {"scores": {"scores.json": to_json(scores)}}
+        disclosed = self.participant.party.disclosure.scores
+        scores = dump_own_scores(outcome.model_dump(), self.progress.scores, disclosed)
+        return outcome, archives | {"scores": scores}
 
     def dump(self) -> Files:
         own = {"sums.json": to_json(asdict(self.progress))}

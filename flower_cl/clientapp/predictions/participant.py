@@ -21,6 +21,7 @@ from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.calibration import Calibration
@@ -39,6 +40,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
 
     A party that brings a trained model, or has no labels, replaces the steps that differ for it.
     With an ``earlier`` model it still trains alone, for its score, and then goes on with that one.
+    In that turn, ``tried`` has rows that its model alone never saw, and what it said of them.
     """
 
     def __init__(self, party: Party, terms: PredictionTerms, earlier: Earlier | None) -> None:
@@ -57,6 +59,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
             # The earlier model has learned the rows that would be held back.
             self.alone = Alone(party, terms, task, scores_again=False)
         self.earlier = earlier
+        self.calibrates = True
+        self.tried: tuple[Labeled, Floats] | None = None
         self.marks: Marks | None = None
         self._student: Student | None = None
 
@@ -128,6 +132,12 @@ class PredictionParticipant(Participant[PredictionTerms]):
             raise Refusal("changed", "Its model's training has changed since the run began.")
         self._restore_model(files, Proxies.restore(files))
 
+    def opinion(self, rows: Rows) -> Floats | None:
+        """What it would say of these rows, once it has trained alone. None if it has no voice."""
+        self._trained_marks()
+        speaker = self._speaker()
+        return None if speaker is None else speaker.outputs(rows)
+
     def merit(self, score: float | None) -> float | None:
         """Its validation score on accuracy's scale, for a sum, where it sees no other party's."""
         metric = self._judging.told
@@ -140,7 +150,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
     @cached_property
     def _calibration(self) -> Calibration | None:
         """Of its taught model, once the lessons are over."""
-        return calibration_for(self.student, self.alone)
+        return calibration_for(self.student, self.alone) if self.calibrates else None
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
         guided(model, guide_of(self.party))
@@ -226,6 +236,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
     # Scores
 
     def _mark_alone(self, marks: Marks, alone: Model, tried: tuple[Labeled, Floats] | None) -> None:
+        self.tried = tried
         if tried is not None:
             judges, outputs = tried
             marks.score = self._told_score(judges, outputs)

@@ -1,0 +1,1 @@
+"""Private sharing: labeled rows become votes at landmarks, and summed votes become targets."""

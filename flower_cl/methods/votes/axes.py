@@ -1,0 +1,195 @@
+"""Rows as whole numbers, by rules that come from the pool alone.
+
+Each cell is read by itself, and one that can't be read is a gap. So no row can fail, or change how
+another is read. A model's ``Features`` promise neither.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from flower_cl.base.arrays import Floats
+from flower_cl.data.encoding import MAX_CATEGORIES
+from flower_cl.data.rows import Rows
+from flower_cl.data.tables.columns import as_text, find_name
+from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.schema import Cells, Column, kind_of
+from flower_cl.errors import SetupError
+
+STEPS_PER_DEVIATION = 256
+MAX_WIDTH = 4096
+FARTHEST_IN_A_COLUMN = 3
+FARTHEST_IN_COMMON_UNITS = 8
+COMMON_UNITS = 3
+"""An array's columns share a unit if the widest spread is within this factor of a usual one."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Centres and scales numbers. A gap is at the centre, and an outlier at the ``farthest``."""
+
+    centre: Floats
+    spread: Floats
+    farthest: int = FARTHEST_IN_A_COLUMN
+
+    @classmethod
+    def of(cls, numbers: Floats) -> Self:
+        """Each column in its own unit. One that never varies counts for nothing."""
+        known = np.ma.masked_invalid(numbers)
+        spread = known.std(axis=0).filled(0)
+        return cls(known.mean(axis=0).filled(0), np.where(spread > 0, spread, np.inf))
+
+    def in_common_units(self) -> "Scale":
+        """For pixels and embeddings, whose quiet columns must not be made loud."""
+        spreads = self.spread[np.isfinite(self.spread)]
+        if len(spreads) == 0 or spreads.max() > COMMON_UNITS * np.quantile(spreads, 0.75):
+            return self
+        return Scale(self.centre, spreads.max(keepdims=True), FARTHEST_IN_COMMON_UNITS)
+
+    def __call__(self, numbers: Floats) -> Floats:
+        """In deviations from the centre."""
+        with np.errstate(all="ignore"):
+            deviations = np.nan_to_num((numbers - self.centre) / self.spread)
+        return deviations.clip(-self.farthest, self.farthest)
+
+
+class Axes(ABC):
+    """The pool's columns, as the directions of one space."""
+
+    @staticmethod
+    def of(pool: Rows) -> "Axes":
+        """For a table, or an array of numbers."""
+        axes: Axes = ArrayAxes(pool) if pool.schema is None else TableAxes(pool)
+        _check_width(axes(pool.take(slice(1))).shape[1])
+        return axes
+
+    def __call__(self, rows: Rows, columns: Collection[int] | None = None) -> Floats:
+        """Whole numbers, held as floats. Only the pool's ``columns`` at these positions count."""
+        return np.rint(self._deviations(rows, columns) * STEPS_PER_DEVIATION)
+
+    @abstractmethod
+    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats: ...
+
+
+class ArrayAxes(Axes):
+    """An axis for each number in a row."""
+
+    def __init__(self, pool: Rows) -> None:
+        first = _dense(pool.take(slice(1)))
+        if first.dtype.kind not in "biuf":
+            raise SetupError(
+                "Private sharing takes tables and arrays of numbers. Turn text or images into "
+                "embeddings first, by a model that was trained on no party's rows."
+            )
+        _check_width(first.size)
+        self._shape = first.shape[1:]
+        self._scale = Scale.of(self._numbers(pool, None)).in_common_units()
+
+    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+        return self._scale(self._numbers(rows, columns))
+
+    def _numbers(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+        cells = _dense(rows)
+        if cells.dtype.kind not in "biuf":
+            cells = np.vectorize(_as_number, otypes=[float])(cells)
+        if columns is None:
+            return np.asarray(cells, float).reshape(len(rows), math.prod(self._shape))
+        chosen = list(columns)
+        if cells.shape[1:] == self._shape:
+            cells = cells[:, chosen]
+        numbers = np.full((len(rows), *self._shape), np.nan)
+        numbers[:, chosen] = cells
+        return numbers.reshape(len(rows), -1)
+
+
+class TableAxes(Axes):
+    """An axis for each number and date, and for each category that the pool has twice."""
+
+    def __init__(self, pool: Rows) -> None:
+        assert pool.schema is not None
+        self._schema = pool.schema
+        self._scales: dict[Hashable, Scale] = {}
+        self._categories: dict[Hashable, list[str]] = {}
+        frame = pd.DataFrame(pool.plain)
+        for name, column in self._schema.items():
+            if column.kind == "text":
+                self._categories[name] = _common_values(_texts(frame[name]))
+            else:
+                self._scales[name] = Scale.of(_quantities(frame[name], column))
+
+    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+        names = list(self._schema)
+        chosen = names if columns is None else [names[position] for position in columns]
+        frame = pd.DataFrame(rows.plain)
+        if not rows.names:
+            frame = frame.set_axis(names if frame.shape[1] == len(names) else chosen, axis=1)
+
+        parts = []
+        for name in names:
+            cells = pd.Series(np.nan, range(len(frame)))
+            own_name = find_name(frame.columns, name)
+            if name in chosen and own_name is not None:
+                cells = frame[own_name]
+            parts.append(self._of_column(name, cells))
+        return np.hstack(parts)
+
+    def _of_column(self, name: Hashable, cells: Cells) -> Floats:
+        if name in self._scales:
+            return self._scales[name](_quantities(cells, self._schema[name]))
+        categories = np.array(self._categories[name], object)
+        return np.asarray(_texts(cells)[:, None] == categories, float)
+
+
+def _check_width(width: int) -> None:
+    if width > MAX_WIDTH:
+        raise SetupError(
+            f"A row of the pool makes {width:,} numbers, and private sharing takes at most "
+            f"{MAX_WIDTH:,}. Drop columns, or use shorter embeddings."
+        )
+
+
+def _dense(rows: Rows) -> Any:
+    plain: Any = rows.plain
+    return np.asarray(plain.toarray() if sparse.issparse(plain) else plain)
+
+
+def _common_values(texts: Any) -> list[str]:
+    counts = pd.Series(texts).value_counts().sort_index()
+    return list(counts[counts > 1].nlargest(MAX_CATEGORIES).index)
+
+
+def _texts(cells: Cells) -> Any:
+    as_typed = cells.astype(object).map(as_text, na_action="ignore")
+    return plain_values(as_typed, "text")[""]
+
+
+def _quantities(cells: Cells, column: Column) -> Floats:
+    """One column of numbers. A date counts in days."""
+    if kind_of(cells.dtype) != column.kind:
+        read = _as_number if column.kind == "number" else _date_reader(column)
+        return np.array([read(cell) for cell in cells], float).reshape(-1, 1)
+    first, *_ = plain_values(cells, column.kind).values()
+    return first.reshape(-1, 1)
+
+
+def _as_number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _date_reader(column: Column) -> Any:
+    def days(cell: Any) -> float:
+        when = pd.to_datetime(
+            str(cell), errors="coerce", format="mixed", dayfirst=bool(column.dayfirst), utc=True
+        )
+        return math.nan if pd.isna(when) else when.timestamp() / 86_400
+
+    return days

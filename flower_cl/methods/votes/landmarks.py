@@ -1,0 +1,102 @@
+"""A few hundred pool rows as landmarks, and how near any row is to each.
+
+A row's vote is its nearness to the landmarks, in its label's column. All the arithmetic is on whole
+numbers that floats hold exactly, so a row's vote doesn't depend even in its last bit on the rows
+that come with it. Its length is at most ``ONE_ROW``, which is what the noise must hide.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.extmath import randomized_svd
+
+from flower_cl.base.arrays import Floats, Ints
+from flower_cl.data.rows import Rows
+from flower_cl.methods.votes.axes import Axes
+
+ONE_ROW = 2**16
+MAX_LANDMARKS = 300
+ROWS_PER_LANDMARK = 3
+CLUSTERED_ROWS = 3000
+DIMENSIONS = 50
+PROJECTION_STEPS = 2**12
+BATCH_ROWS = 2000
+
+REACH = 0.8
+"""Nearness falls by a factor of e over this share of the usual gap to the fifth landmark."""
+STEPS_PER_REACH = 16
+FALL_OFF = np.rint(2**15 * np.exp(-np.arange(256) / STEPS_PER_REACH)).astype(np.int64)
+
+
+class Space:
+    """The pool's main directions. ``points`` are the pool's own rows in them."""
+
+    def __init__(self, pool: Rows) -> None:
+        self._axes = Axes.of(pool)
+        coordinates = self._axes(pool)
+        directions = np.eye(coordinates.shape[1])
+        if len(directions) > DIMENSIONS:
+            centred = coordinates - coordinates.mean(axis=0)
+            directions = randomized_svd(centred, DIMENSIONS, random_state=0)[2]
+        self._projection = np.rint(directions.T * PROJECTION_STEPS)
+        self.points = self._project(coordinates)
+
+    def place(self, rows: Rows, columns: Collection[int] | None = None) -> Floats:
+        """Any rows as points."""
+        return self._project(self._axes(rows, columns))
+
+    def choose_landmarks(self) -> list[int]:
+        """The pool rows nearest to the centres of its clusters.
+
+        Clustering may not repeat on another processor, so one party chooses for all.
+        """
+        from sklearn.cluster import KMeans  # which few sites need
+
+        _, distinct = np.unique(self.points, axis=0, return_index=True)
+        candidates = np.random.RandomState(0).permutation(distinct)[:CLUSTERED_ROWS]
+        wanted = max(len(self.points) // ROWS_PER_LANDMARK, 1)
+        count = min(MAX_LANDMARKS, wanted, len(candidates))
+        clusters = KMeans(count, n_init=1, max_iter=10, random_state=0)
+        nearest = clusters.fit_transform(self.points[candidates]).argmin(axis=0)
+        return sorted(set(candidates[nearest].tolist()))
+
+    def _project(self, coordinates: Floats) -> Floats:
+        return np.floor(coordinates @ self._projection / PROJECTION_STEPS)
+
+
+class Chart:
+    """A space with its landmarks, which are positions in the pool."""
+
+    def __init__(self, space: Space, landmarks: list[int]) -> None:
+        self.space = space
+        self._landmarks = space.points[landmarks]
+        gaps = np.sort(self._gaps(space.points), axis=1)
+        to_the_fifth = gaps[:, :5].max(axis=1)
+        self._reach = max(round(REACH * to_the_fifth.mean()), 1)
+
+    def nearness(self, points: Floats) -> NDArray[np.int64]:
+        """For each point, a vector over the landmarks, no longer than ``ONE_ROW``."""
+        steps = self._gaps(points) * STEPS_PER_REACH // self._reach
+        weights = FALL_OFF[np.minimum(steps, len(FALL_OFF) - 1)]
+        lengths = np.ceil(np.sqrt(np.square(weights).sum(axis=1, keepdims=True)))
+        nearness: NDArray[np.int64] = weights * ONE_ROW // lengths.astype(np.int64)
+        return nearness
+
+    def votes(
+        self, rows: Rows, codes: Ints, classes: int, columns: Collection[int] | None = None
+    ) -> NDArray[np.int64]:
+        """By landmark and class. A row whose code is -1 has none of the classes, and no vote."""
+        votes = np.zeros((classes, len(self._landmarks)), np.int64)
+        voters = np.flatnonzero(codes >= 0)
+        for start in range(0, len(voters), BATCH_ROWS):
+            batch = voters[start : start + BATCH_ROWS]
+            points = self.space.place(rows.take(batch), columns)
+            np.add.at(votes, codes[batch], self.nearness(points))
+        return votes.T
+
+    def _gaps(self, points: Floats) -> NDArray[np.int64]:
+        """By how much each landmark's squared distance passes the nearest one's."""
+        relative = np.square(self._landmarks).sum(axis=1) - 2 * points @ self._landmarks.T
+        gaps: NDArray[np.int64] = (relative - relative.min(axis=1, keepdims=True)).astype(np.int64)
+        return gaps

@@ -1,0 +1,70 @@
+"""Gaussian noise on whole numbers, and what it costs. OpenDP does both, from the system's entropy.
+
+A ``scale`` is the noise's standard deviation. It hides one row, which moves the votes by at most
+``ONE_ROW`` in Euclidean length.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.errors import require
+from flower_cl.methods.votes.landmarks import ONE_ROW
+
+SMALLEST_SHARE = 16
+"""From this scale up, a sum of discrete Gaussians is as private as one, to within 1e-1000
+(Kairouz, Liu and Steinke, "The distributed discrete Gaussian mechanism", 2021)."""
+SCALES = range(ONE_ROW // 64, ONE_ROW * 2**20)
+"""Among these is the scale for every epsilon and delta that a message can carry."""
+
+
+def require_opendp() -> None:
+    """Say what to install."""
+    require("private", "A privacy budget", "opendp")
+
+
+def with_noise(values: NDArray[np.int64], scale: int) -> NDArray[np.int64]:
+    """Each value, plus a draw of its own from the discrete Gaussian."""
+    noisy = _gaussian(scale)(values.ravel().tolist())
+    return np.array(noisy, np.int64).reshape(values.shape)
+
+
+def epsilon_of(scales: Sequence[int], delta: float) -> float:
+    """What releases with these scales cost together, by zero-concentrated privacy."""
+    releases = [_gaussian(scale) for scale in scales]
+    from opendp.combinators import make_composition, make_zCDP_to_approxDP
+
+    together: Any = make_zCDP_to_approxDP(make_composition(releases))
+    return float(together.map(ONE_ROW).epsilon(delta))
+
+
+@lru_cache(maxsize=16)
+def scale_for(epsilon: float, delta: float) -> int:
+    """The least noise that gives this guarantee."""
+    place = bisect_left(SCALES, True, key=lambda scale: epsilon_of([scale], delta) <= epsilon)
+    return SCALES[place]
+
+
+def share_of(scale: int, parties: int) -> int:
+    """What each party adds to a sum, so that all but any one of them add ``scale`` together.
+
+    >>> share_of(1000, parties=5), share_of(1000, parties=2)
+    (500, 1000)
+    """
+    return max(math.ceil(scale / math.sqrt(parties - 1)), SMALLEST_SHARE)
+
+
+def _gaussian(scale: int) -> Any:
+    require_opendp()
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian
+    from opendp.metrics import l2_distance
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="i64"), float(scale))

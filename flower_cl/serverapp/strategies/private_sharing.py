@@ -1,0 +1,98 @@
+"""Parties teach each other by one exchange of noisy votes, under differential privacy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+
+from flower_cl.base.settings import Delta, Epsilon
+from flower_cl.data.labels import agree_on_classes
+from flower_cl.errors import SetupError
+from flower_cl.protocol.messages import Exchange, Hello, Profile
+from flower_cl.protocol.votes import MAX_POOL_ROWS, PrivateTerms
+from flower_cl.serverapp.run.loop import current
+from flower_cl.serverapp.run.matching import check_same_pool
+from flower_cl.serverapp.run.predictions.checks import common_rows
+from flower_cl.serverapp.run.state import Opening
+from flower_cl.serverapp.run.votes import PrivateRun
+from flower_cl.serverapp.strategies.collaboration import Collaboration
+
+
+@dataclass(kw_only=True, eq=False)
+class PrivateSharing(Collaboration):
+    """Each party's rows get (epsilon, delta) differential privacy. See docs/private-sharing.md.
+
+    A party's labeled rows vote for their classes at landmarks in the pool. The votes leave once,
+    with noise, and each party trains a model of any kind on their sum. No model ever speaks.
+
+    Parameters
+    ----------
+    epsilon, delta : the guarantee for one row, in this run. A smaller epsilon is more noise.
+    classes : all of them. No party tells its own, and a row of any other class is left out.
+    exchange : with "summed" the parties share out the noise. With "open" each adds all of it.
+
+    For the others, see ``Collaboration``.
+    """
+
+    epsilon: Epsilon = 3.0
+    delta: Delta = 1e-5
+    exchange: Exchange = "summed"
+
+    _implied: ClassVar[dict[str, Any]] = {"metric": "accuracy"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.exchange == "sealed":
+            raise SetupError('Private sharing\'s exchange is "summed" or "open", not "sealed".')
+        if self.start_from is not None:
+            raise SetupError(
+                "Private sharing has no start_from. A party can bring its earlier model instead."
+            )
+        if self.precision != "float32":
+            raise SetupError("Private sharing sends whole numbers, and has no other precision.")
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Ask each party for its votes or, in round 1, send it their sum."""
+        return current(PrivateRun).address(server_round)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Keep the votes. There are no metrics, since no score leaves a party."""
+        current(PrivateRun).take(server_round, replies)
+        return None, None
+
+    def _hello(self) -> Hello:
+        if len(set(self.classes or ())) < 2:
+            raise SetupError(
+                "Private sharing needs its classes, at least two, as in classes = [...]. "
+                "No party tells its own, since a class may be that of one row."
+            )
+        return Hello(family="prediction-sharing", exchange=self.exchange, private=True)
+
+    def _compare(self, profiles: dict[str, Profile]) -> None:
+        check_same_pool(profiles, "rows")
+
+    def _build_run(self, opening: Opening) -> PrivateRun:
+        if opening.num_rounds not in {None, 1}:
+            raise SetupError("Private sharing has one round, so leave num_rounds out.")
+        stated = list(self.classes or ())
+        classes = agree_on_classes(stated, stated)
+        rows = opening.history.rows or common_rows(opening.profiles, "rows")
+        # With no nonce, a run that starts again sends the same terms, and costs nothing more.
+        terms = PrivateTerms(
+            exchange="open" if self.exchange == "open" else "summed",
+            parties=list(opening.profiles),
+            seed=self.seed,
+            classes=classes,
+            metric=opening.metric(self.metric, classes),
+            precision=self.precision,
+            epsilon=self.epsilon,
+            delta=self.delta,
+            rows=min(rows, MAX_POOL_ROWS),
+        )
+        return PrivateRun(opening, terms)
