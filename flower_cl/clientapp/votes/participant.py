@@ -1,5 +1,6 @@
 """A party in private sharing: it votes once, and does all its training after the last message."""
 
+import warnings
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +47,9 @@ class VotingParticipant(Participant[PrivateTerms]):
         """Find now what would waste its budget, as far as that shows without a labeled row."""
         self._voter.check()
         party = self.party
+        if party.model is None:
+            warnings.warn(f"{party.name!r} has no model, so it only gives its votes.", stacklevel=2)
+            return
         pool = self.held.pool
         columns = party.columns
         if self.held.train is not None:
@@ -68,7 +72,7 @@ class VotingParticipant(Participant[PrivateTerms]):
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         """Train, alone and then on the votes. A party that never voted keeps nothing."""
-        if not self.landmarks:
+        if not self.landmarks or self.party.model is None:
             return Outcome(), {}
         student = taught(self.party, self.terms, self._voter, self._count())
         warn_if_unlike_pool(self.party.name, student.unlike_pool)

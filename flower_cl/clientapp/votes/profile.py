@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
@@ -20,8 +19,6 @@ def profile(party: Party, max_rows: int | None) -> Profile:
 
 def check_classifier(party: Party) -> None:
     """By its settings alone: its labels have no say."""
-    if party.model is None:
-        raise SetupError(NEEDS)
     if (party.task or task_of_model(party)) == "regression":
         raise Refusal("task", "It is set up for regression, and private sharing is for classes.")
 

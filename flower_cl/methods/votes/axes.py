@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy import sparse
 
 from flower_cl.base.arrays import Floats
@@ -165,8 +166,9 @@ def _common_values(texts: Any) -> list[str]:
 
 
 def _texts(cells: Cells) -> Any:
-    as_typed = cells.astype(object).map(as_text, na_action="ignore")
-    return plain_values(as_typed, "text")[""]
+    if infer_dtype(cells) != "string":  # 1 and True would count as one value, spelt as the first
+        cells = cells.astype(object).map(as_text, na_action="ignore")
+    return plain_values(cells, "text")[""]
 
 
 def _quantities(cells: Cells, column: Column) -> Floats:
