@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import flower_cl
-from flower_cl import Disclosure, LabelSharing, Limits, PredictionSharing
+from flower_cl import Disclosure, LabelSharing, Limits, PredictionSharing, PrivateSharing
 from flower_cl.scenario import sections
 from flower_cl.scenario.site import SiteFile
 from flower_cl.scenario.strategies import SET_ELSEWHERE
@@ -54,7 +54,7 @@ def test_the_reference_has_every_key():
     keys = {key for table in tables for key in table.model_fields}
     keys |= {
         x.name
-        for kind in (PredictionSharing, LabelSharing, Disclosure, Limits)
+        for kind in (PredictionSharing, PrivateSharing, LabelSharing, Disclosure, Limits)
         for x in fields(kind)
     }
     text = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("scenario", "privacy"))

@@ -14,8 +14,17 @@ def test_each_server_app_runs_and_helps(name):
     world = Consortium()
     world.truth.to_csv("labels.csv", index_label="id", header=["label"])
     shares_labels = name in {"c2al", "label_sharing"}
-    config = {"parties": "a,b,c", "rounds": 1, "epochs": 1, "budget": 30, "labels": "labels.csv"}
-    with Wire(world.parties() if shares_labels else trio(pool=POOL, test=TEST)).running() as grid:
+    config = {
+        "parties": "a,b,c",
+        "rounds": 1,
+        "epsilon": 20,
+        "epochs": 1,
+        "budget": 30,
+        "labels": "labels.csv",
+    }
+    config |= {"classes": "0,1,2,3,4,5,6,7,8,9", "epsilon": 20}
+    parties = world.parties() if shares_labels else trio(pool=POOL, test=TEST)
+    with Wire(parties, folder="run/parties").running() as grid:
         context = Context(1, 1, {}, RecordDict(), config | {"out": "run"})
         importlib.import_module(f"strategies.{name}").app(grid, context)
     scores = load("run").scores.mean()

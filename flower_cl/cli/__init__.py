@@ -146,7 +146,7 @@ def join(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
 
 @app.command()
 def study(
-    file: Annotated[Path, typer.Argument(help="A study file.")],
+    file: Annotated[Path, typer.Argument(help="A study file or, with --epsilons, a scenario.")],
     out: Annotated[Path, typer.Option(help="For the results and the runs.")] = Path("runs/studies"),
     seeds: Annotated[int | None, typer.Option(min=1, help="In place of the study's.")] = None,
     changes: Annotated[
@@ -155,12 +155,15 @@ def study(
     ] = None,
     cases: Annotated[list[str] | None, typer.Option("--case", help="Run only this case.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Cores to use. By default all.")] = None,
+    epsilons: Annotated[
+        str | None, typer.Option(metavar="0.3,1,3,8", help="Plot private sharing's gain at these.")
+    ] = None,
 ) -> None:
     """Run a scenario for a grid of settings and seeds. Run it again to carry on."""
     with reporting():
         from flower_cl.cli.study import run_study
 
-        run_study(file, out, seeds, changes or [], cases or [], jobs or -1)
+        run_study(file, out, seeds, changes or [], cases or [], jobs or -1, epsilons)
 
 
 @app.command()

@@ -18,6 +18,8 @@ from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
 from flower_cl.learners.fitting.parts import is_fitted
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.party import Party, holdings_of, identity
+from flower_cl.privacy.budget import Budget
+from flower_cl.privacy.noise import require_opendp
 from flower_cl.runtime.embedded.engine import check_job
 from flower_cl.runtime.job import Job
 from flower_cl.scenario.documents import Problems
@@ -25,6 +27,8 @@ from flower_cl.scenario.loading import read_scenario
 from flower_cl.scenario.site import Site, is_site
 from flower_cl.serverapp.strategies.collaboration import Collaboration
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.storage.files import folder_name
+from flower_cl.storage.stores import FolderStore
 
 MOST_LISTED_PARTIES = 30
 
@@ -110,8 +114,16 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
     with problems.noting():
         party = site.party()
         _try_alone(party)
+        _show_budget(party, site.state)
         return [party]
     return []
+
+
+def _show_budget(party: Party, state: Path) -> None:
+    if party.disclosure.epsilon is not None:
+        require_opendp()
+        budget = Budget(FolderStore(state / folder_name(party.name)), party.disclosure)
+        output.print(f"{party.name}: {budget.in_words()}")
 
 
 def _try_alone(party: Party) -> None:

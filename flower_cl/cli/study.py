@@ -6,7 +6,7 @@ import pandas as pd
 
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress_bar
-from flower_cl.errors import require
+from flower_cl.errors import SetupError, require
 from flower_cl.scenario.documents import parse_value
 from flower_cl.storage.files import to_csv, write_atomically
 from flower_cl.study.plan import plan
@@ -15,14 +15,20 @@ from flower_cl.study.table import metric_names, study_decimals, tidy, variants
 
 
 def run_study(
-    path: Path, out: Path, seeds: int | None, changes: list[str], cases: list[str], jobs: int
+    path: Path,
+    out: Path,
+    seeds: int | None,
+    changes: list[str],
+    cases: list[str],
+    jobs: int,
+    epsilons: str | None,
 ) -> None:
     """Run the study's unfinished trials, then write its table and plots, and print its means."""
     require("report", "Plotting a study", "matplotlib")
     from flower_cl.results.report.study_plots import write_study_plots
 
     values = {key: parse_value(text) for key, text in pairs(changes).items()}
-    trials = plan(path, seeds, values, cases)
+    trials = plan(path, seeds, values, cases, _numbers(epsilons))
     runs = out.absolute() / "runs"
     try:
         with progress_bar() as bar:
@@ -44,6 +50,15 @@ def run_study(
     output.print(f"{metric}, as the mean of the parties. Seeds: {table['seed'].nunique()}.")
     output.print(_overview(table).to_string(float_format=number, na_rep="-"))
     output.print("\n".join(f"Wrote {file}" for file in (written, *plots)))
+
+
+def _numbers(epsilons: str | None) -> list[float]:
+    if epsilons is None:
+        return []
+    try:
+        return [float(word) for word in epsilons.split(",")]
+    except ValueError:
+        raise SetupError(f"--epsilons {epsilons} must be numbers, as in 0.3,1,3,8.") from None
 
 
 def _overview(table: pd.DataFrame) -> pd.DataFrame:

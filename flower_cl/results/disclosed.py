@@ -30,6 +30,8 @@ IN_WORDS = {
     "Verdict.predictions": "Combined predictions for pool rows",
     "Sealed.parcels": "Parcels, encrypted for the other parties",
     "Masked.share": "Masked shares of a sum",
+    "Landmarks.positions": "The pool rows that it chose as landmarks",
+    "Votes.share": "Its rows' votes, with noise",
     "Nominations.places": "The pool rows that it nominated",
     "Declined.code": "A code for a request that it declined",
     "Declined.count": "A code for a request that it declined",

@@ -36,9 +36,10 @@ class Verdict:
         """From the standings, and the assessments that are at hand."""
         alarms = [*_losses(table), *_concerns(assessments)]
         if table["together"].isna().all():
-            return cls(_why_no_scores(summary), alarms, list(_absences(table)))
+            return cls(_why_no_scores(summary), alarms, [*_guarantee(summary), *_absences(table)])
         answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
-        return cls(answer, alarms, [*_origin(summary), *_caveats(table, assessments)])
+        caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
+        return cls(answer, alarms, caveats)
 
     @property
     def lines(self) -> list[str]:
@@ -47,9 +48,10 @@ class Verdict:
 
 
 def _why_no_scores(summary: dict[str, Any]) -> str:
-    if summary.get("exchange") == "summed":
+    if "epsilon" in summary or summary.get("exchange") == "summed":
+        kind = "private sharing" if "epsilon" in summary else "summed exchange"
         return (
-            "No party reported a score. In summed exchange none leaves its site: "
+            f"No party reported a score. In {kind} none leaves its site: "
             "a site with test rows has its own, in its own report."
         )
     return (
@@ -132,6 +134,15 @@ def _concerns(assessments: Mapping[str, Assessment]) -> Iterator[str]:
         yield from list(texts.values())[:MOST_OF_A_KIND]
         if len(texts) > MOST_OF_A_KIND:
             yield also.format(listing(list(texts)[MOST_OF_A_KIND:]))
+
+
+def _guarantee(summary: dict[str, Any]) -> Iterator[str]:
+    if "epsilon" in summary:
+        yield (
+            f"Each party's votes had noise for epsilon {summary['epsilon']:g} and delta "
+            f"{summary['delta']:g}. The noise is new in every run, so scores vary between runs. "
+            "A party's own model and scores are not protected: they are for it alone."
+        )
 
 
 def _origin(summary: dict[str, Any]) -> Iterator[str]:

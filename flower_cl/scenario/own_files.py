@@ -8,6 +8,7 @@ from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.columns import find_column
 from flower_cl.data.tables.files import ArrayFile, TableFile
+from flower_cl.data.tables.forgiving import with_gaps_for_misfits
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.scenario.documents import Problems
@@ -87,7 +88,10 @@ def _own_rows(
             wanted = schema
             if role == "train":
                 wanted = _train_schema(section, file, lead, schema, by_id=by_id)
-            arguments[role] = reader.rows(file, wanted).as_given
+            if "epsilon" in section.disclosure and wanted and isinstance(file, TableFile):
+                arguments[role] = with_gaps_for_misfits(file, wanted).rows(wanted).as_given
+            else:
+                arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
                 arguments[role] = (arguments[role], file.labels)
     return arguments

@@ -15,6 +15,8 @@ from flower_cl.scenario.documents import Problems, full_key, override, read_toml
 from flower_cl.storage.files import content_hash
 
 NO_CASE = ""
+EPSILON = "strategy.epsilon"
+SEEDS_FOR_EPSILONS = 5
 
 
 class StudyFile(Section):
@@ -48,17 +50,29 @@ class Trial:
 
 
 def plan(
-    path: Path, seeds: int | None, changes: Mapping[str, Any], cases: Sequence[str]
+    path: Path,
+    seeds: int | None,
+    changes: Mapping[str, Any],
+    cases: Sequence[str],
+    epsilons: Sequence[float] = (),
 ) -> list[Trial]:
-    """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case."""
+    """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case.
+
+    ``epsilons`` add to the grid. The file may then be a scenario, which is a study of itself.
+    """
+    document = read_toml(path)
+    if epsilons and "scenario" not in document:
+        document = {"scenario": path.name, "seeds": SEEDS_FOR_EPSILONS}
     problems = Problems()
-    file = validate(StudyFile, read_toml(path), problems)
+    file = validate(StudyFile, document, problems)
     problems.raise_if_any()
     for name in cases:
         if name not in file.case:
             raise SetupError(f"{path} has no case {name!r}. {suggestion(name, file.case)}")
 
     fixed, grid = _settings(file, changes)
+    if epsilons:
+        grid[EPSILON] = list(epsilons)
     seed_range = range(file.first_seed, file.first_seed + (seeds or file.seeds))
     case_names = list(cases or file.case) or [NO_CASE]
     points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]

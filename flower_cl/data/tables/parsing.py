@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.formats import TableFormat
@@ -99,6 +100,12 @@ def parse_dates(values: Cells, dayfirst: bool | None) -> Cells:
     if dayfirst:
         texts = texts.replace(r"^(\d{1,2})([-/.])(\d{1,2})(?=[-/.])", r"\3\2\1", regex=True)
     return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+
+
+def has_day_and_month(values: Cells) -> NDArray[np.bool_]:
+    """For each date, whether it begins with them, in one order or the other."""
+    first, _ = _first_two_numbers(values)
+    return first.notna().to_numpy()
 
 
 def _is_date(value: Any) -> bool:

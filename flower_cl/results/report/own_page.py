@@ -3,7 +3,10 @@
 from pathlib import Path
 from urllib.parse import unquote
 
+from flower_cl.errors import SetupError
 from flower_cl.methods.assessment.record import Assessment
+from flower_cl.privacy.budget import Budget
+from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.tally import Tally
 from flower_cl.results.changes import Change, change_of, places_of, written, written_interval
 from flower_cl.results.disclosed import Disclosed
@@ -47,7 +50,19 @@ def write_own_report(run_folder: Path, out: Path | None = None) -> Path:
         importances=importances,
         disclosed=Disclosed.read(home, run),
         tally=Tally(FolderStore(home)).totals(),
+        budget=_budget(card, FolderStore(home)),
     )
+
+
+def _budget(card: Card | None, home: FolderStore) -> str | None:
+    """By the limit that it had in this run, and all that it has spent until now."""
+    if card is None or card.own.disclosure.get("epsilon") is None:
+        return None
+    stated = card.own.disclosure
+    try:
+        return Budget(home, Disclosure(epsilon=stated["epsilon"], delta=stated["delta"])).in_words()
+    except SetupError as damage:
+        return str(damage)
 
 
 def _answer(card: Card | None) -> str:

@@ -13,6 +13,7 @@ from flower_cl.methods.metrics import METRICS
 from flower_cl.results.report.plots import BLUE, FEW, GREY, band, short, styled
 
 COLUMNS = 2
+EPSILON = "strategy.epsilon"
 LINE_STYLES = {"together": "-", "alone": "--"}
 SHARES = {metric.title for metric in METRICS.values() if (metric.worst, metric.best) == (0, 1)}
 
@@ -20,6 +21,8 @@ SHARES = {metric.title for metric in METRICS.values() if (metric.worst, metric.b
 def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
     """``table`` is the study's tidy table, with each row's ``variant``."""
     figures = {"scores": _scores, "curves": _curves, "importances": _importances}
+    if EPSILON in table:
+        figures = {"scores": _scores, "gain": _gain}
     paths = []
     with styled():
         for name, draw in figures.items():
@@ -75,6 +78,27 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
             axes.set_ylim(*np.clip(axes.get_ylim(), -0.01, 1.01))
         axes.grid(alpha=0.25)
     figure.legend(lines.values(), short(lines, 44), loc="outside lower center", ncols=3)
+    return figure
+
+
+def _gain(table: pd.DataFrame, metric: str) -> Figure | None:
+    """Each party's against epsilon, over all the study's other settings."""
+    rows = table[table["quantity"].isin(["alone", "together"])]
+    runs = rows.pivot_table("value", ["party", EPSILON, "variant", "seed"], "quantity", sort=False)
+    if not {"alone", "together"} <= set(runs.columns):
+        return None
+    gains = (runs["together"] - runs["alone"]).rename("gain").reset_index()
+    gains = gains.astype({EPSILON: float})
+    figure = Figure(layout="constrained")
+    for axes, panel in _panels(figure, gains):
+        points = panel.groupby(EPSILON)["gain"].agg(["mean", "std"])
+        axes.axhline(0, color=GREY, linewidth=1)
+        axes.plot(points["mean"], "o-", color=BLUE)
+        band(axes, points, BLUE)
+        axes.set(xscale="log", xlabel="epsilon", ylabel=f"change in {metric}")
+        axes.set_xticks(points.index, [f"{epsilon:g}" for epsilon in points.index])
+        axes.minorticks_off()
+        axes.grid(alpha=0.25)
     return figure
 
 

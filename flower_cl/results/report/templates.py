@@ -394,6 +394,7 @@ Together needs the others for every new row. Standalone is the model that it lea
 {% endif %}
 
 <h2>What it disclosed</h2>
+{% if budget %}<p><b>{{ budget }}</b></p>{% endif %}
 {% if disclosed is none %}
 <p>Its folder has no audit.jsonl. A real site keeps one, and a simulated party doesn't.</p>
 {% else %}
@@ -428,7 +429,8 @@ counts, and whether it brought a trained model or has no labels.
 {% if card %}
 <div><h3>Its disclosure settings</h3><table>
 {% for key, value in card.own.disclosure.items() if value is not none %}
-{% if key != "decimals" or card.own.disclosure.predictions == "rounded" %}
+{% if (key != "decimals" or card.own.disclosure.predictions == "rounded")
+   and (key != "delta" or budget) %}
 <tr><th>{{ key }}<td>{{ value|json }}
 {% endif %}
 {% endfor %}
