@@ -59,6 +59,7 @@ def share_of(scale: int, parties: int) -> int:
     return max(math.ceil(scale / math.sqrt(parties - 1)), SMALLEST_SHARE)
 
 
+@lru_cache(maxsize=16)
 def _gaussian(scale: int) -> Any:
     require_opendp()
     from opendp.domains import atom_domain, vector_domain

@@ -36,6 +36,7 @@ from flower_cl.protocol.messages import Hello, Lesson, Outcome, Predictions, Pro
 from flower_cl.protocol.records import to_files
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.votes import Ballot, Votes
+from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive, unpack_arrays
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, looks_random, prediction_terms
@@ -165,7 +166,7 @@ def test_so_does_a_simulation():
     parties = [party(name, test=own(9)) for name in "abc"]
     first = simulate(strategy(), parties, out="run", workers=1).scores
     for path in [Path("run/checkpoint.zip"), Path("run/summary.json"), *Path().rglob("model.zip")]:
-        path.unlink()
+        path.unlink(missing_ok=True)
     again = simulate(strategy(), parties, out="run", resume=True, workers=1)
     pd.testing.assert_frame_equal(again.scores, first)
     assert spent(folder="run/parties") == pytest.approx(3, abs=1e-3)
@@ -341,8 +342,6 @@ def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is
     for name in sites.names:
         sites.write_site(name, disclosure={"epsilon": 4})
     assert "0 is spent and 4 is left" in cli("check", sites.file("tree")).stdout
-
-    from flower_cl.scenario.site import Site
 
     with pytest.warns(UserWarning, match="'unknown' can't be read as a number"):
         parties = [Site.read(sites.file(name)).party() for name in sites.names]

@@ -79,8 +79,6 @@ def test_one_row_of_a_table_moves_the_votes_by_at_most_the_sensitivity(
     listed = rows.astype(object).to_numpy().tolist()
     more_rows = pd.DataFrame([*listed[:place], cells, *listed[place:]], columns=rows.columns)
     more_labels = [*labels[:place], label, *labels[place:]]
-    if not any(isinstance(x, str) and x != "-1" for x in more_labels):
-        more_labels = pd.Series(more_labels, dtype=object)
     assert of_tables.moved((rows, labels), (more_rows, more_labels)) <= ONE_ROW**2
 
 
@@ -124,6 +122,5 @@ def test_the_noise_is_no_less_than_the_exact_gaussian_bound_needs(epsilon):
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_the_audit_passes_and_fails_with_a_quarter_of_the_noise(exchange):
-    """At epsilon 1 the honest bound is near 0.2. Cut, it is near 1.6 only with far more runs."""
     assert least_epsilon(exchange, 3, releases=300) < 3
     assert least_epsilon(exchange, 3, releases=1500, noise_left=0.25) > 3

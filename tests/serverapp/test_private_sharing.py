@@ -1,5 +1,6 @@
 """PrivateSharing as its users meet it. Its noise is never seeded, so the margins are wide."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
@@ -39,7 +40,9 @@ def test_models_of_every_kind_gain(exchange):
 
 
 def test_under_drowning_noise_each_party_keeps_its_own_model():
-    assert (gains(run(trio(), epsilon=0.001, delta=1e-12)).abs() < 0.15).all()
+    parties = [replace(party, train=(party.train[0], party.train[1] % 2)) for party in trio()]
+    result = run(parties, POOL[:60], (TEST[0], TEST[1] % 2), classes=[0, 1], epsilon=0.001)
+    assert (gains(result) == 0).all()
 
 
 def test_parties_learn_the_classes_that_they_lack_on_a_table_with_gaps_and_dates():
@@ -110,7 +113,10 @@ def test_wrong_settings_are_refused(settings, words):
 @pytest.mark.parametrize(
     ("odd", "words"),
     [
-        (Party("d", LinearRegression(), own(3)), "private sharing is for classes"),
+        (
+            Party("d", LinearRegression(), own(3), task="regression"),
+            "private sharing is for classes",
+        ),
         (Party("d", LogisticRegression(C=-1), own(3)), "'C' parameter"),
         (Party("d", LogisticRegression(), (X[:50, :9], Y[:50])), "train has rows of shape"),
         (Party("d", LogisticRegression(), own(3), pool=POOL[::-1]), "The pool of 'd'"),

@@ -14,7 +14,7 @@ from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.clientapp.votes.voter import Voter
 from flower_cl.data.holdings import Labeled
 from flower_cl.errors import listing
-from flower_cl.methods.predictions.shaping import sharpen
+from flower_cl.methods.predictions.shaping import balance, sharpen
 from flower_cl.methods.predictions.timetable import open_rows
 from flower_cl.methods.votes.landmarks import ONE_ROW, Chart
 from flower_cl.methods.votes.poll import Poll
@@ -25,7 +25,7 @@ from flower_cl.protocol.votes import PrivateTerms
 
 BATCH_SIZE = 64
 EPOCHS = 10
-MOST_STEPS = 1200
+MOST_STEPS = 600
 TEMPERATURE = 0.5
 
 
@@ -57,9 +57,8 @@ def taught(party: Party, terms: PrivateTerms, voter: Voter, count: Count) -> Pre
     if lesson_terms.steps == 0:
         return student
 
-    targets = poll.targets(own, _merit(student, poll, voter, chart))
-    if len(terms.classes) > 2:  # of two, one may be rare, and would vanish
-        targets = sharpen(targets, TEMPERATURE)
+    believed = poll.targets(own, _merit(student, poll, voter, chart))
+    targets = balance(sharpen(believed, TEMPERATURE), believed.mean(axis=0))
     lesson_rows = open_rows(len(student.held.pool), lesson_terms.rows)
     targets = targets[np.searchsorted(voter.positions, lesson_rows)]
     steps = lesson_terms.steps

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, Kind
 
+EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
+"""Not in nanoseconds, which can't count to the year 9999 that stands for "never"."""
+
 
 def plain_values(cells: Cells, kind: Kind) -> dict[str, NDArray[Any]]:
     """Floats or lower-case text, by the suffix for their name: a date becomes several columns."""
@@ -23,7 +26,7 @@ def plain_values(cells: Cells, kind: Kind) -> dict[str, NDArray[Any]]:
         return {"": np.array(texts, object)[codes]}
     when = pd.to_datetime(cells, utc=True)
     parts: dict[str, Any] = {
-        " day": (when - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1),
+        " day": (when - EPOCH) / np.timedelta64(1, "D"),
         " month": when.dt.month,
         " weekday": when.dt.day_of_week,
         " hour": when.dt.hour,

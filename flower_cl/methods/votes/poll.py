@@ -13,9 +13,10 @@ from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 # These were chosen on tables, with seeds from 1000 on.
 RIDGE = 2.0
 NOISE_PENALTY = 8.0
-NO_TRUST = 0.1
-FULL_TRUST = 0.6
+TRUSTED_SIGNAL = (0.2, 0.6)
 """The shares of the signal, as left by the noise, between which trust rises from 0 to 1."""
+TRUSTED_TURNOUT = (1.5, 3.0)
+"""The same for the count of the others' rows, in its standard errors: noise can look like rows."""
 LEAST_OWN_SHARE = 0.15
 MIX_RIDGE = 2.0
 MOST_REWEIGHTING = 20.0
@@ -41,6 +42,8 @@ class Poll:
         self._variance = variance
         self._usual_row = self._pool.mean(axis=0)
         other_rows = self._counts(self._patterns.T @ others).sum()
+        count_error = np.sqrt(variance * own.shape[1]) / np.linalg.norm(self._usual_row)
+        self._turnout = other_rows / max(count_error, 1)
         self._rows = max(own_rows + max(other_rows, 0), 1)
         self._support = self._rows * strengths.clip(1e-9)
         self._gains = 1 / (self._support + RIDGE + NOISE_PENALTY * variance / self._support)
@@ -50,7 +53,9 @@ class Poll:
         """From 0, where the noise drowns the votes, to 1."""
         signal = self._support**2
         left = (signal @ self._gains) / (signal / (self._support + RIDGE)).sum()
-        return float(np.clip((left - NO_TRUST) / (FULL_TRUST - NO_TRUST), 0, 1))
+        by_signal = np.interp(left, TRUSTED_SIGNAL, [0, 1])
+        by_turnout = np.interp(self._turnout, TRUSTED_TURNOUT, [0, 1])
+        return float(min(by_signal, by_turnout))
 
     def targets(self, own: Floats | None, merit: float) -> Floats:
         """The party's ``own`` predictions on the pool, corrected where the votes disagree.
