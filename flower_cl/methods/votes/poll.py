@@ -68,8 +68,7 @@ class Poll:
         expected = self._rows * self._pool.T @ own / len(own)
         correction = self._pool @ self._weighed(self._votes - share * expected)
         corrected = self._balanced(share * own + correction)
-        heed = min(2 * self.trust, 1)
-        return heed * corrected + (1 - heed) * own
+        return self.trust * corrected + (1 - self.trust) * own
 
     def merit(self, nearness: Floats, codes: Ints, said: Floats, *, voted: bool) -> float:
         """The chance that a model which ``said`` this of rows that it never saw beats the votes."""
