@@ -355,5 +355,7 @@ def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is
     assert "2.5 is spent and 1.5 is left" in cli("check", sites.file("tree")).stdout
     cli("report", sites.file("tree"), "--out", "own.html")
     assert "2.5 is spent and 1.5 is left" in Path("own.html").read_text()
+    next(sites.folder.glob("state/tree/run-*/model.zip")).unlink()
+    assert cli("predict", sites.file("tree"), sites.folder / "data/pool.csv").exit_code == 0
     (sites.folder / "state/tree/budget.zip").write_bytes(b"")
     assert "damaged" in cli("check", sites.file("tree")).stderr

@@ -17,12 +17,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, simulate
+from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, PrivateSharing, simulate
 from simulations.benchmarks import uci, views
 from simulations.benchmarks.columns import Overheard, pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import learner
 from tests.soak import observers
+from tests.soak.audit import private_terms
 
 INSIDER = "xgboost"
 POOL_ROWS = 1000
@@ -73,8 +74,8 @@ def table(case, folder):
     return uci.as_numbers(columns).to_numpy(), labels.to_numpy(), 200
 
 
-def models_and_members(folder, case, seed):
-    """The first two leaks, in one round of the default prediction sharing."""
+def models_and_members(folder, case, seed, private=False):
+    """The first two leaks, in one round of the default prediction sharing or private sharing."""
     rng = np.random.RandomState(seed)
     rows, labels, size = table(case, folder)
     ends = np.cumsum([POOL_ROWS, TEST_ROWS, 40, *[size] * 5])
@@ -107,12 +108,18 @@ def models_and_members(folder, case, seed):
 
     unrelated = np.mean(labels_of(replace(parties[0], train=spare)) == truth)
     records = [{"leak": "copy", "exchange": "none", "observer": "own rows", "value": unrelated}]
-    for exchange in ("open", "sealed", "summed"):
+    for exchange in ("open", "summed") if private else ("open", "sealed", "summed"):
         strategy = PredictionSharing(rounds=1, exchange=exchange, classes=classes)
+        if private:
+            strategy = PrivateSharing(exchange=exchange, classes=classes)
         with observers.observing(INSIDER) as seen:
             simulate(strategy, parties, seed=seed, workers=1)
         for observer, holdings_of in OBSERVERS.items():
-            holdings = holdings_of(seen, exchange, list(models), shape)
+            if private:
+                terms = private_terms(classes=classes, rows=POOL_ROWS, parties=list(models))
+                holdings = observers.private_holdings(seen, observer, exchange, parties[0], terms)
+            else:
+                holdings = holdings_of(seen, exchange, list(models), shape)
             chance = leaks([shuffled(one, rng) for one in holdings])
             run = {"exchange": exchange, "observer": observer}
             for leak, value in leaks(holdings).items():
@@ -164,11 +171,13 @@ def measure(folder, case, seed):
     """Each leak's size and chance's, by exchange and observer."""
     if case == "wine-columns":
         return private_columns(folder, seed)
-    return models_and_members(folder, case, seed)
+    name, _, private = case.partition("-")
+    return models_and_members(folder, name, seed, private=bool(private))
 
 
 if __name__ == "__main__":
-    args = flags(__doc__, ["digits", "adult", "wine-columns"], seeds=3)
+    cases = ["digits", "adult", "wine-columns", "digits-private", "adult-private"]
+    args = flags(__doc__, cases, seeds=3)
     runs = sweep(partial(measure, args.data), args)
     runs = runs.assign(leak=runs["leak"].str.replace(r"member of .*", "membership", regex=True))
     for leak, measured in runs.groupby("leak", sort=False):

@@ -10,6 +10,10 @@ import numpy as np
 
 from flower_cl.base.arrays import normalise
 from flower_cl.clientapp.links import sealed_labels, sealed_lessons
+from flower_cl.clientapp.votes.voter import Voter
+from flower_cl.methods.votes.landmarks import ONE_ROW
+from flower_cl.methods.votes.poll import Poll
+from flower_cl.privacy.noise import scale_for
 from flower_cl.privacy.sealing import unseal
 from flower_cl.privacy.summing import TAG_WORDS, Masks
 from flower_cl.protocol.messages import Predictions, Voices
@@ -113,6 +117,32 @@ def insiders_holdings(seen, exchange, names, shape):
     own = _as_probabilities(seen.own_share, shape)
     others = _as_probabilities(seen.total - seen.own_share, shape)
     return [_standing_for_all(others, names, {insider: own})]
+
+
+def private_holdings(seen, observer, exchange, party, terms):
+    """Noisy votes are read as a party with no model would read them, into a voice on the pool."""
+    voter = Voter(party, terms)
+    chart = voter.chart(seen.bodies(seen.insider, "Ballot")[0]["landmarks"])
+    nearness = voter.nearness(chart)
+    variance = (scale_for(terms.epsilon, terms.delta) / ONE_ROW) ** 2
+
+    def voice(words):
+        count = nearness.shape[1] * len(terms.classes)
+        votes = words[:count].astype(np.int64).reshape(nearness.shape[1], -1) / ONE_ROW
+        if words.dtype == np.uint64:  # masked, and so brought down to the size of real votes
+            votes /= votes.std()
+        return Poll(nearness, 0 * votes, votes, 0, variance).targets(None, merit=0)
+
+    sent = {name: voice(seen.bodies(name, "Votes")[0]["share"]) for name in terms.parties}
+    if observer == "coordinator":
+        return [sent]
+    if exchange == "open":
+        others = seen.bodies(seen.insider, "Outturn")[0]["total"]
+        own = sent[seen.insider]
+    else:
+        others = seen.total - seen.own_share
+        own = voice(seen.own_share)
+    return [_standing_for_all(voice(others), terms.parties, {seen.insider: own})]
 
 
 def _first_parcel(seen, name):
