@@ -1,5 +1,6 @@
 """Reading a TOML file into its sections, and gathering every problem on the way."""
 
+import copy
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -89,7 +90,7 @@ def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
         for table in tables:
             if not isinstance(table, dict):
                 raise SetupError(f"{key} can't be set: {'.'.join(path)} is not a table.")
-            table[last] = value
+            table[last] = copy.copy(value)  # a later key may change what is inside it
 
 
 def _inside(table: Any, part: str, key: str) -> list[Any]:

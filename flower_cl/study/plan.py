@@ -16,6 +16,7 @@ from flower_cl.storage.files import content_hash
 
 NO_CASE = ""
 EPSILON = "strategy.epsilon"
+PRIVATE = "private-sharing"
 SEEDS_FOR_EPSILONS = 5
 
 
@@ -58,10 +59,12 @@ def plan(
 ) -> list[Trial]:
     """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case.
 
-    ``epsilons`` add to the grid. The file may then be a scenario, which is a study of itself.
+    ``epsilons`` add to the grid. The file may then be a scenario, run by private sharing.
     """
     document = read_toml(path)
+    replaced = {}
     if epsilons and "scenario" not in document:
+        replaced = {"strategy": _as_private(document.get("strategy"))}
         document = {"scenario": path.name, "seeds": SEEDS_FOR_EPSILONS}
     problems = Problems()
     file = validate(StudyFile, document, problems)
@@ -84,8 +87,19 @@ def plan(
         variant = dict(point)
         if case != NO_CASE:
             variant = {"case": case, **point}
-        trials.append(Trial(scenario.absolute(), fixed | point | _dotted(own), seed, variant))
+        settings = replaced | fixed | point | _dotted(own)
+        trials.append(Trial(scenario.absolute(), settings, seed, variant))
     return trials
+
+
+def _as_private(strategy: Any) -> dict[str, Any]:
+    """A scenario's ``[strategy]``, for private sharing whatever it was for."""
+    if not isinstance(strategy, dict):
+        strategy = {}
+    if strategy.get("name") == PRIVATE:
+        return dict(strategy)
+    kept = {key: strategy[key] for key in ("classes", "metric") if key in strategy}
+    return {"name": PRIVATE, **kept}
 
 
 def _drop_trackers(document: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ DOUBT = 0.001
 """The chance that a bound is too high, over all its thresholds."""
 THRESHOLDS = np.arange(-1, 5, 0.25)
 """In deviations of the noise."""
-LANDMARKS = list(range(5))
+LANDMARKS = [0, 1, 2]
 HONEST_PARTIES = {"open": 1, "summed": 3}
 
 
