@@ -58,13 +58,16 @@ def check_kind(party: Party, family: str, exchange: Exchange, *, private: bool =
 
 def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     """Who the party is. If the run is being resumed, it ``began`` on those terms."""
-    if hello.private:
-        check_kind(party, "prediction-sharing", hello.exchange, private=True)
-        return votes.profile(party, max_rows=_pool_rows_left(party, tally))
     check_kind(party, hello.family, hello.exchange)
     check_ids_may_leave(party, hello, hello.family)
     party = as_matched(party, hello)
     return told_as_asked(_profile(party, hello, tally, began), party, hello)
+
+
+def private_profile(party: Party, hello: Hello, tally: Tally) -> Profile:
+    """Who the party is, as far as that doesn't depend on its labeled rows."""
+    check_kind(party, "prediction-sharing", hello.exchange, private=True)
+    return votes.profile(party, max_rows=_pool_rows_left(party, tally))
 
 
 def _profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:

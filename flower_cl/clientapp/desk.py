@@ -105,6 +105,8 @@ class Desk:
         return self.saves or (self.latest is not None and self.latest.link.is_private)
 
     def _profile(self, hello: Hello) -> Body:
+        if hello.private:
+            return admission.private_profile(self.party, hello, self.tally)
         if hello.family == "joint-scoring":
             return joint_scoring.profile(self.party, hello, self.tally)
         party = with_pool(self.party, self.store, terms=None)

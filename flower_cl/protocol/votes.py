@@ -32,12 +32,12 @@ class Landmarks(Body):
     positions: Positions
 
 
-class Survey(Request):
+class Scouting(Request):
     """Asks the party that is named for the landmarks."""
 
     aside = True
     reply = Landmarks
-    surveyor: Name
+    scout: Name
 
 
 class Votes(Body):

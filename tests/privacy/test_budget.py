@@ -33,6 +33,7 @@ from flower_cl.privacy.gate import Gate
 from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
 from flower_cl.privacy.noise import scale_for
 from flower_cl.protocol.messages import Hello, Lesson, Outcome, Predictions, Profile, Speak
+from flower_cl.protocol.private import SurveyTerms
 from flower_cl.protocol.records import to_files
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.votes import Ballot, Votes
@@ -204,6 +205,12 @@ def test_a_site_with_a_budget_refuses_every_other_run(other):
         simulate(other, [party(name) for name in "abc"], workers=1)
 
 
+@pytest.mark.parametrize("run", [PredictionSharing(), strategy()], ids=["survey", "votes"])
+def test_and_a_synthetic_pool(run):
+    with pytest.raises(SetupError, match=r"on a real pool|sums without noise"):
+        simulate(run, [party(name, pool="synthetic") for name in "abc"], workers=1)
+
+
 def test_and_every_other_request_even_of_a_run_that_began_without_one():
     lesson = Lesson(spans=[], targets=None, ahead=[0, 1], test=False)
     with one_site(party(disclosure=Disclosure())) as before:
@@ -212,7 +219,8 @@ def test_and_every_other_request_even_of_a_run_that_began_without_one():
     with one_site() as caller:
         caller.run = before.run
         hello = Hello(family="joint-scoring")
-        for request, turn in [(lesson, 2), (lesson, 3), (Speak(), 0), (hello, 0)]:
+        survey = SurveyTerms(parties=list("abc"), seed=0, classes=CLASSES)
+        for request, turn in [(lesson, 2), (lesson, 3), (Speak(), 0), (hello, 0), (survey, 1)]:
             assert caller.ask(request, turn).code == "private-only"
         caller.run = "c" * 12
         caller.ask(terms(), 1)

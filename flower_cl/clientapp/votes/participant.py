@@ -19,7 +19,7 @@ from flower_cl.party import Party
 from flower_cl.privacy.noise import scale_for, share_of
 from flower_cl.protocol.messages import Outcome, Request
 from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.votes import NOISE_WORDS, Landmarks, PrivateTerms, Survey
+from flower_cl.protocol.votes import NOISE_WORDS, Landmarks, PrivateTerms, Scouting
 from flower_cl.storage.files import Files, from_json, pack_arrays, to_json, unpack_arrays
 from flower_cl.storage.own_scores import dump_own_scores
 
@@ -59,10 +59,10 @@ class VotingParticipant(Participant[PrivateTerms]):
             Model.build(party.model, task, pool, None, columns, party.prepare)
 
     def answer(self, request: Request) -> Landmarks:
-        """Only the surveyor chooses any."""
-        if not isinstance(request, Survey):
+        """Only the scout chooses any."""
+        if not isinstance(request, Scouting):
             raise Malformed("a request that has no place in private sharing")
-        if request.surveyor != self.party.name:
+        if request.scout != self.party.name:
             return Landmarks(positions=[])
         return Landmarks(positions=self._voter.space.choose_landmarks())
 

@@ -18,7 +18,7 @@ from flower_cl.protocol.votes import (
     Landmarks,
     Outturn,
     PrivateTerms,
-    Survey,
+    Scouting,
     Votes,
 )
 from flower_cl.serverapp.run.adding import add_shares, check_share, introduce_group
@@ -48,8 +48,8 @@ class PrivateRun(Run[PrivateTerms]):
         """The round's requests."""
         if server_round > 0:
             return self.exchanges.address(self._outturns(), last=True)
-        surveyor = self.parties[0]
-        landmarks = self.ask_everyone(Survey(surveyor=surveyor))[surveyor].positions
+        scout = self.parties[0]
+        landmarks = self.ask_everyone(Scouting(scout=scout))[scout].positions
         return self.exchanges.address(dict.fromkeys(self.names, Ballot(landmarks=landmarks)))
 
     def take(self, server_round: int, replies: Iterable[Message]) -> None:
@@ -62,7 +62,7 @@ class PrivateRun(Run[PrivateTerms]):
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(request, Introductions) and name == self.terms.parties[0]:
             check_parcels(reply, [self.terms.parties], largest=0)
-        if isinstance(reply, Landmarks) and name == request.surveyor:
+        if isinstance(reply, Landmarks) and name == request.scout:
             if not (reply.positions and max(reply.positions) < self.terms.rows):
                 raise Malformed("no usable landmarks")
         elif isinstance(reply, Votes):
