@@ -5,16 +5,24 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 PlainRows: TypeAlias = NDArray[Any] | pd.DataFrame
-"""Rows as users give them, and as their models take them."""
+"""Rows as users give them, and as their models take them. A CSR matrix may stand for an array."""
+
+
+def count_of(rows: Any) -> int:
+    """How many rows there are. A sparse matrix has no ``len``."""
+    if sparse.issparse(rows):
+        return int(rows.shape[0])
+    return len(rows)
 
 
 def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
     """Select some of a model's inputs by position, whatever their ids."""
-    if isinstance(rows, np.ndarray):
+    if isinstance(rows, np.ndarray) or sparse.issparse(rows):
         return rows[positions]
     if isinstance(rows, list):  # of texts or images
         return [rows[position] for position in np.arange(len(rows))[positions]]
@@ -25,6 +33,9 @@ def stack(first: PlainRows, second: PlainRows) -> PlainRows:
     """Put two sets of one model's inputs below each other."""
     if isinstance(first, np.ndarray):
         return np.concatenate([first, second])
+    if sparse.issparse(first):
+        stacked: PlainRows = sparse.vstack([first, second], "csr")
+        return stacked
     both = pd.concat([first, pd.DataFrame(second)], ignore_index=True)
     for position, (before, after) in enumerate(zip(first.dtypes, both.dtypes, strict=False)):
         if isinstance(before, pd.CategoricalDtype) and not isinstance(after, pd.CategoricalDtype):

@@ -12,6 +12,7 @@ from flower_cl.clientapp.admission import check_kind
 from flower_cl.clientapp.costs import check_stack
 from flower_cl.clientapp.labels.collective import CollectivePart, precision_in
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
+from flower_cl.data.holdings import indexed_by
 from flower_cl.data.identity import describe
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows
@@ -150,7 +151,7 @@ def _batch(party: Party) -> tuple[Rows, Ids]:
     """The batch's rows in the order of their ids, and those ids."""
     if party.batch is None:
         raise SetupError("It has no batch of new rows to score.")
-    rows = as_rows(party.batch, "The batch")
+    rows = indexed_by(party.pool_ids, as_rows(party.batch, "The batch"))
     ids = Ids.of(rows, "The batch")
     return rows.take(ids.order), ids
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.columns import find_name, locate
+from flower_cl.data.tables.columns import finder, locate
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing
 
@@ -31,8 +31,8 @@ def columns_then_and_now(chosen: Choice, pool: Rows, old: Rows) -> Choice:
     now = pool.names
     if chosen is not None:
         now = [now[position] for position in pool.locate(chosen, "The pool")]
-    then = old.names
-    shared = [name for name in now if find_name(then, name) is not None]
+    find_then = finder(old.names)
+    shared = [name for name in now if find_then(name) is not None]
     if not shared:
         raise SetupError("Its train rows have none of the columns that it has in the pool.")
     return shared

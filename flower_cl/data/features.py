@@ -4,17 +4,15 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.compose import ColumnTransformer
 
 from flower_cl.data.choosing import Choice
-from flower_cl.data.encoding import encoder_input, fit_encoder, known_categories
+from flower_cl.data.encoding import Encoder
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.media.lazy import Inputs
 from flower_cl.data.media.reading import Media, kind_to_prepare
 from flower_cl.data.rows import Rows
+from flower_cl.data.sparse import Sparse, stored_as
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
 from flower_cl.data.tables.settling import settle
@@ -44,19 +42,21 @@ class Features:
     shape: tuple[int, ...]
     width: int | None = None
     positions: list[int] | None = None
-    encoder: ColumnTransformer | None = None
+    encoder: Encoder | None = None
     # A stored run knows a base model by its printed form, which must stay as it was.
     media: Media | None = field(default=None, repr=False)
+    sparse: bool = field(default=False, repr=False)  # whether its pool is
 
     @classmethod
     def of(cls, pool: Rows, columns: Choice = None) -> Self:
         """Some of the pool's columns, as the pool reads them, with nothing learned from them."""
         first = pool.take(slice(1))
+        sparse = isinstance(pool, Sparse)
         if columns is None:
-            return cls(first.schema, first.shape, media=Media.of(pool))
+            return cls(first.schema, first.shape, media=Media.of(pool), sparse=sparse)
         positions = pool.locate(columns, "The pool")
         mine = first.pick(positions)
-        return cls(mine.schema, mine.shape, pool.shape[0], positions)
+        return cls(mine.schema, mine.shape, pool.shape[0], positions, sparse=sparse)
 
     @classmethod
     def learn(
@@ -80,8 +80,7 @@ class Features:
         schema = _settled(features.schema, seen, prepared=encode)
         if not encode:
             return replace(features, schema=schema)
-        inputs = [encoder_input(rows.conformed(schema, "The pool")) for rows in seen]
-        encoder = fit_encoder(pd.concat(inputs, ignore_index=True), scale=scale)
+        encoder = Encoder.fit([rows.conformed(schema, "The pool") for rows in seen], scale=scale)
         return replace(features, schema=schema, encoder=encoder)
 
     def holds_media(self, pool: Rows) -> bool:
@@ -107,7 +106,7 @@ class Features:
             return math.prod(self.media.shape)
         if self.encoder is None:
             return math.prod(self.shape)
-        return len(self.encoder.get_feature_names_out())
+        return self.encoder.size
 
     def __call__(self, rows: Any) -> Inputs:
         """Any rows, matched and encoded."""
@@ -129,8 +128,7 @@ class Features:
         if self.encoder is None:
             inputs: Inputs = matched.as_given
             return inputs
-        encoded: NDArray[Any] = self.encoder.transform(encoder_input(matched))
-        return encoded.astype(np.float32)
+        return self.encoder(matched)
 
     def dump(self) -> Files:
         """The rules, as files."""
@@ -138,9 +136,11 @@ class Features:
         if self.schema is not None:
             about = dump_schema(self.schema)
         about |= {"shape": self.shape, "width": self.width, "positions": self.positions}
+        if self.sparse:
+            about["sparse"] = True
         files = {"features.json": to_json(about)}
         if self.encoder is not None:
-            files |= nest("encoder", dump_estimator(self.encoder))
+            files |= nest("encoder", dump_estimator(self.encoder.transformer))
         if self.media is not None:
             files |= self.media.dump()
         return files
@@ -149,14 +149,15 @@ class Features:
     def restore(cls, files: Files, *, from_scenario: bool = False) -> Self:
         """Open a dump. ``from_scenario`` says that a scenario or a site named the model."""
         saved = from_json(files["features.json"])
-        encoder = restore_estimator(unnest("encoder", files))
+        transformer = restore_estimator(unnest("encoder", files))
+        encoder = None if transformer is None else Encoder.restore(transformer)
         schema = None
         if saved["columns"] is not None:
             schema = restore_schema(saved)
             if "marks" not in saved:
                 schema = _as_first_read(schema, encoder, from_files=from_scenario)
         features = cls(schema, tuple(saved["shape"]), saved["width"], saved["positions"], encoder)
-        return features.reading(Media.restore(files))
+        return replace(features, media=Media.restore(files), sparse=saved.get("sparse", False))
 
     def _seen(self, rows: Rows, source: str = "The pool") -> Rows:
         """For a model that reads one column: that column of a table, and other rows as they are."""
@@ -173,7 +174,7 @@ class Features:
                 f"{source} has rows of shape {rows.shape}, and the pool's are {self.shape}."
             )
         if self.schema is None:
-            return rows
+            return stored_as(rows, source, sparsely=self.sparse)
         return rows.named(list(self.schema))
 
 
@@ -186,15 +187,13 @@ def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
     return settled
 
 
-def _as_first_read(
-    schema: Schema, encoder: ColumnTransformer | None, *, from_files: bool
-) -> Schema:
+def _as_first_read(schema: Schema, encoder: Encoder | None, *, from_files: bool) -> Schema:
     """The marks of a model from release 0.1.0, which saved none.
 
     It read every mark in a file as a gap, "none" too, and no mark in a DataFrame. An encoder shows
     which it met as categories. Without one, a model that a scenario named was trained on files.
     """
-    known = {} if encoder is None else known_categories(encoder)
+    known = {} if encoder is None else encoder.known_categories()
     read = dict(schema)
     for position, (name, column) in enumerate(schema.items()):
         if position in known:

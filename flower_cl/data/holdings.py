@@ -1,7 +1,6 @@
 """A party's rows, checked once and put into one form."""
 
 import copy
-import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +17,7 @@ from flower_cl.data.labels import are_labels
 from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.columns import find_name
+from flower_cl.data.tables.frames import as_pandas
 from flower_cl.data.weighing import checked_weights
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash
@@ -107,9 +107,10 @@ class Holdings:
         names = [getattr(labels, "name", None) for _, labels in pairs.values()]
         targets = {name for name in names if isinstance(name, str)}
         if isinstance(ids, str):
-            self.whole_pool.locate([ids], "pool_ids: the pool")
-            self.whole_pool = _indexed_by(ids, self.whole_pool)
-            pairs = {role: (_indexed_by(ids, rows), y) for role, (rows, y) in pairs.items()}
+            if self.whole_pool.ids.name != ids:
+                self.whole_pool.locate([ids], "pool_ids: the pool")
+            self.whole_pool = indexed_by(ids, self.whole_pool)
+            pairs = {role: (indexed_by(ids, rows), y) for role, (rows, y) in pairs.items()}
         self.index = _index(ids, self.whole_pool)
         self.pool = _without(targets, self.whole_pool)
         self.labeled: dict[str, Labeled | None] = dict.fromkeys(given)
@@ -165,7 +166,7 @@ class Holdings:
     @property
     def pool_values(self) -> int:
         """How many cells the pool has."""
-        return len(self.pool) * math.prod(self.pool.shape)
+        return self.pool.stored_values
 
     @cached_property
     def fingerprint(self) -> str:
@@ -210,8 +211,9 @@ def _pool(given: Any) -> Rows:
     return pool
 
 
-def _indexed_by(column: str, rows: Rows) -> Rows:
-    found = find_name(rows.names, column)
+def indexed_by(ids: Any, rows: Rows) -> Rows:
+    """A table with its ids set apart, if a party's ``pool_ids`` names one of its columns."""
+    found = find_name(rows.names, ids) if isinstance(ids, str) else None
     if found is None or not isinstance(rows, Table):
         return rows
     return Table.of(rows.plain.set_index(found))
@@ -220,7 +222,7 @@ def _indexed_by(column: str, rows: Rows) -> Rows:
 def _index(ids: Any, pool: Rows) -> "pd.Index[Any]":
     if ids is None or isinstance(ids, str):
         return pool.ids
-    given = np.asarray(ids, dtype=object)
+    given = np.asarray(as_pandas(ids), dtype=object)
     if given.shape != (len(pool),):
         raise SetupError(
             f"pool_ids must be a column's name, or one id for each of the pool's {len(pool):,} "
@@ -238,6 +240,7 @@ def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
             f"{role} must be a pair, (rows, labels), or a folder or a data set that holds both."
         )
     rows, labels = pair
+    labels = as_pandas(labels)
     if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
         labels = labels.iloc[:, 0]
     elif isinstance(labels, list | tuple):

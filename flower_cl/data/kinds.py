@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from scipy import sparse
-
 from flower_cl.data.media.opening import open_rows
 from flower_cl.data.rows import Array, Rows, Table
+from flower_cl.data.sparse import Sparse
+from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError
 
-KINDS: list[type[Rows]] = [Table, Array]
+KINDS: list[type[Rows]] = [Table, Sparse, Array]
 """Tried in order. ``Array`` comes last, because NumPy takes almost anything."""
 
 
@@ -16,8 +16,7 @@ def as_rows(given: Any, source: str) -> Rows:
     """Whatever a user gave as rows. ``source`` names it in an error."""
     if isinstance(given, Rows):
         return given
-    if sparse.issparse(given):
-        raise SetupError(f"{source} is a sparse matrix. Pass it as an array, with .toarray().")
+    given = as_pandas(given)
     opened = open_rows(given, source)
     if opened is not None:
         return opened

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.data.rows import Rows, Table
+from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.columns import name_key
 
 
 def columns_fingerprint(rows: Rows) -> str:
-    """Equal for the same names in any order or, without names, for rows of the same shape."""
+    """Equal for the same names in any order or, without names, for one shape, sparse or dense."""
     names = sorted(map(name_key, rows.names))
-    return hashlib.sha256(json.dumps([names, rows.shape]).encode()).hexdigest()
+    form = [names, rows.shape, isinstance(rows, Sparse)]
+    return hashlib.sha256(json.dumps(form).encode()).hexdigest()
 
 
 def unordered_fingerprint(rows: Rows) -> str:

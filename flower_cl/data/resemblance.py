@@ -21,6 +21,7 @@ from flower_cl.data.choosing import Choice, columns_then_and_now
 from flower_cl.data.features import Features
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
+from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.plain import plain_values
 from flower_cl.data.tables.schema import Cells
 from flower_cl.errors import SetupError, listing
@@ -94,7 +95,9 @@ class _Sample:
     @cached_property
     def numbers(self) -> Floats:
         plain = self.rows.plain
-        if isinstance(plain, pd.DataFrame):
+        if isinstance(self.rows, Sparse):  # what it stores, as one column that is never empty
+            values = np.append(self.rows.plain.data, np.nan).reshape(-1, 1)
+        elif isinstance(plain, pd.DataFrame):
             values = plain[self.names("number")].to_numpy(float, na_value=np.nan)
         elif plain.dtype.kind in "iuf":
             values = plain.reshape(len(plain), -1).astype(float)
@@ -105,7 +108,7 @@ class _Sample:
     @cached_property
     def is_image(self) -> bool:
         """Or any rows whose many values have one scale, which shows in a common ceiling."""
-        if len(self.features.shape) > 1:
+        if len(self.features.shape) > 1 or self.features.sparse:
             return True
         if self.numbers.shape[1] < FEWEST_PIXELS:
             return False

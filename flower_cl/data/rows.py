@@ -6,6 +6,7 @@ Everything else has a default that goes through ``plain``.
 
 import hashlib
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -15,11 +16,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints, PlainRows
-from flower_cl.data.tables.columns import locate, name_key
+from flower_cl.data.tables.columns import locate
 from flower_cl.data.tables.conversion import conform
-from flower_cl.data.tables.marks import ALSO_WORDS
-from flower_cl.data.tables.parsing import marks_in
-from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.hashing import cell_hashes
 from flower_cl.data.tables.schema import Column, Schema, dump_schema, kind_of, restore_schema
 from flower_cl.errors import SetupError
 
@@ -74,6 +73,11 @@ class Rows(ABC):
     def shape(self) -> tuple[int, ...]:
         """The shape of one row."""
         return tuple(self.take(slice(1)).plain.shape[1:])
+
+    @property
+    def stored_values(self) -> int:
+        """How many numbers or cells the rows hold."""
+        return len(self) * math.prod(self.shape)
 
     # Columns
 
@@ -178,7 +182,7 @@ class Table(Rows):
         if SCHEMA_NOTE in frame.attrs:
             noted = restore_schema(json.loads(frame.attrs[SCHEMA_NOTE]))
         schema: Schema = {}
-        for name, dtype in frame.dtypes.items():
+        for name, dtype in zip(frame.columns.tolist(), frame.dtypes, strict=True):
             kind = kind_of(dtype)
             if name in noted and noted[name].kind == kind:
                 schema[name] = noted[name]
@@ -209,16 +213,7 @@ class Table(Rows):
 
     def cell_hashes(self) -> Iterator[NDArray[np.uint64]]:
         """A hash of each cell, column by column in the order of their names."""
-        for name in sorted(self._schema, key=lambda name: (name_key(name), str(name))):
-            column = self._schema[name]
-            cells = self._frame[name]
-            if column.kind == "text" and column.missing is not None:
-                # Format 1 read these words in a file as gaps, and its runs must still resume.
-                cells = cells.mask(cells.isin(marks_in(cells, ALSO_WORDS)))
-            for part in plain_values(cells, column.kind).values():
-                if part.dtype != object:
-                    part = part.astype(np.float32)
-                yield pd.util.hash_array(part)
+        return cell_hashes(self._frame, self._schema)
 
     @property
     def plain(self) -> pd.DataFrame:
@@ -250,7 +245,7 @@ class Table(Rows):
         """The columns' names, unless pandas only numbered them."""
         if isinstance(self._frame.columns, pd.RangeIndex):
             return []
-        return list(self._frame.columns)
+        return list(self._frame.columns.tolist())
 
     def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
         """The positions of the columns with these names."""
@@ -259,7 +254,7 @@ class Table(Rows):
     def pick(self, positions: list[int]) -> Self:
         """Only these columns."""
         frame = self._frame.iloc[:, positions]
-        return type(self)(frame, {name: self._schema[name] for name in frame.columns})
+        return type(self)(frame, {name: self._schema[name] for name in frame.columns.tolist()})
 
     def beside(self, added: Mapping[str, Floats]) -> Self:
         """With more columns of numbers. All names become text, and ids are not kept."""

@@ -7,10 +7,11 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows, take
+from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of, take
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
@@ -23,7 +24,7 @@ from flower_cl.learners.fitting.fit import Fit
 from flower_cl.learners.fitting.guide import Guide
 from flower_cl.learners.fitting.manners import within_threads
 from flower_cl.learners.fitting.parts import estimator_kind, parameters_of, takes
-from flower_cl.learners.fitting.refusals import check_settings
+from flower_cl.learners.fitting.refusals import check_settings, check_takes_sparse
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, to_json
 
@@ -99,6 +100,8 @@ class EstimatorLearner:
     def check(self, rows: PlainRows) -> None:
         """Refuse now the settings that no fit could follow."""
         check_settings(self._blank, self._task, self._own_classes(), names_of(rows), self.guide)
+        if sparse.issparse(rows):
+            check_takes_sparse(self._blank)
 
     def learn(self, rows: PlainRows, targets: Floats, weights: Floats, own: int = 0) -> None:
         """Fit from the start. The first ``own`` rows are the party's, and the rest the pool's."""
@@ -136,7 +139,7 @@ class EstimatorLearner:
         form = Examples.hard if name is None else Examples.soft
         examples = form(targets, weights, self._task)
         rows = self._flat(take(rows, examples.positions))
-        if was_fitted_on_arrays(fitted):
+        if was_fitted_on_arrays(fitted) and not sparse.issparse(rows):
             rows = np.asarray(rows)
         answers = examples.answers
         if not self._task.regression:
@@ -174,11 +177,11 @@ class EstimatorLearner:
         fitted = self._fitted
         if self.casts:
             rows = cast(rows, self.casts)
-        elif was_fitted_on_arrays(fitted):
+        elif was_fitted_on_arrays(fitted) and not sparse.issparse(rows):
             rows = np.asarray(rows)
         if self._task.regression:
-            return np.reshape(ask(fitted, "predict", self._flat(rows)), (len(rows), 1))
-        wide = np.zeros((len(rows), self._task.outputs), np.float32)
+            return np.reshape(ask(fitted, "predict", self._flat(rows)), (count_of(rows), 1))
+        wide = np.zeros((count_of(rows), self._task.outputs), np.float32)
         if fitted is None:
             wide[:, self._known] = 1
         else:

@@ -13,12 +13,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows
+from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.nets import endings, feeding, losses, pretrained
 from flower_cl.learners.nets.copying import redraw
-from flower_cl.learners.nets.feeding import Feed, batch_at, call, count_of
+from flower_cl.learners.nets.feeding import Feed, batch_at, call
 from flower_cl.learners.nets.modes import frozen_layers, set_mode, taking_one_row
 from flower_cl.learners.nets.outputs import answers_in, check_width, widths_for
 from flower_cl.learners.nets.saving import dump_weights, restore_weights

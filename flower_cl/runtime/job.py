@@ -13,6 +13,7 @@ from flower_cl.base.stated import amended, is_stated
 from flower_cl.clientapp.tasks import task_of_model
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.media.opening import is_collection, open_labeled
+from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, identity
 from flower_cl.protocol.refusal import Refusal
@@ -43,6 +44,7 @@ class Job:
         """Give each party the ``shared`` rows that it lacks, and the strategy its parties."""
         parties = list(parties)
         names = _checked_names(strategy, parties)
+        shared = {role: _read_once(given) for role, given in shared.items()}
         if all(party.test is None for party in parties):
             shared["test"] = _by_position(shared.get("test"))
         if callable(strategy.metric):
@@ -170,6 +172,13 @@ def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
         lines = [f"Party {listing(names)}: {problem}" for problem, names in by_problem.items()]
         raise SetupError("\n".join(lines))
     return {**(strategy.about or {}), "parties": described}
+
+
+def _read_once(given: Any) -> Any:
+    """All parties share one copy of a table, and a lazy one may not give the same order twice."""
+    if isinstance(given, tuple) and len(given) == 2:
+        return tuple(map(as_pandas, given))
+    return as_pandas(given)
 
 
 def _by_position(test: Any) -> Any:

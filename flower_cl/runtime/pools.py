@@ -1,9 +1,10 @@
 """Naming the ids or columns in which pools differ. Only a simulation has both pools to look at."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from flower_cl.data.holdings import Holdings
+from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.columns import name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, holdings_of
@@ -32,12 +33,13 @@ def _columns(held: dict[str, Holdings]) -> Iterator[str]:
         yield from _lacking({name: map(name_key, x.names) for name, x in pools.items()}, "columns")
         return
     forms = {name: f"rows of shape {pool.shape}" for name, pool in pools.items()}
+    forms |= {name: f"sparse {forms[name]}" for name, x in pools.items() if isinstance(x, Sparse)}
     forms |= {name: f"{len(x.names):,} named columns" for name, x in pools.items() if x.names}
     if len(set(forms.values())) > 1:
         yield f"{', and '.join(f'{name!r} has {form}' for name, form in forms.items())}."
 
 
-def _lacking(keys: dict[str, Iterable[str]], noun: str) -> Iterator[str]:
+def _lacking(keys: Mapping[str, Iterable[str]], noun: str) -> Iterator[str]:
     sets = {name: set(own) for name, own in keys.items()}
     for lacker, holder in zip(sets, reversed(sets), strict=True):
         absent = sorted(sets[holder] - sets[lacker])

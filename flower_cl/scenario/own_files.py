@@ -3,10 +3,11 @@
 import warnings
 from typing import Any
 
+from flower_cl.base.arrays import count_of
 from flower_cl.data.choosing import narrowed
 from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
-from flower_cl.data.tables.columns import find_column
+from flower_cl.data.tables.columns import finder
 from flower_cl.data.tables.files import ArrayFile, TableFile
 from flower_cl.data.tables.forgiving import with_gaps_for_misfits
 from flower_cl.data.tables.schema import Schema
@@ -38,7 +39,7 @@ def rows_from_files(
     if pool is None:
         return {}
     with problems.noting():
-        if len(pool.cells) == 0:
+        if count_of(pool.cells) == 0:
             raise SetupError(f"{pool.path}: the pool is empty.")
         if (by_id or pool_by_id) and section.pool:
             _check_ids(pool)
@@ -133,8 +134,9 @@ def _train_schema(
     if schema is None or not (isinstance(train, TableFile) and isinstance(pool, TableFile)):
         return schema
     if by_id is not False:
+        find_in_train = finder(train.cells.columns)
         # A base model's old rows may have only some of today's columns.
-        present = [name for name in schema if find_column(train.cells, name) is not None]
+        present = [name for name in schema if find_in_train(name) is not None]
         schema = {name: schema[name] for name in present}
     if section.columns is None:
         _compare_columns(train, pool, schema)
@@ -142,8 +144,10 @@ def _train_schema(
 
 
 def _compare_columns(train: TableFile, pool: TableFile, wanted: Schema) -> None:
-    unused = [name for name in train.cells.columns if find_column(pool.cells, name) is None]
-    lost = [name for name in wanted if find_column(train.cells, name) is None]
+    find_in_pool = finder(pool.cells.columns)
+    find_in_train = finder(train.cells.columns)
+    unused = [name for name in train.cells.columns if find_in_pool(name) is None]
+    lost = [name for name in wanted if find_in_train(name) is None]
     if lost:
         mend = f" {suggestion(lost[0], unused)}" if unused else ""
         raise SetupError(

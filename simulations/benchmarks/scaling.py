@@ -17,6 +17,15 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import C2AL, Party, PredictionSharing, Topology, load_scenario, simulate
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
+WIDE_SCENARIO = """
+strategy = { rounds = 3, block = 10 }
+data = { dataset = "wide.csv", target = "kind" }
+party = [
+    { name = "linear", model = "sklearn.linear_model:LogisticRegression" },
+    { name = "bayes", model = "sklearn.naive_bayes:GaussianNB" },
+]
+"""
+
 
 def blobs(rows: int, seed: int) -> tuple[Any, Any]:
     """Rows of 20 numbers around four centres, and their labels."""
@@ -55,6 +64,50 @@ def long_table(scale: int, folder: Path) -> None:
     result.models[party.name].predict(party.pool)
 
 
+def wide_rows(columns: int) -> tuple[pd.DataFrame, Any]:
+    """A thousand rows, of which all but the first 20 columns are noise."""
+    rows, labels = blobs(1000, seed=0)
+    noise = np.random.default_rng(1).standard_normal((1000, columns - 20))
+    return pd.DataFrame(np.hstack([rows, noise]).round(3)).add_prefix("x"), labels
+
+
+def three_rounds(rows: Any, labels: Any) -> float:
+    """The CPU seconds of a run between two cheap models."""
+    parties = [
+        Party("linear", LogisticRegression(), (rows[:100], labels[:100])),
+        Party("bayes", GaussianNB(), (rows[100:200], labels[100:200])),
+    ]
+    start = time.process_time()
+    strategy = PredictionSharing(rounds=3, block=10)
+    simulate(strategy, parties, rows[200:800], test=(rows[800:], labels[800:]), workers=1)
+    return time.process_time() - start
+
+
+def wide_arrays(scale: int, folder: Path) -> float:
+    """200 columns, times ``scale``."""
+    table, labels = wide_rows(200 * scale)
+    return three_rounds(np.ascontiguousarray(table), labels)
+
+
+def wide_table(scale: int, folder: Path) -> float:
+    """The same as a DataFrame, with an array for each column as ``read_csv`` leaves it."""
+    table, labels = wide_rows(200 * scale)
+    return three_rounds(pd.DataFrame({x: table[x].copy() for x in table}, copy=False), labels)
+
+
+def wide_file(scale: int, folder: Path) -> float:
+    """The CPU seconds to read a CSV file of 500 columns, times ``scale``, and to run on it."""
+    table, labels = wide_rows(500 * scale)
+    with tempfile.TemporaryDirectory() as scratch:
+        table.assign(kind=labels).to_csv(Path(scratch, "wide.csv"), index=False)
+        path = Path(scratch, "wide.toml")
+        path.write_text(WIDE_SCENARIO)
+        start = time.process_time()
+        scenario = load_scenario(path)
+    simulate(scenario.strategy, scenario.parties, workers=1)
+    return time.process_time() - start
+
+
 def selection(scale: int, folder: Path) -> float:
     """The coordinator's time from four parties' replies to the next batch, at its slowest."""
     replies_came = []
@@ -85,6 +138,9 @@ CASES: dict[str, Callable[[int, Path], float | None]] = {
     "parties": many_parties,
     "pool": large_pool,
     "table": long_table,
+    "wide-arrays": wide_arrays,
+    "wide-table": wide_table,
+    "wide-file": wide_file,
     "selection": selection,
 }
 
@@ -114,3 +170,6 @@ if __name__ == "__main__":
     costs = runs.groupby(["scale", "case"])[["seconds", "megabytes"]].mean()
     show("Measured", costs)
     show("Ratio", costs.loc[10] / costs.loc[1])
+    if {"wide-arrays", "wide-table"} <= set(args.cases):
+        seconds = costs["seconds"].unstack()
+        show("A table against arrays", seconds["wide-table"] / seconds["wide-arrays"])

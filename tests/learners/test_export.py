@@ -233,7 +233,7 @@ def test_dates_are_read_and_refused_as_the_model_does(dayfirst):
             with pytest.raises(ValueError, match=r"2024|/24"):
                 reader.transform(rows)
         else:
-            encoded = model.features.encoder.transform(reader.transform(rows))
+            encoded = model.features.encoder.transformer.transform(reader.transform(rows))
             np.testing.assert_array_equal(encoded.astype(np.float32), expected)
     assert refused == 4
 

@@ -11,6 +11,7 @@ from flower_cl.clientapp.predictions.validation import cross_validate, folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
+from flower_cl.data.sparse import Sparse, stored_as
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.model import Model
@@ -19,6 +20,7 @@ from flower_cl.methods.predictions.calibrating import Trial, calibrate, column_g
 
 SAMPLE_ROWS = 2000
 MOST_LAZY_COLUMNS = 1024
+MOST_SPARSE_COLUMNS = 64
 HELD_OUT_SHARE = 1 / 3
 ENOUGH_MINORITY = 1000
 """Folds are tried until they hold about this many rows that aren't of the commonest class."""
@@ -81,5 +83,8 @@ def _gap(model: Model, own: Rows, pool: Rows) -> float:
         return 0.0
     own = own.take(slice(None, None, math.ceil(len(own) / SAMPLE_ROWS)))
     samples = [model.features.match(rows) for rows in (own, pool)]
+    if isinstance(samples[1], Sparse):  # whose other columns are too empty to differ by much
+        fullest = samples[1].fullest_columns(MOST_SPARSE_COLUMNS)
+        samples = [stored_as(rows.pick(fullest), "train", sparsely=False) for rows in samples]
     scaled = Scaled.learn(samples[1], columns=None)
     return column_gap(*(scaled.encode(scaled.features.match(rows)) for rows in samples))

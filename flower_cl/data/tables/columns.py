@@ -1,7 +1,7 @@
 """Finding columns by name, whatever their order, case or padding."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 import pandas as pd
@@ -29,11 +29,30 @@ def find_name(names: Collection[Hashable], name: Hashable) -> Hashable | None:
     """This name or, failing that, the only one that differs from it by case or padding."""
     if name in names:
         return name
-    wanted = name_key(name)
-    alike = [other for other in names if name_key(other) == wanted]
-    if len(alike) == 1:
-        return alike[0]
-    return None
+    return finder(names)(name)
+
+
+def finder(names: Iterable[Hashable]) -> Callable[[Hashable], Hashable | None]:
+    """``find_name`` for many names among the same ones, which are gone through only once."""
+    listed = _as_list(names)
+    exact = set(listed)
+    by_key: dict[str, list[Hashable]] = {}
+
+    def find(name: Hashable) -> Hashable | None:
+        if name in exact:
+            return name
+        if not by_key:
+            for other in listed:
+                by_key.setdefault(name_key(other), []).append(other)
+        alike = by_key.get(name_key(name), [])
+        return alike[0] if len(alike) == 1 else None
+
+    return find
+
+
+def _as_list(names: Iterable[Hashable]) -> list[Hashable]:
+    """pandas hands out an index's names slowly when they are asked for one by one."""
+    return names.tolist() if isinstance(names, pd.Index) else list(names)
 
 
 def find_column(table: pd.DataFrame, name: Hashable) -> Hashable | None:
@@ -47,15 +66,16 @@ def locate(available: Iterable[Hashable], wanted: Iterable[Hashable], source: ob
     >>> locate(["Depth", "b", "B"], ["B", "depth "], "The pool")
     [2, 0]
     """
-    available = list(available)
-    wanted = list(wanted)
+    available = _as_list(available)
+    wanted = _as_list(wanted)
     repeated = [name for name, count in Counter(available).items() if count > 1]
     if repeated:
         raise SetupError(f"{source}: more than one column is called {listing(repeated)}.")
     positions = {name: position for position, name in enumerate(available)}
     spelt_exactly = set(wanted)
     spare = [name for name in available if name not in spelt_exactly]
-    found = [name if name in positions else find_name(spare, name) for name in wanted]
+    find_spare = finder(spare)
+    found = [name if name in positions else find_spare(name) for name in wanted]
     claims = Counter(found)
     lost = [
         name
@@ -73,7 +93,7 @@ def locate(available: Iterable[Hashable], wanted: Iterable[Hashable], source: ob
 def select(table: pd.DataFrame, names: Iterable[Hashable], source: object) -> pd.DataFrame:
     """The named columns, in that order and under those names."""
     names = list(names)
-    if list(table.columns) == names and not table.columns.has_duplicates:
+    if table.columns.tolist() == names and not table.columns.has_duplicates:
         return table
     positions = locate(table.columns, names, source)
     return table.iloc[:, positions].set_axis(names, axis="columns")

@@ -1,5 +1,6 @@
 """Giving a table a schema's columns, types and gaps, whether it comes from a file or not."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -8,7 +9,13 @@ import pandas as pd
 from flower_cl.data.tables.columns import as_text, select
 from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.marks import Marks
-from flower_cl.data.tables.parsing import distinct_values, marks_in, parse_dates, parse_numbers
+from flower_cl.data.tables.parsing import (
+    bare_numbers,
+    distinct_values,
+    marks_in,
+    parse_dates,
+    parse_numbers,
+)
 from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
 from flower_cl.errors import SetupError
 
@@ -23,10 +30,10 @@ def conform(
     table = select(table, schema, source)
     changed = {}
     problems = []
-    for name, column in schema.items():
+    for name in _in_need_of_reading(table, schema, form):
         cells = table[name]
         try:
-            read = _read(cells, column, form)
+            read = _read(cells, schema[name], form)
         except SetupError as problem:
             problems.append(f"{source}, column {name!r}, {problem}")
             continue
@@ -36,7 +43,29 @@ def conform(
         raise SetupError("\n".join(problems))
     if not changed:
         return table
-    return pd.DataFrame({name: changed.get(name, table[name]) for name in schema})
+    if len(changed) == len(schema):
+        return pd.DataFrame(changed)
+    parts = [table.drop(columns=list(changed)), pd.DataFrame(changed)]
+    return select(pd.concat(parts, axis="columns"), schema, source).copy()
+
+
+def _in_need_of_reading(
+    table: pd.DataFrame, schema: Schema, form: TableFormat | None
+) -> list[Hashable]:
+    """All columns but those that are numbers already, with no mark such as -999 among them."""
+    dtypes = table.dtypes.tolist()
+    numeric = {dtype for dtype in set(dtypes) if kind_of(dtype) == "number"}
+    to_read = {
+        name
+        for (name, column), dtype in zip(schema.items(), dtypes, strict=True)
+        if column.kind != "number" or dtype not in numeric
+    }
+    for marks in {column.missing for column in schema.values()}:
+        if marks and form is None and numbers_among(marks):
+            names = [name for name in schema.keys() - to_read if schema[name].missing == marks]
+            has_mark = table[names].isin(numbers_among(marks)).any()
+            to_read.update(has_mark.index[has_mark])
+    return [name for name in schema if name in to_read]
 
 
 def _read(cells: Cells, column: Column, form: TableFormat | None) -> Cells:
@@ -74,7 +103,12 @@ def numbers_among(marks: Marks) -> list[float]:
 
 def _convert(cells: Cells, column: Column, form: TableFormat) -> Cells:
     """Each distinct value is parsed once, and then put back into its rows."""
-    values = distinct_values(cells, column.marks | form.added_marks)
+    marks = column.marks | form.added_marks
+    if column.kind == "number":
+        numbers = bare_numbers(cells, marks, form)
+        if numbers is not None:
+            return pd.Series(numbers, cells.index, name=cells.name)
+    values = distinct_values(cells, marks)
     fix = f'if it means "no value", add it to missing; for categories, set text = ["{cells.name}"]'
     if column.kind == "text":
         parsed = values.map(as_text).astype(object)

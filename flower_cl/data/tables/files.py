@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.rows import Rows, Table
@@ -22,6 +23,9 @@ from flower_cl.data.tables.marks import NO_LABEL, as_marks
 from flower_cl.data.tables.parsing import distinct_values
 from flower_cl.data.tables.schema import Cells, Schema
 from flower_cl.errors import SetupError, listing, suggestion
+
+SPARSE_PARTS = {"format", "shape", "data"}
+"""What every file from ``scipy.sparse.save_npz`` holds."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class ArrayFile:
     path: Path
     cells: NDArray[Any]
     labels: NDArray[Any] | None
-    ids: NDArray[Any] | None = None
+    ids: "pd.Index[Any] | None" = None
     dropped: tuple[str, ...] = ()
 
     def rows(self, schema: Schema | None) -> Rows:
@@ -156,11 +160,19 @@ def _read_numpy(path: Path, roles: Roles, *, labeled: bool) -> ArrayFile:
         (only,) = arrays.values()
         arrays = {"x": only}
     if not labeled and "x" in arrays:
-        return ArrayFile(path, arrays["x"], None, arrays.get((roles.id or "").lower()))
+        ids = arrays.get((roles.id or "").lower())
+        return ArrayFile(path, arrays["x"], None, None if ids is None else pd.Index(ids.ravel()))
     if "x" in arrays and "y" in arrays:
         return ArrayFile(path, arrays["x"], arrays["y"])
     wanted = "X and its labels as y" if labeled else "X"
     raise SetupError(f"{path} must be an .npz that holds its rows as {wanted}.")
+
+
+def _with_sparse_rows(path: Path, arrays: dict[str, Any]) -> dict[str, Any]:
+    matrix = sparse.load_npz(path)
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # SciPy would read beyond the arrays of a damaged file
+    return arrays | {"x": matrix}
 
 
 def _load_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -170,6 +182,9 @@ def _load_arrays(path: Path) -> dict[str, NDArray[Any]]:
             loaded = np.load(file)
             if isinstance(loaded, np.ndarray):
                 return {"x": loaded}
-            return dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            arrays = dict(loaded)
+        if arrays.keys() >= SPARSE_PARTS:
+            return _with_sparse_rows(path, arrays)
+        return arrays
+    except (ValueError, KeyError, NotImplementedError, EOFError, zipfile.BadZipFile) as error:
         raise SetupError(f"{path} is not a NumPy file of plain arrays: {error}") from error

@@ -1,16 +1,22 @@
 """Deciding, once for all of a party's files, what each column holds."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from flower_cl.data.tables.columns import as_text, find_column, name_key
+from flower_cl.data.tables.columns import as_text, finder, name_key
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.marks import NO_VALUE
-from flower_cl.data.tables.parsing import LIKE_DATE, LIKE_NUMBER, distinct_values, starts_with_day
+from flower_cl.data.tables.parsing import (
+    LIKE_DATE,
+    LIKE_NUMBER,
+    bare_numbers,
+    distinct_values,
+    starts_with_day,
+)
 from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
 
 Source = tuple[pd.DataFrame, TableFormat]
@@ -25,9 +31,10 @@ def infer_schema(files: Sequence[Source]) -> Schema:
     added = frozenset.intersection(*(form.added_marks for _, form in files))
     lifted = frozenset().union(*(form.lifted_marks for _, form in files))
     lead, _ = files[0]
+    finders = [finder(table.columns) for table, _ in files]
     schema: Schema = {}
     for name in lead.columns:
-        column = _first_telling(name, files)
+        column = _first_telling(name, files, finders)
         marks = column.marks
         if column.kind == "text":
             marks -= lifted
@@ -35,9 +42,11 @@ def infer_schema(files: Sequence[Source]) -> Schema:
     return schema
 
 
-def _first_telling(name: Hashable, files: Sequence[Source]) -> Column:
-    for table, form in files:
-        found = find_column(table, name)
+def _first_telling(
+    name: Hashable, files: Sequence[Source], finders: list[Callable[[Hashable], Hashable | None]]
+) -> Column:
+    for (table, form), find in zip(files, finders, strict=True):
+        found = find(name)
         if found is None:
             continue
         column = _infer(table[found], form)
@@ -50,7 +59,11 @@ def _infer(cells: Cells, form: TableFormat) -> Column | None:
     """None for a column with no values."""
     if name_key(cells.name) in map(name_key, form.text):
         return Column("text")
-    values = distinct_values(cells, NO_VALUE | form.added_marks)
+    marks = NO_VALUE | form.added_marks
+    numbers = bare_numbers(cells, marks, form)
+    if numbers is not None and np.isfinite(numbers).any():
+        return Column("number")
+    values = distinct_values(cells, marks)
     if values.empty:
         return None
     stored = kind_of(cells.dtype)

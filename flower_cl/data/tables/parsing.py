@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flower_cl.base.arrays import Floats
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.marks import Marks
@@ -19,6 +20,7 @@ LIKE_NUMBER = re.compile(
     r"[-+\N{MINUS SIGN}(']?[$€£]?\s?-?[.,]?\d[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\s]*"
     r"([eE][-+]?\d+)?\s?[-%$€£)]?"
 )
+_BARE = re.compile(r"[-+.0-9eE]*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 LIKE_DATE = re.compile(
@@ -69,6 +71,29 @@ def parse_numbers(values: Cells, form: TableFormat) -> Cells:
             return np.nan
 
     return values.map(parse).astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def bare_numbers(cells: Cells, marks: Marks, form: TableFormat) -> Floats | None:
+    """The usual column, read at once: each cell is a mark, or a number as a program writes it.
+
+    >>> bare_numbers(pd.Series(["1.5", "NA"], dtype=object), frozenset({"na"}), TableFormat())
+    array([1.5, nan])
+    """
+    if cells.dtype != object or form.decimal != "." or form.thousands == ".":
+        return None
+    typed = cells.to_numpy()
+    try:
+        has_value = np.array([cell.casefold() not in marks for cell in typed], bool)
+        if not _BARE.fullmatch("".join(typed[has_value])):
+            return None
+        values = typed[has_value].astype(float)
+    except (AttributeError, ValueError):  # a cell that is no text, or no number
+        return None
+    if not np.isfinite(values).all():
+        return None
+    numbers = np.full(len(typed), np.nan)
+    numbers[has_value] = values
+    return numbers
 
 
 def starts_with_day(values: Cells) -> bool | None:

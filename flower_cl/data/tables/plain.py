@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, Kind
 
@@ -17,13 +18,10 @@ EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 def plain_values(cells: Cells, kind: Kind) -> dict[str, NDArray[Any]]:
     """Floats or lower-case text, by the suffix for their name: a date becomes several columns."""
     if kind == "number":
-        numbers = cells.to_numpy(float, na_value=np.nan)
-        return {"": np.where(np.isfinite(numbers), numbers, np.nan)}
+        return {"": plain_numbers(cells)}
     if kind == "text":
-        codes, values = pd.factorize(cells)
-        texts = [_plain_text(value) for value in values]
-        texts.append("")  # for a gap, whose code is -1
-        return {"": np.array(texts, object)[codes]}
+        codes, texts = coded_texts(cells)
+        return {"": texts[codes]}
     when = pd.to_datetime(cells, utc=True)
     parts: dict[str, Any] = {
         " day": (when - EPOCH) / np.timedelta64(1, "D"),
@@ -32,6 +30,20 @@ def plain_values(cells: Cells, kind: Kind) -> dict[str, NDArray[Any]]:
         " hour": when.dt.hour,
     }
     return {suffix: part.to_numpy(float, na_value=np.nan) for suffix, part in parts.items()}
+
+
+def plain_numbers(cells: "Cells | pd.DataFrame") -> Floats:
+    """Of one column or many. Whatever isn't finite is a gap."""
+    numbers = cells.to_numpy(float, na_value=np.nan)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def coded_texts(cells: Cells) -> tuple[Ints, NDArray[Any]]:
+    """Each cell's place among some texts, which are as few as the distinct cells."""
+    codes, values = pd.factorize(cells)
+    texts = [_plain_text(value) for value in values.tolist()]
+    texts.append("")  # for a gap, whose code is -1
+    return codes, np.array(texts, object)
 
 
 def _plain_text(value: Any) -> str:

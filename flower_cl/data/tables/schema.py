@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import pandas as pd
 from pandas.api import types
 
@@ -46,6 +47,8 @@ Schema: TypeAlias = dict[Hashable, Column]
 
 def kind_of(dtype: Any) -> Kind:
     """The kind that a pandas type holds. Booleans are categories."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":  # the usual case, told quickly
+        return "number"
     if types.is_datetime64_any_dtype(dtype):
         return "date"
     if types.is_numeric_dtype(dtype) and not types.is_bool_dtype(dtype):

@@ -27,7 +27,7 @@ def estimator_pipeline(
     """It answers as the learner does for the rows that ``features`` gives."""
     steps: list[tuple[str, Any]] = [("read", reading(features))]
     if features.encoder is not None:
-        steps.append(("encode", features.encoder))
+        steps.append(("encode", features.encoder.transformer))
     shaping = _shaping(learner.fitted, features)
     if learner.casts:
         shaping = casting(learner.casts, features.shape[0])
@@ -38,6 +38,8 @@ def estimator_pipeline(
 def _shaping(fitted: Any, features: Features) -> list[Step]:
     if features.encoder is not None:
         return [methodcaller("astype", np.float32)]
+    if features.sparse and fitted is None:
+        return [methodcaller("getnnz", axis=1)]  # only its length counts, and a matrix has none
     if features.schema is not None:
         return [np.asarray] if was_fitted_on_arrays(fitted) else []
     if len(features.shape) == 1 or isinstance(fitted, Pipeline):

@@ -1,12 +1,14 @@
 """The first steps of an export: from the user's rows to the columns that the model reads."""
 
+import operator
 import re
 from collections.abc import Hashable
-from functools import partial
-from operator import itemgetter, methodcaller
+from functools import partial, reduce
+from operator import attrgetter, itemgetter, methodcaller
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
@@ -14,13 +16,13 @@ from flower_cl.data.features import Features
 from flower_cl.data.tables.columns import name_key
 from flower_cl.data.tables.schema import Schema
 from flower_cl.learners.export.cells import conforming, plain
-from flower_cl.learners.export.steps import Step, chain, fork, transformer
+from flower_cl.learners.export.steps import UNCHANGED, Step, branch, chain, fork, transformer
 
 
 def reading(features: Features) -> Pipeline:
     """What ``Features`` gives its encoder or, if it has none, its model."""
     if features.schema is None:
-        return transformer(np.asarray, *_picking(features))
+        return transformer(*_as_stored(features), *_picking(features))
     columns: dict[Hashable, Step] = {}
     for position, (name, column) in enumerate(features.schema.items()):
         cells = chain(itemgetter(position), conforming(column))
@@ -30,7 +32,8 @@ def reading(features: Features) -> Pipeline:
         for suffix, part in plain(column.kind).items():
             columns[f"{position}{suffix}"] = chain(cells, part)
     joined = partial(pd.concat, axis="columns", keys=list(columns))
-    return transformer(pd.DataFrame, *_finding(features.schema), fork(*columns.values()), joined)
+    finding: list[Step] = [*_as_pandas(), pd.DataFrame, *_finding(features.schema)]
+    return transformer(*finding, fork(*columns.values()), joined)
 
 
 def given_shape(features: Features) -> tuple[int, ...]:
@@ -40,6 +43,23 @@ def given_shape(features: Features) -> tuple[int, ...]:
     return (features.width, *features.shape[1:])
 
 
+def _as_pandas() -> list[Step]:
+    """From polars or Arrow, whose columns' names ``pd.DataFrame`` would lose."""
+    return [
+        branch(chain(type, dir, methodcaller("__contains__", method)), methodcaller(method))
+        for method in ("collect", "to_pandas")
+    ]
+
+
+def _as_stored(features: Features) -> list[Step]:
+    """Sparse or dense, as the pool was."""
+    if not features.sparse:
+        return [*_as_pandas(), branch(sparse.issparse, methodcaller("toarray"), np.asarray)]
+    # The larger of a matrix and itself stores no zeros, which XGBoost would tell from absent ones.
+    larger: list[Step] = [fork(attrgetter("maximum"), UNCHANGED), partial(reduce, operator.call)]
+    return [*_as_pandas(), sparse.csr_matrix, *larger]
+
+
 def _picking(features: Features) -> list[Step]:
     if features.positions is None:
         return []
@@ -47,7 +67,8 @@ def _picking(features: Features) -> list[Step]:
         return [methodcaller("take", features.positions, axis=1)]
     # Unlike plain indexing, this refuses rows of another width.
     picker = ColumnTransformer([("own", "passthrough", features.positions)])
-    return [picker.fit(np.zeros((1, *given_shape(features)))).transform]
+    zeros = sparse.csr_matrix if features.sparse else np.zeros
+    return [picker.fit(zeros((1, *given_shape(features)))).transform]
 
 
 def _finding(schema: Schema) -> list[Step]:

@@ -56,8 +56,8 @@ class Answering(nn.Module):
         self.net = plainly_weighted(learner.module).cpu()
         self.positions = features.positions if features.schema is None else None
         self.scaling = None
-        if features.encoder is not None and _number_columns(features.encoder):
-            self.scaling = Scaling(features.encoder.named_transformers_["numbers"])
+        if features.encoder is not None and len(features.encoder.medians):
+            self.scaling = Scaling(features.encoder.transformer.named_transformers_["numbers"])
         self.net_type = learner.dtype
         self.target_scale = learner.target_scale
         self.ending = traits_of(learner).ending
@@ -130,7 +130,7 @@ class Program:
         """From a table to answers. It holds the program, and loads it when it is unpickled."""
         steps: list[tuple[str, Any]] = [("read", reading(self._features))]
         if self._features.encoder is not None:
-            steps.append(("encode", _leaving_numbers(self._features.encoder)))
+            steps.append(("encode", _leaving_numbers(self._features.encoder.transformer)))
         dtype = torch.float64 if self._scales else self.dtype
         loaded = _OnLoading(torch.export.load, io.BytesIO(self.content))
         module: Any = _OnLoading(methodcaller("module"), loaded)
@@ -191,9 +191,7 @@ def _input_shape(features: Features) -> tuple[int, ...]:
         return given_shape(features)
     if features.encoder is None:
         return features.shape
-    scaled = features.encoder.output_indices_["numbers"]
-    from_text = features.size - (scaled.stop - scaled.start)
-    return (len(_number_columns(features.encoder)) + from_text,)
+    return (features.size - len(features.encoder.flagged),)  # the program adds those marks
 
 
 def _leaving_numbers(encoder: ColumnTransformer) -> ColumnTransformer:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn import config_context
 
-from flower_cl.base.arrays import Floats, PlainRows, normalise, one_hot
+from flower_cl.base.arrays import Floats, PlainRows, count_of, normalise, one_hot
 from flower_cl.data.labels import encode
 from flower_cl.learners.fitting.columns import columns_fitted_on
 from flower_cl.learners.fitting.manners import answering_arguments
@@ -52,7 +52,7 @@ def probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
         return shares
     answers = np.asarray(fitted.predict(rows))
     if answers.dtype.kind == "f" and not np.isfinite(answers).all():
-        return np.full((len(rows), n_classes), np.nan)
+        return np.full((count_of(rows), n_classes), np.nan)
     classes = np.asarray(getattr(fitted, "classes_", range(n_classes))).tolist()
     return one_hot(encode(answers, classes), n_classes)
 
@@ -71,7 +71,7 @@ def _stated_probabilities(fitted: Any, rows: PlainRows) -> Floats:
 
 def _margins(fitted: Any, rows: PlainRows) -> Floats:
     """A column for each class. With two classes, estimators give only the second's."""
-    margins = np.asarray(fitted.decision_function(rows)).reshape(len(rows), -1)
+    margins = np.asarray(fitted.decision_function(rows)).reshape(count_of(rows), -1)
     if margins.shape[1] == 1:
         return np.hstack([-margins, margins])
     return margins

@@ -52,6 +52,17 @@ def check_settings(
     check_arguments(estimator, guide)
 
 
+def check_takes_sparse(estimator: Any) -> None:
+    """Only scikit-learn's own models are sure to say so, and a Pipeline may make rows dense."""
+    for part in readers_of(estimator):
+        says_so = type(part).__module__.startswith("sklearn.") and len(parts_of(part)) == 1
+        if says_so and estimator_kind(part) and not tags_of(part).input_tags.sparse:
+            raise SetupError(
+                f"{type(part).__name__} takes no sparse rows. Put TruncatedSVD before it in a "
+                'Pipeline, or give this party pool.toarray() and the strategy match = "id".'
+            )
+
+
 def check_arguments(estimator: Any, guide: Guide) -> None:
     """Refuse ``fit_params`` that its ``fit`` doesn't take, or that only its own rows could have."""
     size = None if guide.train is None else len(guide.train.labels)

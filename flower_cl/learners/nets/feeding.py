@@ -22,13 +22,6 @@ NUMBERS = "biuf"
 """NumPy's kinds of array that a tensor can hold."""
 
 
-def count_of(rows: Any) -> int:
-    """How many rows there are. A sparse matrix has no ``len``."""
-    if sparse.issparse(rows):
-        return int(rows.shape[0])
-    return len(rows)
-
-
 def batch_at(rows: Any, positions: Ints) -> Any:
     """Some of the rows. No other row is read."""
     if isinstance(rows, Rows):

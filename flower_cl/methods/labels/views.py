@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.arrays import Floats, Ints, count_of
 from flower_cl.data.choosing import Choice
 from flower_cl.data.features import Features, sample_of
 from flower_cl.data.labels import Label
@@ -37,12 +38,18 @@ class Scaled:
         features = Features.learn(pool, columns=columns, encode=True)
         if features.encoder is not None:
             return cls(features, None)
+        if features.sparse:  # centring would fill it, and a rare word has almost no spread
+            return cls(features, MaxAbsScaler().fit(features(sample_of(pool))))
         sample = np.asarray(features(sample_of(pool)))
         scaler = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
         return cls(features, scaler.fit(sample.reshape(len(sample), -1)))
 
     def encode(self, matched: Rows) -> Floats:
         """A vector for each row that came from ``features.match``."""
+        if self.features.sparse:
+            scaled: Floats = self.scaler.transform(matched.plain).astype(np.float32)
+            np.nan_to_num(scaled.data, copy=False)
+            return scaled
         values = np.asarray(self.features.encode(matched)).reshape(len(matched), -1)
         if self.scaler is not None:
             values = self.scaler.transform(values)
@@ -86,7 +93,7 @@ class Views:
 
     def out_of_fold(self, view: View, rows: Floats, folds: Ints) -> Floats:
         """Predict each pool row with the models that never saw its fold."""
-        predictions = np.empty((len(rows), len(self.classes)), np.float32)
+        predictions = np.empty((count_of(rows), len(self.classes)), np.float32)
         for fold, models in enumerate(self.models[view]):
             left_out = folds == fold
             predictions[left_out] = self._mean(models, rows[left_out])
@@ -111,8 +118,8 @@ class Views:
         return cls(classes, restore_estimator(unnest("all", files)))
 
     def _mean(self, models: list[Any], rows: Floats) -> Floats:
-        shape = (len(rows), len(self.classes))
-        if not models or len(rows) == 0:
+        shape = (count_of(rows), len(self.classes))
+        if not models or shape[0] == 0:
             return np.full(shape, 1 / len(self.classes), np.float32)
         total = np.zeros(shape)
         for model in models:
@@ -133,9 +140,10 @@ def _fit_both(rows: Floats, codes: Ints, seed: int) -> tuple[list[Any], list[Any
     weights = len(codes) / np.bincount(codes)[codes] / n_classes
     rng = np.random.RandomState(seed)
     # Bare trees, unchecked, cost a fraction of what a forest of so few rows would.
+    is_sparse = sparse.issparse(rows)  # a tree must first turn those into columns
     with config_context(skip_parameter_validation=True):
         trees = [
-            ExtraTreeClassifier(random_state=rng).fit(rows, codes, weights, check_input=False)
+            ExtraTreeClassifier(random_state=rng).fit(rows, codes, weights, check_input=is_sparse)
             for _ in range(TREES_PER_FOLD)
         ]
     linear = LogisticRegression(max_iter=1000).fit(rows, codes, sample_weight=weights)

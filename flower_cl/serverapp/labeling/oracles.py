@@ -14,6 +14,7 @@ from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_n
 from flower_cl.data.tables.cells import PLAIN, TableFormat, read_cells
 from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
+from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
 from flower_cl.serverapp.labeling.words import ID
@@ -144,7 +145,7 @@ def _unquoted(label: Label) -> Label:
 
 def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:
     """The oracle's answers in the order of the ids, whatever it returned them in."""
-    answers = oracle(list(ids))
+    answers = as_pandas(oracle(list(ids)))
     if isinstance(answers, Mapping):
         answers = [answers.get(key) for key in ids]
     if isinstance(answers, pd.DataFrame | np.ndarray):

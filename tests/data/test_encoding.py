@@ -1,0 +1,88 @@
+"""Our quick ways of reading and encoding a table, against the plain ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+from flower_cl.data.encoding import Encoder
+from flower_cl.data.kinds import as_rows
+from flower_cl.data.tables.conversion import conform
+from flower_cl.data.tables.formats import PLAIN
+from flower_cl.data.tables.inference import infer_schema
+from flower_cl.data.tables.marks import NO_VALUE
+from flower_cl.data.tables.parsing import bare_numbers, parse_numbers
+from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.schema import Column
+
+
+def table(rows, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "size": rng.lognormal(size=rows),
+            "soil": rng.choice(["clay", "Sand ", None, f"kind {seed}"], rows),
+            "depth": np.where(rng.random(rows) < 0.3, np.nan, rng.normal(size=rows)),
+            "note": [f"word{one} and {two}" for one, two in rng.integers(300, size=(rows, 2))],
+            "day": pd.to_datetime(rng.integers(2**30, size=rows), unit="s"),
+            "farm": [f"farm{number}" for number in rng.integers(90, size=rows)],
+            "count": rng.integers(9, size=rows),
+            "nothing": np.inf,
+        }
+    )
+
+
+def one_by_one(rows):
+    columns = {}
+    for position, (name, column) in enumerate(rows.schema.items()):
+        for suffix, values in plain_values(rows.plain[name], column.kind).items():
+            columns[f"{position}{suffix}"] = pd.Series(values, dtype=values.dtype)
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["size", "count"],
+        ["size", "depth", "count"],
+        ["depth", "nothing"],
+        ["soil", "farm"],
+        ["note"],
+        ["size", "count", "note"],
+        ["size", "count", "soil"],
+        list(table(1, 0)),
+    ],
+    ids="-".join,
+)
+def test_the_encoder_gives_the_bits_that_scikit_learn_would(columns):
+    pool, own, new = (as_rows(table(201 - seed, seed)[columns], "") for seed in range(3))
+    encoder = Encoder.fit([pool, own])
+    refitted = clone(encoder.transformer).fit(pd.concat([one_by_one(pool), one_by_one(own)]))
+    expected = refitted.transform(one_by_one(new))
+    assert (encoder.transformer.transform(one_by_one(new)) == expected).all()
+    assert encoder.transformer.output_indices_ == refitted.output_indices_
+    assert (encoder.transformer.get_feature_names_out() == refitted.get_feature_names_out()).all()
+    for ours in encoder, Encoder.restore(refitted):
+        assert (ours(new) == expected.astype(np.float32)).all()
+        assert ours(new).flags.c_contiguous == expected.flags.c_contiguous  # sums depend on it
+        assert ours.size == expected.shape[1]
+        assert repr(ours) == repr(refitted)
+
+
+@pytest.mark.parametrize(
+    "cell", ["-.5", "1E3", "007", "+5.", "1_0", "1e999", "1-2", "inf", "1,5", " 3", "e", 2.5, None]
+)
+def test_a_column_is_read_at_once_only_where_that_changes_nothing(cell):
+    cells = pd.Series(["0.1", cell, "N/A", "-"], dtype=object)
+    numbers = bare_numbers(cells, NO_VALUE, PLAIN)
+    assert (numbers is not None) == (cell in {"-.5", "1E3", "007", "+5."})
+    if numbers is not None:
+        np.testing.assert_array_equal(numbers, parse_numbers(cells, PLAIN))
+        assert infer_schema([(cells.to_frame("x"), PLAIN)])["x"].kind == "number"
+
+
+def test_only_the_columns_with_a_mark_among_their_numbers_change():
+    frame = pd.DataFrame({"a": [1, -999], "b": [3, 4], "c": [-999, 5]}, index=[7, 7])
+    marked = Column("number", missing=frozenset({"-999"}))
+    read = conform(frame, {"a": marked, "b": marked, "c": Column("number")}, "rows")
+    pd.testing.assert_frame_equal(read, frame.assign(a=[1, np.nan]))
