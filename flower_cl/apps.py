@@ -16,7 +16,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from flower_cl.base.stated import amended
 from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.errors import Paused, SetupError
+from flower_cl.errors import Paused, RunError, SetupError
 from flower_cl.party import Party
 from flower_cl.privacy.members import Membership
 from flower_cl.protocol.refusal import Refusal
@@ -57,6 +57,10 @@ def _coordinate(grid: Grid, context: Context) -> None:
     except Paused as pause:
         log(INFO, "%s\nThen run this again with resume=true and out=%r.", pause, str(out))
         return
+    except RunError as error:
+        if not isinstance(error, SetupError) and (out / "run.json").exists():
+            error.add_note(f"To carry on, run this again with resume=true and out={str(out)!r}.")
+        raise
     write_report_if_possible(out, [out])
     log(INFO, "%s\nThe run is in %s", load(out), out)
 

@@ -144,6 +144,20 @@ def test_below_quorum_the_run_waits_for_it_and_loses_nothing():
     same_numbers(load("run"), simulate(strategy(out=None), parties()))
 
 
+def test_a_dead_ray_actor_stops_the_run_at_once_with_the_cause():
+    class DeadActor(Wire):
+        def call(self, message):
+            if (message.metadata.dst_node_id, message.content["flower_cl"]["turn"]) != (101, 3):
+                return super().call(message)
+            asked.append(message)
+            return Message(Error(ErrorCode.UNKNOWN), reply_to=message), 0.0
+
+    asked = []
+    with pytest.raises(RunError, match="'b' lost the process that ran it"):
+        DeadActor(parties(), folder="sites").start(strategy(wait=30))
+    assert len(asked) == 1
+
+
 def test_a_party_that_comes_back_without_its_state_is_named():
     wire = Wire(parties())
 

@@ -7,20 +7,19 @@ has a route to anywhere else, and this machine's own network is not touched. It 
 iproute2 and nftables.
 """
 
-import os
 import random
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
 
 from flower_cl import load
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.flower.processes import sandbox
 from tests.sites import PATIENCE_SECONDS, SEALED, Deployment, Sites, has_played, same_scores, until
+from tests.soak.machines import addresses, network, on_machine
 
 SITES = ["torch", "sklearn", "xgboost"]
 MACHINES = ["hub", *SITES]
-ADDRESSES = {name: f"192.0.2.{number}" for number, name in enumerate(MACHINES, start=1)}
+ADDRESSES = addresses(MACHINES)
 STRATEGY = {"rounds": 60}
 BRIEF_SECONDS = 3
 LONG_SECONDS = 3 * pace.PROMISED_HEARTBEAT
@@ -34,34 +33,9 @@ table inet cut {
 """
 
 
-def namespace(machine):
-    return f"flower-cl-{os.getpid()}-{machine}"
-
-
 def inside(name):
     """The start of a command that runs on a machine. The run is on the hub's."""
-    machine = "hub" if name == "run" else name
-    return "ip", "netns", "exec", namespace(machine)
-
-
-def ip(machine, words):
-    subprocess.run(["ip", "-netns", namespace(machine), *words.split()], check=True)
-
-
-@contextmanager
-def network():
-    with ExitStack() as cleanup:
-        for machine in ("switch", *MACHINES):
-            subprocess.run(["ip", "netns", "add", namespace(machine)], check=True)
-            cleanup.callback(subprocess.run, ["ip", "netns", "delete", namespace(machine)])
-        ip("switch", "link add switch up type bridge")
-        for machine, address in ADDRESSES.items():
-            ip("switch", f"link add {machine} type veth peer wire netns {namespace(machine)}")
-            ip("switch", f"link set {machine} master switch up")
-            ip(machine, f"address add {address}/24 dev wire")
-            ip(machine, "link set wire up")
-            ip(machine, "link set lo up")
-        yield
+    return on_machine("hub" if name == "run" else name)
 
 
 class Faults:
@@ -143,5 +117,5 @@ def main(box):
 
 
 if __name__ == "__main__":
-    with network(), sandbox() as box:
+    with network(ADDRESSES), sandbox() as box:
         main(box)

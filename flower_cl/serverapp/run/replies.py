@@ -74,6 +74,10 @@ _FLOWER_ERRORS = {
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: _RAISED,
     ErrorCode.CLIENT_APP_RAISED_EXCEPTION: _RAISED,
     ErrorCode.CLIENT_APP_CRASHED: Failure("crashed: its process died while it worked", "crashed"),
+    # The Simulation Runtime keeps a dead actor, and would give it the same request again and again.
+    ErrorCode.UNKNOWN: Failure(
+        "lost the process that ran it, as when a Ray worker dies", "crashed"
+    ),
 }
 
 
