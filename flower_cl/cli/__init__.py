@@ -32,6 +32,14 @@ class Family(StrEnum):
     label_sharing = "label-sharing"
 
 
+class RowKind(StrEnum):
+    """What the parties of a new project learn from."""
+
+    tables = "tables"
+    text = "text"
+    images = "images"
+
+
 Out = Annotated[
     Path | None, typer.Option(help="The run's folder. By default, a new one under runs/.")
 ]
@@ -52,12 +60,13 @@ def new(
     family: Annotated[
         Family, typer.Option(help="What the parties share.")
     ] = Family.prediction_sharing,
+    rows: Annotated[RowKind, typer.Option(help="What they learn from.")] = RowKind.tables,
 ) -> None:
     """Write a small project that runs as it is."""
     with reporting():
         from flower_cl.cli.new import write_project
 
-        write_project(folder, family.value)
+        write_project(folder, family.value, rows.value)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The text files of a new project. It has two parties, as many as plain `flwr run` simulates."""
+"""The text files of a new project. With tables it has two parties, as plain `flwr run` does."""
 
 SCENARIOS = {
     "prediction-sharing": """\
@@ -94,9 +94,9 @@ The files in data/ are made up. Put yours in their place, and edit scenario.toml
 
     flower-cl check scenario.toml
     flower-cl run scenario.toml --out runs/first     # then open runs/first/report.html
-    flower-cl predict runs/first data/pool.csv --party NAME
+    flower-cl predict runs/first {pool} --party NAME
 
 With Flower's own command, give a node for each party:
 
-    flwr run . --stream --federation-config num-supernodes=2
+    flwr run . --stream --federation-config num-supernodes={parties}
 """

@@ -42,7 +42,7 @@ def by_words():
 
 def run(models, form=list, strategy=None, **options):
     parties = [
-        Party(name, model, (form(TEXTS[i:60:3]), LABELS[i:60:3]))
+        Party(name, model, (form(TEXTS[i:60:3]), LABELS[i:60:3]), ensemble=LogisticRegression())
         for i, (name, model) in enumerate(models.items())
     ]
     test = (form(TEXTS[120:]), LABELS[120:])
