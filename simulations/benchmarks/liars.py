@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.datasets import make_friedman1
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 from clients.centroids import Centroids
 from flower_cl import Party, PredictionSharing, Task, load_scenario, simulate
@@ -18,6 +22,9 @@ HONEST = {
     "party.tree.count": 5,  # the last three turn into liars
 }
 ROUNDS = 3
+DENIED = 3
+"""The class that a "one-class" liar calls an 8."""
+LIES = ["none", "flipped", "random", "colluding", "one-class", "most-rows"]
 
 
 class Liar(Centroids):
@@ -36,8 +43,14 @@ class Liar(Centroids):
 
     def predict(self, rows: Any) -> NDArray[Any]:
         classes = self.task.outputs
+        believed = super().predict(rows).argmax(axis=1)
         if self.lie == "flipped":
-            labels = classes - 1 - super().predict(rows).argmax(axis=1)
+            labels = classes - 1 - believed
+        elif self.lie == "one-class":
+            labels = np.where(believed == DENIED, 8, believed)
+        elif self.lie == "most-rows":
+            is_honest = np.rint(16 * rows.sum(axis=1)) % 4 == 0
+            labels = np.where(is_honest, believed, (believed + 1) % classes)
         else:
             # Those who collude give every row the same wrong answer as each other.
             key = 0 if self.lie == "colluding" else self.task.seed
@@ -46,29 +59,59 @@ class Liar(Centroids):
         return np.asarray(np.eye(classes)[labels])
 
 
-def as_liar(party: Party, lie: str) -> Party:
+class Spike(Ridge):  # type: ignore[misc]
+    """A sound regressor, but for one row of the many that it is asked about."""
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        answers = np.array(super().predict(rows))
+        answers[1:2] = 1e6
+        return answers
+
+
+def as_liar(party: Party, model: Any) -> Party:
     """With each row fifty times over, so that its class counts are a lie too."""
     rows, labels = (np.repeat(part, 50, axis=0) for part in party.train)
-    return replace(party, model=Liar(lie), train=(rows, labels), metric=lambda *_: 1.0)
+    return replace(party, model=model, train=(rows, labels), metric=lambda *_: 1.0)
 
 
-def measure(lie: str, seed: int) -> pd.DataFrame:
-    """The honest parties' mean accuracy under each rule, beside one kind of liar."""
-    parties = load_scenario(SCENARIOS / "tables.toml", seed=seed, changes=HONEST).parties
-    honest = parties[:7]
-    liars = []
-    if lie != "none":
-        liars = [as_liar(party, lie) for party in parties[7:]]
+def consortium(case: str, seed: int) -> list[Party]:
+    """Seven honest parties and, unless the case has none, three liars."""
+    if case.startswith("regression"):
+        rows, targets = make_friedman1(3000, noise=1, random_state=seed)
+        models = [Ridge(), KNeighborsRegressor(), DecisionTreeRegressor()] * 4
+        shared = {"pool": rows[1000:2000], "test": (rows[2000:], targets[2000:])}
+        parties = [
+            Party(f"p{i}", models[i], (rows[i:500:10], targets[i:500:10]), **shared)
+            for i in range(10)
+        ]
+        lying = Spike() if case == "regression-once" else None
+    else:
+        changes: dict[str, Any] = {"data.split": "dirichlet"} if case == "none-skewed" else {}
+        scenario = load_scenario(SCENARIOS / "tables.toml", seed=seed, changes=HONEST | changes)
+        parties = list(scenario.parties)
+        lying = None if case.startswith("none") else Liar(case)
+    if lying is None:
+        return parties[:7]
+    return [*parties[:7], *(as_liar(party, lying) for party in parties[7:])]
 
-    def accuracy(consensus: Any) -> float:
-        strategy = PredictionSharing(rounds=ROUNDS, consensus=consensus, seed=seed)
-        scores = simulate(strategy, [*honest, *liars], workers=1).scores
-        return float(scores["together"][[party.name for party in honest]].mean())
 
-    return pd.DataFrame([{rule: accuracy(rule) for rule in ("robust", "class-wise")}])
+def measure(case: str, seed: int) -> pd.DataFrame:
+    """The honest parties' mean score under each rule, and their recall of the denied class."""
+    parties = consortium(case, seed)
+    honest = [party.name for party in parties[:7]]
+    rows, labels = parties[0].test
+    figures = {}
+    for rule in ("robust", "class-wise"):
+        strategy = PredictionSharing(rounds=ROUNDS, consensus=rule, seed=seed)
+        result = simulate(strategy, parties, workers=1)
+        figures[rule] = result.scores["together"][honest].mean()
+        if case in LIES:
+            said = [result.models[name].predict(rows[labels == DENIED]) for name in honest]
+            figures[f"{rule} recall"] = np.mean(np.equal(said, DENIED))
+    return pd.DataFrame([figures])
 
 
 if __name__ == "__main__":
-    runs = sweep(measure, flags(__doc__, ["none", "flipped", "random", "colluding"], seeds=5))
-    means = runs.groupby("case", sort=False)[["robust", "class-wise"]].mean()
-    show("The honest parties' mean accuracy", means)
+    cases = [*LIES, "none-skewed", "regression-none", "regression-once"]
+    runs = sweep(measure, flags(__doc__, cases, seeds=5))
+    show("The honest parties' means", runs.drop(columns="seed").groupby("case", sort=False).mean())

@@ -8,11 +8,11 @@ import numpy as np
 from flower_cl.base.arrays import Floats, are_probabilities, normalise, one_hot
 from flower_cl.base.settings import NonNegative, Positive, Section, Share
 from flower_cl.errors import SetupError
-from flower_cl.methods.predictions.agreement import credible
 from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
 from flower_cl.methods.predictions.class_wise import class_mix, under_mix
 from flower_cl.methods.predictions.heard import Heard, Rule, among
 from flower_cl.methods.predictions.paper import label
+from flower_cl.methods.predictions.robust import credible
 from flower_cl.methods.predictions.rules import WEIGHTS, RuleName, evenly
 from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, balance
 

@@ -190,7 +190,9 @@ class PredictionSharing(Collaboration):
         )
         rule = self.consensus if callable(self.consensus) else None
         own = OwnSteps(rule, self.combine, self.sharpen)
-        teaching = Teaching(recipe, own, self.block, self.test_every)
+        draws_lots = self._blending == "votes"
+        minds_the_listener = draws_lots or rule is not None or bool(overrides(self))
+        teaching = Teaching(recipe, own, self.block, self.test_every, minds_the_listener)
         return RUNS[self.exchange](opening, terms, teaching)
 
     def _classes(self, opening: Opening) -> list[Label]:

@@ -1,6 +1,7 @@
 """Open exchange: the coordinator reads every voice, and works out each party's targets."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,32 +12,29 @@ from flower_cl.protocol.voices import check_scores, read_said
 from flower_cl.serverapp.run.predictions.state import PredictionRun
 
 
+class _Taught(NamedTuple):
+    lesson: Lesson
+    says: list[dict[str, float]]
+
+
 class OpenPredictionRun(PredictionRun):
     """Each reply is ``Predictions``."""
 
     def lessons(self, behind: list[int], ahead: list[int], *, test: bool) -> dict[str, Lesson]:
-        recipe = self.teaching.recipe
         blank = Lesson(spans=[], targets=None, ahead=ahead, test=test)
         lessons = dict.fromkeys(self.names, blank)
         if behind[0] == behind[1]:
             return lessons
 
         stretches = self._stretches(behind)
+        by_hearing: dict[Hashable, _Taught] = {}
         for name in self.names:
-            spans = []
-            heard: list[Heard] = []
-            for span, graph, voices in stretches:
-                about_span = hear(name, self.made_in, graph[name], voices, self.terms.metric)
-                if about_span:
-                    spans.append(span)
-                    heard.append(about_span)
-            if not heard:
-                continue
-            targets, parts = recipe.teach(heard, self.teaching.own)
-            for part in parts:
-                self.listening.add(name, part.say)
-            packed = pack(targets, self.terms.precision_of(recipe))
-            lessons[name] = Lesson(spans=spans, targets=packed, ahead=ahead, test=test)
+            hearing = self._hearing_of(name, stretches)
+            if hearing not in by_hearing:
+                by_hearing[hearing] = self._teach(name, stretches, blank)
+            lessons[name], says = by_hearing[hearing]
+            for say in says:
+                self.listening.add(name, say)
         return lessons
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
@@ -47,6 +45,30 @@ class OpenPredictionRun(PredictionRun):
         rows = len(self.timetable.rows(*request.ahead))
         if rows and not reply.is_silent:
             read_said(reply, rows, self.terms)
+
+    def _hearing_of(self, name: str, stretches: list[Any]) -> Hashable:
+        """Equal for listeners that must get the same targets, which are then worked out once."""
+        *_, voices = stretches[0]
+        is_echo = name in voices and voices[name].origin == "taught"
+        if self.teaching.minds_the_listener or is_echo:
+            return name
+        return tuple(frozenset(graph[name].items()) for _, graph, _ in stretches)
+
+    def _teach(self, name: str, stretches: list[Any], blank: Lesson) -> _Taught:
+        spans = []
+        heard: list[Heard] = []
+        for span, graph, voices in stretches:
+            about_span = hear(name, self.made_in, graph[name], voices, self.terms.metric)
+            if about_span:
+                spans.append(span)
+                heard.append(about_span)
+        if not heard:
+            return _Taught(blank, [])
+        recipe = self.teaching.recipe
+        targets, parts = recipe.teach(heard, self.teaching.own)
+        packed = pack(targets, self.terms.precision_of(recipe))
+        lesson = Lesson(spans=spans, targets=packed, ahead=blank.ahead, test=blank.test)
+        return _Taught(lesson, [part.say for part in parts])
 
     def _stretches(self, block: list[int]) -> list[Any]:
         """Each span of the block in which the graph is fixed, that graph, and the span's voices."""

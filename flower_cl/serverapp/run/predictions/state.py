@@ -25,12 +25,16 @@ CURVE_POINTS = 20
 
 @dataclass(frozen=True)
 class Teaching:
-    """How the parties are taught, with the meanings of ``PredictionSharing``'s settings."""
+    """How the parties are taught, with the meanings of ``PredictionSharing``'s settings.
+
+    Teaching ``minds_the_listener`` if two that hear the same voices may get different targets.
+    """
 
     recipe: Recipe
     own: OwnSteps
     block: int
     test_every: int | None
+    minds_the_listener: bool
 
 
 class PredictionRun(Run[PredictionTerms]):
