@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ from flower_cl.learners.fitting.examples import Examples
 from flower_cl.learners.fitting.fit import Fit
 from flower_cl.learners.fitting.guide import Guide
 from flower_cl.learners.fitting.manners import within_threads
+from flower_cl.learners.fitting.merging import only_counts, takes_many_steps, updating_each_step
 from flower_cl.learners.fitting.parts import estimator_kind, parameters_of, takes
 from flower_cl.learners.fitting.refusals import check_settings, check_takes_sparse
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
@@ -134,8 +136,31 @@ class EstimatorLearner:
 
     def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
         """One ``partial_fit``. The estimator keeps its own learning rate, whatever the pace."""
+        self._partial_fit(rows, targets, weights, steps=1)
+
+    @property
+    def merges_steps(self) -> bool:
+        """Whether ``step_many`` teaches it as well as the steps would one by one."""
+        return takes_many_steps(self._fitted)
+
+    def step_many(self, rows: PlainRows, targets: Floats, weights: Floats, batches: Ints) -> None:
+        """One ``partial_fit`` for many steps. ``batches`` has each step's positions in a row."""
+        positions = batches.ravel()
+        repeats: Any = 1
+        if only_counts(self._fitted) and self._step_weights is not None:
+            counts = np.bincount(positions)
+            positions = np.flatnonzero(counts)
+            repeats = counts[positions]
+        weights = weights[positions] * repeats
+        self._partial_fit(take(rows, positions), targets[positions], weights, len(batches))
+
+    @cached_property
+    def _step_weights(self) -> str | None:
+        return weight_name(self._blank, "partial_fit", {})
+
+    def _partial_fit(self, rows: PlainRows, targets: Floats, weights: Floats, steps: int) -> None:
         fitted = self._fitted
-        name = weight_name(self._blank, "partial_fit", {})
+        name = self._step_weights
         form = Examples.hard if name is None else Examples.soft
         examples = form(targets, weights, self._task)
         rows = self._flat(take(rows, examples.positions))
@@ -146,10 +171,12 @@ class EstimatorLearner:
             answers = self._as_it_names(answers)
         stated = further_arguments(fitted, self.guide.arguments)
         arguments = {key: stated[key] for key in stated if takes(fitted, "partial_fit", key)}
-        with config_context(enable_metadata_routing=False):
-            fitted.partial_fit(
-                rows, answers, **arguments, **weight_argument(name, examples.weights)
-            )
+        arguments |= weight_argument(name, examples.weights)
+        with (
+            config_context(enable_metadata_routing=False),
+            updating_each_step(fitted, len(examples), steps),
+        ):
+            fitted.partial_fit(rows, answers, **arguments)
 
     def predict(self, rows: PlainRows) -> Floats:
         """A column for every class of the task, with zero for those that it has never met."""

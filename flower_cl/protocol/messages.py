@@ -252,6 +252,7 @@ class PredictionTerms(Terms):
     refit_rows: Count
     keep_own: bool
     class_counts: bool
+    merge_steps: bool = False
     recipe: Recipe | None = None
     start_from: RunId | None = None
     rounds_before: Annotated[int, Field(ge=0, le=2**40)] = 0

@@ -11,7 +11,7 @@ from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.schedule import last_scored_step, refit_is_due
 from flower_cl.clientapp.predictions.training import Trainer
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.media.lazy import some_of
+from flower_cl.data.media.lazy import Inputs, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper, can_step
 from flower_cl.learners.model import Model
@@ -103,7 +103,12 @@ class Student:
             return model
         inputs = model.features(self.proxy_rows)
         stride = math.ceil(terms.steps / BRIEF_STEPS)
-        for step in range(0, terms.steps, stride):
+        steps = range(0, terms.steps, stride)
+        if trainer.merges_steps:
+            batches = np.random.randint(len(self.proxies), size=(len(steps), terms.batch_size))
+            trainer.step_many(0, inputs, self.proxies.targets, batches)
+            return model
+        for step in steps:
             batch = np.random.randint(len(self.proxies), size=terms.batch_size)
             trainer.step(learner, step, some_of(inputs, batch), self.proxies.targets[batch])
         return model
@@ -124,10 +129,31 @@ class Student:
         for (first, last), span in zip(lesson.spans, spans, strict=True):
             batches = offset + np.searchsorted(span, course.timetable.batches(first, last))
             offset += len(span)
+            if self.trainer.merges_steps:
+                self._step_merged(first, inputs, targets, batches, scored_step, score)
+                continue
             for step, batch in enumerate(batches, first):
                 self.trainer.step(learner, step, some_of(inputs, batch), targets[batch])
                 if step + 1 == scored_step:
                     score()
+
+    def _step_merged(
+        self,
+        first: int,
+        inputs: Inputs,
+        targets: Floats,
+        batches: Ints,
+        scored_step: int,
+        score: Callable[[], None],
+    ) -> None:
+        if not first < scored_step <= first + len(batches):
+            self.trainer.step_many(first, inputs, targets, batches)
+            return
+        before, after = np.split(batches, [scored_step - first])
+        self.trainer.step_many(first, inputs, targets, before)
+        score()
+        if len(after):
+            self.trainer.step_many(scored_step, inputs, targets, after)
 
     def _refit_if_due(self, lesson: Lesson, score: Callable[[], None]) -> None:
         terms = self.course.terms

@@ -1,6 +1,7 @@
 """When a party scores itself and refits, and how fast it learns at each step."""
 
 import math
+from collections.abc import Iterator
 
 
 def last_scored_step(stop: int, score_every: int | None) -> int:
@@ -28,6 +29,20 @@ def refit_is_due(start: int, stop: int, steps: int, refits: int | None) -> bool:
         return True
     intervals = refits - 1
     return start * intervals // steps < stop * intervals // steps
+
+
+def merged_steps(start: int, stop: int, most: int, period: int) -> Iterator[tuple[int, int]]:
+    """Stretches of at most so many steps, which also end at each multiple of a nonzero period.
+
+    >>> list(merged_steps(2, 12, most=4, period=7))
+    [(2, 6), (6, 7), (7, 11), (11, 12)]
+    """
+    while start < stop:
+        end = min(start + most, stop)
+        if period:
+            end = min(end, start - start % period + period)
+        yield start, end
+        start = end
 
 
 def pace_at(step: int, steps: int, anneal: float | None) -> float:

@@ -4,16 +4,20 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats
-from flower_cl.clientapp.predictions.schedule import pace_at
+from flower_cl.base.arrays import Floats, Ints
+from flower_cl.clientapp.predictions.schedule import merged_steps, pace_at
 from flower_cl.data.holdings import Labeled, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
+from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.model import Model, learn_own
 from flower_cl.learners.preparing import fed
 from flower_cl.methods.predictions import paper
 from flower_cl.protocol.messages import PredictionTerms
+
+CALL_VALUES = 5_000_000
+"""Merged steps give a model at most about so many numbers at once."""
 
 
 class Trainer:
@@ -46,6 +50,36 @@ class Trainer:
         paper.update(learner.step, fed(learner, inputs), targets, weights, pace)
         if self._own and self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
+
+    @property
+    def merges_steps(self) -> bool:
+        """Whether the model is to take its steps through ``step_many``."""
+        learner = self.model.learner
+        if not isinstance(learner, EstimatorLearner):
+            return False
+        return self._terms.merge_steps and learner.merges_steps
+
+    def step_many(self, first: int, inputs: Inputs, targets: Floats, batches: Ints) -> None:
+        """The steps from ``first`` on, in few calls. ``batches`` has each one's positions."""
+        learner = self.model.learner
+        assert isinstance(learner, EstimatorLearner)
+        weights = self._weights(targets)
+        own = np.empty(0, np.intp)
+        if self._own:
+            own = len(targets) + np.arange(len(self._own_targets))
+            drawn = np.random.choice(own, size=(len(batches), self._terms.own_batch_size))
+            batches = np.hstack([batches, drawn])
+            inputs = joined(inputs, self._own_inputs)
+            targets = np.concatenate([targets, self._own_targets])
+            weights = np.concatenate([weights, weights_of(self._own)])
+        rows = fed(learner, inputs)
+        step_values = batches.shape[1] * (self.model.features.size + self._terms.width)
+        most = max(CALL_VALUES // step_values, 1)
+        review_every = self._review_every if self._own else 0
+        for start, stop in merged_steps(first, first + len(batches), most, review_every):
+            learner.step_many(rows, targets, weights, batches[start - first : stop - first])
+            if review_every and stop % review_every == 0:
+                learner.step_many(rows, targets, weights, np.random.permutation(own)[None])
 
     def refit(self, rows: Rows, targets: Floats) -> None:
         """Fit anew, to its own rows and these of the pool."""

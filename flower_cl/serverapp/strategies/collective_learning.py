@@ -32,5 +32,6 @@ class CollectiveLearning(PredictionSharing):
     refits: Count | None = None
     keep_own: bool = False
     calibrate: bool = False
+    merge_steps: bool = False
 
     _implied: ClassVar[dict[str, Any]] = {"epochs": 3.0, "metric": "accuracy"}

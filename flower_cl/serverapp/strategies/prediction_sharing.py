@@ -35,7 +35,7 @@ from flower_cl.serverapp.strategies.collaboration import Collaboration
 PASSED_ON = (
     *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
     *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
-    "calibrate",
+    *("calibrate", "merge_steps"),
 )
 """The settings that the parties get as they are."""
 RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
@@ -76,6 +76,8 @@ class PredictionSharing(Collaboration):
     match : what the pools must share. With "rows" they are equal. With "id" they have the same
         ids, and each party its own columns and order. "common-ids" leaves out the ids that
         some lack.
+    merge_steps : whether scikit-learn's naive Bayes, SGD and MLP models take a block's steps in
+        one ``partial_fit``, and not in one each.
 
     For the others, see ``Collaboration``.
     """
@@ -103,6 +105,7 @@ class PredictionSharing(Collaboration):
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
     match: Match = "rows"
+    merge_steps: bool = True
 
     _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
     _blending: ClassVar[BlendName] = "probabilities"
