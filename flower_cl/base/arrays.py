@@ -1,5 +1,6 @@
 """Names for the kinds of array that travel through the package."""
 
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ def count_of(rows: Any) -> int:
     if sparse.issparse(rows):
         return int(rows.shape[0])
     return len(rows)
+
+PAIRWISE_FROM = 8
+"""NumPy adds up fewer numbers than this in their order."""
 
 
 def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
@@ -54,13 +58,37 @@ def one_hot(codes: Ints, n_classes: int) -> Floats:
     return np.asarray(codes[:, None] == np.arange(n_classes), np.float32)
 
 
+def along_rows(combine: np.ufunc, values: Floats) -> Floats:
+    """Exactly ``combine.reduce`` over the last axis, which is kept. NumPy is slow on short rows.
+
+    >>> along_rows(np.maximum, np.array([[1.0, 3.0], [2.0, 0.0]])).tolist()
+    [[3.0], [2.0]]
+    """
+    is_short = values.ndim == 2 and 2 <= values.shape[1] < PAIRWISE_FROM
+    if not is_short or values.dtype not in (np.float32, np.float64):
+        return np.asarray(combine.reduce(values, axis=-1, keepdims=True))
+    return np.asarray(reduce(combine, values.T))[:, None]
+
+
+def row_softmax(logits: Floats) -> Floats:
+    """Exactly SciPy's ``softmax`` of each row."""
+    powers = np.exp(logits - along_rows(np.maximum, logits))
+    shares: Floats = powers / along_rows(np.add, powers)
+    return shares
+
+
 def normalise(scores: Floats, axis: int = -1) -> Floats:
     """Scale non-negative scores to sum to one. Where all are zero, share evenly.
 
     >>> normalise(np.array([[1.0, 3.0], [0.0, 0.0]])).tolist()
     [[0.25, 0.75], [0.5, 0.5]]
     """
-    totals = scores.sum(axis=axis, keepdims=True)
+    if axis in {-1, scores.ndim - 1}:
+        totals = along_rows(np.add, scores)
+    else:
+        totals = scores.sum(axis=axis, keepdims=True)
+    if scores.dtype.kind == "f" and totals.all():
+        return scores / totals
     even = np.full_like(scores, 1 / max(scores.shape[axis], 1))
     shares: Floats = np.divide(scores, totals, out=even, where=totals != 0)
     return shares

@@ -96,14 +96,10 @@ class Checkpoints:
 
     def read(self, number: int) -> Turn:
         """A saved turn, for the party as it was when the run began."""
-        files = self._files(number)
-        if files is None:
-            raise Refusal("state-lost", f"Its file turn-{number}.zip is damaged. {START_AGAIN}")
-        try:
-            files = frozen.put_back(self._store, files)
-        except Damaged as error:
-            raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
+        files = self._whole(number)
         about = from_json(files["turn.json"])
+        if about.get("role_as_before"):
+            files |= nest("role", unnest("role", self._whole(number - 1)))
         terms = restore_body(unnest("terms", files))
         party = self._party
         if not isinstance(terms, PrivateTerms):  # in which even a change of rows is a secret
@@ -131,19 +127,22 @@ class Checkpoints:
             "last": turn.last,
             "aside": turn.aside,
         }
+        # The finishing teaches the model nothing, so it needn't be kept once more.
+        if isinstance(turn.reply.body, Outcome) and turn.number - 1 in self.numbers():
+            about["role_as_before"] = True
+        role = {} if "role_as_before" in about else participant.dump()
         files = {
             "turn.json": to_json(about),
             **nest("terms", dump_body(participant.terms)),
             **nest("reply", turn.reply.dump()),
-            **nest("role", participant.dump()),
+            **nest("role", role),
             **nest("evidence", participant.evidence.dump()),
             **nest("link", turn.link.dump()),
         }
         self._forget([number for number in self.numbers() if number > turn.number])
         files = frozen.set_aside(self._store, files)
         self._store.write(f"turn-{turn.number}", files)
-        if not turn.link.is_private:
-            self._forget([number for number in self.numbers() if number <= settled][:-1])
+        self.forget_settled(turn, settled)
         others = (self._files(number) or {} for number in self.numbers())
         frozen.remove_unused(self._store, chain([files], others))
 
@@ -153,6 +152,20 @@ class Checkpoints:
         if changes:
             raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
         return party
+
+    def forget_settled(self, latest: Turn, settled: int) -> None:
+        """Drop the turns that the coordinator can no longer go back to. A private run keeps all."""
+        if not latest.link.is_private:
+            self._forget([number for number in self.numbers() if number <= settled][:-1])
+
+    def _whole(self, number: int) -> Files:
+        files = self._files(number)
+        if files is None:
+            raise Refusal("state-lost", f"Its file turn-{number}.zip is damaged. {START_AGAIN}")
+        try:
+            return frozen.put_back(self._store, files)
+        except Damaged as error:
+            raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
 
     def _start(self, terms: Terms) -> Files:
         if not isinstance(terms, PredictionTerms) or terms.start_from is None:

@@ -169,6 +169,8 @@ class Desk:
         turn = Turn(header.turn, digest, gate.release(reply), link, header.last, header.aside)
         if self.saves or link.is_private:
             self._checkpoints.save(turn, header.settled)
+        elif isinstance(request, Finish):
+            self._checkpoints.forget_settled(turn, header.settled)
         return turn
 
     def _new_link(self, terms: Terms) -> Link[Any]:

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.arrays import Floats, Ints, row_softmax
 
 TINY = 1e-30
 """Added to a probability, so that a tree's zero has a logarithm."""
@@ -37,8 +37,12 @@ class Calibration:
 
     def __call__(self, outputs: Floats) -> Floats:
         """The corrected probabilities."""
-        shares = softmax(self.slope * _logs(outputs) + self.shift, axis=1)
+        shares = self.undoubted(logs_of(outputs))
         return np.asarray((1 - self.doubt) * shares + self.doubt * np.array(self.mix))
+
+    def undoubted(self, logs: Floats) -> Floats:
+        """The corrected probabilities before any doubt, from ``logs_of`` the outputs."""
+        return row_softmax(self.slope * logs + self.shift)
 
     def widened(self, places: Ints, classes: int) -> Self:
         """For a task with more classes, among which the present ones are at ``places``."""
@@ -75,8 +79,9 @@ def fit(
     origin = np.array([np.log(start.slope), logit(start.doubt), *start.shift])
     scale = np.array([leeway.slope, leeway.doubt, *[leeway.shift] * classes])
     mix = np.array(start.mix)
-    centre = _logs(pivot)
-    centred = _logs(outputs) - centre
+    centre = logs_of(pivot)
+    logs = logs_of(outputs)
+    centred = logs - centre
 
     def calibration(moves: Floats) -> Calibration:
         log_slope, doubt_logit, *shift = origin + scale * moves
@@ -88,7 +93,7 @@ def fit(
         """The penalised cross-entropy, and its gradient."""
         tried = calibration(moves)
         doubt = tried.doubt
-        shares = replace(tried, doubt=0)(outputs)
+        shares = tried.undoubted(logs)
         final = (1 - doubt) * shares + doubt * mix + TINY
         by_final = -truth / final
         by_share = (1 - doubt) * by_final
@@ -109,5 +114,6 @@ def fit(
     return calibration(min(found, key=lambda result: result.fun).x)
 
 
-def _logs(probabilities: Floats) -> Floats:
+def logs_of(probabilities: Floats) -> Floats:
+    """Their logarithms, which are finite for a zero too."""
     return np.asarray(np.log(probabilities.astype(np.float64) + TINY))

@@ -81,6 +81,11 @@ class EstimatorLearner:
         return learner
 
     @property
+    def blank(self) -> Any:
+        """The estimator of which each fit takes a copy."""
+        return self._blank
+
+    @property
     def fitted(self) -> Any:
         """The fitted estimator, or None if it has met only one class."""
         return self._fitted

@@ -293,6 +293,14 @@ def learn_own(model: Model, inputs: Inputs, targets: Floats, weights: Floats, ow
         model.learner.learn(fed(model.learner, inputs), targets, weights)
 
 
+def another(model: Model) -> Model:
+    """An untrained model with the estimator, the inputs and the task of one that was built."""
+    assert isinstance(model.learner, EstimatorLearner)
+    learner = EstimatorLearner(model.learner.blank)
+    learner.setup(model.task)
+    return guided(with_learner(model, learner), model.learner.guide)
+
+
 def with_learner(model: Model, learner: Learner) -> Model:
     """Another learner, with the model's inputs and task."""
     return Model(learner, model.features, model.task, model._blueprint)

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -24,6 +25,8 @@ RESTORE = "Put back a copy from a backup, or run again in a new folder."
 """The remedy for a damaged file that nothing else can stand in for."""
 
 LONGEST_NAME_BYTES = 255
+TASTE_BYTES = 16_384
+TASTES = 4
 
 Files: TypeAlias = dict[str, bytes]
 """Contents by file name: how every piece of state is saved, on disk or in a Flower context."""
@@ -134,8 +137,19 @@ def write_archive(path: Path, files: Files) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
-            archive.writestr(name, content)
+            archive.writestr(name, content, _compression_for(content), compresslevel=1)
     write_atomically(path, buffer.getvalue())
+
+
+def _compression_for(content: bytes) -> int:
+    """Trees shrink many times over. Weights and predictions hardly do, and are left as they are."""
+    if len(content) < TASTES * TASTE_BYTES:
+        return zipfile.ZIP_STORED
+    starts = range(0, len(content) - TASTE_BYTES, len(content) // TASTES)
+    taste = b"".join(content[start : start + TASTE_BYTES] for start in starts)
+    if len(zlib.compress(taste, 1)) > len(taste) / 2:
+        return zipfile.ZIP_STORED
+    return zipfile.ZIP_DEFLATED
 
 
 def read_archive(path: Path) -> Files:

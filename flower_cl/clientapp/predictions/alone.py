@@ -13,7 +13,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.learners.adoption import blank, rows_seen
 from flower_cl.learners.base import Task
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model, guided
+from flower_cl.learners.model import Model, another, guided
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import PredictionTerms
 
@@ -35,6 +35,7 @@ class Alone:
         self._terms = terms
         self._task = task
         self._prepare = party.prepare
+        self._first_built: dict[bool | None, Model] = {}
         self._held = holdings_of(party)
         self.train = self._held.train
         self.validation = self._held.validation
@@ -79,6 +80,8 @@ class Alone:
         with repeatable(seed, self._party.threads):
             model = self.fitted(self._held.train)
         self.follow(model)
+        if isinstance(model.learner, EstimatorLearner):
+            self._first_built[self._prepare] = another(model)
         return model
 
     def follow(self, trained: Model) -> None:
@@ -99,6 +102,16 @@ class Alone:
         return self.validation, student.outputs(self.validation.rows)
 
     def _built(self, prepare: bool | None) -> Model:
+        """An estimator's rules for its rows come out the same each time, and are learned once."""
+        first = self._first_built.get(prepare)
+        if first is not None:
+            return another(first)
+        model = self._built_anew(prepare)
+        if isinstance(model.learner, EstimatorLearner):
+            self._first_built[prepare] = another(model)
+        return model
+
+    def _built_anew(self, prepare: bool | None) -> Model:
         party = self._party
         pool = self._held.pool
         guide = guide_of(party)

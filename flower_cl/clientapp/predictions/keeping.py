@@ -22,7 +22,7 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model, with_calibration
+from flower_cl.learners.model import Model, learn_own, with_calibration
 from flower_cl.methods.scoring import Metric
 
 MANY_UNKNOWN = 0.15
@@ -109,7 +109,10 @@ def _can_judge(student: Student, judges: Labeled) -> bool:
 
 def _from_targets_only(student: Student, alone: Alone) -> Model:
     """The taught model may know the party's rows by heart. One that has only the pool's can't."""
-    return alone.untrained().learn(student.proxy_rows, student.proxies.targets)
+    model = alone.untrained()
+    targets = student.proxies.targets
+    learn_own(model, student.proxy_inputs(model), targets, np.ones(len(targets), np.float32), own=0)
+    return model
 
 
 def _unknown_share(brought: Model, targets: Floats) -> float:

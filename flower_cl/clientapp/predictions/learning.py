@@ -20,6 +20,7 @@ from flower_cl.protocol.messages import Lesson, PredictionTerms
 from flower_cl.protocol.packing import unpack
 
 BRIEF_STEPS = 100
+KEPT_VALUES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,16 @@ class Student:
         self.course = course
         self.trainer = Trainer(model, own, course.terms, course.review_every)
         self.proxies = proxies or Proxies.empty(course.terms.width)
+        self._encoded_pool: Inputs | None = None
 
     @property
     def proxy_rows(self) -> Rows:
         """The pool rows whose targets it remembers."""
         return self.course.rows(self.proxies.positions)
+
+    def proxy_inputs(self, model: Model) -> Inputs:
+        """Those rows, as a model takes them."""
+        return self._inputs(model, self.proxies.positions)
 
     def study(self, lesson: Lesson, score: Callable[[], None]) -> None:
         """Learn the lesson's targets, and call ``score`` when a score falls due."""
@@ -91,7 +97,7 @@ class Student:
 
     def refit(self) -> None:
         """Train until done, on the party's own rows and the targets that it remembers."""
-        self.trainer.refit(self.proxy_rows, self.proxies.targets)
+        self.trainer.refit(self.proxy_rows, self.proxies.targets, self.proxy_inputs(self.model))
 
     def teach_another(self, model: Model, own: Labeled, *, stepping: bool) -> Model:
         """Teach a model the remembered targets: by a refit or, in brief, by the run's steps."""
@@ -99,9 +105,9 @@ class Student:
         trainer = Trainer(model, own, terms, review_every=0)
         learner = model.learner
         if not (stepping and can_step(learner)):
-            trainer.refit(self.proxy_rows, self.proxies.targets)
+            trainer.refit(self.proxy_rows, self.proxies.targets, self.proxy_inputs(model))
             return model
-        inputs = model.features(self.proxy_rows)
+        inputs = self.proxy_inputs(model)
         stride = math.ceil(terms.steps / BRIEF_STEPS)
         steps = range(0, terms.steps, stride)
         if trainer.merges_steps:
@@ -113,6 +119,18 @@ class Student:
             trainer.step(learner, step, some_of(inputs, batch), self.proxies.targets[batch])
         return model
 
+    def _inputs(self, model: Model, positions: Ints) -> Inputs:
+        """A small table is encoded once, where each round would encode most of it again."""
+        features = model.features
+        rows = self.course.terms.rows
+        is_worth_keeping = features.encoder is not None and rows <= 2 * len(positions)
+        if features is self.model.features and is_worth_keeping:
+            if self._encoded_pool is None and rows * features.size <= KEPT_VALUES:
+                self._encoded_pool = features(self.course.rows(np.arange(rows)))
+            if self._encoded_pool is not None:
+                return some_of(self._encoded_pool, positions)
+        return features(self.course.rows(positions))
+
     def _step_through(
         self,
         learner: Stepper,
@@ -123,11 +141,13 @@ class Student:
     ) -> None:
         """``spans`` has each span's distinct pool rows, and ``targets`` follows them in turn."""
         course = self.course
-        inputs = self.model.features(course.rows(np.concatenate(spans)))
+        inputs = self._inputs(self.model, np.concatenate(spans))
         scored_step = last_scored_step(lesson.spans[-1][1], course.score_every)
         offset = 0
         for (first, last), span in zip(lesson.spans, spans, strict=True):
-            batches = offset + np.searchsorted(span, course.timetable.batches(first, last))
+            place_of = np.empty(course.terms.rows, np.intp)
+            place_of[span] = offset + np.arange(len(span))
+            batches = place_of[course.timetable.batches(first, last)]
             offset += len(span)
             if self.trainer.merges_steps:
                 self._step_merged(first, inputs, targets, batches, scored_step, score)

@@ -20,6 +20,7 @@ from flower_cl.clientapp.predictions.learning import Course, Student
 from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.predictions.proxies import Proxies
+from flower_cl.clientapp.predictions.room import check_room
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
@@ -83,6 +84,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         for role, labeled in self.held.labeled.items():
             if labeled is not None:
                 self.model.features.match(labeled.rows, role)
+        check_room(self.model, self.course)
 
     def answer(self, request: Request) -> Predictions:
         """Learn a lesson's targets, then predict the block ahead."""

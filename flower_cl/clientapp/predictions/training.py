@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.arrays import Floats, Ints, along_rows
 from flower_cl.clientapp.predictions.schedule import merged_steps, pace_at
 from flower_cl.data.holdings import Labeled, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
@@ -81,12 +81,14 @@ class Trainer:
             if review_every and stop % review_every == 0:
                 learner.step_many(rows, targets, weights, np.random.permutation(own)[None])
 
-    def refit(self, rows: Rows, targets: Floats) -> None:
-        """Fit anew, to its own rows and these of the pool."""
+    def refit(self, rows: Rows, targets: Floats, encoded: Inputs | None = None) -> None:
+        """Fit anew, to its own rows and these of the pool, which may be ``encoded`` already."""
+        if encoded is None:
+            encoded = self.model.features(rows)
         if self._own is None:
-            self.model.learn(rows, targets, self._weights(targets))
+            learn_own(self.model, encoded, targets, self._weights(targets), own=0)
             return
-        inputs = joined(self._own_inputs, self.model.features(rows))
+        inputs = joined(self._own_inputs, encoded)
         weights = np.concatenate([weights_of(self._own), self._weights(targets)])
         targets = np.concatenate([self._own_targets, targets])
         learn_own(self.model, inputs, targets, weights, own=len(self._own_targets))
@@ -102,7 +104,7 @@ class Trainer:
 
     def _weights(self, targets: Floats) -> Floats:
         if self._terms.confidence and self._terms.classes:
-            confidence: Floats = targets.max(axis=1)
+            confidence: Floats = along_rows(np.maximum, targets)[:, 0]
             return confidence
         return _ones(len(targets))
 

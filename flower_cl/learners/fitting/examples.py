@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints, normalise
+from flower_cl.base.arrays import Floats, Ints, along_rows, normalise
 from flower_cl.learners.base import Task
 
 SMALLEST_SHARE = 0.1
@@ -41,7 +41,7 @@ class Examples:
         if task.regression:
             return cls.hard(targets, weights, task)
         smallest = SMALLEST_RARE_SHARE if _keeps_rare(task) else SMALLEST_SHARE
-        kept = targets >= np.minimum(targets.max(axis=1, keepdims=True), smallest)
+        kept = targets >= np.minimum(along_rows(np.maximum, targets), smallest)
         copies, codes = np.nonzero(kept)
         shares = normalise(targets * kept)[copies, codes]
         return cls(copies, codes, weights[copies] * shares)

@@ -13,7 +13,7 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
 from flower_cl.base.arrays import Floats, normalise
-from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit
+from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit, logs_of
 
 ALIKE_MIXES = 0.1
 """Two class mixes are alike if moving this share of the rows turns one into the other."""
@@ -120,8 +120,9 @@ def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
 
 def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:
     """Shifted until the pool's rows have that class mix."""
+    logs = logs_of(on_pool)
     for _ in range(SHIFTING_PASSES):
-        shown = replace(calibration, doubt=0)(on_pool).mean(axis=0)
+        shown = calibration.undoubted(logs).mean(axis=0)
         shift = calibration.shift + np.log(mix / (shown + TINY))
         calibration = replace(calibration, shift=shift.tolist(), mix=mix.tolist())
     return calibration

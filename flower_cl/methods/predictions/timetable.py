@@ -42,7 +42,16 @@ class Timetable:
 
     def rows(self, start: int, stop: int) -> Ints:
         """The distinct pool positions of those steps, ascending: the order used in messages."""
-        return np.unique(self.batches(start, stop))
+        return _distinct_rows(self, start, stop)
+
+
+@lru_cache(maxsize=4)
+def _distinct_rows(timetable: Timetable, start: int, stop: int) -> Ints:
+    """Every party in a process asks for the same, so the answer is shared and can't be changed."""
+    drawn = np.sort(timetable.batches(start, stop), axis=None)
+    rows: Ints = drawn[np.diff(drawn, prepend=-1) > 0]
+    rows.flags.writeable = False
+    return rows
 
 
 @lru_cache(maxsize=4)

@@ -10,6 +10,7 @@ from typing import Any
 from flwr.app import Message
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.base.needs import Need, gathering, shortage
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
 from flower_cl.protocol.messages import PredictionTerms, Request
@@ -21,6 +22,9 @@ from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CURVE_POINTS = 20
+VOICES_IN_TRANSIT = 3
+"""Beside a voice as it was read: as it came, its lesson, and the next voice."""
+SHARE_OF_FLOAT32 = {"float32": 1, "float16": 0.5, "8-bit": 0.25, "labels": 0}
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,9 @@ class PredictionRun(Run[PredictionTerms]):
             self._survey.hold()
             self.exchanges.bytes_sent.update(self._survey.exchanges.bytes_sent)
             self.exchanges.bytes_received.update(self._survey.exchanges.bytes_received)
-        super().agree()
+        with gathering() as needs:
+            super().agree()
+        self._check_room(needs)
 
     @property
     def made_in(self) -> int:
@@ -122,6 +128,17 @@ class PredictionRun(Run[PredictionTerms]):
         """The classes and, where the coordinator can tell, who listened to whom."""
         facts = {"family": "prediction-sharing", "classes": self.terms.classes}
         return facts | self.listening.findings()
+
+    def _check_room(self, parties_here: list[Need]) -> None:
+        terms = self.terms
+        voices = len(self.names) * block_bytes(terms, min(self.teaching.block, terms.steps))
+        in_transit = VOICES_IN_TRANSIT * voices * SHARE_OF_FLOAT32[terms.precision]
+        lacking = shortage(Need(round(voices + in_transit), passing=0), *parties_here)
+        if lacking:
+            raise SetupError(
+                f"The run of {len(self.names):,} parties needs {lacking}. Lower block or "
+                'refit_rows, or use fewer parties, smaller models, or precision = "8-bit".'
+            )
 
     def _restore(self, files: Files) -> None:
         saved = from_json(files["said.json"])
