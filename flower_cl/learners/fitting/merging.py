@@ -30,16 +30,18 @@ def only_counts(fitted: Any) -> bool:
 
 @contextmanager
 def updating_each_step(fitted: Any, examples: int, steps: int) -> Iterator[None]:
-    """Left to choose its batches, an MLP would make fewer updates than the steps would have."""
-    is_mlp = "BaseMultilayerPerceptron" in _ancestors(fitted)
-    if steps == 1 or not is_mlp or fitted.batch_size != "auto":
+    """An MLP would make fewer updates than the steps, and part the copies of a soft target."""
+    if steps == 1 or "BaseMultilayerPerceptron" not in _ancestors(fitted):
         yield
         return
-    fitted.batch_size = min(math.ceil(examples / steps), LARGEST_AUTOMATIC_BATCH)
+    stated = {"batch_size": fitted.batch_size, "shuffle": fitted.shuffle}
+    fitted.shuffle = False  # the steps' rows were drawn at random already
+    if fitted.batch_size == "auto":
+        fitted.batch_size = min(math.ceil(examples / steps), LARGEST_AUTOMATIC_BATCH)
     try:
         yield
     finally:
-        fitted.batch_size = "auto"
+        vars(fitted).update(stated)
 
 
 def _ancestors(estimator: Any) -> set[str]:
