@@ -20,6 +20,7 @@ def count_of(rows: Any) -> int:
         return int(rows.shape[0])
     return len(rows)
 
+
 PAIRWISE_FROM = 8
 """NumPy adds up fewer numbers than this in their order."""
 

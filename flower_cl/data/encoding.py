@@ -120,7 +120,7 @@ class Encoder:
                 categories[name] = cells
         one_hot = _new_one_hot()
         if categories:
-            one_hot.fit(pd.DataFrame(categories, dtype=object))
+            one_hot.fit(_telling_rows(categories))
         return cls(tables[0].names, medians, flagged, scaler, one_hot, words)
 
     @classmethod
@@ -249,6 +249,15 @@ def _new_one_hot() -> OneHotEncoder:
     return OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
     )
+
+
+def _telling_rows(categories: dict[str, NDArray[Any]]) -> pd.DataFrame:
+    """How often each category occurs counts only where a column has too many to keep."""
+    distinct = {name: pd.unique(cells) for name, cells in categories.items()}
+    most = max(map(len, distinct.values()))
+    if most < MAX_CATEGORIES:
+        categories = {name: np.resize(values, most) for name, values in distinct.items()}
+    return pd.DataFrame(categories, dtype=object)
 
 
 def _new_words() -> TfidfVectorizer:

@@ -8,7 +8,7 @@ from itertools import combinations
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.messages import Digests, Match, Profile
 
-BY_ID = 'If each has its own view of the same rows, give them ids and set match = "id".'
+BY_ID = 'For parties with their own views of the same rows, PredictionSharing has match = "id".'
 CUT_DOWN = 'To use only the ids that all have, set match = "common-ids".'
 MOST_DESCRIBED = 10
 
