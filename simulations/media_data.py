@@ -46,11 +46,12 @@ def write_questions(corpus: Path, folder: Path) -> None:
 def write_clothes(folder: Path) -> None:
     """A random part of the official training set, and one of the official test set."""
     party = load_scenario(HERE / "fashion_default.toml", changes=CLOTHES_ROWS).parties[0]
-    _write_by_class(*party.train, folder=folder / "train")
-    _write_by_class(*party.test, folder=folder / "test")
+    _write_by_class(party.train, folder / "train")
+    _write_by_class(party.test, folder / "test")
 
 
-def _write_by_class(rows: NDArray[Any], labels: NDArray[Any], folder: Path) -> None:
+def _write_by_class(labeled: tuple[NDArray[Any], NDArray[Any]], folder: Path) -> None:
+    rows, labels = labeled
     pixels = (255 * rows).round().astype(np.uint8).reshape(-1, 28, 28)
     for name in CLOTHES:
         (folder / name).mkdir(parents=True, exist_ok=True)
