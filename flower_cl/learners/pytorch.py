@@ -333,7 +333,7 @@ class TorchLearner:
         return losses.weighted_mean(by_row, tensor(np.ascontiguousarray(weights)))
 
 
-def width_of(learner: TorchLearner, rows: PlainRows) -> int:
+def width_of(learner: TorchLearner, rows: Any) -> int:
     """How many outputs a net has, where no task says how many it should."""
     return learner._first_answers(rows, widths=()).shape[1]
 
