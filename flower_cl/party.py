@@ -37,6 +37,8 @@ class Party(Stated):
         the pool is drawn from sums over all the parties' train rows: see docs/no-pool.md.
     pool_ids : the name of the pool's column of ids, or an id for each row. By default a
         DataFrame's index, and for other rows their positions.
+    unlabeled : rows of its own without labels. In prediction sharing its final model learns from
+        them too, if a trial shows that to help. Nothing that it sends depends on them.
     batch : new rows, for ``JointScoring``.
     columns : the columns that it sees: names in a table, positions in an array.
     ensemble : in label sharing, the learner for its C2AL ensemble and its standalone model.
@@ -62,6 +64,7 @@ class Party(Stated):
     test: Any = field(default=None, repr=False)
     pool: Any = field(default=None, repr=False)
     pool_ids: Any = field(default=None, repr=False)
+    unlabeled: Any = field(default=None, repr=False)
     batch: Any = field(default=None, repr=False)
     columns: Sequence[Hashable] | None = None
     ensemble: Any = None
@@ -95,6 +98,7 @@ class Party(Stated):
     def _identity(self) -> dict[str, Any]:
         held = self._holdings
         free = {"name", "batch", "disclosure", "task", "limits", "pool", "pool_ids", *held.labeled}
+        free.add("unlabeled")
         fixed = [setting.name for setting in fields(self) if setting.name not in free]
         pool = SYNTHETIC if held.is_synthetic else held.fingerprint[:12]
         rows = describe(held.labeled) | {"pool": pool}

@@ -211,6 +211,8 @@ def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
     outcome, archives = link.finish(header)
     if "model" in archives:
         archives["model"] |= provenance_of(link.participant, archives["model"], outcome).dump()
+    if "scores" in store.names() and "scores" not in archives:
+        store.remove("scores")  # from an earlier finish, with other unlabeled rows
     for name in sorted(archives, key=lambda name: name == "model"):
         store.write(name, archives[name])
     return outcome

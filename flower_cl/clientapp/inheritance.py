@@ -27,9 +27,9 @@ from flower_cl.learners.base import Task
 from flower_cl.party import Party, holdings_of, identity
 from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.storage.files import Files, from_json, to_json
+from flower_cl.storage.files import Files, from_json, to_json, unnest
 from flower_cl.storage.migrations import carried_on
-from flower_cl.storage.provenance import Provenance
+from flower_cl.storage.provenance import AS_TAUGHT, Provenance
 from flower_cl.storage.stores import Store
 
 LANDMARKS = 16
@@ -53,7 +53,8 @@ class Inheritance:
         provenance = Provenance.find(model) or _from_checkpoint(party, store)
         if provenance is None or provenance.family != family:
             return cls(party, {}, None)
-        return cls(party, model, provenance)
+        # What it goes on to say must not depend on its unlabeled rows.
+        return cls(party, unnest(AS_TAUGHT, model) or model, provenance)
 
     def start(self, exchange: Exchange) -> Start:
         """Whether the party carries on from the model, in a run with this exchange."""

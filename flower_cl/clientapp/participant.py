@@ -1,5 +1,6 @@
 """What the two families' parties have in common."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -49,6 +50,22 @@ class Participant(ABC, Generic[T]):
     @abstractmethod
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
+
+    def take_home(
+        self, outcome: Outcome, archives: dict[str, Files]
+    ) -> tuple[Outcome, dict[str, Files]]:
+        """After ``finish``, the scores and archives that stay with it. ``outcome`` is sent."""
+        return outcome, archives
+
+    def check_unlabeled_rows(self) -> None:
+        """Say before the run if they won't be used."""
+        self.leave_unlabeled_rows("this method doesn't learn from them")
+
+    def leave_unlabeled_rows(self, reason: str) -> None:
+        """Tell the party's owner, if it has any."""
+        if self.party.unlabeled is not None:
+            name = self.party.name
+            warnings.warn(f"{name}'s unlabeled rows are not used: {reason}.", stacklevel=2)
 
     @cached_property
     def unlike_pool(self) -> list[str]:

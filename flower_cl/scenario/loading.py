@@ -162,7 +162,7 @@ class _Loader:
             warnings.warn(text, stacklevel=2)
         self._refuse_files(data, ("pool", "validation", "batch"))
         for section in self.sections:
-            self._refuse_files(section, ("pool", "train", "validation", "test"))
+            self._refuse_files(section, ("pool", "train", "validation", "test", "unlabeled"))
         takers = self.sections
         if by_id:  # only a base model that is yet to be fitted needs labeled rows
             takers = [section for section in takers if section.model and not section.model_file]

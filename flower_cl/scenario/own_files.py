@@ -45,7 +45,8 @@ def rows_from_files(
             _check_ids(pool)
         if by_id and section.test and "test" in files:
             _check_ids(files["test"])
-    schema = reader.schema(pool, files.values())
+    # How the pool is read shows in what the party sends, so its unlabeled rows have no say.
+    schema = reader.schema(pool, [file for role, file in files.items() if role != "unlabeled"])
     arguments: dict[str, Any] = {}
     with problems.noting():
         arguments["pool"] = reader.rows(pool, schema).as_given
@@ -101,7 +102,7 @@ def _own_rows(
 def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dict[str, RowsFile]:
     """By role, the party's own file or else the shared one."""
     files = {}
-    for role in ("pool", *LABELED, "batch"):
+    for role in ("pool", *LABELED, "unlabeled", "batch"):
         named = getattr(section, role) or getattr(reader.data, role, None)
         if isinstance(named, SyntheticSection):
             continue

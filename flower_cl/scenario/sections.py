@@ -100,6 +100,7 @@ class MemberSection(Section):
     validation: File | None = None
     test: File | None = None
     pool: Pool | None = None
+    unlabeled: File | None = None
     batch: File | None = None
     columns: list[str] | list[int] | None = None
     ensemble: str | None = None

@@ -1,4 +1,7 @@
-"""A summed or private run's scores, which only each party has. A simulation's folder has all."""
+"""Scores that only a party has: a summed or private run's, or those with its unlabeled rows.
+
+A simulation's folder has them all.
+"""
 
 from collections.abc import Mapping
 from typing import Any

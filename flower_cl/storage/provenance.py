@@ -6,6 +6,8 @@ from typing import Any, Self
 from flower_cl.storage.files import Files, from_json, source_of, to_json
 
 FILE = "provenance.json"
+AS_TAUGHT = "as-taught"
+"""The folder in model.zip with the model before it learned from the party's unlabeled rows."""
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,6 @@ class RunFolder:
         return read_archive(path)
 
     def _own_scores(self) -> dict[str, Any]:
-        if self.summary.get("exchange") != "summed" and "epsilon" not in self.summary:
-            return {}
         return read_own_scores({name: self.archive(name, "scores") for name in self.names})
 
 

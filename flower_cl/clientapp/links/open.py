@@ -14,6 +14,7 @@ from flower_cl.privacy.members import Membership
 from flower_cl.protocol.messages import Body, Outcome, Ready, Request
 from flower_cl.protocol.records import Header
 from flower_cl.storage.files import Files
+from flower_cl.storage.own_scores import dump_own_scores
 
 P = TypeVar("P", bound=Participant[Any])
 
@@ -57,6 +58,7 @@ class Link(Generic[P]):
         with self.seeded(occasion.header):
             self.participant.begin()
             self.participant.check_metrics()
+            self.participant.check_unlabeled_rows()
         warn_if_unlike_pool(self.participant.party.name, self.participant.unlike_pool)
         return Ready()
 
@@ -69,7 +71,16 @@ class Link(Generic[P]):
         """The final scores, and the archives that the party keeps, by name."""
         with self.seeded(header):
             outcome, archives = self.participant.finish()
-            return outcome, archives | assessment_archive(self.participant, outcome)
+            own, archives = self.participant.take_home(outcome, archives)
+            archives |= assessment_archive(self.participant, own)
+        return outcome, archives | self.own_scores(outcome, own)
+
+    def own_scores(self, sent: Outcome, own: Outcome) -> dict[str, Files]:
+        """An archive with the scores that no message carries, if there are any."""
+        if own == sent:
+            return {}
+        disclosed = self.participant.party.disclosure.scores
+        return {"scores": dump_own_scores(own.model_dump(), [], disclosed)}
 
     def work(self, request: Request, occasion: Occasion) -> Any:
         """The participant's own answer to an open request."""

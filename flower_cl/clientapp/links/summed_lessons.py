@@ -25,7 +25,7 @@ from flower_cl.protocol.private import (
     SummedLesson,
     Vote,
 )
-from flower_cl.protocol.records import Header, dump_body, restore_body
+from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.voices import read_said
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -98,11 +98,9 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         progress.transcript = transcript
         return reply
 
-    def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
-        outcome, archives = super().finish(header)
+    def own_scores(self, sent: Outcome, own: Outcome) -> dict[str, Files]:
         disclosed = self.participant.party.disclosure.scores
-        scores = dump_own_scores(outcome.model_dump(), self.progress.scores, disclosed)
-        return outcome, archives | {"scores": scores}
+        return {"scores": dump_own_scores(own.model_dump(), self.progress.scores, disclosed)}
 
     def dump(self) -> Files:
         own = {"sums.json": to_json(asdict(self.progress))}

@@ -43,6 +43,7 @@ class OpenVotes(Link[VotingParticipant]):
         with self.seeded(occasion.header):
             self.participant.begin()
             self.participant.check_metrics()
+            self.participant.check_unlabeled_rows()
         self.transcript = content_hash(statement("votes", occasion.header.run, occasion.digest))
         return Ready()
 

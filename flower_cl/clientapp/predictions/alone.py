@@ -52,6 +52,11 @@ class Alone:
         return judges
 
     @property
+    def every_row(self) -> Labeled | None:
+        """Its train rows, with any that it holds back."""
+        return self._held.train
+
+    @property
     def held_back(self) -> list[str] | None:
         """The fingerprints of the train rows that it doesn't learn from, if there are any."""
         if self.train is self._held.train:

@@ -15,13 +15,16 @@ from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.calibrating import calibration_for
 from flower_cl.clientapp.predictions.earlier import Earlier
+from flower_cl.clientapp.predictions.homework import Homework
 from flower_cl.clientapp.predictions.keeping import keeps_own
 from flower_cl.clientapp.predictions.learning import Course, Student
 from flower_cl.clientapp.predictions.marks import Marks
+from flower_cl.clientapp.predictions.own_rows import obstacle
 from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.room import check_room
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.kinds import as_rows
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
@@ -34,6 +37,7 @@ from flower_cl.protocol.messages import Lesson, Outcome, Predictions, Prediction
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.provenance import AS_TAUGHT
 
 
 class PredictionParticipant(Participant[PredictionTerms]):
@@ -113,6 +117,29 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if own is None and self.earlier is not None and not self.student.proxies:
             model = self.earlier.final(self._task)
         return self._outcome(model, marks, kept_own=own is not None), {"model": model.dump()}
+
+    def check_unlabeled_rows(self) -> None:
+        """They must fit its model, as its other rows must."""
+        if self._can_use_unlabeled_rows():
+            self.model.features.match(self.party.unlabeled, "unlabeled")
+
+    def take_home(
+        self, outcome: Outcome, archives: dict[str, Files]
+    ) -> tuple[Outcome, dict[str, Files]]:
+        """Both its final model and its model alone may still learn from its unlabeled rows."""
+        if not self._can_use_unlabeled_rows():
+            return outcome, archives
+        try:
+            unlabeled = as_rows(self.party.unlabeled, "unlabeled")
+            homework = Homework(self.student, self.alone, outcome, unlabeled)
+            final = homework.final(self._calibration, carried_on=self.earlier is not None)
+            own = self._scored_anew(outcome, final, homework.scored_alone())
+        except Exception as error:  # even a failure would be something sent
+            self.leave_unlabeled_rows(f"the refit raised {error!r}")
+            return outcome, archives
+        if final is None:
+            return own, archives
+        return own, archives | {"model": final.dump() | nest(AS_TAUGHT, archives["model"])}
 
     def dump(self) -> Files:
         """Its marks, proxies and model. An untrained model is rebuilt, not saved."""
@@ -234,6 +261,32 @@ class PredictionParticipant(Participant[PredictionTerms]):
             self.alone.follow(self.model)
         else:
             self._use(self._first_model(), proxies)
+
+    # Its own unlabeled rows
+
+    def _can_use_unlabeled_rows(self) -> bool:
+        """If it has some and can't, its owner is told why."""
+        if self.party.unlabeled is None:
+            return False
+        reason = obstacle(self.model, self.alone, self.held.pool)
+        if not len(as_rows(self.party.unlabeled, "unlabeled")):
+            reason = "there are none"
+        if reason is not None:
+            self.leave_unlabeled_rows(reason)
+        return reason is None
+
+    def _scored_anew(self, sent: Outcome, final: Model | None, alone: Model | None) -> Outcome:
+        if sent.scored_on is None:
+            return sent
+        score = self._test if sent.scored_on == "test" else self._validate
+        scores = {}
+        if final is not None:
+            scores["together"] = score(final, "together")
+        if alone is not None:
+            scores["alone"] = score(alone, "alone")
+        if sent.kept_own and sent.scored_on == "validation":
+            scores["together"] = scores.get("alone", sent.alone)
+        return sent.model_copy(update=scores)
 
     # Scores
 

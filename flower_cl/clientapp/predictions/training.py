@@ -40,7 +40,7 @@ class Trainer:
     def step(self, learner: Stepper, step: int, inputs: Inputs, targets: Floats) -> None:
         """Equation 5, with the party's own rows in the batch or in a review after it."""
         terms = self._terms
-        weights = self._weights(targets)
+        weights = sureness(targets, self._terms)
         pace = pace_at(step, terms.steps, terms.anneal)
         if terms.own_batch_size and self._own:
             drawn = np.random.randint(len(self._own_targets), size=terms.own_batch_size)
@@ -63,7 +63,7 @@ class Trainer:
         """The steps from ``first`` on, in few calls. ``batches`` has each one's positions."""
         learner = self.model.learner
         assert isinstance(learner, EstimatorLearner)
-        weights = self._weights(targets)
+        weights = sureness(targets, self._terms)
         own = np.empty(0, np.intp)
         if self._own:
             own = len(targets) + np.arange(len(self._own_targets))
@@ -86,10 +86,10 @@ class Trainer:
         if encoded is None:
             encoded = self.model.features(rows)
         if self._own is None:
-            learn_own(self.model, encoded, targets, self._weights(targets), own=0)
+            learn_own(self.model, encoded, targets, sureness(targets, self._terms), own=0)
             return
         inputs = joined(self._own_inputs, encoded)
-        weights = np.concatenate([weights_of(self._own), self._weights(targets)])
+        weights = np.concatenate([weights_of(self._own), sureness(targets, self._terms)])
         targets = np.concatenate([self._own_targets, targets])
         learn_own(self.model, inputs, targets, weights, own=len(self._own_targets))
 
@@ -102,12 +102,6 @@ class Trainer:
             inputs = fed(learner, some_of(self._own_inputs, batch))
             learner.step(inputs, self._own_targets[batch], weights_of(self._own)[batch], pace)
 
-    def _weights(self, targets: Floats) -> Floats:
-        if self._terms.confidence and self._terms.classes:
-            confidence: Floats = along_rows(np.maximum, targets)[:, 0]
-            return confidence
-        return _ones(len(targets))
-
     @cached_property
     def _own_inputs(self) -> Inputs:
         assert self._own is not None
@@ -117,6 +111,14 @@ class Trainer:
     def _own_targets(self) -> Floats:
         assert self._own is not None
         return self.model.targets(self._own.labels)
+
+
+def sureness(targets: Floats, terms: PredictionTerms) -> Floats:
+    """How much each row counts: by its target's largest probability, if the terms say so."""
+    if terms.confidence and terms.classes:
+        confidence: Floats = along_rows(np.maximum, targets)[:, 0]
+        return confidence
+    return _ones(len(targets))
 
 
 def _ones(count: int) -> Floats:

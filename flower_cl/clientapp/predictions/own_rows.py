@@ -1,0 +1,150 @@
+"""Learning from a party's own unlabeled rows, once all that it sends has been worked out.
+
+A model learns nothing from its own answers. So the rows' targets are half its own and half a
+forest's, which has learned the same examples. The refit is kept only if a trial shows it better.
+"""
+
+import copy
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor
+
+from flower_cl.base.arrays import Floats, Ints
+from flower_cl.clientapp.predictions.alone import Alone, BroughtAlone
+from flower_cl.clientapp.predictions.training import sureness
+from flower_cl.data.features import sample_of
+from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.media.lazy import Inputs, Lazy, joined, some_of
+from flower_cl.data.rows import Rows
+from flower_cl.learners.base import can_step
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.model import Model, learn_own, with_learner
+from flower_cl.methods.labels.views import Scaled
+from flower_cl.protocol.messages import PredictionTerms
+
+MOST_ROWS = 10_000
+FOLDS = 3
+ENOUGH_TRIED = 200
+FEWEST_EXAMPLES = 20
+STANDARD_ERRORS = 3.0
+TREES = 40
+
+
+class Examples(NamedTuple):
+    """Rows as the model takes them, and as the forest does. The first ``labeled`` are its own."""
+
+    inputs: Inputs
+    numbers: Floats
+    targets: Floats
+    weights: Floats
+    labeled: int
+
+    def at(self, positions: Ints) -> Self:
+        """Only these rows. The positions ascend."""
+        return type(self)(
+            some_of(self.inputs, positions),
+            self.numbers[positions],
+            self.targets[positions],
+            self.weights[positions],
+            int(np.sum(positions < self.labeled)),
+        )
+
+
+def obstacle(model: Model, alone: Alone, pool: Rows) -> str | None:
+    """Why this model can't learn from unlabeled rows, or None if it can."""
+    if isinstance(alone, BroughtAlone) or alone.train is None:
+        return "it brings a trained model, or has no train rows"
+    if not isinstance(model.learner, EstimatorLearner):
+        return "its model is not an estimator"
+    if can_step(model.learner):
+        return "its model learns step by step"
+    is_media = isinstance(pool, Lazy) or model.features.holds_media(pool)
+    if is_media or sparse.issparse(pool.take(slice(1)).plain):
+        return "its rows are not a table or a dense array"
+    return None
+
+
+class OwnRows:
+    """Refits a party's models with its ``unlabeled`` rows."""
+
+    def __init__(self, alone: Alone, terms: PredictionTerms, pool: Rows, unlabeled: Rows) -> None:
+        self._terms = terms
+        self._blank = alone.untrained()
+        self._scaled = Scaled.learn(self._blank.features.match(sample_of(pool)), columns=None)
+        self._rows = unlabeled.take(np.sort(np.random.permutation(len(unlabeled))[:MOST_ROWS]))
+        self._inputs, self._numbers = self._encoded(self._rows)
+
+    def improved(
+        self, model: Model, own: Labeled, heard: tuple[Rows, Floats] | None = None
+    ) -> Model | None:
+        """A refit of a model that has learned these, or None if that isn't shown to help."""
+        targets = model.targets(own.labels)
+        examples = Examples(*self._encoded(own.rows), targets, weights_of(own), len(targets))
+        if heard is not None:
+            rows, targets = heard
+            examples = self._extended(examples, *self._encoded(rows), targets)
+        if not self._helps(examples):
+            return None
+        return self._refitted(examples, model.outputs(self._rows))
+
+    def _helps(self, examples: Examples) -> bool:
+        """Whether it lowers the squared error on examples that are left out of both fits."""
+        count = len(examples.targets)
+        if count < FEWEST_EXAMPLES:
+            return False
+        fold_of_row = np.random.permutation(count) % FOLDS
+        gains = []
+        for fold in range(min(math.ceil(ENOUGH_TRIED * FOLDS / count), FOLDS)):
+            rest = examples.at(np.flatnonzero(fold_of_row != fold))
+            tried = examples.at(np.flatnonzero(fold_of_row == fold))
+            plain = self._fitted(rest)
+            refitted = self._refitted(rest, plain.outputs(self._rows))
+            gains.append(_errors(plain, tried) - _errors(refitted, tried))
+        return is_clear(np.concatenate(gains))
+
+    def _refitted(self, examples: Examples, said: Floats) -> Model:
+        """``said`` is what a fit to the examples predicts for the unlabeled rows."""
+        forest = ExtraTreesRegressor(TREES, max_features=0.3, min_samples_leaf=2)
+        forest.fit(examples.numbers, examples.targets.squeeze(), examples.weights)
+        second_opinion = forest.predict(self._numbers).reshape(said.shape)
+        targets = ((said + second_opinion) / 2).astype(np.float32)
+        return self._fitted(self._extended(examples, self._inputs, self._numbers, targets))
+
+    def _fitted(self, examples: Examples) -> Model:
+        model = with_learner(self._blank, copy.copy(self._blank.learner))
+        learn_own(model, examples.inputs, examples.targets, examples.weights, examples.labeled)
+        return model
+
+    def _extended(
+        self, examples: Examples, inputs: Inputs, numbers: Floats, targets: Floats
+    ) -> Examples:
+        return Examples(
+            joined(examples.inputs, inputs),
+            np.concatenate([examples.numbers, numbers]),
+            np.concatenate([examples.targets, targets]),
+            np.concatenate([examples.weights, sureness(targets, self._terms)]),
+            examples.labeled,
+        )
+
+    def _encoded(self, rows: Rows) -> tuple[Inputs, Floats]:
+        matched = self._blank.features.match(rows)
+        numbers = self._scaled.encode(self._scaled.features.match(matched))
+        return self._blank.features.encode(matched), numbers
+
+
+def is_clear(gains: Floats) -> bool:
+    """Whether the rows' mean gain is more than chance would give.
+
+    >>> is_clear(np.array([1.0, 2, 1, 2])), is_clear(np.array([-3.0, 4, -3, 4]))
+    (True, False)
+    """
+    return bool(gains.mean() > STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)))
+
+
+def _errors(model: Model, tried: Examples) -> Floats:
+    missed = model.learner.predict(tried.inputs) - tried.targets
+    errors: Floats = np.square(missed).sum(axis=1)
+    return errors
