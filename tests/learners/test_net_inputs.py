@@ -88,7 +88,7 @@ def test_a_scenario_names_inputs_and_its_model_opens_without_help(monkeypatch):
 
 def test_rows_that_a_net_cannot_take_are_refused_with_the_remedy():
     with pytest.raises(SetupError, match=r"TorchLearner\(module, inputs="):
-        Model.build(Wrapped(), TASK, TEXTS)
+        Model.build(Wrapped(), TASK, TEXTS, prepare=False)
     with pytest.raises(SetupError, match=r"torch\.stack"):
         Model.build(TorchLearner(Wrapped(), inputs=lambda x: list(letters(x))), TASK, TEXTS)
 
