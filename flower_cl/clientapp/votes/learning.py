@@ -58,7 +58,9 @@ def taught(party: Party, terms: PrivateTerms, voter: Voter, count: Count) -> Pre
         return student
 
     believed = poll.targets(own, _merit(student, poll, voter, chart))
-    targets = balance(sharpen(believed, TEMPERATURE), believed.mean(axis=0))
+    sharp = sharpen(believed, TEMPERATURE)
+    # Sharpening takes from the rarer classes. That is given back as far as the votes are trusted.
+    targets = balance(sharp, trust * believed.mean(axis=0) + (1 - trust) * sharp.mean(axis=0))
     lesson_rows = open_rows(len(student.held.pool), lesson_terms.rows)
     targets = targets[np.searchsorted(voter.positions, lesson_rows)]
     steps = lesson_terms.steps
