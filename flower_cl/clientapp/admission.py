@@ -1,7 +1,7 @@
 """Which runs a party takes part in, and on what terms. It is asked both at Hello and at Terms."""
 
 from flower_cl.clientapp.costs import check_batch, check_classes, check_training
-from flower_cl.clientapp.labels import participant as labels
+from flower_cl.clientapp.labels import profile as labels
 from flower_cl.clientapp.labels.base_model import base_classes
 from flower_cl.clientapp.matching import (
     as_matched,

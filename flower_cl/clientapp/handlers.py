@@ -114,7 +114,7 @@ class Handler:
         """Save the live turns, and keep none from now on, so that another process can take over."""
         assert isinstance(self.folder, Path)
         for (name, run), turn in (self.live or {}).items():
-            store = FolderStore(party_run_folder(self.folder, name, run))
+            store = self._run_store(self.folder, name, run)
             Checkpoints(store, turn.link.participant.party).save(turn, settled=0)
         self.live = None
 
@@ -162,7 +162,7 @@ class Handler:
         def store_of(run: str) -> Store:
             if visit.root is None:
                 return ContextStore(context, run)
-            return FolderStore(party_run_folder(visit.root, party.name, run))
+            return self._run_store(visit.root, party.name, run)
 
         # A turn that fails halfway spoils the state in memory, so a written one is taken out.
         latest = self._written.pop((party.name, run), None)
@@ -181,6 +181,10 @@ class Handler:
             saves=self.live is None,
             simulated=not self.audited,
         )
+
+    def _run_store(self, root: Path, name: str, run: str) -> Store:
+        """A site's folder holds all that it needs, and counts against its limit."""
+        return FolderStore(party_run_folder(root, name, run), shares=not self.audited)
 
     def _note_finish(self, visit: _Visit) -> None:
         if visit.root is None:

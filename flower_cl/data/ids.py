@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -29,15 +30,23 @@ class Ids:
 
     values: list[Any]
     order: Ints
+    index: "pd.Index[Any]"
 
     @classmethod
-    def of(cls, rows: Rows, source: str) -> Self:
+    def of(cls, rows: Rows, source: str) -> "Ids":
         """Check that each row has an id of its own, and sort them."""
         return cls.of_index(rows.ids, source)
 
     @classmethod
-    def of_index(cls, index: "pd.Index[Any]", source: str) -> Self:
+    def of_index(cls, index: "pd.Index[Any]", source: str) -> "Ids":
         """The same, for ids that are given apart from their rows."""
+        known = _in_use.get(len(index))
+        if known is None or not known.index.identical(index):
+            known = _in_use[len(index)] = cls._sorted(index, source)
+        return known
+
+    @classmethod
+    def _sorted(cls, index: "pd.Index[Any]", source: str) -> Self:
         values = _given_ids(index, source)
         texts = pd.Index([str(value) for value in values], dtype=object)
         repeats = texts[texts.duplicated()]
@@ -47,9 +56,9 @@ class Ids:
         if len(set(map(type, values))) > 1:
             values = texts.tolist()
         order = texts.argsort()
-        return cls([values[position] for position in order], np.asarray(order))
+        return cls([values[position] for position in order], np.asarray(order), index)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A hash that is equal for equal sets of ids."""
         texts = [str(value) for value in self.values]
@@ -65,6 +74,10 @@ class Ids:
     def digests(self) -> list[int]:
         """63 bits of a hash of each value. Whoever can guess an id can recognise its digest."""
         return [_digest(str(value)) for value in self.values]
+
+
+_in_use = WeakValueDictionary[int, Ids]()
+"""By their number. Simulated parties mostly have the same ids, which are then sorted once."""
 
 
 def _digest(text: str) -> int:

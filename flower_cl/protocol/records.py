@@ -56,13 +56,27 @@ class Header(Body):
     saved: bool = True
 
 
-def to_records(header: Header, body: Body) -> RecordDict:
+class Packer:
+    """Packs an array once, however many messages cite it, so that they all share its bytes."""
+
+    def __init__(self) -> None:
+        self._packed: dict[int, tuple[Any, Array]] = {}
+
+    def __call__(self, values: Any) -> Array:
+        """A record's array of its own, which a mod may change."""
+        if id(values) not in self._packed:  # the values are kept, so that no other gets their id
+            self._packed[id(values)] = (values, Array(values))
+        _, packed = self._packed[id(values)]
+        return Array(packed.dtype, packed.shape, packed.stype, packed.data)
+
+
+def to_records(header: Header, body: Body, pack: Callable[[Any], Array] = Array) -> RecordDict:
     """A message's content."""
     text, arrays = _write(body)
     # Flower can't count the bytes of an empty string.
     fields = {key: value for key, value in header.model_dump().items() if value != ""}
     record = ConfigRecord({**fields, "kind": type(body).__name__, "body": text})
-    cited = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+    cited = ArrayRecord({key: pack(array) for key, array in arrays.items()})
     return RecordDict({TEXT: record, ARRAYS: cited})
 
 

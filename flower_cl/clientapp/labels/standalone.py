@@ -1,5 +1,7 @@
 """The model that a party can use without the others, taught by the collective."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
@@ -14,15 +16,23 @@ MIN_HELD_OUT = 20
 
 
 def distil(
-    model: Model, pool: Rows, collective: Floats, bought: Bought, *, calibrate: bool
+    model: Model,
+    pool: Rows,
+    collective: Callable[[Ints], Floats],
+    bought: Bought,
+    *,
+    calibrate: bool,
 ) -> Model:
     """Teach an untrained model the bought labels and, for other rows, the collective's answers."""
     labeled = np.array(bought.positions, np.intp)
-    targets = normalise(collective)
-    targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
     sampled = np.random.permutation(len(pool))[:DISTILLED_ROWS]
+    used = np.union1d(labeled, sampled)
+    answers = normalise(collective(used))
+    targets = np.zeros((len(pool), len(bought.classes)), answers.dtype)
+    targets[used] = answers
+    targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
     held_out = _to_hold_out(sampled, labeled) if calibrate else sampled[:0]
-    taught = np.setdiff1d(np.union1d(labeled, sampled), held_out)
+    taught = np.setdiff1d(used, held_out)
     model.learn(pool.take(taught), targets[taught])
     if not len(held_out):
         return model

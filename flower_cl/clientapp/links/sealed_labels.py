@@ -102,15 +102,15 @@ class SealedLabels(KeyedLink[LabelParticipant]):
         """A base model's voice is frozen, so it may be from any earlier turn."""
         sealed_in = delivery.turn if topic == "base" else turn - 1
         said = from_bytes(unseal(self.keyring, delivery, sealed_in, topic), Voices)
-        check_voices(delivery.sender, said, self.participant.rows, bought.classes)
+        check_voices(delivery.sender, said, len(self.participant.rows), bought.classes)
         return _on_topic(said, topic)
 
     def _nominate(self, request: Nominate, occasion: Occasion) -> Nominations:
         name = self.keyring.name
         terms = self.participant.terms
         latest = self.participant.latest
-        unlabeled = self.participant.size - len(latest.bought.positions)
-        free = np.setdiff1d(np.arange(unlabeled), request.skipped)
+        unlabeled = self.participant.rows.size - len(latest.bought.positions)
+        free = np.flatnonzero(~np.isin(np.arange(unlabeled), request.skipped))
 
         dropped: set[str] = set()
         read = partial(self._read_level_two, occasion.header.turn - 1, unlabeled, free)

@@ -1,6 +1,6 @@
 """Level 2: how a party turns the level-1 voices that it hears into one prediction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.data.labels import Label, widen
-from flower_cl.data.rows import Rows
+from flower_cl.data.rows import Array, Rows
 from flower_cl.methods.labels.stacking import Stack, evidence
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
@@ -19,6 +19,8 @@ Spoken: TypeAlias = dict[Key, tuple[list[Label], Floats]]
 
 # A base model starts with as much say as its party's two views together.
 PRIOR_SAY = {"base": 2, "trees": 1, "linear": 1}
+CHUNK_VALUES = 2**20
+"""A stack takes about this many logits at a time, whatever the pool's size."""
 
 
 class Ensemble(Protocol):
@@ -40,6 +42,11 @@ class Inputs:
 
     rows: Rows
     voices: Spoken
+
+    @classmethod
+    def without_columns(cls, rows: int, voices: Spoken) -> Self:
+        """For a level 2 that needs only the voices."""
+        return cls(Array(np.empty((rows, 0))), voices)
 
     def at(self, positions: Ints | slice) -> "Inputs":
         """Only these rows."""
@@ -94,10 +101,13 @@ class Combiner:
         ensemble.learn(_side_by_side(labeled, keys), one_hot(codes, len(classes)))
         return cls(list(classes), keys, ensemble=ensemble)
 
-    def predict(self, inputs: Inputs) -> Floats:
-        """Each row's probabilities, in the order of ``classes``."""
+    def predict(self, inputs: Inputs, positions: Ints | None = None) -> Floats:
+        """The probabilities of each row, or of these rows, in the order of ``classes``."""
         if self.stack is not None:
-            return self.stack.predict(_logits(inputs, self.keys, self.classes))
+            chunks = in_chunks(inputs, self.keys, self.classes, positions)
+            return np.concatenate([self.stack.predict(logits) for logits in chunks])
+        if positions is not None:
+            inputs = inputs.at(positions)
         if self.ensemble is not None:
             return self.ensemble.outputs(_side_by_side(inputs, self.keys))
         if self.keys:
@@ -129,6 +139,19 @@ class Combiner:
         if ensemble:
             return cls(classes, keys, ensemble=open_ensemble(ensemble))
         return cls(classes, keys)
+
+
+def in_chunks(
+    inputs: Inputs, keys: list[Key], classes: list[Label], positions: Ints | None = None
+) -> Iterator[Floats]:
+    """The ``(voices, rows, classes)`` logits of all rows or of these, some thousands at a time."""
+    if positions is None:
+        positions = np.arange(len(inputs.rows))
+    size = max(CHUNK_VALUES // (len(keys) * len(classes)), 2000)
+    voices = [inputs.voices[key] for key in keys]
+    for start in range(0, max(len(positions), 1), size):
+        chunk = positions[start : start + size]
+        yield np.stack([evidence(said.take(chunk, 0), known, classes) for known, said in voices])
 
 
 def _logits(inputs: Inputs, keys: list[Key], classes: list[Label]) -> Floats:

@@ -19,7 +19,18 @@ BIAS_SHRINKAGE = 1.0
 def evidence(probabilities: Floats, known: Sequence[Label], classes: Sequence[Label]) -> Floats:
     """Clipped, centred logits. A model says nothing about a class that it has never met."""
     logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
-    return widen(logits - logits.mean(axis=1, keepdims=True), known, classes)
+    logits -= _row_means(logits)[:, None]
+    if list(known) == list(classes):
+        return logits
+    return widen(logits, known, classes)
+
+
+def _row_means(values: Floats) -> Floats:
+    """NumPy is slow along short rows. Under 8 columns, it adds them in this same order."""
+    columns = values.T
+    if len(columns) >= 8:
+        return np.asarray(values.mean(axis=1))
+    return np.asarray(sum(columns[1:], columns[0]) / len(columns))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.errors import PartiesFailed
 from flower_cl.protocol.messages import Request, Save
 from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.records import ACTION, Header, from_records, size, to_records
+from flower_cl.protocol.records import ACTION, Header, Packer, from_records, size, to_records
 from flower_cl.serverapp.run.nodes import GREETING_SECONDS, POLL_SECONDS, Nodes
 from flower_cl.serverapp.run.replies import (
     GONE,
@@ -136,13 +136,14 @@ class Exchanges:
     def _messages(self, names: Iterable[str]) -> list[Message]:
         online = self._online()
         ttl = self._patience.deadline + 60
+        pack = Packer()
         messages = []
         for name in names:
             node = self.nodes.ids.get(name)
             if node is None or node not in online:
                 continue
             request = self._requests[name]
-            content = to_records(self._header(name), request)
+            content = to_records(self._header(name), request, pack)
             messages.append(Message(content, node, f"{request.category}.{ACTION}", ttl=ttl))
         return messages
 

@@ -93,7 +93,7 @@ class Nodes:
                 continue
             vacant.discard(name)
             self.ids[name] = node
-            self.profiles[name] = profile
+            self.profiles[name] = self._sharing_ids(profile)
             self.profile_bytes[name] += size(reply.content)
         return unfit
 
@@ -112,6 +112,13 @@ class Nodes:
         if failures:
             text = f"The run has its quorum, and goes on without these:\n{sentences(failures)}"
             warnings.warn(text, stacklevel=2)
+
+    def _sharing_ids(self, profile: Profile) -> Profile:
+        """As a rule all have the same ids, and one list of a large pool's is enough."""
+        first = next(iter(self.profiles.values()), None)
+        if first is None or profile.ids is None or profile.ids != first.ids:
+            return profile
+        return profile.model_copy(update={"ids": first.ids})
 
     def _judge(self, unfit: Collection[Unfit], spare: int) -> None:
         missing = self.missing
