@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, Disclosure, LabelSharing, Party, simulate
 from simulations.benchmarks import uci
@@ -17,6 +18,7 @@ from simulations.c2al_setting import BANDS, OLD_ROWS, POOL_ROWS, consortium, lea
 LABELS = [20, 50, 100, 200]
 TABLES = {"adult": uci.adult, "credit": uci.credit}
 CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
+DOUBT = "least-confidence"
 UNCAPPED = Disclosure(max_views=LABELS[-1])
 """A party that is alone has nobody to keep its views from."""
 
@@ -47,9 +49,31 @@ def divided(setting: str, folder: Path, seed: int) -> dict[str, Any]:
     return {"pool": (rows[pool], y[pool]), "test": (rows[test], y[test]), "parties": parties}
 
 
+def setting_of(folder: Path, setting: str, seed: int) -> dict[str, Any]:
+    """A labeled pool and test set, and each party's columns and base model."""
+    return consortium(seed) if setting == "paper" else divided(setting, folder, seed)
+
+
+def by_default(made: dict[str, Any], seed: int, budget: int, **options: Any) -> pd.DataFrame:
+    """Each party's AUC at the end of a run. Views are released last, so each budget needs one.
+
+    It is quicker to score the test rows afterwards than in every round, and to make the standalone
+    models, which aren't measured, cheap ones. Neither changes a number.
+    """
+    pool, truth = made["pool"]
+    test_rows, test_labels = made["test"]
+    parties = [Party(name, **own, ensemble=GaussianNB()) for name, own in made["parties"].items()]
+    strategy = LabelSharing(oracle=truth.__getitem__, budget=budget, **options)
+    result = simulate(strategy, parties, pool, seed=seed, workers=1)
+    names = list(made["parties"])
+    said = [result.predict_proba(test_rows, party=name)[:, 1] for name in names]
+    scores = [roc_auc_score(test_labels, one) for one in said]
+    return pd.DataFrame({"party": names, "labels": budget, "auc": scores, "method": "LabelSharing"})
+
+
 def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
     """Each method's test AUC, by party and number of labels, on one consortium."""
-    made = consortium(seed) if setting == "paper" else divided(setting, folder, seed)
+    made = setting_of(folder, setting, seed)
     pool, truth = made["pool"]
     test_rows, test_labels = made["test"]
     parties = [
@@ -71,15 +95,17 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
         "best base model": max(roc_auc_score(test_labels, one) for one in said),
     }
     parts = [
-        # Views are released in a run's last round, so each budget needs a run of its own.
-        *(curve("LabelSharing", LabelSharing, parties, n).query(f"labels == {n}") for n in LABELS),
+        *(by_default(made, seed, n) for n in LABELS),
         curve("C2AL", C2AL, parties),
         # Random rows don't depend on what was learned before, so one batch buys them all.
         *(
             curve("random queries", LabelSharing, parties, n, batch_size=n, sampling="random")
             for n in LABELS
         ),
-        *(curve("alone", LabelSharing, [replace(party, disclosure=UNCAPPED)]) for party in parties),
+        *(
+            curve("alone", LabelSharing, [replace(party, disclosure=UNCAPPED)], sampling=DOUBT)
+            for party in parties
+        ),
         curve("alone, by C2AL", C2AL, parties[:1]),
         *(
             pd.DataFrame({"labels": LABELS, "auc": auc, "method": method, "party": "all"})

@@ -11,9 +11,16 @@ from scipy.special import entr
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.errors import SetupError
 
-SamplingName: TypeAlias = Literal["least-confidence", "margin", "entropy", "committee", "random"]
+SamplingName: TypeAlias = Literal[
+    "balanced", "least-confidence", "margin", "entropy", "committee", "random"
+]
 Sampling: TypeAlias = Callable[[Floats], Floats]
 """From a party's (rows, classes) probabilities to a score for each row. The highest is asked."""
+
+LEAST_DOUBT = 1e-3
+"""Every row has a chance, even where predictions travel as labels."""
+RAREST_SHARE = 0.01
+"""Of an even share. A class that is predicted less than this counts as no rarer."""
 
 
 def least_confidence(probabilities: Floats) -> Floats:
@@ -45,6 +52,24 @@ def disagreement(committee: Sequence[Floats], entropies: Sequence[Floats]) -> Fl
     return entropy(sum(committee[1:], committee[0]) / size) - sum(entropies) / size
 
 
+def balanced_chances(probabilities: Floats) -> Floats:
+    """Each row's chance to be drawn: by the square of its doubt times its classes' rarity.
+
+    The most doubtful rows alone lie where the parties' evidence cancels out, and a view, which
+    sees one party's columns, learns little there. Drawn rows are spread more widely. Rarity is
+    measured against the mean prediction, and brings the labels nearer to even shares.
+
+    >>> balanced_chances(np.array([[0.5, 0.5], [0.9, 0.1], [0.1, 0.9]])).round(2).tolist()
+    [0.79, 0.1, 0.1]
+    """
+    said = probabilities.astype(np.float64)
+    doubt = 1 - np.einsum("rc,rc->r", said, said)
+    shares = np.maximum(said.mean(axis=0), RAREST_SHARE / said.shape[1])
+    rarity = np.einsum("rc,c->r", said, 1 / shares)
+    weights: Floats = (np.maximum(doubt, LEAST_DOUBT) * rarity) ** 2
+    return weights / float(weights.sum())
+
+
 UNCERTAINTY: dict[str, Sampling] = {
     "least-confidence": least_confidence,
     "margin": margin,
@@ -74,6 +99,8 @@ def rank(
         wanted = name in level_two and only in {None, name}
         if sampling == "random" or classes < 2:
             ranking = draw(rows, count, rng)
+        elif sampling == "balanced":
+            ranking = _draw_balanced(level_two[name] if wanted else None, count, rng)
         elif wanted:
             ranking = best(scorer.scores(name, hears[name]), count, rng)
         else:
@@ -81,6 +108,16 @@ def rank(
         if wanted:
             rankings[name] = ranking
     return rankings
+
+
+def _draw_balanced(probabilities: Floats | None, count: int, rng: np.random.RandomState) -> Ints:
+    """It takes one number from ``rng``, even for a party that has said nothing."""
+    seed = rng.randint(2**31)
+    if probabilities is None or not len(probabilities):
+        return np.empty(0, np.intp)
+    rows = len(probabilities)
+    chances = balanced_chances(probabilities)
+    return np.random.RandomState(seed).choice(rows, min(count, rows), replace=False, p=chances)
 
 
 class _Scorer:

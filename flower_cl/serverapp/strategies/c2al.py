@@ -6,6 +6,7 @@ Their paper is "Collaborative Active Learning in Conditional Trust Environment".
 from dataclasses import dataclass
 
 from flower_cl.base.settings import Share
+from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
 
 
@@ -17,6 +18,7 @@ class C2AL(LabelSharing):
     fits its own ``ensemble`` to its columns and level 1; until then its level 1 stands in.
     """
 
+    sampling: SamplingName | Sampling = "least-confidence"
     explore: Share = 0.0
     calibrate: bool = False
 

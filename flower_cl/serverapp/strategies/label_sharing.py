@@ -43,7 +43,8 @@ class LabelSharing(Collaboration):
     budget : how many labels to buy in all, with those of the run in ``start_from``.
     batch_size : how many in each round.
     sampling : how a party ranks the rows: a name, or a function of its probabilities.
-    explore : the share of rows that are drawn at random.
+        "balanced" draws them, and favours those in doubt and those of rare classes.
+    explore : the share of rows that are drawn at random. By default half, and none with "balanced".
     calibrate : whether each standalone model's probabilities are corrected to the collective's.
     answers : on resuming, files with a person's answers, if not the sheets themselves.
     match : with "id" all pools have the same ids. "common-ids" leaves out those that some lack.
@@ -55,8 +56,8 @@ class LabelSharing(Collaboration):
     known_labels: Annotated[Any, SkipValidation] = None
     budget: Natural = 100
     batch_size: Count = 10
-    sampling: SamplingName | Sampling = "least-confidence"
-    explore: Share = 0.5
+    sampling: SamplingName | Sampling = "balanced"
+    explore: Share | None = None
     calibrate: bool = True
     answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
     match: Literal["id", "common-ids"] = "id"
@@ -159,6 +160,13 @@ class LabelSharing(Collaboration):
             return list  # never called
         return as_oracle(self.oracle)
 
+    def _share_of_chance(self) -> float:
+        if self.explore is not None:
+            return self.explore
+        if self.sampling == "balanced":
+            return 0.0  # it draws its rows already
+        return 0.5
+
     def _buying(self, opening: Opening, terms: LabelTerms, ledger: Ledger) -> Buying:
         oracle = self._oracle(ledger)
         classes = list(self.classes or ())
@@ -178,7 +186,7 @@ class LabelSharing(Collaboration):
             self.budget,
             self.batch_size,
             self.sampling,
-            self.explore,
+            self._share_of_chance(),
             classes,
             answers,
         )
