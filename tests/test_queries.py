@@ -26,6 +26,34 @@ def test_a_committee_asks_where_it_disagrees():
     assert first("committee", a=ROWS, b=np.vstack([ROWS[:3], [0.05, 0.9, 0.05]])) == 3
 
 
+def balanced(said, count, names="a", **options):
+    hears = dict.fromkeys("abc", "abc")
+    level_two = dict.fromkeys(names, said)
+    return rank(level_two, "balanced", hears, count, np.random.RandomState(0), **options)
+
+
+def test_balanced_draws_favour_doubt_and_of_equal_doubts_the_rare_class():
+    kinds = np.array([[0.99, 0.01], [0.7, 0.3], [0.3, 0.7]])
+    kind = np.repeat([0, 1, 2], [8000, 1000, 1000])
+    drawn = balanced(kinds[kind], 200)["a"]
+    sure, common, rare = np.bincount(kind[drawn], minlength=3)
+    assert len(set(drawn)) == 200
+    assert sure < 5 < 20 < common < rare / 2
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_balanced_draws_reach_every_row_even_if_all_are_certain(rows):
+    certain = np.eye(3, dtype=np.float32)[[0, 0, 0, 0, 1][:rows]]
+    assert sorted(balanced(certain, 9)["a"]) == list(range(rows))
+
+
+def test_a_party_draws_the_same_by_itself_as_among_the_others():
+    said = np.tile(ROWS, (25, 1))
+    together = balanced(said, 5, "abc")
+    assert together["c"].tolist() == balanced(said, 5, "c", only="c")["c"].tolist()
+    assert together["c"].tolist() != together["a"].tolist()
+
+
 def test_a_wrong_sampling_function_is_refused():
     with pytest.raises(SetupError, match="one number for each of 4 rows"):
         first(lambda p: p, a=ROWS)

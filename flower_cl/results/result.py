@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from flower_cl.results.scores import as_text, standings
 from flower_cl.results.verdict import Verdict
 from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.run_folder import RunFolder
+from flower_cl.storage.shelf import Shelf
 
 
 def load(
@@ -40,7 +42,7 @@ def load(
 
 
 def detach(result: "RunResult") -> None:
-    """Take everything into memory, before a temporary folder goes."""
+    """Take over all that it needs, before a temporary folder goes."""
     result._detach()
 
 
@@ -63,7 +65,7 @@ class RunResult:
         self._run = run
         self._given_models = models
         self._given_ensembles = ensembles
-        self._archives: dict[tuple[str, str], Files | None] = {}
+        self._archives = Shelf()
         self._parts: dict[str, CollectivePart] = {}
         self.folder: Path | None = run.path
         self.summary = run.summary
@@ -135,9 +137,8 @@ class RunResult:
         return labels
 
     def _detach(self) -> None:
-        for name in self._run.names:
-            for kind in ("model", "collective"):
-                self._archives[name, kind] = self._run.archive(name, kind)
+        keys = product(self._run.names, ("model", "collective"))
+        self._archives = Shelf((key, self._run.archive(*key) or {}) for key in keys)
         _ = self._assessments
         self.folder = None
 

@@ -14,7 +14,15 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
-from flower_cl import C2AL, Party, PredictionSharing, Topology, load_scenario, simulate
+from flower_cl import (
+    C2AL,
+    LabelSharing,
+    Party,
+    PredictionSharing,
+    Topology,
+    load_scenario,
+    simulate,
+)
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 WIDE_SCENARIO = """
@@ -134,6 +142,16 @@ def selection(scale: int, folder: Path) -> float:
     return max(times)
 
 
+def label_sharing(scale: int, folder: Path) -> None:
+    """40 parties buy 20 labels of two classes from 20,000 rows, times ``scale``."""
+    pool, truth = blobs(20_000 * scale, seed=0)
+    parties = []
+    for party in crowd(40):
+        rows, labels = party.train
+        parties.append(Party(party.name, party.model, (rows, labels > 1)))
+    simulate(LabelSharing(oracle=(truth > 1).__getitem__, budget=20), parties, pool, workers=1)
+
+
 CASES: dict[str, Callable[[int, Path], float | None]] = {
     "parties": many_parties,
     "pool": large_pool,
@@ -142,6 +160,7 @@ CASES: dict[str, Callable[[int, Path], float | None]] = {
     "wide-table": wide_table,
     "wide-file": wide_file,
     "selection": selection,
+    "label-sharing": label_sharing,
 }
 
 

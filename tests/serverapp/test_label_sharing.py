@@ -11,6 +11,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, JointScoring, LabelSharing, Party, SetupError, load, simulate
 from tests.helpers import Consortium, Wire, same_numbers
@@ -148,6 +149,16 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
     strategy = kind(oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling)
     assert simulate(strategy, world.parties()[:2]).queried == world.asked
     assert len(world.asked) == len(set(world.asked)) == bought
+
+
+@pytest.mark.parametrize(
+    ("settings", "by_chance"), [({}, 0), ({"sampling": "margin"}, 4), ({"explore": 0.25}, 2)]
+)
+def test_only_a_rule_that_ranks_leaves_half_to_chance_unasked(settings, by_chance):
+    world = Consortium(pool=30)
+    strategy = LabelSharing(oracle=world.oracle, budget=8, **settings)
+    simulate(strategy, world.parties(ensemble=GaussianNB())[:2], out="run")
+    assert Path("run/labels.csv").read_text().count(",chance,") == by_chance
 
 
 def test_rows_are_aligned_by_id_whatever_their_order():

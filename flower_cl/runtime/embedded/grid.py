@@ -21,6 +21,9 @@ class EmbeddedGrid(OwnGrid):
     Its nodes are configured as the Simulation Runtime's are, with a ``partition-id``.
     """
 
+    answers_here = True
+    """So a run must find room on this machine for its parties too."""
+
     def __init__(self, app: ClientApp, nodes: int) -> None:
         super().__init__()
         self.app = app

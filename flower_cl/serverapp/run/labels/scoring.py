@@ -12,7 +12,7 @@ from flower_cl.protocol.private import ScoringTerms, SealedDecide, SealedSpeak
 from flower_cl.protocol.voices import check_voices
 from flower_cl.serverapp.run.convening import refuse_absences
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
-from flower_cl.serverapp.run.labels.state import BYTES_PER_CLASS
+from flower_cl.serverapp.run.labels.size import BYTES_PER_CLASS
 from flower_cl.serverapp.run.nodes import Nodes
 from flower_cl.serverapp.run.relaying import (
     check_key,

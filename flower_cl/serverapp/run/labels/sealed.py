@@ -18,7 +18,8 @@ from flower_cl.protocol.private import (
     SealedRefit,
 )
 from flower_cl.protocol.voices import check_scores
-from flower_cl.serverapp.run.labels.state import BYTES_PER_CLASS, LabelRun, Passing
+from flower_cl.serverapp.run.labels.size import BYTES_PER_CLASS
+from flower_cl.serverapp.run.labels.state import LabelRun, Passing
 from flower_cl.serverapp.run.relaying import check_parcels, delivery, listeners_of, report_dropped
 
 

@@ -12,21 +12,18 @@ import numpy as np
 from flwr.app import Message
 
 from flower_cl.base.arrays import Ints
-from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.seeds import stream
 from flower_cl.data.labels import Label, agree_on_classes, encode
-from flower_cl.errors import SetupError, listing
+from flower_cl.errors import listing
 from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.protocol.messages import Bought, LabelTerms, Request
 from flower_cl.serverapp.labeling.ledger import Ledger
 from flower_cl.serverapp.labeling.oracles import Function, Person
 from flower_cl.serverapp.labeling.purchasing import Purchasing
 from flower_cl.serverapp.run.labels.memory import Memory
+from flower_cl.serverapp.run.labels.size import check_memory, check_messages
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, unnest
-
-BYTES_PER_CLASS = 12
-"""For each row, a party has up to three voices, of 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class LabelRun(Run[LabelTerms]):
         self.buying = buying
         self.pool_rows = len(ids)
         self.rows = len(ids) + test_rows
-        self._refuse_large_messages()
+        self._check_size(opening)
         self.peers.check(terms.rounds + 1)
 
         journal = opening.journal
@@ -220,14 +217,11 @@ class LabelRun(Run[LabelTerms]):
             **self.memory.listening.findings(),
         }
 
-    def _refuse_large_messages(self) -> None:
-        most_heard = max(map(len, self.peers.at(0).values()))
+    def _check_size(self, opening: Opening) -> None:
         classes = max(len(self.terms.classes), 2)
-        if self.rows * classes * BYTES_PER_CLASS * most_heard > MAX_MESSAGE_BYTES:
-            raise SetupError(
-                f"{most_heard} parties' predictions for {self.rows:,} rows pass the limit of "
-                f"{MAX_MESSAGE_BYTES:,} bytes a message. Use a smaller pool, or a sparser graph."
-            )
+        check_messages(self.rows, classes, most_heard=max(map(len, self.peers.at(0).values())))
+        here = getattr(opening.nodes.grid, "answers_here", False)
+        check_memory(self.terms, self.rows, classes, len(self.names), parties_are_here=here)
 
     def _labels_at_checkpoint(self) -> int:
         by_round = self.history.metrics.get("train", {})
