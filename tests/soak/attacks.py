@@ -144,7 +144,9 @@ def private_columns(folder, seed):
             Party(name, **own, ensemble=learner("linear"), disclosure=Disclosure(max_views=cap))
             for name, own in made["parties"].items()
         ]
-        strategy = LabelSharing(oracle=truth.__getitem__, exchange=exchange)
+        strategy = LabelSharing(
+            oracle=truth.__getitem__, sampling="least-confidence", exchange=exchange
+        )
         with observers.observing(INSIDER) as seen:
             simulate(strategy, parties, pool, test=made["test"], seed=seed, workers=1)
         for party in (party for party in parties if party.name != INSIDER):
