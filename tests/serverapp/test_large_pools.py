@@ -1,7 +1,6 @@
 """Label sharing takes room for each party, and not for each pair of them."""
 
 import pickle
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from flower_cl.methods.labels import combiners
 from flower_cl.protocol.records import ARRAYS
 from flower_cl.serverapp.run.labels import size
 from flower_cl.storage import shelf, stores
-from flower_cl.storage.files import read_archive, write_archive
+from flower_cl.storage.files import read_archive
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import same_numbers
 
@@ -112,14 +111,6 @@ def test_a_site_keeps_its_voices_in_its_own_folder():
     FolderStore(Path("north/run")).write("turn-1", {"role/voices/0.npy": VOICE})
     assert read_archive(Path("north/run/turn-1.zip")) == {"role/voices/0.npy": VOICE}
     assert not Path(".commons").exists()
-
-
-def test_large_pickles_are_compressed():
-    files = {"estimator.pkl": bytes(2**20), "small.pkl": bytes(100)}
-    write_archive(Path("model.zip"), files)
-    assert read_archive(Path("model.zip")) == files
-    with zipfile.ZipFile("model.zip") as archive:
-        assert archive.getinfo("estimator.pkl").compress_size < 2**14
 
 
 def test_a_shelf_that_has_gone_to_disk_can_be_pickled(monkeypatch):

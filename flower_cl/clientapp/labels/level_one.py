@@ -165,7 +165,9 @@ class LevelOne:
         views = self._part.views
         assert views is not None
         folds = self._rows.folds[pool_rows]
-        pool, test = np.split(self._part.scaled.encode(matched), [len(folds)])
+        values = self._part.scaled.encode(matched)
+        pool = values[: len(folds)]
+        test = values[len(folds) :]
         spoken: Spoken = {}
         for view in views.models:
             said = np.concatenate([views.out_of_fold(view, pool, folds), views.predict(view, test)])
