@@ -54,6 +54,15 @@ def many_parties(scale: int, folder: Path) -> None:
     simulate(strategy, crowd(100 * scale), blobs(2000, seed=0)[0], workers=1)
 
 
+def default_parties(scale: int, folder: Path) -> float:
+    """The CPU seconds of the default recipe among 20 parties, times ``scale``."""
+    strategy = PredictionSharing(graph=Topology("small-world", neighbours=6))
+    parties = crowd(20 * scale)
+    start = time.process_time()
+    simulate(strategy, parties, blobs(2000, seed=0)[0], workers=1)
+    return time.process_time() - start
+
+
 def large_pool(scale: int, folder: Path) -> None:
     """One epoch over 100,000 pool rows, times ``scale``."""
     simulate(PredictionSharing(epochs=1), crowd(4), blobs(100_000 * scale, seed=0)[0], workers=1)
@@ -154,6 +163,7 @@ def label_sharing(scale: int, folder: Path) -> None:
 
 CASES: dict[str, Callable[[int, Path], float | None]] = {
     "parties": many_parties,
+    "defaults": default_parties,
     "pool": large_pool,
     "table": long_table,
     "wide-arrays": wide_arrays,
