@@ -27,6 +27,7 @@ RESTORE = "Put back a copy from a backup, or run again in a new folder."
 LONGEST_NAME_BYTES = 255
 TASTE_BYTES = 16_384
 TASTES = 4
+WORTH_COMPRESSING = 0.7
 
 Files: TypeAlias = dict[str, bytes]
 """Contents by file name: how every piece of state is saved, on disk or in a Flower context."""
@@ -142,12 +143,12 @@ def write_archive(path: Path, files: Files) -> None:
 
 
 def _compression_for(content: bytes) -> int:
-    """Trees shrink many times over. Weights and predictions hardly do, and are left as they are."""
+    """Trees shrink, up to twentyfold. Weights and predictions hardly do, and are left as they are."""
     if len(content) < TASTES * TASTE_BYTES:
         return zipfile.ZIP_STORED
     starts = range(0, len(content) - TASTE_BYTES, len(content) // TASTES)
     taste = b"".join(content[start : start + TASTE_BYTES] for start in starts)
-    if len(zlib.compress(taste, 1)) > len(taste) / 2:
+    if len(zlib.compress(taste, 1)) > WORTH_COMPRESSING * len(taste):
         return zipfile.ZIP_STORED
     return zipfile.ZIP_DEFLATED
 
