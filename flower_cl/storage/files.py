@@ -143,7 +143,7 @@ def write_archive(path: Path, files: Files) -> None:
 
 
 def _compression_for(content: bytes) -> int:
-    """Trees shrink, up to twentyfold. Weights and predictions hardly do, and are left as they are."""
+    """Trees shrink a lot. Weights and predictions hardly do, and are left as they are."""
     if len(content) < TASTES * TASTE_BYTES:
         return zipfile.ZIP_STORED
     starts = range(0, len(content) - TASTE_BYTES, len(content) // TASTES)
