@@ -32,7 +32,7 @@ name = "west"
 train = "data/west.csv"
 validation = "data/west_validation.csv"  # without one, it trains several times to score itself
 model = "my_model:fine_tuned"
-torch = { inputs = "my_model:tokenise", epochs = 10 }
+torch = { inputs = "my_model:tokenise", epochs = 30, optimizer_params = { lr = 5e-4 } }
 """
 
 TEXT_MODEL = '''\
