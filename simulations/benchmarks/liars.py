@@ -84,7 +84,7 @@ def consortium(case: str, seed: int) -> list[Party]:
             Party(f"p{i}", models[i], (rows[i:500:10], targets[i:500:10]), **shared)
             for i in range(10)
         ]
-        lying = Spike() if case == "regression-once" else None
+        lying: Any = Spike() if case == "regression-once" else None
     else:
         changes: dict[str, Any] = {"data.split": "dirichlet"} if case == "none-skewed" else {}
         scenario = load_scenario(SCENARIOS / "tables.toml", seed=seed, changes=HONEST | changes)
@@ -101,7 +101,8 @@ def measure(case: str, seed: int) -> pd.DataFrame:
     honest = [party.name for party in parties[:7]]
     rows, labels = parties[0].test
     figures = {}
-    for rule in ("robust", "class-wise"):
+    rules: list[Any] = ["robust", "class-wise"]
+    for rule in rules:
         strategy = PredictionSharing(rounds=ROUNDS, consensus=rule, seed=seed)
         result = simulate(strategy, parties, workers=1)
         figures[rule] = result.scores["together"][honest].mean()

@@ -63,6 +63,14 @@ def default_parties(scale: int, folder: Path) -> float:
     return time.process_time() - start
 
 
+def complete_graph(scale: int, folder: Path) -> float:
+    """The CPU seconds of one default round among twenty parties, times ``scale``."""
+    parties = crowd(20 * scale)
+    start = time.process_time()
+    simulate(PredictionSharing(rounds=1), parties, blobs(2000, seed=0)[0], workers=1)
+    return time.process_time() - start
+
+
 def large_pool(scale: int, folder: Path) -> None:
     """One epoch over 100,000 pool rows, times ``scale``."""
     simulate(PredictionSharing(epochs=1), crowd(4), blobs(100_000 * scale, seed=0)[0], workers=1)
@@ -164,6 +172,7 @@ def label_sharing(scale: int, folder: Path) -> None:
 CASES: dict[str, Callable[[int, Path], float | None]] = {
     "parties": many_parties,
     "defaults": default_parties,
+    "complete": complete_graph,
     "pool": large_pool,
     "table": long_table,
     "wide-arrays": wide_arrays,
