@@ -23,7 +23,7 @@ from flower_cl import (
 )
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.media.opening import open_labeled
-from tests.helpers import X, Y, cli
+from tests.helpers import Wire, X, Y, cli
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -207,3 +207,16 @@ def test_a_table_of_paths_gives_what_its_folder_does(data):
 
     files[0].unlink()
     assert "1 of 24 images are not there" in cli("check", "scenario.toml").stderr
+
+
+def test_sites_that_are_built_anew_for_each_message_sum_their_voices_about_images(data):
+    models = {"north": LogisticRegression(), "south": GaussianNB(), "east": GaussianNB()}
+    shared = {"pool": data / "pool", "test": data / "test"}
+    parties = [
+        Party(name, model, data / ("north" if name == "north" else "south"), **shared)
+        for name, model in models.items()
+    ]
+    strategy = PredictionSharing(**BRIEF, parties=list(models), exchange="summed", out="run")
+    Wire(parties, folder="run/parties").start(strategy)
+    in_memory = simulate(strategy, parties, out="other", workers=1)
+    pd.testing.assert_frame_equal(load("run").scores, in_memory.scores)
