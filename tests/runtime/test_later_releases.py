@@ -128,9 +128,10 @@ def test_a_setting_that_the_user_states_is_never_overruled(stated, cause, monkey
 
 def test_every_setting_since_the_release_says_how_it_was_until_then():
     calls = tomllib.loads((ROOT / "tests/fixtures/released/0.1.0.toml").read_text())["calls"]
-    party = flower_cl.Party("a", pool=POOL, consensus=np.mean, sampling=np.mean)
+    since = {"consensus": np.mean, "sampling": np.mean, "fit_params": {"verbose": 0}}
+    party = flower_cl.Party("a", pool=POOL, **since)
     recorded = [(party, identity(party))]
-    for kind in set(STRATEGIES.values()) - {flower_cl.JointScoring}:
+    for kind in set(STRATEGIES.values()) - {flower_cl.JointScoring, flower_cl.PrivateSharing}:
         strategy = kind(parties=["a"])
         recorded.append((strategy, strategy.settings().keys() - {"strategy"}))
     for instance, settings in recorded:
