@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from flower_cl.base.arrays import Ints
 from flower_cl.base.seeds import stream
 from flower_cl.cli import media_templates as media
 from flower_cl.cli import templates
@@ -75,9 +76,21 @@ def _app_name(folder: Path) -> str:
 
 
 def _fields(count: int, purpose: str) -> pd.DataFrame:
-    """Made-up fields, whose soil shows faintly in each of their columns."""
+    """Fields from the whole region, where the three soils are equally common."""
     rng = stream("sample", purpose)
-    soil = rng.randint(3, size=count)
+    return _fields_on(rng.randint(3, size=count), purpose, rng)
+
+
+def _farm(name: str, *, clay: int, loam: int, sand: int) -> pd.DataFrame:
+    """One farm's fields, with this many on each soil."""
+    rng = stream("sample", name)
+    soil = np.repeat([0, 1, 2], [clay, loam, sand])
+    return _fields_on(rng.permutation(soil), name, rng)
+
+
+def _fields_on(soil: Ints, purpose: str, rng: np.random.RandomState) -> pd.DataFrame:
+    """Made-up fields, whose soil shows faintly in each of their columns."""
+    count = len(soil)
 
     def measured(*means: float, spread: float) -> "pd.Series[float]":
         values = pd.Series(rng.normal(np.array(means)[soil], spread)).round(1).abs()
@@ -107,8 +120,8 @@ def _fields(count: int, purpose: str) -> pd.DataFrame:
 
 def _shared_columns() -> dict[str, pd.DataFrame]:
     return {
-        "north": _fields(45, "north"),
-        "south": _fields(45, "south"),
+        "north": _farm("north", clay=27, loam=14, sand=4),
+        "south": _farm("south", clay=4, loam=14, sand=27),
         "pool": _fields(1000, "pool").drop(columns="soil"),
         "test": _fields(500, "test"),
     }

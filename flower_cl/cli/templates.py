@@ -2,12 +2,13 @@
 
 SCENARIOS = {
     "prediction-sharing": """\
-# The parties have the same columns, and a few labeled rows each.
+# The parties have the same columns, and a few labeled rows each. North farms mostly clay and
+# south mostly sand, and both want to tell the soil of any field in the region.
 seed = 0
 
 [strategy]
 name = "prediction-sharing"
-rounds = 3
+# rounds = 3                # to set the length yourself
 
 [data]                      # paths are relative to this file
 pool = "data/pool.csv"      # unlabeled rows that every party has

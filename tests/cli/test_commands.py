@@ -36,6 +36,19 @@ def test_the_demo_mixes_four_kinds_of_model_and_they_gain():
     assert f"{scores['together']['torch']:.3f}" in done.stdout
 
 
+@pytest.mark.parametrize(
+    "settings", [(), ("--set", "rounds=2", "--seed", 1)], ids=["as-is", "short"]
+)
+def test_every_party_of_a_new_project_clearly_gains(settings):
+    cli("new", "farm")
+    done = cli("run", "farm/scenario.toml", "--out", "run", *settings)
+    gains = load("run").gains
+    assert list(gains.index) == ["north", "south"]
+    assert gains["gain"].min() > 0.05
+    assert gains["low"].min() > 0
+    assert "Every party gained" in done.stdout
+
+
 def test_saved_models_predict_in_a_new_process_what_they_did_in_the_run():
     cli("new", "farm")
     Path("farm/my_model.py").write_text(NET)
@@ -116,9 +129,8 @@ def test_a_wrong_setting_is_named_before_training(change, message):
 def test_check_lists_every_problem_at_once():
     cli("new", ".")
     assert cli("check", "scenario.toml").exit_code == 0
-    text = (
-        Path("scenario.toml").read_text().replace("rounds", "runds").replace("north.csv", "n.csv")
-    )
+    text = Path("scenario.toml").read_text()
+    text = text.replace("# rounds", "runds").replace("north.csv", "n.csv")
     Path("scenario.toml").write_text(text.replace("my_model:build", "my_model:make") + "treads = 2")
     done = cli("check", "scenario.toml")
     assert done.exit_code == 1
