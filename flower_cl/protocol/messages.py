@@ -253,6 +253,7 @@ class PredictionTerms(Terms):
     keep_own: bool
     class_counts: bool
     merge_steps: bool = False
+    smooth: bool = False
     recipe: Recipe | None = None
     start_from: RunId | None = None
     rounds_before: Annotated[int, Field(ge=0, le=2**40)] = 0

@@ -12,7 +12,13 @@ from flower_cl.base.stated import Stated, amended, default_of, is_stated
 ADDED: dict[str, dict[str, Any]] = {
     "Collaboration": {"exchange": "open"},
     "TorchLearner": {"inputs": None},
-    "PredictionSharing": {"calibrate": False, "match": "rows", "merge_steps": False},
+    "PredictionSharing": {
+        "calibrate": False,
+        "match": "rows",
+        "merge_steps": False,
+        "smooth": False,
+        "allow_for_skew": False,
+    },
     "LabelSharing": {"calibrate": False, "match": "id"},
     "Party": {"consensus": None, "sampling": None, "trained": False, "fit_params": None},
 }

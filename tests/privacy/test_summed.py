@@ -35,7 +35,8 @@ ABC = list("abc")
 def targets_both_ways(recipe, voices, made_in):
     everyone = hear("a", made_in, dict.fromkeys(voices, 1.0), voices)
     each = [hear(name, made_in, {name: 1.0}, voices) for name in voices]
-    standing = summed.Standing.from_flat(sum(summed.Standing.of(x, recipe).flat() for x in each))
+    total = sum(summed.Standing.of(x, recipe).flat() for x in each)
+    standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
     votes = sum(summed.cast(own, standing, recipe) for own in each)
     return recipe.teach([everyone], OwnSteps())[0], summed.targets_from(
         votes, each[0], standing, recipe

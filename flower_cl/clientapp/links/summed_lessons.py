@@ -147,9 +147,10 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
 
     def _vote(self, request: Vote, masks: Masks) -> Masked:
         progress = self.progress
-        length = Standing.length(self.participant.terms.width)
+        width = self.participant.terms.width
+        length = Standing.length(width, self.recipe)
         total = self._masks(progress.transcript).uncover(request.total, length)
-        everyone = Standing.from_flat(total)
+        everyone = Standing.from_flat(total, width)
         if self._voice.origin == "taught" and not everyone.weights.any():
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
@@ -163,7 +164,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         own = self._own()
         _, rows, width = own.predictions.shape
         votes = self._masks(self.progress.transcript).uncover(total, rows * width)
-        everyone = Standing.from_flat(np.array(self.progress.standing, np.int64))
+        everyone = Standing.from_flat(np.array(self.progress.standing, np.int64), width)
         with np.errstate(all="ignore"):
             targets = summed.targets_from(votes.reshape(rows, width), own, everyone, self.recipe)
             return pack(targets, self.participant.terms.precision_of(self.recipe))

@@ -15,6 +15,7 @@ from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.calibrating import calibration_for
 from flower_cl.clientapp.predictions.earlier import Earlier
+from flower_cl.clientapp.predictions.first_voice import share_to_smooth, smoothed_voice
 from flower_cl.clientapp.predictions.homework import Homework
 from flower_cl.clientapp.predictions.keeping import keeps_own
 from flower_cl.clientapp.predictions.learning import Course, Student
@@ -103,10 +104,14 @@ class PredictionParticipant(Participant[PredictionTerms]):
         test = self._reported_test(request, marks)
         ahead = self.timetable.rows(*request.ahead)
         speaker = self._speaker()
+        about = self._about_itself(marks)
         predictions = None
         if len(ahead) and speaker is not None:
-            predictions = paper.predict(speaker.outputs, self.course.rows(ahead))
-        about = self._about_itself(marks)
+            rows = self.course.rows(ahead)
+            predictions = paper.predict(speaker.outputs, rows)
+            if request.ahead[0] == 0 and about.origin is None:
+                share = self._share_to_smooth()
+                predictions = smoothed_voice(speaker, rows, predictions, share, self.tried)
         return about.model_copy(update={"predictions": predictions, "test": test})
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
@@ -196,6 +201,17 @@ class PredictionParticipant(Participant[PredictionTerms]):
     @property
     def _task(self) -> Task:
         return self.task(self.terms.classes, "model")
+
+    def _share_to_smooth(self) -> float:
+        """Nothing where it has a view of its own, whose distances the voice would show."""
+        terms = self.terms
+        train = self.alone.train
+        if not terms.smooth or terms.regression or terms.match != "rows":
+            return 0.0
+        if train is None or self.earlier is not None:
+            return 0.0
+        tells_counts = terms.class_counts and self.party.disclosure.class_counts
+        return share_to_smooth(len(train.labels) if tells_counts else None)
 
     def _recall(self, marks: Marks) -> None:
         """A refit would forget the earlier run, wherever the new targets haven't come yet."""

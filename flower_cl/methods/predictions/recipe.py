@@ -9,8 +9,8 @@ from flower_cl.base.arrays import Floats, are_probabilities, normalise, one_hot
 from flower_cl.base.settings import NonNegative, Positive, Section, Share
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
-from flower_cl.methods.predictions.class_wise import class_mix, under_mix
 from flower_cl.methods.predictions.heard import Heard, Rule, among
+from flower_cl.methods.predictions.mix import class_mix, under_mix
 from flower_cl.methods.predictions.paper import label
 from flower_cl.methods.predictions.robust import credible
 from flower_cl.methods.predictions.rules import WEIGHTS, RuleName, evenly
@@ -55,6 +55,7 @@ class Recipe(Section):
     regression: bool
     seed: int
     sharpen_once: bool = False
+    allow_for_skew: bool = False
 
     @property
     def blend(self) -> Blend:
@@ -104,11 +105,16 @@ class Recipe(Section):
         weights = WEIGHTS[self.consensus](heard, self.gamma)
         mix = None
         if self.balances:
-            mix = class_mix(heard, weights) if self.class_mix is None else np.array(self.class_mix)
+            mix = self._mix(heard, weights)
             heard = under_mix(heard, mix)
         if own.combine:
             return Consensus(own.combine(heard, weights), _say(heard, weights), mix)
         return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix)
+
+    def _mix(self, heard: Heard, weights: Floats) -> Floats:
+        if self.class_mix is not None:
+            return np.array(self.class_mix)
+        return class_mix(heard, weights, allow_for_skew=self.allow_for_skew)
 
     def _by_own_rule(self, rule: Rule | None, heard: Heard) -> Floats:
         assert rule is not None

@@ -14,6 +14,7 @@ from flower_cl.base.arrays import Floats, normalise
 from flower_cl.errors import listing
 from flower_cl.methods.predictions import class_wise
 from flower_cl.methods.predictions.heard import Heard
+from flower_cl.methods.predictions.mix import SMALLEST_SHARE, Prior, purity_of, shown_mix, under_mix
 from flower_cl.methods.predictions.paper import log_accent
 from flower_cl.methods.predictions.recipe import Consensus, OwnSteps, Recipe
 
@@ -57,11 +58,13 @@ class Standing:
     weights : by class.
     counts : training rows by class. They are needed, and summed, only in round 0.
     sizes : in regression, 1 and the binary exponent of the largest prediction, unless it is zero.
+    purity : where the recipe allows for skew, 1 and the purity of those rows, if there are any.
     """
 
     weights: Whole
     counts: Whole
     sizes: Whole
+    purity: Whole
 
     @classmethod
     def of(cls, own: Heard, recipe: Recipe) -> Self:
@@ -75,22 +78,24 @@ class Standing:
         largest = np.abs(own.predictions).max()
         if recipe.regression and largest > 0:
             sizes = [1, np.frexp(largest)[1]]
-        return cls(weights.astype(np.int64), counted.astype(np.int64), np.array(sizes, np.int64))
+        purity = []
+        if recipe.allow_for_skew:
+            purity = [counted.any(), np.round(purity_of(counted))]
+        return cls(*(np.array(part, np.int64) for part in (weights, counted, sizes, purity)))
 
     @staticmethod
-    def length(classes: int) -> int:
+    def length(classes: int, recipe: Recipe) -> int:
         """Of the vector that ``flat`` gives."""
-        return 2 * classes + 2
+        return 2 * classes + (4 if recipe.allow_for_skew else 2)
 
     def flat(self) -> Whole:
         """As one vector."""
-        return np.concatenate([self.weights, self.counts, self.sizes])
+        return np.concatenate([self.weights, self.counts, self.sizes, self.purity])
 
     @classmethod
-    def from_flat(cls, values: Whole) -> Self:
+    def from_flat(cls, values: Whole, classes: int) -> Self:
         """What ``flat`` was called on, or the sum of several."""
-        weights, counts = np.split(values[:-2], 2)
-        return cls(weights, counts, values[-2:])
+        return cls(*np.split(values, np.cumsum([classes, classes, 2])))
 
     @property
     def vote_units(self) -> float:
@@ -105,7 +110,7 @@ def cast(own: Heard, everyone: Standing, recipe: Recipe) -> Whole:
     weights = Standing.of(own, recipe).weights
     share = np.minimum(weights / np.maximum(everyone.weights, 1), 1)
     if recipe.balances:
-        own = class_wise.under_mix(own, _starting_mix(everyone, recipe))
+        own = under_mix(own, _prior(everyone, recipe).mix)
     ballots = recipe.blend.ballots(own.predictions)[0].astype(np.float64)
     units = np.clip(ballots * everyone.vote_units, -LARGEST_VOTE, LARGEST_VOTE)
     return np.asarray(np.round(units * share), np.int64)
@@ -116,11 +121,12 @@ def targets_from(votes: Whole, own: Heard, everyone: Standing, recipe: Recipe) -
     total: Floats = votes / everyone.vote_units
     mix = None
     if recipe.balances:
-        mix = _starting_mix(everyone, recipe)
+        prior = _prior(everyone, recipe)
+        mix = prior.mix
         if recipe.class_mix is None and own.round > 0:
-            mix = class_wise.shown_mix(total)
+            mix = shown_mix(total)
         elif recipe.class_mix is None:
-            total, mix = _settle_mix(total, mix)
+            total, mix = _settle_mix(total, prior)
     blended = recipe.blend.decide(total, own, recipe.seed)
     return recipe.shape([Consensus(blended, {}, mix)], OwnSteps(), own.round)
 
@@ -138,18 +144,21 @@ def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:
     return np.asarray(np.exp(log_accent(below_perfect, recipe.gamma)) * by_class)
 
 
-def _starting_mix(everyone: Standing, recipe: Recipe) -> Floats:
+def _prior(everyone: Standing, recipe: Recipe) -> Prior:
     if recipe.class_mix is not None:
-        return np.array(recipe.class_mix)
-    return normalise(everyone.counts.astype(float))
+        return Prior(np.array(recipe.class_mix))
+    counts = everyone.counts.astype(float)
+    if recipe.allow_for_skew:
+        return Prior.allowing_for_skew(counts, *everyone.purity.tolist())
+    return Prior(normalise(counts))
 
 
-def _settle_mix(total: Floats, counted: Floats) -> tuple[Floats, Floats]:
+def _settle_mix(total: Floats, prior: Prior) -> tuple[Floats, Floats]:
     """Round 0's passes, made on the one sum. Several sums about the same rows would part voices."""
-    floor = class_wise.SMALLEST_SHARE
-    mix = counted
+    mix = prior.mix
     corrected = total
-    for _ in range(class_wise.MIX_PASSES):
-        mix = class_wise.next_mix(corrected, counted)
-        corrected = total * ((mix + floor) / (counted + floor)) ** CORRECTION_POWER
+    for _ in range(prior.passes):
+        mix = prior.next_mix(corrected)
+        ratios = (mix + SMALLEST_SHARE) / (prior.mix + SMALLEST_SHARE)
+        corrected = total * ratios**CORRECTION_POWER
     return corrected, mix

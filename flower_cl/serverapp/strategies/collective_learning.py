@@ -33,5 +33,6 @@ class CollectiveLearning(PredictionSharing):
     keep_own: bool = False
     calibrate: bool = False
     merge_steps: bool = False
+    smooth: bool = False
 
     _implied: ClassVar[dict[str, Any]] = {"epochs": 3.0, "metric": "accuracy"}

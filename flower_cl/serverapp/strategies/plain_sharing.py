@@ -20,3 +20,4 @@ class PlainSharing(PredictionSharing):
     refits: Count | None = None
     keep_own: bool = False
     calibrate: bool = False
+    smooth: bool = False

@@ -35,7 +35,7 @@ from flower_cl.serverapp.strategies.collaboration import Collaboration
 PASSED_ON = (
     *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
     *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
-    *("calibrate", "merge_steps"),
+    *("calibrate", "merge_steps", "smooth"),
 )
 """The settings that the parties get as they are."""
 RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
@@ -78,6 +78,10 @@ class PredictionSharing(Collaboration):
         some lack.
     merge_steps : whether scikit-learn's naive Bayes, SGD and MLP models take a block's steps in
         one ``partial_fit``, and not in one each.
+    smooth : whether a party with few rows draws its first predictions towards those for the
+        nearest pool rows, unless its own rows show that to do harm.
+    allow_for_skew : whether the estimate of the class mix relies less on the parties' class
+        counts, the more those differ.
 
     For the others, see ``Collaboration``.
     """
@@ -106,6 +110,8 @@ class PredictionSharing(Collaboration):
     task: Literal["classification", "regression"] | None = None
     match: Match = "rows"
     merge_steps: bool = True
+    smooth: bool = True
+    allow_for_skew: bool = True
 
     _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
     _blending: ClassVar[BlendName] = "probabilities"
@@ -221,6 +227,7 @@ class PredictionSharing(Collaboration):
             regression=self._regression,
             seed=self.seed,
             sharpen_once=self.calibrate and len(classes) == 2 and self._is_usual_sharpening,
+            allow_for_skew=self.allow_for_skew,
         )
 
     @property

@@ -64,7 +64,7 @@ class SummedPredictionRun(PredictionRun):
             check_parcels(reply, [self.terms.parties], largest=0)
         if not (isinstance(reply, Masked) and self._rows_ahead):
             return
-        length = Standing.length(self.terms.width)
+        length = Standing.length(self.terms.width, self.teaching.recipe)
         if isinstance(request, Vote):
             length = self._rows_ahead * self.terms.width
         check_share(reply.share, length)
