@@ -159,6 +159,12 @@ class PeerGraph:
         """Whether it may differ from one step to another."""
         return self._source.every is not None
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether each party hears all the others at every step, with whatever weights."""
+        everyone = len(self._names)
+        return not self.changes and all(len(heard) == everyone for heard in self.at(0).values())
+
     def most_spans(self, steps: int) -> int:
         """Into how many ``spans`` so many steps can be cut, wherever they start."""
         every = self._source.every

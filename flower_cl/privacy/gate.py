@@ -31,7 +31,10 @@ FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_ow
 SCORES = {"score", "ceiling", "test", *FINAL_SCORES}
 
 VOICES: Listed = {
-    messages.Predictions: {"predictions", "score", "test", "class_counts", "origin", "ceiling"},
+    messages.Predictions: {
+        *("predictions", "score", "test", "class_counts"),
+        *("origin", "ceiling", "settled"),
+    },
     messages.Voice: {"party", "view", "classes", "predictions"},
     messages.Voices: {"voices"},
     messages.Verdict: {"predictions", "test", "alone"},
@@ -52,7 +55,7 @@ IN_THE_CLEAR: dict[Exchange, Listed] = {
     "sealed": {
         **_ALWAYS,
         **_KEYS,
-        private.Sealed: {"parcels", "dropped", "score", "test", "alone"},
+        private.Sealed: {"parcels", "dropped", "score", "test", "alone", "settled"},
         private.Nominations: {"places", "dropped"},
         messages.Outcome: FINAL_SCORES,
     },
@@ -60,7 +63,7 @@ IN_THE_CLEAR: dict[Exchange, Listed] = {
         **_ALWAYS,
         **_KEYS,
         private.Sealed: {"parcels"},
-        private.Masked: {"share"},
+        private.Masked: {"share", "settled"},
         messages.Outcome: set(),
     },
 }

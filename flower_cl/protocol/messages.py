@@ -235,6 +235,7 @@ class PredictionTerms(Terms):
 
     Attributes
     ----------
+    stops_early : whether a party passes over a lesson with nothing new, and says so.
     start_from : the id of the earlier run, from whose models the parties carry on.
     rounds_before, drawn_before : its rounds, and the pool rows that its steps drew.
     """
@@ -254,6 +255,7 @@ class PredictionTerms(Terms):
     class_counts: bool
     merge_steps: bool = False
     smooth: bool = False
+    stops_early: bool = False
     recipe: Recipe | None = None
     start_from: RunId | None = None
     rounds_before: Annotated[int, Field(ge=0, le=2**40)] = 0
@@ -292,6 +294,7 @@ class Predictions(Body):
     ----------
     origin : see ``Origin``. A "taught" voice has no predictions until it has learned.
     ceiling : in place of a ``score``, a brought model's on rows that it may know by heart.
+    settled : whether the lesson had nothing new for it, in a run that stops early.
     """
 
     predictions: Array | None = None
@@ -300,6 +303,7 @@ class Predictions(Body):
     class_counts: list[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     origin: Origin | None = None
     ceiling: float | None = None
+    settled: bool = False
 
     @property
     def is_silent(self) -> bool:

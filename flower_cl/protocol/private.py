@@ -51,6 +51,7 @@ class Sealed(Body):
     score: float | None = None
     test: float | None = None
     alone: float | None = None
+    settled: bool = False
 
 
 class Introductions(Request):
@@ -106,6 +107,7 @@ class Masked(Body):
     """One party's share of a sum. There is none after the last block."""
 
     share: Array | None = None
+    settled: bool = False
 
 
 class SummedLesson(Request):

@@ -49,7 +49,13 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         lesson = self._lesson(request, occasion, dropped)
         voice = occasion.gate.as_heard(self.work(lesson, occasion))
         parcels = self._parcels(voice, request, occasion)
-        return Sealed(parcels=parcels, dropped=sorted(dropped), score=voice.score, test=voice.test)
+        return Sealed(
+            parcels=parcels,
+            dropped=sorted(dropped),
+            score=voice.score,
+            test=voice.test,
+            settled=voice.settled,
+        )
 
     def _check(self, request: SealedLesson) -> None:
         party = self.participant.party

@@ -86,6 +86,9 @@ class BringingParticipant(PredictionParticipant):
             return own if own > PRESUMED_ROWS else None
         return counted
 
+    def _knows(self, lesson: Lesson) -> bool:
+        return not self._trained_marks().learns or super()._knows(lesson)
+
     def _study(self, lesson: Lesson) -> None:
         marks = self._trained_marks()
         if not marks.learns:

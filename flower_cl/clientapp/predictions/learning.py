@@ -21,6 +21,9 @@ from flower_cl.protocol.packing import unpack
 
 BRIEF_STEPS = 100
 KEPT_VALUES = 1_000_000
+LITTLE_CHANGE = 0.12
+"""Of the targets' variance. On tables, a refit for less than this gained nothing."""
+LITTLE_CHANGE_IN_NUMBERS = 0.006
 
 
 @dataclass(frozen=True)
@@ -83,16 +86,28 @@ class Student:
         else:
             self._refit_if_due(lesson, score)
 
+    def knows(self, lesson: Lesson) -> bool:
+        """Whether it was last fitted to the whole pool, with much the same targets as these.
+
+        A model that steps is never done before its learning rate has fallen to zero.
+        """
+        terms = self.course.terms
+        is_first = lesson.spans[0][0] == 0
+        refits_each_lesson = terms.refits is None and not can_step(self.model.learner)
+        if is_first or not refits_each_lesson or len(self.proxies) < terms.rows:
+            return False
+        spans, targets = self._read(lesson)
+        change = self.proxies.change_in(Proxies(np.concatenate(spans), targets))
+        return change < (LITTLE_CHANGE_IN_NUMBERS if terms.regression else LITTLE_CHANGE)
+
     def remember(self, lesson: Lesson) -> tuple[list[Ints], Floats]:
         """Keep the lesson's targets, and return them after each span's distinct pool rows."""
         terms = self.course.terms
-        spans = [self.course.timetable.rows(first, last) for first, last in lesson.spans]
-        positions = np.concatenate(spans)
-        targets = unpack(lesson.targets, len(positions), terms.width, regression=terms.regression)
+        spans, targets = self._read(lesson)
         if can_step(self.model.learner):
             # Its weights hold the older targets, so only this lesson's are remembered.
             self.proxies = Proxies.empty(terms.width)
-        self.proxies = self.proxies.updated(positions, targets, terms.refit_rows)
+        self.proxies = self.proxies.updated(np.concatenate(spans), targets, terms.refit_rows)
         return spans, targets
 
     def refit(self) -> None:
@@ -118,6 +133,12 @@ class Student:
             batch = np.random.randint(len(self.proxies), size=terms.batch_size)
             trainer.step(learner, step, some_of(inputs, batch), self.proxies.targets[batch])
         return model
+
+    def _read(self, lesson: Lesson) -> tuple[list[Ints], Floats]:
+        terms = self.course.terms
+        spans = [self.course.timetable.rows(first, last) for first, last in lesson.spans]
+        rows = sum(map(len, spans))
+        return spans, unpack(lesson.targets, rows, terms.width, regression=terms.regression)
 
     def _inputs(self, model: Model, positions: Ints) -> Inputs:
         """A small table is encoded once, where each round would encode most of it again."""

@@ -98,7 +98,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
         check_spans(self.party, self.terms, request.spans)
         check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
-        if request.spans:
+        settled = self.terms.stops_early and bool(request.spans) and self._knows(request)
+        if request.spans and not settled:
             self._recall(marks)
             self._study(request)
         test = self._reported_test(request, marks)
@@ -112,7 +113,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
             if request.ahead[0] == 0 and about.origin is None:
                 share = self._share_to_smooth()
                 predictions = smoothed_voice(speaker, rows, predictions, share, self.tried)
-        return about.model_copy(update={"predictions": predictions, "test": test})
+        said = {"predictions": predictions, "test": test, "settled": settled}
+        return about.model_copy(update=said)
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         """Score the model that it leaves with, and keep it."""
@@ -239,6 +241,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return
         self.student.proxies = earlier.answers(self.course, self.terms.rows)
         self.student.refit()
+
+    def _knows(self, lesson: Lesson) -> bool:
+        return self.student.knows(lesson)
 
     def _study(self, lesson: Lesson) -> None:
         self.student.study(lesson, self._score_again)

@@ -38,6 +38,18 @@ class Proxies:
         kept = np.sort(newest_of_each)[:most]
         return type(self)(positions[kept], targets[kept])
 
+    def change_in(self, newer: Self) -> float:
+        """By what share of their variance the targets differ from ``newer`` ones for those rows.
+
+        >>> older = Proxies(np.array([7, 3]), np.array([[0.0], [4.0]]))
+        >>> older.change_in(Proxies(np.array([3, 7]), np.array([[4.0], [2.0]])))
+        0.5
+        """
+        _, here, there = np.intersect1d(self.positions, newer.positions, return_indices=True)
+        squared_change = np.square(self.targets[here] - newer.targets[there], dtype=np.float64)
+        variance = self.targets.var(axis=0, dtype=np.float64).sum()
+        return float(squared_change.sum(axis=1).mean() / max(variance, np.finfo(float).tiny))
+
     def dump(self) -> Files:
         """The two arrays, as files."""
         return pack_arrays({"proxy_rows": self.positions, "proxy_targets": self.targets})

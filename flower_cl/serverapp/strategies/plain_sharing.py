@@ -1,6 +1,7 @@
 """What the classic methods have in common: none of our recipe's additions."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from flower_cl.base.settings import Count, Positive, Share
 from flower_cl.methods.predictions.heard import Rule
@@ -21,3 +22,5 @@ class PlainSharing(PredictionSharing):
     keep_own: bool = False
     calibrate: bool = False
     smooth: bool = False
+
+    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}

@@ -51,7 +51,8 @@ class PredictionSharing(Collaboration):
 
     Parameters
     ----------
-    rounds, epochs : the run's length, in blocks or in passes over the pool. By default 12 rounds.
+    rounds, epochs : the run's length, in blocks or in passes over the pool. By default 12 rounds,
+        or fewer if all hear each other and their models have stopped learning.
     block : training steps between two exchanges.
     batch_size, own_batch_size : pool rows, and a party's own rows, in each step.
     consensus : the name of a way to weigh voices, or a function from ``Heard`` to targets.
@@ -113,7 +114,7 @@ class PredictionSharing(Collaboration):
     smooth: bool = True
     allow_for_skew: bool = True
 
-    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
+    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "stops_early": True, "metric": "accuracy"}
     _blending: ClassVar[BlendName] = "probabilities"
     _sharpening: ClassVar[SharpeningName] = "power"
     _expects_synthetic_pool = False
@@ -194,6 +195,7 @@ class PredictionSharing(Collaboration):
             metric=self._metric(opening, classes),
             rows=rows,
             steps=self._steps(opening, rows),
+            stops_early=self._stops_early(opening),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
             recipe=None if self.exchange == "open" else recipe,
         )
@@ -239,6 +241,15 @@ class PredictionSharing(Collaboration):
         if self._regression and self.metric is None:
             return "r2"
         return opening.metric(self.metric, classes, regression=self._regression)
+
+    def _stops_early(self, opening: Opening) -> bool:
+        """Not on a sparser graph, where small changes are how knowledge travels."""
+        has_stated_length = any(
+            x is not None for x in (opening.num_rounds, self.rounds, self.epochs)
+        )
+        if has_stated_length or not opening.implied.get("stops_early"):
+            return False
+        return opening.peers.is_complete
 
     def _steps(self, opening: Opening, rows: int) -> int:
         """The length is the first that is given: by ``start``, by the settings, or by default."""

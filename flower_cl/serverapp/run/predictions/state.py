@@ -101,7 +101,7 @@ class PredictionRun(Run[PredictionTerms]):
         """The first step of a block, and the first after it. Outside the run, it is empty."""
         first = min(max(number * self.teaching.block, 0), self.terms.steps)
         last = min(max((number + 1) * self.teaching.block, 0), self.terms.steps)
-        return [first, last]
+        return [first, last if number < self.rounds else first]
 
     def address_lessons(self, server_round: int) -> list[Message]:
         """Ask each party to learn its targets for the last block, and to predict the next."""
@@ -113,13 +113,21 @@ class PredictionRun(Run[PredictionTerms]):
     def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
         """Keep the replies for the next round, and their scores for this one's record."""
         self.said = self.exchanges.read(replies)
+        self.end_if_settled(server_round, self.said)
         steps = self.block(server_round)[0]
         for name, said in self.said.items():
             self.notes[name] = {"steps": steps, "validation": said.score, "test": said.test}
 
+    def end_if_settled(self, server_round: int, replies: Mapping[str, Any]) -> None:
+        """Once a lesson had nothing new for any party, the next is the last."""
+        settled = {name for name, reply in replies.items() if reply.settled}
+        if self.terms.stops_early and settled.issuperset(self.parties):
+            self.rounds = min(self.rounds, server_round + 1)
+
     def dump(self) -> Files:
-        """The latest replies, and who has listened to whom."""
-        files = {"said.json": to_json({"names": list(self.said), **asdict(self.listening)})}
+        """The latest replies, the run's length by now, and who has listened to whom."""
+        about = {"names": list(self.said), "rounds": self.rounds, **asdict(self.listening)}
+        files = {"said.json": to_json(about)}
         for place, said in enumerate(self.said.values()):
             files |= nest(str(place), dump_body(said))
         return files
@@ -144,6 +152,7 @@ class PredictionRun(Run[PredictionTerms]):
         saved = from_json(files["said.json"])
         for place, name in enumerate(saved.pop("names")):
             self.said[name] = restore_body(unnest(str(place), files))
+        self.rounds = saved.pop("rounds", self.rounds)
         self.listening = Listening(**saved)
 
 
