@@ -28,7 +28,7 @@ B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
 
 FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
-SCORES = {"score", "ceiling", "test", *FINAL_SCORES}
+SCORES = {"score", "ceiling", "test", "settled", *FINAL_SCORES}
 
 VOICES: Listed = {
     messages.Predictions: {
