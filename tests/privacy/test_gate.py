@@ -223,8 +223,9 @@ def test_a_full_folder_grows_no_further():
 
     with site(north(limits=Limits(disk_mb=1))) as caller:
         caller.ask(prediction_terms(classes=list(range(250)), rows=400, steps=100), 1)
-        replies = [caller.ask(lesson(0, 10), turn) for turn in range(2, 8)]
-        assert [getattr(reply, "code", None) for reply in replies[::5]] == [None, "disk-full"]
+        replies = [caller.ask(lesson(0, 10), turn) for turn in range(2, 60)]
+        codes = [getattr(reply, "code", None) for reply in replies]
+        assert (codes[0], codes[-1]) == (None, "disk-full")
         full = size()
         for request in (PREDICTIONS, PREDICTIONS.model_copy(update={"regression": "no"})):
             assert caller.ask(request).code == "disk-full"

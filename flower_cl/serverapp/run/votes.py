@@ -22,6 +22,7 @@ from flower_cl.protocol.votes import (
     Votes,
 )
 from flower_cl.serverapp.run.adding import add_shares, check_share, introduce_group
+from flower_cl.serverapp.run.listening import Listening
 from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES, check_parcels
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -77,7 +78,8 @@ class PrivateRun(Run[PrivateTerms]):
     def findings(self) -> dict[str, Any]:
         terms = self.terms
         guarantee = {"epsilon": terms.epsilon, "delta": terms.delta}
-        return {"family": "prediction-sharing", "classes": terms.classes, **guarantee}
+        facts = {"family": "prediction-sharing", "classes": terms.classes}
+        return facts | guarantee | Listening().findings()  # nobody hears a single voice
 
     def _check_votes(self, votes: Votes, words: int) -> None:
         if self.terms.exchange == "summed":
