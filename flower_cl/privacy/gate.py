@@ -28,12 +28,12 @@ B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
 
 FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
-SCORES = {"score", "ceiling", "test", "settled", *FINAL_SCORES}
+SCORES = {"score", "ceiling", "test", "passed", *FINAL_SCORES}
 
 VOICES: Listed = {
     messages.Predictions: {
         *("predictions", "score", "test", "class_counts"),
-        *("origin", "ceiling", "settled"),
+        *("origin", "ceiling", "passed"),
     },
     messages.Voice: {"party", "view", "classes", "predictions"},
     messages.Voices: {"voices"},
@@ -55,7 +55,7 @@ IN_THE_CLEAR: dict[Exchange, Listed] = {
     "sealed": {
         **_ALWAYS,
         **_KEYS,
-        private.Sealed: {"parcels", "dropped", "score", "test", "alone", "settled"},
+        private.Sealed: {"parcels", "dropped", "score", "test", "alone", "passed"},
         private.Nominations: {"places", "dropped"},
         messages.Outcome: FINAL_SCORES,
     },
@@ -63,7 +63,7 @@ IN_THE_CLEAR: dict[Exchange, Listed] = {
         **_ALWAYS,
         **_KEYS,
         private.Sealed: {"parcels"},
-        private.Masked: {"share", "settled"},
+        private.Masked: {"share", "passed"},
         messages.Outcome: set(),
     },
 }

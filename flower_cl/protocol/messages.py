@@ -294,7 +294,7 @@ class Predictions(Body):
     ----------
     origin : see ``Origin``. A "taught" voice has no predictions until it has learned.
     ceiling : in place of a ``score``, a brought model's on rows that it may know by heart.
-    settled : whether the lesson had nothing new for it, in a run that stops early.
+    passed : in a run that stops early, whether it passed over the lesson.
     """
 
     predictions: Array | None = None
@@ -303,7 +303,7 @@ class Predictions(Body):
     class_counts: list[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     origin: Origin | None = None
     ceiling: float | None = None
-    settled: bool = False
+    passed: bool | None = None
 
     @property
     def is_silent(self) -> bool:

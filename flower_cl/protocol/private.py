@@ -51,7 +51,7 @@ class Sealed(Body):
     score: float | None = None
     test: float | None = None
     alone: float | None = None
-    settled: bool = False
+    passed: bool | None = None
 
 
 class Introductions(Request):
@@ -107,7 +107,7 @@ class Masked(Body):
     """One party's share of a sum. There is none after the last block."""
 
     share: Array | None = None
-    settled: bool = False
+    passed: bool | None = None
 
 
 class SummedLesson(Request):

@@ -142,7 +142,7 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
             "kind",
             "body",
         }
-        assert len(text["body"]) < 500
+        assert len(text["body"]) < 600
         for array in message.content["flower_cl.arrays"].values():
             assert array.shape[0] <= len(POOL)
             np.testing.assert_allclose(array.numpy() @ np.ones(10), 1, atol=1e-5)

@@ -109,7 +109,7 @@ def models_and_members(folder, case, seed, private=False):
     unrelated = np.mean(labels_of(replace(parties[0], train=spare)) == truth)
     records = [{"leak": "copy", "exchange": "none", "observer": "own rows", "value": unrelated}]
     for exchange in ("open", "summed") if private else ("open", "sealed", "summed"):
-        strategy = PredictionSharing(rounds=1, exchange=exchange, classes=classes)
+        strategy = PredictionSharing(rounds=1, smooth=False, exchange=exchange, classes=classes)
         if private:
             strategy = PrivateSharing(exchange=exchange, classes=classes)
         with observers.observing(INSIDER) as seen:

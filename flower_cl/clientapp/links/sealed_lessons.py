@@ -54,7 +54,7 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
             dropped=sorted(dropped),
             score=voice.score,
             test=voice.test,
-            settled=voice.settled,
+            passed=voice.passed,
         )
 
     def _check(self, request: SealedLesson) -> None:

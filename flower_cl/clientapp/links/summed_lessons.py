@@ -143,7 +143,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
         progress.block = request.ahead
         progress.awaited = Vote.__name__
         standing = Standing.of(self._own(), self.recipe).flat()
-        return Masked(share=masks.cover(self._unless_taught(standing)), settled=said.settled)
+        return Masked(share=masks.cover(self._unless_taught(standing)), passed=said.passed)
 
     def _vote(self, request: Vote, masks: Masks) -> Masked:
         progress = self.progress

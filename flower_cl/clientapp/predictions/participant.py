@@ -98,8 +98,10 @@ class PredictionParticipant(Participant[PredictionTerms]):
         check_spans(self.party, self.terms, request.spans)
         check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
-        settled = self.terms.stops_early and bool(request.spans) and self._knows(request)
-        if request.spans and not settled:
+        passed = None
+        if request.spans and self.terms.stops_early:
+            passed = self._knows(request)
+        if request.spans and not passed:
             self._recall(marks)
             self._study(request)
         test = self._reported_test(request, marks)
@@ -113,7 +115,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
             if request.ahead[0] == 0 and about.origin is None:
                 share = self._share_to_smooth()
                 predictions = smoothed_voice(speaker, rows, predictions, share, self.tried)
-        said = {"predictions": predictions, "test": test, "settled": settled}
+        said = {"predictions": predictions, "test": test, "passed": passed}
         return about.model_copy(update=said)
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:

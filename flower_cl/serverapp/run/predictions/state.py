@@ -113,15 +113,15 @@ class PredictionRun(Run[PredictionTerms]):
     def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
         """Keep the replies for the next round, and their scores for this one's record."""
         self.said = self.exchanges.read(replies)
-        self.end_if_settled(server_round, self.said)
+        self.end_if_all_passed(server_round, self.said)
         steps = self.block(server_round)[0]
         for name, said in self.said.items():
             self.notes[name] = {"steps": steps, "validation": said.score, "test": said.test}
 
-    def end_if_settled(self, server_round: int, replies: Mapping[str, Any]) -> None:
+    def end_if_all_passed(self, server_round: int, replies: Mapping[str, Any]) -> None:
         """Once a lesson had nothing new for any party, the next is the last."""
-        settled = {name for name, reply in replies.items() if reply.settled}
-        if self.terms.stops_early and settled.issuperset(self.parties):
+        passed = {name for name, reply in replies.items() if reply.passed}
+        if self.terms.stops_early and passed.issuperset(self.parties):
             self.rounds = min(self.rounds, server_round + 1)
 
     def dump(self) -> Files:

@@ -53,7 +53,7 @@ class SummedPredictionRun(PredictionRun):
     def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
         """The replies are shares of the weights, with whose sum the parties can vote."""
         weights = self.exchanges.read(replies)
-        self.end_if_settled(server_round, weights)
+        self.end_if_all_passed(server_round, weights)
         self.said = {}
         if self._rows_ahead:
             votes = self.ask_everyone(Vote(total=add_shares(weights.values())))
