@@ -8,12 +8,14 @@ import pandas as pd
 
 from clients.augment import garments
 from clients.nets import cnn
-from flower_cl import load_scenario, simulate
+from flower_cl import PredictionSharing, load_scenario, simulate
 from simulations.benchmarks.fedavg import federated_averaging
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 SKEW = {"data.split": "dirichlet", "data.alpha": 0.3}
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "default": ("fashion_default", {}),
+    "augmented": ("fashion_best", {}),
     "best": ("fashion_best", {}),
     "pooled": ("fashion_best", {"data.pooled": True, "rounds": 0}),
     "fedavg": ("fashion_best", {}),
@@ -34,7 +36,10 @@ def measure(case: str, seed: int) -> pd.DataFrame:
         augment = partial(garments, **training["augment_params"])
         done = federated_averaging(scenario.parties, cnn, augment, training["epochs"], seed)
         return pd.DataFrame([{"party": "CNN", "together": done.accuracy, "sent": done.bytes_sent}])
-    result = simulate(scenario.strategy, scenario.parties, workers=1)
+    strategy = scenario.strategy
+    if case == "augmented":
+        strategy = PredictionSharing(seed=seed, test_every=ONLY_AT_THE_END["test_every"])
+    result = simulate(strategy, scenario.parties, workers=1)
     if case == "pooled":
         return result.scores["alone"].rename("together").reset_index()
     sent = [party["bytes_sent"] for party in result.summary["parties"].values()]

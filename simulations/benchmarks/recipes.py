@@ -1,0 +1,37 @@
+"""The default on tables, beside release 0.1.0's recipe: how long does each take, for what score?"""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flower_cl import simulate
+from simulations.benchmarks.harness import flags, show, sweep
+from simulations.benchmarks.tables import CASES, scenario_of
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "0.1.0": {"rounds": 12, "smooth": False, "allow_for_skew": False, "calibrate": False},
+    "default": {},
+    "uncalibrated": {"calibrate": False},
+}
+
+
+def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
+    """The parties' mean score, the rounds and the CPU seconds, under each recipe."""
+    runs = []
+    for recipe, changes in RECIPES.items():
+        scenario = scenario_of(folder, case, seed, changes)
+        began = time.process_time()
+        result = simulate(scenario.strategy, scenario.parties, workers=1)
+        cost = {"rounds": result.summary["rounds"], "seconds": time.process_time() - began}
+        runs.append({"recipe": recipe, "together": result.scores["together"].mean(), **cost})
+    return pd.DataFrame(runs)
+
+
+if __name__ == "__main__":
+    args = flags(__doc__, CASES, seeds=2)
+    runs = sweep(partial(measure, args.data), args)
+    means = runs.groupby("recipe", sort=False)[["together", "rounds", "seconds"]].mean()
+    show("Over all cases", means.assign(speed=means["seconds"].max() / means["seconds"]))
