@@ -15,7 +15,7 @@ from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.methods.predictions.timetable import Timetable
 from flower_cl.protocol.packing import Precision
 
-VERSION = 2
+VERSION = 3
 CLASS_NAME_BYTES = 4000
 RUN_ID = r"^[0-9a-f]{12}$"
 

@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import DSFL, Disclosure, Party, PredictionSharing, load, simulate
@@ -12,6 +15,7 @@ from flower_cl.base.stated import amended
 from flower_cl.methods.predictions.class_wise import by_class
 from flower_cl.methods.predictions.heard import Said, hear
 from flower_cl.methods.predictions.mix import class_mix
+from flower_cl.results.report.plots import over_seeds
 from flower_cl.serverapp.strategies.collaboration import as_begun
 from tests.helpers import POOL, TEST, Wire, Y, own, same_scores, trio
 
@@ -62,6 +66,14 @@ def test_a_voice_does_not_tell_the_rows_of_a_party_that_withholds_its_counts():
     np.testing.assert_allclose(*voices(disclosure=Disclosure(class_counts=False)))
 
 
+def test_a_table_of_nothing_but_free_text_has_no_distances():
+    table = pd.DataFrame({x: [f"{x} {i % 2} of {i}" for i in range(250)] for x in ("one", "two")})
+    words = make_column_transformer((TfidfVectorizer(), "one"), (TfidfVectorizer(), "two"))
+    model = make_pipeline(words, LogisticRegression())
+    party = Party("a", model, (table[:50], np.arange(50) % 2), pool=table[50:])
+    np.testing.assert_array_equal(first_voice(party), first_voice(party, smooth=False))
+
+
 def test_a_large_block_is_smoothed_in_groups(monkeypatch):
     whole = first_voice(tree(own(0)))
     monkeypatch.setattr("flower_cl.clientapp.predictions.first_voice.GROUP_ROWS", 200)
@@ -96,7 +108,25 @@ def test_a_run_ends_once_its_parties_have_stopped_learning(exchange):
     assert short.scores["together"].mean() > full.scores["together"].mean() - 0.02
 
 
-def test_so_does_regression():
+def test_trackers_are_told_of_the_earlier_end():
+    records = []
+    run(PredictionSharing(trackers=[records.append], **QUICK), refitting())
+    assert [(x["round"], x["rounds"]) for x in records[::4]] == [(0, 12), (1, 12), (2, 3), (3, 3)]
+
+
+def test_a_party_that_withholds_its_scores_does_not_show_by_its_voice_that_it_is_done():
+    wire = Wire(refitting(pool=POOL, disclosure=Disclosure(scores=False)))
+    wire.start(PredictionSharing(parties=list("abcd"), **QUICK))
+    voices = [said.predictions.tobytes() for _, said in wire.exchanged("Lesson", "a")[:4]]
+    assert len(set(voices)) == 4
+
+
+def test_a_seed_that_has_ended_still_counts_in_the_mean_curve():
+    rows = pd.DataFrame({"seed": [0, 0, 1, 1, 1], "at": [0, 1, 0, 1, 2], "x": [0, 1, 0, 3, 3]})
+    assert over_seeds(rows, "at", "x")["mean"].tolist() == [0, 2, 2]
+
+
+def test_regression_ends_early_too():
     rows = np.random.RandomState(0).normal(size=(500, 4))
     numbers = rows.sum(axis=1) + np.random.RandomState(1).normal(size=500)
     parties = [

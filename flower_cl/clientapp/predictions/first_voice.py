@@ -12,6 +12,7 @@ from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model
 from flower_cl.methods.predictions.smoothing import NEIGHBOURS, Neighbourhoods
+from flower_cl.methods.votes.axes import Axes
 
 ENOUGH_ROWS = 800
 """A model of so many train rows knows more than a row's neighbours do."""
@@ -72,10 +73,12 @@ class _Known:
 @lru_cache(maxsize=1)
 def _neighbourhoods(known: _Known) -> Neighbourhoods | None:
     """The parties of a simulation ask for the same, one after another."""
+    rows = known.rows
     try:
-        return Neighbourhoods(known.rows)
-    except SetupError:  # an array of text, or too many categories
+        width = Axes.of(rows)(rows.take(slice(1))).shape[1]
+    except SetupError:  # an array of text, or far too many categories
         return None
+    return Neighbourhoods(rows) if 0 < width <= MOST_NUMBERS else None
 
 
 def _has_distances(rows: Rows) -> bool:

@@ -92,9 +92,8 @@ class Student:
         A model that steps is never done before its learning rate has fallen to zero.
         """
         terms = self.course.terms
-        is_first = lesson.spans[0][0] == 0
         refits_each_lesson = terms.refits is None and not can_step(self.model.learner)
-        if is_first or not refits_each_lesson or len(self.proxies) < terms.rows:
+        if not refits_each_lesson or len(self.proxies) < terms.rows:
             return False
         spans, targets = self._read(lesson)
         change = self.proxies.change_in(Proxies(np.concatenate(spans), targets))

@@ -99,8 +99,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
         check_spans(self.party, self.terms, [request.ahead])
         marks = self._trained_marks()
         passed = None
-        if request.spans and self.terms.stops_early:
-            passed = self._knows(request)
+        if request.spans and self._may_pass:
+            is_first = request.spans[0][0] == 0
+            passed = not is_first and self._knows(request)
         if request.spans and not passed:
             self._recall(marks)
             self._study(request)
@@ -205,6 +206,11 @@ class PredictionParticipant(Participant[PredictionTerms]):
     @property
     def _task(self) -> Task:
         return self.task(self.terms.classes, "model")
+
+    @property
+    def _may_pass(self) -> bool:
+        """Not if it withholds its scores, since an unchanged voice would give that away."""
+        return self.terms.stops_early and self.party.disclosure.scores
 
     def _share_to_smooth(self) -> float:
         """Nothing where it has a view of its own, whose distances the voice would show."""

@@ -78,8 +78,10 @@ def curves(history: pd.DataFrame, along: str, score: str, labels: tuple[str, str
     """A line per party. With several seeds, bands reach two standard deviations each way."""
     axes = _axes(3.8)
     names = list(history["party"].unique())
-    groups = history.dropna(subset=[along, score]).groupby(["party", along], sort=False)[score]
-    points = groups.agg(["mean", "std"]).sort_index()
+    scored = history.dropna(subset=[along, score])
+    points = pd.concat(
+        {name: over_seeds(own, along, score) for name, own in scored.groupby("party")}
+    )
     if len(names) <= FEW:
         lines, legend = _coloured_lines(axes, points, names)
     else:
@@ -218,6 +220,12 @@ def matrix(values: pd.DataFrame, labels: tuple[str, str], low: float = 0) -> Axe
         number = f"{value:.2f}"
         axes.text(column + 0.5, row + 0.5, number, ha="center", va="center", color=colour, size=8)
     return axes
+
+
+def over_seeds(rows: pd.DataFrame, along: str, score: str) -> pd.DataFrame:
+    """The ``mean`` and ``std`` at each point. A seed that has ended counts with its last score."""
+    by_seed = rows.pivot_table(score, along, "seed").ffill()
+    return pd.DataFrame({"mean": by_seed.mean(axis=1), "std": by_seed.std(axis=1)})
 
 
 def band(axes: Axes, points: pd.DataFrame | pd.Series, colour: str) -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from flower_cl.methods.metrics import METRICS
-from flower_cl.results.report.plots import BLUE, FEW, GREY, band, short, styled
+from flower_cl.results.report.plots import BLUE, FEW, GREY, band, over_seeds, short, styled
 
 COLUMNS = 2
 EPSILON = "strategy.epsilon"
@@ -66,7 +66,7 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
         for key, own in panel.groupby(["variant", "quantity", "party"], sort=False):
             variant, quantity, _ = map(str, key)
             kind, _, along = quantity.partition(" by ")
-            points = own.groupby("at")["value"].agg(["mean", "std"])
+            points = over_seeds(own, "at", "value")
             if len(points) < 2:
                 continue
             colour = colours[variant]

@@ -58,7 +58,7 @@ def play(strategy: Strategy, run: Run[Any], extras: Extras, tracker: Tracker) ->
         strategy.summary()
         while run.history.round < 0 or run.goes_on_after(run.history.round):
             _play_round(strategy, run, run.history.round + 1, extras)
-            tracker.add(run.journal.latest_rows)
+            tracker.add([{**row, "rounds": run.rounds} for row in run.journal.latest_rows])
         return run.finish(type(strategy).__name__)
 
 

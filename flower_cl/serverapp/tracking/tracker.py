@@ -37,9 +37,9 @@ class Heading:
     def record(self, row: Row) -> Record:
         """The row without its empty cells, and with the run that it belongs to."""
         known = {key: value for key, value in row.items() if not pd.isna(value)}
+        planned = known.pop("rounds", self.rounds)  # a run that ends early has changed its plan
         # Skipped rows make a run of label sharing longer than planned.
-        rounds = max(self.rounds, row["round"])
-        return {"run": self.run, "rounds": rounds, **known}
+        return {"run": self.run, "rounds": max(planned, row["round"]), **known}
 
 
 class Tracker(ABC):

@@ -123,6 +123,7 @@ class PredictionRun(Run[PredictionTerms]):
         passed = {name for name, reply in replies.items() if reply.passed}
         if self.terms.stops_early and passed.issuperset(self.parties):
             self.rounds = min(self.rounds, server_round + 1)
+            self.journal.note(rounds=self.rounds)
 
     def dump(self) -> Files:
         """The latest replies, the run's length by now, and who has listened to whom."""
