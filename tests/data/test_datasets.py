@@ -35,7 +35,8 @@ def test_data_sets_give_the_numbers_of_their_arrays():
             Party("a", quick(net(), epochs=2), north),
             Party("b", LogisticRegression(), south),
         ]
-        return simulate(PredictionSharing(rounds=1, block=3), parties, pool, test=test)
+        strategy = PredictionSharing(rounds=1, block=3, smooth=False)  # which only arrays get
+        return simulate(strategy, parties, pool, test=test)
 
     as_arrays = run(own(0), own(1), POOL, TEST)
     mixed = run(tensors(*own(0)), own(1), tensors(POOL, Y[400:800]), tensors(*TEST))
@@ -133,7 +134,7 @@ def test_a_scenario_names_a_saved_set_or_a_function():
         "from tests.data.test_datasets import own, tensors\ndef north():\n return tensors(*own(0))"
     )
     Path("scenario.toml").write_text(
-        '[strategy]\nrounds = 1\n[data]\npool = "pool"\n[[party]]\nname = "a"\n'
+        '[strategy]\nrounds = 1\nsmooth = false\n[data]\npool = "pool"\n[[party]]\nname = "a"\n'
         'train = "my_rows:north"\nmodel = "sklearn.linear_model:LogisticRegression"'
     )
     scenario = load_scenario("scenario.toml")
@@ -141,5 +142,6 @@ def test_a_scenario_names_a_saved_set_or_a_function():
     from_file = simulate(scenario.strategy, scenario.parties, test=TEST)
 
     party = Party("a", LogisticRegression(), own(0))
-    from_python = simulate(PredictionSharing(rounds=1), [party], POOL.astype(float), test=TEST)
+    strategy = PredictionSharing(rounds=1, smooth=False)
+    from_python = simulate(strategy, [party], POOL.astype(float), test=TEST)
     same_numbers(from_file, from_python)
