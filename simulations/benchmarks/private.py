@@ -27,6 +27,8 @@ FASHION = {"fashion-even-4": "fashion_default.toml", "fashion-dirichlet-4": "fas
 CASES = [f"{case}-{count}" for count in (4, 20) for case in tables.CASES]
 SCORED = 4
 """Votes don't depend on a party's model, so the further parties have none, and only vote."""
+WINE_ROWS_AMONG_20 = 90
+"""The table has too few rows for 200 each, beside its pool and test rows."""
 
 
 def parties_of(folder: Path, case: str, seed: int) -> list[Any]:
@@ -37,7 +39,10 @@ def parties_of(folder: Path, case: str, seed: int) -> list[Any]:
     table, _, count = case.rpartition("-")
     members = tomllib.loads((SCENARIOS / "tables.toml").read_text())["party"]
     members += [{"name": f"voter-{number}"} for number in range(SCORED, int(count))]
-    return list(tables.scenario_of(folder, table, seed, {"party": members}).parties)
+    changes = {"party": members}
+    if table.startswith("wine") and int(count) > SCORED:
+        changes["data.train_rows"] = WINE_ROWS_AMONG_20
+    return list(tables.scenario_of(folder, table, seed, changes).parties)
 
 
 @cache
