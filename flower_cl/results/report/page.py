@@ -38,6 +38,7 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
         "run",
         summary=first.summary,
         seeds=[run.summary["seed"] for run in runs],
+        rounds=[run.summary["rounds"] for run in runs],
         metric=metric_name(first.summary),
         verdict=Verdict.of(table, first.summary, assessments),
         parties=table.assign(leaving=cost_of_leaving).to_dict(orient="index"),

@@ -220,7 +220,8 @@ RUN = """{% extends "frame" %}
 {% set regression = not summary.classes %}
 <h1>Did collaborating help?</h1>
 <p class="quiet">{{ summary.strategy }}: {{ parties|length }} parties,
-{{ summary.rounds }} round{{ "s" if summary.rounds != 1 }},
+{% if rounds|min < rounds|max %}{{ rounds|min }} to {% endif -%}
+{{ rounds|max }} round{{ "s" if rounds|max != 1 }},
 {% if "labels" in summary %}{{ summary.labels }} labels bought, {% endif %}
 {% if seeds|length > 1 %}means over seeds{% else %}seed{% endif %} {{ seeds|join(", ") }}.</p>
 <p class="answer">{{ verdict.answer }}</p>
