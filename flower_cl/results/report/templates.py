@@ -45,7 +45,7 @@ img { width: 100%; max-width: 34rem }
 table { border-collapse: collapse; width: 100%; font-size: .9rem }
 th, td { padding: .2rem .4rem; border-bottom: 1px solid #eaeef2; text-align: left }
 th { overflow-wrap: normal; vertical-align: bottom; line-height: 1.25 }
-td:first-child { min-width: 5rem }
+td:first-child { min-width: 6.5rem }
 .numbers :is(th, td):not(:first-child) { text-align: right; font-variant-numeric: tabular-nums }
 .numbers td:not(:first-child) { white-space: nowrap }
 .numbers small { display: none }
