@@ -34,12 +34,12 @@ WINE_ROWS_AMONG_20 = 90
 def parties_of(folder: Path, case: str, seed: int) -> list[Any]:
     """The tables benchmark's four and, in a case of more, others with as many rows."""
     if case in FASHION:
-        changes = {"data.official_test": seed < TUNING_SEEDS[0]}
-        return list(load_scenario(SCENARIOS / FASHION[case], seed=seed, changes=changes).parties)
+        test_rows = {"data.official_test": seed < TUNING_SEEDS[0]}
+        return list(load_scenario(SCENARIOS / FASHION[case], seed=seed, changes=test_rows).parties)
     table, _, count = case.rpartition("-")
     members = tomllib.loads((SCENARIOS / "tables.toml").read_text())["party"]
     members += [{"name": f"voter-{number}"} for number in range(SCORED, int(count))]
-    changes = {"party": members}
+    changes: dict[str, Any] = {"party": members}
     if table.startswith("wine") and int(count) > SCORED:
         changes["data.train_rows"] = WINE_ROWS_AMONG_20
     return list(tables.scenario_of(folder, table, seed, changes).parties)
