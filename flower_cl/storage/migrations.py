@@ -25,11 +25,11 @@ ADDED: dict[str, dict[str, Any]] = {
 """By class, the settings that format 1 lacks, each with the value that behaves as it did."""
 
 IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {
-    "CollectiveLearning": {"epochs": 3.0, "metric": "accuracy"},
-    "PredictionSharing": {"rounds": 12, "metric": "accuracy"},
+    "CollectiveLearning": {"epochs": 3.0, "metric": "accuracy", "robust_by_majority": True},
+    "PredictionSharing": {"rounds": 12, "metric": "accuracy", "robust_by_majority": True},
     "LabelSharing": {"metric": "auc"},
 }
-"""By class, what a setting of None stood for. Later formats keep this in run.json."""
+"""By class, what None or a rule's name stood for. Later formats keep this in run.json."""
 
 S = TypeVar("S", bound=Stated)
 

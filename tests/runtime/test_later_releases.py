@@ -104,6 +104,15 @@ def test_at_sites_that_were_ahead_of_their_coordinator(family, monkeypatch):
     assert_as_released(load(strategy.out), family)
 
 
+def test_a_robust_run_keeps_the_rule_that_it_began_with():
+    shutil.copytree(ROOT / "tests/fixtures/robust-in-0.1.0", ".", dirs_exist_ok=True)
+    scenario = load_scenario("robust.toml")
+    result = simulate(scenario.strategy, scenario.parties, out="robust", resume=True)
+    rows = pd.read_csv("test.csv")[:3]
+    for name, released in json.loads(Path("robust.json").read_text()).items():
+        np.testing.assert_allclose(result.predict_proba(rows, party=name), released, atol=1e-3)
+
+
 def test_a_new_run_gets_the_new_defaults(monkeypatch):
     scenario = later_release("predictions", monkeypatch)
     result = simulate(scenario.strategy, scenario.parties)

@@ -10,6 +10,7 @@ from flower_cl.base.settings import NonNegative, Positive, Section, Share
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
 from flower_cl.methods.predictions.heard import Heard, Rule, among
+from flower_cl.methods.predictions.majority import backed_by_majority
 from flower_cl.methods.predictions.mix import class_mix, under_mix
 from flower_cl.methods.predictions.paper import label
 from flower_cl.methods.predictions.robust import credible
@@ -42,6 +43,7 @@ class Recipe(Section):
     """Plain data, with the meanings of ``PredictionSharing``'s settings.
 
     A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
+    With ``robust_by_majority``, "robust" is the rule that release 0.1.0 had by that name.
     """
 
     consensus: RuleName | Literal["own"]
@@ -56,6 +58,7 @@ class Recipe(Section):
     seed: int
     sharpen_once: bool = False
     allow_for_skew: bool = False
+    robust_by_majority: bool = False
 
     @property
     def blend(self) -> Blend:
@@ -100,7 +103,7 @@ class Recipe(Section):
             say = _say(heard, evenly(heard, self.gamma))
             return Consensus(self._by_own_rule(own.rule, heard), say, None)
         if self.consensus == "robust":
-            heard = credible(heard)
+            heard = backed_by_majority(heard) if self.robust_by_majority else credible(heard)
 
         weights = WEIGHTS[self.consensus](heard, self.gamma)
         mix = None

@@ -186,7 +186,7 @@ class PredictionSharing(Collaboration):
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
             check_same_pool(opening.profiles, self.match)
         rows = opening.history.rows or common_rows(opening.profiles, self.match)
-        recipe = self._recipe(classes)
+        recipe = self._recipe(classes, opening.implied)
         terms = PredictionTerms(
             **opener_fields(self.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
@@ -202,7 +202,8 @@ class PredictionSharing(Collaboration):
         rule = self.consensus if callable(self.consensus) else None
         own = OwnSteps(rule, self.combine, self.sharpen)
         draws_lots = self._blending == "votes"
-        minds_the_listener = draws_lots or rule is not None or bool(overrides(self))
+        has_own_code = rule is not None or bool(overrides(self))
+        minds_the_listener = draws_lots or has_own_code or recipe.robust_by_majority
         teaching = Teaching(recipe, own, self.block, self.test_every, minds_the_listener)
         return RUNS[self.exchange](opening, terms, teaching)
 
@@ -213,10 +214,11 @@ class PredictionSharing(Collaboration):
         kept = opening.origin.kept_classes(classes)
         return opening.classes([*(self.classes or ()), *kept])
 
-    def _recipe(self, classes: list[Label]) -> Recipe:
+    def _recipe(self, classes: list[Label], implied: Mapping[str, Any]) -> Recipe:
         class_mix = None
         if self.class_mix is not None:
             class_mix = stated_mix(self.class_mix, classes).tolist()
+        began_by_majority = implied.get("robust_by_majority", False)
         return Recipe(
             consensus="own" if callable(self.consensus) else self.consensus,
             gamma=self.gamma,
@@ -230,6 +232,7 @@ class PredictionSharing(Collaboration):
             seed=self.seed,
             sharpen_once=self.calibrate and len(classes) == 2 and self._is_usual_sharpening,
             allow_for_skew=self.allow_for_skew,
+            robust_by_majority=self.consensus == "robust" and began_by_majority,
         )
 
     @property
