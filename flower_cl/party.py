@@ -18,6 +18,9 @@ from flower_cl.methods.predictions.heard import Rule
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.limits import Limits
 
+OWN_FUNCTIONS = ("consensus", "sampling")
+"""The settings of a strategy that a party holds itself in sealed exchange, where they are code."""
+
 
 @dataclass(frozen=True, eq=False)
 class Party(Stated):

@@ -1,4 +1,8 @@
-"""Prediction sharing with a consensus rule of your own."""
+"""Prediction sharing with a consensus rule of your own.
+
+The rule runs at each party, and no message names code. So each ``Party`` needs it too, as
+``consensus=surest_voice``.
+"""
 
 from typing import Any
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
 from flower_cl import Disclosure, Party, add_handlers
-from flower_cl.base.stated import amended
+from flower_cl.base.stated import amended, is_stated
 from flower_cl.cli import app
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
@@ -91,6 +91,14 @@ class Consortium:
         ]
 
 
+def listing_open(party):
+    """A copy that takes part in open exchange too, unless it lists its exchanges itself."""
+    if is_stated(party.disclosure, "exchanges"):
+        return amended(party)
+    exchanges = ("open", "sealed", "summed")
+    return amended(party, disclosure=amended(party.disclosure, exchanges=exchanges))
+
+
 class Wire(EmbeddedGrid):
     """Builds every party anew for every message, as a deployment does, and keeps all messages.
 
@@ -99,7 +107,7 @@ class Wire(EmbeddedGrid):
 
     def __init__(self, parties, tamper=None, shuffle=None, folder=None, app=None):
         def find(context):
-            return amended(parties[context.node_config["partition-id"]])
+            return listing_open(parties[context.node_config["partition-id"]])
 
         super().__init__(add_handlers(app or ClientApp(), find, folder=folder), len(parties))
         self.tamper, self.log, self.raw = tamper, [], []

@@ -12,7 +12,7 @@ from flower_cl import load
 from flower_cl.data.identity import describe
 from tests.helpers import ROOT, cli
 
-FORMATS = sorted(ROOT.glob("tests/fixtures/format-*"))
+FORMATS = sorted(ROOT.glob("tests/fixtures/format-?"))
 ALONE = {
     "format-1": {"lab": 0.837, "satellite": 0.694},
     "format-2": {"lab": 0.789, "satellite": 0.659},

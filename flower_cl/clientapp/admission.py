@@ -1,5 +1,7 @@
 """Which runs a party takes part in, and on what terms. It is asked both at Hello and at Terms."""
 
+import warnings
+
 from flower_cl.clientapp.costs import check_batch, check_classes, check_training
 from flower_cl.clientapp.labels import profile as labels
 from flower_cl.clientapp.labels.base_model import base_classes
@@ -16,7 +18,7 @@ from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, holdings_of
-from flower_cl.privacy import disclosure
+from flower_cl.privacy.disclosure import VIEWS_OF_A_POOL
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import Exchange, Hello, LabelTerms, PredictionTerms, Profile, Terms
 from flower_cl.protocol.packing import Malformed
@@ -52,7 +54,8 @@ def check_kind(party: Party, family: str, exchange: Exchange, *, private: bool =
     if exchange not in allowed.exchanges:
         raise Refusal(
             "exchange",
-            f"It was asked for {exchange} exchange, and allows only {listing(allowed.exchanges)}.",
+            f"It was asked for {exchange} exchange, and allows only {listing(allowed.exchanges)}. "
+            f'To take part, add "{exchange}" to exchanges in its disclosure.',
         )
 
 
@@ -97,6 +100,7 @@ def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
     check_ids_may_leave(party, terms, family_of(terms))
     if terms.match != "rows":
         warn_if_ids_are_a_column(party.name, holdings_of(party))
+    whole_pool = holdings_of(party).fingerprint
     party = as_matched(party, terms)
     check_task(party, regression=_is_regression(terms))
     if isinstance(terms, PredictionTerms):
@@ -109,7 +113,7 @@ def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
         check_batch(party, terms.batch_size)
         known, numbered = base_classes(party)
         check_classes(party, terms.classes, known or range(numbered or 0))
-        terms = _narrowed(party, terms, tally, run)
+        terms = _narrowed(party, terms, tally, run, whole_pool)
     cap = party.disclosure.max_rows
     if cap is not None:
         tally.charge_rows(_rows_of(party, terms), cap)
@@ -119,6 +123,8 @@ def admit(party: Party, terms: Terms, tally: Tally, run: str) -> Terms:
 def readmit(party: Party, terms: Terms, tally: Tally) -> None:
     """A party may disclose less at any time, even in the middle of a run."""
     check_kind(party, family_of(terms), terms.exchange, private=isinstance(terms, PrivateTerms))
+    if isinstance(terms, LabelTerms):
+        check_batch(party, terms.batch_size)
     cap = party.disclosure.max_rows
     if cap is not None:
         tally.check_rows(_rows_of(party, terms), cap)
@@ -156,10 +162,15 @@ def _declares_label_sharing(party: Party) -> bool:
     return party.disclosure.family == "label-sharing"
 
 
-def _narrowed(party: Party, terms: LabelTerms, tally: Tally, run: str) -> LabelTerms:
-    views = disclosure.VIEWS_IN_A_RUN
-    if party.disclosure.max_views is not None:
-        views = max(party.disclosure.max_views - tally.views_besides(run), 0)
+def _narrowed(party: Party, terms: LabelTerms, tally: Tally, run: str, pool: str) -> LabelTerms:
+    max_views = party.disclosure.max_views
+    views = tally.views_left(run, pool, max_views)
+    if not views and max_views is None and terms.method == "stack":
+        warnings.warn(
+            f"{party.name!r} has released views of this pool in {VIEWS_OF_A_POOL} runs, so it now "
+            "shares only its base model's predictions. To release more, state max_views.",
+            stacklevel=2,
+        )
     test_rows = terms.test_rows and _declares_label_sharing(party)
     return terms.model_copy(update={"views": views, "test_rows": test_rows})
 

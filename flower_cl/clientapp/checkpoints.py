@@ -1,24 +1,25 @@
 """A party's progress through one run, turn by turn."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link
 from flower_cl.clientapp.synthetic.drawing import with_pool
 from flower_cl.errors import Damaged
-from flower_cl.party import Party, identity
+from flower_cl.party import OWN_FUNCTIONS, Party, identity
 from flower_cl.privacy.gate import Released
 from flower_cl.privacy.keys import Keyring
-from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Terms
+from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Renewal, Terms
 from flower_cl.protocol.records import Header, dump_body, restore_body
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.votes import PrivateTerms
 from flower_cl.storage import frozen
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
-from flower_cl.storage.migrations import carried_on, differences
+from flower_cl.storage.migrations import carried_on, differences, without_removed
 from flower_cl.storage.stores import Store
 
 START = "start"
@@ -48,6 +49,13 @@ class Turn:
     aside: int
 
 
+class Renewed(NamedTuple):
+    """A change of a run's terms, with the party's key if they are sealed from now on."""
+
+    request: Renewal
+    keyring: Keyring | None
+
+
 class Checkpoints:
     """Saved turns. All since the coordinator's own checkpoint are kept: it may go back to that."""
 
@@ -67,8 +75,7 @@ class Checkpoints:
         for number in reversed(self.numbers()):
             files = self._files(number)
             if files is not None:
-                terms: Terms = restore_body(unnest("terms", files))
-                return terms
+                return _terms_in(files)
         return None
 
     def at_finish(self) -> tuple[Terms, dict[str, Any]] | None:
@@ -76,7 +83,7 @@ class Checkpoints:
         files = self._files(max(self.numbers(), default=0))
         if files is None or not isinstance(restore_body(unnest("reply", files)), Outcome):
             return None
-        return restore_body(unnest("terms", files)), from_json(files["turn.json"])["party"]
+        return _terms_in(files), from_json(files["turn.json"])["party"]
 
     def request_in(self, number: int) -> str | None:
         """The hash of what was answered in that turn, if its reply can be given again."""
@@ -86,27 +93,30 @@ class Checkpoints:
         request: str | None = from_json(files["turn.json"]).get("answers")
         return request
 
-    def before(self, header: Header) -> Turn:
-        """The state from which to take that turn."""
+    def before(self, header: Header, renewed: Renewed | None = None) -> Turn:
+        """The state from which to take that turn, perhaps under ``renewed`` terms."""
         number = max((n for n in self.numbers() if n < header.turn), default=0)
         if number < max(header.after, 1):
             lost = f"Its state after turn {header.after} is not in its folder."
             raise Refusal("state-lost", f"{lost} {START_AGAIN}")
-        return self.read(number)
+        return self.read(number, renewed)
 
-    def read(self, number: int) -> Turn:
+    def read(self, number: int, renewed: Renewed | None = None) -> Turn:
         """A saved turn, for the party as it was when the run began."""
         files = self._whole(number)
         about = from_json(files["turn.json"])
         if about.get("role_as_before"):
             files |= nest("role", unnest("role", self._whole(number - 1)))
-        terms = restore_body(unnest("terms", files))
+        terms = _terms_in(files)
         party = self._party
         if not isinstance(terms, PrivateTerms):  # in which even a change of rows is a secret
-            party = self._as_it_began(about["party"])
+            party = self._as_it_began(about["party"], terms)
 
         of_link = unnest("link", files)
         keyring = Keyring.restore(of_link) if of_link and terms.exchange != "open" else None
+        if renewed is not None:
+            terms = renewed.request.applied_to(terms)
+            keyring = renewed.keyring
         link = link_for(with_pool(party, self._store, terms), terms, keyring, self._start(terms))
         link.participant.restore(unnest("role", files))
         link.participant.evidence.restore(unnest("evidence", files))
@@ -146,9 +156,12 @@ class Checkpoints:
         others = (self._files(number) or {} for number in self.numbers())
         frozen.remove_unused(self._store, chain([files], others))
 
-    def _as_it_began(self, began: dict[str, Any]) -> Party:
+    def _as_it_began(self, began: dict[str, Any], terms: Terms) -> Party:
         party = carried_on(self._party, began)
-        changes = list(differences(began, identity(party)))
+        now = identity(party)
+        if terms.exchange == "open":  # in which a party's own functions had no part
+            began = began | {name: now[name] for name in OWN_FUNCTIONS if name in now}
+        changes = list(differences(began, now))
         if changes:
             raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
         return party
@@ -186,3 +199,10 @@ class Checkpoints:
             return self._store.read(f"turn-{number}")
         except Damaged:
             return None
+
+
+def _terms_in(turn: Files) -> Terms:
+    files = unnest("terms", turn)
+    body = json.loads(files["body.json"], object_hook=without_removed)
+    terms: Terms = restore_body(files | {"body.json": json.dumps(body).encode()})
+    return terms

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
-from flower_cl.clientapp.checkpoints import START, Checkpoints, Turn
+from flower_cl.clientapp.checkpoints import START, Checkpoints, Renewed, Turn
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
@@ -25,7 +25,7 @@ from flower_cl.clientapp.synthetic.drawing import with_pool
 from flower_cl.clientapp.synthetic.surveyed import Surveyed, SurveyRequest
 from flower_cl.errors import Damaged
 from flower_cl.learners.blueprint import Blueprint
-from flower_cl.party import Party
+from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.keys import Keyring
@@ -36,9 +36,12 @@ from flower_cl.protocol.messages import (
     Body,
     Finish,
     Hello,
+    LabelTerms,
+    Opener,
     Outcome,
     PredictionTerms,
     Ready,
+    Renewal,
     Request,
     Save,
     Terms,
@@ -149,7 +152,7 @@ class Desk:
 
     def _take_turn(self, request: Request, digest: str) -> Turn:
         header = self.header
-        link = self._new_link(request) if isinstance(request, Terms) else self._link_before()
+        link = self._link_for(request)
         gate = self._gate(link.participant.terms)
         rewound = self._has_taken_turn()
         occasion = Occasion(
@@ -159,6 +162,8 @@ class Desk:
         reply: Body
         if isinstance(request, Terms):
             reply = link.begin(occasion)
+        elif isinstance(request, Renewal):
+            reply = link.accept(occasion)
         elif isinstance(request, Finish) and link.is_private:
             reply = finish_silently(link, header, self.store)
         elif isinstance(request, Finish):
@@ -173,10 +178,21 @@ class Desk:
             self._checkpoints.forget_settled(turn, header.settled)
         return turn
 
+    def _link_for(self, request: Request) -> Link[Any]:
+        if isinstance(request, Terms):
+            return self._new_link(request)
+        if isinstance(request, Renewal):
+            renewed = Renewed(request, self._keyring_for(request))
+            return self._readmitted(self._checkpoints.before(self.header, renewed)).link
+        return self._link_before()
+
+    def _keyring_for(self, opener: Opener) -> Keyring | None:
+        if opener.exchange == "open":
+            return None
+        return Keyring.agree(self.party.name, self.header.run, opener, self.membership())
+
     def _new_link(self, terms: Terms) -> Link[Any]:
-        keyring = None
-        if terms.exchange != "open":
-            keyring = Keyring.agree(self.party.name, self.header.run, terms, self.membership())
+        keyring = self._keyring_for(terms)
         party = with_pool(self.party, self.store, terms)
         admitted = admission.admit(party, terms, self.tally, self.header.run)
         if isinstance(terms, PrivateTerms):
@@ -203,7 +219,9 @@ class Desk:
         if terms is None:
             return Gate(self.party.disclosure)
         disclosure = self.party.disclosure
-        return Gate(disclosure, terms.exchange, terms, self.tally, self.header.run, self.budget)
+        pool = holdings_of(self.party).fingerprint if isinstance(terms, LabelTerms) else ""
+        run = self.header.run
+        return Gate(disclosure, terms.exchange, terms, self.tally, run, self.budget, pool)
 
 
 def finish(link: Link[Any], header: Header, store: Store) -> Outcome:

@@ -1,5 +1,6 @@
 """How much a party lets out. The party enforces this itself."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -9,20 +10,30 @@ from pydantic import Field
 
 from flower_cl.base.arrays import Floats, one_hot
 from flower_cl.base.settings import Count, Delta, Epsilon, Natural, check_fields
+from flower_cl.base.stated import Stated
 from flower_cl.errors import SetupError
+from flower_cl.privacy.rounding import round_probabilities
 from flower_cl.protocol.messages import Exchange
 
 VIEWS_IN_A_RUN = 1
-"""Where ``max_views`` isn't given. docs/results.md has the measurements behind it."""
+VIEWS_OF_A_POOL = 3
+"""The caps on releases where ``max_views`` isn't given. docs/results.md has the measurements."""
+
+
+def most_nominations(pool_rows: int) -> int:
+    """How many rows of a pool a party nominates where ``max_nominations`` isn't given: a fifth."""
+    return math.ceil(pool_rows / 5)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Disclosure:
+class Disclosure(Stated):
     """What a party lets out, whatever it is asked.
 
     Parameters
     ----------
-    predictions : full probabilities, ones rounded to ``decimals``, or only the likeliest label.
+    predictions : how exact they are. "coarse" ones are rounded, and can't be solved for the
+        party's rows or unrelated columns: see docs/privacy.md. "rounded" cuts those further, to
+        ``decimals``, and "labels" to the likeliest label. "full" ones are exact.
     scores : whether validation and test scores go out.
     class_counts : whether the number of training rows in each class goes out.
     ids : whether its pool's ids go out, as in label sharing, or a digest of each, as for
@@ -30,22 +41,24 @@ class Disclosure:
     max_rows : the most rows that the party speaks about, in all runs together.
     family : the only family that it takes part in. By default either, but it speaks about its
         test rows only if this is "label-sharing".
-    exchanges : those that it takes part in. By default all three.
+    exchanges : those that it takes part in. A site must list "open" to take part in that. A
+        simulated party that lists none takes part in all three.
     max_views : in label sharing, how often it releases refitted views, in all runs together.
-        By default it does so once in each run, in the last round.
-    max_nominations : in sealed label sharing, how many rows it nominates, in all runs together.
+        By default it does so once in a run, in the last round, and three times about one pool.
+    max_nominations : in sealed label sharing, how many different rows it nominates, in all runs
+        together. By default a fifth of each pool.
     epsilon, delta : its privacy budget, for all runs together. A party that has one takes part
         only in ``PrivateSharing``, and lets nothing else out that depends on its rows.
     """
 
-    predictions: Literal["full", "rounded", "labels"] = "full"
+    predictions: Literal["coarse", "full", "rounded", "labels"] = "coarse"
     decimals: Annotated[int, Field(ge=0, le=6)] = 1
     scores: bool = True
     class_counts: bool = True
     ids: bool = True
     max_rows: Count | None = None
     family: Literal["prediction-sharing", "label-sharing"] | None = None
-    exchanges: Sequence[Exchange] = ("open", "sealed", "summed")
+    exchanges: Sequence[Exchange] = ("sealed", "summed")
     max_views: Natural | None = None
     max_nominations: Natural | None = None
     epsilon: Epsilon | None = None
@@ -57,23 +70,33 @@ class Disclosure:
             raise SetupError("disclosure: exchanges is empty, so it could take part in no run.")
         object.__setattr__(self, "exchanges", tuple(self.exchanges))
 
-    def views_within(self, agreed: int | None) -> int | None:
-        """The stricter of ``max_views`` and what a run began with. None is no cap."""
+    @property
+    def is_exact(self) -> bool:
+        """Whether predictions leave as the model makes them."""
+        return self.predictions == "full"
+
+    def views_within(self, agreed: int | None) -> int:
+        """The stricter of ``max_views`` and what a run began with, which format 1 doesn't say."""
         caps = [cap for cap in (agreed, self.max_views) if cap is not None]
-        return min(caps, default=None)
+        return min(caps, default=VIEWS_IN_A_RUN)
 
     def blur(self, outputs: Floats, *, regression: bool = False) -> Floats:
-        """Rounding gives the spare units to the largest remainders, so that rows still sum to 1.
+        """The outputs as they may leave. Numbers are coarse already, since that takes the model.
+
+        "rounded" gives the spare units to the largest remainders, so that rows still sum to 1.
 
         >>> Disclosure(predictions="rounded").blur(np.array([[0.34, 0.33, 0.33]])).tolist()
         [[0.4, 0.3, 0.3]]
         """
-        if self.predictions == "full":
+        if self.is_exact or (regression and self.predictions == "coarse"):
             return outputs
         if regression:
             return outputs.round(self.decimals if self.predictions == "rounded" else 0)
         if self.predictions == "labels":
             return one_hot(outputs.argmax(axis=1), outputs.shape[1])
+        outputs = round_probabilities(outputs)
+        if self.predictions == "coarse":
+            return outputs
         scale = 10**self.decimals
         units, remainders = np.divmod(outputs.astype(np.float64) * scale, 1)
         spare_units = scale - units.sum(axis=1, keepdims=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Floats
 from flower_cl.privacy import noise
 from flower_cl.privacy.budget import Budget, Charge
-from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.privacy.disclosure import Disclosure, most_nominations
 from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.sealing import seal
 from flower_cl.privacy.tally import Tally
@@ -108,6 +108,7 @@ class Gate:
     tally: Tally | None = None
     run: str = ""
     budget: Budget | None = None
+    pool: str = ""  # in label sharing, the fingerprint by which its caps count
     precision: Precision = "float32"  # where there are no terms, as when a finished run scores rows
 
     def release(self, reply: Body) -> Released:
@@ -118,6 +119,14 @@ class Gate:
     def as_heard(self, voice: B) -> B:
         """A voice as a listener may hear it: blurred, packed and charged for."""
         return self._cut(voice, {} if self._is_private else VOICES)
+
+    def nominations(self, ids: Sequence[object], pool_rows: int) -> list[bool]:
+        """For each of these rows, best first, whether its cap lets the party nominate it."""
+        assert self.tally is not None
+        stated = self.disclosure.max_nominations
+        cap = most_nominations(pool_rows) if stated is None else stated
+        rows = [str(row) for row in ids]
+        return self.tally.take_nominations(self.pool, rows, cap, in_all=stated is not None)
 
     def with_noise(
         self, true_votes: NDArray[np.int64], occasion: str, *, sharing: bool
@@ -156,8 +165,6 @@ class Gate:
             kept["predictions"] = self._pack(kept["predictions"])
         if "voices" in kept:
             kept["voices"] = [self._cut(voice, listed) for voice in kept["voices"]]
-        if "places" in kept:
-            kept["places"] = self._charge_nominations(kept["places"])
         cut = kind(**kept)
         if isinstance(cut, Voices):
             self._charge_views(cut)
@@ -179,18 +186,12 @@ class Gate:
             return pack(blurred, "labels")
         return pack(blurred, terms.precision if terms else self.precision)
 
-    def _charge_nominations(self, places: list[int]) -> list[int]:
-        cap = self.disclosure.max_nominations
-        if cap is None:
-            return places
-        assert self.tally is not None
-        return places[: self.tally.take_nominations(len(places), cap)]
-
     def _charge_views(self, said: Voices) -> None:
         if not isinstance(self.terms, LabelTerms):
             return
-        cap = self.disclosure.views_within(self.terms.views)
         views = [voice.predictions.tobytes() for voice in said.voices if voice.view != "base"]
-        if views and cap is not None:
+        if views:
             assert self.tally is not None
-            self.tally.charge_views(self.run, content_hash(*views), cap, self.disclosure.max_views)
+            cap = self.disclosure.views_within(self.terms.views)
+            digest = content_hash(*views)
+            self.tally.charge_views(self.run, self.pool, digest, cap, self.disclosure.max_views)

@@ -6,6 +6,7 @@ It is kept apart from any run's checkpoints, so that neither a new run nor a rew
 from typing import Any
 
 from flower_cl.errors import Damaged
+from flower_cl.privacy.disclosure import VIEWS_IN_A_RUN, VIEWS_OF_A_POOL
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import from_json, to_json
 from flower_cl.storage.stores import Store
@@ -43,12 +44,13 @@ class Tally:
         with self._store.locked():
             self._write(self.check_rows(sets, cap))
 
-    def views_besides(self, run: str) -> int:
-        """How often it has released views in other runs."""
-        released: dict[str, list[str]] = self._read()["views"]
-        return sum(len(digests) for key, digests in released.items() if key != run)
+    def views_left(self, run: str, pool: str, max_views: int | None) -> int:
+        """How often it may release views in this run, after its releases in others."""
+        return _views_left(self._read(), run, pool, max_views)
 
-    def charge_views(self, run: str, digest: str, in_run: int, in_all: int | None) -> None:
+    def charge_views(
+        self, run: str, pool: str, digest: str, in_run: int, max_views: int | None
+    ) -> None:
         """Count one release, or refuse it. Saying the same again is free."""
         with self._store.locked():
             tally = self._read()
@@ -56,18 +58,26 @@ class Tally:
             if digest in released:
                 return
             released.append(digest)
-            total = sum(map(len, tally["views"].values()))
-            if len(released) > in_run or (in_all is not None and total > in_all):
+            tally["pools"][run] = pool
+            if len(released) > min(in_run, _views_left(tally, run, pool, max_views)):
                 raise Refusal("view-cap", "It has released all the views that max_views allows.")
             self._write(tally)
 
-    def take_nominations(self, wanted: int, cap: int) -> int:
-        """Count as many as are left of the ``wanted``, and say how many that is."""
+    def take_nominations(self, pool: str, rows: list[str], cap: int, *, in_all: bool) -> list[bool]:
+        """For each of these ids, best first, whether it may be nominated. Those that may, count.
+
+        The ``cap`` is on different rows: those of this pool or, if ``in_all``, of all pools.
+        """
         with self._store.locked():
             tally = self._read()
-            granted = min(wanted, max(cap - int(tally["nominations"]), 0))
-            self._write(tally | {"nominations": tally["nominations"] + granted})
-        return granted
+            earlier = set(tally["nominated"].get(pool, ()))
+            left = cap - (_nominations(tally) if in_all else len(earlier))
+            new = [row for row in rows if row not in earlier][: max(left, 0)]
+            allowed = earlier.union(new)
+            if new:
+                tally["nominated"][pool] = sorted(allowed)
+                self._write(tally)
+        return [row in allowed for row in rows]
 
     def totals(self) -> dict[str, int]:
         """How many "rows", "views" and "nominations" it has counted."""
@@ -75,14 +85,16 @@ class Tally:
         return {
             "rows": sum(tally["rows"].values()),
             "views": sum(map(len, tally["views"].values())),
-            "nominations": tally["nominations"],
+            "nominations": _nominations(tally),
         }
 
     def _read(self) -> dict[str, Any]:
+        """Format 2 has no "pools" or "nominated", and only a count of its "nominations"."""
+        empty = {"rows": {}, "views": {}, "pools": {}, "nominated": {}, "nominations": 0}
         if "tally" not in self._store.names():
-            return {"rows": {}, "views": {}, "nominations": 0}
+            return empty
         try:
-            return from_json(self._store.read("tally").get("tally.json", b""))
+            return empty | from_json(self._store.read("tally").get("tally.json", b""))
         except Damaged as damage:
             raise Damaged(
                 "Its tally.zip, which counts what it has let out, is damaged. Put back a copy, or "
@@ -91,3 +103,15 @@ class Tally:
 
     def _write(self, tally: dict[str, Any]) -> None:
         self._store.write("tally", {"tally.json": to_json(tally)})
+
+
+def _views_left(tally: dict[str, Any], run: str, pool: str, max_views: int | None) -> int:
+    by_run = {other: len(digests) for other, digests in tally["views"].items() if other != run}
+    if max_views is not None:
+        return max(max_views - sum(by_run.values()), 0)
+    of_pool = sum(count for other, count in by_run.items() if tally["pools"].get(other) == pool)
+    return max(min(VIEWS_IN_A_RUN, VIEWS_OF_A_POOL - of_pool), 0)
+
+
+def _nominations(tally: dict[str, Any]) -> int:
+    return int(tally["nominations"]) + sum(map(len, tally["nominated"].values()))

@@ -3,7 +3,15 @@
 from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationError,
+    model_validator,
+)
 
 from flower_cl.base.limits import MAX_CLASSES, MAX_PARTIES
 from flower_cl.base.settings import Count, Name, Natural, Positive, Share
@@ -13,9 +21,9 @@ from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.predictions.heard import Origin
 from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.methods.predictions.timetable import Timetable
-from flower_cl.protocol.packing import Precision
+from flower_cl.protocol.packing import Malformed, Precision
 
-VERSION = 3
+VERSION = 4
 CLASS_NAME_BYTES = 4000
 RUN_ID = r"^[0-9a-f]{12}$"
 
@@ -201,6 +209,31 @@ class Terms(Opener):
         return self
 
 
+class Renewal(Opener):
+    """Changes the terms of a run that began in open exchange. The party keeps what it has learned.
+
+    Each field but the ``nonce`` takes the place of the terms' field of that name.
+    """
+
+    aside = True
+    exchange: Literal["open", "sealed"] = "open"
+    calibrate: bool
+
+    @classmethod
+    def of(cls, terms: Terms) -> Self:
+        """The request that leads to these terms."""
+        return cls(**{name: getattr(terms, name) for name in cls.model_fields})
+
+    def applied_to(self, terms: Terms) -> Terms:
+        """The new terms, or ``Malformed``."""
+        if terms.exchange != "open":
+            raise Malformed("new terms for a run that has its keys")
+        try:
+            return terms.model_validate(dict(terms) | dict(self) | {"nonce": terms.nonce})
+        except ValidationError:
+            raise Malformed("new terms that don't fit the run") from None
+
+
 class Save(Request):
     """Asks a party that keeps its state in memory to write it down."""
 
@@ -287,6 +320,15 @@ class PredictionTerms(Terms):
         return "labels" if recipe.hard else self.precision
 
 
+class PredictionRenewal(Renewal):
+    """What can change of ``PredictionTerms``."""
+
+    merge_steps: bool
+    smooth: bool
+    stops_early: bool
+    recipe: Recipe | None
+
+
 class Predictions(Body):
     """A party's voice on the block ahead, with its latest validation and test scores.
 
@@ -345,6 +387,14 @@ class LabelTerms(Terms):
     views: Natural | None = None
     sampling: SamplingName | Literal["own"] = "random"
     batch_size: Count = 1
+
+
+class LabelRenewal(Renewal):
+    """What can change of ``LabelTerms``."""
+
+    rounds: Natural
+    sampling: SamplingName | Literal["own"]
+    batch_size: Count
 
 
 class Voice(Body):

@@ -92,6 +92,12 @@ class SealedLesson(Request):
     test: bool
 
 
+class SealedRepeat(SealedLesson):
+    """Asks again for the predictions that a party last sent, after a ``Renewal``."""
+
+    aside = True
+
+
 # Summed prediction sharing
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import pandas as pd
 from flwr.app import Context
@@ -15,15 +15,20 @@ from flower_cl.data.kinds import as_rows
 from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
-from flower_cl.party import Party, identity
+from flower_cl.party import OWN_FUNCTIONS, Party, holdings_of, identity
+from flower_cl.privacy.disclosure import most_nominations
+from flower_cl.protocol.messages import Exchange
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.serverapp.run.journal import exclusive, holds_run, stored_run
-from flower_cl.serverapp.strategies.collaboration import Collaboration, as_begun, check_names
+from flower_cl.serverapp.strategies.collaboration import (
+    Collaboration,
+    as_begun,
+    check_names,
+    skip_cipher,
+)
 from flower_cl.serverapp.strategies.label_sharing import LabelSharing
-from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing, overrides
+from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 from flower_cl.storage.migrations import carried_on
-
-OWN_FUNCTIONS = ("consensus", "sampling")
 
 
 @dataclass(frozen=True)
@@ -66,16 +71,19 @@ class Job:
         """With the strategy's own functions where its exchange needs them."""
         return cls(strategy, [_with_own_functions(party, strategy) for party in parties])
 
-    def sealed_if_possible(self) -> Self:
-        """As a consortium would run it, unless its user has chosen an exchange or needs "open"."""
-        resumes = self.strategy.resume and holds_run(self.folder)
-        all_allow = all("sealed" in party.disclosure.exchanges for party in self.parties)
-        needs_open = overrides(self.strategy) or not all_allow
-        has_chosen = self.strategy.exchange != "open" or is_stated(self.strategy, "exchange")
-        if resumes or needs_open or has_chosen:
+    def in_one_process(self) -> Self:
+        """The job for the embedded engine, which skips the cipher where nobody could tell.
+
+        That is where no exchange is stated, and nothing depends on the parties' own part in it.
+        """
+        strategy = self.strategy
+        if strategy.exchange != "sealed" or is_stated(strategy, "exchange") or strategy.start_from:
             return self
-        strategy = amended(self.strategy, exchange="sealed")
-        return self.of(strategy, self.parties)
+        if any(_needs_sealing(party, strategy) for party in self.parties):
+            return self
+        strategy = amended(strategy)
+        skip_cipher(strategy)
+        return type(self)(strategy, self.parties)
 
     def in_folder(self, folder: Path, *, resume: bool) -> Self:
         """The job for that folder. A resumed one has the settings that its run began with."""
@@ -197,9 +205,24 @@ def _as_its_owner_would(party: Party, strategy: Collaboration) -> Party:
     if isinstance(strategy, PredictionSharing) and strategy.task:
         task = strategy.task
     changes["task"] = party.task or task
-    if isinstance(strategy, LabelSharing) and party.disclosure.family is None:
-        changes["disclosure"] = replace(party.disclosure, family="label-sharing")
-    return amended(party, **changes)
+    disclosure = party.disclosure
+    if isinstance(strategy, LabelSharing) and disclosure.family is None:
+        disclosure = amended(disclosure, family="label-sharing")
+    if not is_stated(disclosure, "exchanges"):
+        disclosure = amended(disclosure, exchanges=get_args(Exchange))
+    return amended(party, disclosure=disclosure, **changes)
+
+
+def _needs_sealing(party: Party, strategy: Collaboration) -> bool:
+    """Whether the party would refuse open exchange, or act otherwise in it."""
+    disclosure = party.disclosure
+    if not {"open", "sealed"} <= set(disclosure.exchanges) or party.consensus or party.sampling:
+        return True
+    if not isinstance(strategy, LabelSharing):
+        return False
+    if disclosure.max_nominations is not None:
+        return True
+    return strategy.budget + strategy.batch_size > most_nominations(len(holdings_of(party).pool))
 
 
 def _with_own_functions(party: Party, strategy: Collaboration) -> Party:

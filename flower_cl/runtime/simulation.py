@@ -41,8 +41,7 @@ def simulate(
     seed : by default the strategy's.
     out : a folder to keep the run in, with its report.
     engine : "embedded" calls the parties directly, "flower" is Flower's Simulation Runtime, and
-        "rehearsal" is a real deployment on this machine, sealed unless the strategy states its
-        exchange. They give the same numbers.
+        "rehearsal" is a real deployment on this machine. They give the same numbers.
     resume : carry on from the checkpoint in ``out``.
     workers : the most processes for the embedded engine. By default, a heavy run takes all cores.
 
@@ -97,8 +96,6 @@ def _simulate_in_passing(job: Job, engine: Engine, workers: int | None) -> RunRe
 
 
 def _run(job: Job, engine: Engine, workers: int | None) -> RunResult:
-    if engine == "rehearsal":
-        job = job.sealed_if_possible()
     with naming_differences(job.parties):
         if engine == "embedded":
             run_embedded(job, workers)

@@ -1,35 +1,26 @@
-"""Carrying on with a run that an earlier release began.
+"""Reading the settings that an earlier format stored as today's.
 
-A stopped run keeps the settings that it began with. So a new setting needs a line in ``ADDED``,
-and a changed default needs nothing: the run has its own value on record.
+A stopped run keeps the settings that it has on record, and takes today's for all others.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from flower_cl.base.stated import Stated, amended, default_of, is_stated
 
 ADDED: dict[str, dict[str, Any]] = {
-    "Collaboration": {"exchange": "open"},
     "TorchLearner": {"inputs": None},
-    "PredictionSharing": {
-        "calibrate": False,
-        "match": "rows",
-        "merge_steps": False,
-        "smooth": False,
-        "allow_for_skew": False,
-    },
-    "LabelSharing": {"calibrate": False, "match": "id"},
     "Party": {"consensus": None, "sampling": None, "trained": False, "fit_params": None},
 }
-"""By class, the settings that format 1 lacks, each with the value that behaves as it did."""
+"""By class, the settings that a party's identity lacks in format 1, with their values then."""
 
-IMPLIED_IN_FORMAT_1: dict[str, dict[str, Any]] = {
-    "CollectiveLearning": {"epochs": 3.0, "metric": "accuracy", "robust_by_majority": True},
-    "PredictionSharing": {"rounds": 12, "metric": "accuracy", "robust_by_majority": True},
-    "LabelSharing": {"metric": "auc"},
+FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
+    "LabelSharing": {"sampling": "least-confidence", "explore": 0.5},
 }
-"""By class, what None or a rule's name stood for. Later formats keep this in run.json."""
+"""By strategy, the defaults that have changed since."""
+
+REMOVED = ("allow_for_skew", "robust_by_majority")
+"""Settings that format 2 holds, for a strategy or its recipe, and that no longer exist."""
 
 S = TypeVar("S", bound=Stated)
 
@@ -42,23 +33,32 @@ def added_to(instance: object) -> dict[str, Any]:
     return added
 
 
-def implied_in_format_1(strategy: object) -> dict[str, Any]:
-    """What the strategy's settings of None stood for in format 1."""
-    for kind in type(strategy).__mro__:
-        if kind.__name__ in IMPLIED_IN_FORMAT_1:
-            return IMPLIED_IN_FORMAT_1[kind.__name__]
-    return {}
+def without_removed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings, less those that no longer exist."""
+    return {name: value for name, value in stored.items() if name not in REMOVED}
 
 
-def lacking(stored: Mapping[str, Any], instance: Stated, names: Iterable[str]) -> dict[str, Any]:
-    """The values under which a run began, for those of ``names`` that it has no record of."""
-    added = added_to(instance)
-    settings = instance.__dataclass_fields__
-    return {
-        name: added.get(name, default_of(instance, name))
-        for name in names
-        if name in settings and name not in stored
-    }
+def settings_today(
+    stored: Mapping[str, Any], strategy: Stated, now: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The ``stored`` settings of a run, as it goes on with them. ``now`` are the strategy's.
+
+    A record doesn't say which settings the user chose. So a value that was the default then gives
+    way to today's default, unless the user states it now.
+    """
+    began = without_removed(stored)
+    former = {}
+    if "exchange" not in stored:  # only format 1 lacks it
+        former = FORMAT_1_DEFAULTS.get(stored["strategy"], {})
+        began["exchange"] = "open"
+        if "match" in now:
+            began["match"] = default_of(strategy, "match")
+    for name, default in former.items():
+        if name in now and began[name] == default and not is_stated(strategy, name):
+            del began[name]
+    if (began["exchange"], now["exchange"]) == ("open", "sealed"):
+        del began["exchange"]
+    return {name: now[name] for name in now.keys() - {"num_rounds"}} | began
 
 
 def carried_on(instance: S, began: Mapping[str, Any]) -> S:

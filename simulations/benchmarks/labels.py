@@ -19,7 +19,9 @@ LABELS = [20, 50, 100, 200]
 TABLES = {"adult": uci.adult, "credit": uci.credit}
 CREDIT_GROUPS = [r"LIMIT|EDUCATION|MARRIAGE", r"PAY_\d", "BILL", "PAY_AMT"]
 DOUBT = "least-confidence"
-UNCAPPED = Disclosure(max_views=LABELS[-1])
+EXACT = Disclosure(predictions="full")
+"""As the paper has them, for its own method."""
+UNCAPPED = Disclosure(predictions="full", max_views=LABELS[-1])
 """A party that is alone has nobody to keep its views from."""
 
 
@@ -81,6 +83,8 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
         for place, (name, own) in enumerate(made["parties"].items(), start=1)
     ]
 
+    exact = [replace(party, disclosure=EXACT) for party in parties]
+
     def curve(
         method: str, kind: Any, among: list[Party], budget: int = LABELS[-1], **options: Any
     ) -> pd.DataFrame:
@@ -96,7 +100,7 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
     }
     parts = [
         *(by_default(made, seed, n) for n in LABELS),
-        curve("C2AL", C2AL, parties),
+        curve("C2AL", C2AL, exact),
         # Random rows don't depend on what was learned before, so one batch buys them all.
         *(
             curve("random queries", LabelSharing, parties, n, batch_size=n, sampling="random")
@@ -106,7 +110,7 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
             curve("alone", LabelSharing, [replace(party, disclosure=UNCAPPED)], sampling=DOUBT)
             for party in parties
         ),
-        curve("alone, by C2AL", C2AL, parties[:1]),
+        curve("alone, by C2AL", C2AL, exact[:1]),
         *(
             pd.DataFrame({"labels": LABELS, "auc": auc, "method": method, "party": "all"})
             for method, auc in fixed.items()

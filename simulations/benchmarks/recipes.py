@@ -12,7 +12,7 @@ from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.tables import CASES, scenario_of
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "0.1.0": {"rounds": 12, "smooth": False, "allow_for_skew": False, "calibrate": False},
+    "0.1.0": {"rounds": 12, "smooth": False, "calibrate": False},
     "default": {},
     "uncalibrated": {"calibrate": False},
 }

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from flower_cl import PredictionSharing, simulate
-from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
+from flower_cl.methods.predictions.recipe import Recipe
 from tests.cheats import RECIPE
 from tests.consensus.test_rules import heard
-from tests.helpers import POOL, TEST, same_numbers, trio
+from tests.helpers import POOL, TEST, same_scores, trio
 
 ROWS = 4000
 TRUTH = np.arange(ROWS) % 10
@@ -20,7 +20,7 @@ def voice(rng, right=0.75):
 
 def targets(voices, scores, counts, **settings):
     recipe = RECIPE.model_copy(update={"consensus": "robust", **settings})
-    return recipe.teach([heard(voices, scores, counts)], OwnSteps())[0]
+    return recipe.teach([heard(voices, scores, counts)])[0]
 
 
 LIES = {
@@ -64,17 +64,13 @@ def test_one_huge_number_moves_no_target(spike):
 
 
 def test_listeners_that_hear_the_same_share_one_computation_and_the_same_numbers(monkeypatch):
-    class EachByItself(PredictionSharing):
-        def combine(self, heard, weights):
-            return super().combine(heard, weights)
-
     taught = []
     teach = Recipe.teach
     monkeypatch.setattr(Recipe, "teach", lambda *args: taught.append(1) or teach(*args))
     results = []
-    for kind, computations in ((PredictionSharing, 1), (EachByItself, 3)):
+    for stated, computations in (({}, 1), ({"exchange": "sealed"}, 3)):
         taught.clear()
-        results.append(simulate(kind(rounds=1, block=5), trio(), POOL, test=TEST, workers=1))
+        strategy = PredictionSharing(rounds=1, block=5, **stated)
+        results.append(simulate(strategy, trio(), POOL, test=TEST, workers=1))
         assert len(taught) == computations
-    same_numbers(*results)
-    assert results[0].summary["listening"] == results[1].summary["listening"]
+    same_scores(*results)

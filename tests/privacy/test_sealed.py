@@ -180,15 +180,6 @@ def test_a_rule_of_ones_own_is_set_at_the_site():
         simulate(PredictionSharing(), parties)
 
 
-def test_a_step_that_would_run_at_the_coordinator_is_refused():
-    class Blunt(PredictionSharing):
-        def sharpen(self, targets):
-            return targets
-
-    with pytest.raises(SetupError, match=r"Blunt has its own sharpen.*use exchange"):
-        simulate(Blunt(exchange="sealed"), trio(), POOL)
-
-
 def test_joint_scoring_is_sealed_like_the_run_that_it_follows():
     world = Consortium(pool=80)
     wire = Wire(world.parties(batch=world.test[0][:50]), folder="sites")

@@ -25,7 +25,6 @@ from flower_cl import (
 )
 from flower_cl.methods.predictions import summed
 from flower_cl.methods.predictions.heard import Said, hear
-from flower_cl.methods.predictions.recipe import OwnSteps
 from tests.cheats import RECIPE, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
@@ -38,9 +37,7 @@ def targets_both_ways(recipe, voices, made_in):
     total = sum(summed.Standing.of(x, recipe).flat() for x in each)
     standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
     votes = sum(summed.cast(own, standing, recipe) for own in each)
-    return recipe.teach([everyone], OwnSteps())[0], summed.targets_from(
-        votes, each[0], standing, recipe
-    )
+    return recipe.teach([everyone])[0], summed.targets_from(votes, each[0], standing, recipe)
 
 
 @pytest.mark.parametrize(

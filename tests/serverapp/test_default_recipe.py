@@ -16,8 +16,7 @@ from flower_cl.methods.predictions.class_wise import by_class
 from flower_cl.methods.predictions.heard import Said, hear
 from flower_cl.methods.predictions.mix import class_mix
 from flower_cl.results.report.plots import over_seeds
-from flower_cl.serverapp.strategies.collaboration import as_begun
-from tests.helpers import POOL, TEST, Wire, Y, own, same_scores, trio
+from tests.helpers import POOL, TEST, Wire, Y, own, same_scores
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -89,7 +88,7 @@ def test_class_counts_are_believed_as_far_as_the_parties_are_alike(counts, least
     shares = np.array(counts) / np.sum(counts, axis=1, keepdims=True)
     voices = {str(i): Said(np.tile(shares[i], (5, 1)), 0.8, counts[i]) for i in range(3)}
     heard = hear("0", 0, dict.fromkeys(voices, 1.0), voices)
-    assert least < class_mix(heard, by_class(heard, 10), allow_for_skew=True)[1] < most
+    assert least < class_mix(heard, by_class(heard, 10))[1] < most
 
 
 def refitting(**options):
@@ -166,11 +165,3 @@ def test_a_run_that_stops_before_its_last_round_resumes_to_the_same_end(exchange
     resumed = run(strategy, refitting(), out="run", resume=True)
     assert load("run").summary["rounds"] == 3
     same_scores(resumed, run(strategy, refitting()))
-
-
-@pytest.mark.parametrize("setting", ["smooth", "allow_for_skew"])
-def test_a_run_from_before_a_setting_resumes_without_it(setting):
-    strategy = PredictionSharing(parties=[party.name for party in trio()])
-    stored = strategy.settings()
-    del stored[setting]
-    assert not getattr(as_begun(strategy, stored), setting)

@@ -4,12 +4,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
 from flower_cl.methods.labels.combiners import Combiner, Inputs, Spoken
+from flower_cl.methods.labels.relevance import Mask
+from flower_cl.methods.labels.stacking import without_tails
 from flower_cl.methods.labels.views import Scaled, Views
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate
@@ -23,6 +27,7 @@ class CollectivePart:
 
     The others' combiners know the views that it last ``released``, which may be older, or none.
     They were fitted to its voices as its ``disclosure`` and the run's ``precision`` left them.
+    ``mask`` hides the columns that the others may not see through its base model.
     """
 
     name: str
@@ -33,6 +38,7 @@ class CollectivePart:
     released: Views | None = None
     disclosure: Disclosure = field(default_factory=Disclosure)
     precision: Precision = "float32"
+    mask: Mask = field(default_factory=Mask)
 
     @property
     def withholds(self) -> bool:
@@ -43,10 +49,26 @@ class CollectivePart:
         """Level 1 for rows outside the pool, before it passes the gate."""
         spoken: Spoken = {}
         if self.base is not None:
-            spoken[self.name, "base"] = (list(self.base.task.classes), self.base.outputs(rows))
+            spoken[self.name, "base"] = (list(self.base.task.classes), self.masked_base(rows))
         if self.released is not None:
-            spoken |= self._through(self.released, self.scaled.features.match(rows))
+            said = self._through(self.released, self.scaled.features.match(rows))
+            spoken |= cut_short(said, self.disclosure)
         return spoken
+
+    def masked_base(self, rows: Any) -> Floats:
+        """Its base model's outputs, with the hidden columns held constant."""
+        assert self.base is not None
+        if not self.mask.constants:
+            return self.base.outputs(rows)
+        return self.base_of_matched(self.mask(self.base.features.match(rows)))
+
+    def base_of_matched(self, matched: Rows) -> Floats:
+        """Its base model's outputs, for rows that have that model's columns in its order."""
+        assert self.base is not None
+        positions = self.base.features.positions or []
+        if not matched.names and len(positions) == self.base.features.width:
+            matched = matched.pick(np.argsort(positions).tolist())  # it would reorder them again
+        return self.base.outputs(matched)
 
     def as_heard(self, rows: Rows) -> Spoken:
         """What ``speak`` gives, as the others heard such voices in the run."""
@@ -65,6 +87,9 @@ class CollectivePart:
         matched = self.scaled.features.match(rows)
         if self.withholds:
             voices = voices | self.view(matched)
+        if self.base is not None and self.mask.constants:
+            own = (list(self.base.task.classes), self.base.outputs(rows))
+            voices = voices | {(self.name, "base"): own}
         silent = {party for party, view in self.combiner.keys if (party, view) not in voices}
         if silent:
             raise SetupError(f"{self.name!r} needs the predictions of {listing(sorted(silent))}.")
@@ -85,6 +110,7 @@ class CollectivePart:
             "withholds": self.withholds,
             "blur": blur,
             "precision": self.precision,
+            "mask": list(self.mask.constants.items()),
         }
         files = {"member.json": to_json(about)}
         for folder, part in parts.items():
@@ -97,8 +123,8 @@ class CollectivePart:
         """Open a dump. ``model`` and ``ensemble`` are the party's, which a net needs."""
         about = from_json(files["member.json"])
         part = cls(about["name"], Scaled.restore(unnest("scaled", files)))
-        if "blur" in about:  # earlier runs have no record of it
-            part.disclosure = Disclosure(**about["blur"])
+        part.disclosure = Disclosure(**about.get("blur", {"predictions": "full"}))  # as in format 1
+        part.mask = Mask(dict(about.get("mask", ())))
         part.precision = precision_in(files)
         base = unnest("base", files)
         if base:
@@ -121,6 +147,13 @@ class CollectivePart:
         return {
             (self.name, view): (views.classes, views.predict(view, values)) for view in views.models
         }
+
+
+def cut_short(views: Spoken, disclosure: Disclosure) -> Spoken:
+    """Views without their tails, which would show far-out rows exactly and teach nobody."""
+    if disclosure.is_exact:
+        return views
+    return {key: (classes, without_tails(said)) for key, (classes, said) in views.items()}
 
 
 def precision_in(files: Files) -> Precision:

@@ -76,7 +76,9 @@ class LevelTwo:
         if not len(unlabeled):
             return None
         with_columns = self.terms.method == "ensemble"
-        inputs = self.level_one.as_released(self.request.hears, with_columns=with_columns)
+        inputs = self.level_one.as_released(
+            self.request.hears, self.request.bought, with_columns=with_columns
+        )
         if combiner is None:
             combiner = self.fit(Lesson(inputs, self.size, self._labeled))
         if combiner.ensemble is not None and self.party.disclosure.max_views is not None:

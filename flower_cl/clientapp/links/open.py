@@ -60,6 +60,10 @@ class Link(Generic[P]):
             self.participant.check_metrics()
             self.participant.check_unlabeled_rows()
         warn_if_unlike_pool(self.participant.party.name, self.participant.unlike_pool)
+        return self.accept(occasion)
+
+    def accept(self, occasion: Occasion) -> Body:
+        """Its answer to terms that it takes, or to a renewal of them."""
         return Ready()
 
     def answer(self, request: Request, occasion: Occasion) -> Body:

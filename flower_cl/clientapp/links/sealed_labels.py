@@ -7,7 +7,7 @@ import numpy as np
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.seeds import stream
 from flower_cl.clientapp.labels.participant import LabelParticipant
-from flower_cl.clientapp.links.keyed import KeyedLink
+from flower_cl.clientapp.links.keyed import SealedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.errors import SetupError
 from flower_cl.methods.labels.queries import Sampling, SamplingName, rank
@@ -26,7 +26,7 @@ from flower_cl.protocol.records import from_bytes
 from flower_cl.protocol.voices import check_voices
 
 
-class SealedLabels(KeyedLink[LabelParticipant]):
+class SealedLabels(SealedLink[LabelParticipant]):
     """A round is ``SealedRefit``, ``SealedCombine`` and ``Nominate``."""
 
     @property
@@ -43,9 +43,9 @@ class SealedLabels(KeyedLink[LabelParticipant]):
             )
         return agreed
 
-    def begin(self, occasion: Occasion) -> Body:
+    def accept(self, occasion: Occasion) -> Body:
         _ = self.sampling  # so that a missing function is found before any label is bought
-        return super().begin(occasion)
+        return super().accept(occasion)
 
     def answer(self, request: Request, occasion: Occasion) -> Body:
         self.keyring.check_members(occasion.membership())
@@ -85,13 +85,16 @@ class SealedLabels(KeyedLink[LabelParticipant]):
         voices = []
         for topic, deliveries in (("base", request.bases), ("views", request.views)):
             read = partial(self._read_level_one, turn, topic, request.bought)
-            for said in self.open_all(deliveries, read, occasion, dropped).values():
-                voices += said.voices
+            for level_one in self.open_all(deliveries, read, occasion, dropped).values():
+                voices += level_one.voices
 
         combine = Combine(
             round=request.round, bought=request.bought, hears=request.hears, voices=voices
         )
-        verdict = occasion.gate.as_heard(self.work(combine, occasion))
+        said = self.work(combine, occasion)
+        if said.predictions is not None:
+            self.log.sent(turn, said.predictions)
+        verdict = occasion.gate.as_heard(said)
         level_two = Verdict(predictions=verdict.predictions)
         parcel = occasion.gate.seal(self.keyring, level_two, request.listeners, turn, "level 2")
         return Sealed(
@@ -121,7 +124,11 @@ class SealedLabels(KeyedLink[LabelParticipant]):
         ties = stream(terms.seed, latest.round)
         rankings = rank(level_two, self.sampling, hears, terms.batch_size, ties, only=name)
         places = rankings.get(name, free[:0])
-        return Nominations(places=places.tolist(), dropped=sorted(dropped))
+        held = self.participant.held
+        rows = np.delete(np.arange(len(held.pool)), latest.bought.positions)[free[places]]
+        ids = [held.pool_ids.values[row] for row in rows]
+        allowed = occasion.gate.nominations(ids, len(held.whole_pool))
+        return Nominations(places=places[allowed].tolist(), dropped=sorted(dropped))
 
     def _read_level_two(
         self, turn: int, unlabeled: int, free: Ints, delivery: Delivery

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from flower_cl.clientapp.costs import check_spans
-from flower_cl.clientapp.links.keyed import KeyedLink
+from flower_cl.clientapp.links.keyed import SealedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.heard import Said, hear
-from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
+from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.privacy.sealing import unseal
 from flower_cl.protocol.messages import Body, Lesson, Predictions, Request
 from flower_cl.protocol.packing import Malformed, pack
@@ -19,7 +19,7 @@ from flower_cl.protocol.records import from_bytes
 from flower_cl.protocol.voices import check_scores, read_said
 
 
-class SealedLessons(KeyedLink[PredictionParticipant]):
+class SealedLessons(SealedLink[PredictionParticipant]):
     """It does for one listener what the coordinator does for all in open exchange."""
 
     @property
@@ -32,13 +32,13 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
             return recipe.model_copy(update={"consensus": "own"})
         return recipe
 
-    def begin(self, occasion: Occasion) -> Body:
+    def accept(self, occasion: Occasion) -> Body:
         if self.recipe.consensus == "own" and self.participant.party.consensus is None:
             raise SetupError(
                 "The run uses a consensus rule of the user's own. A message never names code, so "
                 "give the party that function as its consensus."
             )
-        return super().begin(occasion)
+        return super().accept(occasion)
 
     def answer(self, request: Request, occasion: Occasion) -> Body:
         if not isinstance(request, SealedLesson):
@@ -47,7 +47,10 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         self._check(request)
         dropped: set[str] = set()
         lesson = self._lesson(request, occasion, dropped)
-        voice = occasion.gate.as_heard(self.work(lesson, occasion))
+        said = self.work(lesson, occasion)
+        if said.predictions is not None:
+            self.log.sent(occasion.header.turn, said.predictions)
+        voice = occasion.gate.as_heard(said)
         parcels = self._parcels(voice, request, occasion)
         return Sealed(
             parcels=parcels,
@@ -92,7 +95,9 @@ class SealedLessons(KeyedLink[PredictionParticipant]):
         if heard:
             recipe = self.recipe
             with np.errstate(all="ignore"):
-                targets, _ = recipe.teach(heard, OwnSteps(rule=party.consensus))
+                targets, parts = recipe.teach(heard, party.consensus)
+            for part in parts:
+                self.log.received(part.say)
             packed = pack(targets, self.participant.terms.precision_of(recipe))
         return Lesson(spans=spans, targets=packed, ahead=request.ahead, test=request.test)
 

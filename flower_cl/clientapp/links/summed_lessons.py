@@ -109,6 +109,9 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
     def restore(self, files: Files) -> None:
         self.progress = Progress(**from_json(files["sums.json"]))
         self._voice = restore_body(unnest("voice", files))
+        if self.progress.standing:  # format 2 could leave the purity out, and zeros mean no skew
+            lacking = Standing.length(self.participant.terms.width) - len(self.progress.standing)
+            self.progress.standing += [0] * lacking
 
     def _answer(self, request: Request, occasion: Occasion, masks: Masks) -> Body:
         if isinstance(request, SummedLesson):
@@ -148,7 +151,7 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
     def _vote(self, request: Vote, masks: Masks) -> Masked:
         progress = self.progress
         width = self.participant.terms.width
-        length = Standing.length(width, self.recipe)
+        length = Standing.length(width)
         total = self._masks(progress.transcript).uncover(request.total, length)
         everyone = Standing.from_flat(total, width)
         if self._voice.origin == "taught" and not everyone.weights.any():

@@ -40,6 +40,9 @@ class BringingParticipant(PredictionParticipant):
         self._brought_alone = BroughtAlone(party, terms, self.brought)
         self.alone = self._brought_alone
 
+    def _private_rows(self) -> int:
+        return self._brought_alone.rows_seen or super()._private_rows() or PRESUMED_ROWS
+
     def _first_model(self) -> Model:
         if self.held.train is None or not can_be_taught(self.brought):
             return self.brought

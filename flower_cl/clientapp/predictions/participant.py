@@ -14,6 +14,7 @@ from flower_cl.clientapp.own_model import guide_of
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.predictions.alone import Alone
 from flower_cl.clientapp.predictions.calibrating import calibration_for
+from flower_cl.clientapp.predictions.coarse import coarse_predictions
 from flower_cl.clientapp.predictions.earlier import Earlier
 from flower_cl.clientapp.predictions.first_voice import share_to_smooth, smoothed_voice
 from flower_cl.clientapp.predictions.homework import Homework
@@ -112,7 +113,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         predictions = None
         if len(ahead) and speaker is not None:
             rows = self.course.rows(ahead)
-            predictions = paper.predict(speaker.outputs, rows)
+            predictions = self._predictions(speaker, rows)
             if request.ahead[0] == 0 and about.origin is None:
                 share = self._share_to_smooth()
                 predictions = smoothed_voice(speaker, rows, predictions, share, self.tried)
@@ -212,6 +213,12 @@ class PredictionParticipant(Participant[PredictionTerms]):
         """Not if it withholds its scores, since an unchanged voice would give that away."""
         return self.terms.stops_early and self.party.disclosure.scores
 
+    def _predictions(self, speaker: Model, rows: Rows) -> Floats:
+        """Coarse before they are smoothed, since smoothing differs from one block to another."""
+        if self.party.disclosure.is_exact:
+            return paper.predict(speaker.outputs, rows)
+        return coarse_predictions(speaker, rows, self.held.whole_pool, self._private_rows())
+
     def _share_to_smooth(self) -> float:
         """Nothing where it has a view of its own, whose distances the voice would show."""
         terms = self.terms
@@ -232,6 +239,10 @@ class PredictionParticipant(Participant[PredictionTerms]):
             self.student.proxies = earlier.answers(self.course, self.terms.drawn_before)
 
     # The steps that differ between kinds of party
+
+    def _private_rows(self) -> int:
+        """How many labeled rows of its own its model has learned from."""
+        return 0 if self.held.train is None else len(self.held.train.labels)
 
     def _first_model(self) -> Model:
         return self.alone.untrained()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from flower_cl.base.arrays import Floats, Ints, one_hot
+from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.data.labels import Label, widen
 
 SMALLEST_PROBABILITY = 0.05
@@ -23,6 +23,16 @@ def evidence(probabilities: Floats, known: Sequence[Label], classes: Sequence[La
     if list(known) == list(classes):
         return logits
     return widen(logits, known, classes)
+
+
+def without_tails(probabilities: Floats) -> Floats:
+    """With zero for each class that is too unlikely to count in a stack.
+
+    >>> without_tails(np.array([[0.8, 0.2, 0.0], [0.98, 0.01, 0.01]])).tolist()
+    [[0.8, 0.2, 0.0], [1.0, 0.0, 0.0]]
+    """
+    least = np.minimum(probabilities.max(axis=1, keepdims=True), SMALLEST_PROBABILITY)
+    return normalise(np.where(probabilities < least, 0, probabilities))
 
 
 def _row_means(values: Floats) -> Floats:

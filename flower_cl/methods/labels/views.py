@@ -1,5 +1,6 @@
 """The two models that each party refits to the bought labels, in LabelSharing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
@@ -81,12 +82,17 @@ class Views:
     models: dict[View, list[list[Any]]]
 
     @classmethod
-    def fit(cls, rows: Floats, codes: Ints, folds: Ints, classes: list[Label], seed: int) -> Self:
-        """Fit to the labeled rows, each with its class's position and its fold."""
+    def fit(
+        cls, rows: Sequence[Floats], codes: Ints, folds: Ints, classes: list[Label], seed: int
+    ) -> Self:
+        """Fit to the labeled rows, each with its class's position and its fold.
+
+        ``rows`` has them once for each fold's models, since those may see different columns.
+        """
         models: dict[View, list[list[Any]]] = {"trees": [], "linear": []}
         for fold in range(FOLDS):
             kept = folds != fold
-            trees, linear = _fit_both(rows[kept], codes[kept], seed + fold)
+            trees, linear = _fit_both(rows[fold][kept], codes[kept], seed + fold)
             models["trees"].append(trees)
             models["linear"].append(linear)
         return cls(classes, models)

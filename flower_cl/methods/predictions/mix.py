@@ -12,8 +12,7 @@ from flower_cl.methods.predictions.paper import weighted_sum
 
 SMALLEST_SHARE = 0.01
 COUNTS_PULL = 0.3
-PASSES = 3
-PASSES_ALLOWING_FOR_SKEW = 6
+PASSES = 6
 EVEN_DRAWS_PER_CLASS = 4
 """An even mix is believed as much as so many independent draws of each class would be."""
 
@@ -24,7 +23,6 @@ class Prior:
 
     mix: Floats
     pull: float = COUNTS_PULL
-    passes: int = PASSES
 
     @classmethod
     def allowing_for_skew(cls, counts: Floats, parties: int, purity: float) -> Self:
@@ -41,7 +39,7 @@ class Prior:
         skew = _skew(counts, parties, purity)
         belief = 1 / (1 + skew * EVEN_DRAWS_PER_CLASS * len(counts) / max(parties, 1))
         mix = normalise(normalise(counts) ** belief)
-        return cls(mix, COUNTS_PULL / (1 + 2 * skew), PASSES_ALLOWING_FOR_SKEW)
+        return cls(mix, COUNTS_PULL / (1 + 2 * skew))
 
     def next_mix(self, total: Floats) -> Floats:
         """One pass: what the corrected voices show, pulled towards the prior."""
@@ -64,7 +62,7 @@ def under_mix(heard: Heard, mix: Floats) -> Heard:
     return replace(heard, predictions=normalise(heard.predictions * ratios[:, None, :]))
 
 
-def class_mix(heard: Heard, weights: Floats, *, allow_for_skew: bool) -> Floats:
+def class_mix(heard: Heard, weights: Floats) -> Floats:
     """The pool's share of each class, as far as one party's neighbourhood shows it.
 
     Under label skew the voices' own rows are a poor sample of the pool. So their mix only starts
@@ -74,12 +72,10 @@ def class_mix(heard: Heard, weights: Floats, *, allow_for_skew: bool) -> Floats:
         return shown_mix(weighted_sum(heard.predictions, weights))
     counts = class_counts(heard)
     counted = heard.edge_weights @ counts
-    prior = Prior(normalise(counted))
-    if allow_for_skew:
-        purity = float(heard.edge_weights @ purity_of(counts))
-        prior = Prior.allowing_for_skew(counted, len(counts), purity)
+    purity = float(heard.edge_weights @ purity_of(counts))
+    prior = Prior.allowing_for_skew(counted, len(counts), purity)
     mix = prior.mix
-    for _ in range(prior.passes):
+    for _ in range(PASSES):
         mix = prior.next_mix(weighted_sum(under_mix(heard, mix).predictions, weights))
     return mix
 

@@ -1,6 +1,6 @@
 """From what one party hears to its targets: the whole of it, for the coordinator or the party."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from flower_cl.base.settings import NonNegative, Positive, Section, Share
 from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
 from flower_cl.methods.predictions.heard import Heard, Rule, among
-from flower_cl.methods.predictions.majority import backed_by_majority
 from flower_cl.methods.predictions.mix import class_mix, under_mix
 from flower_cl.methods.predictions.paper import label
 from flower_cl.methods.predictions.robust import credible
@@ -21,14 +20,6 @@ WILD_RATIO = 1e6
 """A number this many times the usual voice's largest is no prediction, and would ruin a model."""
 LARGEST_NUMBER = 1e18
 """Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
-
-
-class OwnSteps(NamedTuple):
-    """The user's own code, in place of a recipe's steps. Unlike a recipe, it never travels."""
-
-    rule: Rule | None = None
-    combine: Callable[[Heard, Floats], Floats] | None = None
-    sharpen: Callable[[Floats], Floats] | None = None
 
 
 class Consensus(NamedTuple):
@@ -43,7 +34,6 @@ class Recipe(Section):
     """Plain data, with the meanings of ``PredictionSharing``'s settings.
 
     A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
-    With ``robust_by_majority``, "robust" is the rule that release 0.1.0 had by that name.
     """
 
     consensus: RuleName | Literal["own"]
@@ -57,8 +47,6 @@ class Recipe(Section):
     regression: bool
     seed: int
     sharpen_once: bool = False
-    allow_for_skew: bool = False
-    robust_by_majority: bool = False
 
     @property
     def blend(self) -> Blend:
@@ -70,54 +58,52 @@ class Recipe(Section):
         """Whether targets are made to follow a class mix."""
         return self.balance and not self.regression and self.consensus != "own"
 
-    def teach(self, spans: Sequence[Heard], own: OwnSteps) -> tuple[Floats, list[Consensus]]:
-        """A listener's targets for a block, in which the graph is fixed for each of ``spans``."""
-        parts = [self._consensus(heard, own) for heard in spans]
-        return self.shape(parts, own, spans[0].round), parts
+    def teach(
+        self, spans: Sequence[Heard], rule: Rule | None = None
+    ) -> tuple[Floats, list[Consensus]]:
+        """A listener's targets for a block, in which the graph is fixed for each of ``spans``.
 
-    def shape(self, parts: Sequence[Consensus], own: OwnSteps, made_in: int) -> Floats:
+        ``rule`` is the user's function, for a ``consensus`` of "own". It never travels.
+        """
+        parts = [self._consensus(heard, rule) for heard in spans]
+        return self.shape(parts, spans[0].round), parts
+
+    def shape(self, parts: Sequence[Consensus], made_in: int) -> Floats:
         """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
         targets = np.concatenate([part.targets for part in parts])
-        is_built_in = own.combine is None and own.sharpen is None
         if self.regression:
-            return _within_range(targets) if is_built_in else targets
-        sharpens = self.consensus != "own" and not (self.sharpen_once and made_in > 0)
-        if sharpens and own.sharpen:
-            targets = own.sharpen(targets)
-        elif sharpens:
+            return _within_range(targets)
+        if self.consensus != "own" and not (self.sharpen_once and made_in > 0):
             targets = SHARPENINGS[self.sharpening](targets, self.temperature)
         if self.balances:
             mixes = np.array([part.mix for part in parts])
             sizes = [len(part.targets) for part in parts]
             targets = balance(targets, np.average(mixes, axis=0, weights=sizes))
-        if is_built_in:
-            targets = _as_probabilities(targets)
+        targets = _as_probabilities(targets)
         if self.hard:
             targets = one_hot(label(targets), targets.shape[1])
         return targets
 
-    def _consensus(self, heard: Heard, own: OwnSteps) -> Consensus:
+    def _consensus(self, heard: Heard, rule: Rule | None) -> Consensus:
         if self.regression:
             heard = _without_wild_voices(heard)
         if self.consensus == "own":
             say = _say(heard, evenly(heard, self.gamma))
-            return Consensus(self._by_own_rule(own.rule, heard), say, None)
+            return Consensus(self._by_own_rule(rule, heard), say, None)
         if self.consensus == "robust":
-            heard = backed_by_majority(heard) if self.robust_by_majority else credible(heard)
+            heard = credible(heard)
 
         weights = WEIGHTS[self.consensus](heard, self.gamma)
         mix = None
         if self.balances:
             mix = self._mix(heard, weights)
             heard = under_mix(heard, mix)
-        if own.combine:
-            return Consensus(own.combine(heard, weights), _say(heard, weights), mix)
         return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix)
 
     def _mix(self, heard: Heard, weights: Floats) -> Floats:
         if self.class_mix is not None:
             return np.array(self.class_mix)
-        return class_mix(heard, weights, allow_for_skew=self.allow_for_skew)
+        return class_mix(heard, weights)
 
     def _by_own_rule(self, rule: Rule | None, heard: Heard) -> Floats:
         assert rule is not None

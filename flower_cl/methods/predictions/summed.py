@@ -10,13 +10,20 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, normalise
+from flower_cl.base.arrays import Floats
 from flower_cl.errors import listing
 from flower_cl.methods.predictions import class_wise
 from flower_cl.methods.predictions.heard import Heard
-from flower_cl.methods.predictions.mix import SMALLEST_SHARE, Prior, purity_of, shown_mix, under_mix
+from flower_cl.methods.predictions.mix import (
+    PASSES,
+    SMALLEST_SHARE,
+    Prior,
+    purity_of,
+    shown_mix,
+    under_mix,
+)
 from flower_cl.methods.predictions.paper import log_accent
-from flower_cl.methods.predictions.recipe import Consensus, OwnSteps, Recipe
+from flower_cl.methods.predictions.recipe import Consensus, Recipe
 
 Whole: TypeAlias = NDArray[np.int64]
 
@@ -58,7 +65,7 @@ class Standing:
     weights : by class.
     counts : training rows by class. They are needed, and summed, only in round 0.
     sizes : in regression, 1 and the binary exponent of the largest prediction, unless it is zero.
-    purity : where the recipe allows for skew, 1 and the purity of those rows, if there are any.
+    purity : 1 and the purity of those rows, if there are any.
     """
 
     weights: Whole
@@ -78,15 +85,13 @@ class Standing:
         largest = np.abs(own.predictions).max()
         if recipe.regression and largest > 0:
             sizes = [1, np.frexp(largest)[1]]
-        purity = []
-        if recipe.allow_for_skew:
-            purity = [counted.any(), np.round(purity_of(counted))]
+        purity = [counted.any(), np.round(purity_of(counted))]
         return cls(*(np.array(part, np.int64) for part in (weights, counted, sizes, purity)))
 
     @staticmethod
-    def length(classes: int, recipe: Recipe) -> int:
+    def length(classes: int) -> int:
         """Of the vector that ``flat`` gives."""
-        return 2 * classes + (4 if recipe.allow_for_skew else 2)
+        return 2 * classes + 4
 
     def flat(self) -> Whole:
         """As one vector."""
@@ -128,7 +133,7 @@ def targets_from(votes: Whole, own: Heard, everyone: Standing, recipe: Recipe) -
         elif recipe.class_mix is None:
             total, mix = _settle_mix(total, prior)
     blended = recipe.blend.decide(total, own, recipe.seed)
-    return recipe.shape([Consensus(blended, {}, mix)], OwnSteps(), own.round)
+    return recipe.shape([Consensus(blended, {}, mix)], own.round)
 
 
 def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:
@@ -147,17 +152,14 @@ def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:
 def _prior(everyone: Standing, recipe: Recipe) -> Prior:
     if recipe.class_mix is not None:
         return Prior(np.array(recipe.class_mix))
-    counts = everyone.counts.astype(float)
-    if recipe.allow_for_skew:
-        return Prior.allowing_for_skew(counts, *everyone.purity.tolist())
-    return Prior(normalise(counts))
+    return Prior.allowing_for_skew(everyone.counts.astype(float), *everyone.purity.tolist())
 
 
 def _settle_mix(total: Floats, prior: Prior) -> tuple[Floats, Floats]:
     """Round 0's passes, made on the one sum. Several sums about the same rows would part voices."""
     mix = prior.mix
     corrected = total
-    for _ in range(prior.passes):
+    for _ in range(PASSES):
         mix = prior.next_mix(corrected)
         ratios = (mix + SMALLEST_SHARE) / (prior.mix + SMALLEST_SHARE)
         corrected = total * ratios**CORRECTION_POWER

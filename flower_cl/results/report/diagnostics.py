@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from flower_cl.methods.listening import Listening, PartyLog
 from flower_cl.methods.metrics import bounds
 from flower_cl.results.report import plots
 from flower_cl.results.report.diagrams import Shares
@@ -88,7 +89,7 @@ def _graph(runs: Sequence[RunFolder], importances: dict[str, Shares]) -> Section
         listening = [{name: _influences(name, shares) for name, shares in importances.items()}]
     else:
         text += "mean weight with each listener." + _how_many_shown(runs[0])
-        listening = [run.summary["listening"] for run in runs]
+        listening = [_findings(run)["listening"] for run in runs]
     section = Section("Who listened to whom", text)
     names = [name for name in runs[0].names if name in listening[0]]
     if len(names) < 2:
@@ -113,7 +114,7 @@ def _influences(listener: str, shares: Shares) -> dict[str, float]:
 
 
 def _agreement(run: RunFolder) -> Section:
-    found = run.summary["agreement"]
+    found = _findings(run)["agreement"]
     lowest = min((np.min(exchange["shares"]) for exchange in found.values()), default=0)
     text = f"The share of pool rows that two parties label alike (seed {run.summary['seed']})."
     text += _how_many_shown(run)
@@ -128,6 +129,13 @@ def _agreement(run: RunFolder) -> Section:
             shares = pd.DataFrame(found[when]["shares"], names, names).loc[order, order]
             section.add(f"At the {when} exchange", plots.matrix(shares, ("", ""), min(lowest, 0.9)))
     return section
+
+
+def _findings(run: RunFolder) -> dict[str, Any]:
+    """Who listened to whom, and who agreed. In sealed exchange only the parties' folders say."""
+    archives = {name: run.archive(name, "listening") for name in run.names}
+    logs = {name: PartyLog.restore(files) for name, files in archives.items() if files}
+    return Listening.gathered(logs).findings() if logs else run.summary
 
 
 def _how_many_shown(run: RunFolder) -> str:

@@ -40,6 +40,7 @@ def check_job(job: Job) -> None:
 
 def run_embedded(job: Job, workers: int | None = None) -> None:
     """Run the job to its end, with at most ``workers`` processes answering for the parties."""
+    job = job.in_one_process()
     folder = job.folder / "parties"
     with _turn_to_run(job.folder):
         grid = _choose_grid(job, folder, workers or _free_workers(job))

@@ -88,9 +88,9 @@ class Journal:
                         (folder / name).unlink(missing_ok=True)
                 raise
 
-    def open(self, settings: dict[str, Any], implied: Mapping[str, Any]) -> None:
+    def open(self, settings: dict[str, Any]) -> None:
         """Write down what a new run begins with."""
-        self.note(settings=settings, implied=dict(implied), versions=_versions())
+        self.note(settings=settings, versions=_versions())
 
     def note(self, **facts: Any) -> None:
         """Add to run.json."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from logging import INFO, WARNING
 from statistics import fmean
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 from warnings import warn
 
 from flwr.app import MetricRecord
@@ -19,7 +19,17 @@ from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.scoring import agreed_name
-from flower_cl.protocol.messages import Finish, Outcome, Profile, Request, Save, Terms
+from flower_cl.protocol.messages import (
+    Exchange,
+    Finish,
+    Opener,
+    Outcome,
+    Profile,
+    Renewal,
+    Request,
+    Save,
+    Terms,
+)
 from flower_cl.protocol.private import Introductions, RunKey
 from flower_cl.protocol.voices import check_scores
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
@@ -37,11 +47,15 @@ COMMON = "common.json"
 
 @dataclass
 class History:
-    """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms."""
+    """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms.
+
+    ``exchange`` is that of the terms which the parties hold. Formats 1 and 2 have none.
+    """
 
     round: int = -1
     seconds: float = 0.0
     rows: int = 0
+    exchange: Exchange | None = None
     classes: list[Label] = field(default_factory=list)
     totals: dict[str, dict[str, int]] = field(default_factory=dict)
     metrics: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
@@ -56,7 +70,6 @@ class Opening:
     nodes : the parties, which have said who they are.
     saved : the checkpoint, if the run is being resumed.
     num_rounds : the length that ``start`` was given, if any.
-    implied : what the strategy's settings of None stand for, or stood for when the run began.
     """
 
     nodes: Nodes
@@ -65,13 +78,17 @@ class Opening:
     patience: Patience
     peers: PeerGraph
     num_rounds: int | None
-    implied: Mapping[str, Any]
     checkpoint_seconds: float
 
     @property
     def profiles(self) -> dict[str, Profile]:
         """By name, in sorted order."""
         return dict(sorted(self.nodes.profiles.items()))
+
+    @property
+    def exchange(self) -> Exchange:
+        """How the predictions travel."""
+        return self.nodes.hello.exchange
 
     @property
     def history(self) -> History:
@@ -97,8 +114,8 @@ class Opening:
         return self.history.classes or classes_of(self.profiles, stated)
 
     def metric(self, stated: Any, classes: list[Label], *, regression: bool = False) -> MetricName:
-        """The name by which the parties know the metric."""
-        return agreed_name(stated or self.implied["metric"], classes, regression=regression)
+        """The name by which the parties know the metric. With none stated, that is accuracy."""
+        return agreed_name(stated or "accuracy", classes, regression=regression)
 
 
 class Run(ABC, Generic[T]):
@@ -108,8 +125,11 @@ class Run(ABC, Generic[T]):
     ----------
     rounds : how many are planned.
     names : all the parties, even those that were dismissed.
+    renewal : the request that changes its terms, for a method that has one.
     notes : by party, this round's line of metrics.csv.
     """
+
+    renewal: ClassVar[type[Renewal] | None] = None
 
     def __init__(
         self, opening: Opening, terms: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
@@ -122,6 +142,9 @@ class Run(ABC, Generic[T]):
         self.journal = opening.journal
         self.history = replace(opening.history, classes=terms.classes)
         self.notes: dict[str, dict[str, Any]] = {}
+        was_open = exchange_so_far(opening.saved, opening.journal) == "open"
+        self._holds_other_terms = was_open and self.history.exchange != terms.exchange
+        self.history.exchange = terms.exchange
 
         turns = Turns()
         if opening.saved:
@@ -165,6 +188,26 @@ class Run(ABC, Generic[T]):
         except PartiesFailed as error:
             failures = blamed(error.failures, self.terms.parties)
             raise PartiesUnfit(sentences(failures), failures) from None
+
+    def renew_terms(self) -> None:
+        """Bring the parties of a resumed run from open exchange to today's terms.
+
+        That is for a run that now has to be sealed, or that an earlier format began. Each party
+        keeps what it has learned. All must answer, since one without a key could not come back.
+        """
+        if not (self._holds_other_terms and self.renewal):
+            return
+        renewal = self.renewal.of(self.terms.model_copy(update={"parties": self.parties}))
+        last = not self.goes_on_after(self.history.round)
+        requests = self.exchanges.address(dict.fromkeys(self.parties, renewal), last=last)
+        keys = self.exchanges.read(self.exchanges.deliver(requests, everyone=True))
+        if self.terms.exchange == "sealed":
+            self.introduce(keys)
+            self.seal_what_is_held()
+        self.checkpoint()
+
+    def seal_what_is_held(self) -> None:
+        """Replace the predictions that came in the clear, and have yet to be passed on."""
 
     def introduce(self, keys: dict[str, RunKey]) -> None:
         """Give each party the others' keys."""
@@ -224,10 +267,11 @@ class Run(ABC, Generic[T]):
         scores = {name: outcomes.get(name, Outcome()).model_dump() for name in self.names}
         means = mean_metrics(scores.values(), "alone", "together", "standalone")
         self.keep("evaluate", self.history.round, means)
+        exchange = self.journal.about["settings"]["exchange"]
         summary = {
             "metric": self.terms.metric,
             "strategy": strategy,
-            "exchange": self.terms.exchange,
+            "exchange": exchange,
             "seed": self.terms.seed,
             "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
             "rounds": self.history.round,
@@ -236,6 +280,8 @@ class Run(ABC, Generic[T]):
             "metrics": self.history.metrics,
             **self.findings(),
         }
+        if exchange != self.terms.exchange:
+            summary["cipher"] = "skipped"
         if "ids_left_out" in self.journal.about:
             summary["ids_left_out"] = self.journal.about["ids_left_out"]
         origin = Origin.recorded(self.journal)
@@ -248,7 +294,7 @@ class Run(ABC, Generic[T]):
         if isinstance(reply, Outcome):
             scores = (reply.alone, reply.together, reply.standalone, reply.base)
             check_scores(self.terms.metric, *scores, validation=reply.scored_on == "validation")
-        elif isinstance(request, Terms) and request.exchange != "open":
+        elif isinstance(request, Opener) and request.exchange != "open":
             check_key(reply)
         else:
             self.check_reply(name, request, reply)
@@ -284,6 +330,15 @@ class Run(ABC, Generic[T]):
             self.history.totals[name] = dict(totals)
             traffic[name] = {**counts, "left_out": reason}
         return traffic
+
+
+def exchange_so_far(saved: Files | None, journal: Journal) -> Exchange | None:
+    """That of the terms which the parties hold at a checkpoint. None if there is no checkpoint."""
+    if saved is None:
+        return None
+    recorded = from_json(saved["history.json"]).get("exchange")
+    exchange: Exchange = recorded or journal.about["settings"].get("exchange", "open")
+    return exchange
 
 
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:

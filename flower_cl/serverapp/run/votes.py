@@ -7,6 +7,7 @@ import numpy as np
 from flwr.app import Message
 
 from flower_cl.errors import SetupError
+from flower_cl.methods.listening import Listening
 from flower_cl.methods.votes.landmarks import MAX_LANDMARKS
 from flower_cl.privacy.summing import WORD
 from flower_cl.protocol.packing import Malformed
@@ -22,7 +23,6 @@ from flower_cl.protocol.votes import (
     Votes,
 )
 from flower_cl.serverapp.run.adding import add_shares, check_share, introduce_group
-from flower_cl.serverapp.run.listening import Listening
 from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES, check_parcels
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest

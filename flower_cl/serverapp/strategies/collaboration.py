@@ -31,7 +31,7 @@ from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.loop import Extras, as_result, planned_rounds, play
 from flower_cl.serverapp.run.nodes import Nodes
 from flower_cl.serverapp.run.origin import Origin, check_same_origin, take_over
-from flower_cl.serverapp.run.state import Opening, Run
+from flower_cl.serverapp.run.state import Opening, Run, exchange_so_far
 from flower_cl.serverapp.tracking.tracker import Heading
 from flower_cl.serverapp.tracking.trackers import (
     TrackerLike,
@@ -40,7 +40,7 @@ from flower_cl.serverapp.tracking.trackers import (
     require_libraries,
 )
 from flower_cl.storage.files import Files
-from flower_cl.storage.migrations import carried_on, differences, implied_in_format_1, lacking
+from flower_cl.storage.migrations import carried_on, differences, settings_today
 
 FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "start_from", "trackers"}
 
@@ -59,13 +59,14 @@ class Collaboration(Strategy, Stated):
     metric : our name or a scikit-learn scorer's. In ``simulate`` also a scorer, or a function of
         true and predicted labels. It may be a loss.
     precision : how predictions travel.
-    exchange : who can read them. With "open" the coordinator does, with "sealed" only a party's
-        listeners, and with "summed" the parties see only their sum. See docs/privacy.md.
+    exchange : who can read them. With "sealed" only the peers that they are sent to, with "summed"
+        the parties see only their sum, and with "open" the coordinator reads them all. See
+        docs/privacy.md.
     quorum : how many parties must answer each round. By default all.
     deadline : the seconds that they have for it.
     wait : the seconds to wait for a party to connect, or to come back.
     out : the run's folder. Without one, a run can't be resumed.
-    resume : carry on from the checkpoint in ``out``, with the settings that the run began with.
+    resume : carry on from the checkpoint in ``out``. Settings left out stay as the run had them.
     start_from : the folder of a finished run of this family, which is only read. Its parties
         begin with the models that they ended with or, in label sharing, with its labels.
     about : facts to record with the settings. A resume is refused if they have changed.
@@ -79,7 +80,7 @@ class Collaboration(Strategy, Stated):
     classes: Annotated[Sequence[Label] | None, SkipValidation] = None
     metric: MetricName | UserMetric | None = None
     precision: Precision = "float32"
-    exchange: Exchange = "open"
+    exchange: Exchange = "sealed"
     quorum: Count | None = None
     deadline: Positive = 3600.0
     wait: NonNegative = 120.0
@@ -90,9 +91,9 @@ class Collaboration(Strategy, Stated):
     trackers: Annotated[Sequence[TrackerLike] | None, SkipValidation] = None
 
     _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME
-    _implied: ClassVar[dict[str, Any]] = {}  # what its settings of None stand for
     _checkpoint_seconds = 3.0
     _keeps_folder = True
+    _skips_cipher = False
     _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
 
     def __post_init__(self) -> None:
@@ -140,13 +141,14 @@ class Collaboration(Strategy, Stated):
             if "settings" in journal.about:
                 strategy = as_begun(self, journal.about["settings"], num_rounds)
             else:
-                journal.open(settings, self._implied)
+                journal.open(settings)
             summary = journal.summary()
             if summary is None:
                 saved = journal.saved()
                 run = strategy._convene(grid, journal, saved, num_rounds, timeout)
-                journal.note(rounds=run.rounds)
                 journal.rewind(saved)
+                run.renew_terms()
+                journal.note(rounds=run.rounds, settings=strategy.settings(num_rounds))
                 if self._scenario:
                     journal.keep_scenario(_with_settings(self._scenario, strategy))
                 heading = self._heading(journal, run.terms.metric, run.rounds)
@@ -162,7 +164,7 @@ class Collaboration(Strategy, Stated):
         """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
         journal = Journal(None)
         self._start_from_earlier(journal)
-        journal.open(self.settings(), self._implied)
+        journal.open(self.settings())
         require_libraries(self.trackers)
         self._convene(grid, journal, saved=None, num_rounds=None, timeout=None)
 
@@ -234,6 +236,8 @@ class Collaboration(Strategy, Stated):
     ) -> Run[Any]:
         names = list(self.parties or ())
         hello = self._hello()
+        if self._skips_cipher and exchange_so_far(saved, journal) in {None, "open"}:
+            hello = hello.model_copy(update={"exchange": "open"})
         origin = Origin.recorded(journal)
         if origin is not None and saved is None:
             hello = hello.model_copy(update={"start_from": origin.run})
@@ -244,7 +248,6 @@ class Collaboration(Strategy, Stated):
             patience=Patience(self.quorum or len(names), timeout or self.deadline, self.wait),
             peers=PeerGraph(self.graph, names, self.seed),
             num_rounds=num_rounds,
-            implied=journal.about.get("implied", implied_in_format_1(self)),
             checkpoint_seconds=self._checkpoint_seconds,
         )
         return convene(opening, self._compare, self._build_run)
@@ -252,7 +255,7 @@ class Collaboration(Strategy, Stated):
 
 def as_begun(strategy: C, stored: Mapping[str, Any], num_rounds: int | None = None) -> C:
     """The strategy with the ``stored`` settings of its run, unless its user has stated others."""
-    began = describe(lacking(stored, strategy, strategy.settings())) | dict(stored)
+    began = settings_today(stored, strategy, strategy.settings())
     strategy = carried_on(strategy, began)
     changes = list(differences(began, strategy.settings(num_rounds)))
     if changes:
@@ -272,6 +275,14 @@ def skip_checkpoints(strategy: Collaboration) -> None:
     """For a run in a temporary folder, which nobody will resume."""
     strategy._checkpoint_seconds = float("inf")
     strategy._keeps_folder = False
+
+
+def skip_cipher(strategy: Collaboration) -> None:
+    """Run a sealed strategy by open exchange, for one process that holds every party anyway.
+
+    The numbers are the same, and parties that receive the same predictions share one computation.
+    """
+    strategy._skips_cipher = True
 
 
 def check_names(names: Sequence[str]) -> None:

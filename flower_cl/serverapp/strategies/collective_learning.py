@@ -1,7 +1,7 @@
 """Francesco Farina, "Collective Learning", arXiv:1912.02580 (2019)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 from flower_cl.base.settings import Count, Natural, NonNegative, Positive
 from flower_cl.methods.predictions.heard import Rule
@@ -35,4 +35,5 @@ class CollectiveLearning(PredictionSharing):
     merge_steps: bool = False
     smooth: bool = False
 
-    _implied: ClassVar[dict[str, Any]] = {"epochs": 3.0, "metric": "accuracy"}
+    _usual_length = (None, 3.0)
+    _may_stop_early = False

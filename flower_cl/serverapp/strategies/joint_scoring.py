@@ -26,12 +26,12 @@ class JointScoring(Strategy):
     Parameters
     ----------
     trained : the coordinator's folder of the finished run.
-    exchange : "open" or "sealed". By default that of the finished run.
+    exchange : "sealed" or "open", whatever that of the finished run was.
     deadline, wait : as for the other strategies.
     """
 
     trained: str | PathLike[str]
-    exchange: Literal["open", "sealed"] | None = None
+    exchange: Literal["open", "sealed"] = "sealed"
     deadline: Positive = 3600.0
     wait: NonNegative = 120.0
 
@@ -43,8 +43,7 @@ class JointScoring(Strategy):
         trained = RunFolder.open(Path(self.trained))
         if trained.summary["family"] != "label-sharing":
             raise SetupError(f"{self.trained} is not a label-sharing run.")
-        exchange = self.exchange or trained.summary.get("exchange", "open")
-        run = ScoringRun(grid, trained, exchange, self.deadline, self.wait)
+        run = ScoringRun(grid, trained, self.exchange, self.deadline, self.wait)
         with running(run):
             self.summary()
             speak = self.configure_train(1, ArrayRecord(), ConfigRecord(), grid)

@@ -62,7 +62,6 @@ class LabelSharing(Collaboration):
     answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
     match: Literal["id", "common-ids"] = "id"
 
-    _implied: ClassVar[dict[str, Any]] = {"metric": "auc"}
     _method: ClassVar[Literal["stack", "ensemble"]] = "stack"
     _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME | {
         "oracle",
@@ -128,10 +127,10 @@ class LabelSharing(Collaboration):
             rounds = min(rounds, opening.num_rounds)
         classes = opening.classes(self.classes)
         terms = LabelTerms(
-            **opener_fields(self.exchange, opening.profiles),
+            **opener_fields(opening.exchange, opening.profiles),
             seed=self.seed,
             classes=classes,
-            metric=opening.metric(self.metric, classes),
+            metric=opening.metric(self.metric or "auc", classes),
             precision=self.precision,
             calibrate=self.calibrate,
             method=self._method,
@@ -140,7 +139,7 @@ class LabelSharing(Collaboration):
             sampling="own" if callable(self.sampling) else self.sampling,
             batch_size=min(self.batch_size, len(ids)),
         )
-        kind = OpenLabelRun if self.exchange == "open" else SealedLabelRun
+        kind = OpenLabelRun if opening.exchange == "open" else SealedLabelRun
         return kind(opening, terms, self._buying(opening, terms, ledger), ids, test_rows)
 
     def _labels_to_buy(self, ledger: Ledger, ids: list[Any]) -> int:

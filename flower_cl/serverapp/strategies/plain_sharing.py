@@ -1,7 +1,6 @@
 """What the classic methods have in common: none of our recipe's additions."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 from flower_cl.base.settings import Count, Positive, Share
 from flower_cl.methods.predictions.heard import Rule
@@ -23,4 +22,4 @@ class PlainSharing(PredictionSharing):
     calibrate: bool = False
     smooth: bool = False
 
-    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "metric": "accuracy"}
+    _may_stop_early = False

@@ -9,16 +9,15 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
-from flower_cl.base.arrays import Floats
 from flower_cl.base.settings import Count, Natural, NonNegative, Positive, Share
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
 from flower_cl.methods.metrics import MetricName
-from flower_cl.methods.predictions.blends import BlendName, blend_for
-from flower_cl.methods.predictions.heard import Heard, Rule
-from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
+from flower_cl.methods.predictions.blends import BlendName
+from flower_cl.methods.predictions.heard import Rule
+from flower_cl.methods.predictions.recipe import Recipe
 from flower_cl.methods.predictions.rules import RuleName
-from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, stated_mix
+from flower_cl.methods.predictions.shaping import SharpeningName, stated_mix
 from flower_cl.protocol.messages import Hello, Match, PredictionTerms, Profile
 from flower_cl.serverapp.run.loop import current
 from flower_cl.serverapp.run.matching import check_same_pool
@@ -81,8 +80,6 @@ class PredictionSharing(Collaboration):
         one ``partial_fit``, and not in one each.
     smooth : whether a party with few rows draws its first predictions towards those for the
         nearest pool rows, unless its own rows show that to do harm.
-    allow_for_skew : whether the estimate of the class mix relies less on the parties' class
-        counts, the more those differ.
 
     For the others, see ``Collaboration``.
     """
@@ -112,9 +109,9 @@ class PredictionSharing(Collaboration):
     match: Match = "rows"
     merge_steps: bool = True
     smooth: bool = True
-    allow_for_skew: bool = True
 
-    _implied: ClassVar[dict[str, Any]] = {"rounds": 12, "stops_early": True, "metric": "accuracy"}
+    _usual_length: ClassVar[tuple[int | None, float | None]] = (12, None)  # rounds, or epochs
+    _may_stop_early: ClassVar[bool] = True
     _blending: ClassVar[BlendName] = "probabilities"
     _sharpening: ClassVar[SharpeningName] = "power"
     _expects_synthetic_pool = False
@@ -140,27 +137,11 @@ class PredictionSharing(Collaboration):
         run.take_predictions(server_round, replies)
         return None, mean_metrics(run.notes.values(), "steps", "validation", "test")
 
-    def combine(self, heard: Heard, weights: Floats) -> Floats:
-        """One listener's voices as one. A method that combines them otherwise overrides this."""
-        regression = heard.predictions.shape[2] == 1
-        return blend_for(self._blending, regression=regression)(heard, weights, self.seed)
-
-    def sharpen(self, targets: Floats) -> Floats:
-        """Move the combined voices towards their most likely class, by ``temperature``."""
-        return SHARPENINGS[self._sharpening](targets, self.temperature)
-
     @property
     def _regression(self) -> bool:
         return self.task == "regression"
 
     def _hello(self) -> Hello:
-        overridden = overrides(self)
-        if overridden and self.exchange != "open":
-            raise SetupError(
-                f"{type(self).__name__} has its own {' and '.join(overridden)}, which would run at "
-                f"the coordinator, and in {self.exchange} exchange that reads no voice. Make it a "
-                'consensus function for sealed exchange, or use exchange = "open".'
-            )
         return Hello(
             family="prediction-sharing",
             regression=self._regression,
@@ -186,9 +167,9 @@ class PredictionSharing(Collaboration):
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
             check_same_pool(opening.profiles, self.match)
         rows = opening.history.rows or common_rows(opening.profiles, self.match)
-        recipe = self._recipe(classes, opening.implied)
+        recipe = self._recipe(classes)
         terms = PredictionTerms(
-            **opener_fields(self.exchange, opening.profiles),
+            **opener_fields(opening.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
             **_carrying_on(opening),
             classes=classes,
@@ -197,15 +178,11 @@ class PredictionSharing(Collaboration):
             steps=self._steps(opening, rows),
             stops_early=self._stops_early(opening),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
-            recipe=None if self.exchange == "open" else recipe,
+            recipe=None if opening.exchange == "open" else recipe,
         )
         rule = self.consensus if callable(self.consensus) else None
-        own = OwnSteps(rule, self.combine, self.sharpen)
-        draws_lots = self._blending == "votes"
-        has_own_code = rule is not None or bool(overrides(self))
-        minds_the_listener = draws_lots or has_own_code or recipe.robust_by_majority
-        teaching = Teaching(recipe, own, self.block, self.test_every, minds_the_listener)
-        return RUNS[self.exchange](opening, terms, teaching)
+        teaching = Teaching(recipe, rule, self.block, self.test_every)
+        return RUNS[opening.exchange](opening, terms, teaching)
 
     def _classes(self, opening: Opening) -> list[Label]:
         classes = opening.classes(self.classes)
@@ -214,11 +191,10 @@ class PredictionSharing(Collaboration):
         kept = opening.origin.kept_classes(classes)
         return opening.classes([*(self.classes or ()), *kept])
 
-    def _recipe(self, classes: list[Label], implied: Mapping[str, Any]) -> Recipe:
+    def _recipe(self, classes: list[Label]) -> Recipe:
         class_mix = None
         if self.class_mix is not None:
             class_mix = stated_mix(self.class_mix, classes).tolist()
-        began_by_majority = implied.get("robust_by_majority", False)
         return Recipe(
             consensus="own" if callable(self.consensus) else self.consensus,
             gamma=self.gamma,
@@ -230,15 +206,9 @@ class PredictionSharing(Collaboration):
             hard=self.targets == "hard" and not self._regression,
             regression=self._regression,
             seed=self.seed,
-            sharpen_once=self.calibrate and len(classes) == 2 and self._is_usual_sharpening,
-            allow_for_skew=self.allow_for_skew,
-            robust_by_majority=self.consensus == "robust" and began_by_majority,
+            # Hard targets of a rare class would vanish without sharpening.
+            sharpen_once=self.calibrate and len(classes) == 2 and self.targets == "soft",
         )
-
-    @property
-    def _is_usual_sharpening(self) -> bool:
-        """Hard targets of a rare class would vanish without it, and a user's own is left alone."""
-        return self.targets == "soft" and "sharpen" not in overrides(self)
 
     def _metric(self, opening: Opening, classes: list[Label]) -> MetricName:
         if self._regression and self.metric is None:
@@ -250,17 +220,13 @@ class PredictionSharing(Collaboration):
         has_stated_length = any(
             x is not None for x in (opening.num_rounds, self.rounds, self.epochs)
         )
-        if has_stated_length or not opening.implied.get("stops_early"):
+        if has_stated_length or not self._may_stop_early:
             return False
         return opening.peers.is_complete
 
     def _steps(self, opening: Opening, rows: int) -> int:
         """The length is the first that is given: by ``start``, by the settings, or by default."""
-        lengths = [
-            (opening.num_rounds, None),
-            (self.rounds, self.epochs),
-            (opening.implied.get("rounds"), opening.implied.get("epochs")),
-        ]
+        lengths = [(opening.num_rounds, None), (self.rounds, self.epochs), self._usual_length]
         for rounds, epochs in lengths:
             if rounds is not None:
                 return int(rounds * self.block)
@@ -282,15 +248,3 @@ def _carrying_on(opening: Opening) -> dict[str, Any]:
 def expect_synthetic_pool(strategy: PredictionSharing) -> None:
     """For a scenario that states one. It can't make a site take part, but it can stop the run."""
     strategy._expects_synthetic_pool = True
-
-
-def overrides(strategy: Collaboration) -> list[str]:
-    """The steps that a user's subclass has replaced with code of its own."""
-    if not isinstance(strategy, PredictionSharing):
-        return []
-    steps = {name: getattr(strategy, name) for name in ("combine", "sharpen")}
-    return [
-        name
-        for name, step in steps.items()
-        if getattr(step, "__func__", step) is not getattr(PredictionSharing, name)
-    ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -39,8 +38,6 @@ class PrivateSharing(Collaboration):
     epsilon: Epsilon = 3.0
     delta: Delta = 1e-5
     exchange: Exchange = "summed"
-
-    _implied: ClassVar[dict[str, Any]] = {"metric": "accuracy"}
 
     def __post_init__(self) -> None:
         super().__post_init__()

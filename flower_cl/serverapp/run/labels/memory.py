@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from flower_cl.base.arrays import Ints
+from flower_cl.methods.listening import Listening
 from flower_cl.protocol.records import dump_body, restore_body
-from flower_cl.serverapp.run.listening import Listening
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 

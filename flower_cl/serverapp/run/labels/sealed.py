@@ -41,6 +41,11 @@ class SealedLabelRun(LabelRun):
             )
         return requests
 
+    def seal_what_is_held(self) -> None:
+        """The next round asks for the base models' predictions again."""
+        self.memory.frozen.clear()
+        self.memory.relayed.clear()
+
     def split(self, reply: Sealed) -> tuple[Held | None, Held]:
         views, *base = (self._held(parcel) for parcel in reply.parcels)
         return next(iter(base), None), views

@@ -16,7 +16,7 @@ from flower_cl.base.seeds import stream
 from flower_cl.data.labels import Label, agree_on_classes, encode
 from flower_cl.errors import listing
 from flower_cl.methods.labels.queries import Sampling, SamplingName
-from flower_cl.protocol.messages import Bought, LabelTerms, Request
+from flower_cl.protocol.messages import Bought, LabelRenewal, LabelTerms, Request
 from flower_cl.serverapp.labeling.ledger import Ledger
 from flower_cl.serverapp.labeling.oracles import Function, Person
 from flower_cl.serverapp.labeling.purchasing import Purchasing
@@ -56,6 +56,8 @@ class LabelRun(Run[LabelTerms]):
     bought : the labels up to this round.
     views : each party's refitted level 1 of this round.
     """
+
+    renewal = LabelRenewal
 
     def __init__(
         self, opening: Opening, terms: LabelTerms, buying: Buying, ids: list[Any], test_rows: int

@@ -65,7 +65,7 @@ class OpenPredictionRun(PredictionRun):
         if not heard:
             return _Taught(blank, [])
         recipe = self.teaching.recipe
-        targets, parts = recipe.teach(heard, self.teaching.own)
+        targets, parts = recipe.teach(heard, self.teaching.rule)
         packed = pack(targets, self.terms.precision_of(recipe))
         lesson = Lesson(spans=spans, targets=packed, ahead=blank.ahead, test=blank.test)
         return _Taught(lesson, [part.say for part in parts])

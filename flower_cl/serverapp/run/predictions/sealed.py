@@ -7,7 +7,7 @@ from flwr.app import Message
 
 from flower_cl.methods.graph import Voices
 from flower_cl.protocol.messages import PredictionTerms
-from flower_cl.protocol.private import Audience, Hearing, SealedLesson
+from flower_cl.protocol.private import Audience, Hearing, SealedLesson, SealedRepeat
 from flower_cl.protocol.voices import check_scores
 from flower_cl.serverapp.run.predictions.state import PredictionRun, block_bytes
 from flower_cl.serverapp.run.relaying import (
@@ -55,6 +55,14 @@ class SealedPredictionRun(PredictionRun):
             )
             for name in self.names
         }
+
+    def seal_what_is_held(self) -> None:
+        played = self.history.round
+        ahead = self.block(played)
+        lessons = self.lessons([ahead[0], ahead[0]], ahead, test=False)
+        repeats = {name: SealedRepeat(**dict(lesson)) for name, lesson in lessons.items()}
+        requests = self.exchanges.address(repeats, last=not self.goes_on_after(played))
+        self.said = self.exchanges.read(self.exchanges.deliver(requests))
 
     def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
         super().take_predictions(server_round, replies)

@@ -12,10 +12,11 @@ from flwr.app import Message
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.base.needs import Need, gathering, shortage
 from flower_cl.errors import SetupError
-from flower_cl.methods.predictions.recipe import OwnSteps, Recipe
-from flower_cl.protocol.messages import PredictionTerms, Request
+from flower_cl.methods.listening import Listening
+from flower_cl.methods.predictions.heard import Rule
+from flower_cl.methods.predictions.recipe import Recipe
+from flower_cl.protocol.messages import PredictionRenewal, PredictionTerms, Request
 from flower_cl.protocol.records import dump_body, restore_body
-from flower_cl.serverapp.run.listening import Listening
 from flower_cl.serverapp.run.predictions.survey import Survey, wants_synthetic
 from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES
 from flower_cl.serverapp.run.state import Opening, Run
@@ -31,14 +32,18 @@ SHARE_OF_FLOAT32 = {"float32": 1, "float16": 0.5, "8-bit": 0.25, "labels": 0}
 class Teaching:
     """How the parties are taught, with the meanings of ``PredictionSharing``'s settings.
 
-    Teaching ``minds_the_listener`` if two that hear the same voices may get different targets.
+    ``rule`` is the user's own consensus function, if there is one.
     """
 
     recipe: Recipe
-    own: OwnSteps
+    rule: Rule | None
     block: int
     test_every: int | None
-    minds_the_listener: bool
+
+    @property
+    def minds_the_listener(self) -> bool:
+        """Whether two parties that receive the same predictions may get different targets."""
+        return self.rule is not None or self.recipe.blending == "votes"
 
 
 class PredictionRun(Run[PredictionTerms]):
@@ -48,6 +53,8 @@ class PredictionRun(Run[PredictionTerms]):
     ----------
     said : each party's latest reply.
     """
+
+    renewal = PredictionRenewal
 
     def __init__(self, opening: Opening, terms: PredictionTerms, teaching: Teaching) -> None:
         rounds = math.ceil(terms.steps / teaching.block)

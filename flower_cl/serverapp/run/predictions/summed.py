@@ -65,7 +65,7 @@ class SummedPredictionRun(PredictionRun):
             check_parcels(reply, [self.terms.parties], largest=0)
         if not (isinstance(reply, Masked) and self._rows_ahead):
             return
-        length = Standing.length(self.terms.width, self.teaching.recipe)
+        length = Standing.length(self.terms.width)
         if isinstance(request, Vote):
             length = self._rows_ahead * self.terms.width
         check_share(reply.share, length)
