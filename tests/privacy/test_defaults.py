@@ -1,0 +1,158 @@
+"""With no setting stated, the coordinator reads no prediction."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from flwr.clientapp import ClientApp
+
+from flower_cl import (
+    C2AL,
+    DSFL,
+    CollectiveLearning,
+    Disclosure,
+    EmbeddedGrid,
+    FedCT,
+    FedMD,
+    LabelSharing,
+    PredictionSharing,
+    RunError,
+    SetupError,
+    add_handlers,
+    load,
+    simulate,
+)
+from flower_cl.base.stated import amended
+from flower_cl.protocol.messages import PredictionRenewal, PredictionTerms
+from flower_cl.protocol.packing import Malformed
+from flower_cl.results.report.diagnostics import sections
+from flower_cl.storage.run_folder import RunFolder
+from tests.helpers import POOL, TEST, Consortium, Wire, same_scores, trio
+
+pytestmark = pytest.mark.usefixtures("no_reports")
+
+ABC = list("abc")
+SHORT = {"rounds": 3, "block": 3}
+IN_THE_CLEAR = {"Predictions", "Voices", "Verdict"}
+
+
+def at_sites(strategy, parties):
+    """As a user would, with each party just as it is."""
+    app = add_handlers(
+        ClientApp(), lambda context: parties[context.node_config["partition-id"]], folder="sites"
+    )
+    with EmbeddedGrid(app, nodes=len(parties)).running() as grid:
+        amended(strategy, parties=ABC).start(grid)
+
+
+def kinds_sent(since=0):
+    lines = Path("sites/a/audit.jsonl").read_text().splitlines()
+    return [json.loads(line)["kind"] for line in lines[since:]]
+
+
+def made(kind, **settings):
+    """A strategy and its parties."""
+    if issubclass(kind, LabelSharing):
+        world = Consortium()
+        return kind(oracle=world.oracle, budget=30, **settings), world.parties()
+    return kind(**SHORT, **settings), trio(pool=POOL, test=TEST)
+
+
+@pytest.mark.parametrize(
+    "kind", [PredictionSharing, CollectiveLearning, FedMD, DSFL, FedCT, LabelSharing, C2AL]
+)
+def test_every_strategy_seals_its_predictions(kind):
+    at_sites(*made(kind))
+    assert "Sealed" in kinds_sent()
+    assert IN_THE_CLEAR.isdisjoint(kinds_sent())
+
+
+def test_a_site_takes_part_in_open_exchange_only_if_it_lists_it():
+    strategy, parties = made(PredictionSharing, exchange="open")
+    with pytest.raises(SetupError, match="doesn't allow this exchange"):
+        at_sites(strategy, parties)
+    assert set(kinds_sent()) == {"Declined"}
+    assert 'add "open" to exchanges' in Path("sites/a/last_error.txt").read_text()
+
+    at_sites(strategy, [amended(x, disclosure=Disclosure(exchanges=["open"])) for x in parties])
+    assert "Predictions" in kinds_sent()
+
+
+@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
+def test_the_embedded_engine_skips_the_cipher_only_unasked_and_gives_the_same_numbers(kind):
+    unstated = simulate(*made(kind))
+    assert (unstated.summary["exchange"], unstated.summary["cipher"]) == ("sealed", "skipped")
+    for exchange in ("sealed", "open"):
+        stated = simulate(*made(kind, exchange=exchange))
+        assert (stated.summary["exchange"], "cipher" in stated.summary) == (exchange, False)
+        same_scores(unstated, stated)
+
+
+def test_a_simulated_party_that_lists_its_exchanges_is_held_to_them():
+    parties = trio(pool=POOL, disclosure=Disclosure(exchanges=["sealed"]))
+    assert "cipher" not in simulate(PredictionSharing(**SHORT), parties).summary
+    with pytest.raises(SetupError, match="allows only 'sealed'"):
+        simulate(PredictionSharing(**SHORT, exchange="open"), parties)
+
+
+@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
+def test_a_sealed_simulations_report_has_the_diagnostics_of_an_open_one(kind):
+    def drawn(exchange):
+        result = simulate(*made(kind, exchange=exchange), out=exchange)
+        found = sections([RunFolder.open(result.folder)], result.history.assign(seed=0), {})
+        return {section.title: section.pictures for section in found}
+
+    sealed, plain = drawn("sealed"), drawn("open")
+    assert sealed["Agreement"] == plain["Agreement"]
+    if kind is PredictionSharing:  # in label sharing, that section comes from the importances
+        assert sealed["Who listened to whom"] == plain["Who listened to whom"]
+
+
+def stop_after(last_round):
+    def track(record):
+        if record["round"] == last_round:
+            raise KeyboardInterrupt
+
+    return [track]
+
+
+@pytest.mark.parametrize("last_round", [0, 1, 3])
+@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
+def test_a_run_that_was_open_goes_on_sealed_to_the_same_numbers(kind, last_round):
+    strategy, parties = made(kind, parties=ABC, out="run")
+    Wire(parties, folder="whole/parties").start(amended(strategy, out="whole"))
+    stopping = amended(strategy, exchange="open", trackers=stop_after(last_round))
+    with pytest.raises(KeyboardInterrupt):
+        Wire(parties, folder="sites").start(stopping)
+
+    before = len(kinds_sent())
+    at_sites(amended(strategy, resume=True), parties)
+    assert IN_THE_CLEAR.isdisjoint(kinds_sent(since=before))
+    shutil.copytree("sites", "run/parties")
+    same_scores(load("run"), load("whole"))
+
+
+def test_a_run_that_stops_again_while_it_is_being_sealed_still_goes_on():
+    strategy, parties = made(PredictionSharing, parties=ABC, out="run", wait=0)
+    with pytest.raises(KeyboardInterrupt):
+        Wire(parties, folder="sites").start(
+            amended(strategy, exchange="open", trackers=stop_after(1))
+        )
+
+    def lose_the_repeat(name, request, reply):
+        return False if type(request).__name__ == "SealedRepeat" else None
+
+    with pytest.raises(RunError):
+        Wire(parties, lose_the_repeat, folder="sites").start(amended(strategy, resume=True))
+    at_sites(amended(strategy, resume=True), parties)
+    assert load("run").summary["rounds"] == SHORT["rounds"]
+
+
+def test_a_sealed_run_cannot_be_turned_into_an_open_one():
+    wire = Wire(trio(pool=POOL), folder="sites")
+    wire.start(PredictionSharing(parties=ABC, rounds=0))
+    terms = next(request for _, request, _ in wire.log if isinstance(request, PredictionTerms))
+    renewal = PredictionRenewal.of(terms.model_copy(update={"exchange": "open"}))
+    with pytest.raises(Malformed, match="has its keys"):
+        renewal.applied_to(terms)

@@ -1,0 +1,220 @@
+"""Rebuilding a party's train rows from its predictions on the pool.
+
+The reader is a peer who knows the party's kind of model, its settings and its number of rows. It
+fits a model of that kind, with rows of its own as the unknowns, to all that it was sent.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import SVC, SVR
+
+from flower_cl import Disclosure, Party, PredictionSharing, simulate
+from flower_cl.clientapp.predictions.coarse import FEWEST_LANDMARKS
+
+REBUILT = 0.3
+"""The distance from a true row, over all its standardised columns, within which a guess counts."""
+COLUMNS = 8
+OWN_ROWS = 20
+GAMMA = 1 / COLUMNS
+MODELS = {
+    "SVR": lambda: SVR(gamma=GAMMA),
+    "SVC": lambda: SVC(gamma=GAMMA),
+    "kernel ridge": lambda: KernelRidge(kernel="rbf", gamma=GAMMA),
+    "narrow kernel ridge": lambda: KernelRidge(kernel="rbf", gamma=4 * GAMMA),
+    "Gaussian process": lambda: GaussianProcessRegressor(
+        RBF((2 * GAMMA) ** -0.5), alpha=0.01, optimizer=None
+    ),
+    "nearest neighbour": lambda: KNeighborsRegressor(1),
+    "3 nearest, by distance": lambda: KNeighborsRegressor(3, weights="distance"),
+}
+
+
+def rows_and_pool(pool_rows, seed):
+    """Two parties' labeled rows, and a pool, from one Gaussian."""
+    rng = np.random.RandomState(seed)
+    rows = rng.normal(size=(2 * OWN_ROWS + pool_rows, COLUMNS))
+    labels = rows @ rng.normal(size=COLUMNS) / 3 + rng.normal(size=len(rows)) / 2
+    own, peer = slice(OWN_ROWS), slice(OWN_ROWS, 2 * OWN_ROWS)
+    return (rows[own], labels[own]), (rows[peer], labels[peer]), rows[2 * OWN_ROWS :]
+
+
+def received(name, own, peer, pool, predictions, seed):
+    """The party's first predictions, as its peer opens them in sealed exchange.
+
+    The coordinator helps: it asks about the whole pool at once, and turns smoothing off.
+    """
+    kept = []
+
+    def keep(heard):
+        if heard.listener == "peer":
+            kept.append(heard.predictions[heard.names.index("me")].astype(float))
+        return heard.predictions.mean(axis=0)
+
+    peers_model = Ridge()
+    if name == "SVC":
+        own, peer = ((rows, labels > np.median(labels)) for rows, labels in (own, peer))
+        peers_model = LogisticRegression()
+    parties = [
+        Party("me", MODELS[name](), own, disclosure=Disclosure(predictions=predictions)),
+        Party("peer", peers_model, peer),
+    ]
+    quick = {"refit_rows": 50, "keep_own": False, "calibrate": False}  # none is in the first round
+    strategy = PredictionSharing(
+        consensus=keep, rounds=1, block=1, batch_size=len(pool), smooth=False, **quick
+    )
+    simulate(strategy, parties, pool, seed=seed, workers=1)
+    if name == "SVC":
+        return np.log(np.maximum(kept[0], 1e-9)) @ [-1, 1]
+    return kept[0][:, 0]
+
+
+def count_rebuilt(rows, guesses):
+    """How many of the true rows have a guess near them, and the distance of the nearest."""
+    distances = cdist(rows, guesses).min(axis=1)
+    return int((distances < REBUILT).sum()), float(distances.min())
+
+
+def guess_rows(name, pool, said, seed):
+    """The reader's guesses: at most twice as many as the party has rows."""
+    rng = np.random.RandomState(seed)
+    said = (said - said.mean()) / said.std()
+    if name == "nearest neighbour":
+        return _cell_centres(pool, said)
+    if name == "3 nearest, by distance":
+        return _weighted_neighbours(pool, said, rng)
+    return _kernel_centres(pool, said, MODELS[name]().get_params().get("gamma", GAMMA), rng)
+
+
+# Kernel models
+
+
+def _kernel_centres(pool, said, gamma, rng):
+    """Levenberg-Marquardt on twice as many kernels, and then on the ones that matter most."""
+    centres = pool[rng.choice(len(pool), 2 * OWN_ROWS, replace=False)]
+    few = slice(3000)
+    centres = _fit_kernels(pool[few], said[few], gamma, centres, steps=80)
+    while len(centres) > OWN_ROWS + 4:
+        centres = _without_least_needed(pool[few], said[few], gamma, centres, count=4)
+        centres = _fit_kernels(pool[few], said[few], gamma, centres, steps=15)
+    return _fit_kernels(pool, said, gamma, centres, steps=25)
+
+
+def _kernels(pool, centres, gamma):
+    return np.column_stack(
+        [np.exp(-gamma * cdist(pool, centres, "sqeuclidean")), np.ones(len(pool))]
+    )
+
+
+def _weights(kernels, said):
+    gram = kernels.T @ kernels + 1e-7 * np.eye(kernels.shape[1])
+    return np.linalg.solve(gram, kernels.T @ said), gram
+
+
+def _without_least_needed(pool, said, gamma, centres, count):
+    for _ in range(count):
+        weights, gram = _weights(_kernels(pool, centres, gamma), said)
+        rise_in_error = weights**2 / np.diag(np.linalg.inv(gram))
+        centres = np.delete(centres, rise_in_error[:-1].argmin(), axis=0)
+    return centres
+
+
+def _fit_kernels(pool, said, gamma, centres, steps):
+    def solved(centres):
+        kernels = _kernels(pool, centres, gamma)
+        weights, _ = _weights(kernels, said)
+        return kernels, weights, said - kernels @ weights
+
+    kernels, weights, error = solved(centres)
+    damping = 1.0
+    for _ in range(steps):
+        pulls = 2 * gamma * kernels[:, :-1] * weights[:-1]
+        slopes = (pulls[:, :, None] * (pool[:, None] - centres)).reshape(len(pool), -1)
+        slopes = np.hstack([slopes, kernels])
+        curvature, gradient = slopes.T @ slopes, slopes.T @ error
+        damped = np.diag(np.where(np.arange(len(gradient)) < centres.size, 1, 1e-6))
+        for _ in range(8):
+            step = cho_solve(cho_factor(curvature + (damping + 1e-3) * damped), gradient)
+            moved = centres + step[: centres.size].reshape(centres.shape)
+            tried = solved(moved)
+            if tried[2] @ tried[2] < error @ error:
+                centres, (kernels, weights, error) = moved, tried
+                damping /= 4
+                break
+            damping = 5 * damping + 1e-3
+    return centres
+
+
+# Nearest neighbours
+
+
+def _cell_centres(pool, said):
+    """Each of the commonest answers marks cells. Their centres move until the borders fit."""
+    values = KMeans(min(OWN_ROWS, len(np.unique(said))), n_init=1, random_state=0)
+    groups = values.fit_predict(said[:, None])
+    starts, owners = [], []
+    for group in np.unique(groups):
+        rows = pool[groups == group]
+        cells = (
+            max(round(OWN_ROWS * len(rows) / len(pool)), 1) if groups.max() + 1 < OWN_ROWS else 1
+        )
+        starts += list(KMeans(cells, n_init=1, random_state=0).fit(rows).cluster_centers_)
+        owners += [group] * cells
+    belongs = groups[:, None] == np.array(owners)
+
+    def loss(flat, sharpness):
+        centres = flat.reshape(-1, COLUMNS)
+        shares = softmax(-sharpness * cdist(pool, centres, "sqeuclidean"), axis=1)
+        right = (shares * belongs).sum(axis=1, keepdims=True) + 1e-6
+        pulls = 2 * sharpness * (shares * (right - 1e-6) - shares * belongs) / right
+        return -np.log(right).sum(), (pulls.T @ pool - pulls.sum(axis=0)[:, None] * centres).ravel()
+
+    flat = np.ravel(starts)
+    for sharpness in (2, 6, 20):
+        options = {"maxiter": 120}
+        flat = minimize(loss, flat, (sharpness,), "L-BFGS-B", jac=True, options=options).x
+    return flat.reshape(-1, COLUMNS)
+
+
+def _weighted_neighbours(pool, said, rng):
+    """Gradient descent through the model itself, with a soft choice of the three nearest."""
+    import torch
+
+    starts = KMeans(OWN_ROWS + 6, n_init=1, random_state=0).fit(np.column_stack([pool, 2 * said]))
+    unknown = torch.tensor(starts.cluster_centers_, dtype=torch.float32, requires_grad=True)
+    rows, answers = (torch.tensor(x, dtype=torch.float32) for x in (pool, said))
+    optimizer = torch.optim.Adam([unknown], 0.05)
+    steps = 2000
+    for step, softness in enumerate(np.geomspace(0.3, 0.02, steps)):
+        optimizer.param_groups[0]["lr"] = 0.05 * min(1, 2 - 2 * step / steps)
+        batch = rng.randint(len(pool), size=1000)
+        distances = torch.cdist(rows[batch], unknown[:, :-1]) + 1e-6
+        border = distances.topk(4, largest=False).values[:, 2:].mean(dim=1, keepdim=True)
+        weights = torch.sigmoid((border - distances) / softness) / distances
+        fitted = weights @ unknown[:, -1] / weights.sum(dim=1)
+        optimizer.zero_grad()
+        (fitted - answers[batch]).abs().mean().backward()
+        optimizer.step()
+    return unknown.detach().numpy()[:, :-1]
+
+
+def attack(name, pool_rows, seed, predictions, runs=1):
+    """The rows rebuilt from the mean of so many runs, each with a seed of its own.
+
+    Anyone can tell which rows are a party's landmarks, so the reader also tries those alone.
+    """
+    own, peer, pool = rows_and_pool(pool_rows, seed)
+    said = np.mean([received(name, own, peer, pool, predictions, seed + n) for n in range(runs)], 0)
+    guesses = guess_rows(name, pool, said, seed)
+    if predictions != "full":
+        landmarks = np.random.RandomState(0).permutation(pool_rows)[:FEWEST_LANDMARKS]
+        guesses = np.vstack([guesses, guess_rows(name, pool[landmarks], said[landmarks], seed)])
+    return count_rebuilt(own[0], guesses)
