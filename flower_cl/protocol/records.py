@@ -20,6 +20,10 @@ from flower_cl.storage.files import Files, pack_arrays
 ACTION = "flower_cl"
 TEXT = "flower_cl"
 ARRAYS = "flower_cl.arrays"
+LONG_TEXT = "flower_cl.long"
+LONG_TEXT_BYTES = 4 * 1024**2
+"""A longer body travels as an array, which Flower cuts into pieces. Other records go whole."""
+
 PADDING_BYTES = 512
 KINDS = {
     name: kind
@@ -75,9 +79,15 @@ def to_records(header: Header, body: Body, pack: Callable[[Any], Array] = Array)
     text, arrays = _write(body)
     # Flower can't count the bytes of an empty string.
     fields = {key: value for key, value in header.model_dump().items() if value != ""}
-    record = ConfigRecord({**fields, "kind": type(body).__name__, "body": text})
+    record = ConfigRecord({**fields, "kind": type(body).__name__})
     cited = ArrayRecord({key: pack(array) for key, array in arrays.items()})
-    return RecordDict({TEXT: record, ARRAYS: cited})
+    content = RecordDict({TEXT: record, ARRAYS: cited})
+    if len(text) > LONG_TEXT_BYTES:
+        encoded = text.encode()
+        content[LONG_TEXT] = ArrayRecord({"body": Array("uint8", (len(encoded),), "json", encoded)})
+    else:
+        record["body"] = text
+    return content
 
 
 def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[Header, Body]:
@@ -87,8 +97,9 @@ def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[H
     if size(content) > limit:
         raise Malformed(f"a message past the limit of {limit:,} bytes")
     kind = fields.pop("kind", None)
-    text = fields.pop("body", None)
-    if not isinstance(text, str):
+    fields.pop("body", None)
+    text = _text(content)
+    if not text:
         raise Malformed("a message with no body")
     try:
         header = Header.model_validate(fields)
@@ -115,19 +126,16 @@ def is_declined(content: RecordDict) -> bool:
 
 def size(content: RecordDict) -> int:
     """The bytes of a message's body and arrays."""
-    body = content.config_records.get(TEXT, ConfigRecord()).get("body")
     arrays = content.array_records.get(ARRAYS, ArrayRecord()).values()
-    text_bytes = len(body) if isinstance(body, str) else 0
-    return text_bytes + sum(len(array.data) for array in arrays)
+    return len(_text(content)) + sum(len(array.data) for array in arrays)
 
 
 def to_files(content: RecordDict) -> Files:
     """A message's kind, body and arrays as files, without its header."""
-    text = content.config_records[TEXT]
     arrays = content.array_records.get(ARRAYS, ArrayRecord())
     return {
-        "kind": str(text["kind"]).encode(),
-        "body.json": str(text["body"]).encode(),
+        "kind": str(content.config_records[TEXT]["kind"]).encode(),
+        "body.json": _text(content),
         **{f"{key}.npy": array.data for key, array in arrays.items()},
     }
 
@@ -171,6 +179,17 @@ def _check_version(version: object) -> None:
     raise Malformed(
         f"a message in protocol version {version}, not version {VERSION}: upgrade flower-cl {where}"
     )
+
+
+def _text(content: RecordDict) -> bytes:
+    """A message's JSON, whichever way it came. Empty unless it came in exactly one."""
+    short = content.config_records.get(TEXT, ConfigRecord()).get("body")
+    long = content.array_records.get(LONG_TEXT, ArrayRecord())
+    if isinstance(short, str) and not long:
+        return short.encode(errors="surrogatepass")
+    if short is None and list(long) == ["body"]:
+        return long["body"].data
+    return b""
 
 
 def _write(body: Body) -> tuple[str, dict[str, Any]]:

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -10,7 +11,18 @@ from hypothesis.extra import numpy as arrays
 from flower_cl.base.arrays import are_probabilities
 from flower_cl.protocol import messages
 from flower_cl.protocol.packing import Malformed, pack, unpack
-from flower_cl.protocol.records import KINDS, Header, from_records, to_records
+from flower_cl.protocol.records import (
+    KINDS,
+    LONG_TEXT,
+    LONG_TEXT_BYTES,
+    TEXT,
+    Header,
+    dump_body,
+    from_records,
+    size,
+    to_files,
+    to_records,
+)
 
 SHARES = np.array([[0.25, 0.75]], np.float32)
 VOICE = messages.Voice(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
@@ -51,6 +63,43 @@ def test_a_message_survives_the_trip(body):
     content = to_records(Header(party="a", turn=3), body)
     assert repr(from_records(content)) == repr((Header(party="a", turn=3), body))
     assert sum(record.count_bytes() for record in content.values()) > 0
+
+
+def long_profile(characters):
+    return messages.Profile(rows=2, fingerprint="0" * 64, ids=["é", "x" * characters])
+
+
+LONG_REQUEST = messages.Combine(
+    round=1,
+    bought=messages.Bought(classes=[0], positions=[10**6] * 10**6, codes=[0] * 10**6),
+    hears={"array": 1.0},
+    voices=[VOICE],
+)
+
+
+@pytest.mark.parametrize(
+    "body", [long_profile(LONG_TEXT_BYTES - 1000), long_profile(17 * 2**20), LONG_REQUEST], ids=type
+)
+def test_a_body_of_any_length_travels_in_small_pieces_and_is_stored_and_counted_alike(body):
+    content = to_records(Header(), body)
+    assert max(len(x.deflate()) for x in get_all_nested_objects(content).values()) < 6 * 2**20
+    files = dump_body(body)
+    assert dump_body(from_records(content)[1]) == files
+    assert list(to_files(content).items()) == list(files.items())
+    assert size(content) == sum(map(len, files.values())) - len(files["kind"])
+    with pytest.raises(Malformed, match="past the limit"):
+        from_records(content, limit=size(content) - 1)
+
+
+@pytest.mark.parametrize("fault", ["two bodies", "another array", "no text"])
+def test_a_long_body_hides_nothing(fault):
+    content = to_records(Header(), long_profile(LONG_TEXT_BYTES))
+    if fault == "two bodies":
+        content[TEXT]["body"] = to_records(Header(), long_profile(1))[TEXT]["body"]
+    else:
+        content[LONG_TEXT]["more" if fault == "another array" else "body"] = Array(SHARES)
+    with pytest.raises(Malformed):
+        from_records(content)
 
 
 @settings(max_examples=300)
