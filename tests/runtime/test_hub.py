@@ -3,30 +3,38 @@
 import http.client
 import http.server
 import json
+import os
+import select
 import shutil
+import socket
+import socketserver
 import ssl
 import threading
 import time
-from contextlib import contextmanager
+from base64 import b64encode
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from multiprocessing import AuthenticationError
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 import tomli_w
 from flwr.app import Message, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, RegisterNodeFleetRequest
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.common.constant import SUPERLINK_NODE_ID, TIMESTAMP_HEADER
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, RegisterNodeFleetRequest
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from flower_cl.privacy.members import new_private_key, parse_private_key
-from flower_cl.protocol.records import ACTION, sender
-from flower_cl.runtime.deployment import channel, door
-from flower_cl.runtime.deployment.authority import certify, hub_folder
+from flower_cl.protocol.messages import Profile
+from flower_cl.protocol.records import ACTION, Header, from_records, sender, to_records
+from flower_cl.runtime.deployment import channel, connections, door, port
+from flower_cl.runtime.deployment.authority import certify, hub_folder, hub_number
 from flower_cl.runtime.deployment.fleet import Fleet
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.deployment.joining import Responder
@@ -243,11 +251,7 @@ def test_a_site_follows_no_redirect(hub, copy, consortium):
 
 @pytest.mark.parametrize(("seconds", "words"), [(100, "ahead of"), (-1000, "behind")])
 def test_a_site_is_told_that_its_clock_is_the_trouble(hub, monkeypatch, seconds, words):
-    def wrong_now():
-        return datetime.now(UTC) + timedelta(seconds=seconds)
-
     true_time = time.time
-    monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", wrong_now)
     monkeypatch.setattr("time.time", lambda: true_time() + seconds)
     said = refusal("join", hub.sites.file("bayes"))
     assert "This machine's clock is about" in said
@@ -292,3 +296,236 @@ def test_the_coordinators_mistakes_are_named(hub, copy):
         assert "has changed since flower-cl serve started" in refusal(*run, served)
     finally:
         edit(served, f"#{line}", line)
+
+
+def signed_headers(key, age=0, number=""):
+    signed = f"{datetime.now(UTC) - timedelta(seconds=age):%Y-%m-%dT%H:%M:%S.%f}{number}+00:00"
+    return {
+        "Content-Type": "application/protobuf",
+        TIMESTAMP_HEADER: signed,
+        FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(public_key_to_bytes(key.public_key())).decode(),
+        FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(key, signed.encode())).decode(),
+    }
+
+
+def head(headers, length, call="push-object"):
+    lines = [f"{name}: {value}\r\n" for name, value in headers.items()]
+    start = f"POST /v1/fleet/{call} HTTP/1.1\r\nHost: hub\r\nContent-Length: {length}\r\n"
+    return f"{start}{''.join(lines)}\r\n".encode()
+
+
+def dial(hub, consortium):
+    plain = socket.create_connection((consortium.address.host, consortium.address.port))
+    return trusting(hub).wrap_socket(plain, server_hostname=consortium.address.host)
+
+
+def status_of(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    response.read()
+    return response.status
+
+
+def is_let_in(hub, consortium, headers):
+    """The request is not protobuf, so behind the door it gets 415."""
+    with dial(hub, consortium) as connection:
+        connection.sendall(head(headers | {"Content-Type": "text/plain"}, 0, "send-node-heartbeat"))
+        return {401: False, 415: True}[status_of(connection)]
+
+
+def operator_address(consortium):
+    return channel.HOST, json.loads((hub_folder(consortium) / channel.CONTACT).read_text())["port"]
+
+
+def carries(consortium, key, content):
+    """Whether a request reaches a member, and the member's copy of it comes back."""
+    fleet = Fleet(consortium.address, consortium.certificate(), key)
+    with fleet.joined(), ConsortiumGrid(consortium, ["bayes"], PATIENCE_SECONDS).running() as grid:
+        sent = grid.push_messages([Message(content, grid.get_node_ids()[0], "query")])
+        request = None
+        while request is None:
+            request = fleet.receive()
+        fleet.send(Message(request.content, reply_to=request))
+        (reply,) = grid.pull_messages(sent)
+    return from_records(reply.content) == from_records(content)
+
+
+def profile(rows):
+    ids = [f"{number:064x}" for number in range(rows)]
+    return to_records(Header(), Profile(rows=rows, fingerprint="0" * 64, ids=ids))
+
+
+def test_a_million_ids_reach_a_site_and_come_back(hub, consortium):
+    assert carries(consortium, key_of(hub, "bayes"), profile(10**6))
+
+
+def test_strangers_hold_little_and_not_for_long_and_members_are_served_meanwhile(hub, consortium):
+    process = psutil.Process(hub.processes["hub"].pid)
+    key = key_of(hub, "bayes")
+    assert carries(consortium, key, profile(1))
+    files, memory = process.num_fds(), process.memory_info().rss
+    address = consortium.address.host, consortium.address.port
+    forged = signed_headers(key) | {TIMESTAMP_HEADER: datetime.now(UTC).isoformat()}
+    filler = b"a" * 2**22
+    openings = [
+        b"",
+        b"POST /v1/fleet/push-object HTTP/1.1\r\nHost: h",
+        b"POST /v1/fleet/push-object HTTP/1.1\r\nHost: " + filler,
+        head(forged, door.LARGE) + filler,
+        head(forged, 0) * 2 + filler,
+        head({"Transfer-Encoding": "chunked"}, 1) + b"1\r\na\r\n" * 10**5,
+        head({"Transfer-Encoding": "chunked"}, 1) + b"no chunk\r\n",
+        head({"Connection": "upgrade", "Upgrade": "websocket", "Expect": "100-continue"}, 9),
+    ]
+    with ExitStack() as held:
+        for number in range(port.MOST_STRANGERS + 100):
+            stalled = held.enter_context(socket.create_connection(address))
+            stalled.sendall(b"\x16\x03\x01\x02\x00"[: number % 6])  # a handshake's first bytes
+        for _ in range(channel.MOST_STRANGERS + 100):
+            held.enter_context(socket.create_connection(operator_address(consortium)))
+        for opening in openings * 25:
+            with suppress(OSError):
+                held.enter_context(dial(hub, consortium)).sendall(opening)
+        assert carries(consortium, key, profile(1))
+        assert process.memory_info().rss - memory < 64 * 2**20
+        assert process.num_fds() - files < port.MOST_STRANGERS + 2 * channel.MOST_STRANGERS + 10
+        until(lambda: process.num_fds() <= files)
+    assert "Traceback" not in hub.log("hub")
+
+
+def test_both_ports_outlive_a_lack_of_files(hub, consortium):
+    process = psutil.Process(hub.processes["hub"].pid)
+    limits = process.rlimit(psutil.RLIMIT_NOFILE)
+    addresses = (consortium.address.host, consortium.address.port), operator_address(consortium)
+    process.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        for address in addresses * 2:
+            with socket.create_connection(address, 0.3) as waiting, pytest.raises(TimeoutError):
+                waiting.recv(1)
+    finally:
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+    assert carries(consortium, key_of(hub, "bayes"), profile(1))
+
+
+@pytest.mark.parametrize(("excess", "status"), [(0, 403), (1, 400)])
+def test_a_strangers_headers_have_a_limit_and_get_one_answer(hub, consortium, excess, status):
+    room = port.HEAD_BYTES - len(head({"X": ""}, 0))
+    with dial(hub, consortium) as connection:
+        connection.sendall(head({"X": "a" * (room + excess)}, 0) * 2)
+        assert status_of(connection) == status
+        assert connection.recv(1) == b""
+
+
+def test_a_member_holds_only_so_many_connections(hub, consortium):
+    request = head(signed_headers(key_of(hub, "bayes")) | {"Content-Type": "text/plain"}, 0)
+    with ExitStack() as stack:
+        held = []
+        for _ in range(connections.MOST_PER_MEMBER + 1):
+            held.append(stack.enter_context(dial(hub, consortium)))
+            held[-1].sendall(request)
+            assert status_of(held[-1]) == 415
+        held[0].settimeout(30)  # less than an idle connection is kept
+        assert held[0].recv(1) == b""
+        held[1].sendall(request)
+        assert status_of(held[1]) == 415
+
+
+def test_a_crowd_from_one_network_drops_only_its_own():
+    ours = connections.Connections(most_strangers=4)
+    hosts = ["192.0.2.1", *(f"2001:db8::{number}" for number in range(9))]
+    pairs = [socket.socketpair() for _ in hosts]
+    for (near, _), host in zip(pairs, hosts, strict=True):
+        ours.arrive(near, host)
+    fars = [far for _, far in pairs]
+    assert select.select(fars, [], [], 0)[0] == fars[1:-3]
+    for pair in pairs:
+        for end in pair:
+            end.close()
+
+
+def test_a_signature_for_another_hub_is_no_use_here(hub, consortium, copy):
+    key = key_of(hub, "bayes")
+    (copy / "ca.crt").unlink()
+    other = Consortium.read(copy / "consortium.toml")
+    certify(other, "127.0.0.1")
+    own, others = hub_number(consortium.certificate()), hub_number(other.certificate())
+    assert is_let_in(hub, consortium, signed_headers(key, number=own))
+    taken = signed_headers(key, number=others)
+    assert not is_let_in(hub, consortium, taken)
+    for number in (own, ""):
+        altered = taken[TIMESTAMP_HEADER].replace(others, number)
+        assert not is_let_in(hub, consortium, taken | {TIMESTAMP_HEADER: altered})
+
+
+@pytest.mark.parametrize("name", [TIMESTAMP_HEADER, FLEET_HTTP_SIGNATURE_HEADER])
+@pytest.mark.parametrize("value", ["", "é", "AAAA", "0001-01-01", "9999-12-31T23:59:59"])
+def test_a_garbled_signature_is_refused(hub, consortium, name, value):
+    assert not is_let_in(hub, consortium, signed_headers(key_of(hub, "bayes")) | {name: value})
+
+
+@pytest.mark.parametrize("path", door.BODY_LIMITS)
+def test_a_member_can_not_act_as_anothers_node(hub, consortium, path):
+    victim = key_of(hub, "bayes")
+    public = public_key_to_bytes(victim.public_key())
+    fleet = Fleet(consortium.address, consortium.certificate(), victim)
+    with fleet.joined(), dial(hub, consortium) as connection:
+        request = PROTOBUF_REQUEST_TYPES["POST", path]()
+        if isinstance(request, ActivateNodeRequest):
+            request.public_key = public
+        else:
+            getattr(request, "node", request).node_id = fleet._node.node_id
+        body = request.SerializeToString()
+        headers = signed_headers(key_of(hub, "sklearn"))
+        connection.sendall(head(headers, len(body), path.rpartition("/")[2]) + body)
+        assert status_of(connection) == 401
+
+
+def test_a_signature_need_only_be_fresh_when_its_request_begins(hub, consortium):
+    key = key_of(hub, "bayes")
+    fleet = Fleet(consortium.address, consortium.certificate(), key)
+    with fleet.joined(), dial(hub, consortium) as connection:
+        body = PullMessagesRequest(node=fleet._node).SerializeToString()
+        headers = signed_headers(key, age=300)
+        connection.sendall(head(headers, len(body), "pull-messages"))
+        until(lambda: not is_let_in(hub, consortium, headers) or time.sleep(0.5))
+        connection.sendall(body)
+        assert status_of(connection) == 200
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    """No proxy is set, and the hub counts as on another machine."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(Address, "is_loopback", False)
+
+
+@pytest.mark.usefixtures("no_proxies")
+def test_a_site_goes_through_its_proxy_and_minds_no_other(hub, consortium, monkeypatch):
+    asked = []
+
+    class Tunnel(socketserver.BaseRequestHandler):
+        def handle(self):
+            asked.append(self.request.recv(4096).split()[:2])
+            self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            address = consortium.address.host, consortium.address.port
+            with socket.create_connection(address) as onward, suppress(OSError):
+                other = {self.request: onward, onward: self.request}
+                while data := (end := select.select(other, [], [])[0][0]).recv(2**16):
+                    other[end].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.server_address[1]}")
+        monkeypatch.setenv("all_proxy", "socks://127.0.0.1:1")
+        monkeypatch.setenv("http_proxy", "http://[")
+        monkeypatch.setenv("no_proxy", "fd00::/8,[::1]")
+        assert carries(consortium, key_of(hub, "bayes"), profile(1))
+        proxy.shutdown()
+    assert asked[0] == [b"CONNECT", str(consortium.address).encode()]
+
+
+@pytest.mark.usefixtures("no_proxies")
+def test_a_site_is_told_that_its_proxy_is_the_trouble(hub, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks4://127.0.0.1:1")
+    assert "The proxy in ALL_PROXY can't be used" in refusal("join", hub.sites.file("bayes"))

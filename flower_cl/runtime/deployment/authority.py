@@ -48,6 +48,16 @@ def hub_folder(consortium: Consortium) -> Path:
     return consortium.path.absolute().with_name(f"{consortium.path.stem}.hub")
 
 
+def hub_number(authority: x509.Certificate) -> str:
+    """Digits that only the hub of this authority has.
+
+    A node signs nothing but the time, so whoever got its signature could show it to another hub.
+    ``join`` therefore writes these after the time's microseconds, where Flower ignores them, and
+    a hub refuses a time with another's digits.
+    """
+    return str(int.from_bytes(authority.fingerprint(hashes.SHA256())))
+
+
 def certify(consortium: Consortium, interface: str) -> Path:
     """Write the hub's key and certificate to one file. The first time, publish the authority."""
     key, authority = _authority(consortium)

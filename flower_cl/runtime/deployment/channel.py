@@ -5,14 +5,15 @@ proves to the other that it knows the secret, so no other user of the machine ca
 """
 
 import secrets
+import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import (
     Client,
     Connection,
-    Listener,
     answer_challenge,
     deliver_challenge,
 )
@@ -22,11 +23,14 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from flower_cl.errors import SetupError
+from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment.connections import Connections
 from flower_cl.storage.files import write_atomically
 
 HOST = "127.0.0.1"
 CONTACT = "operator.json"
 SILENCE_SECONDS = 60.0
+MOST_STRANGERS = 64
 BROKEN = (OSError, EOFError, AuthenticationError, ValidationError)
 
 
@@ -91,21 +95,33 @@ def receive(connection: Connection, kind: type[Head]) -> Head:
 def listen(folder: Path, attend: Callable[[Connection], None]) -> None:
     """From now on, ``attend`` to each run that connects, in a thread of its own."""
     secret = secrets.token_bytes(32)
-    listener = Listener((HOST, 0), backlog=16)
+    listener = socket.create_server((HOST, 0), backlog=socket.SOMAXCONN)
+    listener.settimeout(pace.SWEEP)
+    connections = Connections(MOST_STRANGERS)
 
-    def admit(connection: Connection) -> None:
-        with connection, suppress(*BROKEN):
-            deliver_challenge(connection, secret)
-            answer_challenge(connection, secret)
+    def admit(accepted: socket.socket) -> None:
+        with accepted, suppress(*BROKEN), Connection(accepted.dup().detach()) as connection:
+            try:
+                deliver_challenge(connection, secret)
+                answer_challenge(connection, secret)
+            finally:
+                connections.release(accepted)
             attend(connection)
 
     def accept() -> None:
         while True:
-            with suppress(ConnectionError):
-                threading.Thread(target=admit, args=[listener.accept()], daemon=True).start()
+            try:
+                accepted, _ = listener.accept()
+                connections.arrive(accepted, HOST)
+                threading.Thread(target=admit, args=[accepted], daemon=True).start()
+            except TimeoutError:
+                connections.drop_late()
+            except (OSError, RuntimeError):  # no more files or threads, for now
+                connections.drop_late()
+                time.sleep(pace.ACCEPT_RETRY)
 
     threading.Thread(target=accept, daemon=True).start()
-    contact = Contact(port=int(listener.address[1]), secret=secret.hex())
+    contact = Contact(port=listener.getsockname()[1], secret=secret.hex())
     write_atomically(folder / CONTACT, contact.model_dump_json().encode())
 
 

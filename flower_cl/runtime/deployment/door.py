@@ -26,30 +26,44 @@ BODY_LIMITS = {
 }
 
 
+class Refused(Exception):
+    """A request goes no further, and gets this status."""
+
+    def __init__(self, status: HTTPStatus) -> None:
+        super().__init__(status.phrase)
+        self.status = status
+
+
 @dataclass(frozen=True)
 class Door:
-    """An ASGI app in front of ``app``, which then checks that the member's signature is true."""
+    """An ASGI app that passes members' requests to ``app``, with the member as the scope's user.
+
+    ``identify`` names the member who signed the headers, or raises ``Refused``. A refusal closes
+    the connection, so a stranger pays a TLS handshake for each signature that the hub checks.
+    """
 
     app: ASGIApp
-    claims_membership: Callable[[Headers], bool]
+    identify: Callable[[Headers], str]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope)
-        if refusal is None:
-            await self.app(scope, receive, send)
+        try:
+            member = self.admit(scope)
+        except Refused as refusal:
+            status = refusal.status
+            response = JSONResponse({"detail": status.phrase}, status, {"connection": "close"})
+            await response(scope, receive, send)
         else:
-            await JSONResponse({"detail": refusal.phrase}, refusal)(scope, receive, send)
+            await self.app({**scope, "user": member}, receive, send)
 
-    def _refusal(self, scope: Scope) -> HTTPStatus | None:
+    def admit(self, scope: Scope) -> str:
+        """The member whose request this is, or ``Refused``."""
         limit = BODY_LIMITS.get(scope["path"])
         if limit is None or scope["method"] != "POST":
-            return HTTPStatus.NOT_FOUND
+            raise Refused(HTTPStatus.NOT_FOUND)
         headers = Headers(scope=scope)
         # The server reads no more than a stated length, so that is all that needs checking.
         if "content-length" not in headers or "transfer-encoding" in headers:
-            return HTTPStatus.LENGTH_REQUIRED
+            raise Refused(HTTPStatus.LENGTH_REQUIRED)
         if int(headers["content-length"]) > limit:
-            return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        if not self.claims_membership(headers):
-            return HTTPStatus.FORBIDDEN
-        return None
+            raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        return self.identify(headers)

@@ -6,8 +6,11 @@ The calls that fetch a run's bundle and its config are never made, so no code ca
 import ssl
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 import httpx
@@ -16,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
-from flwr.common.constant import SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
+from flwr.common.constant import SYSTEM_TIME_TOLERANCE, TIMESTAMP_HEADER, TIMESTAMP_TOLERANCE
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import (
     ActivateNodeRequest,
@@ -27,6 +30,7 @@ from flwr.proto.fleet_pb2 import (
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, ObjectTree
 from flwr.proto.node_pb2 import Node
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
@@ -45,12 +49,14 @@ from flwr.supercore.inflatable.inflatable_utils import (
     pull_objects,
     push_objects,
 )
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment.authority import hub_number
+from flower_cl.runtime.deployment.proxies import proxy_for
 from flower_cl.runtime.flower.internals import give_id
 from flower_cl.scenario.consortium import Address
 
@@ -58,13 +64,22 @@ MOST_AHEAD = SYSTEM_TIME_TOLERANCE
 MOST_BEHIND = SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE
 """The seconds by which a site's clock may differ from the hub's."""
 
-TIMEOUT = httpx.Timeout(20.0, connect=5.0)
+CONNECT_SECONDS = 5.0
+SILENCE_SECONDS = 20.0
+SLOWEST_BYTES_PER_SECOND = 5000
+"""A request may take this much longer to be answered, as buffers hide how far it has got."""
+
+MOST_UPLOADS = 3
 IDLE_SECONDS = 0.25
 """The least time between two requests for work. A stock SuperLink doesn't hold them open."""
 
 
 class Dropped(Exception):
     """The hub sent something that is no message, or one past the size limit."""
+
+
+class Undelivered(Dropped):
+    """The hub gave up on a reply each time that it was sent."""
 
 
 class Fleet:
@@ -112,20 +127,28 @@ class Fleet:
         return None
 
     def send(self, reply: Message) -> None:
-        """Return a reply, unless its run has ended."""
+        """Return a reply, unless its run has ended. If the hub drops it midway, start again."""
         with _decoding(), _unless_withdrawn(), no_object_id_recompute():
             give_id(reply, reply.object_id)
-            request = PushMessagesRequest(
-                node=self._node,
-                messages_list=[message_to_proto(remove_content_from_message(reply))],
-                message_object_trees=[get_object_tree(reply)],
-            )
-            receipt = self._client.PushMessages(request)
-            push = make_push_object_fn_protobuf(
-                self._client.PushObject, self._node, reply.metadata.run_id, receipt.session_id
-            )
-            wanted = set(receipt.objects_to_push)
-            push_objects(get_all_nested_objects(reply), push, object_ids_to_push=wanted)
+            for _ in range(MOST_UPLOADS):
+                with suppress(ObjectPushError):
+                    self._upload(reply)
+                    return
+            raise Undelivered
+
+    def _upload(self, reply: Message) -> None:
+        """A hub that no longer wants the reply asks for none of its pieces."""
+        request = PushMessagesRequest(
+            node=self._node,
+            messages_list=[message_to_proto(remove_content_from_message(reply))],
+            message_object_trees=[get_object_tree(reply)],
+        )
+        receipt = self._client.PushMessages(request)
+        push = make_push_object_fn_protobuf(
+            self._client.PushObject, self._node, reply.metadata.run_id, receipt.session_id
+        )
+        wanted = set(receipt.objects_to_push)
+        push_objects(get_all_nested_objects(reply), push, object_ids_to_push=wanted)
 
     def _fetch(self, run: int, tree: ObjectTree) -> Message:
         pull = make_pull_object_fn_protobuf(self._client.PullObject, self._node, run)
@@ -156,20 +179,51 @@ class Fleet:
 
 
 class _Client(FleetHttpClient):
-    """Flower's client, but one that the hub can't redirect to another host."""
+    """Flower's client, but one that the hub can't redirect to another host.
+
+    Flower's constructor is not called, since it fails on proxy variables that httpx can't parse.
+    """
 
     def __init__(
         self, address: Address, authority: x509.Certificate, key: EllipticCurvePrivateKey
     ) -> None:
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         trust.load_verify_locations(cadata=authority.public_bytes(Encoding.DER))
-        signer = NodeAuthHttpInterceptor(key, key.public_key())
-        super().__init__(f"https://{address}", interceptors=[signer], verify=trust)
-        self._client.close()
-        # A proxy named in the environment is for other machines.
+        proxy = proxy_for(address)
+        self._base_url = f"https://{address}"
+        self._interceptors = (_Signer(key, hub_number(authority)), _Patience())
+        self._retry_invoker = None
         self._client = httpx.Client(
-            verify=trust, timeout=TIMEOUT, trust_env=not address.is_loopback
+            verify=trust, proxy=proxy.server if proxy else None, trust_env=False
         )
+
+
+@dataclass(frozen=True)
+class _Signer:
+    """Signs the time as Flower does, and with it the number of the hub that the request is for."""
+
+    key: EllipticCurvePrivateKey
+    hub: str
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        signed = f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%dT%H:%M:%S.%f}{self.hub}+00:00"
+        public_key = public_key_to_bytes(self.key.public_key())
+        signature = sign_message(self.key, signed.encode())
+        headers = context.request.headers
+        headers[TIMESTAMP_HEADER] = signed
+        headers[FLEET_HTTP_PUBLIC_KEY_HEADER] = b64encode(public_key).decode()
+        headers[FLEET_HTTP_SIGNATURE_HEADER] = b64encode(signature).decode()
+        return call_next(context)
+
+
+class _Patience:
+    """Waits longer for the answer to a larger request."""
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        seconds = SILENCE_SECONDS + len(context.request.content) / SLOWEST_BYTES_PER_SECOND
+        timeout = httpx.Timeout(seconds, connect=CONNECT_SECONDS)
+        context.request.extensions["timeout"] = timeout.as_dict()
+        return call_next(context)
 
 
 def _pull_within_limit(pull: Callable[[str], bytes], sizes: list[int], object_id: str) -> bytes:
@@ -185,7 +239,7 @@ def _unless_withdrawn() -> Iterator[None]:
     """End the block quietly if the hub has dropped the message, or its run."""
     try:
         yield
-    except (ObjectPullError, ObjectPushError):
+    except ObjectPullError:
         pass
     except httpx.HTTPStatusError as error:
         refusal = FlowerError.from_json(error.response.text)

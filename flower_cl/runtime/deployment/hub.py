@@ -2,20 +2,26 @@
 
 import logging
 import socket
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import uvicorn
 from filelock import FileLock, Timeout
 
 from flower_cl.errors import SetupError, listing
 from flower_cl.runtime.deployment import channel, pace
-from flower_cl.runtime.deployment.authority import certify, hub_folder
+from flower_cl.runtime.deployment.authority import certify, hub_folder, hub_number
+from flower_cl.runtime.deployment.door import Door
+from flower_cl.runtime.deployment.port import Port
 from flower_cl.runtime.deployment.relay import Relay
 from flower_cl.runtime.deployment.superlink import SuperLink
 from flower_cl.scenario.consortium import Address, Consortium
+
+BACKLOG = 2048
 
 
 def serve(path: Path, interface: str | None, say: Callable[[str], None]) -> None:
@@ -42,6 +48,7 @@ def _run(
 ) -> None:
     # Flower logs every request, and logs as an error whatever it refuses.
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
+    _allow_more_files()
     link = SuperLink(consortium.members, on_join=lambda name: say(f"{name!r} has joined."))
     greeting = channel.Greeting(fingerprint=consortium.fingerprint())
     regathered = time.monotonic() + pace.REGATHERING
@@ -50,22 +57,21 @@ def _run(
         channel.send(connection, greeting, [])
         Relay(link, regathered).attend(connection)
 
-    config = uvicorn.Config(
-        link.app(),
-        ssl_certfile=certificate,
-        lifespan="off",
-        ws="none",
-        log_level="critical",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=60,  # longer than a site keeps an idle connection
-        timeout_graceful_shutdown=1,
-    )
+    door = Door(link.app(), partial(link.identify, hub_number(consortium.certificate())))
     channel.listen(hub_folder(consortium), attend)
     say(f"The consortium's fingerprint is {greeting.fingerprint}")
     say(f"Serving {listing(consortium.members)} at {consortium.address}.")
-    uvicorn.Server(config).run(sockets=[port])
+    Port(port, certificate, door).run_until_stopped()
+
+
+def _allow_more_files() -> None:
+    """Raise the limit on open files as far as a process may. The usual one fits 200 members."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _default_interface(address: Address) -> str:
@@ -85,7 +91,7 @@ def _bind(address: Address) -> socket.socket:
     both = address.host == "::" and socket.has_dualstack_ipv6()
     try:
         port = socket.create_server(
-            (address.host, address.port), family=family, dualstack_ipv6=both
+            (address.host, address.port), family=family, backlog=BACKLOG, dualstack_ipv6=both
         )
     except OSError as error:
         raise SetupError(

@@ -16,7 +16,7 @@ from flower_cl.party import Party
 from flower_cl.protocol.records import is_declined
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.deployment.fleet import Dropped, Fleet
+from flower_cl.runtime.deployment.fleet import Dropped, Fleet, Undelivered
 from flower_cl.runtime.deployment.troubles import diagnose
 from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.site import Site
@@ -156,6 +156,8 @@ def _answer_all(fleet: Fleet, responder: Responder, say: Callable[[str], None]) 
 def _brief(error: Exception) -> str:
     if isinstance(error, httpx.HTTPStatusError):
         return f"it answered {error.response.status_code} {error.response.reason_phrase!r:.40}"
+    if isinstance(error, Undelivered):
+        return "it gave up on a reply that took too long to send"
     if isinstance(error, Dropped):
         return "it sent something unreadable or too large"
     return "the connection broke"

@@ -6,9 +6,11 @@ restart lost.
 """
 
 import asyncio
+import re
 import time
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
@@ -21,11 +23,15 @@ from flwr.common.constant import (
     NOOP_ACCOUNT_NAME,
     NOOP_FLWR_AID,
     SUPERLINK_NODE_ID,
+    SYSTEM_TIME_TOLERANCE,
+    TIMESTAMP_HEADER,
+    TIMESTAMP_TOLERANCE,
 )
-from flwr.proto.fleet_pb2 import PullMessagesRequest, PushMessagesRequest
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import (
     FLEET_HTTP_PUBLIC_KEY_HEADER,
+    FLEET_HTTP_SIGNATURE_HEADER,
     NOOP_FEDERATION_ID,
     NodeStatus,
     TaskType,
@@ -39,10 +45,9 @@ from flwr.supercore.inflatable.inflatable_object import (
 )
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, verify_signature
 from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.superlink.federation import NoOpFederationManager
-from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
 from flwr.superlink.routers.fleet.router import router as fleet_router
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
@@ -51,11 +56,13 @@ from starlette.types import ASGIApp
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.deployment.door import Door
+from flower_cl.runtime.deployment.door import Refused
 from flower_cl.runtime.flower import bundle
 from flower_cl.runtime.flower.internals import give_id
 
 GLANCE_SECONDS = 0.02
+SIGNED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d{6}(?P<hub>\d*))?\+00:00", re.ASCII)
+"""The time as a stock SuperNode writes it, or with a ``hub_number`` as ``join`` does."""
 
 
 class Unanswerable(Exception):
@@ -71,10 +78,11 @@ class SuperLink:
         self._objects = InMemoryObjectStore()
         self._state = _State(self._objects, on_join)
         self._nodes: dict[str, int] = {}
-        self._key_headers: set[str] = set()
+        self._keys = dict(members)
+        self._by_key_header: dict[str, str] = {}
         for name, key in members.items():
             encoded = public_key_to_bytes(key)
-            self._key_headers.add(b64encode(encoded).decode())
+            self._by_key_header[b64encode(encoded).decode()] = name
             self._nodes[name] = self._state.create_node(
                 NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, encoded, 0, name=name
             )
@@ -88,18 +96,40 @@ class SuperLink:
         return self._state
 
     def app(self) -> ASGIApp:
-        """What the sites' port serves."""
+        """The Fleet API, for requests whose scope has as its user what ``identify`` gave."""
         app = FastAPI(
             openapi_url=None,
             middleware=[
                 Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
                 Middleware(ProtobufTranslationMiddleware),
-                Middleware(NodeAuthMiddleware),
             ],
         )
         app.state.linkstate_factory = self
         app.include_router(fleet_router, dependencies=[Depends(self._attend)])
-        return Door(app, self._claims_membership)
+        return app
+
+    def identify(self, hub_number: str, headers: Headers) -> str:
+        """The member who has just signed these headers, for this hub. Else raises ``Refused``.
+
+        Flower checks the same after it has read the body. So it would hold a stranger's body in
+        memory, and find a member's signature stale after a slow upload.
+        """
+        member = self._by_key_header.get(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
+        if member is None:
+            raise Refused(HTTPStatus.FORBIDDEN)
+        signed = headers.get(TIMESTAMP_HEADER, "")
+        parts = SIGNED_TIME.fullmatch(signed)
+        try:
+            age = time.time() - datetime.fromisoformat(signed).timestamp()
+            signature = b64decode(headers.get(FLEET_HTTP_SIGNATURE_HEADER, ""), validate=True)
+        except ValueError:
+            raise Refused(HTTPStatus.UNAUTHORIZED) from None
+        is_for_us = parts is not None and parts["hub"] in {None, "", hub_number}
+        is_fresh = -SYSTEM_TIME_TOLERANCE < age < SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE
+        key = self._keys[member]
+        if not (is_for_us and is_fresh and verify_signature(key, signed.encode(), signature)):
+            raise Refused(HTTPStatus.UNAUTHORIZED)
+        return member
 
     def online(self) -> dict[str, str]:
         """When each connected member joined. A new time means that it has been away."""
@@ -207,12 +237,15 @@ class SuperLink:
         assert task is not None
         return task
 
-    def _claims_membership(self, headers: Headers) -> bool:
-        return headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER) in self._key_headers
-
     async def _attend(self, request: Request) -> None:
-        """Runs once Flower has tied the request's node to its key, and before Flower acts."""
+        """Runs before Flower acts on a request, and holds a member to its own node."""
         asked = request.state.protobuf_request
+        if isinstance(asked, ActivateNodeRequest):
+            node = self._state.get_node_id_by_public_key(asked.public_key)
+        else:
+            node = getattr(asked, "node", asked).node_id
+        if node != self._nodes[request.user]:
+            raise HTTPException(HTTPStatus.UNAUTHORIZED)
         if isinstance(asked, PushMessagesRequest):
             # Flower would take a message in another node's name, or in the coordinator's.
             senders = {message.metadata.src_node_id for message in asked.messages_list}
@@ -225,7 +258,7 @@ class SuperLink:
 
 
 class _State(InMemoryLinkState):
-    """Flower's state, made to recover quickly from a site's crash or a broken connection."""
+    """Flower's state, made to recover quickly from a crash or a broken link, and to bear delay."""
 
     def __init__(self, objects: InMemoryObjectStore, on_join: Callable[[str], None]) -> None:
         super().__init__(NoOpFederationManager(), objects)
@@ -252,6 +285,20 @@ class _State(InMemoryLinkState):
             for message in self.unconfirmed(node_id):
                 message.metadata.delivered_at = ""
             return super().get_message_ins(node_id, limit, run_id=run_id)
+
+    def store_object(
+        self, run_id: int, session_id: str, object_id: str, object_content: bytes
+    ) -> bool:
+        """Take a reply's piece however late it is. Flower would drop the reply after 180 s."""
+        with self._lock_object_push_sessions:
+            session = self._object_push_sessions.get(session_id)
+            if session is not None:
+                session.expires_at = datetime.now(UTC) + timedelta(seconds=pace.STALLED)
+            return super().store_object(run_id, session_id, object_id, object_content)
+
+    def get_object(self, run_id: int, object_id: str) -> bytes | None:
+        """An object's content. Flower would also drop each slow reply that is to bring it."""
+        return self.object_store.get(object_id)
 
     def unconfirmed(self, node_id: int) -> list[Message]:
         """The messages that a node has yet to confirm, which deletes their objects."""

@@ -10,6 +10,7 @@ from typing import Literal
 import httpx
 
 from flower_cl.runtime.deployment.fleet import MOST_AHEAD, MOST_BEHIND
+from flower_cl.runtime.deployment.proxies import proxy_for
 from flower_cl.scenario.consortium import Consortium
 
 # OpenSSL's X509_V_ERR codes.
@@ -32,15 +33,18 @@ class Trouble:
 
 def diagnose(error: Exception, consortium: Consortium) -> Trouble:
     """Explain a failure to join."""
-    address = consortium.address
     if isinstance(error, httpx.HTTPStatusError):
         return _refusal(error.response, consortium)
+    place = str(consortium.address)
+    proxy = proxy_for(consortium.address)
+    if proxy is not None:
+        place += f" through the proxy in {proxy.variable}"
     distrust = _certificate_error(error)
     if distrust is not None:
-        return Trouble("certificate", _distrust(distrust, consortium))
+        return Trouble("certificate", _distrust(distrust, consortium, place))
     if isinstance(error, httpx.HTTPError):
-        return Trouble("network", f"Can't reach the hub at {address}: {str(error) or 'no answer'}.")
-    return Trouble("protocol", f"What answers at {address} does not speak as a hub does.")
+        return Trouble("network", f"Can't reach the hub at {place}: {str(error) or 'no answer'}.")
+    return Trouble("protocol", f"What answers at {place} does not speak as a hub does.")
 
 
 def _refusal(response: httpx.Response, consortium: Consortium) -> Trouble:
@@ -85,7 +89,7 @@ def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationEr
     return error
 
 
-def _distrust(error: ssl.SSLCertVerificationError, consortium: Consortium) -> str:
+def _distrust(error: ssl.SSLCertVerificationError, consortium: Consortium, place: str) -> str:
     address = consortium.address
     if error.verify_code in OUT_OF_DATE:
         today = time.strftime("%Y-%m-%d")
@@ -99,6 +103,6 @@ def _distrust(error: ssl.SSLCertVerificationError, consortium: Consortium) -> st
             f"The address in {consortium.path} must be the one in the hub's own copy."
         )
     return (
-        f"What answers at {address} does not have the certificate that {consortium.path} gives. "
+        f"What answers at {place} does not have the certificate that {consortium.path} gives. "
         "Get the hub's own files, and compare the fingerprint with the coordinator."
     )
