@@ -6,6 +6,7 @@ connections nor the time that a request takes to arrive.
 
 import asyncio
 import socket
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,9 @@ from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.connections import Connections
 from flower_cl.runtime.deployment.door import Door, Refused
 
-MOST_STRANGERS = 256
+MOST_STRANGERS = 128
+"""Each can fill about 0.6 MB of TLS buffers."""
+
 HEAD_BYTES = 8 * 1024
 """For a request's line and headers. A site's take under 1 KiB."""
 
@@ -78,7 +81,7 @@ class Port(uvicorn.Server):
         def heard(member: str) -> None:
             self._connections.renew(connection, member)
 
-        with suppress(OSError):
+        try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: _Protocol(self, self._door, heard),
                 connection,
@@ -86,6 +89,9 @@ class Port(uvicorn.Server):
                 # A slow link may still be taking a response when its connection counts as idle.
                 ssl_shutdown_timeout=pace.STALLED,
             )
+        except OSError as error:
+            # Without uvloop, a cycle through these frames would keep the buffers until collected.
+            traceback.clear_frames(error.__traceback__)
 
     async def _drop_late(self) -> None:
         while True:
