@@ -1,13 +1,13 @@
 """One participant: its model, its rows and its own choices."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
-from flower_cl.base.stated import Stated
+from flower_cl.base.stated import Stated, amended
 from flower_cl.data.holdings import SYNTHETIC, Holdings
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.data.weighing import stated_weights
@@ -85,6 +85,9 @@ class Party(Stated):
     trained: bool | None = None
     fit_params: dict[str, Any] | None = field(default=None, repr=False)
 
+    _read_by_row: ClassVar[Callable[[], dict[str, Any]] | None] = None
+    """A site sets this on its own party. It reads the site's files again, for a private run."""
+
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):
             object.__setattr__(self, "columns", self.columns.tolist())  # type: ignore[union-attr]
@@ -122,6 +125,20 @@ def with_holdings(party: Party, held: Holdings) -> Party:
     twin = copy.copy(party)
     vars(twin).update(_holdings=held, _identity=identity(party))
     return twin
+
+
+def with_reader_by_row(party: Party, read: Callable[[], dict[str, Any]] | None) -> Party:
+    """The same party, which in a private run takes its rows from ``read``."""
+    twin = copy.copy(party)
+    vars(twin).update(_read_by_row=read)
+    return twin
+
+
+def with_files_read_by_row(party: Party) -> Party:
+    """The party with the rows that its files give a private run, if those may be others."""
+    if party._read_by_row is None:
+        return party
+    return amended(with_reader_by_row(party, None), **party._read_by_row())
 
 
 def identity(party: Party) -> dict[str, Any]:

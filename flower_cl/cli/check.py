@@ -1,6 +1,7 @@
 """flower-cl check"""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from flower_cl.clientapp.brought.naming import own_classes
 from flower_cl.clientapp.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.clientapp.synthetic.reading import columns_of
 from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.data.features import Features
-from flower_cl.data.holdings import SYNTHETIC_ROWS
+from flower_cl.data.holdings import SYNTHETIC_ROWS, is_synthetic
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
@@ -112,11 +114,21 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
     if site.state.is_file():
         problems.add(f"state: {site.state} is a file, not a folder.")
     with problems.noting():
-        party = site.party()
+        party = _as_read(site.party())
         _try_alone(party)
         _show_budget(party, site.state)
         return [party]
     return []
+
+
+def _as_read(party: Party) -> Party:
+    """The party as its runs read it. Reading it for a private run gives that run's warnings."""
+    if party.disclosure.epsilon is not None:
+        return read_by_row(party)
+    if party.disclosure.family != "label-sharing" and not is_synthetic(party.pool):
+        with suppress(SetupError):  # it may be meant for other runs only
+            read_by_row(party)
+    return party
 
 
 def _show_budget(party: Party, state: Path) -> None:

@@ -79,8 +79,8 @@ def weights_of(labeled: Labeled) -> Floats:
 class Holdings:
     """The pool and the labeled sets, with no target among the columns and no row unlabeled.
 
-    ``labeled`` has ``train``, ``validation`` and ``test`` by name, each None if it was not given.
-    ``given_train`` still has the unlabeled rows: which those are can depend on the other rows.
+    The labeled sets are read and checked when they are first used. A private run first uses them
+    after its last message, so that no error in them shows to others.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     ``weights`` has one for each train row.
     Until a synthetic pool is drawn, ``pool`` is the ``stand_in``, of which nothing may be told.
@@ -98,34 +98,63 @@ class Holdings:
         self.is_synthetic = is_synthetic(pool)
         self._drawn = pool if isinstance(pool, DrawnPool) else None
         given = {"train": train, "validation": validation, "test": test}
-        pairs = {role: _pair(pair, role) for role, pair in given.items() if pair is not None}
+        pairs = {role: as_pair(pair, role) for role, pair in given.items() if pair is not None}
+        self._pairs = pairs
+        self._ids = ids
+        self._weights = weights
         if self._drawn is not None:
             pool = self._drawn.rows
         elif self.is_synthetic:
             pool = _first_rows(pairs, ids)
         self.whole_pool = _pool(pool)
         names = [getattr(labels, "name", None) for _, labels in pairs.values()]
-        targets = {name for name in names if isinstance(name, str)}
+        self._targets = {name for name in names if isinstance(name, str)}
         if isinstance(ids, str):
             if self.whole_pool.ids.name != ids:
                 self.whole_pool.locate([ids], "pool_ids: the pool")
             self.whole_pool = indexed_by(ids, self.whole_pool)
-            pairs = {role: (indexed_by(ids, rows), y) for role, (rows, y) in pairs.items()}
         self.index = _index(ids, self.whole_pool)
-        self.pool = _without(targets, self.whole_pool)
-        self.labeled: dict[str, Labeled | None] = dict.fromkeys(given)
-        for role, (rows, labels) in pairs.items():
-            given_weights = weights if role == "train" else None
-            features = _without(targets, rows)
-            self.labeled[role] = _labeled(features, np.asarray(labels), role, given_weights)
-        self.train = self.labeled["train"]
-        self.validation = self.labeled["validation"]
-        self.test = self.labeled["test"]
-        self.given_train = None
-        if "train" in pairs:
-            rows, labels = pairs["train"]
-            self.given_train = Labeled(_without(targets, rows), np.asarray(labels).ravel())
+        self.pool = _without(self._targets, self.whole_pool)
         self._views: dict[str, Self] = {}
+
+    @cached_property
+    def labeled(self) -> dict[str, Labeled | None]:
+        """``train``, ``validation`` and ``test`` by name, each None if it was not given."""
+        labeled: dict[str, Labeled | None] = dict.fromkeys(("train", "validation", "test"))
+        for role in self._pairs:
+            weights = self._weights if role == "train" else None
+            labeled[role] = _labeled(*self._given(role), role, weights)
+        return labeled
+
+    @property
+    def train(self) -> Labeled | None:
+        """The rows that the party's model learns from."""
+        return self.labeled["train"]
+
+    @property
+    def validation(self) -> Labeled | None:
+        """The rows by which the party judges its model."""
+        return self.labeled["validation"]
+
+    @property
+    def test(self) -> Labeled | None:
+        """The rows that are only for reporting."""
+        return self.labeled["test"]
+
+    @cached_property
+    def given_train(self) -> Labeled | None:
+        """With the unlabeled rows too: which those are can depend on the other rows."""
+        if "train" not in self._pairs:
+            return None
+        rows, labels = self._given("train")
+        return Labeled(rows, labels.ravel())
+
+    def _given(self, role: str) -> tuple[Rows, NDArray[Any]]:
+        given, labels = self._pairs[role]
+        if isinstance(labels, list | tuple):
+            labels = pd.Series(labels)  # NumPy would turn a NaN among text into "nan"
+        rows = indexed_by(self._ids, as_rows(given, role))
+        return _without(self._targets, rows), np.asarray(labels)
 
     def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:
         """With only these rows of the pool, in this order, and perhaps only these test rows."""
@@ -140,6 +169,7 @@ class Holdings:
     def _viewed(self, positions: Ints, test_positions: Ints | None) -> Self:
         view = copy.copy(self)
         state = vars(view)
+        state["labeled"] = self.labeled
         state.pop("pool_ids", None)
         state.pop("test_ids", None)
         # A cap on rows counts by this, and another choice or order of rows speaks about others.
@@ -148,7 +178,7 @@ class Holdings:
         state.update(pool=self.pool.take(positions), index=self.index[positions], _views={})
         if self.test is not None and test_positions is not None:
             test = self.test.at(test_positions)
-            state.update(test=test, labeled=self.labeled | {"test": test})
+            state["labeled"] = self.labeled | {"test": test}
         return view
 
     @property
@@ -188,15 +218,15 @@ class Holdings:
         return Ids.of(self.test.rows, "The test set")
 
 
-def _first_rows(pairs: dict[str, tuple[Rows, Any]], ids: Any) -> Rows:
+def _first_rows(pairs: dict[str, tuple[Any, Any]], ids: Any) -> Rows:
     if ids is not None:
         raise SetupError("A synthetic pool has no ids. Leave pool_ids out.")
     if not pairs:
         raise SetupError(
             "Its pool is synthetic, so it needs train, validation or test rows to show its columns."
         )
-    rows, _ = next(iter(pairs.values()))
-    return rows
+    role, (rows, _) = next(iter(pairs.items()))
+    return as_rows(rows, role)
 
 
 def _pool(given: Any) -> Rows:
@@ -232,7 +262,8 @@ def _index(ids: Any, pool: Rows) -> "pd.Index[Any]":
     return index
 
 
-def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
+def as_pair(pair: Any, role: str) -> tuple[Any, Any]:
+    """The rows and the labels of a labeled set, as they were given."""
     if is_collection(pair):
         return open_labeled(pair, role)
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
@@ -243,9 +274,7 @@ def _pair(pair: Any, role: str) -> tuple[Rows, Any]:
     labels = as_pandas(labels)
     if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
         labels = labels.iloc[:, 0]
-    elif isinstance(labels, list | tuple):
-        labels = pd.Series(labels)  # NumPy would turn a NaN among text into "nan"
-    return as_rows(rows, role), labels
+    return rows, labels
 
 
 def _without(targets: set[str], rows: Rows) -> Rows:

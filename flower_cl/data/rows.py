@@ -9,6 +9,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,13 @@ from flower_cl.errors import SetupError
 
 SCHEMA_NOTE = "flower_cl.schema"
 """The key in ``DataFrame.attrs`` under which a file's table keeps its schema in users' hands."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for rows that could not be read. Taking them as rows raises their ``problem``."""
+
+    problem: str
 
 
 class Rows(ABC):
@@ -133,6 +141,8 @@ class Array(Rows):
     @classmethod
     def wrap(cls, given: Any) -> Rows | None:
         """Whatever NumPy can read. A grid with text in it is a table without names."""
+        if isinstance(given, Unreadable):
+            raise SetupError(given.problem)
         values = np.asarray(given)
         if values.ndim == 0:
             return None

@@ -1,6 +1,7 @@
 """A party's rows, from the files that its section and ``[data]`` name."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from flower_cl.base.arrays import count_of
@@ -9,14 +10,16 @@ from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.columns import finder
 from flower_cl.data.tables.files import ArrayFile, TableFile
-from flower_cl.data.tables.forgiving import with_gaps_for_misfits
+from flower_cl.data.tables.inference import infer_schema
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
+from flower_cl.methods.votes.axes import check_kind_of_pool
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection, SyntheticSection
 
 LABELED = ("train", "validation", "test")
+OWN = (*LABELED, "unlabeled", "batch")
 
 
 def rows_from_files(
@@ -26,13 +29,16 @@ def rows_from_files(
     *,
     by_id: bool | None,
     pool_by_id: bool = False,
+    by_row: bool = False,
 ) -> dict[str, Any]:
     """A party's pool, labeled sets and batch.
 
     ``by_id`` is true for label sharing, and None at a site, which may do either. ``pool_by_id``
-    says that prediction sharing matches the pools by id.
+    says that prediction sharing matches the pools by id. With ``by_row``, as always under a
+    privacy budget, no row of its own can raise an error, or change how another is read.
     """
-    files = _read_all(section, reader, problems)
+    by_row = by_row or "epsilon" in section.disclosure
+    files = _read_all(section, reader, problems, by_row=by_row)
     if is_synthetic_for(section, reader.data):
         return _without_a_pool(section, reader, files, problems)
     pool = files.pop("pool", None)
@@ -41,18 +47,29 @@ def rows_from_files(
     with problems.noting():
         if count_of(pool.cells) == 0:
             raise SetupError(f"{pool.path}: the pool is empty.")
+        if by_row and isinstance(pool, MediaFile):
+            check_kind_of_pool(pool.cells)
         if (by_id or pool_by_id) and section.pool:
             _check_ids(pool)
         if by_id and section.test and "test" in files:
             _check_ids(files["test"])
     # How the pool is read shows in what the party sends, so its unlabeled rows have no say.
-    schema = reader.schema(pool, [file for role, file in files.items() if role != "unlabeled"])
+    others = [file for role, file in files.items() if role != "unlabeled"]
+    schema = _pools_own_schema(pool, others) if by_row else reader.schema(pool, others)
     arguments: dict[str, Any] = {}
     with problems.noting():
         arguments["pool"] = reader.rows(pool, schema).as_given
     if isinstance(pool, ArrayFile) and pool.ids is not None:
         arguments["pool_ids"] = pool.ids
-    return arguments | _own_rows(section, reader, files, pool, problems, by_id=by_id)
+    return arguments | _own_rows(section, reader, files, pool, schema, problems, by_id=by_id)
+
+
+def _pools_own_schema(pool: RowsFile, others: Iterable[RowsFile]) -> Schema | None:
+    """The other files' settings count, and none of their rows."""
+    if not isinstance(pool, TableFile):
+        return None
+    headers = [(file.cells[:0], file.form) for file in others if isinstance(file, TableFile)]
+    return infer_schema([(pool.cells, pool.form), *headers])
 
 
 def is_synthetic_for(section: MemberSection, data: DataSection) -> bool:
@@ -67,7 +84,9 @@ def _without_a_pool(
     if not files:
         return {"pool": SYNTHETIC}
     lead = next(iter(files.values()))
-    return {"pool": SYNTHETIC} | _own_rows(section, reader, files, lead, problems, by_id=False)
+    schema = reader.schema(lead, files.values())
+    own = _own_rows(section, reader, files, lead, schema, problems, by_id=False)
+    return {"pool": SYNTHETIC} | own
 
 
 def _own_rows(
@@ -75,12 +94,12 @@ def _own_rows(
     reader: Reader,
     files: dict[str, RowsFile],
     lead: RowsFile,
+    schema: Schema | None,
     problems: Problems,
     *,
     by_id: bool | None,
 ) -> dict[str, Any]:
     """The labeled sets and the batch, read as the ``lead`` is."""
-    schema = reader.schema(lead, files.values())
     if schema is not None:
         with problems.noting(f"Party {section.name!r}"):
             schema = narrowed(schema, section.columns, lead.path)
@@ -90,24 +109,26 @@ def _own_rows(
             wanted = schema
             if role == "train":
                 wanted = _train_schema(section, file, lead, schema, by_id=by_id)
-            if "epsilon" in section.disclosure and wanted and isinstance(file, TableFile):
-                arguments[role] = with_gaps_for_misfits(file, wanted).rows(wanted).as_given
-            else:
-                arguments[role] = reader.rows(file, wanted).as_given
+            arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
                 arguments[role] = (arguments[role], file.labels)
     return arguments
 
 
-def _read_all(section: MemberSection, reader: Reader, problems: Problems) -> dict[str, RowsFile]:
+def _read_all(
+    section: MemberSection, reader: Reader, problems: Problems, *, by_row: bool
+) -> dict[str, RowsFile]:
     """By role, the party's own file or else the shared one."""
-    files = {}
-    for role in ("pool", *LABELED, "unlabeled", "batch"):
+    files: dict[str, RowsFile] = {}
+    for role in ("pool", *OWN):
         named = getattr(section, role) or getattr(reader.data, role, None)
         if isinstance(named, SyntheticSection):
             continue
         if role == "pool" and named == SYNTHETIC and not reader.path(SYNTHETIC).exists():
             problems.add("pool names a file. For a synthetic one: pool = { synthetic = true }.")
+        elif named and by_row and "pool" in files:
+            with problems.noting():
+                files[role] = reader.read_by_row(named, files["pool"], labeled=role in LABELED)
         elif named:
             with problems.noting():
                 files[role] = reader.read(named, labeled=role in LABELED)

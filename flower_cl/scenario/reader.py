@@ -10,7 +10,8 @@ from flower_cl.base.importing import import_callable
 from flower_cl.data.media.datasets import is_dataset
 from flower_cl.data.media.files import RowsFile, collection_file, read_rows
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.files import Roles, TableFile
+from flower_cl.data.tables.by_row import read_by_row
+from flower_cl.data.tables.files import NUMPY, Roles, TableFile
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.inference import infer_schema
 from flower_cl.data.tables.schema import Schema
@@ -34,7 +35,7 @@ class Reader:
         self.python_path = [str(self.path(entry).resolve()) for entry in python_path]
         self.data = data
         self.roles = Roles(data.target, data.id, data.drop, classes)
-        self._files: dict[tuple[str, bool], RowsFile] = {}
+        self._files: dict[tuple[object, ...], RowsFile] = {}
         self._rows: dict[tuple[int, object], Rows] = {}
         self._schemas: dict[int, Schema] = {}
 
@@ -55,9 +56,7 @@ class Reader:
         key = (repr(file), labeled)
         if key not in self._files:
             path = self.path(file)
-            roles = self.roles
-            if not isinstance(file, str) and file.id:
-                roles = replace(roles, id=file.id)
+            roles = self._roles_in(file)
             form = self.form(file)
             name = file if isinstance(file, str) else file.path
             if FUNCTION.fullmatch(name) and not path.exists():
@@ -65,6 +64,18 @@ class Reader:
                 self._files[key] = collection_file(made, Path(name), form, roles, labeled=labeled)
             else:
                 self._files[key] = read_rows(path, form, roles, labeled=labeled)
+        return self._files[key]
+
+    def read_by_row(self, file: File, pool: RowsFile, *, labeled: bool) -> RowsFile:
+        """As ``read``, but for private sharing. Rows that are no table have their types already."""
+        path = self.path(file)
+        if not isinstance(pool, TableFile) or not path.is_file() or path.suffix.lower() in NUMPY:
+            return self.read(file, labeled=labeled)
+        key = (repr(file), labeled, id(pool))
+        if key not in self._files:
+            self._files[key] = read_by_row(
+                path, self.form(file), self._roles_in(file), pool.cells.columns, labeled=labeled
+            )
         return self._files[key]
 
     def schema(self, lead: RowsFile, others: Iterable[RowsFile] = ()) -> Schema | None:
@@ -89,6 +100,11 @@ class Reader:
         unknown = [name for name in self.data.drop if name not in dropped]
         if self._files and unknown:
             raise SetupError(f"data: drop names {listing(unknown)}, which no file has.")
+
+    def _roles_in(self, file: File) -> Roles:
+        if isinstance(file, str) or not file.id:
+            return self.roles
+        return replace(self.roles, id=file.id)
 
     def _made_by(self, function: str) -> Any:
         make = import_callable(function, self.python_path)

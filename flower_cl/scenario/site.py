@@ -1,22 +1,25 @@
 """A site's own file: its name, rows, model, disclosure, key and state folder."""
 
 import os
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from pydantic import Field
 
 from flower_cl.base.importing import import_callable
 from flower_cl.base.stated import amended
+from flower_cl.data.rows import Unreadable
 from flower_cl.errors import SetupError
-from flower_cl.party import Party
+from flower_cl.party import Party, with_reader_by_row
 from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
 from flower_cl.scenario.members import choices
-from flower_cl.scenario.own_files import rows_from_files
+from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
 
@@ -63,25 +66,54 @@ class Site:
         return self.reader.path(self.file.key or f"{self.path.stem}.key")
 
     def party(self) -> Party:
-        """Read the rows, and find the model."""
+        """Read the rows, and find the model.
+
+        A private run reads the files again, each row by itself. So a row that the other runs
+        refuse doesn't stop the site: its error is kept until one of them asks for the rows.
+        """
         file = self.file
         problems = Problems()
         python_path = self.reader.python_path
         if file.data.dataset:
             problems.add("data: a site names its own files, not a dataset to deal out.")
         arguments = choices(file, self.reader, python_path, problems)
+        reads_twice = "epsilon" not in file.disclosure and self._may_vote
         if file.party is None:
-            arguments |= rows_from_files(file, self.reader, problems, by_id=None)
             with problems.noting():
-                self.reader.check_drop()
+                arguments |= self._rows_for_now() if reads_twice else _rows(file, self.reader)
         problems.raise_if_any()
         if file.party is None:
-            return Party(file.name, **arguments)
+            by_row = partial(_rows, file, self._new_reader(), by_row=True) if reads_twice else None
+            return with_reader_by_row(Party(file.name, **arguments), by_row)
         made = import_callable(file.party, python_path)(**file.params)
         if not isinstance(made, Party) or made.name != file.name:
             raise SetupError(f"{file.party} must return a Party called {file.name!r}.")
         stated = [key for key in OVER_ANY_PARTY if getattr(file, key)]
         return amended(made, **{key: arguments[key] for key in stated})
+
+    @property
+    def _may_vote(self) -> bool:
+        file = self.file
+        is_for_labels = file.disclosure.get("family") == "label-sharing"
+        return not (is_for_labels or is_synthetic_for(file, file.data))
+
+    def _new_reader(self) -> Reader:
+        return Reader(self.reader.folder, self.file.data, (), self.file.python_path)
+
+    def _rows_for_now(self) -> dict[str, Any]:
+        """The ordinary reading or, if only a row stands in its way, the pool and that problem."""
+        try:
+            return _rows(self.file, self.reader)
+        except Exception as error:  # whatever a row may bring about
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    rows = _rows(self.file, self.reader, by_row=True)
+            except SetupError:
+                raise error from None
+            text = f"{error}\nUntil that is mended, the site can take part only in private sharing."
+            warnings.warn(text, stacklevel=3)
+            unreadable = Unreadable(str(error))
+        return {"pool": rows["pool"], "train": (unreadable, ()), "batch": unreadable}
 
     def make_key(self) -> None:
         """Write a key that only this user can read, unless there is one."""
@@ -135,6 +167,16 @@ class Site:
             f"{consortium.path} {trouble} {name!r}. Send the coordinator the line from "
             f"flower-cl keygen {self.path}, and get the new file."
         )
+
+
+def _rows(file: SiteFile, reader: Reader, *, by_row: bool = False) -> dict[str, Any]:
+    """``Party``'s arguments that hold rows, with None for those that the site has no file for."""
+    problems = Problems()
+    rows = rows_from_files(file, reader, problems, by_id=None, by_row=by_row)
+    with problems.noting():
+        reader.check_drop()
+    problems.raise_if_any()
+    return {"train": None, "batch": None} | rows
 
 
 def is_site(path: Path) -> bool:

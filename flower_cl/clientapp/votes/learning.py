@@ -12,7 +12,8 @@ from flower_cl.clientapp.predictions.bringing import BringingParticipant
 from flower_cl.clientapp.predictions.choosing import participant_for
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.clientapp.votes.voter import Voter
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.weighing import names_weights
 from flower_cl.errors import listing
 from flower_cl.methods.predictions.shaping import balance, sharpen
 from flower_cl.methods.predictions.timetable import open_rows
@@ -104,7 +105,7 @@ def _merit(student: PredictionParticipant, poll: Poll, voter: Voter, chart: Char
 
 def _with_stated_classes(party: Party, voter: Voter) -> Party:
     """Without the rows of any other class, of which the run must not hear."""
-    changes: dict[str, tuple[object, object] | None] = {}
+    changes: dict[str, object] = {}
     for role in ("train", "validation"):
         labeled = holdings_of(party).labeled[role]
         if labeled is None:
@@ -114,6 +115,11 @@ def _with_stated_classes(party: Party, voter: Voter) -> Party:
             _warn_of_strays(party, role, labeled.at(np.flatnonzero(~is_stated)))
             kept = labeled.at(np.flatnonzero(is_stated))
             changes[role] = (kept.rows, kept.labels) if is_stated.any() else None
+            if role == "train" and party.fit_params:
+                changes["fit_params"] = {
+                    name: weights_of(kept) if names_weights(name) else value
+                    for name, value in party.fit_params.items()
+                }
     if not changes:
         return party
     return amended(party, pool=holdings_of(party).pool, pool_ids=None, **changes)

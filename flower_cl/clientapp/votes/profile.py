@@ -3,6 +3,7 @@
 import pandas as pd
 
 from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.party import Party, holdings_of
@@ -24,8 +25,8 @@ def check_classifier(party: Party) -> None:
 
 
 def voting_pool(party: Party) -> Rows:
-    """The pool without its empty columns, whose types a site takes from its own files."""
-    pool = holdings_of(party).pool
+    """The pool without its empty columns, which tell no two rows apart."""
+    pool = holdings_of(read_by_row(party)).pool
     if pool.schema is None:
         return pool
     has_values = pd.DataFrame(pool.plain).notna().any()

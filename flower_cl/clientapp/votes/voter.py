@@ -3,15 +3,14 @@
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints
+from flower_cl.clientapp.votes.own_rows import label_text, read_by_row
 from flower_cl.clientapp.votes.profile import voting_pool
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import encode
 from flower_cl.data.rows import Rows
-from flower_cl.errors import SetupError
 from flower_cl.methods.predictions.timetable import open_rows
 from flower_cl.methods.votes.landmarks import ONE_ROW, Chart, Space
 from flower_cl.party import Party, holdings_of
@@ -24,9 +23,9 @@ class Voter:
     """Whether any step here fails depends on the pool and the columns, and never on a row."""
 
     def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        self._party = party
+        self._party = read_by_row(party)
         self._terms = terms
-        self._held = holdings_of(party)
+        self._held = holdings_of(self._party)
         if terms.rows > len(self._held.pool):
             raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, and has fewer.")
         self.positions = open_rows(len(self._held.pool), terms.rows)
@@ -38,9 +37,6 @@ class Voter:
 
     def check(self) -> None:
         """Refuse a pool or columns with which it couldn't vote."""
-        train = self._held.given_train
-        if train is not None and not (train.rows.names and self._pool.names):
-            self._check_shape(train.rows)
         self.space.place(self._pool.take(slice(1)), self._columns)
 
     def chart(self, landmarks: list[int]) -> Chart:
@@ -64,8 +60,8 @@ class Voter:
 
     def codes(self, labeled: Labeled) -> Ints:
         """Each label is read by itself. One that is none of the stated classes has the code -1."""
-        as_typed = pd.Series(labeled.labels, dtype=object).map(str, na_action="ignore")
-        return encode(as_typed.to_numpy(), self._terms.classes)
+        as_typed = np.array([label_text(label) for label in labeled.labels.tolist()], object)
+        return encode(as_typed, self._terms.classes)
 
     @cached_property
     def _pool(self) -> Rows:
@@ -84,11 +80,3 @@ class Voter:
         names = [list(whole.schema)[position] for position in positions]
         kept = list(self._pool.schema)
         return [kept.index(name) for name in names if name in kept]
-
-    def _check_shape(self, own: Rows) -> None:
-        shapes = {self._pool.shape}
-        if self._columns is not None:
-            shapes.add((len(self._columns), *self._pool.shape[1:]))
-        if own.shape not in shapes:
-            pool = self._pool.shape
-            raise SetupError(f"train has rows of shape {own.shape}, and the pool's are {pool}.")

@@ -1,6 +1,6 @@
 """Reading the cells of a CSV, TSV, Parquet or xlsx file. They have no types yet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +14,8 @@ from flower_cl.errors import SetupError, listing, require
 __all__ = ["PARQUET", "PLAIN", "TableFormat", "check_file", "read_cells"]
 
 PARQUET = (".parquet", ".pq")
+XLSX = (".xlsx", ".xlsm")
+UNREAD = (".xls", ".ods", ".numbers", ".json", ".zip", ".gz")
 
 
 def check_file(path: Path) -> None:
@@ -23,6 +25,24 @@ def check_file(path: Path) -> None:
     size = path.stat().st_size
     if size > MAX_FILE_BYTES:
         raise SetupError(f"{path}: {size:,} bytes is past the limit of {MAX_FILE_BYTES:,}.")
+
+
+def check_table_file(path: Path) -> None:
+    """As ``check_file``, and refuse a format that can't be read."""
+    check_file(path)
+    if path.suffix.lower() in UNREAD:
+        raise SetupError(f"{path}: save it as CSV, TSV, Parquet or xlsx.")
+
+
+def chosen_sheet(is_filled: Mapping[str, bool], path: Path, form: TableFormat) -> str:
+    """The sheet that ``form`` names, or else the only one that has cells."""
+    filled = [name for name in is_filled if is_filled[name]] or list(is_filled)[:1]
+    chosen = form.sheet
+    if not chosen and len(filled) == 1:
+        chosen = filled[0]
+    if chosen is None or chosen not in is_filled:
+        raise SetupError(f'{path} has the sheets {listing(filled)}. Choose one: sheet = "...".')
+    return chosen
 
 
 def read_cells(
@@ -36,14 +56,11 @@ def read_cells(
 
     To save memory, ``sift`` may change lines as they are read, and ``only`` choose Parquet columns.
     """
-    check_file(path)
-    match path.suffix.lower():
-        case suffix if suffix in PARQUET:
-            return _read_parquet(path, only)
-        case ".xlsx" | ".xlsm":
-            return tabulate(sift(_sheet_lines(path, form)), path, form)
-        case ".xls" | ".ods" | ".numbers" | ".json" | ".zip" | ".gz":
-            raise SetupError(f"{path}: save it as CSV, TSV, Parquet or xlsx.")
+    check_table_file(path)
+    if path.suffix.lower() in PARQUET:
+        return _read_parquet(path, only)
+    if path.suffix.lower() in XLSX:
+        return tabulate(sift(_sheet_lines(path, form)), path, form)
     try:
         return tabulate(sift(text_lines(path, form)), path, form)
     except UnicodeError as error:
@@ -73,11 +90,6 @@ def _sheet_lines(path: Path, form: TableFormat) -> Iterator[Line]:
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     except Exception as error:  # openpyxl has no one exception for a bad file
         raise SetupError(f"{path} can't be read as xlsx: {error}") from error
-    filled = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)[:1]
-    chosen = form.sheet
-    if not chosen and len(filled) == 1:
-        chosen = filled[0]
-    if chosen is None or chosen not in sheets:
-        raise SetupError(f'{path} has the sheets {listing(filled)}. Choose one: sheet = "...".')
+    chosen = chosen_sheet({name: not sheet.empty for name, sheet in sheets.items()}, path, form)
     for number, row in enumerate(sheets[chosen].fillna("").to_numpy().tolist(), start=1):
         yield number, [cell.strip() if isinstance(cell, str) else cell for cell in row]

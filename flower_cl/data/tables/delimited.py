@@ -32,7 +32,7 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
             raise UnicodeError("it holds zero bytes")
         file.seek(0)
         number = 1
-        stated = _stated_separator(file.readline())
+        stated = stated_separator(file.readline())
         if stated is None:
             file.seek(0)
         else:
@@ -58,7 +58,7 @@ def _shared(cell: str) -> str:
     return sys.intern(cell) if len(cell) <= LONGEST_CATEGORY else cell
 
 
-def _stated_separator(first_line: str) -> str | None:
+def stated_separator(first_line: str) -> str | None:
     """What a first line such as ``sep=;`` says, as Excel reads it."""
     found = re.fullmatch(r"sep=(.)", first_line.rstrip("\r\n"))
     return found[1] if found else None

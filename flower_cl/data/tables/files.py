@@ -19,11 +19,12 @@ from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import parse_labels
-from flower_cl.data.tables.marks import NO_LABEL, as_marks
+from flower_cl.data.tables.marks import NO_LABEL, Marks, as_marks
 from flower_cl.data.tables.parsing import distinct_values
 from flower_cl.data.tables.schema import Cells, Schema
 from flower_cl.errors import SetupError, listing, suggestion
 
+NUMPY = (".npy", ".npz")
 SPARSE_PARTS = {"format", "shape", "data"}
 """What every file from ``scipy.sparse.save_npz`` holds."""
 
@@ -81,7 +82,7 @@ DataFile: TypeAlias = TableFile | ArrayFile
 
 def read_file(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> DataFile:
     """Read a table or a NumPy file. If it is to be ``labeled``, rows with no label are left out."""
-    if path.suffix.lower() in {".npy", ".npz"}:
+    if path.suffix.lower() in NUMPY:
         return _read_numpy(path, roles, labeled=labeled)
     return set_apart(read_cells(path, form), path, form, roles, labeled=labeled)
 
@@ -92,9 +93,7 @@ def set_apart(
     """A file's cells as features, labels and ids."""
     labels = None
     if labeled:
-        if roles.target is None:
-            raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
-        target = _required(table, roles.target, "target", path)
+        target = target_in(table, roles, path)
         table = _labeled_rows(table, target, path, form, roles.classes)
         labels = parse_labels(table[target])
     ids = None
@@ -105,6 +104,19 @@ def set_apart(
     apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
     features = table.loc[:, [name not in apart for name in table.columns]]
     return TableFile(path, form, features, labels, ids, dropped)
+
+
+def target_in(table: pd.DataFrame, roles: Roles, path: Path) -> Hashable:
+    """The table's own name for the column of labels."""
+    if roles.target is None:
+        raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
+    return _required(table, roles.target, "target", path)
+
+
+def no_label_marks(form: TableFormat, classes: Sequence[str]) -> Marks:
+    """The cells that mean "no label". A class that is named is always a label."""
+    marks = (NO_LABEL - form.lifted_marks) | form.added_marks
+    return marks - (as_marks(classes) - {""})
 
 
 def _parse_ids(cells: Cells) -> "pd.Index[Any]":
@@ -127,8 +139,7 @@ def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable
 def _labeled_rows(
     table: pd.DataFrame, target: Hashable, path: Path, form: TableFormat, classes: Sequence[str]
 ) -> pd.DataFrame:
-    marks = (NO_LABEL - form.lifted_marks) | form.added_marks
-    marks -= as_marks(classes) - {""}
+    marks = no_label_marks(form, classes)
     cells = table[target]
     has_label = cells.isin(distinct_values(cells, marks))
     if not has_label.any():

@@ -117,10 +117,15 @@ def _named_columns(table: pd.DataFrame, path: Path) -> pd.DataFrame:
             )
         warnings.warn(f"{path}: left out the first column, which has no name.", stacklevel=2)
     table = table.loc[:, table.columns != ""]
-    repeated = table.columns[table.columns.duplicated()]
+    check_distinct(table.columns, path)
+    return table
+
+
+def check_distinct(names: "pd.Index[str]", path: Path) -> None:
+    """Refuse a header that has a name twice."""
+    repeated = names[names.duplicated()]
     if len(repeated):
         raise SetupError(
             f"{path}: more than one column is called {listing(repeated.unique())}. "
             "Rename them or, if the file has no header, set header = false."
         )
-    return table

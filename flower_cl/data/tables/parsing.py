@@ -1,12 +1,13 @@
 """Numbers and dates as people type them. What can't be read comes back as a gap."""
 
 import datetime
+import math
 import re
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats
 from flower_cl.data.tables.columns import as_text
@@ -54,23 +55,28 @@ def distinct_values(cells: Cells, marks: Marks) -> Cells:
 
 def parse_numbers(values: Cells, form: TableFormat) -> Cells:
     """Finite floats, by the format's decimal and thousands marks."""
-    thousands = re.escape(form.thousands or "")
-    grouped = re.compile(rf"[-+]?\d{{1,3}}({thousands}\d{{3}})+(\D\d*)?")
+    return values.map(lambda cell: parse_number(cell, form)).astype(float)
 
-    def parse(cell: Any) -> float:
-        if isinstance(cell, str):
-            cell = " ".join(cell.split()).replace("\N{MINUS SIGN}", "-")
-            if form.thousands and grouped.fullmatch(cell):
-                cell = cell.replace(form.thousands, "")
-            if "_" in cell or ("." in cell and form.decimal != "."):
-                return np.nan
-            cell = cell.replace(form.decimal, ".")
-        try:
-            return float(cell)
-        except (ValueError, TypeError):
+
+def parse_number(cell: Any, form: TableFormat) -> float:
+    """One cell as a finite float, or else NaN."""
+    if isinstance(cell, str):
+        cell = " ".join(cell.split()).replace("\N{MINUS SIGN}", "-")
+        if form.thousands and _grouped(form.thousands).fullmatch(cell):
+            cell = cell.replace(form.thousands, "")
+        if "_" in cell or ("." in cell and form.decimal != "."):
             return np.nan
+        cell = cell.replace(form.decimal, ".")
+    try:
+        number = float(cell.real if isinstance(cell, complex) else cell)
+    except (ValueError, TypeError, OverflowError):
+        return np.nan
+    return number if math.isfinite(number) else np.nan
 
-    return values.map(parse).astype(float).replace([np.inf, -np.inf], np.nan)
+
+@cache
+def _grouped(thousands: str) -> re.Pattern[str]:
+    return re.compile(rf"[-+]?\d{{1,3}}({re.escape(thousands)}\d{{3}})+(\D\d*)?")
 
 
 def bare_numbers(cells: Cells, marks: Marks, form: TableFormat) -> Floats | None:
@@ -127,10 +133,25 @@ def parse_dates(values: Cells, dayfirst: bool | None) -> Cells:
     return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
 
 
-def has_day_and_month(values: Cells) -> NDArray[np.bool_]:
-    """For each date, whether it begins with them, in one order or the other."""
-    first, _ = _first_two_numbers(values)
-    return first.notna().to_numpy()
+def parse_date(cell: Any, dayfirst: bool | None) -> np.datetime64 | None:
+    """One cell as a time in UTC, to the microsecond. One that needs ``dayfirst`` must be given it.
+
+    >>> parse_date("01/02/2025", dayfirst=True), parse_date("01/02/2025", dayfirst=None)
+    (np.datetime64('2025-02-01T00:00:00.000000'), None)
+    """
+    if not isinstance(cell, datetime.date | np.datetime64):
+        cell = as_text(cell)
+        if not LIKE_DATE.fullmatch(cell):
+            return None
+        if start := re.match(DAY_AND_MONTH, cell):
+            day, month = start.groups() if dayfirst else start.groups()[::-1]
+            if dayfirst is None or int(month) > 12:
+                return None
+            cell = f"{month}{cell[start.end(1) : start.start(2)]}{day}{cell[start.end(2) :]}"
+    try:
+        return pd.Timestamp(cell).as_unit("us").to_datetime64()
+    except (ValueError, ArithmeticError, NotImplementedError):
+        return None
 
 
 def _is_date(value: Any) -> bool:

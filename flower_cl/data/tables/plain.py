@@ -41,10 +41,11 @@ def plain_numbers(cells: "Cells | pd.DataFrame") -> Floats:
 def coded_texts(cells: Cells) -> tuple[Ints, NDArray[Any]]:
     """Each cell's place among some texts, which are as few as the distinct cells."""
     codes, values = pd.factorize(cells)
-    texts = [_plain_text(value) for value in values.tolist()]
+    texts = [plain_text(value) for value in values.tolist()]
     texts.append("")  # for a gap, whose code is -1
     return codes, np.array(texts, object)
 
 
-def _plain_text(value: Any) -> str:
+def plain_text(value: Any) -> str:
+    """A category without its case, its padding and a final full stop."""
     return normalize("NFKC", as_text(value)).casefold().removesuffix(".")

@@ -12,15 +12,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 from scipy import sparse
 
 from flower_cl.base.arrays import Floats
 from flower_cl.data.encoding import MAX_CATEGORIES
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.columns import as_text, find_name
-from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.schema import Cells, Column, kind_of
+from flower_cl.data.tables.by_cell import read_by_cell, text_of
+from flower_cl.data.tables.columns import find_name
+from flower_cl.data.tables.plain import plain_numbers, plain_text
+from flower_cl.data.tables.schema import Cells, Column
 from flower_cl.errors import SetupError
 
 STEPS_PER_DEVIATION = 256
@@ -82,12 +82,8 @@ class ArrayAxes(Axes):
     """An axis for each number in a row."""
 
     def __init__(self, pool: Rows) -> None:
+        check_kind_of_pool(pool)
         first = _dense(pool.take(slice(1)))
-        if first.dtype.kind not in "biuf":
-            raise SetupError(
-                "Private sharing takes tables and arrays of numbers. Turn text or images into "
-                "embeddings first, by a model that was trained on no party's rows."
-            )
         _check_width(first.size)
         self._shape = first.shape[1:]
         self._scale = Scale.of(self._numbers(pool, None)).in_common_units()
@@ -98,7 +94,9 @@ class ArrayAxes(Axes):
     def _numbers(self, rows: Rows, columns: Collection[int] | None) -> Floats:
         cells = _dense(rows)
         if cells.dtype.kind not in "biuf":
-            cells = np.vectorize(_as_number, otypes=[float])(cells)
+            listed = pd.Series(cells.ravel(), dtype=object)
+            cells = read_by_cell(listed, Column("number")).reshape(cells.shape)
+        cells = np.where(np.isfinite(cells), cells, np.nan)
         if columns is None:
             return np.asarray(cells, float).reshape(len(rows), math.prod(self._shape))
         chosen = list(columns)
@@ -147,6 +145,15 @@ class TableAxes(Axes):
         return np.asarray(_texts(cells)[:, None] == categories, float)
 
 
+def check_kind_of_pool(pool: Rows) -> None:
+    """Refuse a pool of texts or images."""
+    if pool.schema is None and _dense(pool.take(slice(1))).dtype.kind not in "biuf":
+        raise SetupError(
+            "Private sharing takes tables and arrays of numbers. Turn text or images into "
+            "embeddings first, by a model that was trained on no party's rows."
+        )
+
+
 def _check_width(width: int) -> None:
     if width > MAX_WIDTH:
         raise SetupError(
@@ -166,32 +173,16 @@ def _common_values(texts: Any) -> list[str]:
 
 
 def _texts(cells: Cells) -> Any:
-    if infer_dtype(cells) != "string":  # 1 and True would count as one value, spelt as the first
-        cells = cells.astype(object).map(as_text, na_action="ignore")
-    return plain_values(cells, "text")[""]
+    texts = [text_of(cell) or "" for cell in cells.tolist()]
+    plain = {text: plain_text(text) for text in set(texts)}
+    return np.array([plain[text] for text in texts], object)
 
 
 def _quantities(cells: Cells, column: Column) -> Floats:
-    """One column of numbers. A date counts in days."""
-    if kind_of(cells.dtype) != column.kind:
-        read = _as_number if column.kind == "number" else _date_reader(column)
-        return np.array([read(cell) for cell in cells], float).reshape(-1, 1)
-    first, *_ = plain_values(cells, column.kind).values()
-    return first.reshape(-1, 1)
-
-
-def _as_number(cell: Any) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _date_reader(column: Column) -> Any:
-    def days(cell: Any) -> float:
-        when = pd.to_datetime(
-            str(cell), errors="coerce", format="mixed", dayfirst=bool(column.dayfirst), utc=True
-        )
-        return math.nan if pd.isna(when) else when.timestamp() / 86_400
-
-    return days
+    """One column of numbers. A date counts in days. Marks such as -999 are the reader's matter."""
+    if column.kind == "number" and cells.dtype.kind in "iuf":
+        return plain_numbers(cells).reshape(-1, 1)
+    values = read_by_cell(cells, Column(column.kind, column.dayfirst))
+    if column.kind == "date":
+        values = (values - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return values.reshape(-1, 1)

@@ -1,0 +1,240 @@
+"""Reads a site's file for private sharing: each row by itself, and none can raise an error.
+
+The ordinary reader finds a file's separator, header and totals from its rows, and refuses a file
+with a bad row. Here the settings, the pool and the header alone decide. In a text file a row is
+one line, since a quote that may span lines would let one row swallow the next.
+"""
+
+import codecs
+import csv
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.data.rows import Table
+from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
+from flower_cl.data.tables.cells import PARQUET, XLSX, check_table_file, chosen_sheet
+from flower_cl.data.tables.columns import find_column, name_key, select
+from flower_cl.data.tables.delimited import SEPARATORS, stated_separator
+from flower_cl.data.tables.files import Roles, TableFile, no_label_marks, set_apart, target_in
+from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.labelling import labels_by_cell
+from flower_cl.data.tables.layout import MOST_TITLE_ROWS, check_distinct
+from flower_cl.data.tables.schema import Schema
+from flower_cl.errors import SetupError, listing, require
+
+Record: TypeAlias = tuple[int, Any]
+"""A row's number in the file, and its line of text or its cells."""
+Cutter: TypeAlias = Callable[[Any], list[Any] | None]
+"""Gives a record's cells, or None if it can't be cut that way."""
+
+
+@dataclass(frozen=True)
+class ByRow(TableFile):
+    """A table file whose cells get their types one by one."""
+
+    def rows(self, schema: Schema | None) -> Table:
+        """The cells, read as the pool's schema says. Only a missing column is an error."""
+        assert schema is not None
+        cells = select(self.cells, schema, self.path).reset_index(drop=True)
+        typed = {
+            name: with_missing_for_misfits(cells[name], column, self.path, self.form)
+            for name, column in schema.items()
+        }
+        return Table.from_file(pd.DataFrame(typed, cells.index), schema)
+
+
+def read_by_row(
+    path: Path, form: TableFormat, roles: Roles, pool_names: Iterable[Hashable], *, labeled: bool
+) -> ByRow:
+    """A CSV, TSV, Parquet or xlsx file. It may be left with no rows."""
+    check_table_file(path)
+    known = {name_key(name) for name in (*pool_names, roles.target, roles.id, *roles.drop) if name}
+    suffix = path.suffix.lower()
+    if suffix in PARQUET:
+        table = _parquet_cells(path)
+    else:
+        records, cutters = (_sheet_records if suffix in XLSX else _text_records)(path, form)
+        names, cutters = _header(records, cutters, form, known, least=2 if labeled else 1)
+        table = _tabulated(records, cutters, names, path, is_padded=suffix not in XLSX)
+    check_distinct(table.columns, path)
+
+    labels = None
+    if labeled:
+        target = target_in(table, roles, path)
+        marks = no_label_marks(form, roles.classes)
+        texts = [text_of(cell) or "" for cell in table[target].tolist()]
+        has_label = np.array([text.casefold() not in marks for text in texts], bool)
+        warn_of_rows(path, table.index[~has_label].tolist(), "left out, with no label.")
+        table = table[has_label]
+        as_typed = name_key(target) in map(name_key, form.text)
+        labels = labels_by_cell(np.array(texts, object)[has_label], as_typed=as_typed)
+    if roles.id and (ids := find_column(table, roles.id)) is not None:
+        table = table.drop(columns=[ids])  # which no private run uses
+    file = set_apart(table, path, form, replace(roles, id=None), labeled=False)
+    return ByRow(path, form, file.cells, labels, None, file.dropped)
+
+
+def _header(
+    records: Iterator[Record], cutters: list[Cutter], form: TableFormat, known: set[str], least: int
+) -> tuple[list[str], list[Cutter]]:
+    """The columns' names, and how rows may be cut. It takes no record below the header.
+
+    The header is the first record that has at least so many of the ``known`` names.
+    """
+    if form.names and not form.header:
+        return form.names, cutters
+    if form.header is False:
+        places = [name.removeprefix("column_") for name in known if name.startswith("column_")]
+        width = max((int(place) for place in places if place.isdecimal()), default=1)
+        return [f"column_{place}" for place in range(1, width + 1)], cutters
+
+    first: list[str] = []
+    for _, record in islice(records, MOST_TITLE_ROWS):
+        readings = {cut: [str(cell) for cell in cut(record) or ()] for cut in cutters}
+        found = {cut: len(known & set(map(name_key, names))) for cut, names in readings.items()}
+        best = max(cutters, key=lambda cut: (found[cut], len(readings[cut])))
+        if form.names and len(readings[best]) >= len(form.names):
+            return form.names, [best]
+        if not form.names and found[best] >= least:
+            return readings[best], [best]
+        first = first or readings[best]
+    return first, cutters  # the column that it lacks is named later
+
+
+def _tabulated(
+    records: Iterable[Record],
+    cutters: list[Cutter],
+    names: list[str],
+    path: Path,
+    *,
+    is_padded: bool,
+) -> pd.DataFrame:
+    """The rows that have a cell for each name. A sheet's rows end at their last filled cell."""
+    width = max((place for place, name in enumerate(names, 1) if name), default=0)
+    rows = {}
+    left_out = []
+    for number, record in records:
+        for cut in cutters:
+            cells = cut(record)
+            if cells is not None and not is_padded:
+                cells = cells + [""] * width
+            if cells is not None and len(cells) >= width and _is_blank(cells[width:]):
+                if not _is_blank(cells):
+                    rows[number] = cells[:width]
+                break
+        else:
+            left_out.append(number)
+    warn_of_rows(
+        path,
+        left_out,
+        f"left out of private sharing, which needs each row on one line, with its quotes closed "
+        f"and a cell for each of {listing(names[:width], most=4)}.",
+    )
+    table = pd.DataFrame(list(rows.values()), list(rows), names[:width], dtype=object)
+    return table.loc[:, table.columns != ""]
+
+
+def _is_blank(cells: list[Any]) -> bool:
+    return cells.count("") == len(cells)
+
+
+def _text_records(path: Path, form: TableFormat) -> tuple[Iterator[Record], list[Cutter]]:
+    lines = _lines(path, form)
+    stated = stated_separator(lines[0]) if _has_heading(form) else None
+    skipped = max(form.skip_rows, int(stated is not None))
+    records = [(number, line) for number, line in enumerate(lines, 1) if number > skipped]
+    warn_of_rows(
+        path,
+        [number for number, line in records if "\N{REPLACEMENT CHARACTER}" in line],
+        f"private sharing reads what is not {form.encoding.removesuffix('-sig')} text as an "
+        "unknown letter. Save the file as UTF-8, or set its encoding.",
+    )
+    separators = form.separator or stated or SEPARATORS[::-1]  # a comma may be in any cell
+    cutters: list[Cutter] = [partial(_cut, separator) for separator in separators]
+    return (record for record in records if record[1].strip()), cutters
+
+
+def _has_heading(form: TableFormat) -> bool:
+    """Whether the settings say that the file's first line is no row."""
+    return bool(form.skip_rows or form.header or (form.header is None and not form.names))
+
+
+def _lines(path: Path, form: TableFormat) -> list[str]:
+    """The bytes are cut before they are decoded, so that a bad one spoils only its own line."""
+    content = path.read_bytes()
+    try:
+        encoding = codecs.lookup(form.encoding).name.removesuffix("-sig")
+        if encoding in {"utf-16", "utf-32"}:  # whose order of bytes only the file's start shows
+            encoding += "-be" if content.startswith("\ufeff".encode(f"{encoding}-be")) else "-le"
+        end, carriage_return = "\n".encode(encoding), "\r".encode(encoding)
+    except LookupError as error:
+        raise SetupError(f"{path}: {error}.") from error
+    heading, _, rest = content.partition(carriage_return)
+    ends_so = end not in heading and not rest.startswith((end, carriage_return + end))
+    if _has_heading(form) and ends_so:  # as old Mac programs end a line
+        end = carriage_return
+    lines = (line.decode(encoding, errors="replace") for line in content.split(end))
+    return [line.removeprefix("\ufeff").rstrip("\r") for line in lines]
+
+
+def _cut(separator: str, line: str) -> list[Any] | None:
+    try:
+        cells = next(csv.reader([f"{line}\n"], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return None
+    if cells and cells[-1].endswith("\n"):  # a quote is never closed
+        return None
+    return [cell.strip() for cell in cells]
+
+
+def _sheet_records(path: Path, form: TableFormat) -> tuple[Iterator[Record], list[Cutter]]:
+    require("tables", f"Reading {path.name}", "openpyxl")
+    import openpyxl
+
+    sheets: dict[str, list[Record]] = {}
+    try:
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()
+                rows = enumerate(map(_sheet_cells, sheet.iter_rows(values_only=True)), 1)
+                sheets[sheet.title] = [row for row in rows if not _is_blank(row[1])]
+    except Exception as error:  # openpyxl has no one exception for a bad file
+        raise SetupError(f"{path} can't be read as xlsx: {error}") from error
+    chosen = chosen_sheet({name: bool(rows) for name, rows in sheets.items()}, path, form)
+    return (record for record in sheets[chosen] if record[0] > form.skip_rows), [list]
+
+
+def _sheet_cells(row: Iterable[Any]) -> list[Any]:
+    return ["" if cell is None else cell.strip() if isinstance(cell, str) else cell for cell in row]
+
+
+def _parquet_cells(path: Path) -> pd.DataFrame:
+    """As Python's own values. pandas would turn a column's integers into floats for one null."""
+    require("tables", f"Reading {path.name}", "pyarrow")
+    from pyarrow import parquet
+
+    try:
+        stored = parquet.read_table(path)
+    except (OSError, ValueError) as error:
+        raise SetupError(f"{path} can't be read as Parquet: {error}") from error
+    cells = np.empty(stored.shape, object)
+    for place, column in enumerate(stored.columns):
+        cells[:, place] = np.fromiter(map(_stored_value, column), object, len(column))
+    names = [name.strip() for name in stored.column_names]
+    table = pd.DataFrame(cells, range(1, len(cells) + 1), names, dtype=object)
+    return table.loc[:, [not name.startswith("__index_level_") for name in names]]
+
+
+def _stored_value(scalar: Any) -> Any:
+    try:
+        return scalar.as_py()
+    except (ValueError, OverflowError):  # text that is not UTF-8, or a year past 9999
+        return "\N{REPLACEMENT CHARACTER}"
