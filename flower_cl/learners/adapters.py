@@ -47,6 +47,12 @@ def needs_sizes(model: Any) -> bool:
     return factory is not None and bool(sizes_wanted(factory))
 
 
+def asks_for_classes(model: Any) -> bool:
+    """Whether it is a factory that must be told the number of classes."""
+    factory = _factory(model)
+    return factory is not None and "n_classes" in sizes_wanted(factory)
+
+
 def as_learner(model: Any) -> Learner:
     """The model itself, or the adapter for its framework."""
     if isinstance(model, Learner):

@@ -84,26 +84,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """An untrained model, tried on a few rows. ``prepare`` says whether to encode tables."""
         rows = as_rows(pool, "The pool")
-        made = None
-        if not needs_sizes(source):
-            made = instantiate(source, task.seed)
-        if isinstance(made, Model):
-            raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
         guide = guide or Guide(pool=rows)
-        raw = Features.of(rows, columns)
-        if raw.holds_media(rows):
-            like = _sized(source, raw, task) if made is None else made
-            features = for_media(like, raw, rows, own, prepare)
-        else:
-            prepared = not reads_tables(made, guide.arguments) if prepare is None else prepare
-            scale = not wants_no_scaling(made)
-            features = Features.learn(rows, own, columns, encode=prepared, scale=scale)
-        if made is None:
-            made = _sized(source, features, task)
-            if prepare is None and features.encoder is not None and has_inputs(made):
-                return cls.build(source, task, pool, own, columns, False, guide)
-        features = for_vectorizer(made, features)
-        learner = as_learner(made)
+        learner, features = assembled(source, task, rows, own, columns, prepare, guide)
         model = guided(cls(learner, features, task, source), guide)
         with repeatable(task.seed):
             learner.setup(task)
@@ -271,6 +253,36 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         if answers.shape != wanted:
             raise SetupError(f"The model's predictions have shape {answers.shape}, not {wanted}.")
         return answers
+
+
+def assembled(
+    source: Any,
+    task: Task,
+    pool: Rows,
+    own: Any,
+    columns: Choice,
+    prepare: bool | None,
+    guide: Guide,
+) -> tuple[Learner, Features]:
+    """An untrained learner that is not yet set up, and the rules for its inputs."""
+    made = None
+    if not needs_sizes(source):
+        made = instantiate(source, task.seed)
+    if isinstance(made, Model):
+        raise SetupError("A trained Model can't be trained again. Give an estimator or a net.")
+    raw = Features.of(pool, columns)
+    if raw.holds_media(pool):
+        like = _sized(source, raw, task) if made is None else made
+        features = for_media(like, raw, pool, own, prepare)
+    else:
+        prepared = not reads_tables(made, guide.arguments) if prepare is None else prepare
+        scale = not wants_no_scaling(made)
+        features = Features.learn(pool, own, columns, encode=prepared, scale=scale)
+    if made is None:
+        made = _sized(source, features, task)
+        if prepare is None and features.encoder is not None and has_inputs(made):
+            return assembled(source, task, pool, own, columns, False, guide)
+    return as_learner(made), for_vectorizer(made, features)
 
 
 def guided(model: Model, guide: Guide) -> Model:

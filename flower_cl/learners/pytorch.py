@@ -17,6 +17,7 @@ from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.nets import endings, feeding, losses, pretrained
+from flower_cl.learners.nets.autograd import last_step, name_of
 from flower_cl.learners.nets.copying import redraw
 from flower_cl.learners.nets.feeding import Feed, batch_at, call
 from flower_cl.learners.nets.modes import frozen_layers, set_mode, taking_one_row
@@ -336,6 +337,14 @@ class TorchLearner:
 def width_of(learner: TorchLearner, rows: Any) -> int:
     """How many outputs a net has, where no task says how many it should."""
     return learner._first_answers(rows, widths=()).shape[1]
+
+
+def ends_in_softmax(learner: TorchLearner, rows: Any) -> bool:
+    """Whether a net's answers come from a softmax or a log-softmax. Ask ``width_of`` first."""
+    with suppress(RuntimeError):  # a net may run only without gradients
+        answers, _ = traced(learner.module, lambda: learner._answers(rows, widths=()))
+        return name_of(last_step(answers)) in {"Softmax", "LogSoftmax"}
+    return False
 
 
 def traits_of(learner: TorchLearner) -> Traits:

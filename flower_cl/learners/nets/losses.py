@@ -26,6 +26,36 @@ FUNCTIONS: dict[type, Callable[..., Tensor]] = {
     nn.KLDivLoss: functional.kl_div,
     nn.NLLLoss: functional.nll_loss,
 }
+FOR_CLASSES = {
+    *FUNCTIONS,
+    *FUNCTIONS.values(),
+    *(nn.MultiMarginLoss, functional.multi_margin_loss),
+    *(nn.SoftMarginLoss, functional.soft_margin_loss),
+}
+FOR_NUMBERS = {
+    *(nn.MSELoss, functional.mse_loss),
+    *(nn.L1Loss, functional.l1_loss),
+    *(nn.SmoothL1Loss, functional.smooth_l1_loss),
+    *(nn.HuberLoss, functional.huber_loss),
+    *(nn.PoissonNLLLoss, functional.poisson_nll_loss),
+    *(nn.GaussianNLLLoss, functional.gaussian_nll_loss),
+}
+
+
+def is_for_classes(loss: Any) -> bool | None:
+    """Whether a loss is for classes or for numbers. None unless it is or extends one of torch's.
+
+    >>> is_for_classes(nn.NLLLoss()), is_for_classes(functional.mse_loss), is_for_classes(None)
+    (True, False, None)
+    """
+    if isinstance(loss, partial):
+        loss = loss.func
+    for kind in (loss, *type(loss).__mro__):
+        if any(kind is known for known in FOR_CLASSES):
+            return True
+        if any(kind is known for known in FOR_NUMBERS):
+            return False
+    return None
 
 
 def takes_probabilities(loss: Loss | None) -> bool:
