@@ -101,7 +101,7 @@ def _doubt_of_model(party: Party, keys: set[Key]) -> str | None:
     made = instantiate(party.model, 0, n_features=width, n_classes=task.outputs)
     if module_of(made) is not None:
         return _doubt_of_net(party, keys, task, getattr(made, "loss", None))
-    kind = estimator_kind(made) or getattr(made, "_estimator_type", None)
+    kind = estimator_kind(made)
     if kind == "regressor":
         return "its model is a regressor"
     shows_classes = hasattr(made, "predict_proba") or len(getattr(made, "classes_", ())) > 0

@@ -62,7 +62,7 @@ def read_by_row(
         table = _parquet_cells(path)
     else:
         records, cutters = (_sheet_records if suffix in XLSX else _text_records)(path, form)
-        names, cutters = _header(records, cutters, form, known, least=2 if labeled else 1)
+        names, cutters = _header(records, cutters, path, form, known, least=2 if labeled else 1)
         table = _tabulated(records, cutters, names, path, is_padded=suffix not in XLSX)
     check_distinct(table.columns, path)
 
@@ -83,7 +83,12 @@ def read_by_row(
 
 
 def _header(
-    records: Iterator[Record], cutters: list[Cutter], form: TableFormat, known: set[str], least: int
+    records: Iterator[Record],
+    cutters: list[Cutter],
+    path: Path,
+    form: TableFormat,
+    known: set[str],
+    least: int,
 ) -> tuple[list[str], list[Cutter]]:
     """The columns' names, and how rows may be cut. It takes no record below the header.
 
@@ -106,6 +111,8 @@ def _header(
         if not form.names and found[best] >= least:
             return readings[best], [best]
         first = first or readings[best]
+    if not first:
+        raise SetupError(f"{path} has no header. Is it empty, or is skip_rows too large?")
     return first, cutters  # the column that it lacks is named later
 
 
