@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated, amended
@@ -85,9 +85,6 @@ class Party(Stated):
     trained: bool | None = None
     fit_params: dict[str, Any] | None = field(default=None, repr=False)
 
-    _read_by_row: ClassVar[Callable[[], dict[str, Any]] | None] = None
-    """A site sets this on its own party. It reads the site's files again, for a private run."""
-
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):
             object.__setattr__(self, "columns", self.columns.tolist())  # type: ignore[union-attr]
@@ -136,9 +133,10 @@ def with_reader_by_row(party: Party, read: Callable[[], dict[str, Any]] | None) 
 
 def with_files_read_by_row(party: Party) -> Party:
     """The party with the rows that its files give a private run, if those may be others."""
-    if party._read_by_row is None:
+    read = vars(party).get("_read_by_row")
+    if read is None:
         return party
-    return amended(with_reader_by_row(party, None), **party._read_by_row())
+    return amended(with_reader_by_row(party, None), **read())
 
 
 def identity(party: Party) -> dict[str, Any]:

@@ -22,7 +22,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from sklearn.tree import DecisionTreeClassifier
 
-from flower_cl import Disclosure, EmbeddedGrid, Party, SetupError, add_handlers
+from flower_cl import Disclosure, EmbeddedGrid, Limits, Party, SetupError, add_handlers
+from flower_cl.base.stated import amended
 from flower_cl.clientapp.votes.voter import Voter
 from flower_cl.methods.votes.landmarks import ONE_ROW
 from flower_cl.protocol.messages import Declined, Finish, Hello
@@ -97,7 +98,6 @@ def moved(one, other):
 
 def replies(party, *requests):
     """Of the votes, which have noise in them, only the shape."""
-    shutil.rmtree("state", ignore_errors=True)
     with EmbeddedGrid(
         add_handlers(ClientApp(), lambda _: party, folder="state"), 1
     ).running() as grid:
@@ -108,6 +108,7 @@ def replies(party, *requests):
 
 
 def all_that_leaves(party, *, finish=False):
+    shutil.rmtree("state", ignore_errors=True)
     requests = [PRIVATE, TERMS, Scouting(scout="a"), Ballot(landmarks=LANDMARKS)]
     if finish:
         requests += [Outturn(total=np.zeros(len(LANDMARKS) * len(CLASSES) + 2, np.int64)), Finish()]
@@ -352,7 +353,14 @@ def test_a_site_trains_on_the_rows_that_it_could_read(budget):
     assert [path.name for path in Path("state/a").glob("run-*/[fm]*.zip")] == ["model.zip"]
 
 
-def test_so_does_a_party_with_weights_and_a_ragged_list():
+def test_the_size_of_its_model_does_not_show_at_a_site_with_no_budget():
+    party = amended(party_of(csv_file(LINES), budget=False), limits=Limits(disk_mb=1))
+    sent = all_that_leaves(party, finish=True)
+    next(Path("state/a").glob("run-*/model.zip")).write_bytes(bytes(2 * 10**6))
+    assert replies(party, PRIVATE) == sent[:1]
+
+
+def test_a_party_with_weights_and_a_ragged_list_trains():
     rows = [[0.0, 1.0], ["x", 0, 0], *POOLS["array"][:8].tolist()]
     party = Party(
         "a", DecisionTreeClassifier(), (rows, [1, "no"] * 4 + [1, "rare"]), pool=POOLS["array"],

@@ -204,7 +204,7 @@ def _cut(separator: str, line: str) -> list[Any] | None:
 
 def _sheet_records(path: Path, form: TableFormat) -> tuple[Iterator[Record], list[Cutter]]:
     require("tables", f"Reading {path.name}", "openpyxl")
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     sheets: dict[str, list[Record]] = {}
     try:

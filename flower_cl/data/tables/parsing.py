@@ -149,9 +149,10 @@ def parse_date(cell: Any, dayfirst: bool | None) -> np.datetime64 | None:
                 return None
             cell = f"{month}{cell[start.end(1) : start.start(2)]}{day}{cell[start.end(2) :]}"
     try:
-        return pd.Timestamp(cell).as_unit("us").to_datetime64()
+        when: np.datetime64 = pd.Timestamp(cell).as_unit("us").to_datetime64()
     except (ValueError, ArithmeticError, NotImplementedError):
         return None
+    return when
 
 
 def _is_date(value: Any) -> bool:
