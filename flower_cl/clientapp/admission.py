@@ -14,6 +14,7 @@ from flower_cl.clientapp.matching import (
 from flower_cl.clientapp.predictions import profile as predictions
 from flower_cl.clientapp.tasks import check_task
 from flower_cl.clientapp.votes import profile as votes
+from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError, listing
@@ -70,7 +71,7 @@ def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Pr
 def private_profile(party: Party, hello: Hello, tally: Tally) -> Profile:
     """Who the party is, as far as that doesn't depend on its labeled rows."""
     check_kind(party, "prediction-sharing", hello.exchange, private=True)
-    return votes.profile(party, max_rows=_pool_rows_left(party, tally))
+    return votes.profile(party, max_rows=_pool_rows_left(read_by_row(party), tally))
 
 
 def _profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
@@ -149,7 +150,7 @@ def _admit_to_vote(party: Party, terms: PrivateTerms, tally: Tally) -> Terms:
         raise Malformed("terms with fewer than two classes")
     cap = party.disclosure.max_rows
     if cap is not None:
-        tally.charge_rows(_rows_of(party, terms), cap)
+        tally.charge_rows(_rows_of(read_by_row(party), terms), cap)
     return terms
 
 

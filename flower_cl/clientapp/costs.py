@@ -18,14 +18,15 @@ INDEX_BYTES = 24
 WORKING_COPIES = 4
 """Of a block's float32 predictions, beside one for each voice."""
 MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "failure")
-"""Under a budget these files don't count, lest the point of refusal tell their size."""
+"""At a site that votes these files don't count, lest the point of refusal tell their size."""
 
 
 def check_disk(party: Party, home: Store) -> None:
     """Refuse to write more, once the party keeps as much as it may."""
     if party.limits is None:
         return
-    uncounted = () if party.disclosure.epsilon is None else MADE_FROM_ROWS
+    votes = party.disclosure.epsilon is not None or "budget" in home.names()
+    uncounted = MADE_FROM_ROWS if votes else ()
     if home.size(without=uncounted) > party.limits.disk_mb * MEGABYTE:
         raise Refusal(
             "disk-full",

@@ -35,6 +35,8 @@ def profile(party: Party, hello: Hello, max_rows: int | None) -> Profile:
 
 def known_classes(party: Party) -> list[Label]:
     """Those of its labels, and of its model if that is trained."""
+    if party.model is None:  # a refusal that counted them would confirm a guess at its labels
+        return []
     classes, numbered = _classes(party)
     return list(dict.fromkeys([*classes, *range(numbered or 0)]))
 

@@ -11,6 +11,7 @@ from flower_cl.clientapp.brought.finding import is_known_as_trained
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.pool_check import warn_if_unlike_pool
 from flower_cl.clientapp.votes.learning import Count, taught
+from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.clientapp.votes.voter import Voter
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.learners.model import Model
@@ -34,7 +35,7 @@ class VotingParticipant(Participant[PrivateTerms]):
     """
 
     def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        super().__init__(party, terms)
+        super().__init__(read_by_row(party), terms)
         self.landmarks: list[int] = []
         self.heard: NDArray[np.int64] | None = None
 
@@ -52,8 +53,8 @@ class VotingParticipant(Participant[PrivateTerms]):
             return
         pool = self.held.pool
         columns = party.columns
-        if self.held.train is not None:
-            columns = columns_to_learn(party.name, columns, pool, self.held.train.rows)
+        if self.held.given_train is not None:
+            columns = columns_to_learn(party.name, columns, pool, self.held.given_train.rows)
         if not is_known_as_trained(party):  # a trained model's faults may come from its rows
             task = self.task(self.terms.classes, "model")
             Model.build(party.model, task, pool, None, columns, party.prepare)
