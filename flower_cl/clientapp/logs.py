@@ -12,7 +12,7 @@ from flwr.app import RecordDict
 from flower_cl.errors import SetupError
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header, to_files
-from flower_cl.storage.files import FORMAT, content_hash, write_atomically
+from flower_cl.storage.files import FORMAT, append_line, content_hash, write_atomically
 
 LONGEST_ENTRY = 20_000
 """In characters. A traceback can quote a request, at far more than its own length."""
@@ -44,12 +44,12 @@ def last_traceback(folder: Path) -> str:
     path = folder / "errors.log"
     if not path.exists():
         return ""
-    log = path.read_text(encoding="utf-8")
+    log = path.read_text(encoding="utf-8", errors="replace")
     return log[log.rfind("\n\n\n") + 1 :]
 
 
 def audit(folder: Path, header: Header, content: RecordDict) -> None:
-    """Record a reply before it leaves: a line of JSON, and a file for each array."""
+    """Record a reply on the disk before it leaves: a line of JSON, and a file for each array."""
     files = to_files(content)
     kind = files.pop("kind").decode()
     body = json.loads(files.pop("body.json"))
@@ -59,9 +59,7 @@ def audit(folder: Path, header: Header, content: RecordDict) -> None:
         write_atomically(folder / saved, array)
         arrays[name.removesuffix(".npy")] = saved
     entry = {"format": FORMAT, "time": _now(), **header.model_dump(), "kind": kind, "body": body}
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "audit.jsonl").open("a", encoding="utf-8") as log:
-        print(json.dumps(entry | {"arrays": arrays}), file=log)
+    append_line(folder / "audit.jsonl", json.dumps(entry | {"arrays": arrays}).encode())
 
 
 def _append_traceback(path: Path, error: BaseException) -> None:

@@ -1,6 +1,7 @@
 """Atomic, versioned files. A crash leaves the old content or the new, never a mixture."""
 
 import csv
+import errno
 import hashlib
 import io
 import itertools
@@ -30,7 +31,7 @@ TASTES = 4
 WORTH_COMPRESSING = 0.7
 
 Files: TypeAlias = dict[str, bytes]
-"""Contents by file name: how every piece of state is saved, on disk or in a Flower context."""
+"""Contents by file name: how every piece of state is saved."""
 
 _FORMULA_START = re.compile(r"[\s']*[-+=@]")
 _NO_FORMULA = re.compile(r"\s*([=@]|[-+][-+/]*|[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?)\s*")
@@ -64,8 +65,11 @@ def source_of(files: Files) -> str:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write a draft to the disk, and only then give it the file's name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Write a draft to the disk, and only then give it the file's name.
+
+    Once this returns, a power cut loses neither the content nor the name.
+    """
+    make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with draft.open("wb") as file:
@@ -75,6 +79,49 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def append_line(path: Path, line: bytes) -> None:
+    """Add a line that outlasts a power cut. If a crash tore the last one, that is ended first."""
+    make_folder(path.parent)
+    with path.open("a+b") as file:
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                line = b"\n" + line
+        file.write(line + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    _sync_folder(path.parent)
+
+
+def make_folder(folder: Path, mode: int = 0o777) -> None:
+    """Make a folder and the parents that it lacks, so that each outlasts a power cut."""
+    if folder.is_dir():
+        return
+    make_folder(folder.parent)
+    folder.mkdir(mode, exist_ok=True)
+    _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Write a folder's list of names to the disk, which syncing a file in it doesn't do."""
+    if os.name == "nt":  # which can't open a folder
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # from a file system with no such call, as on some shares
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def state_folder() -> Path:
+    """The user's own place for what must be kept, when nobody has named a folder for it."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "flower-cl")
 
 
 def read_stored(path: Path) -> bytes:

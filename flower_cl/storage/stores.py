@@ -9,7 +9,7 @@ from typing import Protocol
 from filelock import FileLock
 
 from flower_cl.storage.commons import FOLDER, Commons
-from flower_cl.storage.files import Files, read_archive, write_archive
+from flower_cl.storage.files import Files, make_folder, read_archive, write_archive
 
 IN_COMMONS = ".in-commons"
 """The ending of a member that holds only the hash of its content."""
@@ -19,6 +19,8 @@ LEAST_COMMON_BYTES = 2**14
 
 class Store(Protocol):
     """Archives by name, each written whole or not at all."""
+
+    folder: Path
 
     def names(self) -> list[str]:
         """The archives that it has."""
@@ -86,7 +88,7 @@ class FolderStore(Store):
         return sum(path.stat().st_size for path in paths if path.stem not in without)
 
     def locked(self) -> AbstractContextManager[object]:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         return FileLock(self.folder / ".lock")
 
     def _holder(self, name: str) -> str:

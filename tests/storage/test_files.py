@@ -1,4 +1,6 @@
 import json
+import os
+import stat
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from flower_cl.errors import Damaged, SetupError
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import (
     FORMAT,
+    append_line,
     as_cell,
     folder_name,
     from_cell,
@@ -22,6 +25,7 @@ from flower_cl.storage.files import (
     unnest,
     unpack_arrays,
     write_archive,
+    write_atomically,
 )
 
 
@@ -43,6 +47,36 @@ def test_no_flipped_bit_and_no_cut_makes_an_archive_say_something_else():
             refusals.append(str(error))
     assert len(refusals) > len(spoiled) / 2
     assert all("a.zip is damaged" in text and "backup" in text for text in refusals)
+
+
+@pytest.mark.parametrize("write", [write_atomically, append_line])
+def test_a_file_and_each_new_folder_above_it_are_on_the_disk_under_their_names(write, monkeypatch):
+    """A power cut keeps, of each file and folder, only what it held when it was last synced."""
+    synced = {}
+    fsync = os.fsync
+
+    def note(descriptor):
+        fsync(descriptor)
+        status = os.fstat(descriptor)
+        synced[status.st_ino] = status.st_size
+        if stat.S_ISDIR(status.st_mode):
+            synced[status.st_ino] = [entry.name for entry in os.scandir(descriptor)]
+
+    monkeypatch.setattr(os, "fsync", note)
+    path = Path("state/north/budget.zip")
+    write(path, b"charge")
+    assert synced[path.stat().st_ino] == path.stat().st_size
+    for named in (path, *path.parents[:-1]):
+        assert synced[named.parent.stat().st_ino] == [named.name]
+
+
+def test_a_torn_line_does_not_spoil_the_next():
+    path = Path("audit.jsonl")
+    append_line(path, b"first")
+    path.write_bytes(path.read_bytes() + b"tor\0\0")
+    append_line(path, b"second")
+    append_line(path, b"third")
+    assert path.read_bytes() == b"first\ntor\0\0\nsecond\nthird\n"
 
 
 def stored(files):
