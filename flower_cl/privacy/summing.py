@@ -2,8 +2,8 @@
 
 Of each pair of parties one adds their common mask, and the other takes it away, modulo 2^64. The
 first party also adds a pad that all the parties know. Masks and pad are ChaCha20 keystreams, keyed
-by the transcript: the hash of every request so far. So no mask covers two different contents, and
-parties who were told different things add up to noise.
+by the transcript: the hash of every request so far, and of the secret that the parties share. So no
+mask covers two different contents, and parties who were told different things add up to noise.
 
 Each share ends with a linear tag, as in SPDZ: the values times factors that only the parties know,
 modulo a prime. Tags add up as the values do. Without them a coordinator could shift a sum, and

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import networkx as nx
@@ -18,13 +19,16 @@ from flower_cl import (
     LabelSharing,
     Party,
     PredictionSharing,
+    PrivateSharing,
     RunError,
     SetupError,
     load,
     simulate,
 )
+from flower_cl.clientapp.links import group
 from flower_cl.methods.predictions import summed
 from flower_cl.methods.predictions.heard import Said, hear
+from flower_cl.privacy.summing import Masks
 from tests.cheats import RECIPE, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
@@ -105,6 +109,38 @@ def test_the_coordinator_sees_no_share_no_sum_and_no_score():
     assert load("run").scores.isna().all(axis=None)
     assert load("run").history[["validation", "test"]].isna().all(axis=None)
     assert len(list(Path("sites").glob("*/run-*/scores.zip"))) == 3
+
+
+@pytest.mark.parametrize("is_one_secret", [True, False])
+@pytest.mark.parametrize("kind", ["predictions", "survey", "votes"])
+def test_masks_cancel_only_among_parties_that_opened_the_same_group_secret(
+    kind, is_one_secret, monkeypatch
+):
+    """A first party can make one AES-GCM ciphertext open to two secrets, under two keys."""
+    unseal, cover = group.unseal, Masks.cover
+    masks = {}
+
+    def open_to_another_at_c(keyring, *rest):
+        secret = unseal(keyring, *rest)
+        return secret if is_one_secret or keyring.name != "c" else secret[::-1]
+
+    def note_first_masks(self, values):
+        mask = cover(self, np.zeros(8, np.int64))
+        if self.keyring.name == "a":  # the first party's also has the pad
+            mask -= self._stream(self.group_secret, "pad", len(mask))
+        masks.setdefault(self.keyring.name, mask)
+        return cover(self, values)
+
+    monkeypatch.setattr(group, "unseal", open_to_another_at_c)
+    monkeypatch.setattr(Masks, "cover", note_first_masks)
+    strategy = PredictionSharing(parties=ABC, rounds=1, exchange="summed")
+    if kind == "votes":
+        strategy = PrivateSharing(parties=ABC, classes=list(range(10)))
+    wire = Wire(trio(pool="synthetic" if kind == "survey" else POOL[:60]))
+    with nullcontext() if is_one_secret else pytest.raises(RunError, match="refused the sum"):
+        wire.start(strategy)
+    assert len(masks) == 3
+    assert (sum(masks.values()) == 0).tolist() == [is_one_secret] * 11
 
 
 def test_a_simulation_shows_the_scores_that_its_parties_would_disclose():

@@ -38,3 +38,12 @@ def transcript_after(transcript: str, request: Request, occasion: Occasion) -> s
     if isinstance(request, GroupSecret):  # all get the same ciphertext, each with its own key
         digest = content_hash(request.delivery.ciphertext.tobytes())
     return content_hash(statement("transcript", transcript, occasion.header.aside, digest))
+
+
+def transcript_with_secret(transcript: str, group_secret: str) -> str:
+    """The transcript with the opened secret, in hex, hashed into it. Masks are keyed by this.
+
+    The ciphertext doesn't stand for the secret: AES-GCM lets the first party make one that opens
+    under two keys. Shares with two different tags could then leave under one mask.
+    """
+    return content_hash(statement("opened secret", transcript, group_secret))

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from flower_cl.clientapp.links.group import offer_secret, take_secret, transcript_after
+from flower_cl.clientapp.links.group import (
+    offer_secret,
+    take_secret,
+    transcript_after,
+    transcript_with_secret,
+)
 from flower_cl.clientapp.links.keyed import KeyedLink
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
@@ -43,7 +48,7 @@ class Progress:
     ----------
     turn : the last that the party took. The terms are turn 1.
     awaited : the kind of request that must come next.
-    transcript : the hash of every request so far.
+    transcript : the hash of every request so far, and of the group's secret.
     group_secret : in hex.
     block : the steps that the party last spoke about.
     standing : everyone's weights for them, summed.
@@ -94,6 +99,8 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
 
         transcript = transcript_after(progress.transcript, request, occasion)
         reply = self._answer(request, occasion, self._masks(transcript))
+        if isinstance(request, GroupSecret):
+            transcript = transcript_with_secret(transcript, progress.group_secret)
         progress.turn += 1
         progress.transcript = transcript
         return reply

@@ -28,7 +28,7 @@ class Position:
     ----------
     request : the hash of the last request, which came in that ``turn``.
     awaited : the kind that must come next. It is empty once the survey is over.
-    transcript : the hash of every request so far.
+    transcript : the hash of every request so far, and of the group's secret.
     asked : the length of the sum that the party has last added to.
     """
 

@@ -5,7 +5,12 @@ from typing import TypeAlias
 
 from flower_cl.clientapp.admission import check_family
 from flower_cl.clientapp.costs import check_classes, check_memory
-from flower_cl.clientapp.links.group import offer_secret, take_secret, transcript_after
+from flower_cl.clientapp.links.group import (
+    offer_secret,
+    take_secret,
+    transcript_after,
+    transcript_with_secret,
+)
 from flower_cl.clientapp.links.open import Occasion
 from flower_cl.clientapp.predictions.profile import known_classes
 from flower_cl.clientapp.synthetic.drawing import warn_of_unshared
@@ -89,6 +94,7 @@ class Surveyed:
             reply = self._add(record, request, transcript)
         elif isinstance(request, SurveySecret):
             position.group_secret = take_secret(record.keyring, request, occasion)
+            transcript = transcript_with_secret(transcript, position.group_secret)
             position.awaited = SurveySum.__name__
             reply = Ready()
         else:
