@@ -13,7 +13,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
@@ -21,6 +21,7 @@ from flower_cl.clientapp.checkpoints import START, Checkpoints, Renewed, Turn
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
+from flower_cl.clientapp.links.votes import OpenVotes
 from flower_cl.clientapp.synthetic.drawing import with_pool
 from flower_cl.clientapp.synthetic.surveyed import Surveyed, SurveyRequest
 from flower_cl.errors import Damaged
@@ -48,7 +49,7 @@ from flower_cl.protocol.messages import (
 )
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import Header
-from flower_cl.protocol.votes import PrivateTerms
+from flower_cl.protocol.votes import Ballot, Cancel, PrivateTerms, Scouting
 from flower_cl.storage import frozen
 from flower_cl.storage.files import Files
 from flower_cl.storage.stores import Store
@@ -95,9 +96,25 @@ class Desk:
             if self.latest is not None and not self._saves:
                 self._checkpoints.save(self.latest, self.header.settled)
             return self._gate().release(Ready())
+        if isinstance(request, Cancel):
+            self.budget.free(self.header.run)
+            return self._gate().release(Ready())
 
+        if isinstance(request, PrivateTerms):
+            self.budget.check(self.header.run, scale_for(request.epsilon, request.delta))
         self.latest = self._repeat(request, digest) or self._take_turn(request, digest)
+        self._reserve_or_free(request, self.latest.link)
         return self.latest.reply
+
+    def _reserve_or_free(self, request: Request, link: Link[Any]) -> None:
+        """Keep a private run's cost reserved from just before its ballot. A repeat does so too."""
+        if not isinstance(link, OpenVotes):
+            return
+        terms = link.participant.terms
+        if isinstance(request, Scouting):
+            self.budget.reserve(self.header.run, scale_for(terms.epsilon, terms.delta), link.keys)
+        elif isinstance(request, Finish):  # with a quorum, a run may end without its votes
+            self.budget.free(self.header.run)
 
     @property
     def _checkpoints(self) -> Checkpoints:
@@ -143,6 +160,9 @@ class Desk:
 
     def _repeat(self, request: Request, digest: str) -> Turn | None:
         if self._request_answered() != digest:
+            return None
+        if isinstance(request, Ballot):  # the budget has the votes, and all must mask them alike
+            self.budget.check_charged(self.header.run)
             return None
         if isinstance(request, Finish) and not has_model(self.store):
             return None
@@ -195,8 +215,8 @@ class Desk:
         keyring = self._keyring_for(terms)
         party = with_pool(self.party, self.store, terms)
         admitted = admission.admit(party, terms, self.tally, self.header.run)
-        if isinstance(terms, PrivateTerms):
-            self.budget.check(self.header.run, scale_for(terms.epsilon, terms.delta))
+        if isinstance(terms, PrivateTerms) and keyring is not None:
+            keyring = replace(keyring, private=self.budget.key_for(keyring.run, keyring.private))
         start: Files = {}
         if isinstance(terms, PredictionTerms) and terms.start_from is not None:
             inheritance = self._inheritance(terms.start_from, admission.family_of(terms))

@@ -1,26 +1,37 @@
 """A site's privacy budget, and every noisy release that has been charged to it.
 
 It is kept apart from any run's checkpoints, so that neither a new run nor a rewound one resets it.
-A party with no budget keeps its releases too, since it must never answer twice with fresh noise.
+A release is kept with its charge, and a run that asks the same question again gets it again, for
+nothing. So neither fresh noise nor a change of rows ever shows in a second answer.
+
+In a sum, the others' shares of the noise hide a site's rows too. If one of them drew its share
+anew, while the site sent its votes again, that share could be averaged away. So a site keeps its
+key for a run beside its charges: a party that comes back with the same key still has its noise. The
+share of one that comes back with another key no longer counts, and the charge rises to match.
 """
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.errors import Damaged
+from flower_cl.errors import Damaged, listing
 from flower_cl.privacy.disclosure import Disclosure
-from flower_cl.privacy.noise import epsilon_of
+from flower_cl.privacy.noise import epsilon_of, scale_among
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, pack_arrays, to_json, unpack_arrays
-from flower_cl.storage.stores import FolderStore, Store
+from flower_cl.storage.stores import Store
 
+DEFAULT_EPSILON = 10.0
+"""The total of a real site that states none."""
 BOOK = "budget"
 WITNESS = "budget-count"
-"""Counts the releases once more, so that a lost or older book doesn't pass for an unspent one."""
+"""Counts the releases once more, so that a lost or older book doesn't pass for an unspent one.
+It also has the site's key for each run, and the total that the site last had."""
+RESERVED = "budget-reserved"
 DAMAGED = (
     f"Its {BOOK}.zip, which holds what it has spent, is damaged, missing or out of date. "
     "Put back the latest copy. Without one, count the budget as spent."
@@ -33,89 +44,249 @@ class Charge:
 
     Attributes
     ----------
-    occasion : a hash of all that the party was told, up to the request for it.
+    occasion : a hash of all that the party was told, up to the first request for it.
     scale : of the noise that hides its rows, with the other parties' shares.
+    question : a hash of what was asked, which no new key or mask changes.
+    share : the scale of its own noise, if that is only a share.
+    keys : if so, the public key of each party whose share counts.
     """
 
     run: str
     occasion: str
     scale: int
+    question: str | None = None
+    share: int | None = None
+    keys: Mapping[str, str] = field(default_factory=dict)
+
+    def answers(self, asked: Self) -> bool:
+        """Whether this release is the one that is asked for."""
+        is_same_question = self.question is not None and self.question == asked.question
+        return is_same_question or self.occasion == asked.occasion
+
+    def among(self, keys: Mapping[str, str]) -> Self:
+        """The charge once the release has gone into one more sum, of parties with these keys."""
+        if self.share is None:
+            return self
+        same = {name: key for name, key in self.keys.items() if keys.get(name) == key}
+        return replace(self, keys=same, scale=min(self.scale, scale_among(self.share, len(same))))
+
+
+@dataclass
+class _Accounts:
+    """All that a budget stores.
+
+    Attributes
+    ----------
+    releases : the noisy votes, by the occasion of their charge.
+    run_keys : the site's private key for each run that sums.
+    reserved : the scale of each run that is about to vote.
+    """
+
+    charges: list[Charge] = field(default_factory=list)
+    releases: Files = field(default_factory=dict)
+    run_keys: dict[str, str] = field(default_factory=dict)
+    reserved: dict[str, int] = field(default_factory=dict)
+
+    def has_charged(self, run: str) -> bool:
+        return any(charge.run == run for charge in self.charges)
 
 
 class Budget:
-    """``store`` holds all that the party keeps, over all runs."""
+    """``store`` holds all that the party keeps, over all runs.
 
-    def __init__(self, store: Store, disclosure: Disclosure) -> None:
+    A party that states no epsilon has a total of ``DEFAULT_EPSILON`` or, if ``simulated``, none.
+    """
+
+    def __init__(self, store: Store, disclosure: Disclosure, *, simulated: bool = False) -> None:
         self._store = store
-        self._disclosure = disclosure
+        self._delta = disclosure.delta
+        self._is_stated = disclosure.epsilon is not None
+        self._limit = disclosure.epsilon or (None if simulated else DEFAULT_EPSILON)
+
+    @classmethod
+    def as_last_stated(cls, store: Store) -> Self | None:
+        """With the total that a site had in its latest private run. None if it has had none."""
+        with suppress(Damaged):
+            stated = from_json(store.read(WITNESS)["count.json"], needs=["disclosure"])
+            if stated["disclosure"] is not None:
+                return cls(store, Disclosure(**stated["disclosure"]))
+        return None
 
     def spent(self) -> float:
         """The epsilon of all its releases, at its own delta."""
-        charges, _ = self._read()
-        return self._cost([charge.scale for charge in charges])
+        return self._cost([charge.scale for charge in self._read().charges])
 
     def in_words(self) -> str | None:
-        """What is left. None for a party that has no budget."""
-        limit = self._disclosure.epsilon
-        if limit is None:
+        """What is left. None for a party that has no total."""
+        if self._limit is None:
             return None
-        spent = self.spent()
+        accounts = self._read()
+        scales = [charge.scale for charge in accounts.charges]
+        spent = self._cost(scales)
+        taken = self._cost([*scales, *accounts.reserved.values()])
+        what = "privacy budget" if self._is_stated else "default budget for private sharing"
+        text = (
+            f"Of its {what}, epsilon {self._limit:g} at delta {self._delta:g}, "
+            f"{round(spent, 3):g} is spent and {round(max(self._limit - taken, 0), 3):g} is left."
+        )
+        if not accounts.reserved:
+            return text
         return (
-            f"Of its privacy budget, epsilon {limit:g} at delta {self._disclosure.delta:g}, "
-            f"{round(spent, 3):g} is spent and {round(max(limit - spent, 0), 3):g} is left."
+            f"{text} Another {round(taken - spent, 3):g} is reserved for a vote in run "
+            f"{listing(accounts.reserved)}. If that will never be resumed, delete {RESERVED}.zip."
         )
 
     def check(self, run: str, scale: int) -> None:
         """Refuse a run that it couldn't pay for, unless that is paid for already."""
-        if self._disclosure.epsilon is not None and not isinstance(self._store, FolderStore):
-            raise Refusal("budget", "A budget is kept on disk, so give add_handlers a folder.")
-        charges, _ = self._read()
-        if not any((charge.run, charge.scale) == (run, scale) for charge in charges):
-            self._check_room(charges, scale)
+        accounts = self._read()
+        if not accounts.has_charged(run):
+            self._check_new(accounts, run, scale)
 
-    def release(self, charge: Charge, draw: Callable[[], NDArray[np.int64]]) -> NDArray[np.int64]:
-        """What ``draw`` gave the first time for this occasion. It is on disk when this returns."""
+    def check_charged(self, run: str) -> None:
+        """Refuse to go on without the charge for a run that is known to have one."""
+        if not self._read().has_charged(run):
+            raise Refusal("budget", DAMAGED)
+
+    def key_for(self, run: str, fresh: str) -> str:
+        """Its private key for a run that sums: the ``fresh`` one, unless it has had one before."""
         with self._store.locked():
-            charges, files = self._read()
-            if charge not in charges:
-                self._check_room(charges, charge.scale)
-                charges.append(charge)
-                files = files | pack_arrays({charge.occasion: draw()})
-                listed = {"charges": [asdict(charge) for charge in charges]}
-                self._store.write(BOOK, files | {"charges.json": to_json(listed)})
-            self._store.write(WITNESS, {"count.json": to_json({"count": len(charges)})})
-        released: NDArray[Any] = unpack_arrays(files)[charge.occasion]
+            accounts = self._read()
+            if run not in accounts.run_keys:
+                accounts.run_keys[run] = fresh
+                self._write_witness(accounts)
+        return accounts.run_keys[run]
+
+    def reserve(self, run: str, scale: int, keys: Mapping[str, str]) -> None:
+        """Keep a run's cost from all other runs, or refuse it. ``keys`` are its parties'.
+
+        Two runs could else each be paid for at some sites and refused at the rest.
+        """
+        if self._limit is None:
+            return
+        with self._store.locked():
+            accounts = self._read()
+            for charge in accounts.charges:
+                if charge.run == run and charge.keys:
+                    self._check_again(accounts, charge, charge.among(keys))
+            if not accounts.has_charged(run):
+                self._check_new(accounts, run, scale)
+                self._write_reserved(accounts.reserved | {run: scale})
+                self._write_witness(accounts)
+
+    def free(self, run: str) -> None:
+        """Let other runs have what was reserved for this one."""
+        with self._store.locked():
+            reserved = self._read_reserved()
+            if reserved.pop(run, None) is not None:
+                self._write_reserved(reserved)
+
+    def release(self, asked: Charge, draw: Callable[[], NDArray[np.int64]]) -> NDArray[np.int64]:
+        """What ``draw`` gave the first time that this was asked. It is on disk on return."""
+        with self._store.locked():
+            accounts = self._read()
+            charge = next((x for x in accounts.charges if x.answers(asked)), None)
+            if charge is None:
+                charge = self._charge(accounts, asked, draw)
+            elif charge.occasion != asked.occasion:
+                self._charge_again(accounts, charge, asked)
+            self._write_witness(accounts)
+        released: NDArray[Any] = unpack_arrays(accounts.releases)[charge.occasion]
         return released
 
-    def _check_room(self, charges: list[Charge], scale: int) -> None:
-        limit = self._disclosure.epsilon
-        if limit is None:
-            return
-        if self._cost([*(charge.scale for charge in charges), scale]) > limit:
+    def _charge(
+        self, accounts: _Accounts, charge: Charge, draw: Callable[[], NDArray[np.int64]]
+    ) -> Charge:
+        self._check_new(accounts, charge.run, charge.scale)
+        if charge.run not in accounts.run_keys:
+            # The run began without this rule, so the others' keys don't vouch for their noise.
+            charge = replace(charge, keys={})
+        accounts.charges.append(charge)
+        accounts.releases |= pack_arrays({charge.occasion: draw()})
+        self._write_book(accounts)
+        return charge
+
+    def _charge_again(self, accounts: _Accounts, before: Charge, asked: Charge) -> None:
+        if before.share is not None and asked.share is None:
+            raise Refusal(
+                "stranger",
+                "Its votes in this run have only a share of the noise, and with no consortium file "
+                "it can't tell who adds the rest. Put that file back.",
+            )
+        after = before.among(asked.keys)
+        if after != before:
+            self._check_again(accounts, before, after)
+            accounts.charges[accounts.charges.index(before)] = after
+            self._write_book(accounts)
+
+    def _check_new(self, accounts: _Accounts, run: str, scale: int) -> None:
+        if not self._has_room(accounts, run, [*(x.scale for x in accounts.charges), scale]):
             cost = round(self._cost([scale]), 3)
             raise Refusal("budget", f"The run would cost epsilon {cost:g}. {self.in_words()}")
+
+    def _check_again(self, accounts: _Accounts, before: Charge, after: Charge) -> None:
+        scales = [after.scale if x is before else x.scale for x in accounts.charges]
+        if after.scale < before.scale and not self._has_room(accounts, before.run, scales):
+            more = round(self._cost([after.scale]) - self._cost([before.scale]), 3)
+            raise Refusal(
+                "budget",
+                "A party may have lost its share of this run's noise, with its whole folder, so to "
+                f"vote again would cost epsilon {more:g} more. {self.in_words()}",
+            )
+
+    def _has_room(self, accounts: _Accounts, run: str, scales: list[int]) -> bool:
+        others = [scale for other, scale in accounts.reserved.items() if other != run]
+        return self._limit is None or self._cost(scales + others) <= self._limit
 
     def _cost(self, scales: list[int]) -> float:
         """Epsilons add up, as people expect. The bound for all at once is nearly always lower."""
         if not scales:
             return 0.0
-        delta = self._disclosure.delta
-        added_up = sum(epsilon_of([scale], delta) for scale in scales)
-        return max(added_up, epsilon_of(scales, delta))
+        added_up = sum(epsilon_of([scale], self._delta) for scale in scales)
+        return max(added_up, epsilon_of(scales, self._delta))
 
-    def _read(self) -> tuple[list[Charge], Files]:
+    def _read(self) -> _Accounts:
         names = self._store.names()
-        charges: list[Charge] = []
-        files: Files = {}
+        accounts = _Accounts()
         witnessed = 0
-        try:
-            if WITNESS in names:  # first, since it is written last
-                witnessed = from_json(self._store.read(WITNESS)["count.json"])["count"]
-            if BOOK in names:
-                files = self._store.read(BOOK)
-                charges = [Charge(**entry) for entry in from_json(files["charges.json"])["charges"]]
-        except (Damaged, KeyError, TypeError) as damage:
-            raise Refusal("budget", DAMAGED) from damage
-        if len(charges) < witnessed:
+        if WITNESS in names:  # first, since it is written last
+            try:
+                witness = from_json(self._store.read(WITNESS)["count.json"], needs=["count"])
+                witnessed, accounts.run_keys = witness["count"], witness.get("run_keys", {})
+            except Damaged as damage:
+                if BOOK not in names:
+                    never = f"If it has never voted, delete the damaged {WITNESS}.zip."
+                    raise Refusal("budget", f"{DAMAGED} {never}") from damage
+        if BOOK in names:
+            try:
+                accounts.releases = dict(self._store.read(BOOK))
+                listed = from_json(accounts.releases.pop("charges.json"))["charges"]
+                accounts.charges = [Charge(**entry) for entry in listed]
+            except (Damaged, KeyError, TypeError) as damage:
+                raise Refusal("budget", DAMAGED) from damage
+        if len(accounts.charges) < witnessed:
             raise Refusal("budget", DAMAGED)
-        return charges, dict(files)
+        reserved = self._read_reserved().items()
+        accounts.reserved = {run: x for run, x in reserved if not accounts.has_charged(run)}
+        return accounts
+
+    def _read_reserved(self) -> dict[str, int]:
+        """No privacy depends on this file, so a damaged one counts as empty."""
+        with suppress(Damaged):
+            return dict(from_json(self._store.read(RESERVED)["runs.json"], needs=["runs"])["runs"])
+        return {}
+
+    def _write_book(self, accounts: _Accounts) -> None:
+        listed = {"charges": [asdict(charge) for charge in accounts.charges]}
+        self._store.write(BOOK, accounts.releases | {"charges.json": to_json(listed)})
+
+    def _write_witness(self, accounts: _Accounts) -> None:
+        stated = {"epsilon": self._limit if self._is_stated else None, "delta": self._delta}
+        witness = {
+            "count": len(accounts.charges),
+            "run_keys": accounts.run_keys,
+            "disclosure": None if self._limit is None else stated,
+        }
+        self._store.write(WITNESS, {"count.json": to_json(witness)})
+
+    def _write_reserved(self, reserved: dict[str, int]) -> None:
+        self._store.write(RESERVED, {"runs.json": to_json({"runs": reserved})})

@@ -59,6 +59,15 @@ def share_of(scale: int, parties: int) -> int:
     return max(math.ceil(scale / math.sqrt(parties - 1)), SMALLEST_SHARE)
 
 
+def scale_among(share: int, parties: int) -> int:
+    """What all but any one of so many parties add together, and at least a party's own share.
+
+    >>> scale_among(500, parties=5), scale_among(500, parties=2), scale_among(500, parties=0)
+    (1000, 500, 500)
+    """
+    return math.isqrt(share**2 * max(parties - 1, 1))
+
+
 @lru_cache(maxsize=16)
 def _gaussian(scale: int) -> Any:
     require_opendp()

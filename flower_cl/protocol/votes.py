@@ -33,11 +33,18 @@ class Landmarks(Body):
 
 
 class Scouting(Request):
-    """Asks the party that is named for the landmarks."""
+    """Asks each party to reserve the run's cost, and the one that is named for the landmarks."""
 
     aside = True
     reply = Landmarks
     scout: Name
+
+
+class Cancel(Request):
+    """Tells a party that nobody was asked to vote, so that it frees what it has reserved."""
+
+    aside = True
+    reply = Ready
 
 
 class Votes(Body):

@@ -3,7 +3,7 @@
 import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -190,9 +190,30 @@ def test_a_damaged_budget_refuses(damage):
     assert "damaged, missing or out of date" in caller.why("a")
 
 
-def test_a_budget_needs_a_folder():
-    with pytest.raises(SetupError, match="can't keep count"):
-        Wire([party(name) for name in "ab"]).start(strategy("ab"))
+def test_a_damaged_count_does_not_lock_a_sound_budget_or_pass_for_an_unspent_one():
+    Wire([party(name) for name in "ab"], folder="sites").start(strategy("ab", epsilon=2))
+    Path("sites/a/budget-count.zip").write_bytes(b"torn")
+    assert spent() == pytest.approx(2, abs=1e-3)
+    Path("sites/a/budget.zip").unlink()
+    with pytest.raises(Refusal, match="damaged, missing or out of date"):
+        spent()
+
+
+def test_a_site_that_states_no_budget_has_a_total_of_ten_and_still_takes_other_runs():
+    wire = Wire([party(name, disclosure=Disclosure()) for name in "abc"], folder="sites")
+    for epsilon, is_refused in [(1000, True), (6, False), (6, True), (4, False), (0.1, True)]:
+        with pytest.raises(SetupError, match="too little left") if is_refused else nullcontext():
+            wire.start(strategy(epsilon=epsilon))
+    assert spent() == pytest.approx(10, abs=1e-2)
+    assert "default budget for private sharing" in Path("sites/a/last_error.txt").read_text()
+    wire.start(PredictionSharing(parties=list("abc"), rounds=1, exchange="sealed"))
+    assert len(list(Path("sites/a").glob("run-*/model.zip"))) == 3
+
+
+def test_a_simulated_party_that_states_none_has_no_total():
+    parties = [party(name, disclosure=Disclosure()) for name in "ab"]
+    simulate(strategy("ab", epsilon=100), parties, out="run", workers=1)
+    assert spent(folder="run/parties") == pytest.approx(100, rel=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -347,6 +368,8 @@ def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is
     number = pd.read_csv(train).select_dtypes(float).columns[0]
     table.loc[3, number] = "unknown"
     table.to_csv(train, index=False)
+    sites.write_site("bayes")
+    assert "0 is spent and 10 is left" in cli("check", sites.file("bayes")).stdout
     for name in sites.names:
         sites.write_site(name, disclosure={"epsilon": 4})
     assert "0 is spent and 4 is left" in cli("check", sites.file("tree")).stdout

@@ -1,7 +1,7 @@
 """Private sharing: a party sends its votes once, with noise, and hears the others' sum.
 
-The noise is drawn once for each transcript, which is also what the masks are keyed by. So a turn
-may safely be taken again: it gives the same bytes, or else is a new release that is charged for.
+The noise is drawn once for each question that a run asks, and the budget keeps the noisy votes. So
+any turn may safely be taken again: the same noisy votes then leave, under that attempt's masks.
 """
 
 from typing import Any
@@ -10,10 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.base.seeds import repeatable
-from flower_cl.clientapp.links.group import offer_secret, take_secret, transcript_after
+from flower_cl.clientapp.links.group import (
+    offer_secret,
+    take_secret,
+    transcript_after,
+    transcript_with_secret,
+)
 from flower_cl.clientapp.links.open import Link, Occasion
 from flower_cl.clientapp.votes.participant import VotingParticipant
+from flower_cl.privacy.budget import Charge
 from flower_cl.privacy.keys import Keyring, statement
+from flower_cl.privacy.noise import scale_for, share_of
 from flower_cl.privacy.summing import Masks
 from flower_cl.protocol.messages import Body, Outcome, Ready, Request
 from flower_cl.protocol.packing import Malformed
@@ -55,9 +62,18 @@ class OpenVotes(Link[VotingParticipant]):
             self.participant.heard = self._others(request.total)
             return Ready()
         transcript = transcript_after(self.transcript, request, occasion)
-        reply = self._answer(request, occasion, transcript)
+        reply: Body
+        if isinstance(request, Ballot):
+            reply, transcript = self._vote(request, occasion, transcript)
+        else:
+            reply = self._prepare(request, occasion)
         self.transcript = transcript
         return reply
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The public keys of the parties whose votes are summed unread with its own."""
+        return {}
 
     def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
         with self.seeded(header):
@@ -69,18 +85,35 @@ class OpenVotes(Link[VotingParticipant]):
     def restore(self, files: Files) -> None:
         self.transcript = from_json(files["votes.json"])["transcript"]
 
-    def _answer(self, request: Request, occasion: Occasion, transcript: str) -> Body:
-        if not isinstance(request, Ballot):
-            reply: Body = self.work(request, occasion)
-            return reply
-        return Votes(share=self._noisy(request, occasion, transcript, sharing=False))
+    def _prepare(self, request: Request, occasion: Occasion) -> Body:
+        """Answer a request that comes before the ballot."""
+        reply: Body = self.work(request, occasion)
+        return reply
+
+    def _vote(self, ballot: Ballot, occasion: Occasion, transcript: str) -> tuple[Votes, str]:
+        """The reply, and the transcript after it."""
+        return Votes(share=self._noisy(ballot, occasion, transcript, sharing=False)), transcript
 
     def _noisy(
         self, ballot: Ballot, occasion: Occasion, transcript: str, *, sharing: bool
     ) -> NDArray[np.int64]:
+        terms = self.participant.terms
+        run = occasion.header.run
+        scale = scale_for(terms.epsilon, terms.delta)
+        # In the open each party's votes stand alone, so it is no matter who else has come.
+        summed_with = sorted(self.keys)
+        asked = (terms.seed, terms.rows, terms.classes, ballot.landmarks, scale, summed_with)
+        charge = Charge(
+            run,
+            transcript,
+            scale,
+            question=content_hash(statement("question", run, *asked)),
+            share=share_of(scale, len(summed_with)) if sharing else None,
+            keys=self.keys if sharing else {},
+        )
         with repeatable(seed=0, threads=self.participant.party.threads):
             votes = self.participant.votes(ballot.landmarks)
-        noisy = occasion.gate.with_noise(votes, transcript, sharing=sharing)
+        noisy = occasion.gate.with_noise(votes, charge)
         self.participant.landmarks = ballot.landmarks
         return noisy
 
@@ -104,6 +137,10 @@ class SummedVotes(OpenVotes):
         super().begin(occasion)
         return self.keyring.offer(occasion.membership())
 
+    @property
+    def keys(self) -> dict[str, str]:
+        return self.keyring.publics
+
     def dump(self) -> Files:
         own = {"group.key": self._group_secret, **pack_arrays({"sent": self._sent})}
         return super().dump() | self.keyring.dump() | own
@@ -113,7 +150,7 @@ class SummedVotes(OpenVotes):
         self._group_secret = files["group.key"]
         self._sent = unpack_arrays(files)["sent"]
 
-    def _answer(self, request: Request, occasion: Occasion, transcript: str) -> Body:
+    def _prepare(self, request: Request, occasion: Occasion) -> Body:
         membership = occasion.membership()
         self.keyring.check_members(membership)
         if isinstance(request, Introductions):
@@ -122,15 +159,20 @@ class SummedVotes(OpenVotes):
         if isinstance(request, GroupSecret):
             self._group_secret = bytes.fromhex(take_secret(self.keyring, request, occasion))
             return Ready()
-        if not isinstance(request, Ballot):
-            return super()._answer(request, occasion, transcript)
+        return super()._prepare(request, occasion)
+
+    def _vote(self, ballot: Ballot, occasion: Occasion, transcript: str) -> tuple[Votes, str]:
+        membership = occasion.membership()
+        self.keyring.check_members(membership)
         if not self._group_secret:
             raise Malformed("a request before the keys have been passed round")
 
         # With no consortium file, the other "parties" could be the coordinator, and add nothing.
         knows_the_others = membership is not None or occasion.simulated
-        self._sent = self._noisy(request, occasion, transcript, sharing=knows_the_others)
-        return Votes(share=Masks(self.keyring, self._group_secret, transcript).cover(self._sent))
+        self._sent = self._noisy(ballot, occasion, transcript, sharing=knows_the_others)
+        transcript = transcript_with_secret(transcript, self._group_secret.hex())
+        masks = Masks(self.keyring, self._group_secret, transcript)
+        return Votes(share=masks.cover(self._sent)), transcript
 
     def _others(self, total: Any) -> NDArray[np.int64]:
         masks = Masks(self.keyring, self._group_secret, self.transcript)

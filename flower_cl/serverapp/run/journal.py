@@ -7,6 +7,7 @@ import importlib.metadata
 import os
 import platform
 import secrets
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from flower_cl.errors import Damaged, SetupError
 from flower_cl.storage.files import (
     Files,
     from_json,
+    make_folder,
     read_archive,
     read_json,
     to_csv,
@@ -28,14 +30,15 @@ from flower_cl.storage.files import (
     write_atomically,
     write_json,
 )
-from flower_cl.storage.run_folder import read_metrics
+from flower_cl.storage.run_folder import ABOUT_KEYS, read_metrics
 
 COLUMNS = (
     *("round", "party", "steps", "labels", "validation", "test", "alone"),
     *("bytes_sent", "bytes_received", "left_out"),
 )
+RUN_COPY = ".run-copy.json"
 OUR_FILES = (
-    *("run.json", "summary.json", "metrics.csv", "checkpoint.zip"),
+    *("run.json", RUN_COPY, "summary.json", "metrics.csv", "checkpoint.zip"),
     *("labels.json", "labels.csv", "report.html"),
 )
 BEFORE_ROUND_0 = (
@@ -47,7 +50,7 @@ CHECKPOINT_PARTS = {"journal.json", "history.json", "turns.json"}
 
 
 class Journal:
-    """With no folder, it writes nothing.
+    """With no folder, it writes nothing. A ``temporary`` one stays only if it must be resumed.
 
     Attributes
     ----------
@@ -55,8 +58,9 @@ class Journal:
     latest_rows : those of the round that was recorded last.
     """
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, *, temporary: bool = False) -> None:
         self.folder = folder
+        self._temporary = temporary
         self.about: dict[str, Any] = {"run": secrets.token_hex(6)}
         self.latest_rows: list[dict[str, Any]] = []
         self._metrics = bytearray(to_csv([COLUMNS]).encode())
@@ -76,7 +80,7 @@ class Journal:
                 raise SetupError("To resume, say which run: give its folder as out.")
             yield
             return
-        with exclusive(folder):
+        with self._removing_if_temporary(folder), exclusive(folder):
             self.about = stored_run(folder, resume=resume) or self.about
             for draft in folder.glob(".*.part"):
                 draft.unlink()
@@ -97,6 +101,16 @@ class Journal:
         self.about |= facts
         if self.folder:
             write_json(self.folder / "run.json", self.about)
+
+    def commit(self, **facts: Any) -> None:
+        """Add to run.json, before the parties spend budget that only this run's id can use.
+
+        From now on no failure clears the folder. There is no checkpoint yet, so run.json is copied.
+        """
+        self._trained = True
+        self.note(**facts)
+        if self.folder:
+            write_json(self.folder / RUN_COPY, self.about)
 
     def keep_scenario(self, scenario: Mapping[str, Any]) -> None:
         """Write resolved.toml."""
@@ -185,6 +199,21 @@ class Journal:
             os.fsync(metrics.fileno())
         write_json(self.folder / "summary.json", summary)
 
+    @contextmanager
+    def _removing_if_temporary(self, folder: Path) -> Iterator[None]:
+        keep = not self._temporary
+        try:
+            yield
+        except BaseException as error:
+            if self._temporary and self._trained:
+                keep = True
+                again = f"start it again with out={str(folder)!r} and resume=True"
+                error.add_note(f"To finish the run at no further cost, {again}.")
+            raise
+        finally:
+            if not keep:
+                shutil.rmtree(folder, ignore_errors=True)
+
     def _metrics_on_disk(self) -> bytes:
         if self.folder is None or not (self.folder / "metrics.csv").exists():
             return b""
@@ -219,7 +248,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     """The operating system frees this lock when its holder dies, however it dies."""
     if folder.is_file():
         raise SetupError(f"{folder} is a file, so it can't be the run's folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     lock = FileLock(folder / ".lock", blocking=False)
     try:
         lock.acquire()
@@ -269,6 +298,11 @@ def stored_run(folder: Path, *, resume: bool) -> dict[str, Any] | None:
             write_atomically(path, saved["run.json"])
             warnings.warn(f"{path} was put back from the checkpoint's copy.", stacklevel=2)
             return read_json(path)
+    with suppress(Damaged):
+        about = read_json(folder / RUN_COPY, needs=ABOUT_KEYS)
+        write_json(path, about)
+        warnings.warn(f"{path} was put back from its copy.", stacklevel=2)
+        return about
     raise Damaged(
         f"{path} is missing or damaged, and the checkpoint has no copy of it. Restore it from a "
         "backup, or start a new run in another folder. Any bought labels are still in labels.csv."

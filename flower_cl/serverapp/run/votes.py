@@ -1,6 +1,7 @@
 """A run of private sharing: round 0 gathers the noisy votes, and round 1 hands out their sum."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.protocol.votes import (
     NOISE_WORDS,
     Ballot,
+    Cancel,
     Landmarks,
     Outturn,
     PrivateTerms,
@@ -24,8 +26,12 @@ from flower_cl.protocol.votes import (
 )
 from flower_cl.serverapp.run.adding import add_shares, check_share, introduce_group
 from flower_cl.serverapp.run.relaying import ENVELOPE_BYTES, check_parcels
+from flower_cl.serverapp.run.replies import send
 from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+
+CANCEL_SECONDS = 30
+"""How long a run that has already failed waits for its parties to free their budgets."""
 
 
 class PrivateRun(Run[PrivateTerms]):
@@ -36,6 +42,12 @@ class PrivateRun(Run[PrivateTerms]):
         reply_bytes = MAX_LANDMARKS * len(terms.classes) * WORD.itemsize + ENVELOPE_BYTES
         super().__init__(opening, terms, rounds=1, reply_bytes=reply_bytes)
         self.history.rows = terms.rows
+        self._pool = next(iter(opening.profiles.values())).fingerprint
+        if self.journal.about.get("ballot", {}).get("pool", self._pool) != self._pool:
+            raise SetupError(
+                "The parties have another pool than when they were asked to vote, and their votes "
+                "are about that one. Put it back, or start a new run in another folder."
+            )
         self.votes: dict[str, Votes] = {}
         if opening.saved:
             files = unnest("method", opening.saved)
@@ -49,9 +61,13 @@ class PrivateRun(Run[PrivateTerms]):
         """The round's requests."""
         if server_round > 0:
             return self.exchanges.address(self._outturns(), last=True)
-        scout = self.parties[0]
-        landmarks = self.ask_everyone(Scouting(scout=scout))[scout].positions
-        return self.exchanges.address(dict.fromkeys(self.names, Ballot(landmarks=landmarks)))
+        landmarks = self._reserve()
+        # A run that starts again must ask the same question, or its parties would pay again.
+        ballot = {"landmarks": landmarks, "rows": self.terms.rows, "pool": self._pool}
+        ballot = self.journal.about.get("ballot", ballot)
+        self.journal.commit(ballot=ballot)
+        request = Ballot(landmarks=ballot["landmarks"])
+        return self.exchanges.address(dict.fromkeys(self.names, request))
 
     def take(self, server_round: int, replies: Iterable[Message]) -> None:
         """Keep the votes for the next round."""
@@ -80,6 +96,23 @@ class PrivateRun(Run[PrivateTerms]):
         guarantee = {"epsilon": terms.epsilon, "delta": terms.delta}
         facts = {"family": "prediction-sharing", "classes": terms.classes}
         return facts | guarantee | Listening().findings()  # nobody hears a single voice
+
+    def _reserve(self) -> list[int]:
+        """Have every party reserve the run's cost before any pays it. Returns the landmarks."""
+        scout = self.parties[0]
+        self.journal.commit()
+        try:
+            landmarks: list[int] = self.ask_everyone(Scouting(scout=scout))[scout].positions
+        except BaseException:
+            if "ballot" not in self.journal.about:
+                self._cancel()
+            raise
+        return landmarks
+
+    def _cancel(self) -> None:
+        with suppress(Exception):  # the failure that led here is the one to report
+            messages = self.exchanges.address(dict.fromkeys(self.parties, Cancel()))
+            list(send(self.exchanges.nodes.grid, messages, CANCEL_SECONDS))
 
     def _check_votes(self, votes: Votes, words: int) -> None:
         if self.terms.exchange == "summed":

@@ -1,9 +1,12 @@
 """Parties teach each other by one exchange of noisy votes, under differential privacy."""
 
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from logging import INFO
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common.logger import log
 from flwr.serverapp import Grid
 
 from flower_cl.base.settings import Delta, Epsilon
@@ -11,12 +14,14 @@ from flower_cl.data.labels import agree_on_classes
 from flower_cl.errors import SetupError
 from flower_cl.protocol.messages import Exchange, Hello, Profile
 from flower_cl.protocol.votes import MAX_POOL_ROWS, PrivateTerms
+from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.loop import current
 from flower_cl.serverapp.run.matching import check_same_pool
 from flower_cl.serverapp.run.predictions.checks import common_rows
 from flower_cl.serverapp.run.state import Opening
 from flower_cl.serverapp.run.votes import PrivateRun
 from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.storage.files import state_folder
 
 
 @dataclass(kw_only=True, eq=False)
@@ -63,6 +68,14 @@ class PrivateSharing(Collaboration):
         current(PrivateRun).take(server_round, replies)
         return None, None
 
+    def _journal(self) -> Journal:
+        """With no ``out`` it still has a folder, lest a failure waste the parties' budgets."""
+        if self.out is not None or self.resume:
+            return super()._journal()
+        folder = state_folder().absolute() / "runs" / secrets.token_hex(6)
+        log(INFO, "Until it has finished, the run is kept in %s", folder)
+        return Journal(folder, temporary=True)
+
     def _hello(self) -> Hello:
         if len(set(self.classes or ())) < 2:
             raise SetupError(
@@ -79,8 +92,9 @@ class PrivateSharing(Collaboration):
             raise SetupError("Private sharing has one round, so leave num_rounds out.")
         stated = list(self.classes or ())
         classes = agree_on_classes(stated, stated)
-        rows = opening.history.rows or common_rows(opening.profiles, "rows")
-        # With no nonce, a run that starts again sends the same terms, and costs nothing more.
+        asked_before = opening.journal.about.get("ballot", {}).get("rows")
+        rows = opening.history.rows or asked_before or common_rows(opening.profiles, "rows")
+        # With no nonce, a run that starts again sends the same terms, and repeats its turns.
         terms = PrivateTerms(
             exchange="open" if self.exchange == "open" else "summed",
             parties=list(opening.profiles),
