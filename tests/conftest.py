@@ -1,5 +1,6 @@
 import math
 import os
+import tempfile
 
 import joblib
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import settings
 from flower_cl.runtime.flower.processes import QUIET
 
 os.environ.update(QUIET, MLFLOW_DISABLE_TELEMETRY="true")
+STATE = tempfile.TemporaryDirectory(prefix="flower-cl-state-")
+os.environ["XDG_STATE_HOME"] = STATE.name  # for fixtures of wider scope: never the real home
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -16,6 +19,7 @@ settings.load_profile("seeded")
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path.parent))
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
 
 
 @pytest.fixture(autouse=True)

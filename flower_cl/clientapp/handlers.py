@@ -1,5 +1,6 @@
 """The handlers that make a ClientApp a party."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +13,9 @@ from flwr.clientapp import ClientApp
 
 from flower_cl.clientapp.checkpoints import Checkpoints, Turn
 from flower_cl.clientapp.costs import check_disk, check_memory
+from flower_cl.clientapp.default_folder import default_folder
 from flower_cl.clientapp.desk import Desk
 from flower_cl.clientapp.logs import audit, log_error
-from flower_cl.clientapp.stores import ContextStore
 from flower_cl.data.ids import BadIds
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
@@ -27,25 +28,35 @@ from flower_cl.protocol.messages import Declined, Outcome, Request
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_files, to_records
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.storage.files import content_hash, folder_name, party_run_folder
+from flower_cl.storage.files import content_hash, folder_name, make_folder, party_run_folder
 from flower_cl.storage.stores import FolderStore, Store
 
 PartyFinder: TypeAlias = Callable[[Context], Party | None]
-Folder: TypeAlias = str | PathLike[str] | None
+Folder: TypeAlias = str | PathLike[str]
 
 
 def add_handlers(
-    app: ClientApp, party: PartyFinder, *, folder: Folder | Callable[[Context], Folder] = None
+    app: ClientApp,
+    party: PartyFinder,
+    *,
+    folder: Folder | Callable[[Context], Folder | None] | None = None,
 ) -> ClientApp:
     """Let a ClientApp take part in our strategies, beside whatever else it does.
 
     Parameters
     ----------
     party : gives this node's party, or None if it has none. It is called for every message.
-    folder : where the party keeps its state, trained model and logs, under its name. Without
-        one, state lives in ``context.state``, and is lost when Flower's run or the node ends.
+    folder : where the party keeps its state, trained model, budget and logs, under its name. By
+        default the calling app has one of its own in ``~/.local/state/flower-cl/apps``.
     """
-    return register(app, Handler(party, folder, audited=True))
+    caller = inspect.stack(context=0)[1].frame
+    source = Path(caller.f_globals.get("__file__", ".")).resolve()  # a notebook has no file
+
+    def folder_of(context: Context) -> Folder:
+        given = folder(context) if callable(folder) else folder
+        return default_folder(source) if given is None else given
+
+    return register(app, Handler(party, folder_of, audited=True))
 
 
 def register(app: ClientApp, handler: Callable[[Message, Context], Message]) -> ClientApp:
@@ -76,7 +87,7 @@ class Handler:
 
     Attributes
     ----------
-    audited : whether each reply is recorded before it leaves.
+    audited : whether it is a real site's, which records each reply before it leaves.
     live : each party's latest turn, kept in memory and written only when the coordinator asks.
     warm : whether a turn that is written at once also stays in memory, for the next message.
     membership : gives the site's own key and its copy of the members, if it has them.
@@ -84,7 +95,7 @@ class Handler:
     """
 
     find_party: PartyFinder
-    folder: Folder | Callable[[Context], Folder] = None
+    folder: Folder | Callable[[Context], Folder]
     audited: bool = False
     live: dict[tuple[str, str], Turn] | None = None
     warm: bool = False
@@ -123,14 +134,12 @@ class Handler:
         self.live = self.live or {}
 
     def _answer(self, content: RecordDict, context: Context, visit: _Visit) -> Released:
-        folder = self.folder(context) if callable(self.folder) else self.folder
-        if folder is not None:
-            visit.root = Path(folder)
+        root = visit.root = Path(self.folder(context) if callable(self.folder) else self.folder)
         party = self.find_party(context)
         if party is None:
             return _release(Declined(code="no-party"))
         visit.name = party.name
-        home = self._home(context, visit)
+        home = self._home(root / folder_name(party.name))
         try:
             visit.header, request = from_records(content)
         finally:  # a full folder has no room to log a bad request either
@@ -139,7 +148,7 @@ class Handler:
             raise Malformed("a reply in place of a request")
 
         check_memory(party, size(content))
-        desk = self._desk(party, context, visit, home)
+        desk = self._desk(party, context, visit, root, home)
         released = desk.answer(request, digest=content_hash(*to_files(content).values()))
         key = (party.name, visit.header.run)
         if desk.latest is not None and self.live is not None:
@@ -148,22 +157,15 @@ class Handler:
             self._written = {key: desk.latest}
         return released
 
-    def _home(self, context: Context, visit: _Visit) -> Store:
+    def _home(self, folder: Path) -> Store:
         """All that the party keeps, over all runs."""
-        if visit.home is None:
-            return ContextStore(context)
         if self.audited:  # at a site, where it will hold the keys of runs
-            visit.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return FolderStore(visit.home)
+            make_folder(folder, mode=0o700)
+        return FolderStore(folder)
 
-    def _desk(self, party: Party, context: Context, visit: _Visit, home: Store) -> Desk:
+    def _desk(self, party: Party, context: Context, visit: _Visit, root: Path, home: Store) -> Desk:
         run = visit.header.run
-
-        def store_of(run: str) -> Store:
-            if visit.root is None:
-                return ContextStore(context, run)
-            return self._run_store(visit.root, party.name, run)
-
+        store_of = partial(self._run_store, root, party.name)
         # A turn that fails halfway spoils the state in memory, so a written one is taken out.
         latest = self._written.pop((party.name, run), None)
         if self.live is not None:
@@ -174,7 +176,7 @@ class Handler:
             store_of(run),
             store_of,
             Tally(home),
-            Budget(home, party.disclosure),
+            Budget(home, party.disclosure, simulated=not self.audited),
             membership=partial(self.membership, context),
             complain=lambda text: log_error(visit.home, SetupError(text)),
             latest=latest,
@@ -187,8 +189,7 @@ class Handler:
         return FolderStore(party_run_folder(root, name, run), shares=not self.audited)
 
     def _note_finish(self, visit: _Visit) -> None:
-        if visit.root is None:
-            return
+        assert visit.root is not None
         try:
             self.finished(party_run_folder(visit.root, visit.name, visit.header.run))
         except Exception as error:  # the model is saved, and the reply must still leave
