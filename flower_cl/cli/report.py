@@ -1,12 +1,19 @@
 """flower-cl report"""
 
+import re
 from pathlib import Path
+from urllib.parse import unquote
 
-from flower_cl.cli.console import output
-from flower_cl.cli.trained import own_run_folder
-from flower_cl.errors import SetupError, require, suggestion
-from flower_cl.storage.files import party_run_folder, read_json
-from flower_cl.storage.run_folder import RunFolder, seed_folders
+from flower_cl.cli.console import messages, output
+from flower_cl.clientapp.finishing import finish_from_checkpoint
+from flower_cl.errors import SetupError, listing, require, suggestion
+from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.results.disclosed import latest_run
+from flower_cl.scenario.site import Site
+from flower_cl.storage.files import folder_name, party_run_folder, read_json
+from flower_cl.storage.run_folder import ABOUT_KEYS, seed_folders
+
+OWN_RUN = re.compile(r"run-[0-9a-f]{12}")
 
 
 def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
@@ -19,10 +26,19 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
     from flower_cl.results.report import write_own_report, write_report
 
     runs = _coordinators_runs(source)
-    if not runs:
-        path = write_own_report(own_run_folder(source, party), out)
+    if source.is_file():
+        site = Site.read(source)
+        run = _at_site(site, party)
+        path = write_own_report(run, out, _try_to_finish(site, run))
+    elif not runs:
+        path = write_own_report(_in_own_folder(source, party), out)
     elif party is not None:
-        path = write_own_report(_in_simulation(RunFolder.open(source), party), out)
+        path = write_own_report(_in_simulation(source, party), out)
+    elif not (source / "summary.json").exists():
+        raise SetupError(
+            f"The run in {source} has not finished. Resume it. For what has left a party so far, "
+            "add --party NAME or, at a site, run: flower-cl report site.toml"
+        )
     else:
         require("report", "The report", "matplotlib")
         path = write_report(source, runs, out)
@@ -40,13 +56,67 @@ def _coordinators_runs(folder: Path) -> list[Path]:
     return seed_folders(folder, read_json(folder / "summary.json", needs=["seeds"])["seeds"])
 
 
-def _in_simulation(run: RunFolder, party: str) -> Path:
-    if party not in run.names:
-        raise SetupError(f"The run has no party {party!r}. {suggestion(party, run.names)}")
-    folder = party_run_folder(run.path / "parties", party, run.id)
-    if not (folder / "model.zip").exists():
+def _in_simulation(source: Path, party: str) -> Path:
+    if not (source / "run.json").exists():
+        raise SetupError(f"{source} has several seeds. Choose one of its seed-N folders.")
+    about = read_json(source / "run.json", needs=ABOUT_KEYS)
+    names = about["settings"]["parties"]
+    if party not in names:
+        raise SetupError(f"The run has no party {party!r}. {suggestion(party, names)}")
+    folder = party_run_folder(source / "parties", party, about["run"])
+    if not folder.parent.exists():
         raise SetupError(
-            f"{party!r} has no finished run in this folder. "
+            f"{party!r} has no files in this folder. "
             "A site makes its own report, with: flower-cl report site.toml"
         )
     return folder
+
+
+def _at_site(site: Site, party: str | None) -> Path:
+    """The site's latest run."""
+    name = site.file.name
+    if party not in {None, name}:
+        raise SetupError(f"{site.path} is the site of {name!r}, not of {party!r}.")
+    run = _latest_run(site.state / folder_name(name))
+    if run is None:
+        raise SetupError(f"{site.state} holds no run of {name!r}.")
+    return run
+
+
+def _try_to_finish(site: Site, run: Path) -> Disclosure | None:
+    """Finish a run whose last exchange the site missed. Returns its disclosure, if it was read."""
+    if (run / "model.zip").exists():
+        return None
+    try:
+        party = site.party()
+        finish_from_checkpoint(party, run)
+    except Exception as error:  # it runs the user's code, which the record doesn't need
+        messages.print(f"Warning: {run.name} can't be finished here: {error}", style="yellow")
+        return None
+    return party.disclosure
+
+
+def _in_own_folder(source: Path, party: str | None) -> Path:
+    """``source`` is one run's folder, a party's, or a state folder with parties' in it."""
+    if OWN_RUN.fullmatch(source.resolve().name) or (source / "model.zip").exists():
+        return source
+    homes = [source, *sorted(source.glob("*/"))]
+    if party is not None:
+        homes = [home for home in homes if home.resolve().name == folder_name(party)]
+    runs = [run for run in map(_latest_run, homes) if run is not None]
+    if len(runs) > 1:
+        names = [unquote(run.parent.name) for run in runs]
+        raise SetupError(f"Choose a party with --party: {listing(names, most=30)}.")
+    if not runs:
+        whose = "" if party is None else f" of {party!r}"
+        raise SetupError(f"{source} holds no finished run{whose}, and no stopped one.")
+    return runs[0]
+
+
+def _latest_run(home: Path) -> Path | None:
+    """By the audit log, which also has runs that stopped before they had a folder."""
+    logged = latest_run(home)
+    if logged is not None:
+        return home / f"run-{logged}"
+    archives = sorted(home.glob("run-*/*.zip"), key=lambda path: path.stat().st_mtime)
+    return archives[-1].parent if archives else None

@@ -1,13 +1,15 @@
 """What left a site in one run, read from its own audit log."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from flower_cl.protocol.messages import Outcome
+from flower_cl.protocol.messages import RUN_ID, Outcome, Profile
 
+LOG = "audit.jsonl"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
     "Profile.numbered": "How many classes its trained model has",
@@ -56,28 +58,33 @@ class Sent:
 
 @dataclass
 class Disclosed:
-    """``scores`` has the final ones as they left. ``unreadable`` counts the damaged lines."""
+    """One run's part of the log.
+
+    Attributes
+    ----------
+    unreadable : how many lines are damaged, of any run.
+    scores : the final ones, as they left.
+    finished : whether the site answered the run's last request.
+    """
 
     replies: int = 0
     unreadable: int = 0
+    finished: bool = False
     sent: dict[str, Sent] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, home: Path, run: str) -> Self | None:
         """From a party's folder. None if it keeps no audit log, as in a simulation."""
-        path = home / "audit.jsonl"
-        if not path.is_file():
+        if not (home / LOG).is_file():
             return None
         disclosed = cls()
-        with path.open("rb") as log:
-            for line in log:
-                try:
-                    entry = json.loads(line)
-                    if entry["run"] == run:
-                        disclosed._add(entry, home)
-                except (ValueError, KeyError, TypeError, AttributeError):
-                    disclosed.unreadable += 1
+        for entry in _entries(home):
+            try:
+                if entry["run"] == run:
+                    disclosed._add(entry, home)
+            except (KeyError, TypeError, AttributeError):
+                disclosed.unreadable += 1
         return disclosed
 
     def _add(self, entry: dict[str, Any], home: Path) -> None:
@@ -93,8 +100,30 @@ class Disclosed:
             sent.replies += 1
             sent.bytes += size
         if kind == Outcome.__name__:
+            self.finished = True
             self.scores = {name: value for name, value in said.items() if isinstance(value, float)}
         self.replies += 1
+
+
+def latest_run(home: Path) -> str | None:
+    """The run to which a site last said who it is, as it does whenever one begins or resumes."""
+    if not (home / LOG).is_file():
+        return None
+    latest = None
+    for entry in _entries(home):
+        if entry.get("kind") == Profile.__name__ and re.fullmatch(RUN_ID, str(entry.get("run"))):
+            latest = entry["run"]
+    return latest
+
+
+def _entries(home: Path) -> Iterator[dict[str, Any]]:
+    """The log's lines. One that a crash has torn comes as an empty entry."""
+    with (home / LOG).open("rb") as log:
+        for line in log:
+            try:
+                yield dict(json.loads(line))
+            except (ValueError, TypeError):
+                yield {}
 
 
 def _says_something(value: object) -> bool:

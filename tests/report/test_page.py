@@ -14,13 +14,23 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, recall_score
 
-from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, load, simulate
+from flower_cl import (
+    Disclosure,
+    LabelSharing,
+    Party,
+    PredictionSharing,
+    PrivateSharing,
+    load,
+    simulate,
+)
 from flower_cl.cli.display import show_results
 from flower_cl.clientapp.evidence import Evidence
 from flower_cl.methods.assessment.record import Assessment
 from flower_cl.results.report import diagnostics, plots, write_report
+from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive
 from tests.helpers import POOL, ROOT, TEST, Consortium, Wire, cli, run, same_numbers, trio
+from tests.sites import Sites
 
 NASTY = '<script>alert("$x_$")</script>'
 
@@ -271,6 +281,76 @@ def test_a_sites_page_says_what_left_it_in_that_run(exchange):
     assert (f"together {together}" in page) == (exchange == "open")
     assert ("Predictions for pool rows" in page) == (exchange == "open")
     assert ("Masked shares" in page) == (exchange == "summed")
+
+
+class Stop(BaseException):
+    pass
+
+
+def stopped_run(method):
+    """Stops as the last party's first predictions, or its like, come in."""
+    consortium = Consortium()
+    parties = consortium.parties() if method == "labels" else trio(pool=POOL[:60])
+    shared = {"parties": list("abc"), "out": "run"}
+    strategy = PredictionSharing(**shared, exchange="summed" if method == "summed" else "sealed")
+    if method == "labels":
+        strategy = LabelSharing(**shared, oracle=consortium.oracle, exchange="sealed")
+    if method == "votes":
+        strategy = PrivateSharing(**shared, classes=list(range(10)))
+
+    def stop(name, request, reply):
+        if name == "c" and (request.category == "train" or method == "greeting"):
+            raise Stop
+
+    with pytest.raises(Stop):
+        Wire(parties, stop, folder=Path("run/parties")).start(strategy)
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("sealed", ["prediction sharing, sealed exchange", "Parcels carry its predictions"]),
+        ("summed", ["prediction sharing, summed exchange", "Masked shares of a sum"]),
+        ("labels", ["label sharing, sealed exchange", "The size and fingerprint of its pool"]),
+        ("votes", ["private sharing, summed", "votes, with noise", "3 is spent and 7 is left"]),
+        ("greeting", ["The names of its classes"]),
+    ],
+)
+def test_a_stopped_run_still_has_its_record_of_what_left(method, words):
+    stopped_run(method)
+    ways = [["run", "--party", "a"], ["run/parties/a"], ["run/parties", "--party", "a"]]
+    ways += [[folder] for folder in Path("run/parties/a").glob("run-*")]
+    for way in ways:
+        done = cli("report", *way, "--out", "own.html")
+        assert done.exit_code == 0, done.stderr
+        page = Page("own.html").words
+        assert [part for part in ["didn't finish", *words] if part not in page] == []
+    assert "add --party NAME" in cli("report", "run").stderr
+
+
+def test_a_sites_file_gives_the_page_of_its_latest_run_even_if_that_stopped(tmp_path):
+    def stop(name, request, reply):
+        if request.category == "train":
+            raise Stop
+
+    sites = Sites(tmp_path / "farm", ["tree", "bayes"])
+    for name in sites.names:
+        sites.write_site(name)
+    parties = [Site.read(sites.file(name)).party() for name in sites.names]
+    strategy = PredictionSharing(parties=sites.names, rounds=2, exchange="sealed")
+    Wire(parties, folder=sites.folder / "state").start(strategy)
+    cli("report", sites.file("tree"), "--out", "finished.html")
+    with (sites.folder / "state/tree/audit.jsonl").open("a") as log:
+        log.write('{"format": 2, "ti')
+    with pytest.raises(Stop):
+        Wire(parties, stop, folder=sites.folder / "state").start(strategy)
+    cli("report", sites.file("tree"), "--out", "stopped.html")
+
+    finished, stopped = (Page(f"{name}.html").words for name in ("finished", "stopped"))
+    assert "didn't finish" not in finished
+    assert "0 is spent and 10 is left" in finished
+    for part in ("didn't finish", "The names of its classes", "1 of the log's lines can't be"):
+        assert part in stopped
 
 
 def test_a_site_writes_its_page_without_matplotlib(digits):

@@ -375,9 +375,10 @@ OWN = """{% extends "frame" %}
 {% block title %}{{ name }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
-<h1>Did collaborating help {{ name }}?</h1>
+{% if finished %}<h1>Did collaborating help {{ name }}?</h1>
+{% else %}<h1>What left {{ name }} in an unfinished run</h1>{% endif %}
 <p class="quiet">Run {{ run }}
-{%- if card %}: {{ card.own.family|replace("-", " ") }}, {{ card.own.exchange }} exchange{% endif %}
+{%- if kind %}: {{ kind.method|replace("-", " ") }}, {{ kind.exchange }} exchange{% endif %}
 . This page was made from the party's own folder, and is sent to nobody.</p>
 <p class="answer">{{ answer }}</p>
 {% if card %}
@@ -399,7 +400,8 @@ Together needs the others for every new row. Standalone is the model that it lea
 {% if disclosed is none %}
 <p>Its folder has no audit.jsonl. A real site keeps one, and a simulated party doesn't.</p>
 {% else %}
-<p>Its audit log has {{ disclosed.replies|count }} replies in this run, each under its name.
+<p>Its audit log has {{ disclosed.replies|count }}
+{{ "reply" if disclosed.replies == 1 else "replies" }} in this run, each under its name.
 audit.jsonl and audit/ hold them in full.</p>
 {% if disclosed.unreadable %}
 {{ parts.alarms([disclosed.unreadable ~ " of the log's lines can't be read, and aren't counted."])}}
@@ -409,9 +411,9 @@ audit.jsonl and audit/ hold them in full.</p>
 <tr><td>{{ what }}<td>{{ sent.replies|count }}<td>{{ sent.bytes|filesizeformat if sent.bytes }}
 {% endfor %}
 </table></div>
-{% if card and card.own.exchange == "sealed" %}
+{% if kind and kind.exchange == "sealed" %}
 <p>Parcels carry its predictions to the parties that hear it.
-{% if card.own.family == "prediction-sharing" %}
+{% if kind.method == "prediction-sharing" %}
 As far as its settings and the run's allow, they also carry its validation score, its class
 counts, and whether it brought a trained model or has no labels.
 {% endif %}
@@ -431,7 +433,7 @@ counts, and whether it brought a trained model or has no labels.
 <div><h3>Its disclosure settings</h3><table>
 {% for key, value in card.own.disclosure.items() if value is not none %}
 {% if (key != "decimals" or card.own.disclosure.predictions == "rounded")
-   and (key != "delta" or budget) %}
+   and (key != "delta" or card.own.disclosure.epsilon) %}
 <tr><th>{{ key }}<td>{{ value|json }}
 {% endif %}
 {% endfor %}
