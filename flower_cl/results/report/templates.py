@@ -376,7 +376,7 @@ OWN = """{% extends "frame" %}
 {% block body %}
 {% import "parts" as parts %}
 {% if finished %}<h1>Did collaborating help {{ name }}?</h1>
-{% else %}<h1>What left {{ name }} in an unfinished run</h1>{% endif %}
+{% else %}<h1>What {{ name }} disclosed in an unfinished run</h1>{% endif %}
 <p class="quiet">Run {{ run }}
 {%- if kind %}: {{ kind.method|replace("-", " ") }}, {{ kind.exchange }} exchange{% endif %}
 . This page was made from the party's own folder, and is sent to nobody.</p>
