@@ -49,7 +49,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 
 CLASSES = list(range(10))
 SMALL_POOL = POOL[:60]
-THREE = Disclosure(epsilon=3)
+THREE = Disclosure(epsilon=3, exchanges=["open", "sealed", "summed"])
 BALLOT = Ballot(landmarks=list(range(20)))
 
 
@@ -234,7 +234,7 @@ def test_and_a_synthetic_pool(run):
 
 def test_and_every_other_request_even_of_a_run_that_began_without_one():
     lesson = Lesson(spans=[], targets=None, ahead=[0, 1], test=False)
-    with one_site(party(disclosure=Disclosure())) as before:
+    with one_site(party(disclosure=Disclosure(exchanges=["open"]))) as before:
         before.ask(prediction_terms(rows=60), 1)
         assert isinstance(before.ask(lesson, 2), Predictions)
     with one_site() as caller:

@@ -42,7 +42,8 @@ class Killed(BaseException):
 def party(name, epsilon=3, rows=None):
     own = rows or slice("abcd".index(name), 80, 4)
     train = ROWS[own], LABELS[own]
-    return Party(name, GaussianNB(), train, pool=ROWS[90:], disclosure=Disclosure(epsilon=epsilon))
+    disclosure = Disclosure(epsilon=epsilon, exchanges=list(STEPS))
+    return Party(name, GaussianNB(), train, pool=ROWS[90:], disclosure=disclosure)
 
 
 class Sites(Wire):

@@ -261,7 +261,8 @@ def test_curves_that_are_compared_share_their_axes_and_flat_ones_are_dropped(mon
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_a_sites_page_says_what_left_it_in_that_run(exchange):
-    parties = trio(pool=POOL, test=TEST, disclosure=Disclosure(class_counts=False, max_rows=500))
+    disclosure = Disclosure(class_counts=False, max_rows=500, exchanges=[exchange])
+    parties = trio(pool=POOL, test=TEST, disclosure=disclosure)
     strategy = PredictionSharing(parties=list("abc"), rounds=1, block=2, exchange=exchange)
     Wire(parties, folder=Path("state")).start(strategy)
     log = Path("state/a/audit.jsonl")

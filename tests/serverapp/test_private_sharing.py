@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from flower_cl import Party, PrivateSharing, SetupError, load, simulate
+from flower_cl import Disclosure, Party, PrivateSharing, SetupError, load, simulate
 from flower_cl.runtime.flower.processes import sandbox
 from tests.helpers import POOL, TEST, Wire, X, Y, cli, net, own, quick, trio
 from tests.sites import Deployment, Sites
@@ -85,7 +85,8 @@ def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
         return False if (name, type(request).__name__) == ("d", "Ballot") else None
 
     graph = nx.DiGraph([("a", "b"), ("b", "c"), ("d", "c"), ("c", "d"), ("c", "a")])
-    parties = [*trio(pool=POOL[:60]), Party("d", LogisticRegression(), own(3), pool=POOL[:60])]
+    shared = {"pool": POOL[:60], "disclosure": Disclosure(exchanges=["open"])}
+    parties = [*trio(**shared), Party("d", LogisticRegression(), own(3), **shared)]
     wire = Wire(parties, lose_the_votes_of_d)
     settings = {"classes": CLASSES, "exchange": "open", "quorum": 3, "graph": graph}
     wire.start(PrivateSharing(parties=list("abcd"), **settings))
