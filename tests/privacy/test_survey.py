@@ -172,9 +172,9 @@ def test_a_party_never_speaks_about_the_rows_that_stand_in_for_its_pool(cheat):
     first_shares(cheat)
     cheat.refused("a", run_terms, 1, "state-lost", "no sound survey.zip")
     cheat.refused("a", Hello(family="label-sharing"), 0, "pool", "prediction-sharing only")
-    by_id = Hello(family="prediction-sharing", match="common-ids")
+    by_id = Hello(family="prediction-sharing", exchange="sealed", match="common-ids")
     cheat.refused("a", by_id, 0, "pool", "no ids")
-    profile = cheat.ask("a", Hello(family="prediction-sharing", outline=True), 0)
+    profile = cheat.ask("a", Hello(family="prediction-sharing", exchange="sealed", outline=True), 0)
     assert (profile.rows, profile.fingerprint, profile.outline) == (2000, UNDRAWN, None)
 
 

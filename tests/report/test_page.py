@@ -203,8 +203,8 @@ def test_a_party_that_kept_its_own_model_is_assessed_after_a_restart():
     def mislead(heard):
         return np.roll(heard.predictions.mean(axis=0), 1, axis=1)
 
-    strategy = PredictionSharing(parties=list("abc"), rounds=1, consensus=mislead)
-    Wire(trio(pool=POOL, validation=TEST), folder=Path("sites")).start(strategy)
+    strategy = PredictionSharing(parties=list("abc"), rounds=1, exchange="sealed")
+    Wire(trio(pool=POOL, validation=TEST, consensus=mislead), folder=Path("sites")).start(strategy)
     own = assessment("sites", "a")
     assert (own.kept_own, own.scored_on) == (True, "validation")
     assert (own.scores[0].gain, own.scores[0].low, own.scores[0].high) == (0, 0, 0)
