@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +110,8 @@ class Wire(EmbeddedGrid):
         def find(context):
             return listing_open(parties[context.node_config["partition-id"]])
 
-        super().__init__(add_handlers(app or ClientApp(), find, folder=folder), len(parties))
+        self.folder = folder or tempfile.mkdtemp(prefix="wire-")
+        super().__init__(add_handlers(app or ClientApp(), find, folder=self.folder), len(parties))
         self.tamper, self.log, self.raw = tamper, [], []
         self.rng = None if shuffle is None else random.Random(shuffle)
         if self.rng:

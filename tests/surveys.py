@@ -50,8 +50,8 @@ def clinics(trains=None, **shared):
 
 def steady_wire(parties, folder=None):
     """Its parties read their rows once, as those of ``flower-cl join`` do."""
-    wire = Wire(parties)
-    wire.app = add_handlers(ClientApp(), partial(simulated_party, parties), folder=folder)
+    wire = Wire(parties, folder=folder)
+    wire.app = add_handlers(ClientApp(), partial(simulated_party, parties), folder=wire.folder)
     return wire
 
 

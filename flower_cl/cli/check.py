@@ -134,8 +134,8 @@ def _as_read(party: Party) -> Party:
 def _show_budget(party: Party, state: Path) -> None:
     if party.disclosure.epsilon is not None:
         require_opendp()
-        budget = Budget(FolderStore(state / folder_name(party.name)), party.disclosure)
-        output.print(f"{party.name}: {budget.in_words()}")
+    budget = Budget(FolderStore(state / folder_name(party.name)), party.disclosure)
+    output.print(f"{party.name}: {budget.in_words()}")
 
 
 def _try_alone(party: Party) -> None:

@@ -38,20 +38,6 @@ def open_trained(source: Path, party: str | None) -> Trained:
     return _of_run(source, party)
 
 
-def own_run_folder(source: Path, party: str | None) -> Path:
-    """A site's newest finished run, by its file or its state folder. Or one run's own folder."""
-    if source.is_file():
-        site = Site.read(source)
-        return _newest_run(_home(site, party), site)
-    if (source / MODEL).exists():
-        return source
-    folder = _party_folder(source, party)
-    if folder is None:
-        whose = "" if party is None else f" of {party!r}"
-        raise SetupError(f"{source} holds no finished run{whose}.")
-    return _newest_run(folder, None)
-
-
 def _of_run(folder: Path, party: str | None) -> Trained:
     models = load(folder).models
     if party is None or party not in models:

@@ -43,7 +43,7 @@ from flower_cl.protocol.records import Header, from_bytes
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.protocol.voices import check_voices
 from flower_cl.storage.files import to_csv, write_atomically
-from flower_cl.storage.stores import FolderStore, Store
+from flower_cl.storage.stores import Store
 
 REQUESTS = (Speak, Decide, ScoringTerms, SealedSpeak, SealedDecide)
 KEYS = "scoring"
@@ -72,7 +72,7 @@ class Scoring:
         """Give level 1 for the batch, or combine everyone's and keep the scores in its folder."""
         exchange: Exchange = "open" if isinstance(request, Speak | Decide) else "sealed"
         check_kind(self.party, "label-sharing", exchange)
-        if not isinstance(self.store, FolderStore) or "collective" not in self.store.names():
+        if "collective" not in self.store.names():
             raise Refusal("state-lost", "Its folder has no finished label-sharing run of that id.")
 
         gate = Gate(self.party.disclosure, exchange)

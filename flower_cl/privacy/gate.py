@@ -128,23 +128,16 @@ class Gate:
         rows = [str(row) for row in ids]
         return self.tally.take_nominations(self.pool, rows, cap, in_all=stated is not None)
 
-    def with_noise(
-        self, true_votes: NDArray[np.int64], occasion: str, *, sharing: bool
-    ) -> NDArray[np.int64]:
-        """Votes as they may leave, charged for. One ``occasion`` always gets the same noise.
-
-        If ``sharing``, they will be summed unread with those of the terms' other parties.
-        """
-        terms = self.terms
-        assert isinstance(terms, votes.PrivateTerms)
+    def with_noise(self, true_votes: NDArray[np.int64], charge: Charge) -> NDArray[np.int64]:
+        """Votes as they may leave, charged for. One question always gets the same noisy votes."""
         assert self.budget is not None
-        scale = noise.scale_for(terms.epsilon, terms.delta)
-        own_scale = noise.share_of(scale, len(terms.parties)) if sharing else scale
+        sharing = charge.share is not None
 
         def draw() -> NDArray[np.int64]:
-            return np.append(noise.with_noise(true_votes, own_scale), [not sharing, sharing])
+            noisy = noise.with_noise(true_votes, charge.share or charge.scale)
+            return np.append(noisy, [not sharing, sharing])
 
-        return self.budget.release(Charge(self.run, occasion, scale), draw)
+        return self.budget.release(charge, draw)
 
     def seal(
         self, keyring: Keyring, heard: Body, listeners: Sequence[str], turn: int, topic: str

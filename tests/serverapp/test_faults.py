@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 import time
 from pathlib import Path
 
@@ -163,7 +164,7 @@ def test_a_party_that_comes_back_without_its_state_is_named():
 
     def forget(name, request, reply):
         if in_round_one(name, request):
-            wire.contexts[101].state.clear()
+            shutil.rmtree(f"{wire.folder}/b")
 
     wire.tamper = forget
     with pytest.raises(RunError, match="'b' has lost its saved state"):

@@ -2,6 +2,7 @@ import copy
 import dataclasses
 import json
 import random
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -69,13 +70,13 @@ def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(s
         )
 
 
-def test_state_in_the_flower_context_carries_on_too():
+def test_state_that_is_read_anew_for_each_message_carries_on_too():
     expected = simulate(short(), mixed(), POOL, test=TEST)
     wire = Wire(mixed(pool=POOL, test=TEST))
     wire.start(short(parties=list(expected.scores.index), out="run"))
     same_numbers(load("run"), expected)
     # Two turns, the model and its assessment.
-    assert all(len(context.state) <= 4 for context in wire.contexts.values())
+    assert all(len(list(run.iterdir())) <= 4 for run in Path(wire.folder).glob("*/run-*"))
 
 
 def test_the_seed_decides_and_the_callers_world_is_untouched():

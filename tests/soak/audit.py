@@ -9,14 +9,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from flwr.app import Context, RecordDict
 from scipy.stats import beta
 
 from flower_cl import Disclosure, Party
-from flower_cl.clientapp.stores import ContextStore
 from flower_cl.clientapp.votes.voter import Voter
 from flower_cl.privacy import noise
-from flower_cl.privacy.budget import Budget
+from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.gate import Gate
 from flower_cl.protocol.votes import NOISE_WORDS, PrivateTerms
 from simulations.benchmarks.harness import flags, show, sweep
@@ -44,14 +42,22 @@ def true_votes(terms, rows, labels):
     return voter.votes(voter.chart(LANDMARKS))
 
 
+class Forgetful(Budget):
+    """Draws anew each time, as a site that has never voted would."""
+
+    def release(self, asked, draw):
+        return draw()
+
+
 def seen(terms, votes):
     """One release, with the noise of every party that is not the attacker."""
+    scale = noise.scale_for(terms.epsilon, terms.delta)
+    share = noise.share_of(scale, len(terms.parties)) if terms.exchange == "summed" else None
+    gate = Gate(Disclosure(), terms.exchange, terms, budget=Forgetful(None, Disclosure()))
     total = 0
     for place in range(HONEST_PARTIES[terms.exchange]):
-        nothing_spent = Budget(ContextStore(Context(0, 0, {}, RecordDict(), {})), Disclosure())
-        gate = Gate(Disclosure(), terms.exchange, terms, budget=nothing_spent)
         own_votes = votes if place == 0 else np.zeros_like(votes)
-        total += gate.with_noise(own_votes, "occasion", sharing=terms.exchange == "summed")
+        total += gate.with_noise(own_votes, Charge("run", "occasion", scale, share=share))
     return total[:-NOISE_WORDS]
 
 

@@ -132,7 +132,7 @@ class Collaboration(Strategy, Stated):
         arrays = ArrayRecord() if initial_arrays is None else initial_arrays
         extras = Extras(arrays, train_config, evaluate_config, evaluate_fn)
         settings = self.settings(num_rounds)
-        journal = Journal(None if self.out is None else Path(self.out).absolute())
+        journal = self._journal()
         require_libraries(self.trackers)
         trackers = Trackers(self.trackers)
         with journal.held(resume=self.resume), trackers.ending_on_error():
@@ -213,8 +213,11 @@ class Collaboration(Strategy, Stated):
     @abstractmethod
     def _build_run(self, opening: Opening) -> Run[Any]: ...
 
+    def _journal(self) -> Journal:
+        return Journal(None if self.out is None else Path(self.out).absolute())
+
     def _heading(self, journal: Journal, metric: str, rounds: int) -> Heading:
-        folder = journal.folder if self._keeps_folder else None
+        folder = journal.folder if self._keeps_folder and self.out is not None else None
         return Heading(journal.run, folder, journal.about["settings"], metric, rounds)
 
     def _start_from_earlier(self, journal: Journal) -> None:
