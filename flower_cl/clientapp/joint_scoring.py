@@ -21,6 +21,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.privacy.gate import Gate, Released
+from flower_cl.privacy.id_key import IdKey
 from flower_cl.privacy.keys import Keyring
 from flower_cl.privacy.members import Membership
 from flower_cl.privacy.sealing import unseal
@@ -47,16 +48,17 @@ from flower_cl.storage.stores import Store
 
 REQUESTS = (Speak, Decide, ScoringTerms, SealedSpeak, SealedDecide)
 KEYS = "scoring"
-"""The archive with the keys of the latest sealed scoring, which is all the state that it has."""
+"""The archive with the keys of the latest sealed scoring."""
 
 
-def profile(party: Party, hello: Hello, tally: Tally) -> Profile:
-    """The size of the party's batch, and a hash of its ids."""
+def profile(party: Party, hello: Hello, tally: Tally, key: IdKey | None) -> Profile:
+    """The size of the party's batch and, once the parties have a ``key``, a hash of its ids."""
     check_kind(party, "label-sharing", hello.exchange)
     rows, ids = _batch(party)
     if party.disclosure.max_rows is not None:
         tally.check_rows({describe(rows): len(rows)}, party.disclosure.max_rows)
-    return Profile(classes=[], rows=len(rows), fingerprint=ids.fingerprint)
+    fingerprint = None if key is None else key.fingerprint(ids, "batch")
+    return Profile(classes=[], rows=len(rows), fingerprint=fingerprint)
 
 
 @dataclass(frozen=True)

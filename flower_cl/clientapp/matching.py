@@ -29,7 +29,10 @@ def check_ids_may_leave(party: Party, request: Hello | Terms, family: str) -> No
 
 
 def as_matched(party: Party, request: Hello | Terms) -> Party:
-    """The party with only the rows that the run is about, in the order that all parties share."""
+    """The party with only the rows that the run is about, in the order that all parties share.
+
+    A request that has just come goes through ``IdMatcher.as_kept`` first.
+    """
     if request.match == "rows":
         return party
     held = holdings_of(party)
@@ -39,6 +42,7 @@ def as_matched(party: Party, request: Hello | Terms) -> Party:
     if common is None:
         return with_holdings(party, held.view(held.pool_ids.counting_order))
 
+    assert isinstance(common, Digests)
     kept = _among(held.pool_ids, common.pool)
     if len(kept) < len(held.pool) and party.pool_ids is None and _has_only_positions(held.pool):
         raise SetupError("Its pool has no ids by which to find the common rows. Give it pool_ids.")
@@ -48,25 +52,17 @@ def as_matched(party: Party, request: Hello | Terms) -> Party:
 
 
 def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
-    """The profile, with no more about the pool than this way of matching needs."""
+    """The profile, with no more about the pool than matching needs, and nothing of its ids."""
     held = holdings_of(party)
     if held.is_synthetic:  # a hash of its rows or the sums would let the coordinator test guesses
         return profile.model_copy(update={"rows": SYNTHETIC_ROWS, "fingerprint": UNDRAWN})
-    if hello.match == "rows":
-        if not hello.outline:
-            return profile
-        pool = held.whole_pool
-        outline = Outline(columns=columns_fingerprint(pool), rows=unordered_fingerprint(pool))
-        return profile.model_copy(update={"outline": outline})
-
-    profile = profile.model_copy(update={"fingerprint": held.pool_ids.fingerprint})
-    if not hello.asks_for_digests:
+    if hello.is_by_id:
+        return profile.model_copy(update={"rows": len(held.pool_ids.values), "fingerprint": None})
+    if not hello.outline:
         return profile
-    test = None
-    if profile.test_rows and held.test_ids is not None:
-        test = sorted(held.test_ids.digests)
-    digests = Digests(pool=sorted(held.pool_ids.digests), test=test)
-    return profile.model_copy(update={"digests": digests, "ids": None})
+    pool = held.whole_pool
+    outline = Outline(columns=columns_fingerprint(pool), rows=unordered_fingerprint(pool))
+    return profile.model_copy(update={"outline": outline})
 
 
 def warn_if_ids_are_a_column(name: str, held: Holdings) -> None:

@@ -1,14 +1,16 @@
 """Rows by id. Every party sorts its own by id, so that the order of its file never matters."""
 
 import hashlib
+import hmac
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Ints
 from flower_cl.data.rows import Rows
@@ -31,6 +33,7 @@ class Ids:
     values: list[Any]
     order: Ints
     index: "pd.Index[Any]"
+    _keyed: dict[bytes, NDArray[np.uint64]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, rows: Rows, source: str) -> "Ids":
@@ -60,7 +63,7 @@ class Ids:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash that is equal for equal sets of ids."""
+        """A hash that is equal for equal sets of ids. It can confirm a guess, so it stays home."""
         texts = [str(value) for value in self.values]
         return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
@@ -72,8 +75,19 @@ class Ids:
 
     @cached_property
     def digests(self) -> list[int]:
-        """63 bits of a hash of each value. Whoever can guess an id can recognise its digest."""
+        """63 bits of a hash of each value, for checkpoints. With no key, these stay home too."""
         return [_digest(str(value)) for value in self.values]
+
+    def digests_under(self, key: bytes) -> NDArray[np.uint64]:
+        """64 bits of each value's HMAC-SHA256. Those under the latest key are kept."""
+        digests = self._keyed.get(key)
+        if digests is None:
+            texts = (str(value).encode(errors="surrogatepass") for value in self.values)
+            macs = (int.from_bytes(hmac.digest(key, text, "sha256")[:8]) for text in texts)
+            digests = np.fromiter(macs, np.uint64, len(self.values))
+            self._keyed.clear()
+            self._keyed[key] = digests
+        return digests
 
 
 _in_use = WeakValueDictionary[int, Ids]()

@@ -72,6 +72,7 @@ class Keyring:
 
     def __post_init__(self) -> None:
         self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self.private))
+        self._public = self._key.public_key().public_bytes_raw().hex()
         self._secrets: dict[str, bytes] = {}
         self._keys: dict[tuple[str, str], bytes] = {}
 
@@ -85,7 +86,7 @@ class Keyring:
 
     def offer(self, membership: Membership | None) -> RunKey:
         """The public key, for the others."""
-        public = self._key.public_key().public_bytes_raw().hex()
+        public = self._public
         signature = b""
         if membership is not None:
             signature = membership.key.sign(self._claim(self.name, public), ECDSA(SHA384()))
@@ -98,7 +99,7 @@ class Keyring:
         absent = [name for name in self.parties if name not in keys]
         if absent:
             raise Refusal("few-parties", f"It was given no key for {listing(absent)}.")
-        if keys[self.name].public != self._key.public_key().public_bytes_raw().hex():
+        if keys[self.name].public != self._public:
             raise self._bad_key(self.name, "is not the one that it made")
         if membership is not None:
             for name in self.parties:
@@ -108,6 +109,14 @@ class Keyring:
         if self.publics and self.publics != publics:
             raise Refusal("rewound", "It was given other keys for a run that already has its keys.")
         self.publics = publics
+
+    def accept_one(self, name: str, key: RunKey, membership: Membership | None) -> None:
+        """Take one party's key alone, where checking every key at every party would be waste."""
+        self.check_members(membership)
+        self.check_listeners([name])
+        if membership is not None:
+            self._verify(name, key, membership)
+        self.publics = {name: key.public, self.name: self._public} | self.publics
 
     def check_members(self, membership: Membership | None) -> None:
         """Refuse to go on with someone who has been taken out of the consortium file."""

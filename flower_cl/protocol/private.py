@@ -5,7 +5,17 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from flower_cl.base.settings import Name, Natural, Positive
-from flower_cl.protocol.messages import Array, Body, Bought, Classes, Opener, Ready, Request, Span
+from flower_cl.protocol.messages import (
+    Array,
+    Body,
+    Bought,
+    Classes,
+    Family,
+    Opener,
+    Ready,
+    Request,
+    Span,
+)
 
 Hex: TypeAlias = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$", max_length=256)]
 
@@ -60,6 +70,28 @@ class Introductions(Request):
     aside = True
     reply = Sealed
     keys: dict[Name, RunKey]
+
+
+# The key under which ids are compared, which comes before a run's terms in every exchange
+
+
+class MatchTerms(Opener):
+    """Asks for a public key, with which to receive the secret for comparing ids."""
+
+    exchange: Literal["sealed"] = "sealed"
+    family: Family
+
+
+class MatchKeys(Introductions):
+    """Everyone's key. The first party answers with the secret, sealed for each of them."""
+
+
+class MatchSecret(Request):
+    """Brings the first party's ``key``, and the secret that it has sealed for this party."""
+
+    reply = Ready
+    key: RunKey
+    delivery: Delivery
 
 
 # Sealed prediction sharing

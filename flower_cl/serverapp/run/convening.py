@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from flower_cl.data.labels import label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
-from flower_cl.protocol.messages import Digests, Profile
+from flower_cl.protocol.messages import Profile
+from flower_cl.serverapp.run.id_matching import IdMatching
 from flower_cl.serverapp.run.matching import (
     PoolsDiffer,
     check_same_pool,
@@ -16,7 +17,7 @@ from flower_cl.serverapp.run.matching import (
 )
 from flower_cl.serverapp.run.nodes import GREETING_SECONDS, Nodes
 from flower_cl.serverapp.run.replies import GONE, Failure, sentences
-from flower_cl.serverapp.run.state import COMMON, Opening, Run
+from flower_cl.serverapp.run.state import Opening, Run
 from flower_cl.storage.files import from_json
 
 Compare: TypeAlias = Callable[[dict[str, Profile]], object]
@@ -35,12 +36,12 @@ def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[A
     spare = len(nodes.names) - opening.patience.quorum
     if opening.saved:
         _meet_again(opening, spare)
+        _match_by_id(opening, compare, spare - len(nodes.missing))
         return build(opening)
 
     nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
     refuse_absences(nodes, opening.patience.wait, allowed=0)
-    if nodes.hello.asks_for_digests:
-        _cut_to_common_ids(opening, spare)
+    _match_by_id(opening, compare, spare)
     while True:
         if len(nodes.dismissed) < spare:
             nodes.dismiss(_odd_one_out(opening.profiles, compare))
@@ -67,22 +68,51 @@ def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
         raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
 
 
-def _cut_to_common_ids(opening: Opening, spare: int) -> None:
-    """Meet the parties again, each with only the rows whose ids all have."""
+def _match_by_id(opening: Opening, compare: Compare, spare: int) -> None:
+    """Compare the parties' ids, if the run matches by those.
+
+    Whenever a party has to be dismissed, the rest begin again, with a key that it lacks.
+    """
     nodes = opening.nodes
-    if len(nodes.dismissed) < spare:
-        nodes.dismiss(_odd_one_out(opening.profiles, common_digests))
-    common = common_digests(opening.profiles)
-    opening.journal.note(ids_left_out=count_left_out(opening.profiles, common))
-    nodes.ask_anew(common=common)
-    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
-    refuse_absences(nodes, opening.patience.wait, allowed=0)
+    while nodes.hello.is_by_id:
+        try:
+            culprits = _compare_ids(opening, compare, spare)
+        except PartiesUnfit as refusal:
+            culprits = _culprits(refusal, {}, spare - len(nodes.dismissed))
+            if not culprits:
+                raise
+        if not culprits:
+            return
+        nodes.dismiss(culprits)
+
+
+def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Failure]:
+    """Bring the profiles up to date, or return a party that leaves the others no id in common."""
+    nodes = opening.nodes
+    may_dismiss = len(nodes.dismissed) < spare and not opening.saved
+    matching = IdMatching(nodes, opening.patience)
+    matching.agree_key()
+    profiles = matching.ask_profiles()
+    if matching.hello.asks_for_digests:
+        if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
+            return odd
+        common = common_digests(profiles)
+        opening.journal.note(ids_left_out=count_left_out(profiles, common))
+        profiles = matching.ask_profiles(common)
+    if matching.hello.family == "label-sharing":
+        if may_dismiss:
+            nodes.dismiss(_odd_one_out(profiles, compare))
+        profiles = {name: x for name, x in profiles.items() if name not in nodes.dismissed}
+        check_same_pool(profiles, "id")
+        profiles = matching.with_ids(profiles)
+    nodes.take_profiles(matching.hello, profiles)
+    return {}
 
 
 def _say_how_pools_differ(opening: Opening) -> None:
     """That takes more hashes, which are asked for only now that the run can't begin."""
     nodes = opening.nodes
-    if nodes.hello.match != "rows":
+    if nodes.hello.is_by_id:
         return
     profiles = opening.profiles
     nodes.ask_anew(outline=True)
@@ -99,8 +129,7 @@ def _meet_again(opening: Opening, spare: int) -> None:
     if "dismissed.json" in opening.saved:
         reasons = from_json(opening.saved["dismissed.json"])["parties"]
         nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
-    if COMMON in opening.saved:
-        nodes.ask_anew(common=Digests.model_validate_json(opening.saved[COMMON]))
+    nodes.ask_anew(resumed=True)
     nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
     refuse_absences(nodes, opening.patience.wait, allowed=spare - len(nodes.dismissed))
 

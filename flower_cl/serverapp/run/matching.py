@@ -3,14 +3,20 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial, reduce
 from itertools import combinations
 
+import numpy as np
+from numpy.typing import NDArray
+
 from flower_cl.errors import SetupError, listing
-from flower_cl.protocol.messages import Digests, Match, Profile
+from flower_cl.protocol.messages import KeyedDigests, Match, Profile
 
 BY_ID = 'For parties with their own views of the same rows, PredictionSharing has match = "id".'
 CUT_DOWN = 'To use only the ids that all have, set match = "common-ids".'
 MOST_DESCRIBED = 10
+
+_in_both = partial(np.intersect1d, assume_unique=True)
 
 
 class PoolsDiffer(SetupError):
@@ -62,32 +68,35 @@ def _how(odd: Profile, usual: Profile, match: Match) -> str:
     return ": it has other rows, or other values in them"
 
 
-def common_digests(profiles: Mapping[str, Profile]) -> Digests:
+def common_digests(profiles: Mapping[str, Profile]) -> KeyedDigests:
     """Those of the ids that every pool has, and that every test set has."""
     pools = {}
     tests = []
     for name, profile in profiles.items():
-        if profile.digests is None:
-            raise SetupError(f"{name!r} sent no digests of its pool's ids.")
-        pools[name] = set(profile.digests.pool)
-        tests.append(set(profile.digests.test or ()))
-    common = set.intersection(*pools.values())
-    if not common:
+        assert profile.digests is not None
+        pools[name] = profile.digests.pool
+        if profile.digests.test is not None:
+            tests.append(profile.digests.test)
+    common = reduce(_in_both, pools.values())
+    if len(common) == 0:
         raise SetupError(
             f"The pools of {listing(_with_none_in_common(pools))} have no id in common. Ids are "
             "compared as text, so 7 is not 007. Check that each names the same column as its ids."
         )
-    return Digests(pool=sorted(common), test=sorted(set.intersection(*tests)) or None)
+    test = reduce(_in_both, tests) if len(tests) == len(pools) else common[:0]
+    return KeyedDigests(pool=common, test=test if len(test) else None)
 
 
-def _with_none_in_common(pools: Mapping[str, set[int]]) -> list[str]:
+def _with_none_in_common(pools: Mapping[str, NDArray[np.uint64]]) -> list[str]:
     for one, other in combinations(pools, 2):
-        if pools[one].isdisjoint(pools[other]):
+        if len(_in_both(pools[one], pools[other])) == 0:
             return [one, other]
     return list(pools)
 
 
-def count_left_out(profiles: Mapping[str, Profile], common: Digests) -> dict[str, dict[str, int]]:
+def count_left_out(
+    profiles: Mapping[str, Profile], common: KeyedDigests
+) -> dict[str, dict[str, int]]:
     """For the pool and any common test set, each party's rows that the run does without."""
     left_out = {"pool": {name: x.rows - len(common.pool) for name, x in profiles.items()}}
     _warn_of_cut("pool", len(common.pool), left_out["pool"])

@@ -93,7 +93,7 @@ class Nodes:
                 continue
             vacant.discard(name)
             self.ids[name] = node
-            self.profiles[name] = self._sharing_ids(profile)
+            self.profiles[name] = profile
             self.profile_bytes[name] += size(reply.content)
         return unfit
 
@@ -102,6 +102,12 @@ class Nodes:
         self.hello = self.hello.model_copy(update=changes)
         self.ids = {}
         self.profiles = {}
+
+    def take_profiles(self, hello: Hello, profiles: Mapping[str, Profile]) -> None:
+        """Know the parties by these answers. Any other that has come is greeted again later."""
+        self.hello = hello
+        self.profiles = dict(profiles)
+        self.ids = {name: self.ids[name] for name in profiles}
 
     def dismiss(self, failures: Mapping[str, Failure]) -> None:
         """Go on without these parties, to the end of the run."""
@@ -112,13 +118,6 @@ class Nodes:
         if failures:
             text = f"The run has its quorum, and goes on without these:\n{sentences(failures)}"
             warnings.warn(text, stacklevel=2)
-
-    def _sharing_ids(self, profile: Profile) -> Profile:
-        """As a rule all have the same ids, and one list of a large pool's is enough."""
-        first = next(iter(self.profiles.values()), None)
-        if first is None or profile.ids is None or profile.ids != first.ids:
-            return profile
-        return profile.model_copy(update={"ids": first.ids})
 
     def _judge(self, unfit: Collection[Unfit], spare: int) -> None:
         missing = self.missing
@@ -153,7 +152,9 @@ class Nodes:
                 raise SetupError(f"Two nodes claim to be {name!r}. Each party needs its own name.")
             warnings.warn(f"Refused a second node that claims to be {name!r}.", stacklevel=2)
             return False
-        if name in self.profiles and profile.fingerprint != self.profiles[name].fingerprint:
+        # A party that has lost the key for its ids gives no fingerprint, and says why at its turn.
+        before = self.profiles.get(name, profile).fingerprint
+        if before and profile.fingerprint and profile.fingerprint != before:
             warnings.warn(f"Refused {name!r}, which came back with another pool.", stacklevel=2)
             return False
         return True

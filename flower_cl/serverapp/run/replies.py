@@ -31,6 +31,7 @@ DECLINED: dict[Code, str] = {
     "ids": "keeps its pool's ids to itself, and this run needs them",
     "few-rows": "found too few parties with enough train rows, and the same columns, to hide one",
     "missing-ids": "has rows with no id: {count}",
+    "no-partner": "names its pool's ids only once another party has shown that it has the same",
     "no-party": "holds no party",
     "other-rows": "has a pool with no ids, and with other rows than in the earlier run",
     "pool": "has the wrong kind of pool for this run, real or synthetic, as its own log explains",

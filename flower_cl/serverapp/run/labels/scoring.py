@@ -12,6 +12,7 @@ from flower_cl.protocol.private import ScoringTerms, SealedDecide, SealedSpeak
 from flower_cl.protocol.voices import check_voices
 from flower_cl.serverapp.run.convening import refuse_absences
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
+from flower_cl.serverapp.run.id_matching import IdMatching
 from flower_cl.serverapp.run.labels.size import BYTES_PER_CLASS
 from flower_cl.serverapp.run.nodes import Nodes
 from flower_cl.serverapp.run.relaying import (
@@ -36,6 +37,11 @@ class ScoringRun:
         nodes.meet(wait, deadline)
         refuse_absences(nodes, wait, allowed=0)
 
+        patience = Patience(len(names), deadline, wait)
+        matching = IdMatching(nodes, patience)
+        matching.agree_key()
+        nodes.take_profiles(matching.hello, matching.ask_profiles())
+
         first = nodes.profiles[names[0]]
         odd = [name for name in names if nodes.profiles[name].fingerprint != first.fingerprint]
         if odd:
@@ -43,7 +49,6 @@ class ScoringRun:
                 f"The batch of {listing(odd)} has other ids than that of {names[0]!r}."
             )
         self.rows = first.rows
-        patience = Patience(len(names), deadline, wait)
         self.exchanges = Exchanges(nodes, patience, self._check, Turns())
         self._exchange = exchange
         self._classes = len(trained.summary["classes"])
