@@ -20,7 +20,7 @@ from flower_cl import (
 )
 from flower_cl.base.stated import amended
 from flower_cl.errors import PartiesFailed
-from flower_cl.protocol.messages import Digests, Lesson
+from flower_cl.protocol.messages import KeyedDigests, Lesson
 from flower_cl.protocol.records import TEXT
 from flower_cl.scenario.site import Site
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_scores
@@ -155,13 +155,12 @@ def test_prediction_sharing_sends_no_id_and_tells_a_party_of_none_that_it_lacks(
         short(match=match, parties=NAMES).check(wire)
     assert "client-" not in text_of(wire)
     for name in NAMES:
-        profile = wire.exchanged("Hello", name)[0][1]
+        profile = wire.exchanged("Hello", name)[1][1]
         ((terms, _),) = wire.exchanged("PredictionTerms", name)
         assert profile.outline is None
         if match == "id":
             assert profile.digests is terms.common is None
         else:
-            assert profile.digests.pool == sorted(profile.digests.pool)
             assert set(terms.common.pool) < set(profile.digests.pool)
 
 
@@ -194,7 +193,7 @@ def test_a_cap_on_rows_holds_over_runs_about_other_common_ids(tmp_path):
 def test_a_party_that_claims_other_ids_is_found_out():
     def claims_anothers(name, request, reply):
         if name == "a" and getattr(reply, "digests", None):
-            return reply.model_copy(update={"digests": Digests(pool=[1, 2, 3])})
+            return reply.model_copy(update={"digests": KeyedDigests(pool=np.uint64([1, 2, 3]))})
         return None
 
     wire = Wire(viewers(), claims_anothers)
@@ -248,6 +247,28 @@ def test_the_message_says_how_pools_differ(match, usual, odd, said):
     parties = [Party(name, GaussianNB(), own(0), pool=pool) for name, pool in pools.items()]
     with pytest.raises(SetupError, match=said):
         simulate(short(match=match), parties)
+
+
+def test_a_simulation_of_label_sharing_names_the_ids_that_a_party_lacks():
+    whole = dict.fromkeys(NAMES, slice(None))
+    parties = label_parties(whole | {"b": slice(3, None)}, whole)
+    with pytest.raises(SetupError, match=r"'b' is missing 3 of the ids .*'client-0'"):
+        simulate(LabelSharing(oracle=WORLD.truth), parties)
+
+
+@pytest.mark.parametrize(("renamed", "is_back"), [({}, True), ({"client-7": "other"}, False)])
+def test_a_party_is_let_back_in_only_with_the_ids_that_it_had(renamed, is_back, recwarn):
+    parties = viewers()
+
+    def restarts(name, request, reply):
+        if name == "c" and isinstance(request, Lesson) and request.ahead[0] == 0:
+            parties[0] = amended(parties[0], pool=parties[0].pool.rename(index=renamed))
+            wire.contexts[999] = wire.contexts.pop(min(wire.contexts))
+
+    wire = Wire(parties, restarts, folder="sites")
+    wire.start(short(match="id", parties=NAMES, quorum=2, exchange="open"))
+    assert bool(wire.exchanged("Finish", "a")) == is_back
+    assert any("another pool" in str(warning.message) for warning in recwarn) != is_back
 
 
 @pytest.mark.filterwarnings("ignore:Using the")
