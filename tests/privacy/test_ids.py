@@ -52,6 +52,7 @@ NAMES = ["a", "b", "c"]
 PARTLY = {"a": slice(0, 50), "b": slice(5, 60), "c": slice(5, 55)}
 ALIKE = dict.fromkeys(NAMES, slice(5, 50))
 COMMON = sorted(WORLD.pool.index[5:50])
+EXCHANGES = ["open", "sealed", "summed"]
 BY_ID = Hello(family="label-sharing", exchange="sealed", keyed=True)
 BY_COMMON_IDS = BY_ID.model_copy(update={"match": "common-ids"})
 
@@ -63,6 +64,7 @@ def labelers(kept, batches=ALIKE):
             pool=WORLD.pool[kept[party.name]],
             test=tuple(part[kept[party.name]] for part in TEST),
             batch=TEST[0][batches[party.name]],
+            disclosure=Disclosure(family="label-sharing", exchanges=EXCHANGES),
         )
         for party in WORLD.parties()
     ]
@@ -71,7 +73,8 @@ def labelers(kept, batches=ALIKE):
 def predictors(kept):
     either_family = WORLD.parties(model=GaussianNB(), train=WORLD.old, ensemble=None, test=None)
     return [
-        amended(x, pool=WORLD.pool[kept[x.name]], disclosure=Disclosure()) for x in either_family
+        amended(x, pool=WORLD.pool[kept[x.name]], disclosure=Disclosure(exchanges=EXCHANGES))
+        for x in either_family
     ]
 
 
