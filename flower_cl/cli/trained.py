@@ -107,13 +107,17 @@ def _finish(run: Path, site: Site | None) -> None:
 
 def _runs(folder: Path) -> list[Path]:
     """A party's runs, newest first."""
-    runs = [run for run in folder.glob("run-*/") if any(run.glob("*.zip"))]
+    runs = [run for run in folder.glob("run-*/") if _training_files(run)]
     return sorted(runs, key=_last_trained, reverse=True)
 
 
 def _last_trained(run: Path) -> float:
     """The folder's own time won't do: scoring a batch adds files to an old run."""
-    return max(path.stat().st_mtime for path in run.glob("*.zip"))
+    return max(path.stat().st_mtime for path in _training_files(run))
+
+
+def _training_files(run: Path) -> list[Path]:
+    return [path for path in run.glob("*.zip") if path.stem not in {"matching", "scoring"}]
 
 
 def _title(run: Path) -> str:

@@ -18,6 +18,7 @@ from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
 from flower_cl.clientapp.checkpoints import START, Checkpoints, Renewed, Turn
+from flower_cl.clientapp.id_matcher import IdMatcher, MatchRequest
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
 from flower_cl.clientapp.links.open import Link, Occasion
@@ -85,6 +86,8 @@ class Desk:
             import_frameworks(self.party)
         if isinstance(request, Hello):
             return self._gate().release(self._profile(request))
+        if isinstance(request, MatchRequest):
+            return self._matcher.answer(request)
         if isinstance(request, joint_scoring.REQUESTS):
             scoring = joint_scoring.Scoring(self.party, self.header, self.store, self.tally)
             return scoring.answer(request, self.membership)
@@ -121,6 +124,10 @@ class Desk:
         return Checkpoints(self.store, self.party)
 
     @property
+    def _matcher(self) -> IdMatcher:
+        return IdMatcher(self.party, self.header.run, self.store, self.membership, self.simulated)
+
+    @property
     def _saves(self) -> bool:
         return self.saves or (self.latest is not None and self.latest.link.is_private)
 
@@ -128,9 +135,9 @@ class Desk:
         if hello.private:
             return admission.private_profile(self.party, hello, self.tally)
         if hello.family == "joint-scoring":
-            return joint_scoring.profile(self.party, hello, self.tally)
+            return joint_scoring.profile(self.party, hello, self.tally, self._matcher.key(hello))
         party = with_pool(self.party, self.store, terms=None)
-        profile = admission.profile(party, hello, self.tally, self._checkpoints.terms())
+        profile = self._matcher.profile(party, hello, self.tally, self._checkpoints.terms())
         if hello.start_from is None:
             return profile
         inheritance = self._inheritance(hello.start_from, hello.family)
@@ -214,7 +221,7 @@ class Desk:
     def _new_link(self, terms: Terms) -> Link[Any]:
         keyring = self._keyring_for(terms)
         party = with_pool(self.party, self.store, terms)
-        admitted = admission.admit(party, terms, self.tally, self.header.run)
+        admitted = admission.admit(party, self._matcher.as_kept(terms), self.tally, self.header.run)
         if isinstance(terms, PrivateTerms) and keyring is not None:
             keyring = replace(keyring, private=self.budget.key_for(keyring.run, keyring.private))
         start: Files = {}

@@ -46,7 +46,7 @@ _ALWAYS: Listed = {
     messages.Ready: set(),
     messages.Profile: {
         *("classes", "numbered", "rows", "fingerprint", "max_rows"),
-        *("ids", "test_rows", "test_fingerprint", "start", "digests", "outline"),
+        *("ids", "test_rows", "test_fingerprint", "start", "digests", "voucher", "outline"),
     },
 }
 _KEYS: Listed = {private.RunKey: {"public", "signature"}}

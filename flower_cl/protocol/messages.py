@@ -35,6 +35,13 @@ def _storable(label: Label) -> Label:
     return label
 
 
+def _ascending(digests: "Array") -> "Array":
+    is_list = digests.dtype == np.uint64 and digests.ndim == 1 and len(digests) > 0
+    if not (is_list and np.all(digests[:-1] < digests[1:])):
+        raise ValueError("digests are 64 bits each, and ascend")
+    return digests
+
+
 Array: TypeAlias = InstanceOf[np.ndarray]
 ClassName: TypeAlias = Annotated[Label, AfterValidator(_storable)]
 Classes: TypeAlias = Annotated[list[ClassName], Field(max_length=MAX_CLASSES)]
@@ -62,6 +69,7 @@ Code: TypeAlias = Literal[
     "few-rows",
     "ids",
     "missing-ids",
+    "no-partner",
     "no-party",
     "other-rows",
     "pool",
@@ -110,10 +118,17 @@ class Ready(Body):
 
 
 class Digests(Body):
-    """A short hash of each id of the pool and, in label sharing, of the test set."""
+    """The common ids as a party's checkpoints hold them. With no key, these never travel."""
 
     pool: DigestList
     test: DigestList | None = None
+
+
+class KeyedDigests(Body):
+    """An HMAC of each id of the pool and, in label sharing, of the test set."""
+
+    pool: Annotated[Array, AfterValidator(_ascending)]
+    test: Annotated[Array, AfterValidator(_ascending)] | None = None
 
 
 class Outline(Body):
@@ -128,18 +143,21 @@ class Profile(Body):
 
     ``numbered`` is how many classes its trained model numbers from 0, which may stand for others.
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
+    Where rows are matched by id, the fingerprints are under the parties' key, and None without it.
+    ``voucher`` shows a partner that this party has the same pool ids.
     """
 
     classes: Classes = []
     numbered: Annotated[int, Field(ge=1, le=MAX_CLASSES)] | None = None
     rows: Count
-    fingerprint: Fingerprint
+    fingerprint: Fingerprint | None = None
     max_rows: Count | None = None
     ids: list[int] | list[str] | None = None
     test_rows: Natural = 0
     test_fingerprint: Fingerprint | None = None
     start: Start | None = None
-    digests: Digests | None = None
+    digests: KeyedDigests | None = None
+    voucher: Fingerprint | None = None
     outline: Outline | None = None
 
 
@@ -149,7 +167,10 @@ class Hello(Request):
     Attributes
     ----------
     match : with "rows" a party takes its pool as it is, which label sharing then sorts by id.
+    keyed : whether the parties have agreed a key, under which to compare their ids.
     common : for "common-ids", those that all have, once that is known.
+    resumed : whether the party takes the common ids from its own checkpoint instead.
+    vouchers : in label sharing, asks for the pool's ids, with the proof that a partner has them.
     outline : whether to tell more of its pool, since the pools have been found to differ.
     private : whether the run is one of private sharing.
     """
@@ -160,14 +181,22 @@ class Hello(Request):
     exchange: Exchange = "open"
     start_from: RunId | None = None
     match: Match = "rows"
-    common: Digests | None = None
+    keyed: bool = False
+    common: KeyedDigests | Digests | None = None
+    resumed: bool = False
+    vouchers: Annotated[dict[Name, Fingerprint], Field(max_length=2)] | None = None
     outline: bool = False
     private: bool = False
 
     @property
+    def is_by_id(self) -> bool:
+        """Whether rows are matched by their ids."""
+        return self.match != "rows" or self.family != "prediction-sharing"
+
+    @property
     def asks_for_digests(self) -> bool:
         """Whether the common ids are yet to be found."""
-        return self.match == "common-ids" and self.common is None
+        return self.match == "common-ids" and self.common is None and not self.resumed
 
     @model_validator(mode="after")
     def _common_fits(self) -> Self:
@@ -200,7 +229,7 @@ class Terms(Opener):
     precision: Precision
     calibrate: bool = False
     match: Match = "rows"
-    common: Digests | None = None
+    common: KeyedDigests | Digests | None = None
 
     @model_validator(mode="after")
     def _common_fits(self) -> Self:

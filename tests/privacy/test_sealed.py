@@ -199,5 +199,5 @@ def test_joint_scoring_is_sealed_like_the_run_that_it_follows():
     sealed, kinds = scores()
     assert kinds == {"uint8"}
     plain, kinds = scores(exchange="open")
-    assert kinds == {"float32"}
+    assert kinds - {"uint8"} == {"float32"}  # the key for the ids is sealed in any exchange
     pd.testing.assert_frame_equal(sealed, plain)

@@ -178,7 +178,7 @@ def test_rows_are_aligned_by_id_whatever_their_order():
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda pool: pool[3:], "'b' is missing 3 of the ids"),
+        (lambda pool: pool[3:], r"'b' \(197 rows\) .* other ids"),
         (lambda pool: pd.concat([pool, pool[:2]]), "'b'.* repeated id: 2"),
         (lambda pool: pool.rename(index={0: None}), "'b'.* no id: 1"),
     ],

@@ -41,8 +41,6 @@ from flower_cl.serverapp.run.replies import sentences
 from flower_cl.storage.files import Files, from_json, nest, to_json
 
 T = TypeVar("T", bound=Terms)
-COMMON = "common.json"
-"""The checkpoint's file of the common ids, which a party that is away could not tell again."""
 
 
 @dataclass
@@ -252,8 +250,6 @@ class Run(ABC, Generic[T]):
                 "turns.json": to_json(asdict(exchanges.turns)),
                 "dismissed.json": to_json({"parties": exchanges.nodes.dismissed}),
             }
-            if self.terms.common is not None:
-                files[COMMON] = self.terms.common.model_dump_json().encode()
             self.journal.checkpoint(files | nest("method", self.dump()))
         exchanges.settled = exchanges.turns.turn
         self._saved_at = time.monotonic()
