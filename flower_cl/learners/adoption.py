@@ -133,6 +133,9 @@ def rows_seen(fitted: Any) -> int | None:
         return round(float(fitted.class_count_.sum()))
     if hasattr(fitted, "shape_fit_"):
         return int(fitted.shape_fit_[0])
+    for name in ("X_fit_", "X_train_"):  # kernel ridge, and a Gaussian process
+        if hasattr(fitted, name):
+            return int(np.shape(getattr(fitted, name))[0])
     for name in ("n_samples_fit_", "n_samples_seen_"):
         if hasattr(fitted, name):
             return int(np.max(getattr(fitted, name)))

@@ -44,7 +44,7 @@ def round_numbers(numbers: Floats, usual: Floats, steps_in_spread: int = 4) -> F
     """
     median = np.median(usual.astype(np.float64))
     least = _power_of_two(np.abs(usual - median).mean() / steps_in_spread)
-    centre = _nearest(median, least)
+    centre = _nearest(np.asarray(median), least)
     offsets = numbers - centre
     steps = np.maximum(_power_of_two(np.abs(offsets) / STEPS_IN_DOUBLING), least)
     rounded = centre + _nearest(offsets, steps)

@@ -52,11 +52,18 @@ def is_fitted(model: Any) -> bool:
         except NotFittedError:
             return False
         if estimator_kind(model) == "regressor":
-            return True
+            return _has_learned(last_step(model)[1])
     classes = getattr(model, "classes_", None)
     if classes is not None:
         return len(classes) > 0
     return predicts(model) and bool(getattr(model, "n_features_in_", None))
+
+
+def _has_learned(regressor: Any) -> bool:
+    """A Gaussian process passes ``check_is_fitted`` at once, since it can predict its prior."""
+    if getattr(tags_of(regressor), "requires_fit", True):
+        return True
+    return any(name.endswith("_") and not name.startswith("_") for name in vars(regressor))
 
 
 def parameters_of(estimator: Any, *, deep: bool = True) -> dict[str, Any]:

@@ -46,6 +46,8 @@ def related_columns(
     >>> related_columns(rows, np.eye(2)[labels], 60).tolist()
     [True, False]
     """
+    if not len(rows):
+        return np.zeros(rows.shape[0], bool)
     classes = classes[:, classes.sum(axis=0) > 0].astype(np.float64)
     related = []
     for cells in _columns(rows):
@@ -54,7 +56,7 @@ def related_columns(
             continue
         scores = _scores(cells)
         freedom = max(scores.shape[1] - 1, 1) * (classes.shape[1] - 1)
-        explained = np.square(scores.T @ classes) / classes.sum(axis=0) / max(len(rows), 1)
+        explained = np.square(scores.T @ classes) / classes.sum(axis=0) / len(rows)
         statistic = evidence_rows * explained.sum()
         related.append(freedom > 0 and statistic > chi2.isf(significance, freedom))
     return np.array(related, bool)
