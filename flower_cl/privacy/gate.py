@@ -1,7 +1,8 @@
 """The only way out of a party.
 
 Only a ``Gate`` makes a ``Released``, and the handlers send nothing else. It lets out the fields
-that are listed here for the run's exchange and that the owner discloses, and no others.
+that are listed here for the run's exchange and that the owner discloses, and no others. It rounds
+probabilities. Numbers arrive coarse, since that needs the model: see ``predictions/coarse.py``.
 """
 
 from collections.abc import Sequence

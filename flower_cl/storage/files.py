@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from flower_cl.errors import Damaged, SetupError, listing
 
-FORMAT = 2
+FORMAT = 3
 
 RESTORE = "Put back a copy from a backup, or run again in a new folder."
 """The remedy for a damaged file that nothing else can stand in for."""

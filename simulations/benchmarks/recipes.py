@@ -1,4 +1,4 @@
-"""The default on tables, beside release 0.1.0's recipe: how long does each take, for what score?"""
+"""The default on tables, beside plainer recipes: how long does each take, for what score?"""
 
 import time
 from functools import partial
@@ -12,7 +12,7 @@ from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.tables import CASES, scenario_of
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "0.1.0": {"rounds": 12, "smooth": False, "calibrate": False},
+    "plain": {"rounds": 12, "smooth": False, "calibrate": False},
     "default": {},
     "uncalibrated": {"calibrate": False},
 }

@@ -101,7 +101,9 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
             Party(name, **own, ensemble=learner("linear"), disclosure=disclosure)
             for name, own in made["parties"].items()
         ]
-        strategy = LabelSharing(oracle=truth.__getitem__, sampling="least-confidence")
+        strategy = LabelSharing(
+            oracle=truth.__getitem__, sampling="least-confidence", exchange="open"
+        )
         with tapped() as notes:
             result = simulate(strategy, parties, pool, test=made["test"], seed=seed, workers=1)
         for name, own in made["parties"].items():

@@ -1,6 +1,7 @@
 """What the coordinator and one party can learn by reading all they hold, under each exchange.
 
-Each reader is also run on the same holdings with their rows shuffled, which is what chance gives.
+The rebuilding cases ask instead how many of a party's rows a peer gets back from its predictions.
+Each other reader is also run on the same holdings with their rows shuffled, which gives chance.
 This is a benchmark. It is here because a party's view can't be had through public names.
 """
 
@@ -22,12 +23,13 @@ from simulations.benchmarks import uci, views
 from simulations.benchmarks.columns import Overheard, pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import learner
-from tests.soak import observers
+from tests.soak import observers, rebuilding
 from tests.soak.audit import private_terms
 
 INSIDER = "xgboost"
 POOL_ROWS = 1000
 TEST_ROWS = 400
+SENT = {"exact": ("full", 1), "default": ("coarse", 1), "default, 5 runs": ("coarse", 5)}
 OBSERVERS = {"coordinator": observers.coordinators_holdings, "party": observers.insiders_holdings}
 
 
@@ -169,8 +171,19 @@ def private_columns(folder, seed):
     return pd.DataFrame(records)
 
 
+def rebuilt_rows(pool_rows, seed):
+    """For each kind of model, from exact predictions, the default's, and the mean of five runs'."""
+    records = []
+    for model, (sent, how) in product(rebuilding.MODELS, SENT.items()):
+        count, nearest = rebuilding.attack(model, pool_rows, seed, *how)
+        records.append({"model": model, "sent": sent, "value": count, "nearest": nearest})
+    return pd.DataFrame(records).assign(leak="rows")
+
+
 def measure(folder, case, seed):
     """Each leak's size and chance's, by exchange and observer."""
+    if case.startswith("rebuilding"):
+        return rebuilt_rows(int(case.partition("-")[2]), seed)
     if case == "wine-columns":
         return private_columns(folder, seed)
     name, _, private = case.partition("-")
@@ -179,9 +192,16 @@ def measure(folder, case, seed):
 
 if __name__ == "__main__":
     cases = ["digits", "adult", "wine-columns", "digits-private", "adult-private"]
-    args = flags(__doc__, cases, seeds=3)
+    args = flags(__doc__, [*cases, "rebuilding-2000", "rebuilding-20000"], seeds=3)
     runs = sweep(partial(measure, args.data), args)
     runs = runs.assign(leak=runs["leak"].str.replace(r"member of .*", "membership", regex=True))
     for leak, measured in runs.groupby("leak", sort=False):
+        if leak == "rows":
+            cells = partial(
+                measured.pivot_table, index="model", columns=["case", "sent"], sort=False
+            )
+            show("Rows rebuilt, over all seeds", cells("value", aggfunc="sum"))
+            show("The nearest guess", cells("nearest", aggfunc="min"))
+            continue
         by = ["observer", "exchange"]
         show(leak, measured.pivot_table(["value", "chance"], by, "case").swaplevel(axis=1))
