@@ -29,6 +29,8 @@ _order = np.random.RandomState(0).permutation(len(_digits))
 X, Y = (_pixels[_order] / 16).astype(np.float32), _digits[_order]
 POOL, TEST = X[400:800], (X[1400:], Y[1400:])
 
+EXACT = Disclosure(predictions="full")
+
 
 def own(number, size=50):
     rows = slice(number * size, (number + 1) * size)

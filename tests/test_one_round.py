@@ -2,9 +2,14 @@
 
 import re
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
+from flower_cl.base.stated import amended
+from flower_cl.methods.predictions.blends import blend_for
+from flower_cl.methods.predictions.recipe import Recipe
+from flower_cl.methods.predictions.shaping import SHARPENINGS
 from tests.helpers import ROOT, Wire
 
 PAGE = (ROOT / "docs/one-round.md").read_text(encoding="utf-8")
@@ -17,18 +22,21 @@ class Watched:
     def __init__(self, strategy, parties, pool):
         seen = {}
 
-        class Watching(type(strategy)):
-            def combine(self, heard, weights):
-                total = super().combine(heard, weights)
-                seen.update(heard=heard, weights=weights, total=total)
-                return total
+        def blend(heard, weights, seed):
+            total = usual_blend(heard, weights, seed)
+            seen.update(heard=heard, weights=weights, total=total)
+            return total
 
-            def sharpen(self, targets):
-                seen["sharpened"] = super().sharpen(targets)
-                return seen["sharpened"]
+        def sharpen(targets, temperature):
+            seen["sharpened"] = usual_sharpen(targets, temperature)
+            return seen["sharpened"]
 
+        usual_blend = blend_for("probabilities", regression=False)
+        usual_sharpen = SHARPENINGS["power"]
         wire = Wire([replace(party, pool=pool) for party in parties])
-        wire.start(Watching(parties=[x.name for x in parties], **settings_of(strategy)))
+        blending = patch.object(Recipe, "blend", staticmethod(blend))
+        with blending, patch.dict(SHARPENINGS, power=sharpen):
+            wire.start(amended(strategy, parties=[x.name for x in parties], exchange="open"))
         self.heard = seen["heard"]
         self.weights = seen["weights"]
         self.total = seen["total"]
@@ -37,10 +45,6 @@ class Watched:
         self.targets = last[0].targets
         self.first_said = first[1].predictions
         self.outcomes = [wire.exchanged("Finish", name)[0][1] for name in self.heard.names]
-
-
-def settings_of(strategy):
-    return {name: getattr(strategy, name) for name in ("rounds", "block", "batch_size", "gamma")}
 
 
 def table(header, rows, digits=3):

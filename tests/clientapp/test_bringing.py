@@ -38,7 +38,7 @@ from flower_cl import (
 from flower_cl.learners.weights import wear
 from flower_cl.methods.predictions.heard import PRESUMED_ROWS, Said, hear
 from flower_cl.serverapp.strategies.collaboration import Collaboration
-from tests.helpers import POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
+from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
 
 OLD = (X[800:1400], Y[800:1400])
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
@@ -129,7 +129,7 @@ def test_a_party_with_no_labels_is_silent_and_then_passes_on_what_it_learned():
     shared = {"pool": POOL, "test": TEST}
     parties = [Party("a", STRONG, **shared), Party("b", quick(net()), **shared)]
     wire = Wire([*parties, Party("c", LogisticRegression(), **shared)], folder="sites")
-    wire.start(short(parties=list("abc"), graph=nx.path_graph("abc")))
+    wire.start(short(parties=list("abc"), graph=nx.path_graph("abc"), exchange="open"))
     assert [voice.is_silent for voice in voices(wire, "b")[:2]] == [True, False]
     assert voices(wire, "c")[-1].test > 0.8
 
@@ -154,11 +154,11 @@ def test_a_strong_model_is_its_own_score_alone_and_is_kept(strategy):
 
 def test_a_model_that_knows_its_rows_by_heart_claims_no_score_from_them():
     forest = ExtraTreesClassifier(10, random_state=0).fit(*OLD)
-    party = Party("owner", forest, (OLD[0][:40], OLD[1][:40]), pool=POOL)
+    party = Party("owner", forest, (OLD[0][:40], OLD[1][:40]), pool=POOL, disclosure=EXACT)
     withheld = Disclosure(scores=False, class_counts=False)
     shy = Party("shy", forest, party.train, pool=POOL, disclosure=withheld)
     wire = Wire([party, shy])
-    wire.start(short(parties=["owner", "shy"], block=20))
+    wire.start(short(parties=["owner", "shy"], block=20, exchange="open"))
     first = voices(wire, "owner")[0]
     np.testing.assert_allclose(first.predictions, forest.predict_proba(POOL), atol=1e-6)
     assert (first.score, first.ceiling) == (None, 1)
@@ -333,7 +333,7 @@ def test_a_party_that_is_rebuilt_for_each_message_gives_the_same_numbers():
     ]
     wire = Wire(parties, folder="sites")
     wire.start(short(parties=[party.name for party in parties], out="rebuilt"))
-    kept = simulate(short(), parties)
+    kept = simulate(short(exchange="sealed"), parties)
     assert load("rebuilt").summary["parties"] == kept.summary["parties"]
     pd.testing.assert_frame_equal(load("rebuilt").history, kept.history)
 

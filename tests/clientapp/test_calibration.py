@@ -14,7 +14,7 @@ from torch import nn
 from flower_cl import CollectiveLearning, LabelSharing, Party, PredictionSharing, load, simulate
 from flower_cl.base.arrays import one_hot
 from flower_cl.methods.predictions.calibrating import Trial, calibrate, calibrate_to, column_gap
-from tests.helpers import POOL, TEST, Consortium, net, own, quick, trio
+from tests.helpers import EXACT, POOL, TEST, Consortium, net, own, quick, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -131,7 +131,7 @@ def test_a_standalone_model_that_has_only_margins_is_calibrated_to_the_collectiv
 
     def loss(**settings):
         strategy = LabelSharing(oracle=consortium.oracle, budget=40, batch_size=40, **settings)
-        parties = consortium.parties(trained=False, ensemble=LinearSVC(C=1e-4))
+        parties = consortium.parties(trained=False, ensemble=LinearSVC(C=1e-4), disclosure=EXACT)
         models = simulate(strategy, parties, workers=1).models.values()
         return np.mean([log_loss(labels, model.predict_proba(rows)) for model in models])
 

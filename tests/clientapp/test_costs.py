@@ -71,12 +71,12 @@ def test_only_models_that_walk_through_their_rows_merge():
     assert not takes_many_steps(OneUpdateACall())
 
 
-def test_a_run_from_before_merging_resumes_without_it():
+def test_a_resumed_run_merges_steps_unless_it_has_on_record_that_it_does_not():
     strategy = PredictionSharing(parties=["a", "b"])
-    stored = strategy.settings()
-    assert as_begun(strategy, stored).merge_steps
-    del stored["merge_steps"]
+    stored = strategy.settings() | {"merge_steps": False}
     assert not as_begun(strategy, stored).merge_steps
+    del stored["merge_steps"]
+    assert as_begun(strategy, stored).merge_steps
 
 
 @pytest.mark.parametrize("columns", [1, 2, 7, 8, 30])

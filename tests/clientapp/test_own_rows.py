@@ -70,7 +70,8 @@ def replies_of_two_runs(unlabeled, folder):
     start = {}
     for run in ("first", "second"):
         wire = Wire(parties(unlabeled), folder=folder / "sites")
-        wire.start(PredictionSharing(parties=["a", "b"], out=folder / run, **start, **QUICK))
+        settings = {"exchange": "open", **start, **QUICK}  # ciphertexts are new in each run
+        wire.start(PredictionSharing(parties=["a", "b"], out=folder / run, **settings))
         said += [dump_body(reply) for _, _, reply in wire.log]
         start = {"start_from": folder / run}
     return said

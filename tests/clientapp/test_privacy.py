@@ -19,7 +19,7 @@ ABC, MARKER = list("abc"), "XYZZY"
 def share(disclosure, **options):
     a, *others = trio(pool=POOL, test=TEST)
     wire = Wire([dataclasses.replace(a, disclosure=disclosure), *others], folder="sites")
-    wire.start(PredictionSharing(**{"parties": ABC, "rounds": 2, "block": 1, **options}))
+    wire.start(PredictionSharing(parties=ABC, rounds=2, block=1, exchange="open", **options))
     return wire
 
 
@@ -71,7 +71,7 @@ def test_a_cap_is_enforced_against_a_coordinator_that_ignores_it():
 def test_label_sharing_obeys_the_same_choices():
     world = Consortium()
     wire = Wire(world.parties(disclosure=Disclosure(predictions="labels", scores=False)))
-    wire.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=20))
+    wire.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=20, exchange="open"))
     arrays = [
         x.numpy() for reply in wire.raw[1::2] for x in reply.content["flower_cl.arrays"].values()
     ]

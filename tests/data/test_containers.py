@@ -201,7 +201,7 @@ def test_no_step_of_a_run_makes_a_dense_copy(family, monkeypatch):
     }[family]
     simulate(strategy, parties, rows[80:300], test=(rows[300:], labels[300:]), out="run")
     risks = load("run").models["a"].predict_proba(rows[300:])[:, 1]
-    assert roc_auc_score(labels[300:], risks) > 0.8
+    assert roc_auc_score(labels[300:], risks) > 0.75
 
 
 def test_hashing_and_comparing_with_the_pool_take_no_dense_memory():

@@ -12,7 +12,7 @@ import pytest
 
 from flower_cl import load
 from flower_cl.runtime.flower.processes import free_port, sandbox
-from tests.helpers import BIN, ROOT, cli, run, same_numbers
+from tests.helpers import BIN, ROOT, cli, run, same_scores
 
 EXTRAS = ("torch", "xgboost", "ray", "matplotlib", "openpyxl", "pyarrow")
 OFFLINE = "--quiet", "--no-deps", "--no-index", "--no-build-isolation"
@@ -93,7 +93,7 @@ def test_a_new_project_runs_alike_under_both_commands(wheel, tmp_path):
     run(scripts / "flower-cl", "run", "scenario.toml", "--out", "ours", cwd="farm")
     log = flwr_run(scripts, "farm", "-c", 'out="flowers"')
     assert Path("farm/flowers/report.html").exists(), log
-    same_numbers(load("farm/flowers"), load("farm/ours"))
+    same_scores(load("farm/flowers"), load("farm/ours"))
 
 
 @pytest.mark.flower

@@ -109,7 +109,7 @@ def test_a_base_model_that_takes_the_pools_columns_in_another_order_keeps_its_sk
     parties = [Party("a", base, columns=order), Party("b", columns=[2], ensemble=GaussianNB())]
     strategy = LabelSharing(oracle=labels[100:].__getitem__, budget=0)
     result = simulate(strategy, parties, rows[100:400], test=(rows[400:], labels[400:]))
-    assert result.scores.loc["b", "together"] > result.scores.loc["a", "base"] - 0.02
+    assert result.scores.loc["b", "together"] > result.summary["parties"]["a"]["base"] - 0.02
 
 
 def nominated(wire):

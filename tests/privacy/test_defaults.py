@@ -96,7 +96,7 @@ def test_a_simulated_party_that_lists_its_exchanges_is_held_to_them():
         simulate(PredictionSharing(**SHORT, exchange="open"), parties)
 
 
-@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
+@pytest.mark.parametrize("kind", [PredictionSharing, C2AL])
 def test_a_sealed_simulations_report_has_the_diagnostics_of_an_open_one(kind):
     def drawn(exchange):
         result = simulate(*made(kind, exchange=exchange), out=exchange)
@@ -104,6 +104,7 @@ def test_a_sealed_simulations_report_has_the_diagnostics_of_an_open_one(kind):
         return {section.title: section.pictures for section in found}
 
     sealed, plain = drawn("sealed"), drawn("open")
+    assert sealed.keys() == plain.keys()
     assert sealed["Agreement"] == plain["Agreement"]
     if kind is PredictionSharing:  # in label sharing, that section comes from the importances
         assert sealed["Who listened to whom"] == plain["Who listened to whom"]

@@ -26,6 +26,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.privacy.gate import IN_THE_CLEAR, Gate
+from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import (
     Bought,
     Combine,
@@ -37,8 +38,9 @@ from flower_cl.protocol.messages import (
     Ready,
     Refit,
 )
+from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, prediction_terms
-from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, trio
+from tests.helpers import POOL, TEST, Consortium, Wire, X, listing_open, net, own, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -50,7 +52,7 @@ SALARIES = (50_000 + 9_000 * X[:50, 20] + np.arange(50)).round(2)
 
 @contextmanager
 def site(party):
-    app = add_handlers(ClientApp(), lambda _: party, folder="sites")
+    app = add_handlers(ClientApp(), lambda _: listing_open(party), folder="sites")
     with EmbeddedGrid(app, 1).running() as grid:
         caller = Caller(grid, Path("sites"))
         (node,) = grid.get_node_ids()
@@ -254,7 +256,7 @@ def test_a_site_releases_no_more_views_than_its_cap_and_keeps_its_own():
         ]
         wire = Wire(parties, folder=folder)
         strategy = {"oracle": world.oracle, "budget": 24, "batch_size": 8, "sampling": "random"}
-        wire.start(LabelSharing(parties=ABC, out=out, **strategy))
+        wire.start(LabelSharing(parties=ABC, out=out, exchange="open", **strategy))
         return [len(released(wire, name)) for name in ABC]
 
     assert run("default", [None] * 3) == [1, 1, 1]
@@ -270,7 +272,8 @@ def test_the_one_release_is_in_the_last_round_though_skipped_rows_make_the_run_l
     def skipping(ids):
         return [None if key % 2 else world.truth[key] for key in ids]
 
-    wire.start(LabelSharing(parties=ABC[:2], oracle=skipping, budget=16, batch_size=8))
+    buying = {"oracle": skipping, "budget": 16, "batch_size": 8}
+    wire.start(LabelSharing(parties=ABC[:2], exchange="open", **buying))
     *earlier, last = (reply.voices for _, reply in wire.exchanged("Refit", "a"))
     assert len(earlier) > 2
     assert {voice.view for voices in earlier for voice in voices} == {"base"}
@@ -292,7 +295,8 @@ def test_level_two_gives_no_withheld_view_away(method):
 
 
 def test_rewinding_a_turn_gets_no_further_view():
-    with site(Party("north", pool=POOL, disclosure=Disclosure(max_views=1))) as caller:
+    once = Disclosure(max_views=1, predictions="full")  # coarse views of random labels are alike
+    with site(Party("north", pool=POOL, disclosure=once)) as caller:
         caller.ask(label_terms(), 1)
         assert len(caller.ask(refit(0), 2).voices) == 2
         assert caller.ask(refit(1), 2).code == "view-cap"
@@ -303,7 +307,9 @@ def test_a_site_nominates_no_more_rows_than_its_cap_and_the_run_goes_on():
     wire = Wire(world.parties(disclosure=Disclosure(max_nominations=8))[:2], folder="sites")
     settings = {"oracle": world.oracle, "budget": 18, "batch_size": 6, "exchange": "sealed"}
     wire.start(C2AL(parties=["a", "b"], **settings))
-    assert [len(reply.places) for _, reply in wire.exchanged("Nominate", "a")] == [6, 2, 0]
+    counts = [len(reply.places) for _, reply in wire.exchanged("Nominate", "a")]
+    assert counts[0] == 6 > max(counts[1:])  # a row that it has nominated before is free
+    assert Tally(FolderStore(Path("sites/a"))).totals()["nominations"] == 8
     assert len(world.asked) == 18
 
 

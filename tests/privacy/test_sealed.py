@@ -86,7 +86,7 @@ def test_so_does_regression():
     ],
 )
 def test_label_sharing_gives_the_open_numbers(kind, settings):
-    world = Consortium(pool=80)
+    world = Consortium(pool=200)  # so that no party reaches its cap on nominations
 
     def skipping(ids):
         return [None if key % 5 == 0 else world.truth[key] for key in ids]
@@ -177,7 +177,7 @@ def test_a_rule_of_ones_own_is_set_at_the_site():
     assert "never names code" in Path("sites/b/last_error.txt").read_text()
     assert "loudest" not in "".join(x.content["flower_cl"]["body"] for x in wire.raw)
     with pytest.raises(SetupError, match="only sealed exchange would use"):
-        simulate(PredictionSharing(), parties)
+        simulate(PredictionSharing(exchange="open"), parties)
 
 
 def test_joint_scoring_is_sealed_like_the_run_that_it_follows():

@@ -22,7 +22,6 @@ from tests.helpers import (
     net,
     own,
     quick,
-    same_numbers,
     same_scores,
     trio,
 )
@@ -47,7 +46,7 @@ def test_mixed_models_get_the_embedded_open_numbers_when_sealed():
     ]
     strategy = partial(PredictionSharing, rounds=2, block=6, graph=Topology("ring", every=4))
     run = partial(simulate, parties=parties, pool=POOL, test=TEST, seed=3)
-    same_scores(run(strategy(exchange="sealed"), engine="flower"), run(strategy()))
+    same_scores(run(strategy(), engine="flower"), run(strategy(exchange="open")))
 
 
 FLAKY = """
@@ -73,7 +72,7 @@ def test_a_failed_run_exits_non_zero_and_then_resumes():
     Path("broken").unlink()
     cli(*command, "--out", "run", "--engine", "flower", "--resume")
     cli(*command, "--out", "unbroken")
-    same_numbers(load("run"), load("unbroken"))
+    same_scores(load("run"), load("unbroken"))
 
 
 def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_process():
@@ -98,6 +97,6 @@ def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_pro
 
     strategy = LabelSharing(oracle=oracle, budget=20, trackers=[track])
     run = partial(simulate, strategy, world.parties())
-    same_numbers(run(engine="flower"), run())
+    same_scores(run(engine="flower"), run())
     assert len(records) == 18
     assert records[:9] == records[9:]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from flower_cl import C2AL, LabelSharing, Paused, Person, SetupError, load, simulate
+from flower_cl import C2AL, LabelSharing, Paused, Person, RunError, SetupError, load, simulate
 from flower_cl.base.stated import amended
 from tests.helpers import ROOT, Consortium, cli, contents
 
@@ -139,7 +139,7 @@ def test_a_run_that_fails_before_its_first_round_ends_leaves_its_folder_free(wor
     def broken(probabilities):
         raise ZeroDivisionError
 
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RunError, match="ZeroDivisionError"):
         run(world, "second", start_from=first.folder, budget=12, sampling=broken)
     assert len(run(world, "second", budget=4).labels) == 4
 

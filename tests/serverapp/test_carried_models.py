@@ -14,7 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 from flower_cl import Party, PredictionSharing, SetupError, load, simulate
 from flower_cl.base.stated import amended
 from flower_cl.errors import PartiesFailed, PartiesUnfit
-from flower_cl.protocol.messages import Hello, Lesson
+from flower_cl.protocol.messages import Hello
+from flower_cl.protocol.private import SealedLesson
 from flower_cl.protocol.records import to_files
 from flower_cl.storage.files import read_archive, write_archive
 from tests.helpers import ROOT, TEST, Wire, X, Y, cli, contents, net, own, quick, same_scores
@@ -116,9 +117,10 @@ def test_the_voices_of_two_runs_are_those_of_one_long_run():
         rounds.append(heard.round)
         return heard.predictions.mean(axis=0)
 
-    whole = at_sites(members, "whole", rounds=2, block=1, consensus=mean)
-    at_sites(members, "half", block=1, consensus=mean)
-    carried = at_sites(members, "rest", block=1, consensus=mean, start_from="half")
+    settings = {"block": 1, "consensus": mean, "exchange": "open"}
+    whole = at_sites(members, "whole", rounds=2, **settings)
+    at_sites(members, "half", **settings)
+    carried = at_sites(members, "rest", start_from="half", **settings)
     assert rounds[:4] == rounds[4:] == [0, 0, 1, 1]
     voice = carried.exchanged("Lesson", "a")[0][1].predictions
     assert np.array_equal(voice, whole.exchanged("Lesson", "a")[1][1].predictions)
@@ -159,7 +161,7 @@ def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     at_sites(members, "unbroken", start_from="first", rounds=2)
 
     def crash(name, request, reply):
-        if isinstance(request, Lesson) and request.spans:
+        if isinstance(request, SealedLesson) and request.hearings:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -193,17 +195,17 @@ def test_a_site_never_speaks_openly_with_a_model_from_a_sealed_run(monkeypatch):
     members = parties("ad")
     at_sites(members, "first", exchange="sealed")
     with pytest.raises(SetupError, match='Set exchange = "sealed"'):
-        at_sites(members, "second", start_from="first")
+        at_sites(members, "second", start_from="first", exchange="open")
 
     # A coordinator that skips its own check, and then one that names the run only in the terms.
     monkeypatch.setattr("flower_cl.serverapp.run.origin._check_kind", lambda *_: None)
     with pytest.raises(PartiesUnfit, match="exchange"):
-        at_sites(members, "second", start_from="first")
+        at_sites(members, "second", start_from="first", exchange="open")
     late = {"start_from": json.loads(Path("first/run.json").read_text())["run"]}
     module = "flower_cl.serverapp.strategies.prediction_sharing"
     monkeypatch.setattr(f"{module}._carrying_on", lambda _: late)
     with pytest.raises(PartiesUnfit, match="exchange"):
-        at_sites(members, "third")
+        at_sites(members, "third", exchange="open")
 
 
 def test_added_rows_carry_on_and_a_removed_row_or_another_model_starts_afresh(first):

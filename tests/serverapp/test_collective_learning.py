@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from flower_cl import CollectiveLearning, Party, TorchLearner, simulate
 from flower_cl.methods.predictions.timetable import Timetable
-from tests.helpers import POOL, TEST, Wire, net, own, quick, trio
+from tests.helpers import EXACT, POOL, TEST, Wire, net, own, quick, trio
 
 STEPS, BATCH, GAMMA, RATE, SCORE_EVERY = 12, 10, 20.0, 0.2, {"a": 2, "b": 3, "c": 5}
 GRAPHS = [nx.DiGraph(["ab", "bc", "ca"]), nx.DiGraph(["ba", "ca", "ac"])]
@@ -60,6 +60,7 @@ def test_a_block_of_one_step_is_equations_3_to_7(targets):
             own(i),
             validation=validation[name],
             score_every=SCORE_EVERY[name],
+            disclosure=EXACT,
         )
         for i, name in enumerate(nets)
     ]
@@ -125,7 +126,7 @@ def test_a_score_that_falls_due_inside_a_block_goes_out_at_its_end():
     wire.start(
         CollectiveLearning(parties=["a"], rounds=3, block=20, score_every=30, review_every=1)
     )
-    scores = [reply.score for _, reply in wire.exchanged("Lesson")]
+    scores = [reply.score for _, reply in wire.exchanged("SealedLesson")]
     assert scores[0] == scores[1] != scores[2]
 
 

@@ -10,10 +10,14 @@ from flwr.common.constant import ErrorCode
 
 from clients.centroids import Centroids
 from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, load, simulate
+from flower_cl.base.stated import amended
 from flower_cl.protocol.messages import Combine, Lesson, Refit
-from tests.helpers import POOL, TEST, Consortium, Wire, same_numbers, trio
+from flower_cl.protocol.private import SealedCombine, SealedLesson, SealedRefit
+from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, same_numbers, trio
 
 ABC = list("abc")
+ROUND_ONE = 4
+"""Its turn, after those of the terms, the keys and round 0."""
 
 
 def strategy(**options):
@@ -27,7 +31,11 @@ def parties():
 
 
 def in_round_one(name, request):
-    return name == "b" and isinstance(request, Lesson) and request.ahead[0] == 2
+    return name == "b" and isinstance(request, Lesson | SealedLesson) and request.ahead[0] == 2
+
+
+def is_for_b_in_round_one(message):
+    return (message.metadata.dst_node_id, message.content["flower_cl"]["turn"]) == (101, ROUND_ONE)
 
 
 def left_out():
@@ -55,17 +63,17 @@ def test_a_bad_reply_is_dropped_and_named(damage, reason):
     def tamper(name, request, reply):
         return reply.model_copy(update=damage(reply)) if in_round_one(name, request) else None
 
-    Wire(parties(), tamper).start(strategy(quorum=2))
+    Wire(parties(), tamper).start(strategy(quorum=2, exchange="open"))
     ((number, name, why),) = left_out()
     assert (number, name) == (1, "b")
     assert reason in why
     with pytest.raises(RunError, match=f"'b' sent .*{reason}"):
-        Wire(parties(), tamper).start(strategy(out=None))
+        Wire(parties(), tamper).start(strategy(out=None, exchange="open"))
 
 
 def test_without_a_party_its_neighbours_weights_are_renormalised():
     wire = Wire(parties(), lambda name, request, _: False if in_round_one(name, request) else None)
-    wire.start(strategy(quorum=2, consensus="even", balance=False, temperature=1))
+    wire.start(strategy(quorum=2, consensus="even", balance=False, temperature=1, exchange="open"))
     a, c = (wire.exchanged("Lesson", name)[1][1].predictions for name in "ac")
     for name in "ab":
         np.testing.assert_allclose(
@@ -109,9 +117,9 @@ def test_a_late_reply_never_counts_for_a_later_round():
         def send_and_receive(self, messages, *, timeout=None):
             replies = super().send_and_receive(messages, timeout=timeout)
             turn = replies[1].content["flower_cl"]["turn"]
-            if turn == 3:
+            if turn == ROUND_ONE:
                 self.held = replies.pop(1)
-            elif turn == 4:  # round 1's predictions, dressed up as the answer to round 2
+            elif turn == ROUND_ONE + 1:  # round 1's predictions, as the answer to round 2
                 replies[1].content = self.held.content
                 replies.append(self.held)
             return replies
@@ -126,7 +134,7 @@ class Restarting(Wire):
     def send_and_receive(self, messages, *, timeout=None):
         replies = []
         for message in messages:
-            if message.metadata.dst_node_id == 101 and message.content["flower_cl"]["turn"] == 3:
+            if is_for_b_in_round_one(message):
                 self.push_messages([message])
                 replies.append(Message(Error(ErrorCode.NODE_UNAVAILABLE), reply_to=message))
                 self.contexts[999] = self.contexts.pop(101)
@@ -142,13 +150,13 @@ def test_a_party_rejoins_by_name_under_a_new_node_id():
 
 def test_below_quorum_the_run_waits_for_it_and_loses_nothing():
     Restarting(parties(), folder="sites").start(strategy(wait=30))
-    same_numbers(load("run"), simulate(strategy(out=None), parties()))
+    same_numbers(load("run"), simulate(strategy(out=None, exchange="sealed"), parties()))
 
 
 def test_a_dead_ray_actor_stops_the_run_at_once_with_the_cause():
     class DeadActor(Wire):
         def call(self, message):
-            if (message.metadata.dst_node_id, message.content["flower_cl"]["turn"]) != (101, 3):
+            if not is_for_b_in_round_one(message):
                 return super().call(message)
             asked.append(message)
             return Message(Error(ErrorCode.UNKNOWN), reply_to=message), 0.0
@@ -195,8 +203,8 @@ def test_below_quorum_the_run_stops_and_resumes_to_the_same_numbers():
         wire.start(strategy())
     wire = Wire(parties(), shuffle=5, folder="sites")
     wire.start(strategy(resume=True))
-    assert [request.ahead[0] for request, _ in wire.exchanged("Lesson", "a")] == [2, 4, 6]
-    same_numbers(load("run"), simulate(strategy(out=None), parties()))
+    assert [request.ahead[0] for request, _ in wire.exchanged("SealedLesson", "a")] == [2, 4, 6]
+    same_numbers(load("run"), simulate(strategy(out=None, exchange="sealed"), parties()))
 
 
 @pytest.mark.parametrize(("version", "where"), [(1, "there"), (7, "here")])
@@ -214,7 +222,7 @@ def test_another_protocol_version_is_named_before_training(version, where):
     assert not wire.exchanged("Terms")
 
 
-@pytest.mark.parametrize("kind", [Refit, Combine])
+@pytest.mark.parametrize("kind", [Refit, Combine, SealedRefit, SealedCombine])
 @pytest.mark.parametrize("labels", [0, 10])
 def test_label_sharing_goes_on_without_a_party_which_then_catches_up(kind, labels):
     def tamper(name, request, reply):
@@ -223,9 +231,11 @@ def test_label_sharing_goes_on_without_a_party_which_then_catches_up(kind, label
         return None
 
     world = Consortium()
-    Wire(world.parties(), tamper, folder="run/parties").start(
-        LabelSharing(parties=ABC, oracle=world.oracle, budget=30, quorum=2, out="run")
-    )
+    exchange = "open" if kind in {Refit, Combine} else "sealed"
+    settings = {"oracle": world.oracle, "budget": 30, "quorum": 2, "exchange": exchange}
+    exact = amended(EXACT, family="label-sharing")  # so that all end with the same stack
+    wire = Wire(world.parties(disclosure=exact), tamper, folder="run/parties")
+    wire.start(LabelSharing(parties=ABC, out="run", **settings))
     assert left_out() == [[labels // 10, "b", "missed the deadline"]]
     result = load("run")
     assert len(result.queried) == 30

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, JointScoring, LabelSharing, Party, SetupError, load, simulate
-from tests.helpers import Consortium, Wire, same_numbers
+from tests.helpers import EXACT, Consortium, Wire, same_numbers
 
 both = pytest.mark.parametrize("kind", [LabelSharing, C2AL])
 ABC = list("abc")
@@ -49,7 +49,7 @@ def test_c2al_is_the_papers_protocol():
     world = Consortium()
     parties = [
         dataclasses.replace(p, ensemble_from=i)
-        for i, p in enumerate(world.parties(prepare=False), 1)
+        for i, p in enumerate(world.parties(prepare=False, disclosure=EXACT), 1)
     ]
     result = simulate(C2AL(oracle=world.oracle, budget=24, batch_size=6), parties)
 
@@ -72,7 +72,8 @@ def test_no_shared_prediction_has_seen_its_rows_label():
         world = Consortium()
         world.truth[flipped] = 1 - world.truth[flipped]
         wire = Wire(world.parties())
-        wire.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=20, batch_size=20))
+        buying = {"oracle": world.oracle, "budget": 20, "batch_size": 20}
+        wire.start(LabelSharing(parties=ABC, exchange="open", **buying))
         request, reply = wire.exchanged("Refit", "a")[1]
         assert [voice.view for voice in reply.voices] == ["trees", "linear"]
         return (
@@ -93,9 +94,8 @@ def test_no_shared_prediction_has_seen_its_rows_label():
 def test_frozen_level_one_crosses_each_edge_once(kind):
     world = Consortium()
     wire = Wire(world.parties())
-    wire.start(
-        kind(parties=ABC, oracle=world.oracle, budget=30, graph=nx.DiGraph(["ab", "cb", "bc"]))
-    )
+    graph = nx.DiGraph(["ab", "cb", "bc"])
+    wire.start(kind(parties=ABC, oracle=world.oracle, budget=30, graph=graph, exchange="open"))
     sent = [
         x.party for _, reply in wire.exchanged("Refit") for x in reply.voices if x.view == "base"
     ]
@@ -109,7 +109,8 @@ def test_frozen_level_one_crosses_each_edge_once(kind):
 @both
 def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
     world, forest = Consortium(), RandomForestClassifier(5)
-    expected = simulate(kind(oracle=world.oracle, budget=20), world.parties(ensemble=forest))
+    sealed = kind(oracle=world.oracle, budget=20, exchange="sealed")
+    expected = simulate(sealed, world.parties(ensemble=forest))
     wire = Wire(world.parties(ensemble=forest), shuffle=1, folder="run/parties")
     wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, out="run"))
     same_numbers(load("run"), expected)

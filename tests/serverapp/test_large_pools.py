@@ -61,7 +61,7 @@ def test_the_messages_of_an_exchange_share_the_bytes_of_a_voice():
                 packed.extend(array.data for array in message.content[ARRAYS].values())
             return messages
 
-    simulate(Watched(oracle=list, budget=0), crowd(3), POOL[:30])
+    simulate(Watched(oracle=list, budget=0, exchange="open"), crowd(3), POOL[:30])
     assert len(packed) == 3 * 2
     assert len(set(map(id, packed))) == 3
 

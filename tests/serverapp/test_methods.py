@@ -14,7 +14,8 @@ from tests.helpers import POOL, TEST, Wire, X, Y, own, trio
 def first_exchange(kind, parties=None, **options):
     parties = parties or trio(pool=POOL)
     wire = Wire(parties)
-    wire.start(kind(parties=[party.name for party in parties], rounds=1, **options))
+    names = [party.name for party in parties]
+    wire.start(kind(parties=names, rounds=1, exchange="open", **options))
     said = np.stack(
         [reply.predictions for request, reply in wire.exchanged("Lesson") if not request.spans]
     )
@@ -80,9 +81,8 @@ def test_robust_consensus_withstands_liars(lie):
             Party(name, LogisticRegression(), own(i), pool=POOL, test=TEST)
             for i, name in enumerate(among)
         ]
-        Wire(parties, tamper).start(
-            PredictionSharing(parties=among, rounds=1, consensus=consensus, keep_own=False, out=out)
-        )
+        settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
+        Wire(parties, tamper).start(PredictionSharing(parties=among, out=out, **settings))
         return load(out).scores["together"][:5].mean()
 
     assert honest_mean("robust", names, "robust") > honest_mean("robust", names[:5], "calm") - 0.01

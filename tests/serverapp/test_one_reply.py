@@ -69,7 +69,7 @@ def test_in_prediction_sharing(exchange, kind, change):
 )
 def test_in_regression(change):
     settings = {"rounds": 1, "block": 1, "quorum": 3, "task": "regression", "keep_own": False}
-    strategy = PredictionSharing(parties=NAMES, out="run", **settings)
+    strategy = PredictionSharing(parties=NAMES, exchange="open", out="run", **settings)
     Wire(valuers(), changing("Predictions", change)).start(strategy)
     assert_only_a_was_left_out()
     assert load("run").scores["together"][1:].min() > 0.9

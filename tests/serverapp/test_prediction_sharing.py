@@ -57,7 +57,7 @@ def test_alone_is_the_model_fitted_to_all_its_rows(kind):
 
 @pytest.mark.parametrize("shuffle", [None, 1])
 def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(shuffle):
-    expected = simulate(short(), mixed(), POOL, test=TEST, seed=3)
+    expected = simulate(short(exchange="sealed"), mixed(), POOL, test=TEST, seed=3)
     names = list(expected.scores.index)
     Wire(mixed(pool=POOL, test=TEST), shuffle=shuffle, folder="run/parties").start(
         short(parties=names, seed=3, out="run")
@@ -71,12 +71,12 @@ def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(s
 
 
 def test_state_that_is_read_anew_for_each_message_carries_on_too():
-    expected = simulate(short(), mixed(), POOL, test=TEST)
+    expected = simulate(short(exchange="sealed"), mixed(), POOL, test=TEST)
     wire = Wire(mixed(pool=POOL, test=TEST))
     wire.start(short(parties=list(expected.scores.index), out="run"))
     same_numbers(load("run"), expected)
-    # Two turns, the model and its assessment.
-    assert all(len(list(run.iterdir())) <= 4 for run in Path(wire.folder).glob("*/run-*"))
+    # Two turns, the model, its assessment, and whom it listened to.
+    assert all(len(list(run.iterdir())) <= 5 for run in Path(wire.folder).glob("*/run-*"))
 
 
 def test_the_seed_decides_and_the_callers_world_is_untouched():
@@ -119,7 +119,7 @@ def test_nothing_reaches_a_party_except_along_edges():
 
 def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
     wire = Wire(mixed(pool=POOL, test=TEST))
-    wire.start(short(parties=["net", "sgd", "forest", "xgb"]))
+    wire.start(short(parties=["net", "sgd", "forest", "xgb"], exchange="open"))
     allowed = {
         "Profile": {"classes", "rows", "fingerprint", "test_rows"},
         "Ready": set(),
@@ -234,9 +234,8 @@ def test_a_users_rule_is_one_function():
 
 def test_a_stated_class_mix_is_followed():
     wire = Wire(trio(pool=POOL))
-    wire.start(
-        short(parties=list("abc"), rounds=1, class_mix={n: 3 if n == 4 else 1 for n in range(10)})
-    )
+    mix = {n: 3 if n == 4 else 1 for n in range(10)}
+    wire.start(short(parties=list("abc"), rounds=1, class_mix=mix, exchange="open"))
     shares = wire.exchanged("Lesson", "a")[1][0].targets.mean(axis=0)
     np.testing.assert_allclose(shares, np.where(np.arange(10) == 4, 3, 1) / 12, atol=0.02)
 

@@ -127,7 +127,7 @@ def test_every_exchange_can_follow(unbroken):
     np.testing.assert_allclose(summed.scores, unbroken.scores, atol=0.02)
 
 
-@pytest.mark.parametrize(("kind", "count"), [("SurveySum", 3), ("Lesson", 3)])
+@pytest.mark.parametrize(("kind", "count"), [("SurveySum", 3), ("SealedLesson", 3)])
 def test_a_run_that_breaks_resumes_with_the_same_pool(kind, count, unbroken):
     def start(tamper=None, **settings):
         strategy = PredictionSharing(parties=ABC, out="run", **QUICK | {"rounds": 2}, **settings)

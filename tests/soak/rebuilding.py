@@ -150,6 +150,8 @@ def _fit_kernels(pool, said, gamma, centres, steps):
                 damping /= 4
                 break
             damping = 5 * damping + 1e-3
+        if damping > 1e12:
+            break
     return centres
 
 

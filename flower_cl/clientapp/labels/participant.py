@@ -167,8 +167,9 @@ class LabelParticipant(Participant[LabelTerms]):
         lesson = level_two.least_lesson()
         combiner = level_two.fit(lesson)
         self.part.combiner = combiner
-        # Level 2 would give a withheld view away, so what leaves is made without it.
-        predictions = level_two.to_share(None if self.part.withholds else combiner)
+        # Level 2 would give a withheld view or a hidden column away, so what leaves is made anew.
+        shows_all = self.party.disclosure.is_exact and not self.part.withholds
+        predictions = level_two.to_share(combiner if shows_all else None)
         if self.rows.test is None:
             return Verdict(predictions=predictions)
         scores = Scores(self, self.rows, level_two)
