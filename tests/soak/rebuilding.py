@@ -6,9 +6,7 @@ fits a model of that kind, with rows of its own as the unknowns, to all that it 
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
@@ -159,52 +157,51 @@ def _fit_kernels(pool, said, gamma, centres, steps):
 
 
 def _cell_centres(pool, said):
-    """Each of the commonest answers marks cells. Their centres move until the borders fit."""
-    values = KMeans(min(OWN_ROWS, len(np.unique(said))), n_init=1, random_state=0)
-    groups = values.fit_predict(said[:, None])
-    starts, owners = [], []
-    for group in np.unique(groups):
-        rows = pool[groups == group]
-        cells = (
-            max(round(OWN_ROWS * len(rows) / len(pool)), 1) if groups.max() + 1 < OWN_ROWS else 1
-        )
-        starts += list(KMeans(cells, n_init=1, random_state=0).fit(rows).cluster_centers_)
-        owners += [group] * cells
-    belongs = groups[:, None] == np.array(owners)
+    """Each answer marks a cell, whose borders a linear classifier finds.
 
-    def loss(flat, sharpness):
-        centres = flat.reshape(-1, COLUMNS)
-        shares = softmax(-sharpness * cdist(pool, centres, "sqeuclidean"), axis=1)
-        right = (shares * belongs).sum(axis=1, keepdims=True) + 1e-6
-        pulls = 2 * sharpness * (shares * (right - 1e-6) - shares * belongs) / right
-        return -np.log(right).sum(), (pulls.T @ pool - pulls.sum(axis=0)[:, None] * centres).ravel()
-
-    flat = np.ravel(starts)
-    for sharpness in (2, 6, 20):
-        options = {"maxiter": 120}
-        flat = minimize(loss, flat, (sharpness,), "L-BFGS-B", jac=True, options=options).x
-    return flat.reshape(-1, COLUMNS)
+    Up to one scale and one shift for all, a cell's weights are twice its centre and its intercept
+    is minus the centre's squared length. With enough cells, that fixes the scale and the shift.
+    """
+    count = min(OWN_ROWS, len(np.unique(said)))
+    cells = KMeans(count, n_init=1, random_state=0).fit_predict(said[:, None])
+    borders = LogisticRegression(C=1e6, solver="newton-cholesky", max_iter=30).fit(pool, cells)
+    weights = borders.coef_
+    squares = np.square(weights).sum(axis=1)
+    terms = np.column_stack([-squares / 4, weights / 2, np.ones(len(weights))])
+    scale, *shift, _ = np.linalg.lstsq(terms, borders.intercept_)[0]
+    return (scale * weights - shift) / 2
 
 
 def _weighted_neighbours(pool, said, rng):
-    """Gradient descent through the model itself, with a soft choice of the three nearest."""
+    """Gradient descent through the model itself, with a soft choice of the three nearest.
+
+    It starts with twice as many rows, and drops the least needed now and then.
+    """
     import torch
 
-    starts = KMeans(OWN_ROWS + 6, n_init=1, random_state=0).fit(np.column_stack([pool, 2 * said]))
-    unknown = torch.tensor(starts.cluster_centers_, dtype=torch.float32, requires_grad=True)
+    points = np.column_stack([pool, 2 * said])[:4000]
+    starts = KMeans(2 * OWN_ROWS, n_init=1, random_state=0).fit(points).cluster_centers_
+    spread = [1.5] * COLUMNS + [1 / 1.5]  # clusters' means lie further in than rows do
+    unknown = torch.tensor(starts * spread, dtype=torch.float32, requires_grad=True)
     rows, answers = (torch.tensor(x, dtype=torch.float32) for x in (pool, said))
-    optimizer = torch.optim.Adam([unknown], 0.05)
-    steps = 2000
-    for step, softness in enumerate(np.geomspace(0.3, 0.02, steps)):
-        optimizer.param_groups[0]["lr"] = 0.05 * min(1, 2 - 2 * step / steps)
-        batch = rng.randint(len(pool), size=1000)
-        distances = torch.cdist(rows[batch], unknown[:, :-1]) + 1e-6
+
+    def loss(guesses, batch, softness):
+        distances = torch.cdist(rows[batch], guesses[:, :-1]) + 1e-6
         border = distances.topk(4, largest=False).values[:, 2:].mean(dim=1, keepdim=True)
         weights = torch.sigmoid((border - distances) / softness) / distances
-        fitted = weights @ unknown[:, -1] / weights.sum(dim=1)
+        return (weights @ guesses[:, -1] / weights.sum(dim=1) - answers[batch]).abs().mean()
+
+    optimizer = torch.optim.Adam([unknown])
+    steps = 4000
+    for step, softness in enumerate(np.geomspace(0.08, 0.01, steps), start=1):
+        optimizer.param_groups[0]["lr"] = 0.03 * min(1, 3 - 3 * step / steps)
         optimizer.zero_grad()
-        (fitted - answers[batch]).abs().mean().backward()
+        loss(unknown, rng.randint(len(pool), size=min(len(pool), 1000)), softness).backward()
         optimizer.step()
+        if step % 100 == 0 and step > 500 and len(unknown) > OWN_ROWS:
+            fewer = [unknown.detach()[~one] for one in torch.eye(len(unknown), dtype=bool)]
+            unknown = min(fewer, key=lambda x: loss(x, slice(3000), softness)).requires_grad_()
+            optimizer = torch.optim.Adam([unknown])
     return unknown.detach().numpy()[:, :-1]
 
 
