@@ -41,6 +41,7 @@ IN_WORDS = {
     "score": "Its validation score",
     "test": "Its test score",
     "alone": "Its test score alone",
+    "passed": "Whether it has stopped learning",
     "dropped": "Whose voices it dropped",
     "Outcome.scored_on": "Which kind of rows it scored on",
     "Outcome.kept_own": "Whether it kept the model trained alone",
