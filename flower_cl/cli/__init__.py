@@ -2,9 +2,10 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from flower_cl.cli.console import reporting
 
@@ -230,6 +231,17 @@ def report(
         from flower_cl.cli.report import write_report_of
 
         write_report_of(source, party, out)
+
+
+class _PlainHelp(TyperCommand):
+    """Typer escapes a bracket for Rich, as in [default: 1], even where Rich is not used."""
+
+    def get_help(self, ctx: Any) -> str:
+        return super().get_help(ctx).replace("\\[", "[")
+
+
+for _command in app.registered_commands:
+    _command.cls = _PlainHelp
 
 
 def main() -> None:

@@ -28,6 +28,12 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"flwr", "numpy", "pandas", "sklearn", "torch"}
 
 
+def test_help_shows_brackets_without_backslashes():
+    shown = cli("run", "--help").stdout
+    assert "[required]" in shown
+    assert "\\" not in shown + cli("new", "--help").stdout + cli("study", "--help").stdout
+
+
 def test_the_demo_mixes_four_kinds_of_model_and_they_gain():
     done = cli("demo", "--out", "demo")
     scores = load("demo").scores
