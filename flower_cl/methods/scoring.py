@@ -20,6 +20,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from flower_cl.base.arrays import Floats, normalise, one_hot
 from flower_cl.data.labels import Label, as_array, encode
 from flower_cl.errors import SetupError
+from flower_cl.methods.metric_inputs import Form, Trial, in_form
 from flower_cl.methods.metrics import METRICS, UserMetric, is_loss
 
 SAME_AS: list[tuple[str, str, UserMetric]] = [
@@ -51,6 +52,7 @@ class Metric:
     is_share : whether higher is better, and a perfect score is at most 1, as with accuracy.
     negated : whether the function gives a loss with a minus sign, which is taken off.
     tried : whether its direction is known, and not just assumed.
+    form : what a function that is no scorer gets. None if only real labels can show that.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Metric:
     is_share: bool = True
     negated: bool = False
     tried: bool = True
+    form: Form | None = "labels"
 
     @property
     def is_loss(self) -> bool:
@@ -71,7 +74,8 @@ class Metric:
         if self.function is None:
             score = METRICS[self.name].measure(labels, outputs, classes)
         else:
-            score = _on_real_rows(self.function, labels, outputs, classes)
+            form = self.form or _form(self.function, labels, classes)
+            score = _on_real_rows(self.function, form, labels, outputs, classes)
         if not math.isfinite(score):
             return None
         return -score if self.negated else score
@@ -107,18 +111,21 @@ def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: 
     if given is metrics.hinge_loss:
         raise SetupError("metric = hinge_loss needs margins, and models here give probabilities.")
     function = metrics.get_scorer(given) if isinstance(given, str) else given
-    if _wants_probabilities(function):
-        function = metrics.make_scorer(function, response_method="predict_proba")
     can_tell = regression or len(classes) > 1
     if not can_tell:
         classes = [0, 1]
+    form = _form(function, _made_up_labels(classes), classes)
+    if form != "columns" and _wants_probabilities(function):
+        # A scorer finds the column of its pos_label.
+        function = metrics.make_scorer(function, response_method="predict_proba")
     try:
-        metric = _tried(function, classes)
+        metric = _tried(function, form, classes)
     except Exception as error:  # it runs the user's code
         if can_tell and _is_scikit_learns(function):
             task = "regression" if regression else f"these {len(classes)} classes"
             raise SetupError(f"metric = {_shown(given)} doesn't fit {task}: {error}") from error
         metric = Metric("custom", function, tried=False)
+    metric = replace(metric, form=form if metric.tried else None)
     if not isinstance(given, str):
         return metric
     loss = is_loss(given)
@@ -158,7 +165,27 @@ def _is_that_scorer(given: object, name: str) -> bool:
     return type(given) is type(scorer) and repr(given) == repr(scorer)
 
 
-def _tried(function: UserMetric, classes: Sequence[Label]) -> Metric:
+def _made_up_labels(classes: Sequence[Label]) -> NDArray[Any]:
+    """Every class, and the first three times as often, so that two classes can be told apart."""
+    if not classes:
+        return np.empty(0)
+    codes = np.resize([0, 0, *range(len(classes))], max(TRIAL_ROWS, 2 * len(classes) + 4))
+    labels: NDArray[Any] = as_array(classes)[codes]
+    return labels
+
+
+def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) -> Form:
+    """scikit-learn's functions say what they want, and so may a signature. Others are tried."""
+    if not classes or _is_scorer(function):
+        return "labels"
+    trial = Trial(function, *_spelt_alike(labels, classes))
+    if _wants_probabilities(function):
+        picks_its_column = len(classes) == 2 and trial.form_of_probabilities() == "columns"
+        return "columns" if picks_its_column else "labels"  # the latter is made a scorer
+    return "labels" if _is_scikit_learns(function) else trial.form()
+
+
+def _tried(function: UserMetric, form: Form, classes: Sequence[Label]) -> Metric:
     if classes:
         codes = np.arange(max(TRIAL_ROWS, 2 * len(classes))) % len(classes)
         labels = as_array(classes)[codes]
@@ -167,8 +194,8 @@ def _tried(function: UserMetric, classes: Sequence[Label]) -> Metric:
         labels = np.arange(TRIAL_ROWS) + 1.5
         mistaken = labels[::-1]
     with warnings.catch_warnings(action="ignore"):
-        right = _call(function, labels, _right_answers(labels, classes), classes)
-        wrong = _call(function, labels, _right_answers(mistaken, classes), classes)
+        right = _call(function, form, labels, _right_answers(labels, classes), classes)
+        wrong = _call(function, form, labels, _right_answers(mistaken, classes), classes)
 
     if right < wrong:
         return Metric("custom-loss", function, is_share=False)
@@ -186,20 +213,28 @@ def _right_answers(labels: NDArray[Any], classes: Sequence[Label]) -> Floats:
 
 
 def _on_real_rows(
-    function: UserMetric, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+    function: UserMetric,
+    form: Form,
+    labels: NDArray[Any],
+    outputs: Floats,
+    classes: Sequence[Label],
 ) -> float:
     """Many scorers refuse rows that lack a class, as a party's few validation rows may."""
     try:
-        return _call(function, labels, outputs, classes)
+        return _call(function, form, labels, outputs, classes)
     except ValueError as error:
-        if not _is_scorer(function):
+        if form == "labels" and not _is_scorer(function):
             raise
         warnings.warn(f"The metric has no score for some rows: {error}", stacklevel=2)
         return math.nan
 
 
 def _call(
-    function: UserMetric, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+    function: UserMetric,
+    form: Form,
+    labels: NDArray[Any],
+    outputs: Floats,
+    classes: Sequence[Label],
 ) -> float:
     if not classes:
         if _is_scorer(function):
@@ -208,7 +243,7 @@ def _call(
     truth, spelt = _spelt_alike(labels, classes)
     if _is_scorer(function):
         return float(function(_Probabilities(spelt), outputs, truth))
-    return float(function(truth, spelt[outputs.argmax(axis=1)]))
+    return float(function(truth, in_form(form, outputs, spelt)))
 
 
 def _spelt_alike(
@@ -260,7 +295,7 @@ def _is_scorer(function: UserMetric) -> bool:
 def _wants_probabilities(function: UserMetric) -> bool:
     if _is_scorer(function):
         return False
-    if _unwrapped(function) in OF_PROBABILITIES:
+    if _unwrapped(function) in map(_unwrapped, OF_PROBABILITIES):
         return True
     return not NAMES_FOR_PROBABILITIES.isdisjoint(_required(function))
 
@@ -274,7 +309,8 @@ def _is_scikit_learns(function: UserMetric) -> bool:
 
 
 def _unwrapped(function: UserMetric) -> UserMetric:
-    return function.func if isinstance(function, partial) else function
+    inner: UserMetric = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    return inner
 
 
 def _shown(given: str | UserMetric) -> str:
