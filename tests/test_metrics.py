@@ -104,6 +104,75 @@ def test_each_way_to_give_a_metric_gives_scikit_learns_number(given, scorer, nam
     assert metric(labels, outputs, classes) == pytest.approx(expected)
 
 
+def passing_on(function, **settings):
+    return lambda *pair: function(*pair, **settings)
+
+
+def by_hand_log_loss(t, p):
+    return -np.mean(t * np.log(p) + (1 - t) * np.log(1 - p))
+
+
+def by_hand_g_mean(t, p):
+    return np.sqrt((t * p).sum() / t.sum() * ((1 - t) * (1 - p)).sum() / (1 - t).sum())
+
+
+WORDS = np.where(RARE, "fraud", "ok")
+THIRDS = np.digitize(PRICES, [-2, 2])
+WEIGHTS = RNG.rand(700)
+
+
+@pytest.mark.parametrize(
+    ("function", "labels", "gets", "name"),
+    [
+        (lambda y_true, y_pred: metrics.roc_auc_score(y_true, y_pred), RARE, "second", "custom"),
+        (passing_on(metrics.roc_auc_score), RARE + 1, "second", "custom"),
+        (passing_on(metrics.roc_auc_score), WORDS, "second", "custom"),
+        (partial(passing_on(metrics.roc_auc_score, max_fpr=0.1)), RARE, "second", "custom"),
+        (passing_on(metrics.roc_auc_score, sample_weight=WEIGHTS), RARE, "second", "custom"),
+        (passing_on(metrics.roc_auc_score, multi_class="ovr"), THIRDS, "columns", "custom"),
+        (lambda t, p: 1 - metrics.roc_auc_score(t, p), RARE, "second", "custom-loss"),
+        (lambda t, p: metrics.roc_auc_score(t == "fraud", p[:, 0]), WORDS, "columns", "custom"),
+        (lambda t, y_proba: metrics.roc_auc_score(t, y_proba[:, 1]), RARE, "columns", "custom"),
+        (passing_on(metrics.average_precision_score), RARE == 1, "second", "custom"),
+        (passing_on(metrics.log_loss), RARE, "second", "custom-loss"),
+        (passing_on(metrics.log_loss), THIRDS, "columns", "custom-loss"),
+        (lambda t, p: -metrics.log_loss(t, p), RARE, "second", "custom"),
+        (by_hand_log_loss, RARE, "second", "custom-loss"),
+        (passing_on(metrics.brier_score_loss), RARE, "second", "custom-loss"),
+        (lambda t, p: metrics.f1_score(t, p > 0.2), RARE, "second", "custom"),
+        (passing_on(metrics.f1_score), RARE, "labels", "custom"),
+        (passing_on(metrics.mean_absolute_error), THIRDS, "labels", "custom-loss"),
+        (passing_on(metrics.mean_squared_error), RARE + 1, "labels", "custom-loss"),
+        (lambda t, p: np.mean(t == np.round(p)), RARE + 1, "labels", "custom"),
+        (lambda t, p: np.mean(t == p.astype(int)), RARE, "labels", "custom"),
+        (lambda t, p: 2 * (t * p).sum() / (t + p).sum(), RARE, "labels", "custom"),
+        (my_error, RARE, "labels", "custom-loss"),
+        (percent, WORDS, "labels", "custom"),
+    ],
+)
+def test_a_function_gets_the_input_that_it_is_written_for(function, labels, gets, name):
+    model = LogisticRegression(C=0.01).fit(ROWS[:, :2], labels)
+    said = model.predict_proba(ROWS[:, :2])
+    forms = {"labels": model.predict(ROWS[:, :2]), "second": said[:, 1], "columns": said}
+    classes = model.classes_.tolist()
+    metric = as_metric(function, classes, regression=False)
+    assert metric(labels, said, classes) == pytest.approx(function(labels, forms[gets]))
+    assert metric.name == name
+
+
+@pytest.mark.parametrize(
+    ("function", "classes", "message"),
+    [
+        (by_hand_g_mean, [0, 1], "y_proba.*make_scorer"),
+        (passing_on(metrics.average_precision_score, pos_label="a"), ["a", "b"], "that of 'a'"),
+        (passing_on(metrics.brier_score_loss, pos_label="a"), ["a", "b"], "that of 'a'"),
+    ],
+)
+def test_a_function_whose_input_is_in_doubt_is_refused(function, classes, message):
+    with pytest.raises(SetupError, match=message):
+        as_metric(function, classes, regression=False)
+
+
 def test_many_classes_and_rows_that_lack_some():
     model = LogisticRegression().fit(*own(0, 200))
     rows, labels = TEST[0][TEST[1] < 4], TEST[1][TEST[1] < 4]
@@ -323,3 +392,10 @@ def test_joint_predictions_give_the_reported_score(disclosure, settings):
     for name, reported in result.scores["together"].items():
         loss = metrics.log_loss(labels, result.predict_proba(rows, name))
         assert loss == pytest.approx(reported, rel=1e-5)
+
+
+def test_evaluate_fn_is_not_given_the_untrained_arrays_to_score():
+    strategy = PredictionSharing(parties=list("abc"), rounds=0)
+    with pytest.warns(UserWarning, match="evaluate_fn is not called.*no global model"):
+        result = Wire(trio(pool=POOL)).start(strategy, evaluate_fn=lambda *_: 1 / 0)
+    assert result.evaluate_metrics_serverapp == {}

@@ -226,9 +226,13 @@ def test_the_users_active_run_is_used_and_left_open_and_a_second_run_is_nested(s
 
 def test_a_failed_run_shows_so_in_the_users_experiment(store, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "banks")
-    strategy = PredictionSharing(parties=["a", "b"], rounds=1, trackers=["mlflow"])
+
+    class Failing(PredictionSharing):
+        def aggregate_evaluate(self, server_round, replies):
+            return 1 / 0
+
     with pytest.raises(ZeroDivisionError):
-        Wire(pair()).start(strategy, evaluate_fn=lambda *_: 1 / 0)
+        Wire(pair()).start(Failing(parties=["a", "b"], rounds=1, trackers=["mlflow"]))
     [logged] = store.search_runs([store.get_experiment_by_name("banks").experiment_id])
     assert logged.info.status == "FAILED"
 

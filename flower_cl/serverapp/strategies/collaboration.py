@@ -1,5 +1,6 @@
 """What every strategy shares: its common settings, and how it is started."""
 
+import warnings
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -126,11 +127,19 @@ class Collaboration(Strategy, Stated):
     ) -> Result:
         """Run to the end, as Flower's own strategies do.
 
-        There is no global model, so ``initial_arrays`` come back unchanged. ``num_rounds`` and
-        ``timeout`` override the strategy's length and deadline.
+        There is no global model, so ``initial_arrays`` come back unchanged, and ``evaluate_fn``,
+        which could score only those, is not called. ``num_rounds`` and ``timeout`` override the
+        strategy's length and deadline.
         """
+        if evaluate_fn is not None:
+            warnings.warn(
+                "evaluate_fn is not called, since there is no global model for it to score. Give "
+                "the parties test rows, whose scores are in evaluate_metrics_clientapp. For a "
+                "function that is called each round, set trackers.",
+                stacklevel=2,
+            )
         arrays = ArrayRecord() if initial_arrays is None else initial_arrays
-        extras = Extras(arrays, train_config, evaluate_config, evaluate_fn)
+        extras = Extras(arrays, train_config, evaluate_config)
         settings = self.settings(num_rounds)
         journal = self._journal()
         require_libraries(self.trackers)
