@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of
+from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.nets import endings, feeding, losses, pretrained
@@ -22,6 +23,7 @@ from flower_cl.learners.nets.copying import redraw
 from flower_cl.learners.nets.feeding import Feed, batch_at, call
 from flower_cl.learners.nets.modes import frozen_layers, set_mode, taking_one_row
 from flower_cl.learners.nets.outputs import answers_in, check_width, widths_for
+from flower_cl.learners.nets.repeating import check_repeats
 from flower_cl.learners.nets.saving import dump_weights, restore_weights
 from flower_cl.learners.nets.traits import Traits, traced
 from flower_cl.learners.nets.updating import MakeOptimizer, Updater, state_in
@@ -156,6 +158,7 @@ class TorchLearner:
         widths = widths_for(self._classes)
         answers = self._first_answers(rows, widths)
         check_width(self.module, answers.shape[1], self._classes)
+        self._check_repeats(rows, widths)
         unreached: set[int] = set()
         with suppress(RuntimeError):  # a net may run only without gradients
             answers, unreached = traced(self.module, lambda: self._answers(rows, widths))
@@ -306,6 +309,16 @@ class TorchLearner:
             except (RuntimeError, IndexError) as error:
                 errors.append(error)
         raise feeding.refusal(errors[0], rows, expected, self.inputs) from errors[0]
+
+    def _check_repeats(self, rows: Any, widths: Collection[int]) -> None:
+        """The rows are read once, since a data set may change them at random."""
+        two = at_hand(batch_at(rows, np.arange(2) % count_of(rows)))
+        feed = Feed(self._device, self._dtype, self._traits.lookup)
+
+        def answer() -> Tensor:
+            return answers_in(call(self.module, feed(copy.deepcopy(two), self.inputs)), 2, widths)
+
+        check_repeats(answer, self._device)
 
     def _answers(self, rows: Any, widths: Collection[int], *, training: bool = False) -> Tensor:
         if not self._training == self.module.training == training:  # switching visits every layer

@@ -352,3 +352,22 @@ def test_a_hugging_face_model_is_fine_tuned_unless_it_is_said_to_be_trained():
     assert state["param_groups"][0]["lr"] == pytest.approx(5e-4)
     with pytest.raises(SetupError, match="num_labels=2"):
         trained(load, classes=2, rows=texts)
+
+
+@pytest.mark.parametrize(
+    ("end", "inputs"),
+    [
+        (partial(functional.dropout, p=0.05), None),
+        (lambda logits: logits + torch.randn_like(logits), None),
+        (lambda logits: logits, lambda rows: rows + np.random.normal(size=rows.shape)),
+    ],
+)
+def test_a_net_whose_answers_vary_is_refused_before_it_is_trained(end, inputs):
+    source = learner(partial(Ends, 4, end), inputs=inputs)
+    with pytest.raises(SetupError, match=r"different answers.*training=self\.training"):
+        Model.build(source, Task((0, 1, 2, 3), seed=0), ROWS)
+
+
+def test_a_net_may_draw_random_numbers_that_do_not_change_its_answers():
+    source = learner(partial(Ends, 4, lambda logits: logits + 0 * torch.rand([]), nn.Dropout(0.1)))
+    assert_learns_and_carries_on(source)
