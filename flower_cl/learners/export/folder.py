@@ -9,6 +9,7 @@ from typing import Any
 import joblib
 
 from flower_cl.data.features import Features
+from flower_cl.data.media.pixels import Pixels
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
@@ -67,7 +68,8 @@ def _files(
     if isinstance(learner, EstimatorLearner) and type(learner) is EstimatorLearner:
         pipeline = estimator_pipeline(learner, features, task, calibration)
     else:
-        program = _program(learner, features, task, calibration)
+        pixels = None if media is None else media.pixels
+        program = _program(learner, features, task, calibration, pixels)
         files[PROGRAM] = program.content
         dtype = str(program.dtype).removeprefix("torch.")
         about["tensor"] = {"shape": program.shape, "dtype": dtype}
@@ -84,14 +86,20 @@ def _files(
     return files | {ABOUT: to_json(about)}
 
 
-def _program(learner: Any, features: Features, task: Task, calibration: Calibration | None) -> Any:
+def _program(
+    learner: Any,
+    features: Features,
+    task: Task,
+    calibration: Calibration | None,
+    pixels: Pixels | None,
+) -> Any:
     """Only a net's export imports torch."""
     if is_module(getattr(learner, "module", None)):
         from flower_cl.learners.export.nets import Program
         from flower_cl.learners.pytorch import TorchLearner
 
         if type(learner).predict is TorchLearner.predict:
-            return Program(learner, features, task, calibration)
+            return Program(learner, features, task, calibration, pixels)
     raise SetupError(
         f"{type(learner).__name__} is a Learner with its own way of predicting, which can't be "
         "exported. Estimators and torch modules can. Use this model through flower_cl.load."

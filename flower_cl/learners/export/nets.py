@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from torch import Tensor, nn
 
 from flower_cl.data.features import Features
+from flower_cl.data.media.pixels import Pixels
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import TINY, Calibration
@@ -46,6 +47,19 @@ class Scaling(nn.Module):
         flags = [gaps[:, position : position + 1] for position in self.flagged]
         scaled = (torch.cat([filled, *flags], dim=1) - self.centres) / self.spreads
         return torch.cat([scaled, rows[:, count:]], dim=1).float()
+
+
+class Brightening(nn.Module):
+    """Brings the range of the images' values to 0 and 1, as ``Pixels`` does."""
+
+    def __init__(self, black: float, white: float) -> None:
+        super().__init__()
+        self.black = black
+        self.white = white
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The pixels that the net takes."""
+        return (images.clamp(min=self.black) - self.black) / (self.white - self.black)
 
 
 class Answering(nn.Module):
@@ -104,7 +118,12 @@ class Program:
     """The bytes of a net's ``model.pt2``, and what it takes."""
 
     def __init__(
-        self, learner: TorchLearner, features: Features, task: Task, calibration: Calibration | None
+        self,
+        learner: TorchLearner,
+        features: Features,
+        task: Task,
+        calibration: Calibration | None,
+        pixels: Pixels | None,
     ) -> None:
         if learner.inputs is not None:
             raise SetupError(
@@ -119,6 +138,8 @@ class Program:
         self._net: nn.Module = net
         if calibration is not None:
             self._net = nn.Sequential(net, Calibrating(calibration))
+        if pixels is not None and pixels.white is not None:
+            self._net = nn.Sequential(Brightening(pixels.black, pixels.white), self._net)
         self._net.eval().requires_grad_(False)
         self.shape = _input_shape(features)
         self.dtype = learner.dtype
