@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
@@ -22,6 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.plain import coded_texts, plain_numbers, plain_values
+from flower_cl.data.words import SEVERAL_WORDS, word_weights
 
 MAX_CATEGORIES = 64
 MAX_WORDS = 256
@@ -115,7 +117,7 @@ class Encoder:
         for name in tables[0].texts:
             cells = np.concatenate([table.cells(name) for table in tables])
             if _is_prose(cells):
-                words[name] = _new_words().fit(cells)
+                words[name] = word_weights(cells.tolist(), MAX_WORDS).fit(cells)
             else:
                 categories[name] = cells
         one_hot = _new_one_hot()
@@ -208,7 +210,7 @@ class Encoder:
             [
                 ("numbers", make_pipeline(imputer, self.scaler), number_names),
                 ("categories", _new_one_hot(), list(self._categories)),
-                *((WORDS + name, _new_words(), name) for name in self.words),
+                *((WORDS + name, clone(words), name) for name, words in self.words.items()),
             ],
             sparse_threshold=0,
         ).fit(pd.concat(rows, axis="columns")[self.names])
@@ -260,10 +262,6 @@ def _telling_rows(categories: dict[str, NDArray[Any]]) -> pd.DataFrame:
     return pd.DataFrame(categories, dtype=object)
 
 
-def _new_words() -> TfidfVectorizer:
-    return TfidfVectorizer(max_features=MAX_WORDS, token_pattern=r"\w+")
-
-
 def _medians(numbers: Floats) -> Floats:
     """Of each column's values, and 0 for a column with none."""
     ordered = np.sort(numbers, axis=0)  # gaps come last
@@ -282,4 +280,4 @@ def _is_prose(texts: NDArray[Any]) -> bool:
     values = pd.Series(pd.unique(texts), dtype=object)
     if len(values) <= MAX_CATEGORIES:
         return False
-    return bool(values.str.contains(r"\w\W* \W*\w").mean() > 0.5)
+    return bool(values.str.contains(SEVERAL_WORDS).mean() > 0.5)
