@@ -12,6 +12,8 @@ PUBLIC_DESPITE_THE_UNDERSCORE = {"_asdict", "_fields", "_make", "_replace", "_ex
 # scikit-learn has no public way to check an estimator's parameters without fitting it.
 # Nor has it one to read what a scorer was made from, and LightGBM has none to drop a setting.
 BORROWED = {"_parameter_constraints", "_validate_params", "_kwargs", "_score_func", "_other_params"}
+# Neither has one to list LightGBM's aliases, or the targets that a neighbours model holds.
+BORROWED |= {"_ConfigAliases", "_y"}
 WORDS_OF_AN_ERROR = {"args", "message", "msg", "reason", "strerror"}
 SEARCHES = {"startswith", "endswith", "find", "index", "count", "match", "fullmatch", "search"}
 

@@ -13,7 +13,7 @@ from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.fitting.columns import wants_its_columns
-from flower_cl.learners.fitting.parts import predicts
+from flower_cl.learners.fitting.parts import for_one_target, predicts
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
@@ -62,7 +62,7 @@ def as_learner(model: Any) -> Learner:
 
         return TorchLearner(model)
     if hasattr(model, "fit") and predicts(model):
-        return EstimatorLearner(model)
+        return EstimatorLearner(for_one_target(model))
     raise SetupError(
         f"{model!r:.60} is not a model. Give a torch module, an object with fit and predict, "
         "or a Learner (setup, learn, predict, dump and restore)."

@@ -16,7 +16,7 @@ from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of, take
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.answers import ask, probabilities, was_fitted_on_arrays
+from flower_cl.learners.fitting.answers import numbers, probabilities, was_fitted_on_arrays
 from flower_cl.learners.fitting.arguments import further_arguments, weight_argument, weight_name
 from flower_cl.learners.fitting.columns import names_of
 from flower_cl.learners.fitting.dtypes import Cast, cast
@@ -212,7 +212,7 @@ class EstimatorLearner:
         elif was_fitted_on_arrays(fitted) and not sparse.issparse(rows):
             rows = np.asarray(rows)
         if self._task.regression:
-            return np.reshape(ask(fitted, "predict", self._flat(rows)), (count_of(rows), 1))
+            return numbers(fitted, self._flat(rows))
         wide = np.zeros((count_of(rows), self._task.outputs), np.float32)
         if fitted is None:
             wide[:, self._known] = 1

@@ -1,6 +1,7 @@
 """Estimators as people configure them, with the real libraries."""
 
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import ClassVar
 
@@ -35,6 +36,9 @@ from flower_cl.base.seeds import repeatable
 from flower_cl.clientapp.own_model import guide_of, trained_on
 from flower_cl.data.holdings import weights_of
 from flower_cl.learners.base import Task
+from flower_cl.learners.fitting.brought_dtypes import categories_of
+from flower_cl.learners.fitting.columns import wants_its_columns
+from flower_cl.learners.fitting.stopping import stop_after, wants_rows
 from flower_cl.learners.model import Model, learn_own
 from flower_cl.party import holdings_of
 from tests.helpers import Wire, same_scores
@@ -408,3 +412,37 @@ def test_a_scenario_gives_arguments_and_categories_from_files():
     result = simulate(scenario.strategy, scenario.parties, workers=1)
     assert (result.scores["together"] > 0.8).all()
     assert result.models["north"].learner.fitted.get_cat_feature_indices() == [0, 2]
+
+
+def lightgbms_names(setting):
+    from lightgbm.basic import _ConfigAliases
+
+    return _ConfigAliases.get_sorted(setting)
+
+
+def test_lightgbm_stops_after_the_rounds_that_were_found_under_any_of_its_names():
+    names = lightgbms_names("num_iterations")
+    assert len(names) >= 11
+    for name, patience in zip(names, cycle(lightgbms_names("early_stopping_round"))):
+        booster = lightgbm(verbose=-1, n_jobs=1, **{name: 9, patience: 2})
+        assert wants_rows(booster, {})
+        stop_after(booster, 3, {})
+        assert booster.fit(NUMBERS, CODES > 0).booster_.num_trees() == 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_lightgbms_settings_by_column_count_under_any_of_its_names():
+    for name in lightgbms_names("monotone_constraints"):
+        model = taught(lightgbm(**{name: {"soil ph": 1}}))
+        assert model.learner.fitted.get_params()[name] == [0, 1, 0]
+    for name in lightgbms_names("categorical_feature"):
+        assert categories_of(taught(lightgbm(**{name: ["zone"]})).learner.fitted) == [0, 2]
+    for name in lightgbms_names("feature_contri"):
+        assert wants_its_columns(lightgbm(**{name: [1, 1, 0.5]}), {})
+
+
+def test_lightgbms_seed_and_threads_count_under_any_of_its_names():
+    for seed, threads in zip(cycle(lightgbms_names("seed")), lightgbms_names("num_threads")):
+        used = taught(lightgbm(**{seed: 7, threads: 8})).learner.fitted.booster_.params
+        assert {used.get(name) for name in lightgbms_names("seed")} - {None} == {7}
+        assert used["num_threads"] == 1

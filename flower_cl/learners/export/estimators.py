@@ -1,7 +1,7 @@
 """A fitted estimator as one scikit-learn Pipeline, from the user's rows to their labels."""
 
 from functools import partial
-from operator import methodcaller
+from operator import itemgetter, lt, methodcaller
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,12 @@ from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import reading
-from flower_cl.learners.export.steps import Step, transformer
-from flower_cl.learners.fitting.answers import best_method, was_fitted_on_arrays
+from flower_cl.learners.export.steps import Step, branch, chain, transformer
+from flower_cl.learners.fitting.answers import (
+    best_method,
+    was_fitted_on_arrays,
+    without_neighbours,
+)
 from flower_cl.learners.fitting.dtypes import casting
 
 _AS_COLUMN = methodcaller("reshape", -1, 1)
@@ -50,16 +54,17 @@ def _shaping(fitted: Any, features: Features) -> list[Step]:
 def _outputs(learner: EstimatorLearner, task: Task) -> list[Step]:
     """Probabilities for the classes that it knows or, in regression, numbers."""
     fitted = learner.fitted
+    filling = without_neighbours(fitted)
+    filled = [] if filling is None else [partial(np.nan_to_num, nan=filling)]
     if task.regression:
-        return [fitted.predict, np.asarray]
+        return [fitted.predict, np.asarray, *filled]
     n_classes = len(learner.known)
     if fitted is None:
         return [len, np.ones, _AS_COLUMN]
     method = best_method(fitted, n_classes)
-    steps: list[Step] = [getattr(fitted, method), np.asarray]
+    steps: list[Step] = [getattr(fitted, method), np.asarray, *filled]
     if method == "predict":
-        classes = np.array(list(getattr(fitted, "classes_", range(n_classes))), object)
-        return [*steps, _AS_COLUMN, partial(np.equal, classes)]
+        return [*steps, _from_predict(list(getattr(fitted, "classes_", range(n_classes))))]
     if method == "decision_function":
         if n_classes == 2:
             steps += [_AS_COLUMN, partial(np.multiply, [-1, 1])]
@@ -68,3 +73,12 @@ def _outputs(learner: EstimatorLearner, task: Task) -> list[Step]:
         # A one-against-the-rest model divides 0 by 0 for a row that is far from every class.
         steps.append(np.nan_to_num)
     return steps
+
+
+def _from_predict(classes: list[Any]) -> Step:
+    """From labels, a probability for each class, or that of the second of two."""
+    widened: Step = partial(np.equal, np.array(classes, object))
+    if classes == [0, 1]:
+        widened = chain(partial(np.multiply, [-1, 1]), partial(np.add, [1, 0]))
+    is_wide = chain(itemgetter(slice(1)), np.size, partial(lt, 1))
+    return branch(is_wide, np.asarray, chain(_AS_COLUMN, widened))

@@ -8,7 +8,8 @@ import pandas as pd
 from pandas.api import types
 
 from flower_cl.data.tables.schema import Cells, kind_of
-from flower_cl.learners.fitting.columns import CATEGORIES, columns_fitted_on, names_of
+from flower_cl.learners.fitting.aliases import aliases
+from flower_cl.learners.fitting.columns import CATEGORIES, columns_fitted_on, names_of, positions_of
 from flower_cl.learners.fitting.dtypes import Cast
 from flower_cl.learners.fitting.parts import BOOSTERS, change, library_of
 
@@ -39,7 +40,7 @@ def keep_categories(fresh: Any, fitted: Any) -> None:
     if library is None or not positions:
         return
     stated = fitted.get_booster().feature_types if library == "xgboost" else tuple(positions)
-    change(fresh, {CATEGORIES[library][0]: stated})
+    change(fresh, {CATEGORIES[library]: stated})
 
 
 def categories_of(fitted: Any) -> list[int]:
@@ -49,8 +50,9 @@ def categories_of(fitted: Any) -> list[int]:
             kinds = fitted.get_booster().feature_types or ()
             return [position for position, kind in enumerate(kinds) if kind == "c"]
         case "lightgbm":
-            stated = fitted.booster_.params
-            return list(stated.get("categorical_column") or stated.get("categorical_feature") or ())
+            # A fit records the positions that it settled on under the first of these names.
+            stated = map(fitted.booster_.params.get, aliases(fitted, ["categorical_column"]))
+            return positions_of("categorical_feature", next(filter(None, stated), ()), [])
         case "catboost":
             return list(fitted.get_cat_feature_indices())
     return []

@@ -15,12 +15,11 @@ from sklearn.metrics import f1_score, fbeta_score, jaccard_score, precision_scor
 from flower_cl.base.arrays import Floats, normalise
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.parts import estimator_kind, grids_of, library_of
 
 PRIORS = ("priors", "class_prior")
 LABELS = ("pos_label", "constant", "outlier_label")
-LIGHTGBM_OBJECTIVES = ("objective", "objective_type", "app", "application", "loss")
-LIGHTGBM_METRICS = ("metric", "metrics", "metric_types")
 FOR_ONE_CLASS = (f1_score, fbeta_score, jaccard_score, precision_score, recall_score)
 
 FOR_MANY = {
@@ -102,7 +101,7 @@ def renumbering(part: Any, settings: dict[str, Any], classes: Classes) -> dict[s
         case "xgboost":
             return changes | _xgboost(settings, count)
         case "lightgbm":
-            return changes | _lightgbm(settings, count)
+            return changes | _lightgbm(part, settings, count)
         case "catboost":
             return changes | _catboost(settings, classes)
     if type(part).__name__ == "LinearDiscriminantAnalysis" and settings.get("n_components"):
@@ -192,9 +191,9 @@ def _xgboost(settings: dict[str, Any], count: int) -> dict[str, Any]:
     return changes
 
 
-def _lightgbm(settings: dict[str, Any], count: int) -> dict[str, Any]:
-    names = (*LIGHTGBM_OBJECTIVES, *LIGHTGBM_METRICS)
-    counts = [name for name in ("num_class", "num_classes") if name in settings]
+def _lightgbm(part: Any, settings: dict[str, Any], count: int) -> dict[str, Any]:
+    names = aliases(part, ["objective", "metric"])
+    counts = [name for name in aliases(part, ["num_class"]) if name in settings]
     if count > 2:
         return _swapped(settings, names, FOR_MANY["lightgbm"])
     many = ["multiclass", "softmax", "multiclassova", "multiclass_ova", "ova", "ovr"]

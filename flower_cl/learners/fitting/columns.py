@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer
 
 from flower_cl.data.tables.columns import locate
 from flower_cl.errors import SetupError
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.parts import (
     HISTOGRAM,
     library_of,
@@ -20,18 +21,18 @@ from flower_cl.learners.fitting.parts import (
 )
 
 CATEGORIES = {
-    "xgboost": ("feature_types",),
-    "lightgbm": ("categorical_feature", "cat_feature", "categorical_column", "cat_column"),
-    "catboost": ("cat_features",),
-    HISTOGRAM: ("categorical_features",),
+    "xgboost": "feature_types",
+    "lightgbm": "categorical_feature",
+    "catboost": "cat_features",
+    HISTOGRAM: "categorical_features",
 }
-"""By library, the settings that say which columns are categories. The first is the usual one."""
+"""By library, the setting that says which columns are categories."""
 BY_COLUMN = {
-    *("monotone_constraints", "monotone_constraint", "monotonic_cst"),
+    *("monotone_constraints", "monotonic_cst"),
     *("interaction_constraints", "interaction_cst"),
     *("feature_weights", "feature_contri", "ignored_features"),
     *("text_features", "embedding_features", "enable_categorical"),
-    *(name for names in CATEGORIES.values() for name in names),
+    *CATEGORIES.values(),
 }
 NO_COLUMN = {"auto", "from_dtype", "pairwise", "no_interactions", "", "()"}
 
@@ -40,8 +41,10 @@ def wants_its_columns(estimator: Any, arguments: Mapping[str, Any]) -> bool:
     """Whether its settings name or count the table's own columns, which encoding would undo."""
     if any(isinstance(part, ColumnTransformer) for part in parts_of(estimator).values()):
         return True
-    stated = [arguments, *(parameters_of(part, deep=False) for part in readers_of(estimator))]
-    return any(_says_something(settings.get(name)) for settings in stated for name in BY_COLUMN)
+    stated = [arguments.get(name) for name in BY_COLUMN]
+    for part in readers_of(estimator):
+        stated += map(parameters_of(part, deep=False).get, aliases(part, BY_COLUMN))
+    return any(map(_says_something, stated))
 
 
 def wants_no_scaling(estimator: Any) -> bool:
@@ -54,8 +57,11 @@ def stated_categories(
     part: Any, arguments: Mapping[str, Any], names: Sequence[Hashable]
 ) -> list[int]:
     """The positions of the columns that a booster was told to take as categories."""
+    library = library_of(part)
+    if library is None:
+        return []
     settings = parameters_of(part, deep=False) | dict(arguments)
-    for key in CATEGORIES.get(library_of(part) or "", ()):
+    for key in aliases(part, [CATEGORIES[library]]):
         stated: Any = settings.get(key)
         if _says_something(stated) and key == "feature_types":
             return [position for position, kind in enumerate(stated) if kind == "c"]
@@ -96,7 +102,7 @@ def constraining(part: Any, settings: dict[str, Any], names: Sequence[Hashable])
     """Constraints by name or by position, from Python or from TOML, as each library takes them."""
     library = library_of(part)
     changes: dict[str, Any] = {}
-    for key in ("monotone_constraints", "monotonic_cst"):
+    for key in aliases(part, ["monotone_constraints", "monotonic_cst"]):
         stated = settings.get(key)
         if isinstance(stated, dict):
             by_position = dict(zip(positions_of(key, stated, names), stated.values(), strict=True))
@@ -105,7 +111,7 @@ def constraining(part: Any, settings: dict[str, Any], names: Sequence[Hashable])
             changes[key] = stated
         if isinstance(stated, list) and library in {"xgboost", "catboost"}:
             changes[key] = f"({','.join(str(int(sign)) for sign in stated)})"
-    for key in ("interaction_constraints", "interaction_cst"):
+    for key in aliases(part, ["interaction_constraints", "interaction_cst"]):
         stated = settings.get(key)
         if isinstance(stated, list | tuple):
             groups = [positions_of(key, group, names) for group in stated]

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.isotonic import IsotonicRegression
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.neighbors import RadiusNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from flower_cl.base.seeds import derive_seed
 from flower_cl.data.features import sample_of
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.guide import Guide
 from flower_cl.learners.fitting.parts import change, is_fitted, library_of, parameters_of, parts_of
 
@@ -28,17 +31,22 @@ def unfitted(estimator: Any) -> Any:
     return fresh
 
 
-def seeding(prefix: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
+def seeding(part: Any, prefix: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
     """A seed for a part that has none of its own."""
-    if settings.get("random_state", seed) is None:
+    stated = (settings.get(name) for name in aliases(part, ["random_state"]))
+    if "random_state" in settings and all(value is None for value in stated):
         return {"random_state": derive_seed(seed, f"{prefix}random_state")}
     return {}
 
 
 def for_the_pool(part: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    """The pool may have categories that the party's rows lack, at which an encoder would stop."""
+    """Settings by which a part answers for categories and values that the party's rows lack."""
     if isinstance(part, Pipeline) and settings.get("transform_input"):
         return {"transform_input": None}  # we pass validation rows through the steps ourselves
+    if isinstance(part, IsotonicRegression):
+        return {"out_of_bounds": "clip"}
+    if isinstance(part, RadiusNeighborsClassifier) and settings["outlier_label"] is None:
+        return {"outlier_label": "most_frequent"}
     if settings.get("handle_unknown") != "error":
         return {}
     if isinstance(part, OneHotEncoder):

@@ -17,6 +17,7 @@ from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, kind_of
 from flower_cl.learners.export.cells import as_typed, filling, plain, spelt
 from flower_cl.learners.export.steps import UNCHANGED, Step, chain, each_cell, fork
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.columns import CATEGORIES, names_of, positions_of, stated_categories
 from flower_cl.learners.fitting.parts import (
     HISTOGRAM,
@@ -124,14 +125,13 @@ def _tell(part: Any, arguments: dict[str, Any], positions: list[int]) -> None:
     library = library_of(part)
     if not positions or library is None:
         return
-    keys = CATEGORIES[library]
-    key = keys[0]
+    key = CATEGORIES[library]
     settings = parameters_of(part, deep=False)
     if library == "xgboost":
         change(part, {"enable_categorical": True, key: None})
     elif library == "lightgbm":  # it goes by the columns' types, and warns of any such setting
         arguments.pop(key, None)
-        for name in keys:
+        for name in aliases(part, [key]):
             part._other_params.pop(name, None)
     elif key in arguments and key not in settings:
         arguments[key] = positions

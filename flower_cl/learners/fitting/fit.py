@@ -36,6 +36,7 @@ from flower_cl.learners.fitting.parts import (
     parameters_of,
     parts_of,
     readers_of,
+    tags_of,
     takes,
 )
 
@@ -178,9 +179,10 @@ class Fit:
         if helps and boosters and not self._needs_no_help(boosters, examples):
             self._fit_stopping(fitted, boosters, rows, examples, arguments)
         else:
-            fresh.fit(
-                take(rows, examples.positions), examples.answers, **self._with(examples, arguments)
-            )
+            answers = examples.answers
+            if self.task.regression and _takes_only_columns(fresh):
+                answers = answers[:, None]
+            fresh.fit(take(rows, examples.positions), answers, **self._with(examples, arguments))
         return fitted
 
     def _configure(self, fresh: Any, examples: Examples, known: Ints) -> None:
@@ -196,7 +198,7 @@ class Fit:
             settings = parameters_of(part, deep=False)
             changes = manners(part, settings, self.guide.arguments) | for_the_pool(part, settings)
             if prefix is not None:
-                changes |= seeding(prefix, settings, self.task.seed)
+                changes |= seeding(part, prefix, settings, self.task.seed)
             if classes is not None:
                 changes |= renumbering(part, settings, classes)
             if any(part is reader for reader in readers):
@@ -295,6 +297,12 @@ class Fit:
         if not len(answers):
             return None
         return cast(self.guide.read(validation.rows), fitted.casts), answers, None
+
+
+def _takes_only_columns(estimator: Any) -> bool:
+    """Whether it is made for several targets, as ``MultiTaskLasso`` is."""
+    tags = tags_of(last_step(estimator)[1])
+    return tags is not None and not tags.target_tags.single_output
 
 
 def _can_be_cut(estimator: Any) -> bool:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from flower_cl.base.seeds import allowed_threads
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.parts import (
     change,
     last_step,
@@ -16,7 +17,7 @@ from flower_cl.learners.fitting.parts import (
 
 THREAD_SETTINGS = {
     "xgboost": ("n_jobs", "nthread"),
-    "lightgbm": ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads"),
+    "lightgbm": ("n_jobs",),
     "catboost": ("thread_count",),
 }
 """Left alone, these libraries take every core. The first name is the usual one."""
@@ -29,7 +30,7 @@ def manners(part: Any, settings: dict[str, Any], arguments: Collection[str]) -> 
     library = library_of(part)
     stated = {name for name, value in settings.items() if value is not None}
     stated |= {name.rpartition("__")[2] for name in arguments}
-    has_volume = bool(stated & VOLUME_SETTINGS)
+    has_volume = not stated.isdisjoint(aliases(part, VOLUME_SETTINGS))
     if library == "lightgbm" and not has_volume:
         changes["verbose"] = -1
     if library == "catboost" and not has_volume:
@@ -66,9 +67,12 @@ def _threading(part: Any, settings: dict[str, Any]) -> dict[str, Any]:
     threads = allowed_threads()
     if threads is None:
         return {}
-    names = THREAD_SETTINGS.get(library_of(part) or "", ())
+    names = aliases(part, THREAD_SETTINGS.get(library_of(part) or "", ()))
     stated = {name: settings[name] for name in names or ["n_jobs"] if name in settings}
     stated = {name: count for name, count in stated.items() if isinstance(count, int)}
     if names and not stated:
         return {names[0]: threads}
-    return {name: threads for name, count in stated.items() if not 0 < count <= threads}
+    changes = {name: threads for name, count in stated.items() if not 0 < count <= threads}
+    if library_of(part) == "lightgbm" and "n_jobs" not in stated:  # its None beats most aliases
+        changes["n_jobs"] = min((stated | changes).values())
+    return changes

@@ -6,12 +6,19 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.multioutput import (
+    ClassifierChain,
+    MultiOutputClassifier,
+    MultiOutputRegressor,
+    RegressorChain,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 HISTOGRAM = "histogram"
 """Stands for scikit-learn's own booster, where the others are known by their packages."""
+FOR_EACH_TARGET = (ClassifierChain, MultiOutputClassifier, MultiOutputRegressor, RegressorChain)
 
 
 def library_of(part: Any) -> str | None:
@@ -40,8 +47,17 @@ def estimator_kind(model: Any) -> str | None:
 
 
 def predicts(model: Any) -> bool:
-    """Whether it has a method that answers."""
-    return hasattr(model, "predict") or hasattr(model, "predict_proba")
+    """Whether it has a method that answers or, like a stack of estimators, will once fitted."""
+    has_method = hasattr(model, "predict") or hasattr(model, "predict_proba")
+    return has_method or estimator_kind(model) in {"classifier", "regressor"}
+
+
+def for_one_target(estimator: Any) -> Any:
+    """The member of a wrapper that fits a copy for each of several targets. A run has one."""
+    if not isinstance(estimator, FOR_EACH_TARGET):
+        return estimator
+    members = (getattr(estimator, name, None) for name in ("estimator", "base_estimator"))
+    return next(filter(predicts, members), estimator)
 
 
 def is_fitted(model: Any) -> bool:

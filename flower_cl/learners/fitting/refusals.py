@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.model_selection import PredefinedSplit
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
 from sklearn.pipeline import Pipeline
@@ -125,7 +126,7 @@ def _check_reader(part: Any, names: Sequence[Hashable], arguments: Mapping[str, 
 def _check_classes(part: Any, task: Task, own: Sequence[Label]) -> None:
     settings = parameters_of(part, deep=False)
     for name in PRIORS:
-        if hasattr(settings.get(name), "__len__"):
+        if np.ndim(settings.get(name, 0)) == 1:
             listed(name, settings[name], own, task.classes)
     if task.outputs <= 2:
         return
@@ -135,6 +136,8 @@ def _check_classes(part: Any, task: Task, own: Sequence[Label]) -> None:
             "class_weights instead, by class."
         )
     monotone = settings.get("monotonic_cst")
+    if library_of(part) == "lightgbm":  # which knows that name too, and takes any classes
+        monotone = None
     if library_of(part) == "catboost":
         monotone = settings.get("monotone_constraints")
     if monotone is not None and len(monotone) and estimator_kind(part) == "classifier":

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from flower_cl.base.arrays import PlainRows
 from flower_cl.base.seeds import stream
+from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.examples import Examples
 from flower_cl.learners.fitting.parts import (
     HISTOGRAM,
@@ -23,7 +24,8 @@ from flower_cl.learners.fitting.parts import (
 
 HELD_OUT_SHARE = 0.2
 ENOUGH_OWN_ROWS = 10
-PATIENCE = ("early_stopping_rounds", "early_stopping_round", "early_stopping", "n_iter_no_change")
+PATIENCE = ("early_stopping_rounds",)
+CATBOOST_LENGTHS = ("n_estimators", "iterations", "num_boost_round", "num_trees")
 CATBOOST_STOPPING = ("early_stopping_rounds", "od_wait", "od_pval", "od_type", "use_best_model")
 
 
@@ -41,7 +43,7 @@ def wants_rows(part: Any, arguments: Mapping[str, Any]) -> bool:
         return False  # a subclass that finds its rows by itself
     if library == "catboost":
         return any(map(settings.get, CATBOOST_STOPPING)) and not settings.get("eval_fraction")
-    waits = any((settings.get(name) or 0) > 0 for name in PATIENCE)
+    waits = any((settings.get(name) or 0) > 0 for name in aliases(part, PATIENCE))
     return waits or any(map(_stops, settings.get("callbacks") or ()))
 
 
@@ -154,13 +156,14 @@ def stop_after(booster: Any, rounds: int | None, arguments: dict[str, Any]) -> N
     """Have an unfitted booster take so many rounds, or all of its own, with no rows to stop by."""
     library = library_of(booster)
     settings = parameters_of(booster, deep=False)
-    lengths = ["n_estimators", "iterations", "num_boost_round", "num_trees", "num_iterations"]
-    changes: dict[str, Any] = {name: None for name in PATIENCE if settings.get(name)}
+    lengths = aliases(booster, ["n_estimators"])
+    changes: dict[str, Any] = dict.fromkeys(filter(settings.get, aliases(booster, PATIENCE)))
     if library == HISTOGRAM:
         changes = {"early_stopping": False}
         lengths = ["max_iter"]
     elif library == "catboost":  # it takes no None for a setting, and fails on none of these
         changes = {"use_best_model": False}
+        lengths = list(CATBOOST_LENGTHS)
     elif settings.get("callbacks"):
         changes["callbacks"] = [one for one in settings["callbacks"] if not _stops(one)]
     if rounds is not None:
