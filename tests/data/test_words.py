@@ -32,7 +32,7 @@ def in_a_table(texts):
     return pd.DataFrame({"note": texts, "size": np.arange(len(texts)) % 7})
 
 
-@pytest.mark.parametrize("form", [in_a_table])
+@pytest.mark.parametrize("form", [list, in_a_table])
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_a_bare_estimator_learns_the_telling_word_and_exports_it(language, form):
     texts = sentences(language)

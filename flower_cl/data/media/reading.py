@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -18,6 +17,7 @@ from flower_cl.data.media.items import ItemKind, is_gap, kind_of_items
 from flower_cl.data.media.lazy import Lazy, as_lazy
 from flower_cl.data.media.pixels import Pixels, shape_of
 from flower_cl.data.rows import Rows
+from flower_cl.data.words import word_weights
 from flower_cl.errors import SetupError, listing
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -154,12 +154,10 @@ def _spread(rows: Rows, most: int) -> Rows:
 
 def _weigh_words(seen: list[Lazy]) -> Any:
     """Only the libraries' own parts, so that an export can hold it."""
-    weights = TfidfVectorizer(
-        max_features=MOST_WORDS, token_pattern=r"\w+", sublinear_tf=True, dtype=np.float32
-    )
-    texts = chain.from_iterable(_spread(rows, SAMPLED_TEXTS).plain for rows in seen)
+    texts = list(chain.from_iterable(_spread(rows, SAMPLED_TEXTS).plain for rows in seen))
+    weights = word_weights(texts, MOST_WORDS, sublinear_tf=True, dtype=np.float32)
     try:
-        return make_pipeline(weights, FunctionTransformer(methodcaller("toarray"))).fit(list(texts))
+        return make_pipeline(weights, FunctionTransformer(methodcaller("toarray"))).fit(texts)
     except ValueError as error:
         raise SetupError(f"The pool's texts can't be weighed by word: {error}.") from error
 

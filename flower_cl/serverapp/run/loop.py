@@ -49,7 +49,6 @@ class Extras:
     arrays: ArrayRecord
     train_config: ConfigRecord | None = None
     evaluate_config: ConfigRecord | None = None
-    evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None
 
 
 def play(strategy: Strategy, run: Run[Any], extras: Extras, tracker: Tracker) -> dict[str, Any]:
@@ -89,6 +88,4 @@ def _play_round(strategy: Strategy, run: Run[Any], number: int, extras: Extras) 
     if number > 0:  # as in Flower, the clients' metrics start at round 1
         run.keep("train", number, trained)
         run.keep("evaluate", number, evaluated)
-    if extras.evaluate_fn:
-        run.keep("server", number, extras.evaluate_fn(number, extras.arrays))
     run.close_round(number)
