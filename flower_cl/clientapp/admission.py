@@ -2,6 +2,7 @@
 
 import warnings
 
+from flower_cl.clientapp.brought.naming import lacks_classes
 from flower_cl.clientapp.costs import check_batch, check_classes, check_training
 from flower_cl.clientapp.labels import profile as labels
 from flower_cl.clientapp.labels.base_model import base_classes
@@ -65,7 +66,10 @@ def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Pr
     check_kind(party, hello.family, hello.exchange)
     check_ids_may_leave(party, hello, hello.family)
     party = as_matched(party, hello)
-    return told_as_asked(_profile(party, hello, tally, began), party, hello)
+    told = _profile(party, hello, tally, began)
+    if told.classes and lacks_classes(holdings_of(party), told.classes):
+        told = told.model_copy(update={"lacks_classes": True})
+    return told_as_asked(told, party, hello)
 
 
 def private_profile(party: Party, hello: Hello, tally: Tally) -> Profile:

@@ -13,6 +13,8 @@ from flower_cl.data.media.lazy import Inputs
 from flower_cl.data.media.reading import Media, kind_to_prepare
 from flower_cl.data.rows import Rows
 from flower_cl.data.sparse import Sparse, stored_as
+from flower_cl.data.tables.coded_columns import check_spelling_kept
+from flower_cl.data.tables.columns import find_name
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
 from flower_cl.data.tables.settling import settle
@@ -119,6 +121,7 @@ class Features:
             return self.media.match(self._seen(rows, source), source)
         if self.schema is None or not rows.names:
             rows = self._by_position(rows, source)
+        self._check_codes(rows, source)
         return rows.conformed(self.schema, source)
 
     def encode(self, matched: Rows) -> Inputs:
@@ -164,6 +167,17 @@ class Features:
         if self.schema is None or len(rows.names) < 2:
             return rows
         return rows.pick(rows.locate(list(self.schema), source))
+
+    def _check_codes(self, rows: Rows, source: str) -> None:
+        """A code that has become a number would silently count as a category that is unknown."""
+        given = rows.schema
+        if self.encoder is None or self.schema is None or given is None:
+            return
+        for position, (name, column) in enumerate(self.schema.items()):
+            own = find_name(given, name) if column.kind == "text" else None
+            if own is not None and given[own].kind == "number":
+                categories = self.encoder.known_categories().get(position, ())
+                check_spelling_kept(pd.DataFrame(rows.plain)[own], categories, source)
 
     def _by_position(self, rows: Rows, source: str) -> Rows:
         """Rows without names have all the pool's columns, or only this model's."""

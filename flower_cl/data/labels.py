@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.data.codes import merged_as_numbers
 from flower_cl.errors import SetupError, listing
 
 Label: TypeAlias = bool | int | float | str
@@ -106,6 +107,21 @@ def distinct(labels: NDArray[Any]) -> list[Label]:
             'are allowed. If it is a quantity, set task = "regression".'
         )
     return [as_label(value) for value in found]
+
+
+def codes_told_apart(labels: Iterable[Label]) -> list[Label]:
+    """Those of one source's labels that spell the same number in different ways, as text.
+
+    >>> codes_told_apart(["345.1", "345.10", "379.50", "yes", "Yes"])
+    ['345.1', '345.10']
+    """
+    texts = dict.fromkeys(label for label in labels if isinstance(label, str))
+    return [
+        text
+        for key, group in _by_key(texts).items()
+        if not isinstance(key, str | bool) and len({str(text).strip() for text in group}) > 1
+        for text in group
+    ]
 
 
 def agree_on_classes(spellings: Iterable[Label], *stated: Sequence[Label]) -> list[Label]:
@@ -218,7 +234,15 @@ def _spell(groups: list[list[Label]], named: set[Label]) -> list[Label]:
     has_words = any(isinstance(label_key(label), str) for label in firsts)
     if not (has_numbers and (has_words or _mixes_text_and_numbers(firsts))):
         return firsts
-    return [_as_number(group, named) for group in groups]
+    classes = [_as_number(group, named) for group in groups]
+    if has_words or not any(map(_is_code, classes)):
+        return classes
+    return [label if label in named else str(label) for label in classes]
+
+
+def _is_code(label: Label) -> bool:
+    """Whether it is a text such as 07, which its number would spell otherwise."""
+    return isinstance(label, str) and bool(merged_as_numbers([label, str(label_key(label))]))
 
 
 def _as_number(group: list[Label], named: set[Label]) -> Label:

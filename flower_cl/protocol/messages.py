@@ -142,6 +142,7 @@ class Profile(Body):
     """A party's classes, and enough about its pool to tell that all have the same.
 
     ``numbered`` is how many classes its trained model numbers from 0, which may stand for others.
+    ``lacks_classes`` says that its test rows have more classes than it lists.
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
     Where rows are matched by id, the fingerprints are under the parties' key, and None without it.
     ``voucher`` shows a partner that this party has the same pool ids.
@@ -159,6 +160,7 @@ class Profile(Body):
     digests: KeyedDigests | None = None
     voucher: Fingerprint | None = None
     outline: Outline | None = None
+    lacks_classes: Literal[True] | None = None
 
 
 class Hello(Request):

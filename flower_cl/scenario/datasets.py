@@ -20,6 +20,7 @@ from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import agree_on_classes, distinct, encode
 from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.rows import Array
+from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, File
@@ -130,6 +131,7 @@ def _pair(labeled: Labeled | None) -> Pair | None:
 
 def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
     """Each row's class or, in regression, the quantile of its target."""
+    labels = as_quantities(labels)
     if regression:
         ranks = pd.Series(labels).rank(method="first")
         return np.asarray(pd.qcut(ranks, REGRESSION_STRATA, labels=False))

@@ -15,6 +15,7 @@ from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
 from flower_cl.scenario.members import choices
 from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
+from flower_cl.scenario.quantities import in_scenario
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import FileSection, PartySection, ScenarioFile, SyntheticSection
 from flower_cl.scenario.strategies import (
@@ -97,7 +98,7 @@ class _Loader:
                 self.problems.add("The scenario has no [[party]].")
             by_id = issubclass(kind, LabelSharing)
             dealt = self._deal(by_id=by_id)
-            parties = self._parties(dealt, by_id=by_id)
+            parties = in_scenario(self._parties(dealt, by_id=by_id), self.file.strategy.get("task"))
             if by_id and dealt is not None:
                 arguments.setdefault("oracle", dealt.labels_by_id())
         strategy = None

@@ -9,7 +9,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from flower_cl.base.stated import amended
 from flower_cl.clientapp.brought.naming import own_classes
-from flower_cl.data.labels import agree_on_classes
+from flower_cl.data.labels import agree_on_classes, codes_told_apart
 from flower_cl.errors import Paused, SetupError
 from flower_cl.party import holdings_of
 from flower_cl.runtime.embedded.engine import run_embedded
@@ -40,7 +40,7 @@ def _with_classes(scenario: Scenario) -> Any:
     if not isinstance(strategy, PrivateSharing) or strategy.classes is not None:
         return strategy
     spellings = [label for party in scenario.parties for label in own_classes(holdings_of(party))]
-    return amended(strategy, classes=agree_on_classes(spellings))
+    return amended(strategy, classes=agree_on_classes(spellings, codes_told_apart(spellings)))
 
 
 def _run(trial: Trial, folder: Path, workers: int) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from flower_cl.data.holdings import Holdings
 from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode
@@ -21,6 +22,11 @@ def own_classes(held: Holdings) -> list[Label]:
         if labeled is not None:
             classes.update(distinct(labeled.labels))
     return sorted(classes, key=str)
+
+
+def lacks_classes(held: Holdings, classes: Sequence[Label]) -> bool:
+    """Whether its test rows show that there are more classes than these."""
+    return held.test is not None and len(pd.unique(held.test.labels)) > len(classes)
 
 
 def is_numbered(model: Model) -> bool:

@@ -62,4 +62,7 @@ def _check_quantities(held: Holdings) -> None:
             continue
         kind = pd.api.types.infer_dtype(labeled.labels)
         if kind not in {"integer", "integer-na", "floating", "mixed-integer-float"}:
-            raise SetupError(f"Regression needs numbers, but {role} has {labeled.labels[0]!r}.")
+            raise SetupError(
+                f"Regression needs numbers, but {role} has {labeled.labels[0]!r}. If a file's "
+                'targets were taken for codes, give the party task = "regression".'
+            )

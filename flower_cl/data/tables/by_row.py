@@ -23,7 +23,14 @@ from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_fo
 from flower_cl.data.tables.cells import PARQUET, XLSX, check_table_file, chosen_sheet
 from flower_cl.data.tables.columns import find_column, name_key, select
 from flower_cl.data.tables.delimited import SEPARATORS, stated_separator
-from flower_cl.data.tables.files import Roles, TableFile, no_label_marks, set_apart, target_in
+from flower_cl.data.tables.files import (
+    Roles,
+    TableFile,
+    keeps_spelling,
+    no_label_marks,
+    set_apart,
+    target_in,
+)
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import labels_by_cell
 from flower_cl.data.tables.layout import MOST_TITLE_ROWS, check_distinct
@@ -50,6 +57,9 @@ class ByRow(TableFile):
         }
         return Table.from_file(pd.DataFrame(typed, cells.index), schema)
 
+    def check_numbers(self, schema: Schema) -> None:
+        """Refuse nothing, since no row may stop a private run."""
+
 
 def read_by_row(
     path: Path, form: TableFormat, roles: Roles, pool_names: Iterable[Hashable], *, labeled: bool
@@ -74,7 +84,7 @@ def read_by_row(
         has_label = np.array([text.casefold() not in marks for text in texts], bool)
         warn_of_rows(path, table.index[~has_label].tolist(), "left out, with no label.")
         table = table[has_label]
-        as_typed = name_key(target) in map(name_key, form.text)
+        as_typed = keeps_spelling(target, form, roles)
         labels = labels_by_cell(np.array(texts, object)[has_label], as_typed=as_typed)
     if roles.id and (ids := find_column(table, roles.id)) is not None:
         table = table.drop(columns=[ids])  # which no private run uses

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from flower_cl.data.kinds import as_rows
+from flower_cl.data.labels import codes_told_apart
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.cells import check_file, read_cells
-from flower_cl.data.tables.columns import as_text, find_column
+from flower_cl.data.tables.coded_columns import check_not_codes
+from flower_cl.data.tables.columns import as_text, find_column, finder
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.formats import TableFormat
-from flower_cl.data.tables.labelling import parse_labels
+from flower_cl.data.tables.labelling import as_quantities, parse_labels
 from flower_cl.data.tables.marks import NO_LABEL, Marks, as_marks
 from flower_cl.data.tables.parsing import distinct_values
 from flower_cl.data.tables.schema import Cells, Schema
@@ -61,6 +63,14 @@ class TableFile:
         ids = pd.RangeIndex(len(frame)) if self.ids is None else self.ids
         return Table.from_file(frame.set_axis(ids), schema)
 
+    def check_numbers(self, schema: Schema) -> None:
+        """Refuse to train on a column as numbers where its cells may be codes."""
+        find = finder(self.cells.columns)
+        for name, column in schema.items():
+            own = find(name)
+            if column.kind == "number" and own is not None and not self.form.lists_as_numbers(own):
+                check_not_codes(self.cells[own], self.path)
+
 
 @dataclass(frozen=True)
 class ArrayFile:
@@ -95,7 +105,9 @@ def set_apart(
     if labeled:
         target = target_in(table, roles, path)
         table = _labeled_rows(table, target, path, form, roles.classes)
-        labels = parse_labels(table[target])
+        labels = parse_labels(table[target], as_typed=keeps_spelling(target, form, roles))
+        if form.lists_as_numbers(target):
+            labels = as_quantities(labels)
     ids = None
     # Labeled rows can do without ids.
     if roles.id and (not labeled or find_column(table, roles.id) is not None):
@@ -111,6 +123,11 @@ def target_in(table: pd.DataFrame, roles: Roles, path: Path) -> Hashable:
     if roles.target is None:
         raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
     return _required(table, roles.target, "target", path)
+
+
+def keeps_spelling(target: Hashable, form: TableFormat, roles: Roles) -> bool:
+    """Whether the settings say that the labels are text, even 1 and 1.0."""
+    return form.lists_as_text(target) or bool(codes_told_apart(roles.classes))
 
 
 def no_label_marks(form: TableFormat, classes: Sequence[str]) -> Marks:

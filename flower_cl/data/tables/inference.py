@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from flower_cl.data.tables.columns import as_text, finder, name_key
+from flower_cl.data.tables.coded_columns import holds_codes
+from flower_cl.data.tables.columns import as_text, finder
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.parsing import (
@@ -57,7 +58,9 @@ def _first_telling(
 
 def _infer(cells: Cells, form: TableFormat) -> Column | None:
     """None for a column with no values."""
-    if name_key(cells.name) in map(name_key, form.text):
+    if form.lists_as_numbers(cells.name):
+        return Column("number")
+    if form.lists_as_text(cells.name) or holds_codes(cells):
         return Column("text")
     marks = NO_VALUE | form.added_marks
     numbers = bare_numbers(cells, marks, form)

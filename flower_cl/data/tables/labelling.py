@@ -1,5 +1,6 @@
 """Labels that were typed as text, in a file's cells or in the names of folders."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,28 +8,56 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flower_cl.data.codes import has_leading_zero, merged_as_numbers
 from flower_cl.data.labels import label_key
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells
 
+_SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
+"""As ``np.savetxt`` writes every number."""
 
-def parse_labels(cells: Cells) -> NDArray[Any]:
-    """Labels as numbers if all of them are numbers, and otherwise as text."""
+
+def parse_labels(cells: Cells, *, as_typed: bool = False) -> NDArray[Any]:
+    """Labels as numbers if all of them are numbers and none is a code, and otherwise as text.
+
+    1 and 1.0 are one label, unless the labels are to stay ``as_typed``.
+
+    >>> parse_labels(pd.Series(["1.0", "2"])), parse_labels(pd.Series(["1.1", "1.10"]))
+    (array([1, 2]), array(['1.1', '1.10'], dtype=object))
+    """
     codes, values = pd.factorize(cells)
     texts = [as_text(value) for value in values]
-    keys = [label_key(text) for text in texts]
-    has_words = any(isinstance(key, str | bool) for key in keys)
-    if has_words or any(_has_leading_zero(text) for text in texts):
-        return np.array(texts, object)[codes]
+    typed = np.array(texts, object)
+    numbers = as_quantities(typed)
+    has_codes = any(map(has_leading_zero, texts)) or merged_as_numbers(texts)
+    if as_typed or has_codes:
+        return typed[codes]
+    if numbers.dtype == int or (numbers.dtype == float and all(map(_is_plain_number, texts))):
+        return numbers[codes]
+    whole = {f"{text}.0": text for text in texts if text.removeprefix("-").isdecimal()}
+    return np.array([whole.get(text, text) for text in texts], object)[codes]
+
+
+def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
+    """Labels as numbers, however they are spelt. If one is no number, they stay as they are.
+
+    >>> as_quantities(np.array(["2.50", "07"], object))
+    array([2.5, 7. ])
+    """
+    if labels.dtype != object:
+        return labels
+    keys: list[Any] = [label_key(label) for label in labels]
+    if any(type(key) not in {int, float} for key in keys):
+        return labels
     if all(float(key).is_integer() and abs(float(key)) < 2**63 for key in keys):
-        return np.array(keys, int)[codes]
-    return np.array(keys, float)[codes]
+        return np.array(keys, int)
+    return np.array(keys, float)
 
 
 def labels_by_cell(texts: Iterable[str], *, as_typed: bool) -> NDArray[Any]:
     """Labels whose spelling doesn't depend on each other. They are numbers only if that keeps it.
 
-    A number is spelt as Python spells it, unless the labels are to stay ``as_typed``.
+    1.0 is spelt as 1, unless the labels are to stay ``as_typed``.
 
     >>> labels_by_cell(["1.0", "2"], as_typed=False), labels_by_cell(["1.0", "2"], as_typed=True)
     (array([1, 2]), array(['1.0', '2'], dtype=object))
@@ -41,11 +70,14 @@ def labels_by_cell(texts: Iterable[str], *, as_typed: bool) -> NDArray[Any]:
 
 
 def _respelt(text: str) -> str:
+    return as_text(label_key(text)) if _is_plain_number(text) else text
+
+
+def _is_plain_number(text: str) -> bool:
+    """Whether it is a number as programs write it, so that nothing is lost with its spelling."""
     key = label_key(text)
-    if isinstance(key, str | bool) or _has_leading_zero(text):
-        return text
-    return as_text(key)
-
-
-def _has_leading_zero(number: str) -> bool:
-    return number.startswith("0") and number[1:2].isdigit()
+    if isinstance(key, str | bool):
+        return False
+    number = float(key)
+    is_shortest = text.removeprefix("+").lower() in {repr(number), as_text(number)}
+    return is_shortest or bool(_SCIENTIFIC.fullmatch(text))

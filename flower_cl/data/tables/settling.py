@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from flower_cl.data.tables.coded_columns import may_hold_codes
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.formats import PLAIN
 from flower_cl.data.tables.marks import NO_TEXT, NO_VALUE, Marks, as_marks
@@ -29,7 +30,7 @@ def settle(column: Column, seen: Sequence[Cells], *, prepared: bool) -> Column:
         marks = _marks_for_untouched(values, has_gaps=has_gaps)
     elif isinstance(seen[0].dtype, pd.CategoricalDtype):
         marks = NO_TEXT - _words(values)  # categories were declared to be values
-    elif _are_numbers_with_marks(values):
+    elif _are_numbers_with_marks(values) and not any(map(may_hold_codes, seen)):
         return Column("number")
     else:
         marks = NO_TEXT

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from logging import INFO, WARNING
 from statistics import fmean
 from typing import Any, ClassVar, Generic, TypeVar
@@ -14,7 +15,7 @@ from flwr.app import MetricRecord
 from flwr.common.logger import log
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
-from flower_cl.data.labels import Label, agree_on_classes, are_words, label_key
+from flower_cl.data.labels import Label, agree_on_classes, are_words, codes_told_apart, label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.methods.metrics import MetricName
@@ -32,6 +33,7 @@ from flower_cl.protocol.messages import (
 )
 from flower_cl.protocol.private import Introductions, RunKey
 from flower_cl.protocol.voices import check_scores
+from flower_cl.serverapp.run.codings import check_one_coding, check_one_spelling
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
 from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.nodes import Nodes
@@ -340,7 +342,11 @@ def exchange_so_far(saved: Files | None, journal: Journal) -> Exchange | None:
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
     """The ``stated`` classes, and all that the parties have."""
     named = list(stated or ())
-    return agree_on_classes(_spellings(list(profiles.values()), named), named)
+    apart = [codes_told_apart(profile.classes) for profile in profiles.values()]
+    if not named:
+        check_one_coding(profiles)
+    check_one_spelling(profiles, settled=chain(named, *apart))
+    return agree_on_classes(_spellings(list(profiles.values()), named), named, *apart)
 
 
 def _spellings(profiles: list[Profile], named: list[Label]) -> list[Label]:

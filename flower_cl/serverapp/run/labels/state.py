@@ -13,7 +13,7 @@ from flwr.app import Message
 
 from flower_cl.base.arrays import Ints
 from flower_cl.base.seeds import stream
-from flower_cl.data.labels import Label, agree_on_classes, encode
+from flower_cl.data.labels import Label, agree_on_classes, codes_told_apart, encode
 from flower_cl.errors import listing
 from flower_cl.methods.labels.queries import Sampling, SamplingName
 from flower_cl.protocol.messages import Bought, LabelRenewal, LabelTerms, Request
@@ -254,4 +254,6 @@ class LabelRun(Run[LabelTerms]):
         stated = self.buying.classes
         places = encode(stated, self.terms.classes)
         added = [label for label, place in zip(stated, places, strict=True) if place < 0]
-        return agree_on_classes([*known, *bought], self.terms.classes, added)
+        return agree_on_classes(
+            [*known, *bought], self.terms.classes, added, codes_told_apart(bought)
+        )
