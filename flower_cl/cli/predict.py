@@ -1,6 +1,7 @@
 """flower-cl predict"""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -23,6 +24,7 @@ from flower_cl.data.rows import Array, Rows
 from flower_cl.data.tables.cells import read_cells
 from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.files import Roles, TableFile, read_file
+from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
 from flower_cl.data.tables.schema import Column, Schema
 from flower_cl.errors import SetupError, listing
 from flower_cl.results.result import RunResult, load
@@ -74,7 +76,7 @@ def _data_section(saved: dict[str, Any], changes: list[str]) -> DataSection:
 
 
 def _everyones_schema(result: RunResult, party: str) -> Schema | None:
-    """The columns of all whom a party hears. Each model then finds its own gaps in the text."""
+    """The columns of all whom a party hears. Each model then finds its own gaps and times."""
     if result.models[party].features.schema is None:
         return None
     schema: Schema = {}
@@ -83,6 +85,8 @@ def _everyones_schema(result: RunResult, party: str) -> Schema | None:
     for name, column in schema.items():
         if column.kind == "text" and column.missing is not None:
             schema[name] = replace(column, missing=frozenset({""}), gap=None)
+        elif column.zone is not None:
+            schema[name] = replace(column, by_clock=False)
     return schema
 
 
@@ -94,7 +98,8 @@ def _read(
     is_table = path.suffix.lower() not in {".npy", ".npz"}
     if path.is_dir() or is_image_name(path) or (takes_media and is_table and schema is None):
         return _read_media(path, data, features)
-    file = read_file(path, data.form, Roles(data.target), labeled=False)
+    form = _form(_head(path, data.form), data) if is_table else data.form
+    file = read_file(path, form, Roles(data.target), labeled=False)
     if not isinstance(file, TableFile):
         return file.rows(schema), {}
     ids = {}
@@ -115,10 +120,9 @@ def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows
     if path.is_file() and not is_image_name(path):
         takes_images = features.media is not None and features.media.kind == "images"
         key = "image_column" if takes_images else "text_column"
-        header = read_cells(
-            path, form, sift=lambda lines: islice(lines, HEAD_LINES + form.skip_rows)
-        )
-        if not (data.id and find_column(header, data.id) is not None):
+        header = _head(path, form)
+        form = _form(header, data)
+        if form.keeps_empty_rows:
             roles = replace(roles, id=None)
         column = getattr(form, key) or _only_column(header, roles, path, key)
         form = form.model_copy(update={"text_column": None, "image_column": None, key: column})
@@ -128,6 +132,18 @@ def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows
     is_folder_of_images = path.is_dir() and not is_saved_dataset(path)
     name = "file" if is_folder_of_images else data.id or "id"
     return file.rows(None), {name: list(file.ids)}
+
+
+def _head(path: Path, form: TableFormat) -> pd.DataFrame:
+    """A table's first rows. Any warning is left to the reading of the whole."""
+    with warnings.catch_warnings(action="ignore"):
+        return read_cells(path, form, sift=lambda lines: islice(lines, HEAD_LINES + form.skip_rows))
+
+
+def _form(head: pd.DataFrame, data: DataSection) -> TableFormat:
+    """Without ids, only their positions tell which row each answer is for."""
+    has_ids = data.id and find_column(head, data.id) is not None
+    return data.form if has_ids else RowsToAnswer.of(data.form)
 
 
 def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str:

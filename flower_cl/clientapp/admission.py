@@ -67,7 +67,8 @@ def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Pr
     check_ids_may_leave(party, hello, hello.family)
     party = as_matched(party, hello)
     told = _profile(party, hello, tally, began)
-    if told.classes and lacks_classes(holdings_of(party), told.classes):
+    may_tell = told.classes and party.disclosure.scores  # it comes from the test rows, as they do
+    if may_tell and lacks_classes(holdings_of(party), told.classes):
         told = told.model_copy(update={"lacks_classes": True})
     return told_as_asked(told, party, hello)
 

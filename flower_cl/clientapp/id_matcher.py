@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.clientapp import admission
+from flower_cl.clientapp.id_columns import id_columns
 from flower_cl.clientapp.matching import as_matched
 from flower_cl.data.ids import Ids
 from flower_cl.errors import Damaged
@@ -24,7 +25,16 @@ from flower_cl.privacy.keys import KEY_BYTES, Keyring
 from flower_cl.privacy.members import Membership
 from flower_cl.privacy.sealing import seal, unseal
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import Body, Digests, Hello, KeyedDigests, Profile, Ready, Terms
+from flower_cl.protocol.messages import (
+    Body,
+    Digests,
+    Hello,
+    IdColumn,
+    KeyedDigests,
+    Profile,
+    Ready,
+    Terms,
+)
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import MatchKeys, MatchSecret, MatchTerms, Sealed
 from flower_cl.protocol.refusal import Refusal
@@ -111,6 +121,8 @@ class IdMatcher:
         told: dict[str, Any] = {"fingerprint": key.fingerprint(pool, "pool")}
         if test is not None:
             told["test_fingerprint"] = key.fingerprint(test, "test")
+        if party.pool_ids is None and not hello.resumed:
+            told["id_columns"] = _id_columns(party, key, with_test=test is not None) or None
         if hello.asks_for_digests:  # sorted by digest, since the ids' own order would tell of them
             told["digests"] = KeyedDigests(
                 pool=np.sort(key.digests(pool, "pool")),
@@ -201,6 +213,14 @@ class IdMatcher:
                 "It was asked for its pool's ids, and no other party has vouched for the same. "
                 "To label alone, use simulate, or a consortium file that lists only this site.",
             )
+
+
+def _id_columns(party: Party, key: IdKey, *, with_test: bool) -> list[IdColumn]:
+    held = holdings_of(party)
+    columns = id_columns(held.pool, key, "pool")
+    if with_test and held.test is not None:
+        columns += id_columns(held.test.rows, key, "test")
+    return columns
 
 
 def _unkeyed(common: NDArray[np.uint64], ids: Ids, key: IdKey, role: Role) -> list[int]:

@@ -10,6 +10,7 @@ import numpy as np
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.admission import check_kind
 from flower_cl.clientapp.costs import check_stack
+from flower_cl.clientapp.id_columns import id_columns
 from flower_cl.clientapp.labels.collective import CollectivePart, precision_in
 from flower_cl.clientapp.labels.voices import as_spoken, as_voices
 from flower_cl.data.holdings import indexed_by
@@ -57,8 +58,12 @@ def profile(party: Party, hello: Hello, tally: Tally, key: IdKey | None) -> Prof
     rows, ids = _batch(party)
     if party.disclosure.max_rows is not None:
         tally.check_rows({describe(rows): len(rows)}, party.disclosure.max_rows)
-    fingerprint = None if key is None else key.fingerprint(ids, "batch")
-    return Profile(classes=[], rows=len(rows), fingerprint=fingerprint)
+    if key is None:
+        return Profile(rows=len(rows))
+    as_given = rows.take(np.argsort(ids.order))
+    columns = id_columns(as_given, key, "batch") if party.pool_ids is None else []
+    fingerprint = key.fingerprint(ids, "batch")
+    return Profile(rows=len(rows), fingerprint=fingerprint, id_columns=columns or None)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import columns_then_and_now
 from flower_cl.data.features import Features
-from flower_cl.data.labels import Key, label_key
+from flower_cl.data.labels import Key, check_not_sentences, label_key
 from flower_cl.data.tables.parsing import LIKE_NUMBER
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import asks_for_classes, instantiate, needs_sizes
@@ -48,6 +48,7 @@ def check_task(party: Party, *, regression: bool) -> None:
     if regression or party.task:
         return
     labels = _labels(party)
+    check_not_sentences(labels)
     keys = {label_key(str(label)) for label in pd.unique(labels)}
     doubt = None
     if len(keys) > max(len(labels) / 2, FEW_CODES if _are_codes(keys) else FEW_NUMBERS):

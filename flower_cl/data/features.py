@@ -18,6 +18,7 @@ from flower_cl.data.tables.columns import find_name
 from flower_cl.data.tables.marks import NO_VALUE
 from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
 from flower_cl.data.tables.settling import settle
+from flower_cl.data.tables.zones import settle_zone
 from flower_cl.errors import SetupError
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -198,6 +199,8 @@ def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
     for name, column in schema.items():
         if column.kind == "text":
             settled[name] = settle(column, [frame[name] for frame in frames], prepared=prepared)
+        elif column.kind == "date" and prepared:
+            settled[name] = settle_zone(column, [frame[name] for frame in frames])
     return settled
 
 

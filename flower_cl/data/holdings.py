@@ -9,23 +9,27 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_list_like
 
 from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.limits import MAX_CLASSES
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import are_labels
+from flower_cl.data.labels import are_labels, label_key, label_values
 from flower_cl.data.media.opening import is_collection, open_labeled
+from flower_cl.data.pairing import in_order_of
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.columns import find_name
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.data.weighing import checked_weights
-from flower_cl.errors import SetupError
+from flower_cl.errors import SetupError, listing
 from flower_cl.storage.files import content_hash
 
 SYNTHETIC = "synthetic"
 SYNTHETIC_ROWS = 2000
 UNDRAWN = content_hash(SYNTHETIC.encode())
 """The fingerprint of a synthetic pool until it is drawn, and all that a party ever tells of it."""
+ONE_LABEL = "A row has one label. Where rows have several tags, make a run for each tag."
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class Holdings:
             if self.whole_pool.ids.name != ids:
                 self.whole_pool.locate([ids], "pool_ids: the pool")
             self.whole_pool = indexed_by(ids, self.whole_pool)
-        self.index = _index(ids, self.whole_pool)
+        self.index = _index(in_order_of(pool, ids, "The pool_ids"), self.whole_pool)
         self.pool = _without(self._targets, self.whole_pool)
         self._views: dict[str, Self] = {}
 
@@ -123,7 +127,9 @@ class Holdings:
         labeled: dict[str, Labeled | None] = dict.fromkeys(("train", "validation", "test"))
         for role in self._pairs:
             weights = self._weights if role == "train" else None
+            weights = in_order_of(self._pairs[role][0], weights, "The weights", self._ids)
             labeled[role] = _labeled(*self._given(role), role, weights)
+        _check_one_coding(labeled)
         return labeled
 
     @property
@@ -151,10 +157,9 @@ class Holdings:
 
     def _given(self, role: str) -> tuple[Rows, NDArray[Any]]:
         given, labels = self._pairs[role]
-        if isinstance(labels, list | tuple):
-            labels = pd.Series(labels)  # NumPy would turn a NaN among text into "nan"
+        labels = in_order_of(given, labels, f"The labels of {role}", self._ids)
         rows = indexed_by(self._ids, as_rows(given, role))
-        return _without(self._targets, rows), np.asarray(labels)
+        return _without(self._targets, rows), label_values(labels)
 
     def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:
         """With only these rows of the pool, in this order, and perhaps only these test rows."""
@@ -289,7 +294,12 @@ def _without(targets: set[str], rows: Rows) -> Rows:
 
 def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any) -> Labeled:
     if labels.shape not in {(len(rows),), (len(rows), 1)}:
-        raise SetupError(f"{role} has {len(rows)} rows, but labels of shape {labels.shape}.")
+        several = f" {ONE_LABEL}" if labels.shape[:1] == (len(rows),) else ""
+        raise SetupError(
+            f"{role} has {len(rows)} rows, but labels of shape {labels.shape}.{several}"
+        )
+    if labels.dtype == object and (lists := list(filter(is_list_like, labels.ravel()))):
+        raise SetupError(f"{role} has labels such as {lists[0]!r:.60}. {ONE_LABEL}")
     labeled = Labeled(rows, labels.ravel())
     if weights is not None:
         labeled = Weighed.of(labeled, checked_weights(weights, len(rows)))
@@ -300,3 +310,21 @@ def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any) -> Label
         return labeled
     warnings.warn(f"{role}: left out {len(rows) - len(known)} rows with no label.", stacklevel=2)
     return labeled.at(known)
+
+
+def _check_one_coding(labeled: dict[str, Labeled | None]) -> None:
+    """Refuse names in one set and numbers in another, as a data set's and an array's would be."""
+    sets = {role: pd.unique(one.labels) for role, one in labeled.items() if one is not None}
+    classes = {role: found for role, found in sets.items() if 1 < len(found) <= MAX_CLASSES}
+    are_names = {
+        role: {isinstance(label_key(label), str) for label in found}
+        for role, found in classes.items()
+    }
+    named = [role for role, kinds in are_names.items() if kinds == {True}]
+    numbered = [role for role, kinds in are_names.items() if kinds == {False}]
+    if named and numbered:
+        raise SetupError(
+            f"{named[0]} has the labels {listing(sets[named[0]], most=3)}, and {numbered[0]} has "
+            f"{listing(sets[numbered[0]], most=3)}. Use the names in both, or the numbers. A data "
+            "set's labels go by its own class names, unless it is given as (dataset, labels)."
+        )

@@ -25,6 +25,10 @@ UNLABELED = -1
 # A longer run of digits is text: no float holds it, and int() may refuse it.
 _LONGEST_NUMBER = 200
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]\d\d)?")
+# Three words or, for scripts that have no spaces, many letters or a closing mark.
+_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\0-\x7f]{12}|[\u3002\uff01\uff1f]$")
+_FEW_CLASSES = 20
+_UNREPEATED_SHARE = 0.8
 
 
 def as_label(value: Any) -> Label:
@@ -45,6 +49,22 @@ def as_array(classes: Sequence[Label]) -> NDArray[Any]:
     if _mixes_text_and_numbers(classes):
         return np.array(classes, object)  # NumPy would turn the numbers into text
     return np.array(classes)
+
+
+def label_values(given: Any) -> NDArray[Any]:
+    """The labels as an array that keeps each one, where some are missing.
+
+    NumPy would turn a NaN among text into "nan", and pandas would round long numbers beside it.
+
+    >>> label_values([10**18 + 1, None]), label_values([1, None])
+    (array([1000000000000000001, None], dtype=object), array([ 1., nan]))
+    """
+    values = np.asarray(pd.Series(given) if isinstance(given, list | tuple) else given)
+    if values.dtype.kind == "f" and (np.abs(values) >= 2**53).any():
+        exact = np.asarray(given.astype(object) if isinstance(given, pd.Series) else given, object)
+        if pd.api.types.infer_dtype(exact.ravel()) in {"integer", "integer-na"}:
+            return exact
+    return values
 
 
 def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -102,11 +122,26 @@ def distinct(labels: NDArray[Any]) -> list[Label]:
     """The spellings that occur, refused if there are too many to be classes."""
     found = pd.unique(labels)
     if len(found) > MAX_CLASSES:
+        check_not_sentences(labels)
         raise SetupError(
             f"The target has {len(found):,} distinct values, and at most {MAX_CLASSES:,} classes "
             'are allowed. If it is a quantity, set task = "regression".'
         )
     return [as_label(value) for value in found]
+
+
+def check_not_sentences(labels: NDArray[Any]) -> None:
+    """Refuse targets that are free text: mostly several words long, and hardly ever repeated."""
+    found = pd.unique(labels)
+    if len(found) <= max(_FEW_CLASSES, _UNREPEATED_SHARE * len(labels)):
+        return
+    sentences = [text for text in found if isinstance(text, str) and _SENTENCE.search(text)]
+    if 2 * len(sentences) > len(found):
+        raise SetupError(
+            f"Its targets are free text: {len(found):,} different ones in {len(labels):,} rows, "
+            f"such as {sentences[0]!r:.60}. Parties share classes or numbers, and can't learn to "
+            'write text. If these are classes, give the party task = "classification".'
+        )
 
 
 def codes_told_apart(labels: Iterable[Label]) -> list[Label]:

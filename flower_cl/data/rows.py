@@ -20,7 +20,14 @@ from flower_cl.base.arrays import Floats, Ints, PlainRows
 from flower_cl.data.tables.columns import locate
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.hashing import cell_hashes
-from flower_cl.data.tables.schema import Column, Schema, dump_schema, kind_of, restore_schema
+from flower_cl.data.tables.schema import (
+    Column,
+    Schema,
+    dump_schema,
+    kind_of,
+    restore_schema,
+    zone_of,
+)
 from flower_cl.errors import SetupError
 
 SCHEMA_NOTE = "flower_cl.schema"
@@ -143,7 +150,13 @@ class Array(Rows):
         """Whatever NumPy can read. A grid with text in it is a table without names."""
         if isinstance(given, Unreadable):
             raise SetupError(given.problem)
-        values = np.asarray(given)
+        try:
+            values = np.asarray(given)
+        except ValueError as error:
+            raise SetupError(
+                "The rows differ in shape, as windows or lists of unequal length do. Pad or cut "
+                "them to one shape, or turn each into the same number of features."
+            ) from error
         if values.ndim == 0:
             return None
         if values.ndim == 2 and values.dtype.kind in "OU":
@@ -197,7 +210,7 @@ class Table(Rows):
             if name in noted and noted[name].kind == kind:
                 schema[name] = noted[name]
             else:
-                schema[name] = Column(kind)
+                schema[name] = Column(kind, zone=zone_of(dtype))
         return cls(frame, schema)
 
     @classmethod

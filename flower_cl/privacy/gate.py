@@ -48,7 +48,7 @@ _ALWAYS: Listed = {
     messages.Profile: {
         *("classes", "numbered", "rows", "fingerprint", "max_rows"),
         *("ids", "test_rows", "test_fingerprint", "start", "digests", "voucher", "outline"),
-        *("lacks_classes",),
+        *("lacks_classes", "id_columns"),
     },
 }
 _KEYS: Listed = {private.RunKey: {"public", "signature"}}

@@ -3,7 +3,10 @@
 The coordinator can tell which digests are equal. It can't test a guess against one.
 """
 
+import hashlib
 import hmac
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -32,6 +35,10 @@ class IdKey:
     def fingerprint(self, ids: Ids, role: Role) -> str:
         """A hash that is equal for equal sets of ids."""
         return self._mac("set of ids", role, ids.fingerprint)
+
+    def of_texts(self, texts: Sequence[str], purpose: str) -> str:
+        """A hash that is equal for the same texts in the same order."""
+        return self._mac("texts", purpose, hashlib.sha256(json.dumps(texts).encode()).hexdigest())
 
     def voucher(self, name: str, ids: Ids) -> str:
         """Proof that the party of this name has exactly these pool ids."""

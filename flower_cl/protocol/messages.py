@@ -25,6 +25,7 @@ from flower_cl.protocol.packing import Malformed, Precision
 
 VERSION = 4
 CLASS_NAME_BYTES = 4000
+MOST_ID_COLUMNS = 8
 RUN_ID = r"^[0-9a-f]{12}$"
 
 
@@ -138,11 +139,23 @@ class Outline(Body):
     rows: Fingerprint
 
 
+class IdColumn(Body):
+    """Hashes under the parties' key of a column whose values never repeat, in rows with no ids.
+
+    ``values`` is of their set, and ``order`` of their sequence. ``name`` is given only for a column
+    that can hardly be anything but ids.
+    """
+
+    name: Fingerprint | None = None
+    values: Fingerprint
+    order: Fingerprint
+
+
 class Profile(Body):
     """A party's classes, and enough about its pool to tell that all have the same.
 
     ``numbered`` is how many classes its trained model numbers from 0, which may stand for others.
-    ``lacks_classes`` says that its test rows have more classes than it lists.
+    ``lacks_classes`` says that its list looks whole, but its test rows have more classes.
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
     Where rows are matched by id, the fingerprints are under the parties' key, and None without it.
     ``voucher`` shows a partner that this party has the same pool ids.
@@ -161,6 +174,7 @@ class Profile(Body):
     voucher: Fingerprint | None = None
     outline: Outline | None = None
     lacks_classes: Literal[True] | None = None
+    id_columns: Annotated[list[IdColumn], Field(max_length=2 * MOST_ID_COLUMNS)] | None = None
 
 
 class Hello(Request):

@@ -11,8 +11,11 @@ from flwr.app import Context
 
 from flower_cl.base.stated import amended, is_stated
 from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
+from flower_cl.data.labels import check_not_sentences
 from flower_cl.data.media.opening import is_collection, open_labeled
+from flower_cl.data.pairing import in_order_of
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import OWN_FUNCTIONS, Party, holdings_of, identity
@@ -173,6 +176,9 @@ def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
     for party in parties:
         try:
             fixed = identity(party).items()
+            train = holdings_of(party).train
+            if train is not None and not (party.task or getattr(strategy, "classes", None)):
+                check_not_sentences(train.labels)
             described[party.name] = {key: x for key, x in fixed if key not in OWN_FUNCTIONS}
         except SetupError as error:
             by_problem.setdefault(str(error), []).append(party.name)
@@ -192,7 +198,11 @@ def _read_once(given: Any) -> Any:
 def _by_position(test: Any) -> Any:
     """One test set for all needs no ids, so its index may be anything."""
     if isinstance(test, tuple | list) and len(test) == 2 and isinstance(test[0], pd.DataFrame):
-        return test[0].reset_index(drop=True), test[1]
+        rows, labels = as_pair(test, "test")
+        labels = in_order_of(rows, labels, "The labels of test")
+        if isinstance(labels, pd.Series):
+            labels = labels.reset_index(drop=True)
+        return rows.reset_index(drop=True), labels
     return test
 
 

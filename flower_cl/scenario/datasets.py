@@ -17,8 +17,9 @@ from flower_cl.data.datasets import fashion_mnist
 from flower_cl.data.datasets.splits import deal
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import agree_on_classes, distinct, encode
+from flower_cl.data.labels import agree_on_classes, distinct, encode, label_values
 from flower_cl.data.media.opening import is_collection, open_labeled
+from flower_cl.data.pairing import in_order_of
 from flower_cl.data.rows import Array
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError, suggestion
@@ -187,4 +188,5 @@ def _labeled(pair: Any) -> Labeled:
     if not (isinstance(pair, tuple) and len(pair) == 2):
         raise SetupError("data: the dataset's function must return (rows, labels), or a data set.")
     rows, labels = pair
-    return Labeled(as_rows(rows, "The dataset"), np.asarray(labels))
+    labels = in_order_of(rows, labels, "The dataset's labels")
+    return Labeled(as_rows(rows, "The dataset"), label_values(labels))

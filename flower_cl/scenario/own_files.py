@@ -131,7 +131,7 @@ def _read_all(
                 files[role] = reader.read_by_row(named, files["pool"], labeled=role in LABELED)
         elif named:
             with problems.noting():
-                files[role] = reader.read(named, labeled=role in LABELED)
+                files[role] = reader.read(named, labeled=role in LABELED, to_answer=role == "batch")
         elif role == "pool":
             problems.add(
                 'There is no pool. Under [data], set pool = "..." or dataset = "...", or else '

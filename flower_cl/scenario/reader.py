@@ -12,7 +12,7 @@ from flower_cl.data.media.files import RowsFile, collection_file, read_rows
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.by_row import read_by_row
 from flower_cl.data.tables.files import NUMPY, Roles, TableFile
-from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
 from flower_cl.data.tables.inference import infer_schema
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing
@@ -51,13 +51,15 @@ class Reader:
         own = file.model_dump(exclude={"path", "id"}, exclude_unset=True)
         return self.data.form.model_copy(update=own)
 
-    def read(self, file: File, *, labeled: bool) -> RowsFile:
-        """A file's cells, labels and ids."""
-        key = (repr(file), labeled)
+    def read(self, file: File, *, labeled: bool, to_answer: bool = False) -> RowsFile:
+        """A file's cells, labels and ids. Of rows ``to_answer`` by position, none is left out."""
+        key = (repr(file), labeled, "batch" if to_answer else "")
         if key not in self._files:
             path = self.path(file)
             roles = self._roles_in(file)
             form = self.form(file)
+            if to_answer and not roles.id:
+                form = RowsToAnswer.of(form)
             name = file if isinstance(file, str) else file.path
             if FUNCTION.fullmatch(name) and not path.exists():
                 made = self._made_by(name)

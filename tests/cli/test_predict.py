@@ -124,3 +124,29 @@ def test_a_state_folder_of_two_parties_asks_which():
     shutil.copytree(run.parent, "state/south")
     assert "--party: 'north', 'south'" in predict("state")[1]
     assert predict("state", "--party", "south")[0] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "empty"),
+    [
+        ("size,note\n,\n0,a\n\n,\n1,b\n,\n", [], [0, 2, 4]),
+        ("size\n0\n\n1\n\n", [], [1]),
+        ('size\n0\n1\n""\n', [], [2]),
+        ("size,note\n-,-\n0,a\n1,b\n", [], [0]),
+        ("size,key\n0,a\n,\n1,b\n", ["--set", "id=key"], []),
+    ],
+    ids=["separators", "one column", "quoted", "dashes", "ids"],
+)
+def test_without_ids_a_row_of_missing_values_gets_an_answer(content, options, empty):
+    train(["a", "b"])
+    Path("rows.csv").write_text(content)
+    said, _ = predict("state", *options)
+    assert len(said) == 2 + len(empty)
+    assert [label for place, label in enumerate(said) if place not in empty] == ["a", "b"]
+
+
+def test_a_batch_without_ids_keeps_its_empty_row():
+    write_site(["a", "b"])
+    Path("batch.csv").write_text("size,note\n0,a\n,\n1,b\n")
+    Path("site.toml").write_text('batch = "batch.csv"\n' + Path("site.toml").read_text())
+    assert Site.read(Path("site.toml")).party().batch["size"].fillna(-1).tolist() == [0, -1, 1]

@@ -145,3 +145,39 @@ def test_a_scenario_names_a_saved_set_or_a_function():
     strategy = PredictionSharing(rounds=1, smooth=False)
     from_python = simulate(strategy, [party], POOL.astype(float), test=TEST)
     same_numbers(from_file, from_python)
+
+
+def numbering(names, codes, **more):
+    dataset = dataset_of(len(codes), lambda position: (X[position], codes[position]))
+    vars(dataset).update(classes=names, **more)
+    return dataset
+
+
+def test_a_torch_sets_classes_go_by_its_own_names():
+    from torch.utils.data import ConcatDataset, Subset
+
+    north = numbering(["birch", "elm"], [1, 0, 1])
+    south = numbering(None, [0, 5], class_to_idx={"ash": 0, "elm": 5})
+    both = Subset(ConcatDataset([north, south]), [4, 3, 1])
+    assert open_labeled(north, "train")[1].tolist() == ["elm", "birch", "elm"]
+    assert open_labeled(both, "train")[1].tolist() == ["elm", "ash", "birch"]
+
+
+def test_labels_that_are_not_numbered_by_the_names_stay_numbers():
+    for dataset in (
+        numbering(["a", "b", "c"], [1, 2], target_transform=abs),
+        numbering(["a", "b"], [1, 2]),
+        numbering([5, 1, 2], [1, 2]),
+    ):
+        assert open_labeled(dataset, "train")[1].tolist() == [1, 2]
+
+
+def test_hugging_faces_names_hold_in_a_subset_and_in_a_feature():
+    from datasets import ClassLabel, Dataset
+    from torch.utils.data import Subset
+
+    dataset = Dataset.from_dict({"size": [1, 2], "town": [1, 0], "label": [0, 1]})
+    dataset = dataset.cast_column("town", ClassLabel(names=["Ur", "Kish"]))
+    dataset = dataset.cast_column("label", ClassLabel(names=["1.1", "1.10"]))
+    rows, labels = open_labeled(Subset(dataset, [1, 0]), "train")
+    assert (rows.plain["town"].tolist(), labels.tolist()) == (["Ur", "Kish"], ["1.10", "1.1"])

@@ -224,3 +224,8 @@ def test_numpy_files_are_read_and_never_unpickled():
     np.save("rows.npy", np.array([{}], object))
     with pytest.raises(SetupError, match="plain arrays"):
         read_file(Path("rows.npy"), TableFormat(), Roles(), labeled=False)
+
+
+def test_a_cell_may_be_a_long_document():
+    document = "late parcel " * 20_000 + "again"
+    assert read(f"text,soil\n{document},clay\nfine,sand\n")[0]["text"][0] == document

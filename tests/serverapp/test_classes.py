@@ -103,3 +103,20 @@ def test_an_oracles_stray_word_leaves_the_numbers_as_numbers():
     assert result.classes_.tolist() == [0, 1, "unsure"]
     assert np.mean(result.predict(world.test[0], "a") == world.test[1]) > 0.6
     assert np.mean(result.models["a"].predict(world.test[0]) == world.test[1]) > 0.5
+
+
+def test_an_oracles_file_keeps_its_codes_apart():
+    world = Consortium(pool=30)
+    truth = world.truth.map(["345.1", "345.10"].__getitem__)
+    parties = world.parties(model=None, test=None)[:2]
+    truth.rename("code").to_csv("known.csv", index_label="id")
+    result = simulate(C2AL(oracle="known.csv", budget=10), parties)
+    assert result.classes_.tolist() == ["345.1", "345.10"]
+    assert result.labels.tolist() == truth[result.queried].tolist()
+
+
+def test_an_oracles_series_goes_by_its_index():
+    world = Consortium(pool=30)
+    strategy = C2AL(oracle=lambda ids: world.truth[ids][::-1], budget=10)
+    result = simulate(strategy, world.parties()[:2])
+    assert result.labels.tolist() == world.truth[result.queried].tolist()

@@ -300,6 +300,17 @@ def test_a_party_with_noise_columns_relies_on_the_others(kind):
     assert scores["together"] - scores["standalone"] > 0.2
 
 
+def test_batches_without_ids_are_refused_where_a_column_shows_another_order():
+    world = Consortium(pool=30)
+    strategy = C2AL(parties=ABC, oracle=world.oracle, budget=10, out="run")
+    Wire(world.parties(), folder="run/parties").start(strategy)
+    batch = world.test[0][:9].reset_index(names="client")
+    parties = world.parties(batch=batch)
+    parties[2] = dataclasses.replace(parties[2], batch=batch[::-1].reset_index(drop=True))
+    with pytest.raises(SetupError, match="'a' and 'c' have no ids"):
+        Wire(parties, folder="run/parties").start(JointScoring(trained="run"))
+
+
 @both
 def test_the_parties_score_a_new_batch_in_a_later_run(kind):
     world = Consortium()

@@ -102,8 +102,41 @@ def test_a_column_holds_the_ids_once_it_is_named(in_order):
     named = [amended(party, pool_ids="Key") for party in parties]
     assert answers(simulate(short(match="id"), named)) == answers(in_order)
     unnamed = [amended(party, columns=WORLD.columns[party.name]) for party in parties]
-    with pytest.warns(UserWarning, match="matched by position. If 'key' holds them"):
+    with pytest.raises(SetupError, match=r"'a' and 'b', 'c' have no ids.*another order"):
         simulate(short(match="id", rounds=0), unnamed)
+
+
+def with_column(name, first, second):
+    """Two parties whose rows have no ids, but for this column."""
+    pool = WORLD.pool.reset_index(drop=True)
+    return [
+        amended(party, pool=pool.assign(**{name: cells}), columns=WORLD.columns[party.name])
+        for party, cells in zip(viewers(), (first, second), strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("number", np.arange(60), np.arange(60.0)[::-1]),
+        ("client", WORLD.pool.index, WORLD.pool.index + "0"),
+        ("client_id", np.arange(60), np.arange(1, 61)),
+    ],
+    ids=["same values", "codes", "named so"],
+)
+@pytest.mark.filterwarnings("ignore:.*has no ids")
+def test_positions_are_refused_where_a_column_of_ids_does_not_line_up(name, first, second):
+    parties = with_column(name, first, second)
+    with pytest.raises(SetupError, match="column that looks like ids"):
+        simulate(short(match="id", rounds=0), parties)
+    stated = [amended(party, pool_ids=range(60)) for party in parties]
+    assert len(simulate(short(match="id", rounds=0), stated).models) == 2
+
+
+@pytest.mark.parametrize("second", [np.arange(60), np.arange(60) * 7], ids=["same", "measured"])
+def test_positions_hold_where_no_column_speaks_against_them(second):
+    with pytest.warns(UserWarning, match="matched by position. If 'income' holds them"):
+        simulate(short(match="id", rounds=0), with_column("income", np.arange(60), second))
 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed", "summed"])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.data.holdings import Holdings
-from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode
+from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode, label_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adoption import module_of
 from flower_cl.learners.model import Model
@@ -25,8 +25,15 @@ def own_classes(held: Holdings) -> list[Label]:
 
 
 def lacks_classes(held: Holdings, classes: Sequence[Label]) -> bool:
-    """Whether its test rows show that there are more classes than these."""
-    return held.test is not None and len(pd.unique(held.test.labels)) > len(classes)
+    """Whether these could be taken for all the classes, and its test rows show that they aren't.
+
+    That is for two classes, and for classes that count up from 0 or 1.
+    """
+    count = len(classes)
+    counts_up = set(map(label_key, classes)) in (set(range(count)), set(range(1, count + 1)))
+    if held.test is None or not (count == 2 or counts_up):
+        return False
+    return len(pd.unique(held.test.labels)) > count
 
 
 def is_numbered(model: Model) -> bool:

@@ -6,6 +6,7 @@ can't be read has missing values or no label, and only the party's owner is warn
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -17,6 +18,7 @@ from flower_cl.base.stated import amended
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label
+from flower_cl.data.pairing import by_id_or_missing
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
 from flower_cl.data.tables.columns import find_name
@@ -62,6 +64,7 @@ def _labeled(party: Party, role: str) -> tuple[Rows, Any] | None:
     """The train rows stay even if none has a label, since their columns show in a refusal."""
     source = f"{party.name}'s {role} rows"
     given, given_labels = as_pair(getattr(party, role), role)
+    given_labels = by_id_or_missing(given, given_labels, party.pool_ids)
     is_loose = isinstance(given, np.ndarray) and given.dtype.kind in "OU"
     misshapen: list[int] = []
     if is_loose or isinstance(given, list | tuple):
@@ -146,7 +149,7 @@ def _typed(party: Party, rows: Rows, role: str, source: str) -> Rows:
         own = name if name in frame.columns else find_name(frame.columns, name)
         if own is not None and column.kind not in {"text", kind_of(frame[own].dtype)}:
             # Without marks such as -999, which a column that is typed already keeps too.
-            unmarked = Column(column.kind, column.dayfirst)
+            unmarked = replace(column, missing=None)
             typed[own] = with_missing_for_misfits(frame[own], unmarked, source).to_numpy()
     return Table.of(typed)
 

@@ -42,7 +42,7 @@ def text_of(cell: Any) -> str | None:
 
 
 def read_by_cell(cells: Cells, column: Column, form: TableFormat = PLAIN) -> NDArray[Any]:
-    """Floats, times in UTC or texts, with the column's marks as missing values.
+    """Floats, times or texts, with the column's marks as missing values.
 
     >>> read_by_cell(pd.Series(["1.5", "?", "many", 2], dtype=object), Column("number"))
     array([1.5, nan, nan, 2. ])
@@ -54,8 +54,8 @@ def read_by_cell(cells: Cells, column: Column, form: TableFormat = PLAIN) -> NDA
             return numbers
         return np.array(_each(cells, marks, lambda cell: parse_number(cell, form)), float)
     if column.kind == "date":
-        dayfirst = column.dayfirst if form.dayfirst is None else form.dayfirst
-        return np.array(_each(cells, marks, lambda cell: parse_date(cell, dayfirst)), "M8[us]")
+        dates = form.with_dayfirst(column)
+        return np.array(_each(cells, marks, lambda cell: parse_date(cell, dates)), "M8[us]")
     texts = _each(cells, marks, text_of)
     return np.array([math.nan if text is None else text for text in texts], object)
 

@@ -22,7 +22,7 @@ from flower_cl.data.rows import Table
 from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
 from flower_cl.data.tables.cells import PARQUET, XLSX, check_table_file, chosen_sheet
 from flower_cl.data.tables.columns import find_column, name_key, select
-from flower_cl.data.tables.delimited import SEPARATORS, stated_separator
+from flower_cl.data.tables.delimited import SEPARATORS, cut_lines, stated_separator
 from flower_cl.data.tables.files import (
     Roles,
     TableFile,
@@ -204,7 +204,7 @@ def _lines(path: Path, form: TableFormat) -> list[str]:
 
 def _cut(separator: str, line: str) -> list[Any] | None:
     try:
-        cells = next(csv.reader([f"{line}\n"], delimiter=separator, skipinitialspace=True))
+        cells = next(cut_lines([f"{line}\n"], separator))
     except csv.Error:
         return None
     if cells and cells[-1].endswith("\n"):  # a quote is never closed

@@ -17,6 +17,7 @@ from flower_cl.data.tables.parsing import (
     parse_numbers,
 )
 from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
+from flower_cl.data.tables.zones import in_zone
 from flower_cl.errors import SetupError
 
 
@@ -75,6 +76,8 @@ def _read(cells: Cells, column: Column, form: TableFormat | None) -> Cells:
         cells = _convert(cells, column, form or PLAIN)
     elif form is None:
         cells = _without_marks(cells, column)
+    if column.kind == "date":
+        return in_zone(cells, column)
     if column.gap is not None and cells.hasnans:
         return cells.astype(object).where(cells.notna(), column.gap)
     return cells
@@ -116,8 +119,7 @@ def _convert(cells: Cells, column: Column, form: TableFormat) -> Cells:
         parsed = parse_numbers(values, form)
         fix = f'for 1,5 set decimal = ","; for 1,500 set thousands = ","; {fix}'
     else:
-        dayfirst = column.dayfirst if form.dayfirst is None else form.dayfirst
-        parsed = parse_dates(values, dayfirst)
+        parsed = parse_dates(values, form.with_dayfirst(column))
         fix = f"for the other order of day and month, set this file's dayfirst; {fix}"
     unread = values[parsed.isna().to_numpy()]
     if len(unread):

@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile, islice, tee
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"
 """A character that nobody types, with which each line is one cell."""
 SAMPLE_LINES = 100
 LONGEST_CATEGORY = 100
+LONGEST_CELL = 2**31 - 1
 TABLE_SHARE = 0.8
 """Under a title, a table has at least this share of rows as wide as its header."""
 
@@ -41,7 +42,7 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
         lines_cut = 0
         try:
             separator = form.separator or stated or _separator(sample, form)
-            reader = csv.reader(to_cut, delimiter=separator, skipinitialspace=True)
+            reader = cut_lines(to_cut, separator)
             for row in reader:
                 lines = list(islice(as_typed, reader.line_num - lines_cut))
                 lines_cut = reader.line_num
@@ -51,6 +52,12 @@ def text_lines(path: Path, form: TableFormat) -> Iterator[Line]:
                 number += len(lines)
         except csv.Error as error:
             raise SetupError(f"{path}, row {number}: {error}. Check its quotes.") from error
+
+
+def cut_lines(lines: Iterable[str], separator: str) -> Any:
+    """A ``csv.reader`` for cells of any length. Python's own limit is 128 kB, and is global."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _shared(cell: str) -> str:
@@ -88,8 +95,7 @@ def _separator(lines: list[str], form: TableFormat) -> str:
 
 
 def _rows(lines: list[str], separator: str) -> list[list[str]]:
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [row for row in rows if "".join(row).strip()]
+    return [row for row in cut_lines(lines, separator) if "".join(row).strip()]
 
 
 def _is_one_column(rows: list[list[str]], form: TableFormat) -> bool:

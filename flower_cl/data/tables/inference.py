@@ -18,7 +18,8 @@ from flower_cl.data.tables.parsing import (
     distinct_values,
     starts_with_day,
 )
-from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
+from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of, zone_of
+from flower_cl.data.tables.zones import with_zone_of
 
 Source = tuple[pd.DataFrame, TableFormat]
 """A file's cells, and how it was saved."""
@@ -70,12 +71,14 @@ def _infer(cells: Cells, form: TableFormat) -> Column | None:
     if values.empty:
         return None
     stored = kind_of(cells.dtype)
+    if stored == "date":
+        zone = zone_of(cells.dtype)
+        return Column("date", zone=zone, by_clock=zone is None)
     if stored != "text" or isinstance(cells.dtype, pd.CategoricalDtype):
         return Column(stored)
     if _mostly(LIKE_DATE, cells, values):
-        if form.dayfirst is None:
-            return Column("date", starts_with_day(values))
-        return Column("date", form.dayfirst)
+        dayfirst = starts_with_day(values) if form.dayfirst is None else form.dayfirst
+        return with_zone_of(values, Column("date", dayfirst))
     if _mostly(LIKE_NUMBER, cells, values):
         return Column("number")
     return Column("text")

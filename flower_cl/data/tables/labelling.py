@@ -46,12 +46,13 @@ def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
     """
     if labels.dtype != object:
         return labels
-    keys: list[Any] = [label_key(label) for label in labels]
+    codes, values = pd.factorize(labels, use_na_sentinel=False)
+    keys: list[Any] = [label_key(label) for label in values]
     if any(type(key) not in {int, float} for key in keys):
         return labels
     if all(float(key).is_integer() and abs(float(key)) < 2**63 for key in keys):
-        return np.array(keys, int)
-    return np.array(keys, float)
+        return np.array(keys, int)[codes]
+    return np.array(keys, float)[codes]
 
 
 def labels_by_cell(texts: Iterable[str], *, as_typed: bool) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,16 @@ MOST_TITLE_ROWS = 20
 
 def tabulate(lines: Iterable[Line], path: Path, form: TableFormat) -> pd.DataFrame:
     """The cells under their names, indexed by their row numbers in the file."""
-    rows = [
-        (number, cells) for number, cells in lines if number > form.skip_rows and _filled(cells)
-    ]
+    rows: list[Line] = []
+    empty: list[Line] = []
+    for line in lines:
+        if line[0] > form.skip_rows:
+            (rows if _filled(line[1]) else empty).append(line)
     if not rows:
         raise SetupError(f"{path} is empty.")
-    names, rows = _split_header(rows, path, form)
-    rows = _without_margins(rows, path)
+    names, data = _split_header(rows, path, form)
+    header_at = rows[-len(data) - 1][0] if len(data) < len(rows) else 0
+    rows = _without_margins(data, path, dashes=not form.keeps_empty_rows)
     while not names[-1] and not any(_filled(cells[len(names) - 1 :]) for _, cells in rows):
         names = names[:-1]  # a separator at each line's end
     width = len(names)
@@ -37,6 +41,8 @@ def tabulate(lines: Iterable[Line], path: Path, form: TableFormat) -> pd.DataFra
                 "or another separator, set skip_rows or separator."
             )
         del cells[width:]
+    if form.keeps_empty_rows:
+        rows = _with_empty_rows(rows, [line for line in empty if line[0] > header_at], width)
     numbers = [number for number, _ in rows]
     table = pd.DataFrame([cells for _, cells in rows], numbers, names, dtype=object)
     return _named_columns(table, path)
@@ -44,6 +50,17 @@ def tabulate(lines: Iterable[Line], path: Path, form: TableFormat) -> pd.DataFra
 
 def _filled(cells: list[Any]) -> int:
     return len(cells) - cells.count("")
+
+
+def _with_empty_rows(rows: list[Line], empty: list[Line], width: int) -> list[Line]:
+    """A row of missing values has its separators. In a single column it is any blank line."""
+    last = rows[-1][0] if rows else 0
+    kept = [
+        (number, [""] * width)
+        for number, cells in empty
+        if len(cells) >= width or (width == 1 and number < last)
+    ]
+    return sorted([*rows, *kept], key=itemgetter(0))
 
 
 def _split_header(rows: list[Line], path: Path, form: TableFormat) -> tuple[list[str], list[Line]]:
@@ -74,9 +91,9 @@ def _without_title(rows: list[Line], path: Path) -> list[Line]:
     return rows[first:]
 
 
-def _without_margins(rows: list[Line], path: Path) -> list[Line]:
+def _without_margins(rows: list[Line], path: Path, *, dashes: bool) -> list[Line]:
     """A spreadsheet may have a row of dashes under its header, and one of totals at its foot."""
-    if rows:
+    if rows and dashes:
         _, top = rows[0]
         if len(top) > 1 and all(cell in ("", "-") for cell in top):
             rows = rows[1:]

@@ -13,7 +13,8 @@ from flower_cl.base.arrays import Floats
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.marks import Marks
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.schema import Cells, Column
+from flower_cl.data.tables.zones import OFFSET, on_clock
 from flower_cl.errors import SetupError
 
 # Wider than what is accepted, so that "1,5" and "$3" are asked about and don't become categories.
@@ -112,9 +113,10 @@ def starts_with_day(values: Cells) -> bool | None:
     return None
 
 
-def parse_dates(values: Cells, dayfirst: bool | None) -> Cells:
-    """Times in UTC. A date that reads both ways is an error, unless the order is known."""
+def parse_dates(values: Cells, column: Column) -> Cells:
+    """Times on the column's clock. One that reads both ways is an error, unless the order shows."""
     first, second = _first_two_numbers(values)
+    dayfirst = column.dayfirst
     if dayfirst is None:
         dayfirst = starts_with_day(values)
     unclear = values[(first - second).abs().to_numpy() > 0]
@@ -130,15 +132,23 @@ def parse_dates(values: Cells, dayfirst: bool | None) -> Cells:
     texts = values.map(as_text).astype(object).where(is_date & fits_order)
     if dayfirst:
         texts = texts.replace(r"^(\d{1,2})([-/.])(\d{1,2})(?=[-/.])", r"\3\2\1", regex=True)
-    return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+    if column.zone is None and column.by_clock:
+        texts = texts.replace(OFFSET, r"\1", regex=True)
+    times = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True)
+    if column.zone is None:
+        return times.dt.tz_localize(None)
+    has_offset = np.array([bool(OFFSET.search(str(text))) for text in texts], bool)
+    local = times.dt.tz_convert(column.zone).dt.tz_localize(None)
+    return local.where(has_offset, times.dt.tz_localize(None))
 
 
-def parse_date(cell: Any, dayfirst: bool | None) -> np.datetime64 | None:
-    """One cell as a time in UTC, to the microsecond. One that needs ``dayfirst`` must be given it.
+def parse_date(cell: Any, column: Column) -> np.datetime64 | None:
+    """One cell as a time on the column's clock, to the microsecond. None if its order is unknown.
 
-    >>> parse_date("01/02/2025", dayfirst=True), parse_date("01/02/2025", dayfirst=None)
-    (np.datetime64('2025-02-01T00:00:00.000000'), None)
+    >>> [parse_date("01/02/2025", Column("date", dayfirst)) for dayfirst in (True, None)]
+    [np.datetime64('2025-02-01T00:00:00.000000'), None]
     """
+    dayfirst = column.dayfirst
     if not isinstance(cell, datetime.date | np.datetime64):
         cell = as_text(cell)
         if not LIKE_DATE.fullmatch(cell):
@@ -149,7 +159,7 @@ def parse_date(cell: Any, dayfirst: bool | None) -> np.datetime64 | None:
                 return None
             cell = f"{month}{cell[start.end(1) : start.start(2)]}{day}{cell[start.end(2) :]}"
     try:
-        when: np.datetime64 = pd.Timestamp(cell).as_unit("us").to_datetime64()
+        when: np.datetime64 = on_clock(pd.Timestamp(cell).as_unit("us"), column).to_datetime64()
     except (ValueError, ArithmeticError, NotImplementedError):
         return None
     return when

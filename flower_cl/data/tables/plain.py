@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, Kind
+from flower_cl.errors import SetupError
 
 EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 """Not in nanoseconds, which can't count to the year 9999 that stands for "never"."""
@@ -40,7 +41,14 @@ def plain_numbers(cells: "Cells | pd.DataFrame") -> Floats:
 
 def coded_texts(cells: Cells) -> tuple[Ints, NDArray[Any]]:
     """Each cell's place among some texts, which are as few as the distinct cells."""
-    codes, values = pd.factorize(cells)
+    try:
+        codes, values = pd.factorize(cells)
+    except TypeError as error:  # it hashes each cell
+        where = f"The column {cells.name!r} holds" if isinstance(cells.name, str) else "Rows hold"
+        raise SetupError(
+            f"{where} lists or arrays in single cells. Give each number or tag a column of its "
+            "own, with rows of unequal length padded or cut to one shape."
+        ) from error
     texts = [plain_text(value) for value in values.tolist()]
     texts.append("")  # for a gap, whose code is -1
     return codes, np.array(texts, object)

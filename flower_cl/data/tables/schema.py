@@ -1,5 +1,6 @@
 """What each column of a table holds, and which of its cells mean "no value"."""
 
+import datetime
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -24,6 +25,9 @@ class Column:
     missing : the cells that mean "no value". None is no rule of its own: a file is read with the
         usual marks, and text in a DataFrame stays as it is.
     gap : the value that a gap stands for, in a column whose value pandas reads as a gap.
+    zone : the time zone of its dates. One that states no zone is in this one.
+    by_clock : whether dates become the time on a clock, with no zone: that of ``zone`` or, without
+        one, each date's own. With neither, a text that states an offset is read in UTC.
     """
 
     kind: Kind
@@ -31,6 +35,8 @@ class Column:
     # A stored run knows a base model by its printed form, which must stay as it was.
     missing: Marks | None = field(default=None, repr=False)
     gap: str | None = field(default=None, repr=False)
+    zone: str | None = field(default=None, repr=False)
+    by_clock: bool = field(default=False, repr=False)
 
     @property
     def marks(self) -> Marks:
@@ -56,6 +62,21 @@ def kind_of(dtype: Any) -> Kind:
     return "text"
 
 
+def zone_of(dtype: Any) -> str | None:
+    """The name of a pandas type's time zone, if it has one."""
+    return zone_name(dtype.tz) if isinstance(dtype, pd.DatetimeTZDtype) else None
+
+
+def zone_name(zone: datetime.tzinfo | None) -> str | None:
+    """A name by which pandas finds the zone again: Asia/Tokyo, UTC+09:00 or UTC."""
+    if zone is None:
+        return None
+    offset = zone.utcoffset(None)  # which only a zone whose offset never changes gives
+    if offset is not None:
+        return str(datetime.timezone(offset))
+    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+
+
 def dump_schema(schema: Schema) -> dict[str, Any]:
     """A schema for JSON. Columns refer to their marks by number, since most share the same."""
     numbers: dict[Marks, int] = {}
@@ -70,6 +91,10 @@ def dump_schema(schema: Schema) -> dict[str, Any]:
             saved["marks"] = numbers.setdefault(column.missing, len(numbers))
         if column.gap is not None:
             saved["gap"] = column.gap
+        if column.zone is not None:
+            saved["zone"] = column.zone
+        if column.by_clock:
+            saved["by_clock"] = True
         columns.append(saved)
     return {"columns": columns, "marks": [sorted(marks) for marks in numbers]}
 
@@ -80,5 +105,12 @@ def restore_schema(document: Mapping[str, Any]) -> Schema:
     schema: Schema = {}
     for saved in document["columns"]:
         missing = marks.get(saved.get("marks"))
-        schema[saved["name"]] = Column(saved["kind"], saved["dayfirst"], missing, saved.get("gap"))
+        schema[saved["name"]] = Column(
+            saved["kind"],
+            saved["dayfirst"],
+            missing,
+            saved.get("gap"),
+            saved.get("zone"),
+            saved.get("by_clock", False),
+        )
     return schema

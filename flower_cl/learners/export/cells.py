@@ -1,6 +1,7 @@
 """Steps that read a column as ``data.tables`` does. tests/learners/test_export.py compares them."""
 
 import datetime
+import itertools
 import re
 import unicodedata
 from functools import partial
@@ -14,7 +15,8 @@ from flower_cl.data.tables.conversion import numbers_among
 from flower_cl.data.tables.marks import Marks
 from flower_cl.data.tables.parsing import DAY_AND_MONTH, LIKE_DATE
 from flower_cl.data.tables.schema import Column, Kind
-from flower_cl.learners.export.steps import UNCHANGED, Step, branch, chain, each_cell
+from flower_cl.data.tables.zones import OFFSET, WHEN_CLOCKS_CHANGE
+from flower_cl.learners.export.steps import UNCHANGED, Step, branch, chain, each_cell, fork
 
 _PAST_TWELVE = r"(?:1[3-9]|[2-9]\d)"
 _SHOWS_DAY_FIRST = rf"^(?={DAY_AND_MONTH})(?={_PAST_TWELVE})"
@@ -26,6 +28,8 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _AS_OBJECTS = methodcaller("astype", object)
 _AS_FLOATS = methodcaller("astype", float)
 _ANY = methodcaller("any")
+_HAS_ZONE = chain(attrgetter("dt.tz"), bool)
+_WITHOUT_ZONE = chain(attrgetter("dt"), methodcaller("tz_localize", None))
 
 
 def conforming(column: Column) -> Step:
@@ -33,7 +37,8 @@ def conforming(column: Column) -> Step:
     if column.kind == "number":
         return _numbers(column)
     if column.kind == "date":
-        return branch(types.is_datetime64_any_dtype, UNCHANGED, _dates(column))
+        typed = branch(types.is_datetime64_any_dtype, UNCHANGED, _dates(column))
+        return chain(typed, _in_zone(column))
     return _texts(column)
 
 
@@ -91,15 +96,32 @@ def _texts(column: Column) -> Step:
 
 
 def _dates(column: Column) -> Step:
-    return chain(
-        _values(column.marks),
-        _refusing(_IS_NO_DATE, "not a date"),
-        _month_first(column.dayfirst),
-        _AS_OBJECTS,
-        partial(pd.to_datetime, format="mixed", utc=True),
-        attrgetter("dt"),
-        methodcaller("tz_localize", None),
+    texts = chain(
+        _values(column.marks), _refusing(_IS_NO_DATE, "not a date"), _month_first(column.dayfirst)
     )
+    times = chain(_AS_OBJECTS, partial(pd.to_datetime, format="mixed", utc=True))
+    if column.zone is None:
+        own_clock = _replacing(OFFSET.pattern, r"\1") if column.by_clock else UNCHANGED
+        return chain(texts, own_clock, times, _WITHOUT_ZONE)
+    has_offset = chain(each_cell(partial(re.search, OFFSET.pattern)), pd.notna)
+    local = chain(times, _on_clock(column.zone))
+    arguments = fork(fork(local, has_offset, chain(times, _WITHOUT_ZONE)))
+    return chain(texts, arguments, partial(itertools.starmap, pd.Series.where), next)
+
+
+def _in_zone(column: Column) -> Step:
+    if column.by_clock:
+        return branch(_HAS_ZONE, _on_clock(column.zone))
+    if column.zone is None:
+        return UNCHANGED
+    placed = methodcaller("tz_localize", column.zone, **WHEN_CLOCKS_CHANGE)
+    return branch(_HAS_ZONE, UNCHANGED, chain(attrgetter("dt"), placed))
+
+
+def _on_clock(zone: str | None) -> Step:
+    if zone is None:
+        return _WITHOUT_ZONE
+    return chain(attrgetter("dt"), methodcaller("tz_convert", zone), _WITHOUT_ZONE)
 
 
 def _month_first(dayfirst: bool | None) -> Step:

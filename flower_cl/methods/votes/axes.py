@@ -7,7 +7,7 @@ another is read. A model's ``Features`` promise neither.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -182,7 +182,7 @@ def _quantities(cells: Cells, column: Column) -> Floats:
     """One column of numbers. A date counts in days. Marks such as -999 are the reader's matter."""
     if column.kind == "number" and cells.dtype.kind in "iuf":
         return plain_numbers(cells).reshape(-1, 1)
-    values = read_by_cell(cells, Column(column.kind, column.dayfirst))
+    values = read_by_cell(cells, replace(column, missing=None))
     if column.kind == "date":
         values = (values - np.datetime64(0, "us")) / np.timedelta64(1, "D")
     return values.reshape(-1, 1)

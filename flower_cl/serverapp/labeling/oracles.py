@@ -146,6 +146,10 @@ def _unquoted(label: Label) -> Label:
 def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:
     """The oracle's answers in the order of the ids, whatever it returned them in."""
     answers = as_pandas(oracle(list(ids)))
+    if isinstance(answers, pd.DataFrame) and answers.shape[1] == 1:
+        answers = answers.iloc[:, 0]
+    if isinstance(answers, pd.Series) and _is_indexed_by(answers, ids):
+        answers = KnownLabels(answers, "The oracle")(ids)
     if isinstance(answers, Mapping):
         answers = [answers.get(key) for key in ids]
     if isinstance(answers, pd.DataFrame | np.ndarray):
@@ -155,6 +159,13 @@ def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:
     if isinstance(answers, Sized) and len(answers) != len(ids):
         raise SetupError(f"The oracle gave {len(answers)} labels for {len(ids)} ids.")
     return answers
+
+
+def _is_indexed_by(answers: "pd.Series[Any]", ids: list[Any]) -> bool:
+    """Whether its index holds the ids that were asked about, and doesn't just count the answers."""
+    index = answers.index
+    only_counts = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+    return not only_counts and sorted(map(as_text, index)) == sorted(map(str, ids))
 
 
 def _skip_unlabeled(batch: Sequence[Query], ledger: Ledger, classes: Sequence[Label]) -> None:

@@ -11,6 +11,7 @@ from flower_cl.protocol.messages import Profile
 from flower_cl.serverapp.run.id_matching import IdMatching
 from flower_cl.serverapp.run.matching import (
     PoolsDiffer,
+    check_id_columns,
     check_same_pool,
     common_digests,
     count_left_out,
@@ -93,6 +94,9 @@ def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Fa
     matching = IdMatching(nodes, opening.patience)
     matching.agree_key()
     profiles = matching.ask_profiles()
+    if may_dismiss and (odd := _odd_one_out(profiles, check_id_columns)):
+        return odd
+    check_id_columns(profiles)
     if matching.hello.asks_for_digests:
         if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
             return odd

@@ -53,6 +53,27 @@ def check_same_pool(profiles: Mapping[str, Profile], match: Match) -> int:
     raise PoolsDiffer(" ".join([*lines, remedy]), odd[0], usual[0], by_id=match != "rows")
 
 
+def check_id_columns(profiles: Mapping[str, Profile]) -> None:
+    """Refuse rows that are matched by position, where a column of ids in them doesn't line up.
+
+    Two parties' columns are taken for the same if they have the same values, or the same name.
+    """
+    orders: dict[str, dict[str, set[str]]] = {}
+    for name, profile in profiles.items():
+        for column in profile.id_columns or ():
+            for sign in filter(None, (column.values, column.name)):
+                orders.setdefault(sign, {}).setdefault(name, set()).add(column.order)
+    for by_party in orders.values():
+        (first, usual), *others = by_party.items()
+        if odd := [name for name, own in others if not own & usual]:
+            raise SetupError(
+                f"The rows of {first!r} and {listing(odd)} have no ids, so they would be matched "
+                "by position. But they have a column that looks like ids, and those are in another "
+                "order or differ. Name that column as pool_ids or, for a file, as id. If the "
+                "positions are right, leave the column out, or give pool_ids=range(len(pool))."
+            )
+
+
 def _how(odd: Profile, usual: Profile, match: Match) -> str:
     if match != "rows":
         return ": it has rows with other ids"

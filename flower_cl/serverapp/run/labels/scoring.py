@@ -14,6 +14,7 @@ from flower_cl.serverapp.run.convening import refuse_absences
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
 from flower_cl.serverapp.run.id_matching import IdMatching
 from flower_cl.serverapp.run.labels.size import BYTES_PER_CLASS
+from flower_cl.serverapp.run.matching import check_id_columns
 from flower_cl.serverapp.run.nodes import Nodes
 from flower_cl.serverapp.run.relaying import (
     check_key,
@@ -48,6 +49,7 @@ class ScoringRun:
             raise SetupError(
                 f"The batch of {listing(odd)} has other ids than that of {names[0]!r}."
             )
+        check_id_columns(nodes.profiles)
         self.rows = first.rows
         self.exchanges = Exchanges(nodes, patience, self._check, Turns())
         self._exchange = exchange
