@@ -39,6 +39,8 @@ def id_columns(rows: Rows, key: IdKey, role: Role) -> list[IdColumn]:
 def _distinct_columns(table: Table) -> Iterator[tuple[Hashable, list[str], bool]]:
     """Each column in which no value repeats, and whether it can hardly be anything but ids."""
     for name, cells in table.plain.items():
+        if table.schema[name].kind == "date":
+            continue
         if _may_be_ids(cells.head(TRIED_ROWS)) and _may_be_ids(cells):
             texts = [as_text(cell) for cell in cells.tolist()]
             are_codes = isinstance(cells.iloc[0], str) and all(map(_is_code, texts[:TRIED_ROWS]))

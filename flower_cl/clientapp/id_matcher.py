@@ -121,7 +121,7 @@ class IdMatcher:
         told: dict[str, Any] = {"fingerprint": key.fingerprint(pool, "pool")}
         if test is not None:
             told["test_fingerprint"] = key.fingerprint(test, "test")
-        if party.pool_ids is None and not hello.resumed:
+        if party.pool_ids is None:
             told["id_columns"] = _id_columns(party, key, with_test=test is not None) or None
         if hello.asks_for_digests:  # sorted by digest, since the ids' own order would tell of them
             told["digests"] = KeyedDigests(

@@ -1,11 +1,12 @@
 """Refuses parties that seem to write the same outcome in different ways, such as 0/1 and 1/2."""
 
+import warnings
 from collections.abc import Iterable, Mapping
-from itertools import combinations
+from itertools import chain, combinations
 from typing import TypeAlias
 
 from flower_cl.data.codes import merged_as_numbers
-from flower_cl.data.labels import Key, Label, label_key
+from flower_cl.data.labels import Key, Label, codes_told_apart, encode, label_key
 from flower_cl.data.tables.columns import as_text
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.messages import Profile
@@ -24,7 +25,27 @@ NO_AND_YES: list[set[Key]] = [
 ]
 
 
-def check_one_coding(profiles: Mapping[str, Profile]) -> None:
+def check_codings(profiles: Mapping[str, Profile], named: list[Label]) -> None:
+    """Refuse the parties' classes where they leave a doubt that those ``named`` don't settle."""
+    if not named:
+        _check_one_coding(profiles)
+    apart = (codes_told_apart(profile.classes) for profile in profiles.values())
+    _check_one_spelling(profiles, settled=chain(named, *apart))
+
+
+def warn_of_joined_codes(profiles: Mapping[str, Profile], classes: list[Label]) -> None:
+    """Say so if a party's codes are one of these classes, as 7 and 007 were in release 0.2.0."""
+    for name, profile in profiles.items():
+        codes = codes_told_apart(profile.classes)
+        if len(set(encode(codes, classes).tolist())) < len(codes):
+            warnings.warn(
+                f"The run goes on with the classes that it began with, which join some of "
+                f"{listing(codes)} at {name!r}. A new run keeps those apart.",
+                stacklevel=2,
+            )
+
+
+def _check_one_coding(profiles: Mapping[str, Profile]) -> None:
     """Refuse classes that are more likely one outcome in two codings than different classes.
 
     Parties that each lack some classes pass, unless their lists alone can't tell that from a shift
@@ -48,7 +69,7 @@ def check_one_coding(profiles: Mapping[str, Profile]) -> None:
     )
 
 
-def check_one_spelling(profiles: Mapping[str, Profile], settled: Iterable[Label]) -> None:
+def _check_one_spelling(profiles: Mapping[str, Profile], settled: Iterable[Label]) -> None:
     """Refuse 345.1 at one party and 345.10 at another, unless that number is ``settled``."""
     known = set(map(label_key, settled))
     holders: dict[Key, dict[str, str]] = {}

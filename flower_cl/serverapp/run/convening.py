@@ -96,7 +96,7 @@ def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Fa
     profiles = matching.ask_profiles()
     if may_dismiss and (odd := _odd_one_out(profiles, check_id_columns)):
         return odd
-    check_id_columns(profiles)
+    opening.insist(check_id_columns, profiles)
     if matching.hello.asks_for_digests:
         if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
             return odd

@@ -1,11 +1,12 @@
 """``Run``: all that the coordinator knows about one run. Each family adds its own part."""
 
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
+from functools import partial
 from logging import INFO, WARNING
 from statistics import fmean
 from typing import Any, ClassVar, Generic, TypeVar
@@ -16,7 +17,7 @@ from flwr.common.logger import log
 
 from flower_cl.base.limits import MAX_MESSAGE_BYTES
 from flower_cl.data.labels import Label, agree_on_classes, are_words, codes_told_apart, label_key
-from flower_cl.errors import PartiesFailed, PartiesUnfit
+from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError
 from flower_cl.methods.graph import PeerGraph
 from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.scoring import agreed_name
@@ -33,7 +34,7 @@ from flower_cl.protocol.messages import (
 )
 from flower_cl.protocol.private import Introductions, RunKey
 from flower_cl.protocol.voices import check_scores
-from flower_cl.serverapp.run.codings import check_one_coding, check_one_spelling
+from flower_cl.serverapp.run.codings import check_codings, warn_of_joined_codes
 from flower_cl.serverapp.run.exchanges import Exchanges, Patience, Turns
 from flower_cl.serverapp.run.journal import Journal
 from flower_cl.serverapp.run.nodes import Nodes
@@ -111,7 +112,26 @@ class Opening:
 
     def classes(self, stated: Iterable[Label] | None) -> list[Label]:
         """The ``stated`` classes and the parties', or those that were agreed before."""
-        return self.history.classes or classes_of(self.profiles, stated)
+        named = list(stated or ())
+        self.insist(partial(check_codings, named=named), self.profiles)
+        if not (agreed := self.history.classes):
+            return _agreed_classes(self.profiles, named)
+        warn_of_joined_codes(self.profiles, agreed)
+        return agreed
+
+    def insist(
+        self, check: Callable[[Mapping[str, Profile]], None], profiles: Mapping[str, Profile]
+    ) -> None:
+        """Make a check that refuses a new run, and only warns one that began without it."""
+        try:
+            check(profiles)
+        except SetupError as doubt:
+            if not self.has_begun_before:
+                raise
+            warnings.warn(
+                f"The run goes on as it began, but a new one would be refused: {doubt}",
+                stacklevel=2,
+            )
 
     def metric(self, stated: Any, classes: list[Label], *, regression: bool = False) -> MetricName:
         """The name by which the parties know the metric. With none stated, that is accuracy."""
@@ -342,10 +362,12 @@ def exchange_so_far(saved: Files | None, journal: Journal) -> Exchange | None:
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
     """The ``stated`` classes, and all that the parties have."""
     named = list(stated or ())
+    check_codings(profiles, named)
+    return _agreed_classes(profiles, named)
+
+
+def _agreed_classes(profiles: Mapping[str, Profile], named: list[Label]) -> list[Label]:
     apart = [codes_told_apart(profile.classes) for profile in profiles.values()]
-    if not named:
-        check_one_coding(profiles)
-    check_one_spelling(profiles, settled=chain(named, *apart))
     return agree_on_classes(_spellings(list(profiles.values()), named), named, *apart)
 
 
