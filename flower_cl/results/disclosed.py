@@ -13,6 +13,8 @@ LOG = "audit.jsonl"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
     "Profile.numbered": "How many classes its trained model has",
+    "Profile.lacks_classes": "That its test rows have more classes than it has listed",
+    "Profile.id_columns": "Hashes of columns that look like ids, under a key only the parties hold",
     "Profile.start": "Whether it carries on from an earlier run",
     "Profile.rows": "The size and fingerprint of its pool",
     "Profile.fingerprint": "The size and fingerprint of its pool",
