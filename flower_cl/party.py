@@ -10,6 +10,7 @@ from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated, amended
 from flower_cl.data.holdings import SYNTHETIC, Holdings
 from flower_cl.data.identity import describe, describe_settings
+from flower_cl.data.tables.coded_columns import check_no_doubts
 from flower_cl.data.weighing import stated_weights
 from flower_cl.errors import SetupError
 from flower_cl.methods.labels.queries import Sampling
@@ -137,6 +138,13 @@ def with_files_read_by_row(party: Party) -> Party:
     if read is None:
         return party
     return amended(with_reader_by_row(party, None), **read())
+
+
+def check_columns(party: Party) -> None:
+    """Refuse to begin a run on a file's column of numbers that may hold codes."""
+    pairs = (party.train, party.validation, party.test)
+    labeled = [pair[0] for pair in pairs if isinstance(pair, tuple) and pair]
+    check_no_doubts(party.pool, party.unlabeled, *labeled)
 
 
 def identity(party: Party) -> dict[str, Any]:

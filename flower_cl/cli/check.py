@@ -19,7 +19,7 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
 from flower_cl.learners.fitting.parts import is_fitted
 from flower_cl.methods.graph import PeerGraph
-from flower_cl.party import Party, holdings_of, identity
+from flower_cl.party import Party, check_columns, holdings_of, identity
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.noise import require_opendp
 from flower_cl.runtime.embedded.engine import check_job
@@ -141,6 +141,7 @@ def _show_budget(party: Party, state: Path) -> None:
 def _try_alone(party: Party) -> None:
     """What can be tried before the classes are agreed."""
     held = holdings_of(party)
+    check_columns(party)
     identity(party)  # which reads every row, so that a broken image shows
     features = Features.of(held.pool, party.columns)
     for role in ("validation", "test"):

@@ -18,8 +18,9 @@ from flower_cl.clientapp.votes import profile as votes
 from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
+from flower_cl.data.tables.coded_columns import check_no_doubts
 from flower_cl.errors import SetupError, listing
-from flower_cl.party import Party, holdings_of
+from flower_cl.party import Party, check_columns, holdings_of
 from flower_cl.privacy.disclosure import VIEWS_OF_A_POOL
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.messages import Exchange, Hello, LabelTerms, PredictionTerms, Profile, Terms
@@ -73,15 +74,19 @@ def profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Pr
     return told_as_asked(told, party, hello)
 
 
-def private_profile(party: Party, hello: Hello, tally: Tally) -> Profile:
+def private_profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     """Who the party is, as far as that doesn't depend on its labeled rows."""
     check_kind(party, "prediction-sharing", hello.exchange, private=True)
+    if began is None:
+        check_no_doubts(party.pool)
     return votes.profile(party, max_rows=_pool_rows_left(read_by_row(party), tally))
 
 
 def _profile(party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
     if hello.regression and hello.family != "prediction-sharing":
         raise Malformed("a request for regression in label sharing")
+    if began is None:
+        check_columns(party)
     if began is None or hello.regression != _is_regression(began):
         check_task(party, regression=hello.regression)
     if hello.family == "prediction-sharing":

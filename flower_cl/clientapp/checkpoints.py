@@ -78,6 +78,14 @@ class Checkpoints:
                 return _terms_in(files)
         return None
 
+    def party_then(self) -> dict[str, Any]:
+        """The party's identity in the run. Empty if that has not begun, or is private."""
+        for number in reversed(self.numbers()):
+            files = self._files(number)
+            if files is not None:
+                return dict(from_json(files["turn.json"])["party"])
+        return {}
+
     def at_finish(self) -> tuple[Terms, dict[str, Any]] | None:
         """The terms, and the party as it was, if its latest turn saved its model."""
         files = self._files(max(self.numbers(), default=0))

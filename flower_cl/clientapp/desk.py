@@ -18,6 +18,7 @@ from typing import Any
 
 from flower_cl.clientapp import admission, joint_scoring
 from flower_cl.clientapp.checkpoints import START, Checkpoints, Renewed, Turn
+from flower_cl.clientapp.former_reading import as_read_then
 from flower_cl.clientapp.id_matcher import IdMatcher, MatchRequest
 from flower_cl.clientapp.inheritance import Inheritance, provenance_of
 from flower_cl.clientapp.links.choosing import link_for
@@ -84,6 +85,8 @@ class Desk:
         """The reply to a request with that hash."""
         if self.latest is None:
             import_frameworks(self.party)
+        if self.latest is None or self.saves:
+            self.party = as_read_then(self.party, self._checkpoints.party_then())
         if isinstance(request, Hello):
             return self._gate().release(self._profile(request))
         if isinstance(request, MatchRequest):
@@ -133,7 +136,9 @@ class Desk:
 
     def _profile(self, hello: Hello) -> Body:
         if hello.private:
-            return admission.private_profile(self.party, hello, self.tally)
+            return admission.private_profile(
+                self.party, hello, self.tally, self._checkpoints.terms()
+            )
         if hello.family == "joint-scoring":
             return joint_scoring.profile(self.party, hello, self.tally, self._matcher.key(hello))
         party = with_pool(self.party, self.store, terms=None)

@@ -22,6 +22,7 @@ from flower_cl.data.features import Features
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
+from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.party import Party, holdings_of, identity
@@ -152,7 +153,11 @@ def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
     if described is None or train is None:
         return described is None
     count = int(described[0].partition(" ")[0])
-    return count <= len(train.labels) and describe(train.at(np.arange(count))) == described
+    if count > len(train.labels):
+        return False
+    first = train.at(np.arange(count))
+    # Release 0.2.0 read a label such as 2.50 as a number, which is the same class.
+    return described in (describe(first), describe((first.rows, as_quantities(first.labels))))
 
 
 def _landmarks(pool: Rows, model: Files, keys: list[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from flower_cl.data.sparse import Sparse, stored_as
 from flower_cl.data.tables.coded_columns import check_spelling_kept
 from flower_cl.data.tables.columns import find_name
 from flower_cl.data.tables.marks import NO_VALUE
-from flower_cl.data.tables.schema import Schema, dump_schema, restore_schema
+from flower_cl.data.tables.schema import Column, Schema, dump_schema, restore_schema
 from flower_cl.data.tables.settling import settle
 from flower_cl.data.tables.zones import settle_zone
 from flower_cl.errors import SetupError
@@ -30,6 +30,23 @@ def sample_of(pool: Rows) -> Rows:
     """Evenly spaced rows, as many as the rules for scaling need."""
     stride = math.ceil(len(pool) / SAMPLE_ROWS)
     return pool.take(slice(None, None, stride))
+
+
+def for_a_brought_model(rows: Rows) -> Rows:
+    """A model that was trained elsewhere gets a file's codes as numbers, and its times in UTC.
+
+    Nothing shows how it read them, and a stopped run needs it to answer as it did.
+    """
+    schema = rows.schema
+    if schema is None:
+        return rows
+    plain = dict(schema)
+    for name, column in schema.items():
+        if column.numbered:
+            plain[name] = Column("number", missing=column.missing and column.missing | NO_VALUE)
+        elif column.kind == "date" and column.missing is not None:
+            plain[name] = replace(column, zone=None, by_clock=False)
+    return rows if plain == schema else rows.conformed(plain, "The pool")
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.arrays import Floats, Ints, PlainRows
-from flower_cl.data.tables.columns import locate
+from flower_cl.data.tables.coded_columns import as_numbers
+from flower_cl.data.tables.columns import find_name, locate
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.hashing import cell_hashes
 from flower_cl.data.tables.schema import (
     Column,
+    Kind,
     Schema,
     dump_schema,
     kind_of,
@@ -207,7 +209,7 @@ class Table(Rows):
         schema: Schema = {}
         for name, dtype in zip(frame.columns.tolist(), frame.dtypes, strict=True):
             kind = kind_of(dtype)
-            if name in noted and noted[name].kind == kind:
+            if name in noted and _holds(kind, noted[name]):
                 schema[name] = noted[name]
             else:
                 schema[name] = Column(kind, zone=zone_of(dtype))
@@ -297,6 +299,23 @@ class Table(Rows):
 
     def conformed(self, schema: Schema | None, source: str) -> Rows:
         """Columns are matched by name. A model that has no schema was trained on arrays."""
+        frame = self._frame
+        for name, own in self._schema.items():
+            if own.numbered and _takes_numbers(schema, name):
+                frame = frame.copy(deep=False)
+                frame[name] = as_numbers(frame[name])
         if schema is None:
-            return Array(np.asarray(self._frame))
-        return Table(conform(self._frame, schema, source), schema)
+            return Array(np.asarray(frame))
+        return Table(conform(frame, schema, source), schema)
+
+
+def _holds(kind: Kind, column: Column) -> bool:
+    """Whether cells of this kind can be the column's. Times with offsets are kept as text."""
+    return kind == column.kind or (kind, column.kind) == ("text", "date")
+
+
+def _takes_numbers(schema: Schema | None, name: Hashable) -> bool:
+    if schema is None:
+        return True
+    found = find_name(schema, name)
+    return found is not None and schema[found].kind == "number"

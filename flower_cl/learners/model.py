@@ -19,7 +19,7 @@ from flower_cl.base.arrays import Floats, are_probabilities, one_hot
 from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
-from flower_cl.data.features import Features, sample_of
+from flower_cl.data.features import Features, for_a_brought_model, sample_of
 from flower_cl.data.identity import KnownByAttributes
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
@@ -98,7 +98,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         """An estimator that its owner fitted, given the columns that it was fitted on."""
         rows = as_rows(pool, "The pool")
         fitted_on = columns_fitted_on(fitted, rows.names)
-        features = Features.of(rows, columns_as_fitted(columns, rows, fitted_on))
+        chosen = columns_as_fitted(columns, rows, fitted_on)
+        features = Features.of(for_a_brought_model(rows.take(slice(1))), chosen)
         features = for_vectorizer(fitted, features)
         classes = getattr(fitted, "classes_", ())
         task = Task(tuple(as_label(label) for label in classes), seed=0)

@@ -2,23 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, get_args
 
+import numpy as np
 import pandas as pd
 from flwr.app import Context
 
 from flower_cl.base.stated import amended, is_stated
+from flower_cl.clientapp.former_reading import as_read_then
 from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.data.former import FORMER_NOTE, with_former
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import check_not_sentences
+from flower_cl.data.labels import check_not_sentences, label_values
 from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
-from flower_cl.party import OWN_FUNCTIONS, Party, holdings_of, identity
+from flower_cl.party import OWN_FUNCTIONS, Party, check_columns, holdings_of, identity
 from flower_cl.privacy.disclosure import most_nominations
 from flower_cl.protocol.messages import Exchange
 from flower_cl.protocol.refusal import Refusal
@@ -36,10 +39,14 @@ from flower_cl.storage.migrations import carried_on
 
 @dataclass(frozen=True)
 class Job:
-    """Its strategy and parties are copies, so that the user's own stay as they were."""
+    """Its strategy and parties are copies, so that the user's own stay as they were.
+
+    ``refusal`` is why no run can begin with them. One that has begun may still be resumed.
+    """
 
     strategy: Collaboration
     parties: list[Party]
+    refusal: SetupError | None = None
 
     @classmethod
     def assemble(
@@ -53,13 +60,18 @@ class Job:
         parties = list(parties)
         names = _checked_names(strategy, parties)
         shared = {role: _read_once(given) for role, given in shared.items()}
+        refusal = None
         if all(party.test is None for party in parties):
-            shared["test"] = _by_position(shared.get("test"))
+            shared["test"], refusal = _by_position(shared.get("test"))
         if callable(strategy.metric):
             shared["metric"] = strategy.metric
         parties = _opened([_with_shared(party, shared) for party in parties])
 
-        changes: dict[str, Any] = {"parties": names, "about": _about(strategy, parties)}
+        changes: dict[str, Any] = {"parties": names}
+        try:
+            changes["about"] = _about(strategy, parties, is_new=True)
+        except SetupError as error:
+            refusal = refusal or error
         if seed is not None:
             changes["seed"] = seed
         if isinstance(strategy, PredictionSharing) and strategy.task is None:
@@ -67,7 +79,12 @@ class Job:
             changes["task"] = "regression" if "regression" in tasks else "classification"
         strategy = amended(strategy, **changes)
         parties = [_as_its_owner_would(party, strategy) for party in parties]
-        return cls.of(strategy, parties)
+        return replace(cls.of(strategy, parties), refusal=refusal)
+
+    def check_can_begin(self) -> None:
+        """Raise its ``refusal``, if it has one."""
+        if self.refusal is not None:
+            raise self.refusal
 
     @classmethod
     def of(cls, strategy: Collaboration, parties: Sequence[Party]) -> Self:
@@ -92,6 +109,7 @@ class Job:
         """The job for that folder. A resumed one has the settings that its run began with."""
         strategy = amended(self.strategy, out=folder, resume=resume)
         if not (resume and holds_run(folder)):
+            self.check_can_begin()
             return type(self)(strategy, self.parties)
 
         with exclusive(folder):
@@ -100,7 +118,10 @@ class Job:
         began = about["settings"]
         parties_then = (began.get("about") or {}).get("parties", {})
         parties = [carried_on(party, parties_then.get(party.name, {})) for party in self.parties]
-        strategy = amended(strategy, about=_about(strategy, parties))
+        as_then = [as_read_then(party, parties_then.get(party.name, {})) for party in parties]
+        if as_then != parties:
+            strategy, parties = _with_former_oracle(strategy), as_then
+        strategy = amended(strategy, about=_about(strategy, parties, is_new=False))
         return self.of(as_begun(strategy, began), parties)
 
     @property
@@ -169,16 +190,15 @@ def _open(given: Any, role: str, *, labeled: bool) -> Any:
     return open_labeled(given, role) if labeled else as_rows(given, role)
 
 
-def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
+def _about(strategy: Collaboration, parties: Sequence[Party], *, is_new: bool) -> dict[str, Any]:
     """The user's own facts, and what must stay the same of each party."""
     described = {}
     by_problem: dict[str, list[str]] = {}
     for party in parties:
         try:
             fixed = identity(party).items()
-            train = holdings_of(party).train
-            if train is not None and not (party.task or getattr(strategy, "classes", None)):
-                check_not_sentences(train.labels)
+            if is_new:
+                _check_new(party, strategy)
             described[party.name] = {key: x for key, x in fixed if key not in OWN_FUNCTIONS}
         except SetupError as error:
             by_problem.setdefault(str(error), []).append(party.name)
@@ -188,6 +208,21 @@ def _about(strategy: Collaboration, parties: Sequence[Party]) -> dict[str, Any]:
     return {**(strategy.about or {}), "parties": described}
 
 
+def _check_new(party: Party, strategy: Collaboration) -> None:
+    check_columns(party)
+    train = holdings_of(party).train
+    if train is not None and not (party.task or strategy.classes):
+        check_not_sentences(train.labels)
+
+
+def _with_former_oracle(strategy: Collaboration) -> Collaboration:
+    """The labels of a data set that was dealt out must be read as the parties' are."""
+    oracle = getattr(strategy, "oracle", None)
+    if not isinstance(oracle, pd.Series) or FORMER_NOTE not in oracle.attrs:
+        return strategy
+    return amended(strategy, oracle=pd.Series(oracle.attrs[FORMER_NOTE], oracle.index))
+
+
 def _read_once(given: Any) -> Any:
     """All parties share one copy of a table, and a lazy one may not give the same order twice."""
     if isinstance(given, tuple) and len(given) == 2:
@@ -195,15 +230,24 @@ def _read_once(given: Any) -> Any:
     return as_pandas(given)
 
 
-def _by_position(test: Any) -> Any:
-    """One test set for all needs no ids, so its index may be anything."""
-    if isinstance(test, tuple | list) and len(test) == 2 and isinstance(test[0], pd.DataFrame):
-        rows, labels = as_pair(test, "test")
-        labels = in_order_of(rows, labels, "The labels of test")
-        if isinstance(labels, pd.Series):
+def _by_position(test: Any) -> tuple[Any, SetupError | None]:
+    """One test set for all needs no ids. With it comes any doubt about its labels' order."""
+    is_pair = isinstance(test, tuple | list) and len(test) == 2
+    if not (is_pair and isinstance(test[0], pd.DataFrame)):
+        return test, None
+    rows, labels = as_pair(test, "test")
+    doubt = None
+    if isinstance(labels, pd.Series):
+        paired = labels
+        try:
+            paired = in_order_of(rows, labels, "The labels of test")
+        except SetupError as error:
+            doubt = error
+        if paired is labels:
             labels = labels.reset_index(drop=True)
-        return rows.reset_index(drop=True), labels
-    return test
+        else:
+            labels = with_former(label_values(paired), np.asarray(labels), name=labels.name)
+    return (rows.reset_index(drop=True), labels), doubt
 
 
 def _as_its_owner_would(party: Party, strategy: Collaboration) -> Party:

@@ -15,6 +15,7 @@ from flower_cl.base.importing import import_callable
 from flower_cl.base.seeds import stream
 from flower_cl.data.datasets import fashion_mnist
 from flower_cl.data.datasets.splits import deal
+from flower_cl.data.former import FORMER_NOTE, former_of
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import agree_on_classes, distinct, encode, label_values
@@ -52,7 +53,10 @@ class Dealt:
 
     def labels_by_id(self) -> "pd.Series[Any]":
         """The pool's labels, as an oracle."""
-        return pd.Series(self.pool.labels, self.pool.rows.ids)
+        labels = pd.Series(np.asarray(self.pool.labels), self.pool.rows.ids)
+        if (former := former_of(self.pool.labels)) is not None:
+            labels.attrs[FORMER_NOTE] = former.tolist()
+        return labels
 
 
 class _Deck:
@@ -132,9 +136,10 @@ def _pair(labeled: Labeled | None) -> Pair | None:
 
 def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
     """Each row's class or, in regression, the quantile of its target."""
-    labels = as_quantities(labels)
+    former = former_of(labels)  # so that a stopped run is dealt the rows that it had
+    labels = labels if former is None else former
     if regression:
-        ranks = pd.Series(labels).rank(method="first")
+        ranks = pd.Series(as_quantities(labels)).rank(method="first")
         return np.asarray(pd.qcut(ranks, REGRESSION_STRATA, labels=False))
     return encode(labels, agree_on_classes(distinct(labels)))
 
@@ -189,4 +194,5 @@ def _labeled(pair: Any) -> Labeled:
         raise SetupError("data: the dataset's function must return (rows, labels), or a data set.")
     rows, labels = pair
     labels = in_order_of(rows, labels, "The dataset's labels")
-    return Labeled(as_rows(rows, "The dataset"), label_values(labels))
+    kept = label_values(labels) if former_of(labels) is None else labels
+    return Labeled(as_rows(rows, "The dataset"), kept)

@@ -93,10 +93,10 @@ class Reader:
         """A file's typed rows. Parties that read it alike share one copy."""
         key = (id(file), tuple((schema or {}).items()))
         if key not in self._rows:
-            rows = file.rows(schema)
             if isinstance(file, TableFile) and schema is not None:
-                file.check_numbers(schema)
-            self._rows[key] = rows
+                self._rows[key] = file.for_a_party(schema)
+            else:
+                self._rows[key] = file.rows(schema)
         return self._rows[key]
 
     def check_drop(self) -> None:

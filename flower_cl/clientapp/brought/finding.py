@@ -9,7 +9,7 @@ import numpy as np
 from flower_cl.base.seeds import repeatable
 from flower_cl.clientapp.brought.naming import names_among
 from flower_cl.data.choosing import Choice, columns_to_learn
-from flower_cl.data.features import Features
+from flower_cl.data.features import Features, for_a_brought_model
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
@@ -111,13 +111,14 @@ def _columns(party: Party, made: Any = None) -> Choice:
 def _features(party: Party, made: Any = None) -> Features:
     """The rows as they are, unless the owner says that it was trained on prepared ones."""
     held = holdings_of(party)
-    raw = Features.of(held.pool, _columns(party))
+    pool = for_a_brought_model(held.pool)
+    raw = Features.of(pool, _columns(party))
     if not party.prepare:
         return raw
     own = None if held.train is None else held.train.rows
-    if raw.holds_media(held.pool):
-        return for_media(made, raw, held.pool, own, prepare=True)
-    return Features.learn(held.pool, own, _columns(party), encode=True)
+    if raw.holds_media(pool):
+        return for_media(made, raw, pool, own, prepare=True)
+    return Features.learn(pool, own, _columns(party), encode=True)
 
 
 def _has_file(party: Party) -> bool:

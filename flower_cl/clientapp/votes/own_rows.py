@@ -15,9 +15,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.stated import amended
+from flower_cl.data.former import Reread
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import Label
+from flower_cl.data.labels import Label, are_words, encode
 from flower_cl.data.pairing import by_id_or_missing
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
@@ -30,24 +31,26 @@ from flower_cl.party import Party, holdings_of, with_files_read_by_row
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 """pandas cuts a text off at a zero byte, and fails on half a character."""
 
-_twins = WeakKeyDictionary[Party, Party]()
+_twins = WeakKeyDictionary[Party, dict[tuple[Label, ...], Party]]()
 _read = WeakSet[Party]()
 
 
-def read_by_row(party: Party) -> Party:
-    """The party as it takes part in a private run. Its rows are read once."""
+def read_by_row(party: Party, classes: Sequence[Label] = ()) -> Party:
+    """The party as it takes part in a private run with these classes. Its rows are read once."""
     if party in _read:
         return party
-    if party not in _twins:
+    twins = _twins.setdefault(party, {})
+    key = tuple(classes)
+    if key not in twins:
         check_kind_of_pool(holdings_of(party).pool)
         twin = with_files_read_by_row(party)
         roles = [
             role for role in ("train", "validation", "test") if getattr(twin, role) is not None
         ]
-        twin = amended(twin, **{role: _labeled(twin, role) for role in roles})
+        twin = amended(twin, **{role: _labeled(twin, role, classes) for role in roles})
         _read.add(twin)
-        _twins[party] = twin
-    return _twins[party]
+        twins[key] = twin
+    return twins[key]
 
 
 def label_text(label: Any) -> str | None:
@@ -60,11 +63,11 @@ def label_text(label: Any) -> str | None:
     return None if text is None or NOT_TEXT.search(text) else text
 
 
-def _labeled(party: Party, role: str) -> tuple[Rows, Any] | None:
+def _labeled(party: Party, role: str, classes: Sequence[Label]) -> tuple[Rows, Any] | None:
     """The train rows stay even if none has a label, since their columns show in a refusal."""
     source = f"{party.name}'s {role} rows"
     given, given_labels = as_pair(getattr(party, role), role)
-    given_labels = by_id_or_missing(given, given_labels, party.pool_ids)
+    given_labels = by_id_or_missing(given, _as_stated(given_labels, classes), party.pool_ids)
     is_loose = isinstance(given, np.ndarray) and given.dtype.kind in "OU"
     misshapen: list[int] = []
     if is_loose or isinstance(given, list | tuple):
@@ -78,6 +81,19 @@ def _labeled(party: Party, role: str) -> tuple[Rows, Any] | None:
     if role != "train" and not labels.notna().any():
         return None
     return _typed(party, rows, role, source), labels
+
+
+def _as_stated(labels: Any, classes: Sequence[Label]) -> Any:
+    """Each of a data set's labels by its name or, if the classes lack a word, by its number."""
+    if not isinstance(labels, Reread) or labels.declared is None or labels.former is None:
+        return labels
+    are_stated = encode(labels.declared, classes) >= 0
+    return [
+        number if name is None or (are_words([name]) and not is_stated) else name
+        for name, number, is_stated in zip(
+            labels.declared.tolist(), labels.former.tolist(), are_stated, strict=True
+        )
+    ]
 
 
 def _labels(given: Any, count: int, role: str, without: set[int]) -> "pd.Series[Any]":

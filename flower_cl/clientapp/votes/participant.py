@@ -35,7 +35,7 @@ class VotingParticipant(Participant[PrivateTerms]):
     """
 
     def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        super().__init__(read_by_row(party), terms)
+        super().__init__(read_by_row(party, terms.classes), terms)
         self.landmarks: list[int] = []
         self.heard: NDArray[np.int64] | None = None
 

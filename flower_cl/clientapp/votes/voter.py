@@ -23,7 +23,7 @@ class Voter:
     """Whether any step here fails depends on the pool and the columns, and never on a row."""
 
     def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        self._party = read_by_row(party)
+        self._party = read_by_row(party, terms.classes)
         self._terms = terms
         self._held = holdings_of(self._party)
         if terms.rows > len(self._held.pool):

@@ -11,12 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.base.seeds import repeatable
-from flower_cl.data.labels import label_values
-from flower_cl.data.media.class_names import named
+from flower_cl.data.media.class_names import named_labels, named_table
 from flower_cl.data.media.items import is_instance, kind_of_items
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.media.sources import Source
-from flower_cl.data.rows import Rows, Table
+from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing, require, suggestion
 
 LABEL_FIELDS = ("label", "labels", "target")
@@ -114,7 +113,7 @@ class OpenDataset:
         ids = None if self._id is None else pd.Index(self._column(self._id), dtype=object)
         first = self._sample[0]
         if len(self._own) > 1 and all(_is_cell(first[name]) for name in self._own):
-            return Table.of(pd.DataFrame({name: self._named(name) for name in self._own}, ids))
+            return named_table(self._dataset, {name: self._column(name) for name in self._own}, ids)
         pick = itemgetter(*self._own) if len(self._own) == 1 else partial(_only, self._own)
         return Lazy(Items(self._dataset, pick, self._sample, ids))
 
@@ -126,13 +125,11 @@ class OpenDataset:
                 f"{self._source} has no labels. {has}Each item must be a pair of a row and its "
                 "label, or have a field called 'label'. Or give a pair, (rows, labels)."
             )
-        labels = self._named(1 if self._target is None else self._target, is_target=True)
+        key = 1 if self._target is None else self._target
+        labels = self._column(key)
         if not all(map(_is_cell, labels)):
             raise SetupError(f"{self._source} must have one label a row, not {labels[0]!r:.60}.")
-        return label_values(labels)
-
-    def _named(self, key: str | int, *, is_target: bool = False) -> list[Any]:
-        return named(self._dataset, key, self._column(key), is_target=is_target)
+        return named_labels(self._dataset, key, labels)
 
     @property
     def _features(self) -> Mapping[Any, Any]:

@@ -57,8 +57,9 @@ class ByRow(TableFile):
         }
         return Table.from_file(pd.DataFrame(typed, cells.index), schema)
 
-    def check_numbers(self, schema: Schema) -> None:
-        """Refuse nothing, since no row may stop a private run."""
+    def for_a_party(self, schema: Schema) -> Table:
+        """Nothing is noted, since no row may stop a private run."""
+        return self.rows(schema)
 
 
 def read_by_row(

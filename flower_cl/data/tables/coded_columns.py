@@ -2,11 +2,17 @@
 
 from collections.abc import Collection
 
+import pandas as pd
+
 from flower_cl.data.codes import merged_as_numbers, written_as_codes
+from flower_cl.data.tables.formats import PLAIN
 from flower_cl.data.tables.marks import NO_VALUE
+from flower_cl.data.tables.parsing import distinct_values, parse_numbers
 from flower_cl.data.tables.schema import Cells
 from flower_cl.errors import SetupError, listing
 
+DOUBTS_NOTE = "flower_cl.doubts"
+"""The key in ``DataFrame.attrs`` under which a file's table keeps what must be asked about it."""
 FEW_CODES = 64
 """As categories, so many values are each kept apart. More may be zero-padded amounts."""
 
@@ -23,13 +29,33 @@ def may_hold_codes(cells: Cells) -> list[str]:
     return merged_as_numbers(texts) or written_as_codes(texts)[:2]
 
 
-def check_not_codes(cells: Cells, source: object) -> None:
-    """Refuse to read a file's column as numbers where that may lose what its cells say."""
-    if doubtful := may_hold_codes(cells):
-        raise SetupError(
-            f"{source}, column {cells.name!r} has {listing(doubtful)}, so it may hold codes and "
-            f'not numbers. Say which: text = ["{cells.name}"] or numbers = ["{cells.name}"].'
-        )
+def doubt_about(cells: Cells, source: object) -> str | None:
+    """What to ask where reading a file's column as numbers may lose what its cells say."""
+    doubtful = may_hold_codes(cells)
+    if not doubtful:
+        return None
+    return (
+        f"{source}, column {cells.name!r} has {listing(doubtful)}, so it may hold codes and "
+        f'not numbers. Say which: text = ["{cells.name}"] or numbers = ["{cells.name}"].'
+    )
+
+
+def check_no_doubts(*given: object) -> None:
+    """Refuse tables that have a ``DOUBTS_NOTE``. A run that has begun is not asked."""
+    notes = [rows.attrs.get(DOUBTS_NOTE) for rows in given if isinstance(rows, pd.DataFrame)]
+    if any(notes):
+        raise SetupError("\n".join(dict.fromkeys(filter(None, notes))))
+
+
+def as_numbers(cells: Cells) -> Cells:
+    """The numbers that a ``numbered`` column stands for. If it has other texts, the same cells."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.cat.codes
+    values = distinct_values(cells, NO_VALUE)
+    numbers = parse_numbers(values, PLAIN)
+    if numbers.hasnans:
+        return cells
+    return cells.map(dict(zip(values, numbers, strict=True))).astype(float)
 
 
 def check_spelling_kept(numbers: Cells, categories: Collection[str], source: object) -> None:

@@ -3,7 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,14 +16,15 @@ from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import codes_told_apart
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.cells import check_file, read_cells
-from flower_cl.data.tables.coded_columns import check_not_codes
+from flower_cl.data.tables.coded_columns import DOUBTS_NOTE, doubt_about
 from flower_cl.data.tables.columns import as_text, find_column, finder
 from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import as_quantities, parse_labels
 from flower_cl.data.tables.marks import NO_LABEL, Marks, as_marks
 from flower_cl.data.tables.parsing import distinct_values
-from flower_cl.data.tables.schema import Cells, Schema
+from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
+from flower_cl.data.tables.zones import with_offsets
 from flower_cl.errors import SetupError, listing, suggestion
 
 NUMPY = (".npy", ".npz")
@@ -63,13 +64,29 @@ class TableFile:
         ids = pd.RangeIndex(len(frame)) if self.ids is None else self.ids
         return Table.from_file(frame.set_axis(ids), schema)
 
-    def check_numbers(self, schema: Schema) -> None:
-        """Refuse to train on a column as numbers where its cells may be codes."""
+    def for_a_party(self, schema: Schema) -> Rows:
+        """As ``rows``, for models that may each have rules of their own.
+
+        So times stay as the file states them, and columns that may be codes are noted.
+        """
+        frame = pd.DataFrame(self.rows(schema).plain)
         find = finder(self.cells.columns)
+        doubts = []
         for name, column in schema.items():
-            own = find(name)
-            if column.kind == "number" and own is not None and not self.form.lists_as_numbers(own):
-                check_not_codes(self.cells[own], self.path)
+            cells = self.cells[find(name)]
+            if column.kind == "number" and not self.form.lists_as_numbers(cells.name):
+                doubts.append(doubt_about(cells, self.path))
+            elif column.kind == "date" and column.zone != "UTC" and kind_of(cells.dtype) == "text":
+                frame[name] = self._as_stated(cells, column).set_axis(frame.index)
+        table = Table.from_file(frame, schema)
+        if any(doubts):
+            frame.attrs[DOUBTS_NOTE] = "\n".join(filter(None, doubts))
+        return table
+
+    def _as_stated(self, cells: Cells, column: Column) -> Cells:
+        by_clock = {cells.name: replace(column, zone=None, by_clock=True)}
+        times = conform(cells.to_frame(), by_clock, self.path, self.form)
+        return with_offsets(times.iloc[:, 0], cells)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flower_cl.data.tables.coded_columns import as_numbers
 from flower_cl.data.tables.columns import name_key
 from flower_cl.data.tables.marks import ALSO_WORDS
 from flower_cl.data.tables.parsing import marks_in
 from flower_cl.data.tables.plain import plain_numbers, plain_values
-from flower_cl.data.tables.schema import Cells, Column, Schema
+from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
 from flower_cl.errors import SetupError, listing
 
 CELLS_AT_ONCE = 2**18
@@ -39,6 +40,10 @@ def _of_numbers(frame: pd.DataFrame, names: list[Hashable]) -> Iterator[NDArray[
 
 
 def _of_column(cells: Cells, column: Column) -> Iterator[NDArray[np.uint64]]:
+    if column.numbered and (numbers := as_numbers(cells)) is not cells:
+        cells, column = numbers, Column("number")
+    if column.kind == "date" and kind_of(cells.dtype) == "text":
+        cells = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
     if column.kind == "text" and column.missing is not None:
         # Format 1 read these words in a file as gaps, and its runs must still resume.
         cells = cells.mask(cells.isin(marks_in(cells, ALSO_WORDS)))

@@ -61,8 +61,15 @@ def _infer(cells: Cells, form: TableFormat) -> Column | None:
     """None for a column with no values."""
     if form.lists_as_numbers(cells.name):
         return Column("number")
-    if form.lists_as_text(cells.name) or holds_codes(cells):
+    if form.lists_as_text(cells.name):
         return Column("text")
+    column = _by_values(cells, form)
+    if column is not None and column.kind == "number" and holds_codes(cells):
+        return Column("text", numbered=True)
+    return column
+
+
+def _by_values(cells: Cells, form: TableFormat) -> Column | None:
     marks = NO_VALUE | form.added_marks
     numbers = bare_numbers(cells, marks, form)
     if numbers is not None and np.isfinite(numbers).any():

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.data.codes import has_leading_zero, merged_as_numbers
+from flower_cl.data.former import with_former
 from flower_cl.data.labels import label_key
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells
@@ -22,20 +23,25 @@ def parse_labels(cells: Cells, *, as_typed: bool = False) -> NDArray[Any]:
 
     1 and 1.0 are one label, unless the labels are to stay ``as_typed``.
 
-    >>> parse_labels(pd.Series(["1.0", "2"])), parse_labels(pd.Series(["1.1", "1.10"]))
-    (array([1, 2]), array(['1.1', '1.10'], dtype=object))
+    >>> [parse_labels(pd.Series(texts)).tolist() for texts in (["1.0", "2"], ["1.1", "1.10"])]
+    [[1, 2], ['1.1', '1.10']]
     """
     codes, values = pd.factorize(cells)
     texts = [as_text(value) for value in values]
     typed = np.array(texts, object)
     numbers = as_quantities(typed)
-    has_codes = any(map(has_leading_zero, texts)) or merged_as_numbers(texts)
-    if as_typed or has_codes:
-        return typed[codes]
-    if numbers.dtype == int or (numbers.dtype == float and all(map(_is_plain_number, texts))):
-        return numbers[codes]
-    whole = {f"{text}.0": text for text in texts if text.removeprefix("-").isdecimal()}
-    return np.array([whole.get(text, text) for text in texts], object)[codes]
+    is_padded = any(map(has_leading_zero, texts))
+    if as_typed or is_padded or merged_as_numbers(texts):
+        labels = typed
+    elif numbers.dtype == int or (numbers.dtype == float and all(map(_is_plain_number, texts))):
+        labels = numbers
+    else:
+        whole = {f"{text}.0": text for text in texts if text.removeprefix("-").isdecimal()}
+        labels = np.array([whole.get(text, text) for text in texts], object)
+    former = typed if is_padded else numbers
+    if labels.tolist() == former.tolist():
+        return labels[codes]
+    return with_former(labels[codes], former[codes])
 
 
 def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
@@ -46,7 +52,7 @@ def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
     """
     if labels.dtype != object:
         return labels
-    codes, values = pd.factorize(labels, use_na_sentinel=False)
+    codes, values = pd.factorize(np.asarray(labels), use_na_sentinel=False)
     keys: list[Any] = [label_key(label) for label in values]
     if any(type(key) not in {int, float} for key in keys):
         return labels

@@ -28,6 +28,8 @@ class Column:
     zone : the time zone of its dates. One that states no zone is in this one.
     by_clock : whether dates become the time on a clock, with no zone: that of ``zone`` or, without
         one, each date's own. With neither, a text that states an offset is read in UTC.
+    numbered : whether its texts stand for numbers: codes in digits, or a data set's class names.
+        It is hashed as those numbers, and a model that was trained on numbers gets them.
     """
 
     kind: Kind
@@ -37,6 +39,7 @@ class Column:
     gap: str | None = field(default=None, repr=False)
     zone: str | None = field(default=None, repr=False)
     by_clock: bool = field(default=False, repr=False)
+    numbered: bool = field(default=False, repr=False)
 
     @property
     def marks(self) -> Marks:
@@ -95,6 +98,8 @@ def dump_schema(schema: Schema) -> dict[str, Any]:
             saved["zone"] = column.zone
         if column.by_clock:
             saved["by_clock"] = True
+        if column.numbered:
+            saved["numbered"] = True
         columns.append(saved)
     return {"columns": columns, "marks": [sorted(marks) for marks in numbers]}
 
@@ -112,5 +117,6 @@ def restore_schema(document: Mapping[str, Any]) -> Schema:
             saved.get("gap"),
             saved.get("zone"),
             saved.get("by_clock", False),
+            saved.get("numbered", False),
         )
     return schema

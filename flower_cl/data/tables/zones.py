@@ -32,6 +32,20 @@ def with_zone_of(values: Cells, column: Column) -> Column:
     return replace(column, by_clock=True)
 
 
+def with_offsets(times: Cells, stated: Cells) -> Cells:
+    """Times on their own clocks, each with the offset that its cell ``stated``.
+
+    No type of pandas holds several offsets, so the times become text if there is any.
+    """
+    found = {cell: OFFSET.search(cell.strip()) for cell in stated.unique() if isinstance(cell, str)}
+    offsets = {cell: f" {match[2]}" for cell, match in found.items() if match}
+    if not offsets:
+        return times
+    ends = stated.map(offsets).fillna("").astype(object)
+    texts = times.astype(object).map(str) + ends
+    return texts.astype(object).where(times.notna())
+
+
 def settle_zone(column: Column, seen: list[Cells]) -> Column:
     """For a model whose dates we encode, by the hour and weekday where its rows are from.
 

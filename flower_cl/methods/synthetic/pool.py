@@ -89,7 +89,7 @@ def _as_array(filled: Mapping[Any, _Filled], like: Rows, rows: int) -> Rows:
 
 def _as_table(filled: Mapping[Any, _Filled], like: Rows, rows: int) -> Rows:
     assert like.schema is not None
-    own = pd.DataFrame(like.plain)
+    own = pd.DataFrame(like.conformed(like.schema, "train").plain)
     schema: Schema = dict(like.schema)
     cells = {name: pd.Series(np.nan, range(rows)).astype(object) for name in schema}
     for name, column in filled.items():

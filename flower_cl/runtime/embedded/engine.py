@@ -28,6 +28,7 @@ LARGE_POOL = 20_000_000
 
 def check_job(job: Job) -> None:
     """Find what is wrong with the settings, the rows or the models, without training."""
+    job.check_can_begin()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "parties")
         if job.strategy.start_from is not None:
