@@ -154,7 +154,8 @@ def _spread(rows: Rows, most: int) -> Rows:
 
 def _weigh_words(seen: list[Lazy]) -> Any:
     """Only the libraries' own parts, so that an export can hold it."""
-    texts = list(chain.from_iterable(_spread(rows, SAMPLED_TEXTS).plain for rows in seen))
+    samples = (_spread(rows, SAMPLED_TEXTS).plain for rows in seen)
+    texts: list[Any] = list(chain.from_iterable(samples))
     weights = word_weights(texts, MOST_WORDS, sublinear_tf=True, dtype=np.float32)
     try:
         return make_pipeline(weights, FunctionTransformer(methodcaller("toarray"))).fit(texts)
