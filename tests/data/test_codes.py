@@ -115,8 +115,9 @@ def test_a_column_of_codes_is_text(codes):
 
 def test_a_column_that_may_be_codes_or_numbers_is_asked_about():
     write("rows.csv", code=["345.1", "345.10"] * 4, y=["a", "b"] * 4)
+    loaded = scenario()
     with pytest.raises(SetupError, match=r"'code' has '345.1', '345.10'.*text =.*numbers ="):
-        scenario()
+        simulate(loaded.strategy, loaded.parties)
     assert scenario(text=["code"]).parties[0].pool["code"].nunique() == 2
     assert scenario(numbers=["code"]).parties[0].pool["code"].tolist() == [345.1] * 8
 

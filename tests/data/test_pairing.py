@@ -1,11 +1,13 @@
 """Each row gets its own label, and what can't be a row or a label is refused by name."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.naive_bayes import GaussianNB
 
-from flower_cl import Party, PredictionSharing, SetupError, simulate
+from flower_cl import Party, PredictionSharing, SetupError, load_scenario, simulate
 from flower_cl.clientapp.votes.own_rows import read_by_row
 from flower_cl.party import holdings_of, identity
 from flower_cl.runtime.job import Job
@@ -89,3 +91,18 @@ def test_sentences_are_no_classes_unless_the_party_says_so(text):
         simulate(PredictionSharing(), [party(rows, sentences)])
     for sound in (party(rows, sentences, task="classification"), party(rows, sentences[:3] * 10)):
         assert len(Job.assemble(PredictionSharing(), [sound]).parties) == 1
+
+
+def test_a_dealt_dataset_is_paired_by_its_index():
+    Path("backwards.py").write_text(
+        "import pandas as pd\n"
+        "def rows():\n"
+        "    table = pd.DataFrame({'x': [0, 1] * 30}, index=range(100, 160))\n"
+        "    return table, table['x'][::-1].rename('y')\n"
+    )
+    Path("scenario.toml").write_text(
+        '[data]\ndataset = "backwards:rows"\ntrain_rows = 10\n'
+        '[[party]]\nname = "a"\nmodel = "sklearn.naive_bayes:GaussianNB"\n'
+    )
+    rows, labels = load_scenario("scenario.toml").parties[0].train
+    assert rows["x"].tolist() == labels.tolist()
