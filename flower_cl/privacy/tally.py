@@ -57,6 +57,10 @@ class Tally:
             released = tally["views"].setdefault(run, [])
             if digest in released:
                 return
+            if released and run not in tally["pools"] and max_views is None:
+                # Format 2 released those, in a form that can't be made again. They stay counted.
+                tally["views"][f"{run}, earlier"] = released
+                released = tally["views"][run] = []
             released.append(digest)
             tally["pools"][run] = pool
             if len(released) > min(in_run, _views_left(tally, run, pool, max_views)):

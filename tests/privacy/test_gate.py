@@ -38,6 +38,8 @@ from flower_cl.protocol.messages import (
     Ready,
     Refit,
 )
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage.files import to_json
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, prediction_terms
 from tests.helpers import POOL, TEST, Consortium, Wire, X, listing_open, net, own, trio
@@ -319,3 +321,13 @@ def test_a_damaged_tally_refuses():
         Path("sites/north/tally.zip").write_bytes(b"")
         assert caller.ask(PREDICTIONS).code == "setup"
         assert "tally.zip" in caller.why("north")
+
+
+def test_views_that_format_2_released_stay_counted_and_do_not_block_their_runs_resume():
+    store = FolderStore(Path("site"))
+    store.write("tally", {"tally.json": to_json({"rows": {}, "views": {"run": ["unmasked"]}})})
+    tally = Tally(store)
+    tally.charge_views("run", "pool", "masked", in_run=1, max_views=None)
+    assert tally.totals()["views"] == 2
+    with pytest.raises(Refusal, match="all the views"):
+        tally.charge_views("run", "pool", "a third", in_run=1, max_views=None)
