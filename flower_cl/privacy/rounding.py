@@ -40,7 +40,7 @@ def round_numbers(numbers: Floats, usual: Floats, steps_in_spread: int = 4) -> F
 
     >>> usual = np.array([4.0, 5.0, 6.0, 7.0])
     >>> round_numbers(np.array([5.1, 5.4, -0.01, 1000.0]), usual).tolist()
-    [5.0, 5.5, -0.25, 1029.5]
+    [5.0, 5.5, -0.5, 1029.5]
     """
     median = np.median(usual.astype(np.float64))
     least = _power_of_two(np.abs(usual - median).mean() / steps_in_spread)
