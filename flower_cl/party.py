@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from flower_cl.base.settings import Count, Name, Natural, check_fields
 from flower_cl.base.stated import Stated, amended
-from flower_cl.data.holdings import SYNTHETIC, Holdings
+from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.data.tables.coded_columns import check_no_doubts
 from flower_cl.data.weighing import stated_weights
@@ -58,6 +58,11 @@ class Party(Stated):
     consensus, sampling : in sealed exchange, its own function in place of the strategy's.
     trained : whether its model is trained already. By default that is told from the model.
     fit_params : further arguments to its estimator's ``fit``. ``sample_weight`` is for ``train``.
+    serves : whom its model is for. With "own" that is rows like its validation rows or, if it has
+        none, its train rows. With "pool" it is rows like the pool's. The default is "own", unless
+        it has no labels, or all the parties of a simulation share one test set.
+    groups : for each train row, the person or device that it is of, or the name of that column.
+        When the party scores itself, a group's rows stay together, as copies of a row always do.
     """
 
     name: Name
@@ -85,6 +90,8 @@ class Party(Stated):
     sampling: Sampling | None = None
     trained: bool | None = None
     fit_params: dict[str, Any] | None = field(default=None, repr=False)
+    serves: Literal["own", "pool"] | None = None
+    groups: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):
@@ -96,18 +103,21 @@ class Party(Stated):
     @cached_property
     def _holdings(self) -> Holdings:
         weights = stated_weights(self.fit_params)
-        return Holdings(self.pool, self.train, self.validation, self.test, self.pool_ids, weights)
+        rows = (self.pool, self.train, self.validation, self.test)
+        return Holdings(*rows, self.pool_ids, weights, self.groups)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
         held = self._holdings
         free = {"name", "batch", "disclosure", "task", "limits", "pool", "pool_ids", *held.labeled}
-        free.add("unlabeled")
+        free |= {"unlabeled", "serves", "groups"}
         fixed = [setting.name for setting in fields(self) if setting.name not in free]
         pool = SYNTHETIC if held.is_synthetic else held.fingerprint[:12]
         rows = describe(held.labeled) | {"pool": pool}
         if self.pool_ids is not None:
             rows["ids"] = describe(held.index.astype(str).to_series())
+        if self.groups is not None and held.train is not None:
+            rows["groups"] = describe(groups_of(held.train))
         return describe_settings(self, fixed) | dict(rows)
 
 

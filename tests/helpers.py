@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,10 @@ from typer.testing import CliRunner
 from flower_cl import Disclosure, Party, add_handlers
 from flower_cl.base.stated import amended, is_stated
 from flower_cl.cli import app
+from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
+from flower_cl.runtime.job import with_population
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -106,12 +109,14 @@ class Wire(EmbeddedGrid):
     """Builds every party anew for every message, as a deployment does, and keeps all messages.
 
     ``tamper(name, request, reply)`` may return another body, another Message, or False to drop it.
+    ``targets`` has, by party, those that it has worked out for each round.
     """
 
     def __init__(self, parties, tamper=None, shuffle=None, folder=None, app=None):
         def find(context):
-            return listing_open(parties[context.node_config["partition-id"]])
+            return listing_open(with_population(list(parties))[context.node_config["partition-id"]])
 
+        self.targets = {}
         self.folder = folder or tempfile.mkdtemp(prefix="wire-")
         super().__init__(add_handlers(app or ClientApp(), find, folder=self.folder), len(parties))
         self.tamper, self.log, self.raw = tamper, [], []
@@ -146,7 +151,14 @@ class Wire(EmbeddedGrid):
         return reply if changed is None else changed
 
     def start(self, strategy, **options):
-        with self.running():
+        lesson_from = PredictionParticipant.lesson_from
+
+        def noting(participant, *arguments):
+            lesson = lesson_from(participant, *arguments)
+            self.targets.setdefault(participant.party.name, []).append(lesson.targets)
+            return lesson
+
+        with self.running(), patch.object(PredictionParticipant, "lesson_from", noting):
             return strategy.start(self, **options)
 
     def exchanged(self, kind, name=None):

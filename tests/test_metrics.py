@@ -26,7 +26,7 @@ from flower_cl.methods.scoring import as_metric
 from flower_cl.results.report import write_report
 from flower_cl.results.scores import standings
 from flower_cl.results.verdict import Verdict
-from tests.helpers import POOL, TEST, Consortium, Wire, cli, own, trio
+from tests.helpers import POOL, TEST, Consortium, Wire, Y, cli, own, trio
 from tests.report.test_page import Page
 
 RNG = np.random.RandomState(0)
@@ -230,7 +230,8 @@ def test_a_function_that_cannot_be_tried_counts_as_a_score_with_a_warning():
 
 @pytest.mark.parametrize("metric", [metrics.mean_squared_error, my_error])
 def test_the_lowest_loss_gets_the_weight_in_any_units(metric):
-    small, large = (regress(unit, metric=metric).summary["listening"] for unit in (1e-4, 1e5))
+    runs = (regress(unit, metric=metric, consensus="score") for unit in (1e-4, 1e5))
+    small, large = (result.summary["listening"] for result in runs)
     assert small["bad"]["good"] > 0.9 > small["bad"]["fair"] > small["bad"]["bad"]
     assert small["bad"] == pytest.approx(large["bad"], abs=1e-3)
 
@@ -266,7 +267,7 @@ def test_only_a_party_whose_loss_rose_keeps_its_own(unit):
         return -best if heard.listener == "good" else best
 
     parties = regress(unit, metric="rmse", consensus=mislead_good).summary["parties"]
-    assert {name for name, party in parties.items() if party["kept_own"]} == {"good"}
+    assert [parties[name]["kept_own"] for name in ("good", "fair")] == [True, False]
 
 
 @pytest.mark.parametrize("its_own", [percent, "log-loss", metrics.zero_one_loss])
@@ -279,15 +280,15 @@ def test_a_partys_metric_on_another_scale_changes_no_weight(its_own):
 
 def test_a_partys_own_metric_decides_whether_it_was_hurt():
     def hide_zeros(heard):
-        return heard.predictions.mean(axis=0) * (np.arange(10) > 0)
+        return np.eye(10)[np.where(Y[400:800] == 0, 8, Y[400:800])]
 
     def zeros_missed(truth, guesses):
         return np.mean(guesses[truth == 0] != 0)
 
-    a, *_ = trio()
+    a = Party("a", LogisticRegression(), own(2, 20))
     parties = [a, replace(a, name="wary", metric=zeros_missed)]
-    strategy = PredictionSharing(rounds=1, block=6, consensus=hide_zeros)
-    result = simulate(strategy, parties, POOL, validation=own(1, 100))
+    strategy = PredictionSharing(rounds=1, consensus=hide_zeros)
+    result = simulate(strategy, parties, POOL, validation=own(1, 190))
     assert [party["kept_own"] for party in result.summary["parties"].values()] == [False, True]
 
 

@@ -41,8 +41,8 @@ class Watched:
         self.weights = seen["weights"]
         self.total = seen["total"]
         self.sharpened = seen["sharpened"]
-        first, last = wire.exchanged("Lesson", "south")
-        self.targets = last[0].targets
+        first, _ = wire.exchanged("OpenLesson", "south")
+        self.targets = wire.targets["south"][1]
         self.first_said = first[1].predictions
         self.outcomes = [wire.exchanged("Finish", name)[0][1] for name in self.heard.names]
 

@@ -65,10 +65,10 @@ def along_rows(combine: np.ufunc, values: Floats) -> Floats:
     >>> along_rows(np.maximum, np.array([[1.0, 3.0], [2.0, 0.0]])).tolist()
     [[3.0], [2.0]]
     """
-    is_short = values.ndim == 2 and 2 <= values.shape[1] < PAIRWISE_FROM
+    is_short = values.ndim >= 2 and 2 <= values.shape[-1] < PAIRWISE_FROM
     if not is_short or values.dtype not in (np.float32, np.float64):
         return np.asarray(combine.reduce(values, axis=-1, keepdims=True))
-    return np.asarray(reduce(combine, values.T))[:, None]
+    return np.asarray(reduce(combine, np.moveaxis(values, -1, 0)))[..., None]
 
 
 def row_softmax(logits: Floats) -> Floats:

@@ -27,7 +27,7 @@ from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
 from flower_cl.data.tables.schema import Column, Schema
 from flower_cl.errors import SetupError, listing
-from flower_cl.results.result import RunResult, load
+from flower_cl.results.result import RunResult, load, schema_in_run
 from flower_cl.scenario.documents import Problems, parse_value, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.storage.files import to_csv, write_atomically
@@ -77,11 +77,11 @@ def _data_section(saved: dict[str, Any], changes: list[str]) -> DataSection:
 
 def _everyones_schema(result: RunResult, party: str) -> Schema | None:
     """The columns of all whom a party hears. Each model then finds its own gaps and times."""
-    if result.models[party].features.schema is None:
+    if schema_in_run(result, party) is None:
         return None
     schema: Schema = {}
     for speaker in result.summary.get("hears", {}).get(party, [party]):
-        schema |= result.models[speaker].features.schema or {}
+        schema |= schema_in_run(result, speaker) or {}
     for name, column in schema.items():
         if column.kind == "text" and column.missing is not None:
             schema[name] = replace(column, missing=frozenset({""}), gap=None)

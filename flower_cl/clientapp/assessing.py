@@ -56,6 +56,7 @@ def assess(participant: Participant[Any], outcome: Outcome) -> Assessment:
         regression=shares_predictions and terms.regression,
         rows=rows | {"pool": len(held.pool)},
         kept_own=bool(outcome.kept_own),
+        decision=participant.decision,
         targets=_with_class_mix(targets, held.train, classes),
         unlike_pool=participant.unlike_pool,
         disclosure=asdict(participant.party.disclosure),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.fitting.guide import Guide
 from flower_cl.learners.model import Model, learn_own
@@ -31,5 +31,5 @@ def trained_on(own: Labeled, build: Callable[[bool | None], Model], prepare: boo
 
 def _trained(model: Model, own: Labeled) -> Model:
     inputs = model.features(own.rows)
-    learn_own(model, inputs, model.targets(own.labels), weights_of(own), len(own.labels))
+    learn_own(model, inputs, model.targets(own.labels), weights_of(own), groups_of(own))
     return model

@@ -14,6 +14,7 @@ from flower_cl.clientapp.pool_check import differences_from_pool
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
 from flower_cl.learners.base import Task
+from flower_cl.methods.assessment.record import Decision
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import Body, Outcome, PredictionTerms, Request, Terms
 from flower_cl.storage.files import Files
@@ -22,13 +23,17 @@ T = TypeVar("T", bound=Terms)
 
 
 class Participant(ABC, Generic[T]):
-    """A party's side of one run. It starts with ``begin``, or carries on with ``restore``."""
+    """A party's side of one run. It starts with ``begin``, or carries on with ``restore``.
+
+    ``finish`` sets its ``decision``, unless the method leaves it no choice of model.
+    """
 
     def __init__(self, party: Party, terms: T) -> None:
         self.party = party
         self.terms = terms
         self.held = holdings_of(party)
         self.evidence = Evidence()
+        self.decision: Decision | None = None
         self._judgings: dict[tuple[Label, ...], Judging] = {}
 
     @abstractmethod
@@ -66,6 +71,12 @@ class Participant(ABC, Generic[T]):
         if self.party.unlabeled is not None:
             name = self.party.name
             warnings.warn(f"{name}'s unlabeled rows are not used: {reason}.", stacklevel=2)
+
+    @property
+    def serves_pool(self) -> bool:
+        """Whether its model is for rows like the pool's, and not like its own."""
+        has_labels = self.held.train is not None or self.held.validation is not None
+        return self.party.serves == "pool" or not has_labels
 
     @cached_property
     def unlike_pool(self) -> list[str]:

@@ -13,6 +13,7 @@ from pandas.api.types import is_list_like
 
 from flower_cl.base.arrays import Floats, Ints
 from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.data.groups import Grouping, checked_groups
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import are_labels, label_key, label_values
@@ -56,28 +57,48 @@ class Labeled(NamedTuple):
         return Labeled(self.rows.take(positions), self.labels[positions])
 
 
-class Weighed(Labeled):
-    """With the owner's weight for each row. As a pair it is still the rows and the labels."""
+class Owned(Labeled):
+    """Some of a party's rows, with their weights and groups. As a pair it is still a ``Labeled``.
+
+    ``places`` are their positions in the set that the ``grouping`` is of.
+    """
 
     weights: Floats
+    grouping: Grouping
+    places: Ints
 
     @classmethod
-    def of(cls, labeled: Labeled, weights: Floats) -> Self:
-        """These rows, with these weights."""
-        weighed = cls(*labeled)
-        weighed.weights = weights
-        return weighed
+    def of(cls, labeled: Labeled, weights: Floats, grouping: Grouping, places: Ints) -> Self:
+        """These rows, with what goes with them."""
+        owned = cls(*labeled)
+        owned.weights, owned.grouping, owned.places = weights, grouping, places
+        return owned
 
-    def at(self, positions: Ints) -> "Weighed":
+    def at(self, positions: Ints) -> "Owned":
         """Only these rows."""
-        return Weighed.of(super().at(positions), self.weights[positions])
+        rows = super().at(positions)
+        return Owned.of(rows, self.weights[positions], self.grouping, self.places[positions])
 
 
 def weights_of(labeled: Labeled) -> Floats:
     """Its owner's, or else one for each row."""
-    if isinstance(labeled, Weighed):
+    if isinstance(labeled, Owned):
         return labeled.weights
     return np.ones(len(labeled.labels), np.float32)
+
+
+def groups_of(labeled: Labeled) -> Ints:
+    """A number for each row. Rows that have the same are not independent."""
+    if isinstance(labeled, Owned):
+        return labeled.grouping.numbers[labeled.places]
+    return np.arange(len(labeled.labels))
+
+
+def distinct_rows(labeled: Labeled) -> int:
+    """How many rows there are, where equal ones count once."""
+    if isinstance(labeled, Owned):
+        return len(np.unique(labeled.grouping.alike[labeled.places]))
+    return len(labeled.labels)
 
 
 class Holdings:
@@ -86,7 +107,7 @@ class Holdings:
     The labeled sets are read and checked when they are first used. A private run first uses them
     after its last message, so that no error in them shows to others.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
-    ``weights`` has one for each train row.
+    ``weights`` and ``groups`` have one for each train row. The latter may name a column instead.
     Until a synthetic pool is drawn, ``pool`` is the ``stand_in``, of which nothing may be told.
     """
 
@@ -98,6 +119,7 @@ class Holdings:
         test: Any,
         ids: Any = None,
         weights: Any = None,
+        groups: Any = None,
     ) -> None:
         self.is_synthetic = is_synthetic(pool)
         self._drawn = pool if isinstance(pool, DrawnPool) else None
@@ -106,6 +128,7 @@ class Holdings:
         self._pairs = pairs
         self._ids = ids
         self._weights = weights
+        self._groups = groups
         if self._drawn is not None:
             pool = self._drawn.rows
         elif self.is_synthetic:
@@ -118,7 +141,7 @@ class Holdings:
                 self.whole_pool.locate([ids], "pool_ids: the pool")
             self.whole_pool = indexed_by(ids, self.whole_pool)
         self.index = _index(in_order_of(pool, ids, "The pool_ids"), self.whole_pool)
-        self.pool = _without(self._targets, self.whole_pool)
+        self.pool = self._features(self.whole_pool)
         self._views: dict[str, Self] = {}
 
     @cached_property
@@ -128,7 +151,7 @@ class Holdings:
         for role in self._pairs:
             weights = self._weights if role == "train" else None
             weights = in_order_of(self._pairs[role][0], weights, "The weights", self._ids)
-            labeled[role] = _labeled(*self._given(role), role, weights)
+            labeled[role] = _labeled(*self._given(role), role, weights, self._groups_in(role))
         _check_one_coding(labeled)
         return labeled
 
@@ -159,7 +182,27 @@ class Holdings:
         given, labels = self._pairs[role]
         labels = in_order_of(given, labels, f"The labels of {role}", self._ids)
         rows = indexed_by(self._ids, as_rows(given, role))
-        return _without(self._targets, rows), label_values(labels)
+        return self._features(rows), label_values(labels)
+
+    def _features(self, rows: Rows) -> Rows:
+        """Without the target, and without the column of groups."""
+        rows = _without(self._targets, rows)
+        group = find_name(rows.names, self._groups) if isinstance(self._groups, str) else None
+        if group is None:
+            return rows
+        return rows.pick([position for position, name in enumerate(rows.names) if name != group])
+
+    def _groups_in(self, role: str) -> Any:
+        given = self._pairs[role][0]
+        if not isinstance(self._groups, str):
+            groups = self._groups if role == "train" else None
+            return in_order_of(given, groups, "The groups", self._ids)
+        rows = as_rows(given, role)
+        if rows.ids.name == self._groups:
+            return rows.ids
+        if role != "train" and find_name(rows.names, self._groups) is None:
+            return None
+        return rows.pick(rows.locate([self._groups], "groups: train")).plain
 
     def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:
         """With only these rows of the pool, in this order, and perhaps only these test rows."""
@@ -292,7 +335,7 @@ def _without(targets: set[str], rows: Rows) -> Rows:
     return rows.pick([position for position, name in enumerate(names) if name not in found])
 
 
-def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any) -> Labeled:
+def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any, groups: Any) -> Labeled:
     if labels.shape not in {(len(rows),), (len(rows), 1)}:
         several = f" {ONE_LABEL}" if labels.shape[:1] == (len(rows),) else ""
         raise SetupError(
@@ -300,9 +343,11 @@ def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any) -> Label
         )
     if labels.dtype == object and (lists := list(filter(is_list_like, labels.ravel()))):
         raise SetupError(f"{role} has labels such as {lists[0]!r:.60}. {ONE_LABEL}")
-    labeled = Labeled(rows, labels.ravel())
-    if weights is not None:
-        labeled = Weighed.of(labeled, checked_weights(weights, len(rows)))
+    size = len(rows)
+    weights = np.ones(size, np.float32) if weights is None else checked_weights(weights, size)
+    groups = None if groups is None else checked_groups(groups, size)
+    grouping = Grouping(rows, labels.ravel(), groups)
+    labeled = Owned.of(Labeled(rows, labels.ravel()), weights, grouping, np.arange(size))
     known = np.flatnonzero(are_labels(labeled.labels))
     if len(known) == 0:
         raise SetupError(f"{role} has no labeled rows.")

@@ -77,6 +77,10 @@ class Rows(ABC):
         for start in range(0, len(self), size):
             yield self.take(slice(start, start + size))
 
+    def row_hashes(self) -> NDArray[Any]:
+        """A value for each row, which is equal for equal rows."""
+        return np.array([row.fingerprint() for row in self.batches(1)], object)
+
     def followed_by(self, *others: "Rows") -> "Rows":
         """These rows and then the others', which are of the same kind. Ids are not kept."""
         return Array(np.concatenate([part.plain for part in (self, *others)]))
@@ -235,6 +239,13 @@ class Table(Rows):
         for hashes in self.cell_hashes():
             digest.update(hashes.tobytes())
         return digest.hexdigest()
+
+    def row_hashes(self) -> NDArray[Any]:
+        """From the hashes of its cells."""
+        hashes = np.zeros(len(self), np.uint64)
+        for column in self.cell_hashes():
+            hashes = pd.util.hash_array(hashes) ^ column
+        return hashes
 
     def cell_hashes(self) -> Iterator[NDArray[np.uint64]]:
         """A hash of each cell, column by column in the order of their names."""

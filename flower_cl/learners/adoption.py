@@ -25,7 +25,7 @@ from flower_cl.learners.fitting.parts import (
     parts_of,
 )
 from flower_cl.learners.fitting.stopping import rounds_taken, stop_after
-from flower_cl.learners.model import Model, with_calibration, with_learner
+from flower_cl.learners.model import Model, averaged, with_calibration, with_learner
 
 
 def module_of(model: Any) -> Any:
@@ -66,6 +66,8 @@ def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
     moved = copy.copy(model)
     if model.calibration is not None:
         moved = with_calibration(model, model.calibration.widened(places, task.outputs))
+    if model.averaged_with is not None:
+        moved = averaged(moved, under(model.averaged_with, task, names))
     moved.task = task
     moved.learner = copy.copy(model.learner)
     if hasattr(moved.learner, "move_to"):

@@ -110,8 +110,10 @@ class EstimatorLearner:
         if sparse.issparse(rows):
             check_takes_sparse(self._blank)
 
-    def learn(self, rows: PlainRows, targets: Floats, weights: Floats, own: int = 0) -> None:
-        """Fit from the start. The first ``own`` rows are the party's, and the rest the pool's."""
+    def learn(
+        self, rows: PlainRows, targets: Floats, weights: Floats, groups: Ints | None = None
+    ) -> None:
+        """Fit from the start. The first rows are the party's, if it gives their ``groups``."""
         fit = Fit(
             self._blank,
             self._task,
@@ -119,7 +121,7 @@ class EstimatorLearner:
             self._spelling(),
             self._own_classes(),
             self._flat(rows),
-            own,
+            np.empty(0, np.intp) if groups is None else groups,
         )
         fitted = fit.to(targets, weights)
         self._known = fitted.known

@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from flower_cl.base.arrays import Floats, are_probabilities, one_hot
+from flower_cl.base.arrays import Floats, Ints, are_probabilities, one_hot
 from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
@@ -37,7 +37,7 @@ from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.export.folder import write_export
+from flower_cl.learners.export.folder import Part, write_export
 from flower_cl.learners.fitting.brought_dtypes import casts_as_fitted
 from flower_cl.learners.fitting.columns import columns_fitted_on, wants_no_scaling
 from flower_cl.learners.fitting.guide import Guide
@@ -59,6 +59,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
     features : how it reads and prepares rows.
     task : its classes and its seed.
     """
+
+    _alone: "Model | None" = None
 
     # scikit-learn would take an argument that isn't called X for metadata.
     __metadata_request__predict: ClassVar = {"rows": UNUSED}
@@ -118,6 +120,11 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         """The last step of its probabilities, if it has one."""
         return self._calibration
 
+    @property
+    def averaged_with(self) -> "Model | None":
+        """The party's model alone, if its answers are the mean of that one's and the learner's."""
+        return self._alone
+
     def predict(self, rows: Any) -> NDArray[Any]:
         """The most likely label of each row or, in regression, its number."""
         outputs = self.outputs(rows)
@@ -157,7 +164,9 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         They are model.joblib for an estimator, model.pt2 for a net, both for a net that takes
         tables, and model.json with the classes in order. No file is ever replaced.
         """
-        return write_export(Path(folder), self.learner, self.features, self.task, self.calibration)
+        models = [self] if self._alone is None else [self, self._alone]
+        parts = [Part(model.learner, model.features, model.calibration) for model in models]
+        return write_export(Path(folder), parts, self.task)
 
     def outputs(self, rows: Any) -> Floats:
         """The learner's answers, checked. Chunks bound the memory that encoding takes."""
@@ -171,9 +180,9 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
             raise SetupError("The model predicted NaN or infinity. Has its training diverged?")
         if not (self.task.regression or are_probabilities(outputs)):
             raise SetupError("The model's predictions are not probabilities that sum to 1.")
-        if self.calibration is None:
-            return outputs
-        return self.calibration(outputs).astype(np.float32)
+        if self.calibration is not None:
+            outputs = self.calibration(outputs).astype(np.float32)
+        return outputs if self._alone is None else (outputs + self._alone.outputs(rows)) / 2
 
     def learn(self, rows: Any, targets: Floats, weights: Floats | None = None) -> Self:
         """Train until done, on targets in the form that ``targets`` gives."""
@@ -205,6 +214,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         if self.calibration is not None:
             about["calibration"] = asdict(self.calibration)
         learned = nest("learner", self.learner.dump())
+        if self._alone is not None:
+            learned |= nest("alone", self._alone.dump())
         return {"model.json": to_json(about), **self.features.dump(), **learned}
 
     @classmethod
@@ -225,6 +236,8 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         model = cls(learner, features, task, blueprint)
         if "calibration" in about:
             model._calibration = Calibration(**about["calibration"])
+        if alone := unnest("alone", files):
+            model._alone = Model.restore(alone)
         return model
 
     def __sklearn_tags__(self) -> Tags:
@@ -298,10 +311,12 @@ def guided(model: Model, guide: Guide) -> Model:
     return model
 
 
-def learn_own(model: Model, inputs: Inputs, targets: Floats, weights: Floats, own: int) -> None:
-    """Train until done on encoded rows, of which the first ``own`` are the party's."""
+def learn_own(
+    model: Model, inputs: Inputs, targets: Floats, weights: Floats, groups: Ints | None = None
+) -> None:
+    """Train until done on encoded rows. The first are the party's, one for each of ``groups``."""
     if isinstance(model.learner, EstimatorLearner):
-        model.learner.learn(fed(model.learner, inputs), targets, weights, own)
+        model.learner.learn(fed(model.learner, inputs), targets, weights, groups)
     else:
         model.learner.learn(fed(model.learner, inputs), targets, weights)
 
@@ -323,6 +338,18 @@ def with_calibration(model: Model, calibration: Calibration | None) -> Model:
     """The same learner, whose probabilities end with this step."""
     changed = copy.copy(model)
     changed._calibration = calibration
+    return changed
+
+
+def can_be_averaged(model: Model) -> bool:
+    """Only estimators can, since the mean of a net and another model has no export."""
+    return type(model.learner) is EstimatorLearner
+
+
+def averaged(model: Model, alone: Model | None) -> Model:
+    """The same learner, whose answers are averaged with those of the party's model alone."""
+    changed = copy.copy(model)
+    changed._alone = alone
     return changed
 
 

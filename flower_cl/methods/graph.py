@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import networkx as nx
 
-from flower_cl.base.seeds import derive_seed
+from flower_cl.base.seeds import derive_seed, stream
 from flower_cl.base.settings import Count, Share, check_fields
 from flower_cl.errors import SetupError, listing
 
@@ -108,6 +108,20 @@ class Schedule:
 GraphLike: TypeAlias = (
     Graph | Topology | Schedule | Sequence[Graph] | Callable[[int], Graph] | str | None
 )
+
+
+def with_bounded_peers(names: Sequence[str], peers: int, seed: int) -> Graph:
+    """Each party hears so many others, and is heard by as many. All are a few edges apart.
+
+    >>> graph = with_bounded_peers(list("abcdefg"), peers=3, seed=0)
+    >>> {degree for _, degree in graph.in_degree}, nx.is_strongly_connected(graph)
+    ({3}, True)
+    """
+    ring = sorted(names, key=lambda name: derive_seed(seed, name))
+    steps = [1, *(2 + stream(seed, "peers").permutation(len(ring) - 2)[: peers - 1])]
+    return nx.DiGraph(
+        [(ring[place - step], name) for place, name in enumerate(ring) for step in steps]
+    )
 
 
 def _as_source(graph: GraphLike) -> Topology | Schedule:

@@ -63,7 +63,7 @@ class Listening:
 
 @dataclass
 class PartyLog:
-    """One party's part of a ``Listening``, for sealed exchange, where only the party knows it.
+    """One party's part of a ``Listening``, which only that party knows.
 
     Attributes
     ----------
@@ -73,6 +73,9 @@ class PartyLog:
 
     weights: dict[str, float] = field(default_factory=dict)
     labels: dict[str, tuple[int, list[int]]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.weights or self.labels)
 
     def received(self, say: Mapping[str, float]) -> None:
         """Count the weight that each party had in one set of targets."""

@@ -309,7 +309,7 @@ class Finish(Request):
 class PredictionTerms(Terms):
     """``PredictionSharing``'s settings, with the pool rows and the steps that the run has.
 
-    The ``recipe`` is sent only where the parties work out their own targets.
+    There is no ``recipe`` where the coordinator applies a rule of the user's own.
 
     Attributes
     ----------
@@ -408,6 +408,25 @@ class Lesson(Request):
     reply = Predictions
     spans: list[Span]
     targets: Array | None
+    ahead: Span
+    test: bool
+
+
+class Forwarded(Body):
+    """The predictions about a span of steps that reach a party, along edges of these weights."""
+
+    span: Span
+    edges: dict[Name, Positive]
+    voices: dict[Name, Predictions]
+
+
+class OpenLesson(Request):
+    """A ``Lesson`` that brings the predictions of round ``made_in``, in place of targets."""
+
+    category = "train"
+    reply = Predictions
+    hearings: list[Forwarded]
+    made_in: Natural
     ahead: Span
     test: bool
 

@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from statistics import fmean, variance
+from contextlib import suppress
+from statistics import fmean, mode, variance
 from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel
@@ -11,7 +12,8 @@ from scipy import stats
 
 from flower_cl.errors import Damaged
 from flower_cl.methods.assessment.bootstrap import NORMAL_QUANTILE
-from flower_cl.methods.assessment.record import Assessment, Score
+from flower_cl.methods.assessment.record import Assessment, Decision, Score
+from flower_cl.methods.listening import Listening, PartyLog
 from flower_cl.storage.run_folder import RunFolder
 
 Assessments: TypeAlias = dict[str, Assessment]
@@ -26,6 +28,17 @@ def read_assessments(runs: Sequence[RunFolder]) -> Assessments:
         if len(by_seed) == len(runs):
             found[name] = over_seeds(by_seed)
     return found
+
+
+def read_listening(run: RunFolder) -> dict[str, Any]:
+    """Who listened to whom, and who agreed, if the parties' own logs of that are at hand."""
+    logs = {}
+    for name in run.names:
+        with suppress(Damaged):  # the scores and the models do without it
+            files = run.archive(name, "listening")
+            if files:
+                logs[name] = PartyLog.restore(files)
+    return Listening.gathered(logs).findings() if logs else {}
 
 
 def _disclosed(run: RunFolder, name: str) -> Assessment | None:
@@ -56,9 +69,20 @@ def over_seeds(by_seed: Sequence[Assessment]) -> Assessment:
         "scores": [_mean_score(same) for same in scores],
         "targets": [_mean(same) for same in targets],
         "kept_own": all(own.kept_own for own in by_seed),
+        "decision": _usual_decision([own.decision for own in by_seed if own.decision]),
         "unlike_pool": max((own.unlike_pool for own in by_seed), key=len),
     }
     return first.model_copy(update=means)
+
+
+def _usual_decision(by_seed: Sequence[Decision]) -> Decision | None:
+    """The commonest verdict, with the reason of the first seed that had it."""
+    if not by_seed:
+        return None
+    verdicts = [decision.verdict for decision in by_seed]
+    usual = by_seed[verdicts.index(mode(verdicts))]
+    seeds = f"so in {verdicts.count(usual.verdict)} of {len(verdicts)} seeds. In the first of those"
+    return usual.model_copy(update={"why": f"{seeds}, {usual.why}"})
 
 
 def _matched(by_seed: Iterable[Sequence[R]], key: str) -> list[list[R]]:

@@ -16,10 +16,13 @@ from flower_cl.clientapp.labels.keeping import KEPT_BASE
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import as_array
 from flower_cl.data.rows import Rows
+from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.model import Model
+from flower_cl.methods.assessment.record import Decision
 from flower_cl.methods.labels.combiners import Spoken
-from flower_cl.results.assessments import Assessments, read_assessments
+from flower_cl.results.assessments import Assessments, read_assessments, read_listening
+from flower_cl.results.decisions import decisions_of
 from flower_cl.results.scores import as_text, standings
 from flower_cl.results.verdict import Verdict
 from flower_cl.storage.files import Files, from_json
@@ -46,13 +49,18 @@ def detach(result: "RunResult") -> None:
     result._detach()
 
 
+def schema_in_run(result: "RunResult", party: str) -> Schema | None:
+    """All the columns that a party predicts from. A base model that it kept may have fewer."""
+    return result._schema(party)
+
+
 class RunResult:
     """A run's scores, history and models.
 
     Attributes
     ----------
     scores : by party, "alone" and "together". Cross-validated ones have a column "estimate" too.
-    summary : summary.json.
+    summary : summary.json, with whom the parties listened to, if their own folders are at hand.
     history : metrics.csv, with a row per party and round.
     models : each party's final model. In label sharing, its standalone one.
     labels : the bought labels, by id, in the order bought.
@@ -68,7 +76,7 @@ class RunResult:
         self._archives = Shelf()
         self._parts: dict[str, CollectivePart] = {}
         self.folder: Path | None = run.path
-        self.summary = run.summary
+        self.summary = run.summary | read_listening(run)
         self.history = run.metrics()
         self.scores = _scores(run.summary)
         self.labels = _bought_labels(run.queries())
@@ -89,6 +97,17 @@ class RunResult:
         """
         means = standings([self.summary], self._assessments)
         return means[["gain", "low", "high", "change", "warned"]].rename_axis("party")
+
+    @property
+    def verdicts(self) -> pd.DataFrame:
+        """By party, what its own labels show: the "verdict", "why", and the peers "left_out".
+
+        The verdict is "gained", "no clear change" or "kept its own". Only a party's own folder
+        has it, so a coordinator's result has no rows.
+        """
+        made = {name: x.model_dump() for name, x in decisions_of(self._assessments).items()}
+        columns = list(Decision.model_fields)
+        return pd.DataFrame(list(made.values()), list(made), columns).rename_axis("party")
 
     @property
     def queried(self) -> list[Any]:
@@ -141,6 +160,10 @@ class RunResult:
         self._archives = Shelf((key, self._run.archive(*key) or {}) for key in keys)
         _ = self._assessments
         self.folder = None
+
+    def _schema(self, name: str) -> Schema | None:
+        reader = self._part(name).scaled if self._shares_labels else self.models[name]
+        return reader.features.schema
 
     @cached_property
     def _assessments(self) -> Assessments:

@@ -10,6 +10,7 @@ from flower_cl.errors import listing
 from flower_cl.methods.assessment.record import Assessment
 from flower_cl.results.changes import Change, least_shown, written
 from flower_cl.results.concerns import concerns
+from flower_cl.results.decisions import HEADING, decision_lines, tally
 from flower_cl.results.scores import decimals, doubted, metric_name
 
 MOST_OF_A_KIND = 4
@@ -23,11 +24,15 @@ ALSO = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """The ``answer``, what went wrong for some party, and what a reader must know besides."""
+    """The ``answer``, what went wrong for some party, and what a reader must know besides.
+
+    ``decisions`` say which model each party left with, by its own rows, and whom it left out.
+    """
 
     answer: str
     alarms: list[str]
     caveats: list[str]
+    decisions: list[str]
 
     @classmethod
     def of(
@@ -35,16 +40,21 @@ class Verdict:
     ) -> Self:
         """From the standings, and the assessments that are at hand."""
         alarms = [*_losses(table), *_concerns(assessments)]
+        decisions = decision_lines(table, assessments)
         if table["together"].isna().all():
-            return cls(_why_no_scores(summary), alarms, [*_guarantee(summary), *_absences(table)])
+            caveats = [*_guarantee(summary), *_absences(table)]
+            return cls(tally(assessments) + _why_no_scores(summary), alarms, caveats, decisions)
         answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
         caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
-        return cls(answer, alarms, caveats)
+        return cls(answer, alarms, caveats, decisions)
 
     @property
     def lines(self) -> list[str]:
         """All of it, in that order."""
-        return [self.answer, *self.alarms, *self.caveats]
+        lines = [self.answer, *self.alarms, *self.caveats]
+        if self.decisions:
+            lines += [HEADING, *(f"  {line}" for line in self.decisions)]
+        return lines
 
 
 def _why_no_scores(summary: dict[str, Any]) -> str:
@@ -171,9 +181,6 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
         )
     if table["standalone"].notna().any():
         yield "Together needs the others for every new row. Standalone is what a party leaves with."
-    wary = table.index[table["kept_own"] > 0]
-    if not wary.empty:
-        yield f"{listing(wary)} kept the model trained alone, since no better one was found."
     yield from _absences(table)
 
 

@@ -78,7 +78,7 @@ class Job:
             tasks = {party.task or task_of_model(party) for party in parties}
             changes["task"] = "regression" if "regression" in tasks else "classification"
         strategy = amended(strategy, **changes)
-        parties = [_as_its_owner_would(party, strategy) for party in parties]
+        parties = [_as_its_owner_would(party, strategy) for party in with_population(parties)]
         return replace(cls.of(strategy, parties), refusal=refusal)
 
     def check_can_begin(self) -> None:
@@ -159,6 +159,29 @@ def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[st
 def _with_shared(party: Party, shared: dict[str, Any]) -> Party:
     lacked = {role: value for role, value in shared.items() if getattr(party, role) is None}
     return amended(party, **lacked) if lacked else party
+
+
+def with_population(parties: list[Party]) -> list[Party]:
+    """Parties that share one test set plainly have one population, and by default serve that."""
+    if not _share_one_test_set(parties):
+        return parties
+    return [_with_shared(party, {"serves": "pool"}) for party in parties]
+
+
+def _share_one_test_set(parties: list[Party]) -> bool:
+    """Each may have its own columns of it."""
+    try:
+        tests = [holdings_of(party).test for party in parties]
+        cells = {str(identity(party)["test"]) for party in parties}
+    except SetupError:  # which is raised again later, with the party's name
+        return False
+    given = [test for test in tests if test is not None]
+    if len(given) < max(len(parties), 2):
+        return False
+    first = given[0]
+    has_same_ids = all(x.rows.ids.equals(first.rows.ids) for x in given)
+    has_same_labels = all(np.array_equal(x.labels, first.labels) for x in given)
+    return len(cells) == 1 or (has_same_ids and has_same_labels)
 
 
 def _opened(parties: list[Party]) -> list[Party]:

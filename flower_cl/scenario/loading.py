@@ -83,7 +83,9 @@ class _Loader:
     def __init__(self, file: ScenarioFile, folder: Path, problems: Problems) -> None:
         self.file = file
         self.problems = problems
-        self.reader = Reader(folder, file.data, named_classes(file.strategy), file.python_path)
+        groups = [section.group for section in file.party]
+        classes = named_classes(file.strategy)
+        self.reader = Reader(folder, file.data, classes, file.python_path, groups)
         self.python_path = self.reader.python_path
         self.sections = _one_by_one(file.party)
         self.names = [section.name for section in self.sections]
@@ -186,7 +188,9 @@ class _Loader:
             own = Problems()
             arguments = choices(section, self.reader, self.python_path, own)
             if dealt is not None:
-                arguments |= dealt.arguments(section.name)
+                arguments = {"serves": "pool"} | arguments | dealt.arguments(section.name)
+                if section.group or self.file.data.group:
+                    own.add("group needs a party's own train file: a dataset is dealt row by row.")
                 if is_synthetic_for(section, self.file.data):
                     arguments["pool"] = SYNTHETIC
             elif self.file.data.dataset is None:

@@ -16,7 +16,7 @@ from flower_cl.storage.files import content_hash
 
 AS_GIVEN = (
     *("columns", "ensemble_from", "score_every", "review_every"),
-    *("prepare", "threads", "task", "trained"),
+    *("prepare", "threads", "task", "trained", "serves"),
 )
 
 

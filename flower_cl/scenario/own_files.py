@@ -112,6 +112,13 @@ def _own_rows(
             arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
                 arguments[role] = (arguments[role], file.labels)
+            group = section.group or reader.data.group
+            if role == "train" and group:
+                if not isinstance(file, TableFile):
+                    raise SetupError(
+                        f"group names a column, but {file.path} is no table of features."
+                    )
+                arguments["groups"] = file.groups(group)
     return arguments
 
 

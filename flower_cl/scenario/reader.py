@@ -22,7 +22,10 @@ FUNCTION = re.compile(r"[\w.]+:[A-Za-z_][\w.]*")
 
 
 class Reader:
-    """Paths are relative to ``folder``. ``classes`` are labels, even those that look like gaps."""
+    """Paths are relative to ``folder``. ``classes`` are labels, even those that look like gaps.
+
+    ``groups`` are the parties' own names for their column of groups, which is no feature.
+    """
 
     def __init__(
         self,
@@ -30,11 +33,13 @@ class Reader:
         data: DataSection,
         classes: Sequence[str] = (),
         python_path: Sequence[str] = (".",),
+        groups: Iterable[str | None] = (),
     ) -> None:
         self.folder = folder
         self.python_path = [str(self.path(entry).resolve()) for entry in python_path]
         self.data = data
-        self.roles = Roles(data.target, data.id, data.drop, classes)
+        apart = [*data.drop, *filter(None, [data.group, *groups])]
+        self.roles = Roles(data.target, data.id, apart, classes)
         self._files: dict[tuple[object, ...], RowsFile] = {}
         self._rows: dict[tuple[int, object], Rows] = {}
         self._schemas: dict[int, Schema] = {}

@@ -48,6 +48,7 @@ class DataSection(TableFormat):
     batch: File | None = None
     target: str | None = None
     id: str | None = None
+    group: str | None = None
     drop: list[str] = Field(default_factory=list)
 
     dataset: File | None = None
@@ -116,6 +117,8 @@ class MemberSection(Section):
     limits: dict[str, Any] = Field(default_factory=dict)
     consensus: str | None = None
     sampling: str | None = None
+    serves: Literal["own", "pool"] | None = None
+    group: str | None = None
 
 
 class PartySection(MemberSection):

@@ -24,7 +24,7 @@ from flower_cl.scenario.quantities import at_site
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
 
-OVER_ANY_PARTY = ("disclosure", "limits", "task", "consensus", "sampling")
+OVER_ANY_PARTY = ("disclosure", "limits", "task", "consensus", "sampling", "serves")
 """The keys that hold even for a party that the site's own function makes."""
 
 
@@ -37,6 +37,10 @@ class SiteFile(MemberSection):
     python_path: list[str] = Field(default=["."])
     party: str | None = None
     data: DataSection = DataSection()
+
+
+def _reader(folder: Path, file: SiteFile) -> Reader:
+    return Reader(folder, file.data, (), file.python_path, groups=[file.group])
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Site:
         file = validate(SiteFile, read_toml(path), found)
         if problems is None:
             found.raise_if_any()
-        return cls(path, file, Reader(path.parent.absolute(), file.data, (), file.python_path))
+        return cls(path, file, _reader(path.parent.absolute(), file))
 
     @property
     def state(self) -> Path:
@@ -99,7 +103,7 @@ class Site:
         return not (is_for_labels or is_synthetic_for(file, file.data))
 
     def _new_reader(self) -> Reader:
-        return Reader(self.reader.folder, self.file.data, (), self.file.python_path)
+        return _reader(self.reader.folder, self.file)
 
     def _rows_for_now(self) -> dict[str, Any]:
         """The ordinary reading or, if only a row stands in its way, the pool and that problem."""

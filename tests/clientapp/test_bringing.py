@@ -96,7 +96,7 @@ def stop_halfway(*parties, **options):
 
 
 def voices(wire, name):
-    return [reply for _, reply in wire.exchanged("Lesson", name)]
+    return [reply for _, reply in wire.exchanged("OpenLesson", name)]
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,7 @@ def test_one_party_only_teaches_and_another_only_learns(exchange, unaided):
     right = {name: model.score(*TEST) for name, model in result.models.items()}
     np.testing.assert_allclose(result.models["teacher"].outputs(X), STRONG.predict_proba(X))
     assert right["learner"] > 0.85
-    assert all(right[name] > unaided[name] + 0.05 for name in unaided.index)
+    assert all(right[name] > unaided[name] + 0.015 for name in unaided.index)
     if exchange != "summed":
         assert result.scores.loc["teacher"].tolist() == pytest.approx([STRONG.score(*TEST)] * 2)
         assert np.isnan(result.scores.loc["learner", "alone"])

@@ -51,7 +51,7 @@ def banks():
     pool, _ = customers(1500, rng)
 
     def risks(**settings):
-        strategy = PredictionSharing(**{"rounds": 3, "block": 25, **settings})
+        strategy = PredictionSharing(**{"rounds": 3, "block": 25, "keep_own": False, **settings})
         trained = simulate(strategy, parties, pool, workers=1).models
         return {name: model.predict_proba(UNSEEN)[:, 1] for name, model in trained.items()}
 
@@ -81,7 +81,7 @@ def test_the_gain_in_ranking_is_kept(banks):
     assert together > uncalibrated - 0.005
 
 
-def test_with_many_classes_the_log_loss_falls_and_the_answers_stay():
+def test_with_many_classes_the_log_loss_falls_and_the_accuracy_does_not():
     parties = [*trio(), Party("net", quick(net()), own(3))]
     rows, digits = TEST
 
@@ -97,7 +97,7 @@ def test_with_many_classes_the_log_loss_falls_and_the_answers_stay():
     ]
     assert losses[1] < 0.7 * losses[0]
     for name in after:
-        assert (after[name].predict(rows) == before[name].predict(rows)).mean() > 0.97
+        assert after[name].score(*TEST) > before[name].score(*TEST) - 0.01
 
 
 def test_a_stored_model_keeps_its_calibration_and_gives_the_reported_score():

@@ -45,7 +45,7 @@ def test_merged_steps_count_the_same_rows_in_few_calls(settings, calls):
     outcomes = []
     for merge_steps in (True, False):
         Counted.calls.clear()
-        strategy = brief(merge_steps=merge_steps, own_batch_size=0, **settings)
+        strategy = brief(merge_steps=merge_steps, own_batch_size=0, keep_own=False, **settings)
         said = run(Counted(), strategy).models["a"].predict_proba(POOL)
         outcomes.append((len(Counted.calls), sum(Counted.calls), said))
     (few, weight, merged), (many, same_weight, stepped) = outcomes

@@ -8,7 +8,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, RunError, SetupError, load
+from flower_cl.methods.listening import PartyLog
 from flower_cl.protocol.records import from_records, to_records
+from flower_cl.storage.files import read_archive
 from tests.helpers import POOL, TEST, Consortium, Wire, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
@@ -24,7 +26,9 @@ def share(disclosure, **options):
 
 
 def said(wire, name="a"):
-    return [x.predictions for _, x in wire.exchanged("Lesson", name) if x.predictions is not None]
+    return [
+        x.predictions for _, x in wire.exchanged("OpenLesson", name) if x.predictions is not None
+    ]
 
 
 def test_rounded_probabilities():
@@ -40,10 +44,13 @@ def test_labels_only_whatever_the_coordinator_asks():
 
 def test_scores_and_counts_can_be_withheld_and_the_party_still_learns():
     wire = share(Disclosure(scores=False, class_counts=False), out="run")
-    for _, reply in wire.exchanged("Lesson", "a") + wire.exchanged("Finish", "a"):
+    for _, reply in wire.exchanged("OpenLesson", "a") + wire.exchanged("Finish", "a"):
         assert {key for key, value in reply if value is not None} <= {"predictions"}
     assert load("run").scores["together"].isna().tolist() == [True, False, False]
-    assert load("run").summary["listening"]["b"]["a"] > 0.02
+    assert wire.targets["a"][1] is not None
+    (log,) = Path(wire.folder).glob("b/run-*/listening.zip")
+    weights = PartyLog.restore(read_archive(log)).weights
+    assert weights["a"] > 0.02 * sum(weights.values())
 
 
 @pytest.mark.filterwarnings("ignore:Using 30 of 400 pool rows")

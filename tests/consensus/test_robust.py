@@ -41,7 +41,8 @@ def test_the_rows_that_are_lied_about_keep_their_labels(lie):
         return np.mean((targets(voices, *claims, **settings).argmax(axis=1) == TRUTH)[lied_about])
 
     assert right() > 0.8  # on a fifth of the rows, at most four honest voices are right
-    assert right(consensus="class-wise", balance=False) < 0.1
+    assert right(consensus="class-wise", balance=False) > 0.8
+    assert right(consensus="score", balance=False) < 0.1
 
 
 def test_the_only_party_that_knows_some_classes_is_heard_on_them():
@@ -63,14 +64,14 @@ def test_one_huge_number_moves_no_target(spike):
     assert np.abs(said - truth).max() < 1
 
 
-def test_listeners_that_hear_the_same_share_one_computation_and_the_same_numbers(monkeypatch):
+def test_each_party_works_out_its_own_targets_in_either_exchange(monkeypatch):
     taught = []
     teach = Recipe.teach
     monkeypatch.setattr(Recipe, "teach", lambda *args: taught.append(1) or teach(*args))
     results = []
-    for stated, computations in (({}, 1), ({"exchange": "sealed"}, 3)):
+    for stated in ({}, {"exchange": "sealed"}):
         taught.clear()
         strategy = PredictionSharing(rounds=1, block=5, **stated)
         results.append(simulate(strategy, trio(), POOL, test=TEST, workers=1))
-        assert len(taught) == computations
+        assert len(taught) == 3
     same_scores(*results)

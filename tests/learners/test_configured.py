@@ -111,7 +111,7 @@ def taught(model, table=TABLE, targets=None, threads=1, **options):
         rows = student.features(pd.concat([table.iloc[OWN], table[POOL]]))
         weights = np.concatenate([weights_of(own), np.full(100, 0.9, np.float32)])
         targets = np.concatenate([student.targets(own.labels), targets])
-        learn_own(student, rows, targets, weights, own=len(OWN))
+        learn_own(student, rows, targets, weights, np.arange(len(OWN)))
     return student
 
 

@@ -100,8 +100,9 @@ class Spiked(Ridge):
         return np.where(is_spiked, 1e6, super().predict(rows))
 
 
-def test_what_a_small_model_says_away_from_its_landmarks_never_leaves(monkeypatch):
-    party = Party("a", Spiked(), OWN)
+@pytest.mark.parametrize("copies", [1, 10])
+def test_what_a_small_model_says_away_from_its_landmarks_never_leaves(copies, monkeypatch):
+    party = Party("a", Spiked(), tuple(np.repeat(part, copies, axis=0) for part in OWN))
     usual = first_sent(monkeypatch, party)
     landmarks, others = np.split(np.random.RandomState(0).permutation(600), [FEWEST_LANDMARKS])
     monkeypatch.setattr(Spiked, "spiked", POOL[others, 0])

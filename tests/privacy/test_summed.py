@@ -3,7 +3,9 @@
 import dataclasses
 import json
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import networkx as nx
 import numpy as np
@@ -26,7 +28,9 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.clientapp.links import group
+from flower_cl.methods.predictions import recipe as recipes
 from flower_cl.methods.predictions import summed
+from flower_cl.methods.predictions.class_wise import by_class
 from flower_cl.methods.predictions.heard import Said, hear
 from flower_cl.privacy.summing import Masks
 from tests.cheats import RECIPE, add, looks_random
@@ -41,7 +45,10 @@ def targets_both_ways(recipe, voices, made_in):
     total = sum(summed.Standing.of(x, recipe).flat() for x in each)
     standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
     votes = sum(summed.cast(own, standing, recipe) for own in each)
-    return recipe.teach([everyone])[0], summed.targets_from(votes, each[0], standing, recipe)
+    # A sum can't be judged peer by peer, so its weights go by what each party says of itself.
+    with patch.object(recipes, "rate", lambda x, gamma, *_: (x, by_class(x, gamma), {})):
+        plain = recipe.teach([everyone])[0]
+    return plain, summed.targets_from(votes, each[0], standing, recipe)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +97,9 @@ def test_a_run_ends_where_the_open_one_does(kind):
 def test_so_does_regression():
     y = X[:, 20] * 1e5 + X[:, 30]
     parties = [Party(name, Ridge(), (X[i:150:3], y[i:150:3])) for i, name in enumerate(ABC)]
+    strategy = partial(PredictionSharing, rounds=2, consensus="score", keep_own=False)
     plain, by_sum = (
-        simulate(PredictionSharing(rounds=2, exchange=x), parties, POOL, test=(X[1400:], y[1400:]))
+        simulate(strategy(exchange=x), parties, POOL, test=(X[1400:], y[1400:]))
         for x in ("open", "summed")
     )
     np.testing.assert_allclose(by_sum.scores, plain.scores, atol=1e-4)

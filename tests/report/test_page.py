@@ -231,7 +231,7 @@ def test_a_party_that_only_teaches_and_one_that_only_learns():
     page = Page("run/report.html").words
     for text in (repr(result), page):
         assert "No party gained, 1 saw no clear change and 1 had no score alone." in text
-        assert "'teacher' kept the model trained alone" in text
+        assert "'teacher' kept its own model: it only taught" in text
         assert "nan" not in text.lower()
     assert page.count("Reliability") == 2
     cli("report", "run", "--party", "pupil", "--out", "own.html")

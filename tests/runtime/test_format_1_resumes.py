@@ -9,6 +9,8 @@ import pytest
 
 from flower_cl import SetupError, load, load_scenario, simulate
 from flower_cl.base.stated import amended
+from flower_cl.clientapp.deciding import Contest
+from flower_cl.methods.assessment.record import Decision
 from tests.helpers import ROOT, Wire
 
 pytestmark = pytest.mark.usefixtures("no_reports")
@@ -61,7 +63,9 @@ def test_at_sites_that_were_ahead_of_their_coordinator(family):
     assert {type(reply).__name__ for _, _, reply in wire.log}.isdisjoint({"Predictions", "Voices"})
 
 
-def test_its_models_are_calibrated_as_todays_are():
+def test_its_models_are_calibrated_as_todays_are(monkeypatch):
+    taking = Decision(verdict="gained", why="here both would keep their own, which is uncalibrated")
+    monkeypatch.setattr(Contest, "decide", lambda *_, **__: taking)
     assert any(model.calibration for model in resumed("predictions").models.values())
 
 

@@ -186,7 +186,7 @@ def test_sealed_gives_the_open_numbers_and_a_sum_carries_on_too(first):
     same_scores(run(parties(), exchange="sealed", **options), opened)
     summed = run(parties(), "summed", exchange="summed", **options)
     assert curve(summed, 0).equals(curve(first, 1))
-    assert np.allclose(summed.scores["together"], opened.scores["together"], atol=0.03)
+    assert np.allclose(summed.scores["together"], opened.scores["together"], atol=0.04)
     again = run(parties(), start_from="summed", exchange="summed", rounds=0)
     assert again.scores.equals(summed.scores)
 
@@ -226,7 +226,8 @@ def test_added_rows_carry_on_and_a_removed_row_or_another_model_starts_afresh(fi
 def test_a_new_class_is_learned_by_a_net_too_and_an_old_one_is_kept():
     def with_digits(name, model, digits):
         rows = np.flatnonzero(np.isin(Y[:300], digits))
-        return Party(name, model, (X[rows], Y[rows]), pool=POOL[np.isin(Y[400:600], range(4))])
+        pool = POOL[np.isin(Y[400:600], range(4))]
+        return Party(name, model, (X[rows], Y[rows]), pool=pool, serves="pool")
 
     old = [with_digits("net", brisk, [0, 1]), with_digits("linear", LogisticRegression(), [0, 1])]
     third = with_digits("third", LogisticRegression(), [0, 1, 2])

@@ -28,7 +28,7 @@ def first_voice(party, **settings):
     wire.start(
         PredictionSharing(parties=["a", "b"], rounds=1, exchange="open", **QUICK, **settings)
     )
-    (_, said), *_ = wire.exchanged("Lesson", "a")
+    (_, said), *_ = wire.exchanged("OpenLesson", "a")
     return said.predictions
 
 
@@ -118,7 +118,7 @@ def test_trackers_are_told_of_the_earlier_end():
 def test_a_party_that_withholds_its_scores_does_not_show_by_its_voice_that_it_is_done():
     wire = Wire(refitting(pool=POOL, disclosure=Disclosure(scores=False)))
     wire.start(PredictionSharing(parties=list("abcd"), exchange="open", **QUICK))
-    voices = [said.predictions.tobytes() for _, said in wire.exchanged("Lesson", "a")[:4]]
+    voices = [said.predictions.tobytes() for _, said in wire.exchanged("OpenLesson", "a")[:4]]
     assert len(set(voices)) == 4
 
 

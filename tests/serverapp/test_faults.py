@@ -11,7 +11,7 @@ from flwr.common.constant import ErrorCode
 from clients.centroids import Centroids
 from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, load, simulate
 from flower_cl.base.stated import amended
-from flower_cl.protocol.messages import Combine, Lesson, Refit
+from flower_cl.protocol.messages import Combine, OpenLesson, Refit
 from flower_cl.protocol.private import SealedCombine, SealedLesson, SealedRefit
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, same_numbers, trio
 
@@ -31,7 +31,7 @@ def parties():
 
 
 def in_round_one(name, request):
-    return name == "b" and isinstance(request, Lesson | SealedLesson) and request.ahead[0] == 2
+    return name == "b" and isinstance(request, OpenLesson | SealedLesson) and request.ahead[0] == 2
 
 
 def is_for_b_in_round_one(message):
@@ -74,11 +74,9 @@ def test_a_bad_reply_is_dropped_and_named(damage, reason):
 def test_without_a_party_its_neighbours_weights_are_renormalised():
     wire = Wire(parties(), lambda name, request, _: False if in_round_one(name, request) else None)
     wire.start(strategy(quorum=2, consensus="even", balance=False, temperature=1, exchange="open"))
-    a, c = (wire.exchanged("Lesson", name)[1][1].predictions for name in "ac")
+    a, c = (wire.exchanged("OpenLesson", name)[1][1].predictions for name in "ac")
     for name in "ab":
-        np.testing.assert_allclose(
-            wire.exchanged("Lesson", name)[2][0].targets, (a + c) / 2, atol=1e-6
-        )
+        np.testing.assert_allclose(wire.targets[name][2], (a + c) / 2, atol=1e-6)
     assert left_out() == [[1, "b", "missed the deadline"]]
 
 

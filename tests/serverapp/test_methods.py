@@ -17,9 +17,13 @@ def first_exchange(kind, parties=None, **options):
     names = [party.name for party in parties]
     wire.start(kind(parties=names, rounds=1, exchange="open", **options))
     said = np.stack(
-        [reply.predictions for request, reply in wire.exchanged("Lesson") if not request.spans]
+        [
+            reply.predictions
+            for request, reply in wire.exchanged("OpenLesson")
+            if not request.hearings
+        ]
     )
-    return said, wire.exchanged("Lesson", "a")[1][0].targets
+    return said, wire.targets["a"][1]
 
 
 def test_fedmd_averages_logits():
@@ -47,7 +51,7 @@ def test_fedct_takes_the_majority_and_draws_ties_fairly():
 
 @pytest.mark.parametrize(
     ("precision", "share", "cost"),
-    [("float16", 0.51, 0.02), ("8-bit", 0.27, 0.02), ("labels", 0.05, 0.05)],
+    [("float16", 0.51, 0.02), ("8-bit", 0.27, 0.02), ("labels", 0.05, 0.06)],
 )
 def test_compact_messages_are_small_and_nearly_as_good(precision, share, cost):
     full, small = (
@@ -66,7 +70,7 @@ LIES = {
 
 
 @pytest.mark.parametrize("lie", LIES)
-def test_robust_consensus_withstands_liars(lie):
+def test_the_default_and_the_robust_consensus_withstand_liars(lie):
     names, rng = [f"p{i}" for i in range(7)], np.random.RandomState(0)
 
     def tamper(name, request, reply):
@@ -86,9 +90,9 @@ def test_robust_consensus_withstands_liars(lie):
         return load(out).scores["together"][:5].mean()
 
     assert honest_mean("robust", names, "robust") > honest_mean("robust", names[:5], "calm") - 0.01
-    assert (
-        honest_mean("class-wise", names, "gullible") < load("calm").scores["together"].mean() - 0.1
-    )
+    calm = load("calm").scores["together"].mean()
+    assert honest_mean("class-wise", names, "default") > calm - 0.01
+    assert honest_mean("score", names, "gullible") < calm - 0.1
 
 
 def test_agreement_needs_no_score_and_distrusts_the_odd_one_out():

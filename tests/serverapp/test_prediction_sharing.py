@@ -143,7 +143,7 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
             "kind",
             "body",
         }
-        assert len(text["body"]) < 600
+        assert len(text["body"]) < (600 if "party" in text else 1000)
         for array in message.content["flower_cl.arrays"].values():
             assert array.shape[0] <= len(POOL)
             np.testing.assert_allclose(array.numpy() @ np.ones(10), 1, atol=1e-5)
@@ -228,7 +228,10 @@ def test_a_users_rule_is_one_function():
         return np.eye(10)[np.full(heard.predictions.shape[1], 7)]
 
     assert (
-        simulate(short(consensus=always_seven), trio(), POOL).models["b"].predict(POOL) == 7
+        simulate(short(consensus=always_seven, keep_own=False), trio(), POOL)
+        .models["b"]
+        .predict(POOL)
+        == 7
     ).mean() > 0.95
 
 
@@ -236,7 +239,7 @@ def test_a_stated_class_mix_is_followed():
     wire = Wire(trio(pool=POOL))
     mix = {n: 3 if n == 4 else 1 for n in range(10)}
     wire.start(short(parties=list("abc"), rounds=1, class_mix=mix, exchange="open"))
-    shares = wire.exchanged("Lesson", "a")[1][0].targets.mean(axis=0)
+    shares = wire.targets["a"][1].mean(axis=0)
     np.testing.assert_allclose(shares, np.where(np.arange(10) == 4, 3, 1) / 12, atol=0.02)
 
 

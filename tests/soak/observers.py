@@ -106,12 +106,11 @@ def coordinators_holdings(seen, exchange, names, shape):
 
 
 def insiders_holdings(seen, exchange, names, shape):
-    """Its targets, each voice that it opened, or the sum less its own share."""
+    """Each voice that it was passed or opened, or the sum less its own share."""
     insider = seen.insider
     if exchange == "open":
-        own = seen.bodies(insider, "Predictions")[0]["predictions"]
-        targets = seen.bodies(insider, "Lesson")[1]["targets"]
-        return [_standing_for_all(targets, names, {insider: own})]
+        voices = seen.bodies(insider, "OpenLesson")[1]["hearings"][0]["voices"]
+        return [{name: voice["predictions"] for name, voice in voices.items()}]
     if exchange == "sealed":
         return [{name: from_bytes(said, Predictions).predictions for name, _, said in seen.opened}]
     own = _as_probabilities(seen.own_share, shape)

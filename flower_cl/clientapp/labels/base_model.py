@@ -1,12 +1,13 @@
 """The model that a party brings to label sharing, frozen from then on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from flower_cl.clientapp.brought.finding import fitted_model, trained_model
 from flower_cl.clientapp.brought.naming import names_among, offered
 from flower_cl.clientapp.own_model import guide_of, trained_on
 from flower_cl.data.choosing import columns_then_and_now
+from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, agree_on_classes, distinct
 from flower_cl.errors import SetupError
 from flower_cl.learners.adapters import instantiate, is_module, needs_sizes
@@ -42,14 +43,23 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
         return under(brought, Task(tuple(names), brought.task.seed), names)
     if old is None:
         return _pretrained_net(party, classes, seed)
-    columns = columns_then_and_now(party.columns, held.pool, old.rows)
-    task = Task(tuple(agree_on_classes(distinct(old.labels), classes)), seed)
-    build = partial(
-        Model.build, party.model, task, held.pool, old.rows, columns, guide=guide_of(party)
-    )
+    own_classes = agree_on_classes(distinct(old.labels), classes)
     if not train:
-        return build(party.prepare)
-    return trained_on(old, build, party.prepare)
+        return _builder(party, Task(tuple(own_classes), seed))(party.prepare)
+    return fitted_base(party, Task(tuple(own_classes), seed), old)
+
+
+def fitted_base(party: Party, task: Task, rows: Labeled) -> Model:
+    """Its untrained model, fitted to some or all of its old rows."""
+    return trained_on(rows, _builder(party, task), party.prepare)
+
+
+def _builder(party: Party, task: Task) -> Callable[[bool | None], Model]:
+    held = holdings_of(party)
+    assert held.train is not None
+    old = held.train.rows
+    columns = columns_then_and_now(party.columns, held.pool, old)
+    return partial(Model.build, party.model, task, held.pool, old, columns, guide=guide_of(party))
 
 
 def came_trained(party: Party, classes: Sequence[Label]) -> bool:

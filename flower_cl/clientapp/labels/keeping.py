@@ -1,18 +1,25 @@
-"""Whether a party leaves with the base model that it brought, in place of a standalone one."""
+"""Trying a standalone model against the base model, on rows that neither has learned from."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from flower_cl.base.arrays import Floats, Ints, normalise, one_hot
-from flower_cl.clientapp.predictions.validation import gain
-from flower_cl.data.labels import as_array
+from flower_cl.base.seeds import stream
+from flower_cl.clientapp.deciding import Contest
+from flower_cl.clientapp.predictions.validation import Folds
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.labels import Label, as_array
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.adoption import under
-from flower_cl.learners.model import Model
-from flower_cl.methods.scoring import Metric
+from flower_cl.learners.intent import class_weights, tilted
+from flower_cl.learners.model import Model, with_calibration
+from flower_cl.methods.labels.views import FOLDS
+from flower_cl.methods.predictions.calibrating import calibrate_for_own
+from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import Bought
 
 FOLD_ROWS = 2000
@@ -37,23 +44,21 @@ class Audition:
     untrained: Callable[[], Model]
     collective: Callable[[Ints, Ints], Floats]
 
-    def kept(self, base: Model, metric: Metric) -> Model | None:
-        """The base model in the run's classes, unless it scores worse on the bought labels."""
-        classes = self.bought.classes
-        try:
-            base = under(base, replace(base.task, classes=tuple(classes)), base.task.classes)
-        except SetupError:
-            return None  # a user's own Learner, which can't answer in the classes that were added
+    def contest(self, standalone: Model, base: Model) -> Contest | None:
+        """On the bought labels. None if there are too few to hold any out."""
         positions = np.array(self.bought.positions, np.intp)
         if len(np.unique(self.folds[positions])) < 2:
-            return base
+            return None
         try:
             taught = self._out_of_fold(positions)
         except ValueError:
-            return base  # the ensemble needs more rows than a fold has
-        labels = as_array(classes)[self.bought.codes]
-        before = base.outputs(self.pool.take(positions))
-        return None if gain(metric, labels, classes, taught, before) > 0 else base
+            return None  # the ensemble needs more rows than a fold has
+        judges = Labeled(
+            self.pool.take(positions), as_array(self.bought.classes)[self.bought.codes]
+        )
+        alone = base.outputs(judges.rows)
+        mix = standalone.targets(judges.labels).mean(axis=0)
+        return Contest(base, judges, alone, taught, standalone.calibration, mix, "bought labels")
 
     def _out_of_fold(self, positions: Ints) -> Floats:
         fold_of_label = self.folds[positions]
@@ -75,3 +80,53 @@ class Audition:
             rows = np.concatenate([rows, unlabeled])
             targets = np.concatenate([targets, normalise(self.collective(unlabeled, known))])
         return self.untrained().learn(self.pool.take(rows), targets)
+
+
+def in_classes(base: Model, classes: Sequence[Label]) -> Model | None:
+    """None for a user's own Learner, which can't answer in the classes that were added."""
+    try:
+        return under(base, replace(base.task, classes=tuple(classes)), base.task.classes)
+    except SetupError:
+        return None
+
+
+def on_own_rows(
+    party: Party,
+    standalone: Model,
+    base: Model,
+    pool: Rows,
+    refit: Callable[[Labeled], Model] | None,
+) -> Contest | None:
+    """With a calibration to the party's own class mix. None if its rows lack the pool's columns.
+
+    A base model that was brought has no ``refit``, and may know the train rows by heart.
+    """
+    held = holdings_of(party)
+    judges = held.validation or held.train
+    assert judges is not None
+    plain = with_calibration(standalone, None)
+    try:
+        taught = plain.outputs(judges.rows)
+    except SetupError:
+        return None
+    alone: Floats | None = base.outputs(judges.rows)
+    if held.validation is None and refit is not None:
+        folds = Folds.of(judges, base.task.classes, FOLDS, stream(base.task.seed, "folds"))
+        if folds is not None:
+            alone = folds.outputs(lambda rest, rows: refit(rest).outputs(rows))
+    if alone is None:
+        return None
+    if standalone.calibration is None:
+        return Contest(base, judges, alone, taught, None)
+    on_pool = plain.outputs(pool.take(slice(None, None, math.ceil(len(pool) / FOLD_ROWS))))
+    calibration = calibrate_for_own(taught, plain.targets(judges.labels), on_pool)
+    return Contest(base, judges, alone, taught, calibration)
+
+
+def with_class_weights(standalone: Model) -> Model:
+    """With those of the party's ``ensemble`` put back, since calibration takes them out."""
+    calibration = standalone.calibration
+    if calibration is None:
+        return standalone
+    weights = class_weights(standalone, np.array(calibration.mix))
+    return with_calibration(standalone, tilted(calibration, weights))

@@ -7,11 +7,18 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
 from flower_cl.clientapp.costs import check_classes, check_stack
-from flower_cl.clientapp.labels.base_model import build_base, came_trained
+from flower_cl.clientapp.deciding import kept
+from flower_cl.clientapp.labels.base_model import build_base, came_trained, fitted_base
 from flower_cl.clientapp.labels.collective import CollectivePart
 from flower_cl.clientapp.labels.common_rows import CommonRows
 from flower_cl.clientapp.labels.importances import importances
-from flower_cl.clientapp.labels.keeping import KEPT_BASE, Audition
+from flower_cl.clientapp.labels.keeping import (
+    KEPT_BASE,
+    Audition,
+    in_classes,
+    on_own_rows,
+    with_class_weights,
+)
 from flower_cl.clientapp.labels.level_one import LevelOne
 from flower_cl.clientapp.labels.level_two import Lesson, LevelTwo
 from flower_cl.clientapp.labels.scores import Scores
@@ -21,7 +28,8 @@ from flower_cl.clientapp.participant import Participant
 from flower_cl.data.labels import Label
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.model import Model
+from flower_cl.learners.model import Model, averaged, can_be_averaged, with_calibration
+from flower_cl.methods.assessment.record import Decision
 from flower_cl.methods.labels.views import Scaled
 from flower_cl.party import Party
 from flower_cl.protocol.messages import (
@@ -110,14 +118,17 @@ class LabelParticipant(Participant[LabelTerms]):
         reliance = {"importances.json": to_json(importances(self.part, sample))}
         self.part.disclosure = self.party.disclosure
         self.part.precision = self.terms.precision
-        archives = {"model": standalone.dump(), "collective": self.part.dump() | reliance}
+        archives = {"collective": self.part.dump() | reliance}
 
-        scores = Scores(self, self.rows, level_two)
-        base = self._base_to_keep(pool, level_two, lesson)
-        if base is None:
-            return scores.outcome(lesson, together, standalone), archives
-        archives["model"] = base.dump() | {KEPT_BASE: to_json({})}
-        outcome = scores.outcome(lesson, together, base)
+        self.decision, model = self._decide(standalone, pool, level_two, lesson)
+        kept_own = self.decision is not None and self.decision.verdict == "kept its own"
+        if not kept_own:
+            model = with_class_weights(model)
+        archives["model"] = model.dump()
+        outcome = Scores(self, self.rows, level_two).outcome(lesson, together, model)
+        if not kept_own:
+            return outcome, archives
+        archives["model"] |= {KEPT_BASE: to_json({})}
         return outcome.model_copy(update={"kept_own": True}), archives
 
     def dump(self) -> Files:
@@ -182,22 +193,48 @@ class LabelParticipant(Participant[LabelTerms]):
         build = partial(Model.build, self._ensemble, task, prepare=party.prepare)
         return LevelTwo(party, self.terms, self.latest, self.level_one, self.rows.size, build)
 
-    def _base_to_keep(self, pool: Rows, level_two: LevelTwo, lesson: Lesson) -> Model | None:
-        """The trained model that it brought, unless a standalone one scores better."""
-        base = self.part.base
-        if base is None or not came_trained(self.party, self.terms.classes):
-            return None
+    def _decide(
+        self, standalone: Model, pool: Rows, level_two: LevelTwo, lesson: Lesson
+    ) -> tuple[Decision | None, Model]:
+        """Between the standalone model and the base model. C2AL asks that only of a brought one."""
+        party = self.party
         bought = self.latest.bought
-        audition = Audition(
-            pool,
-            bought,
-            self.rows.folds,
-            untrained=partial(self._untrained_standalone, pool, bought.classes),
-            collective=lambda rows, known: level_two.fit(lesson, known).predict(
-                lesson.inputs, rows
-            ),
-        )
-        return audition.kept(base, self.judging(bought.classes).own)
+        base = self.part.base and in_classes(self.part.base, bought.classes)
+        is_brought = came_trained(party, self.terms.classes)
+        if self.terms.method != "stack" and not (base and is_brought):
+            return None, standalone
+        if base is not None and party.trained is False:
+            why = "it states trained = false, so its base model was not tried"
+            return Decision(verdict="no clear change", why=why), standalone
+        if base is None:
+            why = "alone it had no model of these classes"
+            return Decision(verdict="gained", why=why), standalone
+
+        contest = None
+        if not self.serves_pool and self.terms.method == "stack":
+            refit = None if is_brought else partial(fitted_base, party, base.task)
+            contest = on_own_rows(party, standalone, base, pool, refit)
+        if contest is None:
+            audition = Audition(
+                pool,
+                bought,
+                self.rows.folds,
+                untrained=partial(self._untrained_standalone, pool, bought.classes),
+                collective=lambda rows, known: level_two.fit(lesson, known).predict(
+                    lesson.inputs, rows
+                ),
+            )
+            contest = audition.contest(standalone, base)
+        if contest is None:
+            return kept("too few labels were bought to try a standalone model on"), base
+        can_average = can_be_averaged(base) and can_be_averaged(standalone)
+        decision = contest.decide(self.judging(bought.classes).own, can_average=can_average)
+        if decision.verdict == "kept its own":
+            return decision, base
+        taught = with_calibration(standalone, contest.final_calibration())
+        if decision.averaged:
+            return decision, averaged(taught, contest.alone_to_average(base))
+        return decision, taught
 
     def _untrained_standalone(self, pool: Rows, classes: list[Label]) -> Model:
         party = self.party

@@ -4,6 +4,7 @@ from typing import Any
 
 from flower_cl.clientapp.labels.participant import LabelParticipant
 from flower_cl.clientapp.links.open import Link
+from flower_cl.clientapp.links.open_lessons import OpenLessons
 from flower_cl.clientapp.links.sealed_labels import SealedLabels
 from flower_cl.clientapp.links.sealed_lessons import SealedLessons
 from flower_cl.clientapp.links.summed_lessons import SummedLessons
@@ -24,7 +25,7 @@ def link_for(party: Party, terms: Terms, keyring: Keyring | None, start: Files) 
     party = as_matched(party, terms)
     match terms, terms.exchange, keyring:
         case PredictionTerms(), "open", None:
-            return Link(participant_for(party, terms, start))
+            return OpenLessons(participant_for(party, terms, start))
         case PredictionTerms(), "sealed", Keyring():
             return SealedLessons(participant_for(party, terms, start), keyring)
         case PredictionTerms(), "summed", Keyring():

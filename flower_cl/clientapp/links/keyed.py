@@ -5,12 +5,10 @@ from typing import Any, TypeVar
 
 from flower_cl.clientapp.links.open import Link, Occasion
 from flower_cl.clientapp.participant import Participant
-from flower_cl.methods.listening import PartyLog
 from flower_cl.privacy.keys import Keyring
-from flower_cl.protocol.messages import Body, Outcome, Request
+from flower_cl.protocol.messages import Body, Request
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import Delivery, Introductions, Sealed
-from flower_cl.protocol.records import Header
 from flower_cl.storage.files import Files
 
 P = TypeVar("P", bound=Participant[Any])
@@ -35,25 +33,11 @@ class KeyedLink(Link[P]):
         return Sealed()
 
     def dump(self) -> Files:
-        return self.keyring.dump()
+        return super().dump() | self.keyring.dump()
 
 
 class SealedLink(KeyedLink[P]):
-    """A party that opens its peers' predictions itself, and keeps its own ``log`` of them."""
-
-    def __init__(self, participant: P, keyring: Keyring) -> None:
-        super().__init__(participant, keyring)
-        self.log = PartyLog()
-
-    def finish(self, header: Header) -> tuple[Outcome, dict[str, Files]]:
-        outcome, archives = super().finish(header)
-        return outcome, archives | {"listening": self.log.dump()}
-
-    def dump(self) -> Files:
-        return super().dump() | self.log.dump()
-
-    def restore(self, files: Files) -> None:
-        self.log = PartyLog.restore(files)
+    """A party that opens its peers' predictions itself."""
 
     def open_all(
         self,

@@ -9,6 +9,7 @@ from flower_cl.base.seeds import derive_seed, repeatable
 from flower_cl.clientapp.assessing import assessment_archive
 from flower_cl.clientapp.participant import Participant
 from flower_cl.clientapp.pool_check import warn_if_unlike_pool
+from flower_cl.methods.listening import PartyLog
 from flower_cl.privacy.gate import Gate
 from flower_cl.privacy.members import Membership
 from flower_cl.protocol.messages import Body, Outcome, Ready, Request
@@ -45,13 +46,15 @@ class Link(Generic[P]):
     """With its participant, it is all of a party's state in one run.
 
     Every turn of a link that ``is_private`` is saved at once and kept, so that a run which starts
-    again gets the same replies, and costs no more privacy.
+    again gets the same replies, and costs no more privacy. A party that weighs its peers'
+    predictions itself keeps a ``log`` of them.
     """
 
     is_private = False
 
     def __init__(self, participant: P) -> None:
         self.participant = participant
+        self.log = PartyLog()
 
     def begin(self, occasion: Occasion) -> Body:
         """Answer the terms."""
@@ -77,6 +80,8 @@ class Link(Generic[P]):
             outcome, archives = self.participant.finish()
             own, archives = self.participant.take_home(outcome, archives)
             archives |= assessment_archive(self.participant, own)
+        if self.log:
+            archives["listening"] = self.log.dump()
         return outcome, archives | self.own_scores(outcome, own)
 
     def own_scores(self, sent: Outcome, own: Outcome) -> dict[str, Files]:
@@ -99,7 +104,8 @@ class Link(Generic[P]):
 
     def dump(self) -> Files:
         """Its part of a checkpoint, beside the participant's."""
-        return {}
+        return self.log.dump() if self.log else {}
 
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
+        self.log = PartyLog.restore(files)

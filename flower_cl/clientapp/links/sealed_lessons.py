@@ -7,33 +7,24 @@ import numpy as np
 from flower_cl.clientapp.costs import check_spans
 from flower_cl.clientapp.links.keyed import SealedLink
 from flower_cl.clientapp.links.open import Occasion
+from flower_cl.clientapp.predictions.aggregating import Received, recipe_of
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.errors import SetupError
-from flower_cl.methods.predictions.heard import Said, hear
-from flower_cl.methods.predictions.recipe import Recipe
+from flower_cl.methods.predictions.heard import Said
 from flower_cl.privacy.sealing import unseal
 from flower_cl.protocol.messages import Body, Lesson, Predictions, Request
-from flower_cl.protocol.packing import Malformed, pack
+from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import Delivery, Parcel, Sealed, SealedLesson
 from flower_cl.protocol.records import from_bytes
 from flower_cl.protocol.voices import check_scores, read_said
 
 
 class SealedLessons(SealedLink[PredictionParticipant]):
-    """It does for one listener what the coordinator does for all in open exchange."""
-
-    @property
-    def recipe(self) -> Recipe:
-        """That of the terms, with the party's own rule if it has one."""
-        recipe = self.participant.terms.recipe
-        if recipe is None:
-            raise Malformed("terms with no recipe")
-        if self.participant.party.consensus is not None:
-            return recipe.model_copy(update={"consensus": "own"})
-        return recipe
+    """It opens the parcels that a party gets, and seals the party's predictions."""
 
     def accept(self, occasion: Occasion) -> Body:
-        if self.recipe.consensus == "own" and self.participant.party.consensus is None:
+        party = self.participant.party
+        if recipe_of(party, self.participant.terms).consensus == "own" and party.consensus is None:
             raise SetupError(
                 "The run uses a consensus rule of the user's own. A message never names code, so "
                 "give the party that function as its consensus."
@@ -77,29 +68,15 @@ class SealedLessons(SealedLink[PredictionParticipant]):
             self.keyring.check_listeners(audience.listeners)
 
     def _lesson(self, request: SealedLesson, occasion: Occasion, dropped: set[str]) -> Lesson:
-        party = self.participant.party
-        metric = self.participant.terms.metric
-        spans = []
-        heard = []
+        received = []
         for hearing in request.hearings:
             rows = len(self.participant.timetable.rows(*hearing.span))
             read = partial(self._read, occasion.header.turn - 1, hearing.span, rows)
             opened = self.open_all(hearing.deliveries, read, occasion, dropped)
             voices = {name: said for name, said in opened.items() if said is not None}
-            about_span = hear(party.name, request.made_in, hearing.edges, voices, metric)
-            if about_span:
-                spans.append(hearing.span)
-                heard.append(about_span)
-
-        packed = None
-        if heard:
-            recipe = self.recipe
-            with np.errstate(all="ignore"):
-                targets, parts = recipe.teach(heard, party.consensus)
-            for part in parts:
-                self.log.received(part.say)
-            packed = pack(targets, self.participant.terms.precision_of(recipe))
-        return Lesson(spans=spans, targets=packed, ahead=request.ahead, test=request.test)
+            received.append(Received(hearing.span, hearing.edges, voices))
+        with self.seeded(occasion.header):
+            return self.participant.lesson_from(received, request, self.log)
 
     def _read(self, turn: int, span: list[int], rows: int, delivery: Delivery) -> Said | None:
         terms = self.participant.terms

@@ -167,6 +167,9 @@ class SummedLessons(KeyedLink[PredictionParticipant]):
             )
         votes = self._unless_taught(summed.cast(self._own(), everyone, self.recipe))
         progress.standing = total.tolist()
+        own_weight = Standing.of(self._own(), self.recipe).weights.sum(dtype=float)
+        all_weight = max(everyone.weights.sum(dtype=float), own_weight, 1)
+        self.participant.aggregator.own_share = float(own_weight / all_weight)
         progress.awaited = SummedLesson.__name__
         return Masked(share=masks.cover(votes.ravel()))
 

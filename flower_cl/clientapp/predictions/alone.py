@@ -5,7 +5,7 @@ import numpy as np
 from flower_cl.base.arrays import Floats
 from flower_cl.base.seeds import derive_seed, repeatable, stream
 from flower_cl.clientapp.own_model import guide_of, trained_on
-from flower_cl.clientapp.predictions.validation import cross_validate, folds
+from flower_cl.clientapp.predictions.validation import Folds
 from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
@@ -20,6 +20,8 @@ from flower_cl.protocol.messages import PredictionTerms
 ALIKE = 1.25
 """A refit may differ from a brought model by this many times what two refits differ by."""
 NO_DIFFERENCE = 1e-4
+ENOUGH_ROWS = 100
+"""For the score that it tells."""
 
 
 class Alone:
@@ -40,9 +42,9 @@ class Alone:
         self.train = self._held.train
         self.validation = self._held.validation
         if self.validation is None and scores_again:
-            pairs = self._folds()
-            if pairs:
-                self.train, self.validation = pairs[0]
+            folds = self._folds()
+            if folds:
+                self.train, self.validation = folds.split(0)
 
     @property
     def judges(self) -> Labeled:
@@ -62,13 +64,6 @@ class Alone:
         if self.train is self._held.train:
             return None
         return list(describe(self.validation))
-
-    @property
-    def rows_scored(self) -> int:
-        """How many rows are behind its score alone, which is only as sure as they make it."""
-        if self.validation is not None:
-            return len(self.validation.labels)
-        return sum(len(held_out.labels) for _, held_out in self._folds())
 
     def untrained(self) -> Model:
         """A new model of the party's kind."""
@@ -100,11 +95,19 @@ class Alone:
             return alone
         return self.fitted(self.train)
 
+    def before_teaching(self) -> Model:
+        """That model as it was at first, fitted anew."""
+        return self.first_student(self.model())
+
     def held_out(self, student: Model) -> tuple[Labeled, Floats] | None:
         """Rows that a model trained alone has not seen, and what it predicts for them."""
-        if self.validation is None:
-            return cross_validate(self._folds(), lambda rest, rows: self.fitted(rest).outputs(rows))
-        return self.validation, student.outputs(self.validation.rows)
+        if self.validation is not None:
+            return self.validation, student.outputs(self.validation.rows)
+        folds = self._folds()
+        if folds is None:
+            return None
+        outputs = folds.outputs(lambda rest, rows: self.fitted(rest).outputs(rows))
+        return None if outputs is None else (folds.held_out, outputs)
 
     def _built(self, prepare: bool | None) -> Model:
         """An estimator's rules for its rows come out the same each time, and are learned once."""
@@ -126,12 +129,14 @@ class Alone:
         columns = columns_to_learn(party.name, party.columns, pool, own)
         return Model.build(party.model, self._task, pool, own, columns, prepare, guide)
 
-    def _folds(self) -> list[tuple[Labeled, Labeled]]:
-        if self._held.train is None:
-            return []
+    def _folds(self) -> Folds | None:
         terms = self._terms
+        if self._held.train is None or terms.validation_share == 0:
+            return None
+        count = max(round(1 / terms.validation_share), 2)
         rng = stream(terms.seed, self._party.name, "folds")
-        return folds(self._held.train, terms.classes, terms.validation_share, rng)
+        folds = Folds.of(self._held.train, terms.classes, count, rng)
+        return None if folds is None else folds.scoring(ENOUGH_ROWS)
 
 
 class BroughtAlone(Alone):

@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from flower_cl.clientapp.brought.signature import SIGNATURE_ROWS, signature_of
+from flower_cl.clientapp.deciding import kept
 from flower_cl.clientapp.predictions.alone import BroughtAlone
 from flower_cl.clientapp.predictions.earlier import Earlier
-from flower_cl.clientapp.predictions.keeping import is_ahead, outgrew, outgrew_its_refit
+from flower_cl.clientapp.predictions.keeping import Choice, is_ahead
 from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.clientapp.predictions.proxies import Proxies
@@ -18,6 +21,7 @@ from flower_cl.learners.base import can_step
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.fitting.refusals import check_arguments
 from flower_cl.learners.model import Model
+from flower_cl.methods.assessment.record import Decision
 from flower_cl.methods.predictions.heard import PRESUMED_ROWS
 from flower_cl.party import Party
 from flower_cl.protocol.messages import Lesson, Predictions, PredictionTerms
@@ -142,19 +146,28 @@ class BringingParticipant(PredictionParticipant):
             score=marks.score, class_counts=counts, origin="brought", ceiling=marks.ceiling
         )
 
-    def _model_to_go_back_to(self, marks: Marks) -> Model | None:
+    def _decide(self, marks: Marks) -> Decision:
+        decision: Decision | None = None
+        if self.aggregator.trusts_nobody and marks.learns:
+            return kept("it could use no peer's predictions")
         if self.student.proxies:
-            has_outgrown = self._or_only_teach(lambda: self._outgrew(marks))
-        else:
-            has_outgrown = marks.is_ahead  # in an earlier run
-        return None if has_outgrown else self.brought
+            decision = self._or_only_teach(lambda: self._try_its_copy(marks))
+        elif marks.is_ahead:
+            decision = Decision(verdict="gained", why="it outgrew its own model in an earlier run")
+        if decision is None and marks.learns:
+            return kept("it was taught nothing in this run")
+        return decision or kept("it only taught, with the model that it brought")
 
-    def _outgrew(self, marks: Marks) -> bool:
-        if marks.is_refit:
-            return outgrew_its_refit(self.student, self.alone, marks, self._judging)
+    def _try_its_copy(self, marks: Marks) -> Decision:
         if self._refits_only_at_the_end(marks):
             self.student.refit()
-        return outgrew(self.student, self.alone, self._judging.own)
+        return self._choice.decide()
+
+    @cached_property
+    def _choice(self) -> Choice:
+        """A brought model that is only a fit to the train rows is tried as any other is."""
+        brought = None if self._trained_marks().is_refit else self.brought
+        return replace(super()._choice, brought=brought)
 
     # The brought model is the party's to supply, so a checkpoint holds only a sign of it.
 

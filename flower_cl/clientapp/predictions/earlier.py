@@ -12,7 +12,7 @@ from flower_cl.learners.adoption import under
 from flower_cl.learners.base import Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model, with_calibration, with_learner
+from flower_cl.learners.model import Model, with_learner
 from flower_cl.methods.predictions.timetable import Timetable
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.packing import Malformed
@@ -78,7 +78,7 @@ class Earlier:
         check_memory(self.party, count * terms.width * 4)
         positions = Timetable(terms.seed, terms.rows, count).rows(0, 1)
         saved = self._as_saved()
-        said = with_calibration(saved, None).outputs(course.rows(positions))
+        said = with_learner(saved, saved.learner).outputs(course.rows(positions))
         if terms.regression:
             return Proxies(positions, said)
         return Proxies(positions, widen(said, saved.task.classes, terms.classes))

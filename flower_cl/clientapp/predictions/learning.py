@@ -113,24 +113,26 @@ class Student:
         """Train until done, on the party's own rows and the targets that it remembers."""
         self.trainer.refit(self.proxy_rows, self.proxies.targets, self.proxy_inputs(self.model))
 
-    def teach_another(self, model: Model, own: Labeled, *, stepping: bool) -> Model:
-        """Teach a model the remembered targets: by a refit or, in brief, by the run's steps."""
+    def teach_another(
+        self, model: Model, own: Labeled, targets: Floats, *, stepping: bool
+    ) -> Model:
+        """Teach a model targets for the same pool rows: by a refit or, in brief, by steps."""
         terms = self.course.terms
         trainer = Trainer(model, own, terms, review_every=0)
         learner = model.learner
         if not (stepping and can_step(learner)):
-            trainer.refit(self.proxy_rows, self.proxies.targets, self.proxy_inputs(model))
+            trainer.refit(self.proxy_rows, targets, self.proxy_inputs(model))
             return model
         inputs = self.proxy_inputs(model)
         stride = math.ceil(terms.steps / BRIEF_STEPS)
         steps = range(0, terms.steps, stride)
         if trainer.merges_steps:
             batches = np.random.randint(len(self.proxies), size=(len(steps), terms.batch_size))
-            trainer.step_many(0, inputs, self.proxies.targets, batches)
+            trainer.step_many(0, inputs, targets, batches)
             return model
         for step in steps:
             batch = np.random.randint(len(self.proxies), size=terms.batch_size)
-            trainer.step(learner, step, some_of(inputs, batch), self.proxies.targets[batch])
+            trainer.step(learner, step, some_of(inputs, batch), targets[batch])
         return model
 
     def _read(self, lesson: Lesson) -> tuple[list[Ints], Floats]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 class Marks:
     """``score`` is the latest validation score. The others were taken after training alone.
 
-    ``alone_own`` is by the party's own metric, where that is not the one that it tells.
-
     Attributes
     ----------
     signature : what a brought model says of a few pool rows. The rest are for such a model too.
@@ -22,7 +20,6 @@ class Marks:
     score: float | None = None
     alone_validation: float | None = None
     alone_test: float | None = None
-    alone_own: float | None = None
     signature: list[float] | None = None
     ceiling: float | None = None
     class_counts: list[int] | None = None

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -16,11 +17,12 @@ from flower_cl.base.arrays import Floats, Ints
 from flower_cl.clientapp.predictions.alone import Alone, BroughtAlone
 from flower_cl.clientapp.predictions.training import sureness
 from flower_cl.data.features import sample_of
-from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.media.lazy import Inputs, Lazy, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import can_step
 from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.intent import predicts_a_quantile, threshold_of
 from flower_cl.learners.model import Model, learn_own, with_learner
 from flower_cl.methods.labels.views import Scaled
 from flower_cl.protocol.messages import PredictionTerms
@@ -34,13 +36,13 @@ TREES = 40
 
 
 class Examples(NamedTuple):
-    """Rows as the model takes them, and as the forest does. The first ``labeled`` are its own."""
+    """Rows as the model takes them, and as the forest does. Its own come first, in ``groups``."""
 
     inputs: Inputs
     numbers: Floats
     targets: Floats
     weights: Floats
-    labeled: int
+    groups: Ints
 
     def at(self, positions: Ints) -> Self:
         """Only these rows. The positions ascend."""
@@ -49,7 +51,7 @@ class Examples(NamedTuple):
             self.numbers[positions],
             self.targets[positions],
             self.weights[positions],
-            int(np.sum(positions < self.labeled)),
+            self.groups[positions[positions < len(self.groups)]],
         )
 
 
@@ -61,6 +63,8 @@ def obstacle(model: Model, alone: Alone, pool: Rows) -> str | None:
         return "its model is not an estimator"
     if can_step(model.learner):
         return "its model learns step by step"
+    if predicts_a_quantile(model) or threshold_of(model) is not None:
+        return "its model predicts a quantile, or has a threshold of its own"
     is_media = isinstance(pool, Lazy) or model.features.holds_media(pool)
     if is_media or sparse.issparse(pool.take(slice(1)).plain):
         return "its rows are not a table or a dense array"
@@ -82,7 +86,7 @@ class OwnRows:
     ) -> Model | None:
         """A refit of a model that has learned these, or None if that isn't shown to help."""
         targets = model.targets(own.labels)
-        examples = Examples(*self._encoded(own.rows), targets, weights_of(own), len(targets))
+        examples = Examples(*self._encoded(own.rows), targets, weights_of(own), groups_of(own))
         if heard is not None:
             rows, targets = heard
             examples = self._extended(examples, *self._encoded(rows), targets)
@@ -95,7 +99,11 @@ class OwnRows:
         count = len(examples.targets)
         if count < FEWEST_EXAMPLES:
             return False
-        fold_of_row = np.random.permutation(count) % FOLDS
+        pool_rows = -1 - np.arange(count - len(examples.groups))
+        groups = pd.factorize(np.concatenate([examples.groups, pool_rows]))[0]
+        fold_of_row = np.random.permutation(groups.max() + 1)[groups] % FOLDS
+        if fold_of_row.max() < FOLDS - 1:
+            return False
         gains = []
         for fold in range(min(math.ceil(ENOUGH_TRIED * FOLDS / count), FOLDS)):
             rest = examples.at(np.flatnonzero(fold_of_row != fold))
@@ -115,7 +123,7 @@ class OwnRows:
 
     def _fitted(self, examples: Examples) -> Model:
         model = with_learner(self._blank, copy.copy(self._blank.learner))
-        learn_own(model, examples.inputs, examples.targets, examples.weights, examples.labeled)
+        learn_own(model, examples.inputs, examples.targets, examples.weights, examples.groups)
         return model
 
     def _extended(
@@ -126,7 +134,7 @@ class OwnRows:
             np.concatenate([examples.numbers, numbers]),
             np.concatenate([examples.targets, targets]),
             np.concatenate([examples.weights, sureness(targets, self._terms)]),
-            examples.labeled,
+            examples.groups,
         )
 
     def _encoded(self, rows: Rows) -> tuple[Inputs, Floats]:

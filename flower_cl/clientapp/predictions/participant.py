@@ -1,5 +1,6 @@
 """A party in prediction sharing: it trains alone, then learns from the targets that it is sent."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 
@@ -8,35 +9,47 @@ import numpy as np
 from flower_cl.base.arrays import Floats
 from flower_cl.clientapp.brought.signature import are_alike
 from flower_cl.clientapp.costs import check_spans
+from flower_cl.clientapp.deciding import kept
 from flower_cl.clientapp.evidence import Role
 from flower_cl.clientapp.judging import Judging
 from flower_cl.clientapp.own_model import guide_of
 from flower_cl.clientapp.participant import Participant
+from flower_cl.clientapp.predictions.aggregating import Aggregator, Received, recipe_of
 from flower_cl.clientapp.predictions.alone import Alone
-from flower_cl.clientapp.predictions.calibrating import calibration_for
 from flower_cl.clientapp.predictions.coarse import coarse_predictions
 from flower_cl.clientapp.predictions.earlier import Earlier
 from flower_cl.clientapp.predictions.first_voice import share_to_smooth, smoothed_voice
 from flower_cl.clientapp.predictions.homework import Homework
-from flower_cl.clientapp.predictions.keeping import keeps_own
+from flower_cl.clientapp.predictions.keeping import Choice
 from flower_cl.clientapp.predictions.learning import Course, Student
 from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.own_rows import obstacle
 from flower_cl.clientapp.predictions.profile import NEEDS
 from flower_cl.clientapp.predictions.proxies import Proxies
 from flower_cl.clientapp.predictions.room import check_room
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Labeled, distinct_rows
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.model import Model, guided, with_calibration
+from flower_cl.learners.intent import threshold_of
+from flower_cl.learners.model import Model, averaged, guided, with_calibration
+from flower_cl.methods.assessment.record import Decision
+from flower_cl.methods.listening import PartyLog
 from flower_cl.methods.metrics import METRICS, has_units, merits
 from flower_cl.methods.predictions import paper
 from flower_cl.party import Party
-from flower_cl.protocol.messages import Lesson, Outcome, Predictions, PredictionTerms, Request
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.messages import (
+    Lesson,
+    OpenLesson,
+    Outcome,
+    Predictions,
+    PredictionTerms,
+    Request,
+)
+from flower_cl.protocol.packing import Malformed, pack
+from flower_cl.protocol.private import SealedLesson
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 from flower_cl.storage.provenance import AS_TAUGHT
@@ -66,6 +79,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
             # The earlier model has learned the rows that would be held back.
             self.alone = Alone(party, terms, task, scores_again=False)
         self.earlier = earlier
+        self.aggregator = Aggregator(party, self.course, for_pool=self.serves_pool)
         self.calibrates = True
         self.tried: tuple[Labeled, Floats] | None = None
         self.marks: Marks | None = None
@@ -91,6 +105,15 @@ class PredictionParticipant(Participant[PredictionTerms]):
             if labeled is not None:
                 self.model.features.match(labeled.rows, role)
         check_room(self.model, self.course)
+
+    def lesson_from(
+        self, received: Sequence[Received], request: OpenLesson | SealedLesson, log: PartyLog
+    ) -> Lesson:
+        """The request, with the targets that the party makes of the predictions in it."""
+        spans, targets = self.aggregator.targets(received, request.made_in, self.model, log)
+        if targets is not None:
+            targets = pack(targets, self.terms.precision_of(recipe_of(self.party, self.terms)))
+        return Lesson(spans=spans, targets=targets, ahead=request.ahead, test=request.test)
 
     def answer(self, request: Request) -> Predictions:
         """Learn a lesson's targets, then predict the block ahead."""
@@ -123,11 +146,18 @@ class PredictionParticipant(Participant[PredictionTerms]):
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         """Score the model that it leaves with, and keep it."""
         marks = self._trained_marks()
-        own = self._model_to_go_back_to(marks)
-        model = with_calibration(self.model, self._calibration) if own is None else own
-        if own is None and self.earlier is not None and not self.student.proxies:
+        decision = self._decide(marks)
+        if decision is not None:
+            self.decision = decision.model_copy(update={"left_out": self.aggregator.left_out})
+        kept_own = decision is not None and decision.verdict == "kept its own"
+        if kept_own:
+            model = self.alone.model()
+            model = with_calibration(model, threshold_of(model) or model.calibration)
+        elif self.earlier is not None and not self.student.proxies:
             model = self.earlier.final(self._task)
-        return self._outcome(model, marks, kept_own=own is not None), {"model": model.dump()}
+        else:
+            model = self._as_decided(with_calibration(self.model, self._calibration))
+        return self._outcome(model, marks, kept_own=kept_own), {"model": model.dump()}
 
     def check_unlabeled_rows(self) -> None:
         """They must fit its model, as its other rows must."""
@@ -143,7 +173,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
         try:
             unlabeled = as_rows(self.party.unlabeled, "unlabeled")
             homework = Homework(self.student, self.alone, outcome, unlabeled)
-            final = homework.final(self._calibration, carried_on=self.earlier is not None)
+            calibration = None if outcome.kept_own else self._calibration
+            final = homework.final(calibration, carried_on=self.earlier is not None)
+            final = final and self._as_decided(final)
             own = self._scored_anew(outcome, final, homework.scored_alone())
         except Exception as error:  # even a failure would be something sent
             self.leave_unlabeled_rows(f"the refit raised {error!r}")
@@ -158,7 +190,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if self.marks is None:
             return {"marks.json": to_json({"marks": None}), **proxies}
         marks = {"marks.json": to_json({"marks": asdict(self.marks)})}
-        return marks | proxies | self._dump_model()
+        return marks | proxies | self.aggregator.dump() | self._dump_model()
 
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
@@ -166,8 +198,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
         if marks is None:
             self._use(self._first_model())  # which imports its framework in time to be seeded
             return
-        marks.setdefault("alone_own", marks["alone_validation"])  # format 1 told its own metric
+        marks.pop("alone_own", None)  # which only format 2 has
         self.marks = Marks(**marks)
+        self.aggregator.restore(files)
         if not are_alike(self.marks.signature, self._signature()):
             raise Refusal("changed", "Its model's training has changed since the run began.")
         self._restore_model(files, Proxies.restore(files))
@@ -187,10 +220,15 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return float(merits(metric.name, np.array([score]))[0])
         return metric.skill(score, self.alone.judges.labels, self.terms.classes)
 
-    @cached_property
+    @property
     def _calibration(self) -> Calibration | None:
         """Of its taught model, once the lessons are over."""
-        return calibration_for(self.student, self.alone) if self.calibrates else None
+        return self._choice.calibration if self.calibrates else None
+
+    @cached_property
+    def _choice(self) -> Choice:
+        own_share = self.aggregator.own_share
+        return Choice(self.student, self.alone, self._judging.own, self.serves_pool, own_share)
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
         guided(model, guide_of(self.party))
@@ -241,8 +279,8 @@ class PredictionParticipant(Participant[PredictionTerms]):
     # The steps that differ between kinds of party
 
     def _private_rows(self) -> int:
-        """How many labeled rows of its own its model has learned from."""
-        return 0 if self.held.train is None else len(self.held.train.labels)
+        """How many different labeled rows of its own its model has learned from."""
+        return 0 if self.held.train is None else distinct_rows(self.held.train)
 
     def _first_model(self) -> Model:
         return self.alone.untrained()
@@ -280,11 +318,20 @@ class PredictionParticipant(Participant[PredictionTerms]):
             class_counts = self.student.trainer.class_counts()
         return Predictions(score=marks.score, class_counts=class_counts)
 
-    def _model_to_go_back_to(self, marks: Marks) -> Model | None:
-        """The one that it had alone, unless it leaves with the one that was taught."""
-        if keeps_own(self.student, self.alone, marks, self._judging, self._calibration):
-            return self.alone.model()
-        return None
+    def _decide(self, marks: Marks) -> Decision | None:
+        """None where the method has it leave with the taught model in any case."""
+        if not self.terms.keep_own:
+            return None
+        if not self.student.proxies:
+            return Decision(verdict="no clear change", why="it was taught nothing in this run")
+        if self.aggregator.trusts_nobody:
+            return kept("it could use no peer's predictions")
+        return self._choice.decide()
+
+    def _as_decided(self, taught: Model) -> Model:
+        if self.decision is None or not self.decision.averaged:
+            return taught
+        return averaged(taught, self._choice.alone_to_average())
 
     def _signature(self) -> list[float] | None:
         return None
@@ -338,8 +385,6 @@ class PredictionParticipant(Participant[PredictionTerms]):
             marks.alone_validation = marks.score
             if self.alone.validation is not None:
                 self.evidence.note("alone", judges, outputs, self.terms.classes)
-            if self._judging.own is not self._judging.told:
-                marks.alone_own = self._judging.own(judges.labels, outputs, self.terms.classes)
         marks.alone_test = self._test(alone, "alone")
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from flower_cl.base.arrays import Floats, Ints, along_rows
 from flower_cl.clientapp.predictions.schedule import merged_steps, pace_at
-from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper
@@ -86,12 +86,12 @@ class Trainer:
         if encoded is None:
             encoded = self.model.features(rows)
         if self._own is None:
-            learn_own(self.model, encoded, targets, sureness(targets, self._terms), own=0)
+            learn_own(self.model, encoded, targets, sureness(targets, self._terms))
             return
         inputs = joined(self._own_inputs, encoded)
         weights = np.concatenate([weights_of(self._own), sureness(targets, self._terms)])
         targets = np.concatenate([self._own_targets, targets])
-        learn_own(self.model, inputs, targets, weights, own=len(self._own_targets))
+        learn_own(self.model, inputs, targets, weights, groups_of(self._own))
 
     def _review(self, learner: Stepper, pace: float) -> None:
         """One pass over its own rows."""

@@ -5,6 +5,7 @@ import warnings
 from flower_cl.clientapp.predictions.marks import Marks
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.learners.model import Model
+from flower_cl.methods.assessment.record import Decision
 from flower_cl.protocol.messages import Lesson, Outcome, Predictions
 from flower_cl.storage.files import Files
 
@@ -39,5 +40,7 @@ class UnlabeledParticipant(PredictionParticipant):
     def _about_itself(self, marks: Marks) -> Predictions:
         return Predictions(score=marks.score, origin="taught")
 
-    def _model_to_go_back_to(self, marks: Marks) -> Model | None:
-        return None
+    def _decide(self, marks: Marks) -> Decision | None:
+        if not self.terms.keep_own:
+            return None
+        return Decision(verdict="gained", why="it has no train rows, so alone it had no model")

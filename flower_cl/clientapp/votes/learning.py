@@ -12,7 +12,7 @@ from flower_cl.clientapp.predictions.bringing import BringingParticipant
 from flower_cl.clientapp.predictions.choosing import participant_for
 from flower_cl.clientapp.predictions.participant import PredictionParticipant
 from flower_cl.clientapp.votes.voter import Voter
-from flower_cl.data.holdings import Labeled, weights_of
+from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.weighing import names_weights
 from flower_cl.errors import listing
 from flower_cl.methods.predictions.shaping import balance, sharpen
@@ -28,6 +28,8 @@ BATCH_SIZE = 64
 EPOCHS = 10
 MOST_STEPS = 600
 TEMPERATURE = 0.5
+OWN_SHARE = 0.5
+"""About how much of a party's targets comes from its own votes and its own model."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,9 @@ def taught(party: Party, terms: PrivateTerms, voter: Voter, count: Count) -> Pre
     trust = 1.0 if train is None else poll.trust
     lesson_terms = _lesson_terms(party, terms, rows=round(trust * terms.rows))
     student = participant_for(party, lesson_terms, start={})
-    # A held-out train row has voted, so only validation rows can calibrate the taught model.
-    student.calibrates = holdings_of(party).validation is not None
+    # A held-out train row has voted, so it is used to calibrate only for its own class mix.
+    student.calibrates = holdings_of(party).validation is not None or not student.serves_pool
+    student.aggregator.own_share = OWN_SHARE
     student.begin()
     own = student.opinion(student.held.pool.take(voter.positions))
     if lesson_terms.steps == 0:
@@ -88,7 +91,7 @@ def _lesson_terms(party: Party, terms: PrivateTerms, rows: int) -> PredictionTer
         validation_share=0.2,
         refits=None,
         refit_rows=terms.rows,
-        keep_own=holdings_of(party).validation is not None,
+        keep_own=True,
         class_counts=False,
     )
 
@@ -115,6 +118,8 @@ def _with_stated_classes(party: Party, voter: Voter) -> Party:
             _warn_of_strays(party, role, labeled.at(np.flatnonzero(~is_stated)))
             kept = labeled.at(np.flatnonzero(is_stated))
             changes[role] = (kept.rows, kept.labels) if is_stated.any() else None
+            if role == "train" and party.groups is not None:
+                changes["groups"] = groups_of(kept)
             if role == "train" and party.fit_params:
                 changes["fit_params"] = {
                     name: weights_of(kept) if names_weights(name) else value

@@ -90,7 +90,7 @@ def read_by_row(
     if roles.id and (ids := find_column(table, roles.id)) is not None:
         table = table.drop(columns=[ids])  # which no private run uses
     file = set_apart(table, path, form, replace(roles, id=None), labeled=False)
-    return ByRow(path, form, file.cells, labels, None, file.dropped)
+    return ByRow(path, form, file.cells, labels, None, file.apart)
 
 
 def _header(

@@ -2,7 +2,7 @@
 
 import warnings
 import zipfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from scipy import sparse
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import codes_told_apart
 from flower_cl.data.rows import Rows, Table
+from flower_cl.data.tables.by_cell import text_of
 from flower_cl.data.tables.cells import check_file, read_cells
 from flower_cl.data.tables.coded_columns import DOUBTS_NOTE, doubt_about
 from flower_cl.data.tables.columns import as_text, find_column, finder
@@ -51,7 +52,19 @@ class TableFile:
     cells: pd.DataFrame
     labels: NDArray[Any] | None
     ids: "pd.Index[Any] | None"
-    dropped: tuple[str, ...]
+    apart: Mapping[str, Cells]
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The names of the other columns that are ``apart``."""
+        return tuple(self.apart)
+
+    def groups(self, name: str) -> NDArray[Any]:
+        """Each row's cell in one of those columns, as typed. A blank is None."""
+        if name not in self.apart:
+            hint = suggestion(name, self.cells.columns)
+            raise SetupError(f"{self.path} has no group column {name!r}. {hint}")
+        return np.array([text_of(cell) or None for cell in self.apart[name].tolist()], object)
 
     def rows(self, schema: Schema | None) -> Rows:
         """The cells, read as the pool's schema says."""
@@ -129,7 +142,8 @@ def set_apart(
     # Labeled rows can do without ids.
     if roles.id and (not labeled or find_column(table, roles.id) is not None):
         ids = _parse_ids(table[_required(table, roles.id, "id", path)])
-    dropped = tuple(name for name in roles.drop if find_column(table, name) is not None)
+    found = {name: find_column(table, name) for name in roles.drop}
+    dropped = {name: table[column] for name, column in found.items() if column is not None}
     apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
     features = table.loc[:, [name not in apart for name in table.columns]]
     return TableFile(path, form, features, labels, ids, dropped)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import LabelEncoder
 
 from flower_cl.data.features import Features
 from flower_cl.learners.base import Task
@@ -37,6 +39,21 @@ def estimator_pipeline(
         shaping = casting(learner.casts, features.shape[0])
     model = transformer(*shaping, *_outputs(learner, task))
     return Pipeline([*steps, ("model", model), *answering(task, learner.known, calibration)])
+
+
+def mean_of(pipelines: list[Pipeline], task: Task) -> Pipeline:
+    """One pipeline as it is, or the mean of the taught model's and that of the model alone."""
+    if len(pipelines) == 1:
+        return pipelines[0]
+    members = list(zip(("taught", "alone"), pipelines, strict=True))
+    if task.regression:
+        mean = VotingRegressor(members)
+    else:
+        mean = VotingClassifier(members, voting="soft")
+        mean.le_ = LabelEncoder()
+        mean.classes_ = mean.le_.classes_ = pipelines[0].classes_
+    mean.estimators_ = pipelines
+    return Pipeline([("mean", mean)])
 
 
 def _shaping(fitted: Any, features: Features) -> list[Step]:

@@ -3,10 +3,12 @@
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
+from sklearn.pipeline import Pipeline
 
 from flower_cl.data.features import Features
 from flower_cl.data.media.pixels import Pixels
@@ -15,7 +17,7 @@ from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.export.estimators import estimator_pipeline
+from flower_cl.learners.export.estimators import estimator_pipeline, mean_of
 from flower_cl.learners.export.inputs import given_shape
 from flower_cl.learners.export.media import about_rows, as_arrays, with_reading
 from flower_cl.learners.export.pickling import pickled
@@ -26,12 +28,18 @@ PROGRAM = "model.pt2"
 ABOUT = "model.json"
 
 
-def write_export(
-    folder: Path, learner: Learner, features: Features, task: Task, calibration: Calibration | None
-) -> list[Path]:
+class Part(NamedTuple):
+    """A model, or one of two estimators whose answers are averaged."""
+
+    learner: Learner
+    features: Features
+    calibration: Calibration | None
+
+
+def write_export(folder: Path, parts: Sequence[Part], task: Task) -> list[Path]:
     """Write a model's files, and return their paths."""
     _check_room(folder)
-    files = _files(learner, features, task, calibration)
+    files = _files(parts, task)
     written: list[Path] = []
     try:
         for name, content in files.items():
@@ -55,19 +63,17 @@ def _check_room(folder: Path) -> None:
         )
 
 
-def _files(
-    learner: Learner, features: Features, task: Task, calibration: Calibration | None
-) -> Files:
+def _files(parts: Sequence[Part], task: Task) -> Files:
+    learner, features, calibration = parts[0]
     files: Files = {}
     about = _about(features, task)
     packages = set()
     pipeline = None
     media = features.media
-    if media is not None:
-        features = as_arrays(media)
-    if isinstance(learner, EstimatorLearner) and type(learner) is EstimatorLearner:
-        pipeline = estimator_pipeline(learner, features, task, calibration)
+    if type(learner) is EstimatorLearner:
+        pipeline = mean_of([_of_estimator(part, task) for part in parts], task)
     else:
+        features = features if media is None else as_arrays(media)
         pixels = None if media is None else media.pixels
         program = _program(learner, features, task, calibration, pixels)
         files[PROGRAM] = program.content
@@ -76,14 +82,23 @@ def _files(
         packages.add("torch")
         if features.schema is not None or (media is not None and media.words is not None):
             pipeline = program.pipeline()
-    if pipeline is not None and media is not None:
-        pipeline = with_reading(media, pipeline)
+        if pipeline is not None and media is not None:
+            pipeline = with_reading(media, pipeline)
     if pipeline is not None:
         files[PIPELINE], imported = pickled(pipeline)
         packages |= imported | {joblib.__name__}
     about["python"] = platform.python_version()
     about["requires"] = {name: _version(name) for name in sorted(packages)}
     return files | {ABOUT: to_json(about)}
+
+
+def _of_estimator(part: Part, task: Task) -> Pipeline:
+    learner, features, calibration = part
+    assert isinstance(learner, EstimatorLearner)
+    if features.media is None:
+        return estimator_pipeline(learner, features, task, calibration)
+    pipeline = estimator_pipeline(learner, as_arrays(features.media), task, calibration)
+    return with_reading(features.media, pipeline)
 
 
 def _program(

@@ -60,7 +60,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fit:
-    """The first ``own`` of the ``rows`` are the party's.
+    """The first of the ``rows`` are the party's, one for each of its ``groups``.
 
     Attributes
     ----------
@@ -74,7 +74,12 @@ class Fit:
     spelling: Sequence[Label]
     listed: Sequence[Label]
     rows: PlainRows
-    own: int
+    groups: Ints
+
+    @property
+    def own(self) -> int:
+        """How many of the rows are the party's."""
+        return len(self.groups)
 
     def to(self, targets: Floats, weights: Floats) -> Fitted:
         """The first form of the targets that it takes. If it takes none, its first complaint."""
@@ -274,7 +279,7 @@ class Fit:
         if judges is not None:
             return examples, judges
         by_class = not self.task.regression
-        is_held = stopping.held_out(examples, self.own, self.task.seed, by_class=by_class)
+        is_held = stopping.held_out(examples, self.groups, self.task.seed, by_class=by_class)
         if not is_held.any():
             return examples, None
         held = examples.where(is_held)

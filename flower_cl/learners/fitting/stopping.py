@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import PlainRows
+from flower_cl.base.arrays import Ints, PlainRows
 from flower_cl.base.seeds import stream
 from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.examples import Examples
@@ -62,19 +63,25 @@ def splits_its_rows(estimator: Any) -> bool:
     return False
 
 
-def held_out(examples: Examples, own: int, seed: int, *, by_class: bool) -> NDArray[np.bool_]:
+def held_out(examples: Examples, groups: Ints, seed: int, *, by_class: bool) -> NDArray[np.bool_]:
     """The examples of a share of the party's rows or, if it has too few, of all the rows.
 
-    A row is held out with all its copies, and every class keeps a row to learn from.
+    The party's rows come first, and each has one of the ``groups``. A group is held out whole, and
+    every class keeps a row to learn from.
     """
+    own = len(groups)
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    leader = np.arange(max(examples.positions.max() + 1, own))
+    leader[:own] = first_rows[group_of_row]
+    examples = replace(examples, positions=leader[examples.positions])
     order = np.lexsort((-examples.weights, examples.positions))
     rows, first = np.unique(examples.positions[order], return_index=True)
-    groups = examples.answers[order][first] if by_class else np.zeros(len(rows))
+    strata = examples.answers[order][first] if by_class else np.zeros(len(rows))
     is_open = rows < own if own >= ENOUGH_OWN_ROWS else np.full(len(rows), True)
     rng = stream(seed, "early stopping")
     chosen: list[int] = []
-    for group in np.unique(groups[is_open]):
-        members = rng.permutation(rows[is_open & (groups == group)])
+    for stratum in np.unique(strata[is_open]):
+        members = rng.permutation(rows[is_open & (strata == stratum)])
         count = max(round(HELD_OUT_SHARE * len(members)), 1)
         chosen.extend(members[: min(count, len(members) - 1)])
     is_held = np.isin(examples.positions, chosen)

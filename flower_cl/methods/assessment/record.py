@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flower_cl.errors import Damaged
 from flower_cl.methods.metrics import is_loss
+from flower_cl.methods.predictions.peers import Fault
 from flower_cl.storage.files import RESTORE, Files, from_json, source_of, to_json
 
 
@@ -72,6 +73,18 @@ class Reliability(_Record):
     points: dict[str, list[tuple[float, float]]] = {}
 
 
+class Decision(_Record):
+    """Which model a party left with and why, and the peers that it ``left_out``, with their faults.
+
+    With "no clear change" it left with the taught model, perhaps ``averaged`` with its own.
+    """
+
+    verdict: Literal["gained", "no clear change", "kept its own"]
+    why: str
+    left_out: dict[str, Fault] = {}
+    averaged: bool = False
+
+
 class Assessment(_Record):
     """All that a party's part of a report shows.
 
@@ -91,6 +104,7 @@ class Assessment(_Record):
     scored_on: Literal["test", "validation", "estimate"] | None = None
     scored_rows: int = 0
     kept_own: bool = False
+    decision: Decision | None = None
     scores: list[Score] = []
     targets: list[Target] = []
     reliability: Reliability | None = None

@@ -1,7 +1,7 @@
 """Which calibration a party's own rows can vouch for.
 
-They show how sure its model should be. They show how common each class is only if they weren't
-picked by class, as they are under label skew.
+They show how sure its model should be, and how common each class is among its own people. For a
+model that serves the pool they show the latter only if they weren't picked by class.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, softmax
-from scipy.stats import norm
+from scipy.stats import dirichlet_multinomial, norm
 
 from flower_cl.base.arrays import Floats, normalise
 from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit, logs_of
@@ -63,8 +63,30 @@ def calibrate(trial: Trial) -> Calibration:
     if len(heard) == 2:
         for_own_rows = calibrate_to(trial.outputs, trial.truth)
         return _following(for_own_rows, _mix_by_ranks(trial, heard), trial.on_pool)
-    even = normalise(np.ones(len(heard)))
-    return fit(_neutral(heard), NO_SHIFT, trial.outputs, trial.truth, pivot=even)
+    return sureness_only(trial.outputs, trial.truth, heard)
+
+
+def calibrate_for_own(outputs: Floats, truth: Floats, on_pool: Floats) -> Calibration:
+    """For rows like these, with their class mix, of a model that was taught the pool's.
+
+    Of many classes each may have too few rows to fit a shift to. Bayes' rule then gives the shifts,
+    as far as the counts differ from the pool's mix by more than chance.
+    """
+    counts = truth.sum(axis=0).round().astype(np.int64)
+    if len(counts) == 2:
+        return calibrate_to(outputs, truth)
+    taught = _smoothed(on_pool.sum(axis=0))
+    beliefs = np.geomspace(1, 1e4, 17)[:, None] * taught
+    likelihoods = softmax(dirichlet_multinomial.logpmf(counts, beliefs, counts.sum()))
+    own = likelihoods @ normalise(counts + beliefs)
+    start = replace(_neutral(own), shift=np.log(own / taught).tolist())
+    has_enough = len(truth) >= ENOUGH_TO_SHIFT * np.count_nonzero(counts)
+    return fit(start, LEEWAY if has_enough else NO_SHIFT, outputs, truth, pivot=taught)
+
+
+def sureness_only(outputs: Floats, truth: Floats, mix: Floats) -> Calibration:
+    """It changes how sure a model is, and not which class it finds likeliest."""
+    return fit(_neutral(mix), NO_SHIFT, outputs, truth, pivot=normalise(np.ones(len(mix))))
 
 
 def calibrate_to(outputs: Floats, truth: Floats) -> Calibration:

@@ -1,5 +1,6 @@
 """The one input of every consensus rule."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
@@ -7,13 +8,15 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.base.arrays import Floats
 from flower_cl.methods.metrics import merits
 
 Origin: TypeAlias = Literal["brought", "taught"]
 """Where a voice's knowledge is from, if not from its party's rows: its owner, or the others."""
 
 UNSCORED_GAP = 0.1
+MOST_VALUES = 100_000
+FEWEST_ROWS = 150
 PRESUMED_ROWS = 500
 """What a brought model that can't tell is taken to have been trained on, at the least."""
 
@@ -59,10 +62,6 @@ class Said(NamedTuple):
     class_counts: Sequence[int] | None
     origin: Origin | None = None
     ceiling: float | None = None
-
-    def at(self, positions: Ints) -> "Said":
-        """The same voice, for some of its rows."""
-        return self._replace(predictions=self.predictions[positions])
 
 
 def hear(
@@ -120,6 +119,8 @@ def _class_counts(present: Sequence[Said]) -> Floats:
 
 def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
     """Only the ``kept`` voices."""
+    if kept.all():
+        return heard
     return replace(
         heard,
         names=tuple(name for name, stays in zip(heard.names, kept, strict=True) if stays),
@@ -128,6 +129,13 @@ def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
         scores=heard.scores[kept],
         class_counts=heard.class_counts[kept],
     )
+
+
+def thinned(heard: Heard) -> Heard:
+    """With fewer rows the more voices there are, for what is estimated from all of them."""
+    _, rows, _ = heard.predictions.shape
+    stride = min(math.ceil(heard.predictions.size / MOST_VALUES), max(rows // FEWEST_ROWS, 1))
+    return replace(heard, predictions=np.ascontiguousarray(heard.predictions[:, ::stride]))
 
 
 def with_gaps_filled(scores: Floats) -> Floats:

@@ -7,12 +7,14 @@ import numpy as np
 
 from flower_cl.base.arrays import Floats, normalise
 from flower_cl.methods.predictions.class_wise import class_counts
-from flower_cl.methods.predictions.heard import Heard
+from flower_cl.methods.predictions.heard import Heard, thinned
 from flower_cl.methods.predictions.paper import weighted_sum
 
 SMALLEST_SHARE = 0.01
 COUNTS_PULL = 0.3
 PASSES = 6
+MANY_VOICES = 16
+"""With more, the passes are made over a part of the rows."""
 EVEN_DRAWS_PER_CLASS = 4
 """An even mix is believed as much as so many independent draws of each class would be."""
 
@@ -71,6 +73,8 @@ def class_mix(heard: Heard, weights: Floats) -> Floats:
     if heard.round > 0:
         return shown_mix(weighted_sum(heard.predictions, weights))
     counts = class_counts(heard)
+    if len(counts) > MANY_VOICES:
+        heard = thinned(heard)
     counted = heard.edge_weights @ counts
     purity = float(heard.edge_weights @ purity_of(counts))
     prior = Prior.allowing_for_skew(counted, len(counts), purity)

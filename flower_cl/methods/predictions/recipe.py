@@ -1,6 +1,7 @@
 """From what one party hears to its targets: the whole of it, for the coordinator or the party."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from flower_cl.methods.predictions.blends import Blend, BlendName, blend_for
 from flower_cl.methods.predictions.heard import Heard, Rule, among
 from flower_cl.methods.predictions.mix import class_mix, under_mix
 from flower_cl.methods.predictions.paper import label
+from flower_cl.methods.predictions.peers import Probe, Rating, rate
 from flower_cl.methods.predictions.robust import credible
 from flower_cl.methods.predictions.rules import WEIGHTS, RuleName, evenly
 from flower_cl.methods.predictions.shaping import SHARPENINGS, SharpeningName, balance
@@ -23,11 +25,15 @@ LARGEST_NUMBER = 1e18
 
 
 class Consensus(NamedTuple):
-    """The voices as one, the say that each had in it, and the class mix that it should follow."""
+    """The voices as one, the say that each had in it, and the class mix that it should follow.
+
+    Only the default rule gives ``ratings``.
+    """
 
     targets: Floats
     say: dict[str, float]
     mix: Floats | None
+    ratings: Mapping[str, Rating] = {}
 
 
 class Recipe(Section):
@@ -58,14 +64,31 @@ class Recipe(Section):
         """Whether targets are made to follow a class mix."""
         return self.balance and not self.regression and self.consensus != "own"
 
+    @property
+    def rates_peers(self) -> bool:
+        """Whether a party that receives each peer's predictions judges them by its own labels."""
+        return self.consensus == "class-wise"
+
     def teach(
-        self, spans: Sequence[Heard], rule: Rule | None = None
+        self,
+        spans: Sequence[Heard],
+        rule: Rule | None = None,
+        probes: Sequence[Probe | None] = (),
+        ratings: Mapping[str, Rating] | None = None,
     ) -> tuple[Floats, list[Consensus]]:
         """A listener's targets for a block, in which the graph is fixed for each of ``spans``.
 
-        ``rule`` is the user's function, for a ``consensus`` of "own". It never travels.
+        Parameters
+        ----------
+        rule : the user's function, for a ``consensus`` of "own". It never travels.
+        probes : for each span, the listener's own labels by which to judge its peers.
+        ratings : what it has made of them so far.
         """
-        parts = [self._consensus(heard, rule) for heard in spans]
+        parts = []
+        known = dict(ratings or {})
+        for heard, probe in zip_longest(spans, probes):
+            parts.append(self._consensus(heard, rule, probe, known))
+            known |= parts[-1].ratings
         return self.shape(parts, spans[0].round), parts
 
     def shape(self, parts: Sequence[Consensus], made_in: int) -> Floats:
@@ -84,8 +107,10 @@ class Recipe(Section):
             targets = one_hot(label(targets), targets.shape[1])
         return targets
 
-    def _consensus(self, heard: Heard, rule: Rule | None) -> Consensus:
-        if self.regression:
+    def _consensus(
+        self, heard: Heard, rule: Rule | None, probe: Probe | None, so_far: Mapping[str, Rating]
+    ) -> Consensus:
+        if self.regression and probe is None:
             heard = _without_wild_voices(heard)
         if self.consensus == "own":
             say = _say(heard, evenly(heard, self.gamma))
@@ -93,12 +118,16 @@ class Recipe(Section):
         if self.consensus == "robust":
             heard = credible(heard)
 
-        weights = WEIGHTS[self.consensus](heard, self.gamma)
+        ratings: dict[str, Rating] = {}
+        if self.consensus == "class-wise":
+            heard, weights, ratings = rate(heard, self.gamma, probe, so_far)
+        else:
+            weights = WEIGHTS[self.consensus](heard, self.gamma)
         mix = None
         if self.balances:
             mix = self._mix(heard, weights)
             heard = under_mix(heard, mix)
-        return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix)
+        return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix, ratings)
 
     def _mix(self, heard: Heard, weights: Floats) -> Floats:
         if self.class_mix is not None:

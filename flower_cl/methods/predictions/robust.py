@@ -32,12 +32,12 @@ BOLDNESS = 4
 
 def credible(heard: Heard) -> Heard:
     """The voices as far as they can be believed. None claims more than the usual one."""
-    counts = _modest_counts(class_counts(heard))
+    counts = modest_counts(class_counts(heard))
     standing = normalise(on_each_class(heard.edge_weights * breadth(counts), counts), axis=0)
     belief = _belief(heard.predictions, counts, standing)
     weights = normalise(standing * belief, axis=0)
 
-    kept = _seconded(heard.predictions, weights)
+    kept = seconded(heard.predictions, weights)
     if kept.shape[2] > 1:
         agreed = normalise(weighted_sum(kept, weights))
         kept = kept * belief[:, None, :]
@@ -51,7 +51,8 @@ def credible(heard: Heard) -> Heard:
     )
 
 
-def _modest_counts(counts: Floats) -> Floats:
+def modest_counts(counts: Floats) -> Floats:
+    """The same class mixes, with no more rows than the median voice claims."""
     sizes = counts.sum(axis=1, keepdims=True)
     return np.asarray(counts * np.minimum(1, np.median(sizes) / np.maximum(sizes, 1)))
 
@@ -63,21 +64,21 @@ def _modest_scores(scores: Floats, counts: Floats) -> Floats:
     return np.asarray(np.minimum(scores, usual + ease(counts)))
 
 
-def _seconded(predictions: Floats, weights: Floats) -> Floats:
+def seconded(predictions: Floats, weights: Floats) -> Floats:
     """A probability can only be too high. A number can be too low as well.
 
     >>> said = np.array([1.0, 2.0, 3.0, 1e6]).reshape(4, 1, 1)
-    >>> _seconded(said, np.full((4, 1), 0.25)).ravel().tolist()
+    >>> seconded(said, np.full((4, 1), 0.25)).ravel().tolist()
     [2.0, 2.0, 3.0, 3.0]
     """
     by_row = weights[:, None, :]
-    kept = np.minimum(predictions, _highest_held(predictions, by_row, SECONDED))
+    kept = np.minimum(predictions, highest_held(predictions, by_row, SECONDED))
     if predictions.shape[2] == 1:
-        kept = np.maximum(kept, -_highest_held(-predictions, by_row, SECONDED))
+        kept = np.maximum(kept, -highest_held(-predictions, by_row, SECONDED))
     return np.asarray(kept)
 
 
-def _highest_held(values: Floats, weights: Floats, share: float) -> Floats:
+def highest_held(values: Floats, weights: Floats, share: float) -> Floats:
     """Along the first axis, the highest value that more than this share of the weight reaches."""
     order = np.argsort(-values, axis=0, kind="stable")
     held = np.take_along_axis(np.broadcast_to(weights, values.shape), order, axis=0).cumsum(axis=0)
@@ -93,7 +94,7 @@ def _belief(predictions: Floats, counts: Floats, standing: Floats) -> Floats:
     belief = np.ones_like(standing)
     for _ in range(PASSES):
         weights = normalise(standing * belief, axis=0)
-        agreed = weighted_sum(_seconded(predictions, weights), weights)
+        agreed = weighted_sum(seconded(predictions, weights), weights)
         if is_regression:
             merits = _closeness(predictions, agreed, standing)
         else:
@@ -132,4 +133,4 @@ def _closeness(predictions: Floats, agreed: Floats, standing: Floats) -> Floats:
 
 def _of_usual(merits: Floats, standing: Floats) -> Floats:
     """No voice gets more than the usual one, so that a liar can't earn weight to spend."""
-    return np.asarray(np.minimum(merits / _highest_held(merits, standing, 0.5), 1))
+    return np.asarray(np.minimum(merits / highest_held(merits, standing, 0.5), 1))

@@ -23,10 +23,9 @@ def evenly(heard: Heard, gamma: float) -> Floats:
 
 
 WEIGHTS: dict[str, Callable[[Heard, float], Floats]] = {
-    "class-wise": by_class,
     "score": by_score,
     "even": evenly,
     "agreement": by_agreement,
     "robust": by_class,  # of the credible voices
 }
-"""Each gives a row per voice, with one column or one per class."""
+"""Each gives a row per voice, with one column or one per class. peers.py has the default."""

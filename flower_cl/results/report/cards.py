@@ -6,6 +6,7 @@ from typing import Self
 from flower_cl.methods.assessment.record import Assessment, Target
 from flower_cl.results.changes import Change, change_of
 from flower_cl.results.concerns import concerns, is_off
+from flower_cl.results.decisions import in_words
 from flower_cl.results.report.diagrams import ReliabilityDiagram
 
 SCORED_ROWS = {
@@ -44,6 +45,12 @@ class Card:
         )
 
     @property
+    def decision(self) -> str | None:
+        """Which model it left with, and why."""
+        own = self.own
+        return None if own.decision is None else in_words(own.party, own.decision)
+
+    @property
     def train_total(self) -> int:
         """Its train rows, if their class mix is to be shown."""
         return sum(target.train or 0 for target in self.own.targets)
@@ -75,6 +82,6 @@ def _rows(own: Assessment) -> str:
         text += " With no test or validation rows, it has no score."
     if own.scored_on == "validation":
         text += " Those may also have chosen and calibrated its model, which flatters a gain."
-    if own.kept_own:
+    if own.kept_own and own.decision is None:
         text += " It kept the model trained alone, since no better one was found."
     return text

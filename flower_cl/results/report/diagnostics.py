@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flower_cl.methods.listening import Listening, PartyLog
 from flower_cl.methods.metrics import bounds
+from flower_cl.results.assessments import read_listening
 from flower_cl.results.report import plots
 from flower_cl.results.report.diagrams import Shares
 from flower_cl.results.scores import metric_name
@@ -132,10 +132,7 @@ def _agreement(run: RunFolder) -> Section:
 
 
 def _findings(run: RunFolder) -> dict[str, Any]:
-    """Who listened to whom, and who agreed. In sealed exchange only the parties' folders say."""
-    archives = {name: run.archive(name, "listening") for name in run.names}
-    logs = {name: PartyLog.restore(files) for name, files in archives.items() if files}
-    return Listening.gathered(logs).findings() if logs else run.summary
+    return run.summary | read_listening(run)
 
 
 def _how_many_shown(run: RunFolder) -> str:

@@ -107,6 +107,8 @@ def _answer(card: Card | None, store: FolderStore) -> str:
     if card is None:
         return "This run's folder has no assessment, as is so for a run of an earlier release."
     if not card.own.scores or card.own.scores[0].together is None:
+        if card.decision is not None:
+            return card.decision
         if "test" in card.own.rows:
             return "It has no score in this run."
         return "It has no score. Give it test rows to see whether collaborating helps."

@@ -227,6 +227,10 @@ RUN = """{% extends "frame" %}
 <p class="answer">{{ verdict.answer }}</p>
 {{ parts.alarms(verdict.alarms) }}
 {% for line in verdict.caveats %}<p>{{ line }}</p>{% endfor %}
+{% if verdict.decisions %}
+<p>Each party chose its model by its own labels:</p>
+<ul>{% for line in verdict.decisions %}<li>{{ line }}</li>{% endfor %}</ul>
+{% endif %}
 
 {% if "together" in filled %}
 <div class="scrolls"><table class="numbers">
@@ -383,6 +387,7 @@ OWN = """{% extends "frame" %}
 <p class="answer">{{ answer }}</p>
 {% if card %}
 {{ parts.alarms(card.concerns) }}
+{% if card.decision and card.decision != answer %}<p>{{ card.decision }}</p>{% endif %}
 <p>{{ card.rows }}</p>
 {{ parts.details(card) }}
 {% if card.own.scores %}

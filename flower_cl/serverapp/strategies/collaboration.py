@@ -55,7 +55,8 @@ class Collaboration(Strategy, Stated):
     Parameters
     ----------
     parties : their names. ``simulate`` fills these in, and the seed.
-    graph : who hears whom. None is everyone; or a networkx graph, ``Topology`` or ``Schedule``.
+    graph : who hears whom. A networkx graph, ``Topology`` or ``Schedule``. None is everyone or, in
+        ``PredictionSharing``, at most 30 peers for each party.
     classes : classes to add to those that the parties have.
     metric : our name or a scikit-learn scorer's. In ``simulate`` also a scorer, or a function of
         true and predicted labels. It may be a loss.
@@ -292,7 +293,7 @@ def skip_checkpoints(strategy: Collaboration) -> None:
 def skip_cipher(strategy: Collaboration) -> None:
     """Run a sealed strategy by open exchange, for one process that holds every party anyway.
 
-    The numbers are the same, and parties that receive the same predictions share one computation.
+    The numbers are the same.
     """
     strategy._skips_cipher = True
 

@@ -37,3 +37,4 @@ class CollectiveLearning(PredictionSharing):
 
     _usual_length = (None, 3.0)
     _may_stop_early = False
+    _bounds_peers = False

@@ -23,3 +23,4 @@ class PlainSharing(PredictionSharing):
     smooth: bool = False
 
     _may_stop_early = False
+    _bounds_peers = False

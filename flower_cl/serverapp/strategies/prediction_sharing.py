@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -12,6 +12,7 @@ from pydantic import SkipValidation
 from flower_cl.base.settings import Count, Natural, NonNegative, Positive, Share
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
+from flower_cl.methods.graph import PeerGraph, with_bounded_peers
 from flower_cl.methods.metrics import MetricName
 from flower_cl.methods.predictions.blends import BlendName
 from flower_cl.methods.predictions.heard import Rule
@@ -37,6 +38,8 @@ PASSED_ON = (
     *("calibrate", "merge_steps", "smooth"),
 )
 """The settings that the parties get as they are."""
+MOST_PEERS = 30
+"""Whom a party hears, where no graph is stated."""
 RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
     "open": OpenPredictionRun,
     "sealed": SealedPredictionRun,
@@ -68,7 +71,8 @@ class PredictionSharing(Collaboration):
     validation_share : of its rows, what a party with no validation set scores itself on.
     refits, refit_rows : how often at most a model that can't step is refitted, and on how many
         pool rows. None is every round.
-    keep_own : whether a party that was clearly hurt goes back to the model it trained alone.
+    keep_own : whether a party goes back to the model that it trained alone, unless its own rows
+        support the taught one.
     calibrate : whether each party's final probabilities are corrected, on rows that its model has
         not learned from. With two classes, only the first round's targets are then sharpened.
     test_every : rounds between test scores. By default there are about 20.
@@ -112,6 +116,7 @@ class PredictionSharing(Collaboration):
 
     _usual_length: ClassVar[tuple[int | None, float | None]] = (12, None)  # rounds, or epochs
     _may_stop_early: ClassVar[bool] = True
+    _bounds_peers: ClassVar[bool] = True
     _blending: ClassVar[BlendName] = "probabilities"
     _sharpening: ClassVar[SharpeningName] = "power"
     _expects_synthetic_pool = False
@@ -168,6 +173,8 @@ class PredictionSharing(Collaboration):
             check_same_pool(opening.profiles, self.match)
         rows = opening.history.rows or common_rows(opening.profiles, self.match)
         recipe = self._recipe(classes)
+        opening = self._with_bounded_peers(opening)
+        rule = self.consensus if callable(self.consensus) else None
         terms = PredictionTerms(
             **opener_fields(opening.exchange, opening.profiles),
             **{name: getattr(self, name) for name in PASSED_ON},
@@ -178,11 +185,19 @@ class PredictionSharing(Collaboration):
             steps=self._steps(opening, rows),
             stops_early=self._stops_early(opening),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
-            recipe=None if opening.exchange == "open" else recipe,
+            recipe=None if rule and opening.exchange == "open" else recipe,
         )
-        rule = self.consensus if callable(self.consensus) else None
         teaching = Teaching(recipe, rule, self.block, self.test_every)
         return RUNS[opening.exchange](opening, terms, teaching)
+
+    def _with_bounded_peers(self, opening: Opening) -> Opening:
+        """Each party judges all its peers, so the work would grow as the parties' square."""
+        names = opening.nodes.names
+        is_stated = self.graph is not None or opening.exchange == "summed"
+        if is_stated or not self._bounds_peers or len(names) <= MOST_PEERS + 1:
+            return opening
+        graph = with_bounded_peers(names, MOST_PEERS, self.seed)
+        return replace(opening, peers=PeerGraph(graph, names, self.seed))
 
     def _classes(self, opening: Opening) -> list[Label]:
         classes = opening.classes(self.classes)
@@ -222,7 +237,7 @@ class PredictionSharing(Collaboration):
         )
         if has_stated_length or not self._may_stop_early:
             return False
-        return opening.peers.is_complete
+        return self.graph is None or opening.peers.is_complete
 
     def _steps(self, opening: Opening, rows: int) -> int:
         """The length is the first that is given: by ``start``, by the settings, or by default."""

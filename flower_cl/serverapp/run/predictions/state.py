@@ -40,11 +40,6 @@ class Teaching:
     block: int
     test_every: int | None
 
-    @property
-    def minds_the_listener(self) -> bool:
-        """Whether two parties that receive the same predictions may get different targets."""
-        return self.rule is not None or self.recipe.blending == "votes"
-
 
 class PredictionRun(Run[PredictionTerms]):
     """What the three exchanges share. Each has its own ``lessons``.

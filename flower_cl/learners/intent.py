@@ -1,0 +1,116 @@
+"""What an owner's settings ask of a model's answers, which teaching and calibration would undo."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from flower_cl.base.arrays import Floats, normalise
+from flower_cl.learners.calibration import Calibration
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.fitting.aliases import aliases
+from flower_cl.learners.fitting.classes import PRIORS
+from flower_cl.learners.fitting.parts import last_step, parameters_of, parts_of
+from flower_cl.learners.model import Model
+
+LOSSES = ("loss", "objective", "loss_function")
+OFF_CENTRE = ("quantile", "expectile")
+LEVELS = ("quantile", "quantile_alpha", "alpha")
+"""The first of these that a model has is the quantile."""
+
+
+def class_weights(model: Model, mix: Floats) -> Floats:
+    """How much each class counts to the owner. ``mix`` is that of the people whom it serves."""
+    weights = np.ones(len(mix))
+    learner = model.learner
+    if not isinstance(learner, EstimatorLearner):
+        return _of_a_loss(getattr(learner, "loss", None), weights)
+    known = learner.known
+    # A fit's settings speak of its own classes, by their positions.
+    for part in _parts(learner):
+        for stated in _stated_weights(part, normalise(mix[known])):
+            weights[known] = stated / stated.min()
+    return weights
+
+
+def tilted(calibration: Calibration, weights: Floats) -> Calibration:
+    """As if each class were so many times as common."""
+    return replace(calibration, shift=(calibration.shift + np.log(weights)).tolist())
+
+
+def _stated_weights(part: Any, mix: Floats) -> Iterator[Floats]:
+    settings = parameters_of(part, deep=False)
+    balanced = 1 / np.where(mix > 0, mix, mix.max())
+    for name in ("class_weight", "class_weights", "auto_class_weights"):
+        stated = settings.get(name)
+        if isinstance(stated, str) and "balanced" in stated.lower():
+            yield np.sqrt(balanced) if stated == "SqrtBalanced" else balanced
+        elif isinstance(stated, dict):
+            labels = np.asarray(getattr(part, "classes_", range(len(mix)))).tolist()
+            yield np.array([stated.get(label, 1) for label in labels]).clip(1e-6)
+        elif isinstance(stated, list | tuple) and len(stated) == len(mix):
+            yield np.array(stated, float).clip(1e-6)
+    for name in PRIORS:
+        if np.asarray(settings.get(name)).shape == mix.shape:
+            yield np.clip(settings[name], 1e-6, None) * balanced
+    is_unbalanced = any(settings.get(name) for name in aliases(part, ["is_unbalance"]))
+    if is_unbalanced or hasattr(part, "fit_resample") or settings.get("fit_prior") is False:
+        yield balanced
+    for name in aliases(part, ["scale_pos_weight"]):
+        if settings.get(name) and len(mix) == 2:
+            yield np.array([1, settings[name]], float)
+
+
+def _of_a_loss(loss: Any, even: Floats) -> Floats:
+    """One of torch's, as a module or a partial function."""
+    stated: dict[str, Any] = {name: getattr(loss, name, None) for name in ("weight", "pos_weight")}
+    stated |= getattr(loss, "keywords", {})
+    if stated.get("pos_weight") is not None and len(even) == 2:
+        return np.array([1, float(stated["pos_weight"].flatten()[-1])])
+    if stated.get("weight") is not None and stated["weight"].shape == even.shape:
+        return np.array(stated["weight"].tolist()).clip(1e-6)
+    return even
+
+
+def predicts_a_quantile(model: Model) -> bool:
+    """Whether its settings ask for one other than the median, or for an expectile."""
+    if not (model.task.regression and isinstance(model.learner, EstimatorLearner)):
+        return False
+    for part in _parts(model.learner):
+        settings = parameters_of(part, deep=False)
+        losses = [type(part).__name__, *(str(settings.get(x)) for x in aliases(part, LOSSES))]
+        if any(word in loss.lower() for loss in losses for word in OFF_CENTRE):
+            levels = (settings[name] for name in LEVELS if settings.get(name) is not None)
+            if np.any(np.not_equal(next(levels, math.nan), 0.5)):
+                return True
+    return False
+
+
+def threshold_of(model: Model) -> Calibration | None:
+    """For an estimator that decides at a threshold of its own, what moves that to one half."""
+    if not isinstance(model.learner, EstimatorLearner) or model.task.outputs != 2:
+        return None
+    last = last_step(model.learner.fitted)[1]
+    if not hasattr(last, "response_method") or len(model.learner.known) != 2:
+        return None
+    stated = getattr(last, "best_threshold_", getattr(last, "threshold", "auto"))
+    if isinstance(stated, str):
+        return None
+    if not hasattr(last, "predict_proba"):
+        level = 2 * stated  # margins become probabilities as -m and m
+    elif last.response_method == "decision_function":
+        level = stated
+    else:
+        level = logit(np.clip(stated, 1e-9, 1 - 1e-9))
+    positive = int(getattr(last, "pos_label", None) != last.classes_[0])
+    shift = [0.0, 0.0]
+    shift[model.learner.known[positive]] = 1e-6 - float(level)
+    return Calibration(slope=1, shift=shift, doubt=0, mix=[0.5, 0.5])
+
+
+def _parts(learner: EstimatorLearner) -> list[Any]:
+    fitted = learner.blank if learner.fitted is None else learner.fitted
+    return list(parts_of(getattr(fitted, "best_estimator_", fitted)).values())
