@@ -101,7 +101,7 @@ def measure(case: str, seed: int) -> pd.DataFrame:
     honest = [party.name for party in parties[:7]]
     rows, labels = parties[0].test
     figures = {}
-    rules: list[Any] = ["robust", "class-wise"]
+    rules: list[Any] = ["class-wise", "robust"]
     for rule in rules:
         strategy = PredictionSharing(rounds=ROUNDS, consensus=rule, seed=seed)
         result = simulate(strategy, parties, workers=1)
