@@ -111,7 +111,8 @@ class Sites:
         return path
 
     def embedded(self, strategy):
-        parties = [{"name": name, **SITES[name]} for name in self.names]
+        """A real site can't know that the others have its test rows, and so serves its own."""
+        parties = [{"name": name, "serves": "own", **SITES[name]} for name in self.names]
         document = {"strategy": strategy, "data": DATA, "party": parties}
         (self.folder / "scenario.toml").write_text(tomli_w.dumps(document))
         scenario = load_scenario(self.folder / "scenario.toml")

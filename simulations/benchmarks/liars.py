@@ -96,23 +96,21 @@ def consortium(case: str, seed: int) -> list[Party]:
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
-    """The honest parties' mean score under each rule, and their recall of the denied class."""
-    parties = consortium(case, seed)
+    """The honest parties' mean score, and their recall of the denied class."""
+    parties = consortium(case.removesuffix("-robust"), seed)
     honest = [party.name for party in parties[:7]]
     rows, labels = parties[0].test
-    figures = {}
-    rules: list[Any] = ["class-wise", "robust"]
-    for rule in rules:
-        strategy = PredictionSharing(rounds=ROUNDS, consensus=rule, seed=seed)
-        result = simulate(strategy, parties, workers=1)
-        figures[rule] = result.scores["together"][honest].mean()
-        if case in LIES:
-            said = [result.models[name].predict(rows[labels == DENIED]) for name in honest]
-            figures[f"{rule} recall"] = np.mean(np.equal(said, DENIED))
+    rule: Any = "robust" if case.endswith("-robust") else "class-wise"
+    strategy = PredictionSharing(rounds=ROUNDS, consensus=rule, seed=seed)
+    result = simulate(strategy, parties, workers=1)
+    figures = {"score": result.scores["together"][honest].mean()}
+    if case in LIES:
+        said = [result.models[name].predict(rows[labels == DENIED]) for name in honest]
+        figures["recall"] = np.mean(np.equal(said, DENIED))
     return pd.DataFrame([figures])
 
 
 if __name__ == "__main__":
-    cases = [*LIES, "none-skewed", "regression-none", "regression-once"]
+    cases = [*LIES, "none-skewed", "none-skewed-robust", "regression-none", "regression-once"]
     runs = sweep(measure, flags(__doc__, cases, seeds=5))
     show("The honest parties' means", runs.drop(columns="seed").groupby("case", sort=False).mean())

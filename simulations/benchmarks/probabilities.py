@@ -23,11 +23,7 @@ ROSTER = {
     "boosting, 5,000": (HistGradientBoostingClassifier(), 5000),
 }
 POOL_ROWS_PER_BAND = 500
-STAGES: dict[str, dict[str, Any]] = {
-    "alone": {"rounds": 0},
-    "uncalibrated": {"calibrate": False},
-    "together": {},
-}
+STAGES: dict[str, dict[str, Any]] = {"alone": {"rounds": 0}, "together": {}}
 
 
 def by_age(table: pd.DataFrame, labels: "pd.Series[int]", seed: int) -> list[Party]:
@@ -59,7 +55,7 @@ def figures(risks: Any, truth: Any) -> dict[str, float]:
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
-    """Each party's figures alone, with the default recipe, and with its calibration turned off."""
+    """Each party's figures alone, and with the default recipe."""
     parties = by_age(*TABLES[case](folder), seed)
     rows = []
     for stage, settings in STAGES.items():
