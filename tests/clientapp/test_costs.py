@@ -109,10 +109,11 @@ def test_a_finished_party_keeps_its_model_twice_and_compressed():
 
 def test_a_site_keeps_it_twice_too_and_can_repeat_its_last_reply():
     parties = [Party(name, GaussianNB(), own(i), pool=POOL) for i, name in enumerate("ab")]
-    Wire(parties, folder="run/parties").start(brief(parties=["a", "b"], out="run"))
+    settings = {"parties": ["a", "b"], "out": "run", "keep_own": False}  # no mean of two models
+    Wire(parties, folder="run/parties").start(brief(**settings))
     assert copies_of_the_model("run") == 2
     Path("run/summary.json").unlink()
-    Wire(parties, folder="run/parties").start(brief(parties=["a", "b"], out="run", resume=True))
+    Wire(parties, folder="run/parties").start(brief(**settings, resume=True))
     assert Path("run/summary.json").exists()
 
 

@@ -27,6 +27,7 @@ from flower_cl.base.stated import amended
 from flower_cl.protocol.messages import PredictionRenewal, PredictionTerms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.results.report.diagnostics import sections
+from flower_cl.runtime.job import with_population
 from flower_cl.storage.run_folder import RunFolder
 from tests.helpers import POOL, TEST, Consortium, Wire, same_scores, trio
 
@@ -38,7 +39,8 @@ IN_THE_CLEAR = {"Predictions", "Voices", "Verdict"}
 
 
 def at_sites(strategy, parties):
-    """As a user would, with each party just as it is."""
+    """As a user would, with each party just as it is, and serving whom it does under ``Wire``."""
+    parties = with_population(parties)
     app = add_handlers(
         ClientApp(), lambda context: parties[context.node_config["partition-id"]], folder="sites"
     )

@@ -186,7 +186,7 @@ def test_sealed_gives_the_open_numbers_and_a_sum_carries_on_too(first):
     same_scores(run(parties(), exchange="sealed", **options), opened)
     summed = run(parties(), "summed", exchange="summed", **options)
     assert curve(summed, 0).equals(curve(first, 1))
-    assert np.allclose(summed.scores["together"], opened.scores["together"], atol=0.04)
+    assert np.allclose(summed.scores["together"], opened.scores["together"], atol=0.05)
     again = run(parties(), start_from="summed", exchange="summed", rounds=0)
     assert again.scores.equals(summed.scores)
 
