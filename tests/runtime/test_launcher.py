@@ -83,7 +83,8 @@ def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_pro
 
     def track(record):
         with only_here:
-            records.append(record | {"run": None})
+            # Only the embedded engine skips the cipher, and so sends fewer bytes.
+            records.append(record | dict.fromkeys(["run", "bytes_sent", "bytes_received"]))
         heard.touch()
 
     truth = world.truth
