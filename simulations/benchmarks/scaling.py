@@ -64,7 +64,7 @@ def default_parties(scale: int, folder: Path) -> float:
 
 
 def complete_graph(scale: int, folder: Path) -> float:
-    """The CPU seconds of one default round among twenty parties, times ``scale``."""
+    """The CPU seconds of one default round, with no graph stated, among 20 times ``scale``."""
     parties = crowd(20 * scale)
     start = time.process_time()
     simulate(PredictionSharing(rounds=1), parties, blobs(2000, seed=0)[0], workers=1)
