@@ -74,12 +74,9 @@ def _in_simulation(source: Path, party: str) -> Path:
 
 def _at_site(site: Site, party: str | None) -> Path:
     """The site's latest run."""
-    name = site.file.name
-    if party not in {None, name}:
-        raise SetupError(f"{site.path} is the site of {name!r}, not of {party!r}.")
-    run = _latest_run(site.state / folder_name(name))
+    run = _latest_run(site.home(party))
     if run is None:
-        raise SetupError(f"{site.state} holds no run of {name!r}.")
+        raise SetupError(f"{site.state} holds no run of {site.file.name!r}.")
     return run
 
 

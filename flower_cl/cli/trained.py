@@ -50,15 +50,8 @@ def _of_run(folder: Path, party: str | None) -> Trained:
 
 
 def _of_site(site: Site, party: str | None) -> Trained:
-    model = _newest_model(_home(site, party), site)
+    model = _newest_model(site.home(party), site)
     return Trained(site.file.name, model, site.file.data.model_dump(exclude_none=True))
-
-
-def _home(site: Site, party: str | None) -> Path:
-    name = site.file.name
-    if party not in {None, name}:
-        raise SetupError(f"{site.path} is the site of {name!r}, not of {party!r}.")
-    return site.state / folder_name(name)
 
 
 def _party_folder(state: Path, party: str | None) -> Path | None:

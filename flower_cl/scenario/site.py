@@ -23,6 +23,7 @@ from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
 from flower_cl.scenario.quantities import at_site
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
+from flower_cl.storage.files import folder_name
 
 OVER_ANY_PARTY = ("disclosure", "limits", "task", "consensus", "sampling", "serves")
 """The keys that hold even for a party that the site's own function makes."""
@@ -69,6 +70,13 @@ class Site:
     def key_path(self) -> Path:
         """The private key's file: site.key for site.toml, unless the site names another."""
         return self.reader.path(self.file.key or f"{self.path.stem}.key")
+
+    def home(self, party: str | None = None) -> Path:
+        """The folder with this party's runs. A ``party`` that is not the site's is refused."""
+        name = self.file.name
+        if party not in {None, name}:
+            raise SetupError(f"{self.path} is the site of {name!r}, not of {party!r}.")
+        return self.state / folder_name(name)
 
     def party(self) -> Party:
         """Read the rows, and find the model.

@@ -20,7 +20,6 @@ from flower_cl.runtime.deployment.fleet import Dropped, Fleet, Undelivered
 from flower_cl.runtime.deployment.troubles import diagnose
 from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.site import Site
-from flower_cl.storage.files import folder_name
 
 QUICKEST_RETRY = 0.25
 
@@ -61,7 +60,7 @@ class Responder:
         """The site's own words, for a reply that gives the coordinator only a code."""
         if reply.has_error() or not is_declined(reply.content):
             return None
-        note = self._site.state / folder_name(self._site.file.name) / "last_error.txt"
+        note = self._site.home() / "last_error.txt"
         try:
             return note.read_text(encoding="utf-8")
         except OSError:
