@@ -23,7 +23,7 @@ from flower_cl import (
 )
 from flower_cl.cli.display import show_results
 from flower_cl.methods.scoring import as_metric
-from flower_cl.results.report import write_report
+from flower_cl.results.report.page import write_report
 from flower_cl.results.scores import standings
 from flower_cl.results.verdict import Verdict
 from tests.helpers import POOL, TEST, Consortium, Wire, Y, cli, own, trio

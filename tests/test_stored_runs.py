@@ -10,6 +10,7 @@ import pytest
 
 from flower_cl import load
 from flower_cl.data.identity import describe
+from flower_cl.storage.migrations import differences
 from tests.helpers import ROOT, cli
 
 FORMATS = sorted(ROOT.glob("tests/fixtures/format-?"))
@@ -82,7 +83,10 @@ def test_a_stored_run_keeps_its_calibrations_and_its_intervals(stored):
     assert "-0.211 to +0.145" in repr(result)
 
 
-def test_a_model_that_is_brought_to_another_run_is_known_as_the_first_release_knew_it():
-    features = describe(load("predictions").models["sklearn"])["Model"]["features"]
-    assert features.startswith("Features(schema={'sampled': Column(kind='date', dayfirst=None), ")
-    assert "'crop': Column(kind='text', dayfirst=None)}, shape=(8,), width=8, " in features
+def test_a_pretrained_model_is_recognised_from_what_the_first_release_recorded_of_it():
+    models = load("predictions").models
+    task = f"Task(classes=('clay', 'loam', 'sand'), seed={models['sklearn'].task.seed})"
+    recorded = {"Model": {"learner": "<EstimatorLearner>", "features": "Features()", "task": task}}
+    assert not list(differences(recorded, describe(models["sklearn"])))
+    other_seed = {"Model": recorded["Model"] | {"task": task[:-2] + ")"}}
+    assert list(differences(other_seed, describe(models["sklearn"])))

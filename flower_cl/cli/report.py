@@ -23,7 +23,8 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
     if not source.exists():
         raise SetupError(f"{source}: there is no such file or folder.")
     require("report", "The report", "jinja2")
-    from flower_cl.results.report import write_own_report, write_report
+    from flower_cl.results.report.own_page import write_own_report
+    from flower_cl.results.report.page import write_report
 
     runs = _coordinators_runs(source)
     if source.is_file():

@@ -29,7 +29,7 @@ from flower_cl.party import Party, holdings_of, identity
 from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, to_json, unnest
-from flower_cl.storage.migrations import carried_on
+from flower_cl.storage.migrations import carried_on, differences
 from flower_cl.storage.provenance import AS_TAUGHT, Provenance
 from flower_cl.storage.stores import Store
 
@@ -92,7 +92,7 @@ class Inheritance:
         """In anything that made the model. Rows may have been added."""
         then = provenance.party
         now = identity(carried_on(self.party, then))
-        if any(then.get(name) != now.get(name) for name in MAKE_A_MODEL):
+        if any(any(differences(then.get(name), now.get(name))) for name in MAKE_A_MODEL):
             return True
         if not _begins_with(holdings_of(self.party).train, then.get("train")):
             return True

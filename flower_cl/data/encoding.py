@@ -169,9 +169,6 @@ class Encoder:
         """By the column's position, the categories that it has met."""
         return {int(name): set(known.places) for name, known in self._categories.items()}
 
-    def __repr__(self) -> str:
-        return repr(self.transformer)  # a stored run knows a base model by its printed form
-
     @cached_property
     def _categories(self) -> dict[str, "_Categories"]:
         one_hot = self.one_hot

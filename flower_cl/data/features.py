@@ -1,7 +1,7 @@
 """Turning the rows that a user has into the rows that a model takes."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -63,9 +63,8 @@ class Features:
     width: int | None = None
     positions: list[int] | None = None
     encoder: Encoder | None = None
-    # A stored run knows a base model by its printed form, which must stay as it was.
-    media: Media | None = field(default=None, repr=False)
-    sparse: bool = field(default=False, repr=False)  # whether its pool is
+    media: Media | None = None
+    sparse: bool = False  # whether its pool is
 
     @classmethod
     def of(cls, pool: Rows, columns: Choice = None) -> Self:

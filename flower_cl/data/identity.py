@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,17 @@ from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.storage.migrations import added_to
 
 
-class KnownByAttributes:
-    """Described by its public attributes, as stored runs have it, though it has ``get_params``."""
+class Tagged:
+    """An object of ours that stored runs know by a fixed tag and by facts that it lists itself.
+
+    Its class, its attributes and its printed form are then free to change.
+    """
+
+    tag: ClassVar[str]
+
+    def identity(self) -> dict[str, Any]:
+        """The facts that must stay the same while a run is resumed, as plain JSON."""
+        raise NotImplementedError
 
 
 def describe(value: Any) -> Any:
@@ -48,6 +57,8 @@ def describe(value: Any) -> Any:
             return [describe(item) for item in value]
         case PurePath():
             return str(value)
+        case Tagged():
+            return {value.tag: value.identity()}
         case partial():
             return describe([value.func, value.args, value.keywords])
     if hasattr(value, "__qualname__"):
@@ -55,16 +66,21 @@ def describe(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         telling = [field.name for field in dataclasses.fields(value) if field.compare]
         return describe_settings(value, telling)
-    if hasattr(value, "get_params") and not isinstance(value, KnownByAttributes):
+    if hasattr(value, "get_params"):
         with suppress(AttributeError, TypeError):  # a model of the user's own may not list them
             return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
-        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
-        for name, old_value in added_to(value).items():
-            if name in public and public[name] is old_value:
-                del public[name]
-        return {type(value).__name__: {k: _text(v) for k, v in public.items()}}
+        return {type(value).__name__: describe_attributes(value)}
     return _text(value)
+
+
+def describe_attributes(instance: object) -> dict[str, str]:
+    """The public attributes as they print. A user's own objects offer nothing better to go by."""
+    public = {k: v for k, v in getattr(instance, "__dict__", {}).items() if k[0] != "_"}
+    for name, old_value in added_to(instance).items():
+        if name in public and public[name] is old_value:
+            del public[name]
+    return {name: _text(value) for name, value in public.items()}
 
 
 def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from flower_cl.base.importing import extend_path
 from flower_cl.base.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
 from flower_cl.data.features import Features, for_a_brought_model, sample_of
-from flower_cl.data.identity import KnownByAttributes
+from flower_cl.data.identity import Tagged, describe
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
 from flower_cl.data.media.lazy import Inputs, Lazy
@@ -48,7 +48,7 @@ from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 CHUNK_ROWS = 20_000
 
 
-class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
+class Model(Tagged, BaseEstimator):  # type: ignore[misc]
     """A party's trained model. It takes rows as the user has them, and answers in their labels.
 
     To scikit-learn it is a fitted classifier or regressor, which can't be fitted again.
@@ -60,6 +60,7 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
     task : its classes and its seed.
     """
 
+    tag = "trained-model"
     _alone: "Model | None" = None
 
     # scikit-learn would take an argument that isn't called X for metadata.
@@ -258,7 +259,13 @@ class Model(KnownByAttributes, BaseEstimator):  # type: ignore[misc]
         return self  # it has no unfitted form
 
     def __repr__(self) -> str:
-        return object.__repr__(self)  # a stored run that was given a Model knows it by this
+        return f"Model({self.task})"
+
+    def identity(self) -> dict[str, Any]:
+        """Its classes, seed and columns. A checkpoint also compares its answers for a few rows."""
+        columns = self.features.schema or self.features.positions or ()
+        facts = {"classes": self.task.classes, "seed": self.task.seed, "columns": list(columns)}
+        return dict(describe(facts))
 
     def _answers(self, matched: Rows) -> NDArray[Any]:
         inputs = fed(self.learner, self.features.encode(matched))

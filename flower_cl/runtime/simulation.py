@@ -74,7 +74,7 @@ def simulate(
 def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
     """Write report.html, if the report extra is installed."""
     if all(importlib.util.find_spec(module) for module in ("jinja2", "matplotlib")):
-        from flower_cl.results.report import write_report
+        from flower_cl.results.report.page import write_report
 
         write_report(folder, runs)
 

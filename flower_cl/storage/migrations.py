@@ -85,10 +85,20 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     ['a.b was 1 and is now 5']
     """
     if isinstance(old, dict) and isinstance(new, dict):
+        old = _with_model_tag(old, new)
         for name in old | new:
             yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key} was {old!r:.80} and is now {new!r:.80}"
+
+
+def _with_model_tag(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 to 3 described a ``Model`` by how it printed. Its classes and seed are compared."""
+    printed, model = old.get("Model"), new.get("trained-model")
+    if not (isinstance(printed, dict) and isinstance(model, dict)):
+        return old
+    task = f"Task(classes={tuple(model['classes'])!r}, seed={model['seed']})"
+    return new if printed.get("task") == task else old
 
 
 def _is_whole(recorded: Any) -> bool:

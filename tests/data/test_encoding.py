@@ -66,7 +66,6 @@ def test_the_encoder_gives_the_bits_that_scikit_learn_would(columns):
         assert (ours(new) == expected.astype(np.float32)).all()
         assert ours(new).flags.c_contiguous == expected.flags.c_contiguous  # sums depend on it
         assert ours.size == expected.shape[1]
-        assert repr(ours) == repr(refitted)
 
 
 @pytest.mark.parametrize(

@@ -65,5 +65,7 @@ def test_nothing_trains_it_again(classifier):
         Model.build(classifier, classifier.task, ROWS)
 
 
-def test_a_run_that_was_given_one_knows_it_as_before(classifier):
-    assert list(describe(classifier)["Model"]) == ["learner", "features", "task"]
+def test_a_run_that_is_given_one_knows_it_by_a_tag_and_not_by_how_it_prints(classifier):
+    facts = describe(classifier)["trained-model"]
+    assert facts["classes"] == sorted(set(WORDS))
+    assert list(facts) == ["classes", "seed", "columns"]

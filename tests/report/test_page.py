@@ -26,7 +26,8 @@ from flower_cl import (
 from flower_cl.cli.display import show_results
 from flower_cl.clientapp.evidence import Evidence
 from flower_cl.methods.assessment.record import Assessment
-from flower_cl.results.report import diagnostics, plots, write_report
+from flower_cl.results.report import diagnostics, plots
+from flower_cl.results.report.page import write_report
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive
 from tests.helpers import POOL, ROOT, TEST, Consortium, Wire, cli, run, same_numbers, trio

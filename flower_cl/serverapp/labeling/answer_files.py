@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from flower_cl.data.tables.cells import TableFormat, check_file, read_cells
+from flower_cl.data.tables.cells import check_file, read_cells
 from flower_cl.data.tables.columns import as_text, find_column, name_key
+from flower_cl.data.tables.formats import TableFormat
 from flower_cl.errors import SetupError, listing
 from flower_cl.serverapp.labeling.label_studio.exports import (
     OWN_COLUMNS,

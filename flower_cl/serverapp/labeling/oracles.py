@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_no_label
-from flower_cl.data.tables.cells import PLAIN, TableFormat, read_cells
+from flower_cl.data.tables.cells import read_cells
 from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
+from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.serverapp.labeling.ledger import Ledger, Query
