@@ -14,21 +14,21 @@ from flwr.clientapp import ClientApp
 from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
 
-from flower_cl.base.stated import amended
-from flower_cl.clientapp.handlers import Handler, register
+from flower_cl.client.handlers import Handler, register
+from flower_cl.core.settings import amended
 from flower_cl.errors import Paused, RunError, SetupError
+from flower_cl.evaluation.result import load
+from flower_cl.exchange.keys import Membership
+from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.party import Party
-from flower_cl.privacy.members import Membership
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.results.result import load
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
 from flower_cl.runtime.simulation import write_report_if_possible
 from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.loading import Scenario, load_scenario
 from flower_cl.scenario.site import Site
-from flower_cl.serverapp.strategies.collaboration import Collaboration
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.server.strategy import Collaboration
 
 __all__ = ["client_app", "server_app"]
 

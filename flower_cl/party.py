@@ -6,18 +6,16 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
-from flower_cl.base.settings import Count, Name, Natural, check_fields
-from flower_cl.base.stated import Stated, amended
+from flower_cl.core.settings import Count, Name, Natural, Stated, amended, check_fields
 from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.data.tables.coded_columns import check_no_doubts
 from flower_cl.data.weighing import stated_weights
 from flower_cl.errors import SetupError
-from flower_cl.methods.labels.queries import Sampling
-from flower_cl.methods.metrics import MetricName, UserMetric
-from flower_cl.methods.predictions.heard import Rule
-from flower_cl.privacy.disclosure import Disclosure
-from flower_cl.privacy.limits import Limits
+from flower_cl.methods.label_sharing.queries import Sampling
+from flower_cl.methods.prediction_sharing.heard import Rule
+from flower_cl.metrics.builtin import MetricName, UserMetric
+from flower_cl.privacy.disclosure import Disclosure, Limits
 
 OWN_FUNCTIONS = ("consensus", "sampling")
 """The settings of a strategy that a party holds itself in sealed exchange, where they are code."""

@@ -6,8 +6,9 @@ import numpy as np
 from flwr.app import Message
 from scipy.stats import chisquare
 
-from flower_cl.methods.predictions.recipe import Recipe
-from flower_cl.privacy.keys import Keyring
+from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.server import delivery
+from flower_cl.methods.prediction_sharing.aggregation import Recipe
 from flower_cl.protocol.messages import Declined, Hello, Lesson, PredictionTerms, Save
 from flower_cl.protocol.private import (
     Audience,
@@ -19,7 +20,6 @@ from flower_cl.protocol.private import (
     Vote,
 )
 from flower_cl.protocol.records import ACTION, Header, from_records, to_records
-from flower_cl.serverapp.run.relaying import delivery
 
 RECIPE = Recipe(
     consensus="class-wise", gamma=10, blending="probabilities", sharpening="power",

@@ -17,9 +17,9 @@ from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
 from flower_cl import Disclosure, Party, add_handlers
-from flower_cl.base.stated import amended, is_stated
 from flower_cl.cli import app
-from flower_cl.clientapp.predictions.participant import PredictionParticipant
+from flower_cl.core.settings import amended, is_stated
+from flower_cl.methods.prediction_sharing.client import PredictionParticipant
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.job import with_population

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from flower_cl import LabelSharing, Party, PredictionSharing, PrivateSharing, load_scenario
-from flower_cl.base.stated import amended
+from flower_cl.core.settings import amended
 
 BAYES = "sklearn.naive_bayes:GaussianNB"
 PLACE = np.arange(96)

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from flower_cl.cli.console import output
-from flower_cl.clientapp.brought.finding import trained_model
-from flower_cl.clientapp.brought.naming import own_classes
-from flower_cl.clientapp.pool_check import differences_from_pool, warn_if_unlike_pool
-from flower_cl.clientapp.synthetic.reading import columns_of
-from flower_cl.clientapp.tasks import task_of_model
-from flower_cl.clientapp.votes.own_rows import read_by_row
+from flower_cl.client.matching import differences_from_pool, warn_if_unlike_pool
+from flower_cl.client.pretrained import own_classes, trained_model
+from flower_cl.client.task_check import task_of_model
+from flower_cl.core.graph import PeerGraph
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import SYNTHETIC_ROWS, is_synthetic
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
 from flower_cl.learners.fitting.parts import is_fitted
-from flower_cl.methods.graph import PeerGraph
+from flower_cl.methods.label_sharing.strategy import LabelSharing
+from flower_cl.methods.private_sharing.rows import read_by_row
+from flower_cl.methods.synthetic_pool.client import columns_of
 from flower_cl.party import Party, check_columns, holdings_of, identity
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.noise import require_opendp
@@ -27,8 +27,7 @@ from flower_cl.runtime.job import Job
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.loading import read_scenario
 from flower_cl.scenario.site import Site, is_site
-from flower_cl.serverapp.strategies.collaboration import Collaboration
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import folder_name
 from flower_cl.storage.stores import FolderStore
 

@@ -10,16 +10,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from flower_cl.base.seeds import stream
 from flower_cl.cli.console import output
 from flower_cl.cli.display import progress, show_results
 from flower_cl.cli.run import new_folder
+from flower_cl.core.seeds import stream
 from flower_cl.data.datasets.splits import deal
 from flower_cl.errors import SetupError, require
 from flower_cl.learners.blueprint import Blueprint
+from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
 from flower_cl.party import Party
 from flower_cl.runtime.simulation import simulate
-from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
 
 OWN_ROWS = 40
 TEST_ROWS = 500

@@ -19,10 +19,10 @@ from rich.table import Table
 
 from flower_cl.cli.console import messages, output
 from flower_cl.errors import SetupError, require
-from flower_cl.results.assessments import read_assessments
-from flower_cl.results.scores import as_text, lost, standings
-from flower_cl.results.verdict import Verdict
-from flower_cl.serverapp.tracking.tracker import Heading, Record, Status, Tracker
+from flower_cl.evaluation.assessments import read_assessments
+from flower_cl.evaluation.scores import as_text, lost, standings
+from flower_cl.evaluation.verdict import Verdict
+from flower_cl.server.tracking.base import Heading, Record, Status, Tracker
 from flower_cl.storage.run_folder import RunFolder, seed_folders
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from flower_cl.base.importing import extend_path
 from flower_cl.cli.console import messages
 from flower_cl.cli.trained import open_trained
+from flower_cl.core.importing import extend_path
 
 
 def export_model(source: Path, party: str | None, out: Path) -> None:

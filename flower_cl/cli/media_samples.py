@@ -5,8 +5,8 @@ import io
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Ints
-from flower_cl.base.seeds import stream
+from flower_cl.core.arrays import Ints
+from flower_cl.core.seeds import stream
 from flower_cl.storage.files import Files
 
 SUBJECTS = {

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Ints
-from flower_cl.base.seeds import stream
 from flower_cl.cli import media_templates as media
 from flower_cl.cli import templates
 from flower_cl.cli.console import output
 from flower_cl.cli.media_samples import sample_images, sample_texts
+from flower_cl.core.arrays import Ints
+from flower_cl.core.seeds import stream
 from flower_cl.errors import SetupError, require
 from flower_cl.storage.files import Files
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Floats
-from flower_cl.base.importing import extend_path
 from flower_cl.cli.console import messages, pairs
 from flower_cl.cli.trained import open_trained
+from flower_cl.core.arrays import Floats
+from flower_cl.core.importing import extend_path
 from flower_cl.data.features import Features
 from flower_cl.data.labels import Label
 from flower_cl.data.media.datasets import is_saved_dataset
@@ -27,7 +27,7 @@ from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
 from flower_cl.data.tables.schema import Column, Schema
 from flower_cl.errors import SetupError, listing
-from flower_cl.results.result import RunResult, load, schema_in_run
+from flower_cl.evaluation.result import RunResult, load, schema_in_run
 from flower_cl.scenario.documents import Problems, parse_value, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.storage.files import to_csv, write_atomically

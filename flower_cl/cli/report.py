@@ -5,10 +5,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from flower_cl.cli.console import messages, output
-from flower_cl.clientapp.finishing import finish_from_checkpoint
+from flower_cl.client.dispatcher import finish_from_checkpoint
 from flower_cl.errors import SetupError, listing, require, suggestion
+from flower_cl.evaluation.disclosed import latest_run
 from flower_cl.privacy.disclosure import Disclosure
-from flower_cl.results.disclosed import latest_run
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import folder_name, party_run_folder, read_json
 from flower_cl.storage.run_folder import ABOUT_KEYS, seed_folders
@@ -23,8 +23,8 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
     if not source.exists():
         raise SetupError(f"{source}: there is no such file or folder.")
     require("report", "The report", "jinja2")
-    from flower_cl.results.report.own_page import write_own_report
-    from flower_cl.results.report.page import write_report
+    from flower_cl.evaluation.report.own_page import write_own_report
+    from flower_cl.evaluation.report.page import write_report
 
     runs = _coordinators_runs(source)
     if source.is_file():

@@ -11,15 +11,15 @@ from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress, show_results
 from flower_cl.cli.venues import Sites, ThisMachine, Venue
 from flower_cl.errors import Paused, SetupError
-from flower_cl.results.assessments import read_assessments
-from flower_cl.results.scores import standings
+from flower_cl.evaluation.assessments import read_assessments
+from flower_cl.evaluation.scores import standings
+from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.runtime.simulation import write_report_if_possible
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import parse_value
 from flower_cl.scenario.loading import Scenario
-from flower_cl.serverapp.run.journal import check_unused, holds_run
-from flower_cl.serverapp.strategies.collaboration import Collaboration
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
+from flower_cl.server.journal import check_unused, holds_run
+from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import write_json
 from flower_cl.storage.run_folder import RunFolder, seed_folders
 

@@ -7,11 +7,9 @@ import pandas as pd
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress_bar
 from flower_cl.errors import SetupError, require
+from flower_cl.runtime.study import metric_names, plan, run_trials, study_decimals, tidy, variants
 from flower_cl.scenario.documents import parse_value
 from flower_cl.storage.files import to_csv, write_atomically
-from flower_cl.study.plan import plan
-from flower_cl.study.runner import run_trials
-from flower_cl.study.table import metric_names, study_decimals, tidy, variants
 
 
 def run_study(
@@ -25,7 +23,7 @@ def run_study(
 ) -> None:
     """Run the study's unfinished trials, then write its table and plots, and print its means."""
     require("report", "Plotting a study", "matplotlib")
-    from flower_cl.results.report.study_plots import write_study_plots
+    from flower_cl.evaluation.report.study_plots import write_study_plots
 
     values = {key: parse_value(text) for key, text in pairs(changes).items()}
     trials = plan(path, seeds, values, cases, _numbers(epsilons))

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from flower_cl.cli.console import messages
-from flower_cl.clientapp.finishing import finish_from_checkpoint
+from flower_cl.client.dispatcher import finish_from_checkpoint
 from flower_cl.errors import SetupError, listing
+from flower_cl.evaluation.result import load
 from flower_cl.learners.model import Model
-from flower_cl.results.result import load
 from flower_cl.scenario.documents import read_toml
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import folder_name, read_archive

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from flower_cl.cli.console import output
 from flower_cl.errors import SetupError
-from flower_cl.results.result import RunResult, load
+from flower_cl.evaluation.result import RunResult, load
 from flower_cl.runtime.deployment.coordinating import run_on
 from flower_cl.runtime.simulation import Engine, simulate, write_report_if_possible
 from flower_cl.scenario.consortium import Consortium

@@ -20,7 +20,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.plain import coded_texts, plain_numbers, plain_values
 from flower_cl.data.words import SEVERAL_WORDS, word_weights

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from flower_cl.base.arrays import Ints
+from flower_cl.core.arrays import Ints
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_list_like
 
-from flower_cl.base.arrays import Floats, Ints
-from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.groups import Grouping, checked_groups
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_rows

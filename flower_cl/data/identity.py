@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.data.rows import Array, Rows, Table
-from flower_cl.storage.migrations import added_to
+from flower_cl.migrations.settings import added_to
 
 
 class Tagged:

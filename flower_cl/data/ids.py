@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Ints
+from flower_cl.core.arrays import Ints
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 

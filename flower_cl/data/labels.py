@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints
-from flower_cl.base.limits import MAX_CLASSES
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.codes import merged_as_numbers
 from flower_cl.errors import SetupError, listing
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Ints
+from flower_cl.core.arrays import Ints
 from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.errors import SetupError
 

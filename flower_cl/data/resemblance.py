@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats
-from flower_cl.base.seeds import stream
+from flower_cl.core.arrays import Floats
+from flower_cl.core.seeds import stream
 from flower_cl.data.choosing import Choice, columns_then_and_now
 from flower_cl.data.features import Features
 from flower_cl.data.media.lazy import Lazy

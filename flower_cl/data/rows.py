@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows
+from flower_cl.core.arrays import Floats, Ints, PlainRows
 from flower_cl.data.tables.coded_columns import as_numbers
 from flower_cl.data.tables.columns import find_name, locate
 from flower_cl.data.tables.conversion import conform

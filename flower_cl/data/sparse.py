@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.errors import SetupError
 

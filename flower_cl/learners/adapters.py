@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted

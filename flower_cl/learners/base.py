@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
 from flower_cl.data.labels import Label
 from flower_cl.storage.files import Files
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import joblib
 
-from flower_cl.base.importing import import_callable
+from flower_cl.core.importing import import_callable
 from flower_cl.errors import SetupError
 
 SIZES = ("n_features", "n_classes")

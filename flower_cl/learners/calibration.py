@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from flower_cl.base.arrays import Floats, Ints, row_softmax
+from flower_cl.core.arrays import Floats, Ints, row_softmax
 
 TINY = 1e-30
 """Added to a probability, so that a tree's zero has a logarithm."""

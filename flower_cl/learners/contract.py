@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats
-from flower_cl.base.seeds import repeatable, stream
+from flower_cl.core.arrays import Floats
+from flower_cl.core.seeds import repeatable, stream
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.model import Model
 

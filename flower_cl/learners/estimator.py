@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of, take
+from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of, take
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task

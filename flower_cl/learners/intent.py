@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from flower_cl.base.arrays import Floats, normalise
+from flower_cl.core.arrays import Floats, normalise
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.fitting.aliases import aliases

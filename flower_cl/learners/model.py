@@ -15,9 +15,9 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from flower_cl.base.arrays import Floats, Ints, are_probabilities, one_hot
-from flower_cl.base.importing import extend_path
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.arrays import Floats, Ints, are_probabilities, one_hot
+from flower_cl.core.importing import extend_path
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.choosing import Choice, columns_as_fitted
 from flower_cl.data.features import Features, for_a_brought_model, sample_of
 from flower_cl.data.identity import Tagged, describe

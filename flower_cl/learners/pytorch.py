@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows, count_of
+from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task

@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
+from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.sealing import seal
+from flower_cl.methods.private_sharing import messages as votes
 from flower_cl.privacy import noise
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.disclosure import Disclosure, most_nominations
-from flower_cl.privacy.keys import Keyring
-from flower_cl.privacy.sealing import seal
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol import messages, private, votes
+from flower_cl.protocol import messages, private
 from flower_cl.protocol.messages import Body, Exchange, LabelTerms, PredictionTerms, Terms, Voices
 from flower_cl.protocol.packing import Precision, pack
 from flower_cl.protocol.records import dump_body, restore_body, to_bytes

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.errors import require
-from flower_cl.methods.votes.landmarks import ONE_ROW
 
 SMALLEST_SHARE = 16
 """From this scale up, a sum of discrete Gaussians is as private as one, to within 1e-1000

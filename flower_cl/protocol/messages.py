@@ -13,14 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from flower_cl.base.limits import MAX_CLASSES, MAX_PARTIES
-from flower_cl.base.settings import Count, Name, Natural, Positive, Share
+from flower_cl.core.limits import MAX_CLASSES, MAX_PARTIES
+from flower_cl.core.settings import Count, Name, Natural, Positive, Share
 from flower_cl.data.labels import Label
-from flower_cl.methods.labels.queries import SamplingName
-from flower_cl.methods.metrics import MetricName
-from flower_cl.methods.predictions.heard import Origin
-from flower_cl.methods.predictions.recipe import Recipe
-from flower_cl.methods.predictions.timetable import Timetable
+from flower_cl.methods.label_sharing.queries import SamplingName
+from flower_cl.methods.prediction_sharing.aggregation import Recipe
+from flower_cl.methods.prediction_sharing.heard import Origin
+from flower_cl.methods.prediction_sharing.schedule import Timetable
+from flower_cl.metrics.builtin import MetricName
 from flower_cl.protocol.packing import Malformed, Precision
 
 VERSION = 4

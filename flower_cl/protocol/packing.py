@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, are_probabilities, normalise, one_hot
+from flower_cl.core.arrays import Floats, are_probabilities, normalise, one_hot
 
 Precision: TypeAlias = Literal["float32", "float16", "8-bit", "labels"]
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from flower_cl.base.settings import Name, Natural, Positive
+from flower_cl.core.settings import Name, Natural, Positive
 from flower_cl.protocol.messages import (
     Array,
     Body,

@@ -2,20 +2,53 @@
 
 import io
 import json
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
-from flower_cl.base.limits import MAX_MESSAGE_BYTES
-from flower_cl.base.settings import Natural
-from flower_cl.protocol import messages, private, votes
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.core.settings import Natural
+from flower_cl.methods.private_sharing import messages as votes
+from flower_cl.protocol import messages, private
 from flower_cl.protocol.messages import VERSION, Body, RunId
-from flower_cl.protocol.npy import read_npy
 from flower_cl.protocol.packing import Malformed
 from flower_cl.storage.files import Files, pack_arrays
+
+# Arrays as .npy bytes, read quickly where many have the same header.
+#
+# numpy parses a header as Python source. That takes longer than decrypting a voice, and in sealed
+# exchange each party reads two for every neighbour in every round.
+
+MAGIC = np.lib.format.magic(1, 0)
+LENGTH_BYTES = 2
+
+
+def read_npy(stream: io.BytesIO) -> NDArray[Any]:
+    """The next array. It is never larger than its bytes, and nothing is unpickled.
+
+    >>> stream = io.BytesIO()
+    >>> np.save(stream, np.eye(2, 3).T)
+    >>> read_npy(io.BytesIO(stream.getvalue())).tolist()
+    [[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]
+    """
+    if stream.read(len(MAGIC)) != MAGIC:
+        raise ValueError("not version 1.0 of .npy")
+    length = stream.read(LENGTH_BYTES)
+    shape, by_columns, dtype = _parsed(length + stream.read(int.from_bytes(length, "little")))
+    values = np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype)
+    return values.copy().reshape(shape, order="F" if by_columns else "C")
+
+
+@lru_cache(maxsize=64)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
+
 
 ACTION = "flower_cl"
 TEXT = "flower_cl"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flower_cl.data.labels import Label, encode
-from flower_cl.methods.metrics import MetricName, is_possible
-from flower_cl.methods.predictions.heard import Said
-from flower_cl.methods.predictions.recipe import LARGEST_NUMBER
+from flower_cl.methods.prediction_sharing.aggregation import LARGEST_NUMBER
+from flower_cl.methods.prediction_sharing.heard import Said
+from flower_cl.metrics.builtin import MetricName, is_possible
 from flower_cl.protocol.messages import Predictions, PredictionTerms, Voices
 from flower_cl.protocol.packing import Malformed, unpack
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flower_cl.clientapp.logs import last_traceback
+from flower_cl.client.logs import last_traceback
 from flower_cl.errors import PartiesFailed, listing
-from flower_cl.serverapp.run.replies import Failure, sentences
+from flower_cl.server.failures import Failure, sentences
 from flower_cl.storage.files import folder_name
 
 

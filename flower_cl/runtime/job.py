@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from flwr.app import Context
 
-from flower_cl.base.stated import amended, is_stated
-from flower_cl.clientapp.former_reading import as_read_then
-from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.client.task_check import task_of_model
+from flower_cl.core.settings import amended, is_stated
 from flower_cl.data.former import FORMER_NOTE, with_former
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
@@ -21,20 +20,16 @@ from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
+from flower_cl.methods.label_sharing.strategy import LabelSharing
+from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
+from flower_cl.migrations.labels import as_read_then
+from flower_cl.migrations.settings import carried_on
 from flower_cl.party import OWN_FUNCTIONS, Party, check_columns, holdings_of, identity
 from flower_cl.privacy.disclosure import most_nominations
 from flower_cl.protocol.messages import Exchange
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.serverapp.run.journal import exclusive, holds_run, stored_run
-from flower_cl.serverapp.strategies.collaboration import (
-    Collaboration,
-    as_begun,
-    check_names,
-    skip_cipher,
-)
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
-from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
-from flower_cl.storage.migrations import carried_on
+from flower_cl.server.journal import exclusive, holds_run, stored_run
+from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip_cipher
 
 
 @dataclass(frozen=True)

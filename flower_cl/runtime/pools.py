@@ -8,7 +8,7 @@ from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.columns import name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, holdings_of
-from flower_cl.serverapp.run.matching import PoolsDiffer
+from flower_cl.server.matching import PoolsDiffer
 
 
 @contextmanager

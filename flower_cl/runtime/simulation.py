@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from flower_cl.errors import SetupError, suggestion
+from flower_cl.evaluation.result import RunResult, detach, load
 from flower_cl.party import Party
-from flower_cl.results.result import RunResult, detach, load
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
 from flower_cl.runtime.pools import naming_differences
-from flower_cl.serverapp.strategies.collaboration import Collaboration, skip_checkpoints
+from flower_cl.server.strategy import Collaboration, skip_checkpoints
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
 
@@ -74,7 +74,7 @@ def simulate(
 def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
     """Write report.html, if the report extra is installed."""
     if all(importlib.util.find_spec(module) for module in ("jinja2", "matplotlib")):
-        from flower_cl.results.report.page import write_report
+        from flower_cl.evaluation.report.page import write_report
 
         write_report(folder, runs)
 

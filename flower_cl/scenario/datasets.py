@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 
-from flower_cl.base.arrays import Ints
-from flower_cl.base.importing import import_callable
-from flower_cl.base.seeds import stream
+from flower_cl.core.arrays import Ints
+from flower_cl.core.importing import import_callable
+from flower_cl.core.seeds import stream
 from flower_cl.data.datasets import fashion_mnist
 from flower_cl.data.datasets.splits import deal
 from flower_cl.data.former import FORMER_NOTE, former_of

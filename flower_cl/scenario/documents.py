@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from flower_cl.base.settings import reason
+from flower_cl.core.settings import reason
 from flower_cl.data.tables.cells import check_file
 from flower_cl.errors import SetupError, suggestion
 

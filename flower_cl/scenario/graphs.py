@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from flower_cl.base.importing import import_callable
-from flower_cl.base.settings import check_keys
+from flower_cl.core.graph import Graph, GraphLike, Schedule, Topology
+from flower_cl.core.importing import import_callable
+from flower_cl.core.settings import check_keys
 from flower_cl.data.tables.cells import check_file, read_cells
 from flower_cl.data.tables.delimited import SEPARATORS
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.methods.graph import Graph, GraphLike, Schedule, Topology
 
 HEADERS = {("source", "target"), ("from", "to"), ("src", "dst"), ("speaker", "listener")}
 TITLE_LINES = 3

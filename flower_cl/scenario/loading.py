@@ -7,9 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from flower_cl.base.limits import MAX_PARTIES
+from flower_cl.core.limits import MAX_PARTIES
 from flower_cl.data.holdings import SYNTHETIC, SYNTHETIC_ROWS
 from flower_cl.errors import SetupError
+from flower_cl.methods.label_sharing.strategy import LabelSharing
+from flower_cl.methods.prediction_sharing.strategy import PredictionSharing, expect_synthetic_pool
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
@@ -25,12 +27,7 @@ from flower_cl.scenario.strategies import (
     strategy_arguments,
     strategy_class,
 )
-from flower_cl.serverapp.strategies.collaboration import Collaboration, record_scenario
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
-from flower_cl.serverapp.strategies.prediction_sharing import (
-    PredictionSharing,
-    expect_synthetic_pool,
-)
+from flower_cl.server.strategy import Collaboration, record_scenario
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),

@@ -4,16 +4,16 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from flower_cl.base.arrays import count_of
+from flower_cl.core.arrays import count_of
 from flower_cl.data.choosing import narrowed
 from flower_cl.data.holdings import SYNTHETIC
+from flower_cl.data.landmarks import check_kind_of_pool
 from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.columns import finder
 from flower_cl.data.tables.files import ArrayFile, TableFile
 from flower_cl.data.tables.inference import infer_schema
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, listing, suggestion
-from flower_cl.methods.votes.axes import check_kind_of_pool
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection, SyntheticSection

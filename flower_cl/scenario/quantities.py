@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.stated import amended
-from flower_cl.clientapp.tasks import task_of_model
+from flower_cl.client.task_check import task_of_model
+from flower_cl.core.settings import amended
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.party import Party
 

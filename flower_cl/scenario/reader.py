@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flower_cl.base.importing import import_callable
+from flower_cl.core.importing import import_callable
 from flower_cl.data.media.datasets import is_dataset
 from flower_cl.data.media.files import RowsFile, collection_file, read_rows
 from flower_cl.data.rows import Rows

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Discriminator, Field, Tag
 
-from flower_cl.base.settings import Count, Name, Natural, Positive, Section, Share
+from flower_cl.core.settings import Count, Name, Natural, Positive, Section, Share
 from flower_cl.data.tables.formats import TableFormat
 
 

@@ -5,25 +5,21 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.base.importing import import_callable
-from flower_cl.base.settings import check_keys
+from flower_cl.core.importing import import_callable
+from flower_cl.core.settings import check_keys
 from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.errors import SetupError, suggestion
+from flower_cl.methods.joint_scoring.strategy import JointScoring
+from flower_cl.methods.label_sharing.labeling.oracles import Person, read_labels
+from flower_cl.methods.label_sharing.strategy import C2AL, LabelSharing
+from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
+from flower_cl.methods.prediction_sharing.variants import DSFL, CollectiveLearning, FedCT, FedMD
+from flower_cl.methods.private_sharing.strategy import PrivateSharing
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.graphs import read_graph
 from flower_cl.scenario.members import name_or_callable
 from flower_cl.scenario.reader import Reader
-from flower_cl.serverapp.labeling.oracles import Person, read_labels
-from flower_cl.serverapp.strategies.c2al import C2AL
-from flower_cl.serverapp.strategies.collaboration import Collaboration
-from flower_cl.serverapp.strategies.collective_learning import CollectiveLearning
-from flower_cl.serverapp.strategies.dsfl import DSFL
-from flower_cl.serverapp.strategies.fedct import FedCT
-from flower_cl.serverapp.strategies.fedmd import FedMD
-from flower_cl.serverapp.strategies.joint_scoring import JointScoring
-from flower_cl.serverapp.strategies.label_sharing import LabelSharing
-from flower_cl.serverapp.strategies.prediction_sharing import PredictionSharing
-from flower_cl.serverapp.strategies.private_sharing import PrivateSharing
+from flower_cl.server.strategy import Collaboration
 
 STRATEGIES: dict[str, type] = {
     "prediction-sharing": PredictionSharing,

@@ -2,8 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +14,57 @@ from flower_cl.storage.files import (
     RESTORE,
     Files,
     as_cell,
+    folder_name,
+    from_json,
     party_run_folder,
     read_archive,
     read_json,
+    source_of,
+    to_json,
+    write_archive,
+    write_atomically,
 )
-from flower_cl.storage.own_scores import read_own_scores, with_curves, with_outcomes
 from flower_cl.storage.queries import read_queries
 from flower_cl.storage.query_table import Entry, loosely
+
+# Scores that only a party has: a summed or private run's, or those with its unlabeled rows.
+#
+# A simulation's folder has them all.
+
+
+def dump_own_scores(
+    outcome: dict[str, Any], rounds: list[dict[str, Any]], disclosed: bool
+) -> Files:
+    """A party's archive, with each round's "validation" and "test" score."""
+    return {"scores.json": to_json({"outcome": outcome, "rounds": rounds, "disclosed": disclosed})}
+
+
+def read_own_scores(archives: Mapping[str, Files | None]) -> dict[str, dict[str, Any]]:
+    """By party, for those whose archive is here, and who would have disclosed their scores."""
+    found = {name: from_json(files["scores.json"]) for name, files in archives.items() if files}
+    return {name: scores for name, scores in found.items() if scores["disclosed"]}
+
+
+def with_outcomes(summary: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """summary.json, as another exchange would have left its parties."""
+    parties = dict(summary["parties"])
+    for name, scores in own.items():
+        parties[name] = parties[name] | scores["outcome"]
+    return summary | {"parties": parties}
+
+
+def with_curves(metrics: pd.DataFrame, own: Mapping[str, Any]) -> pd.DataFrame:
+    """metrics.csv, with each round's validation and test score."""
+    curves = pd.DataFrame(
+        {"party": name, "round": number, **marks}
+        for name, scores in own.items()
+        for number, marks in enumerate(scores["rounds"])
+    )
+    if curves.empty:
+        return metrics
+    matched = metrics[["party", "round"]].merge(curves, how="left")
+    return metrics.assign(**matched[["validation", "test"]].astype(float))
+
 
 ABOUT_KEYS = ("run", "settings", "versions")
 SUMMARY_KEYS = ("metric", "strategy", "seed", "parties", "rounds", "family", "classes")
@@ -180,3 +224,73 @@ def _parse_metrics(content: bytes) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
     )
+
+
+# What a party's model was made from. It lies in model.zip, so that the two can't come apart.
+
+FILE = "provenance.json"
+AS_TAUGHT = "as-taught"
+"""The folder in model.zip with the model before it learned from the party's unlabeled rows."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """It never leaves the party.
+
+    Attributes
+    ----------
+    party : the party's settings and the fingerprints of its rows, as a checkpoint has them.
+    landmarks : by position, the fingerprints of a few rows of a pool that has no ids. None for a
+        run that recorded none.
+    kept_own : whether it is the model that the party had alone.
+    held_back : the fingerprints of the train rows that it has never seen, if there are any.
+    signature : what the model that the party brought says of its first train rows.
+    """
+
+    family: str
+    exchange: str
+    party: dict[str, Any] = field(repr=False)
+    landmarks: dict[str, str] | None = None
+    kept_own: bool = False
+    held_back: list[str] | None = None
+    signature: list[float] | None = None
+
+    def dump(self) -> Files:
+        """Its part of model.zip."""
+        return {FILE: to_json(asdict(self))}
+
+    @classmethod
+    def find(cls, model: Files) -> Self | None:
+        """That of a saved model. Earlier releases wrote none."""
+        if FILE not in model:
+            return None
+        saved = from_json(model[FILE], source_of(model), needs=["family", "exchange", "party"])
+        return cls(**{key.name: saved[key.name] for key in fields(cls) if key.name in saved})
+
+
+# Giving simulated parties what a real site would still have of an earlier run.
+
+TALLY = "tally.zip"
+
+
+def hand_over(earlier: RunFolder, names: list[str], folder: Path) -> None:
+    """Copy these parties' models and tallies into a new run's folder. A deployment has none."""
+    for name in set(names).intersection(earlier.names):
+        model = earlier.archive(name, "model")
+        if model is None:
+            continue
+        home = folder / "parties" / folder_name(name)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # as a site makes it
+        described = (earlier.about["settings"].get("about") or {}).get("parties", {})
+        if Provenance.find(model) is None and name in described:
+            exchange = earlier.summary.get("exchange", "open")
+            model = model | Provenance(earlier.summary["family"], exchange, described[name]).dump()
+        write_archive(party_run_folder(home.parent, name, earlier.id) / "model.zip", model)
+
+        tally = earlier.path / "parties" / home.name / TALLY
+        if tally.exists():
+            write_atomically(home / TALLY, tally.read_bytes())
+
+
+KEPT_BASE = "base.json"
+"""In a model's archive, the sign that it is of the party's ``model``, and not its ``ensemble``."""

@@ -8,7 +8,7 @@ import pytest
 import tomli_w
 
 from flower_cl import PrivateSharing, SetupError, load_scenario, simulate
-from flower_cl.base.stated import amended
+from flower_cl.core.settings import amended
 from flower_cl.data.features import Features
 from flower_cl.data.labels import label_values
 from flower_cl.data.rows import Table

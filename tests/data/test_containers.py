@@ -25,7 +25,7 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.clientapp.pool_check import differences_from_pool
+from flower_cl.client.matching import differences_from_pool
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.tables.frames import as_pandas
 from tests.helpers import POOL, TEST, X, Y, cli, own

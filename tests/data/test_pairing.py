@@ -8,7 +8,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Party, PredictionSharing, SetupError, load_scenario, simulate
-from flower_cl.clientapp.votes.own_rows import read_by_row
+from flower_cl.methods.private_sharing.rows import read_by_row
 from flower_cl.party import holdings_of, identity
 from flower_cl.runtime.job import Job
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from flower_cl import SetupError
-from flower_cl.base.limits import MAX_FILE_BYTES
+from flower_cl.core.limits import MAX_FILE_BYTES
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.inference import infer_schema

@@ -32,8 +32,8 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.base.seeds import repeatable
-from flower_cl.clientapp.own_model import guide_of, trained_on
+from flower_cl.client.fitting import guide_of, trained_on
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.holdings import weights_of
 from flower_cl.learners.base import Task
 from flower_cl.learners.fitting.brought_dtypes import categories_of

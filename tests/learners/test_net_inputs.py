@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from flower_cl import Model, SetupError, Task, TorchLearner
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.identity import describe
 from flower_cl.learners.blueprint import Blueprint
 

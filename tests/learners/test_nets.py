@@ -13,8 +13,8 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations
 
 from flower_cl import Model, Party, PredictionSharing, SetupError, Task, TorchLearner, simulate
-from flower_cl.base.seeds import repeatable
-from flower_cl.clientapp.brought.finding import brought_model
+from flower_cl.client.pretrained import brought_model
+from flower_cl.core.seeds import repeatable
 from flower_cl.learners.adoption import blank, carrying_on
 from flower_cl.runtime import pickling
 from flower_cl.storage import frozen

@@ -25,18 +25,18 @@ from flower_cl import (
     add_handlers,
     simulate,
 )
-from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.clientapp.votes.voter import Voter
-from flower_cl.methods.votes.landmarks import ONE_ROW
+from flower_cl.client.handlers import Handler, register
+from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
+from flower_cl.methods.private_sharing.messages import Ballot, Votes
+from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.gate import Gate
-from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
 from flower_cl.privacy.noise import scale_for
 from flower_cl.protocol.messages import Hello, Lesson, Outcome, Predictions, Profile, Speak
 from flower_cl.protocol.private import SurveyTerms
 from flower_cl.protocol.records import to_files
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.protocol.votes import Ballot, Votes
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive, unpack_arrays
 from flower_cl.storage.stores import FolderStore

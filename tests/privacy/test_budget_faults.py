@@ -13,10 +13,10 @@ from flwr.clientapp import ClientApp
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, Party, PrivateSharing, RunError, SetupError
-from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.methods.votes.landmarks import Space
+from flower_cl.client.handlers import Handler, register
+from flower_cl.data.landmarks import Space
+from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
 from flower_cl.privacy.budget import Budget
-from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
 from flower_cl.privacy.noise import epsilon_of, scale_for, share_of
 from flower_cl.protocol.records import from_records
 from flower_cl.storage.files import read_archive, state_folder, unpack_arrays

@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, SVR
 
 from flower_cl import Disclosure, Party, PredictionSharing, simulate
-from flower_cl.base.arrays import normalise
-from flower_cl.clientapp.predictions.coarse import FEWEST_LANDMARKS
+from flower_cl.core.arrays import normalise
+from flower_cl.methods.prediction_sharing.coarse import FEWEST_LANDMARKS
+from flower_cl.privacy.disclosure import LOG_LEVELS, round_numbers, round_probabilities
 from flower_cl.privacy.gate import Gate
-from flower_cl.privacy.rounding import LOG_LEVELS, round_numbers, round_probabilities
 from tests.soak import rebuilding
 
 pytestmark = pytest.mark.usefixtures("no_reports")

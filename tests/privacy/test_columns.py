@@ -11,7 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, Disclosure, JointScoring, LabelSharing, Party, simulate
 from flower_cl.data.rows import Array
-from flower_cl.methods.labels.relevance import Mask, related_columns
+from flower_cl.methods.label_sharing.relevance import Mask, related_columns
 from simulations.benchmarks.unrelated import leaks
 from tests.helpers import Consortium, Wire
 

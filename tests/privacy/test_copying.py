@@ -5,8 +5,8 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from flower_cl import PredictionSharing, simulate
-from flower_cl.privacy import sealing
-from flower_cl.privacy.summing import WORD, Masks
+from flower_cl.exchange import sealing
+from flower_cl.exchange.masking import WORD, Masks
 from tests.helpers import POOL, TEST, trio
 from tests.soak.attacks import copy_agreement
 from tests.soak.observers import coordinators_holdings, observing

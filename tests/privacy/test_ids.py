@@ -26,20 +26,18 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.base.stated import amended
 from flower_cl.cli.trained import _newest_run
-from flower_cl.clientapp.handlers import Handler, register
-from flower_cl.clientapp.id_matcher import TOPIC, TURN, Record
+from flower_cl.client.handlers import Handler, register
+from flower_cl.client.id_matching import TOPIC, TURN, IdKey, Record
+from flower_cl.core.settings import amended
 from flower_cl.data.ids import Ids
-from flower_cl.privacy.id_key import IdKey
-from flower_cl.privacy.keys import Keyring
-from flower_cl.privacy.members import Membership, new_private_key, parse_private_key
-from flower_cl.privacy.sealing import seal
+from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
+from flower_cl.exchange.sealing import seal
+from flower_cl.exchange.server import delivery
 from flower_cl.protocol.messages import Digests, Hello, KeyedDigests, LabelTerms
 from flower_cl.protocol.private import MatchKeys, MatchSecret, MatchTerms
 from flower_cl.protocol.records import TEXT
 from flower_cl.runtime.job import Job
-from flower_cl.serverapp.run.relaying import delivery
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller
 from tests.helpers import ROOT, Consortium, Wire

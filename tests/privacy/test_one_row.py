@@ -23,11 +23,11 @@ from pyarrow import parquet
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, EmbeddedGrid, Limits, Party, SetupError, add_handlers
-from flower_cl.base.stated import amended
-from flower_cl.clientapp.votes.voter import Voter
-from flower_cl.methods.votes.landmarks import ONE_ROW
+from flower_cl.core.settings import amended
+from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.methods.private_sharing.messages import Ballot, Outturn, Scouting, Votes
+from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.protocol.messages import Declined, Finish, Hello
-from flower_cl.protocol.votes import Ballot, Outturn, Scouting, Votes
 from flower_cl.scenario.site import Site
 from tests.cheats import Caller
 from tests.helpers import cli

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from flower_cl.base.arrays import are_probabilities
+from flower_cl.core.arrays import are_probabilities
 from flower_cl.protocol import messages
 from flower_cl.protocol.packing import Malformed, pack, unpack
 from flower_cl.protocol.records import (

@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, simulate
-from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.server.strategy import Collaboration
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
 

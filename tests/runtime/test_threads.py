@@ -10,7 +10,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, simulate
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.seeds import repeatable
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_numbers, trio
 
 PATIENCE_SECONDS = 120

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from flower_cl import SetupError, load_scenario, simulate
-from flower_cl.methods.graph import PeerGraph
+from flower_cl.core.graph import PeerGraph
 from tests.helpers import ROOT, Consortium, cli, same_numbers
 
 PAIR = ROOT / "simulations/pair.toml"

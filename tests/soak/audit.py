@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.stats import beta
 
 from flower_cl import Disclosure, Party
-from flower_cl.clientapp.votes.voter import Voter
+from flower_cl.methods.private_sharing.messages import NOISE_WORDS, PrivateTerms
+from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy import noise
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.gate import Gate
-from flower_cl.protocol.votes import NOISE_WORDS, PrivateTerms
 from simulations.benchmarks.harness import flags, show, sweep
 from tests.helpers import POOL, own
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from flower_cl import LabelSharing, Party, PredictionSharing, load, simulate
 from flower_cl.runtime import simulation
-from flower_cl.serverapp.strategies.collaboration import Collaboration
+from flower_cl.server.strategy import Collaboration
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
 KILLS = 50

@@ -8,14 +8,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from flower_cl.base.arrays import normalise
-from flower_cl.clientapp.links import sealed_labels, sealed_lessons
-from flower_cl.clientapp.votes.voter import Voter
-from flower_cl.methods.votes.landmarks import ONE_ROW
-from flower_cl.methods.votes.poll import Poll
+from flower_cl.core.arrays import normalise
+from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.exchange.links import sealed_labels, sealed_lessons
+from flower_cl.exchange.masking import TAG_WORDS, Masks
+from flower_cl.exchange.sealing import unseal
+from flower_cl.methods.private_sharing.training import Poll
+from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import scale_for
-from flower_cl.privacy.sealing import unseal
-from flower_cl.privacy.summing import TAG_WORDS, Masks
 from flower_cl.protocol.messages import Predictions, Voices
 from flower_cl.protocol.records import from_bytes
 from simulations.benchmarks.columns import Overheard

@@ -16,7 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC, SVR
 
 from flower_cl import Disclosure, Party, PredictionSharing, simulate
-from flower_cl.clientapp.predictions.coarse import FEWEST_LANDMARKS
+from flower_cl.methods.prediction_sharing.coarse import FEWEST_LANDMARKS
 
 REBUILT = 0.3
 """The distance from a true row, over all its standardised columns, within which a guess counts."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import write_atomically
 

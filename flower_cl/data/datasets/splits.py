@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats, Ints, normalise
+from flower_cl.core.arrays import Floats, Ints, normalise
 from flower_cl.errors import SetupError
 
 

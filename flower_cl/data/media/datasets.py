@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.media.class_names import named_labels, named_table
 from flower_cl.data.media.items import is_instance, kind_of_items
 from flower_cl.data.media.lazy import Lazy

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.base.arrays import Ints
+from flower_cl.core.arrays import Ints
 from flower_cl.data.media.items import is_gap
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.media.pixels import in_rgb

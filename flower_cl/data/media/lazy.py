@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike, NDArray
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows, stack, take
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.arrays import Floats, Ints, PlainRows, stack, take
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.media.items import (
     ItemKind,
     as_objects,

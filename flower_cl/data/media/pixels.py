@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
 from flower_cl.errors import SetupError
 
 ORIGINAL = "original"

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.media.images import is_image_name, listed_images
 from flower_cl.data.media.items import ItemKind, is_gap, kind_of_items
 from flower_cl.data.media.lazy import Lazy, as_lazy

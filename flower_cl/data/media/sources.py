@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Ints
-from flower_cl.base.seeds import repeatable
+from flower_cl.core.arrays import Ints
+from flower_cl.core.seeds import repeatable
 from flower_cl.data.media.items import ItemKind, hashed, values_in
 
 BATCH_VALUES = 2**24

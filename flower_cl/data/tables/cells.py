@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from flower_cl.base.limits import MAX_FILE_BYTES
+from flower_cl.core.limits import MAX_FILE_BYTES
 from flower_cl.data.tables.delimited import Line, text_lines
 from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.layout import tabulate

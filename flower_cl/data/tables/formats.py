@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from flower_cl.base.settings import Natural, Section
+from flower_cl.core.settings import Natural, Section
 from flower_cl.data.tables.columns import name_key
 from flower_cl.data.tables.marks import Marks, as_marks
 from flower_cl.data.tables.schema import Column

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.marks import Marks

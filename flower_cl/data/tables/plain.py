@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, Kind
 from flower_cl.errors import SetupError

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.labels import as_array
 from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import NEVER, TINY, Calibration

@@ -8,7 +8,7 @@ from sklearn import config_context
 from sklearn.neighbors import RadiusNeighborsRegressor
 from sklearn.semi_supervised import LabelPropagation, LabelSpreading
 
-from flower_cl.base.arrays import Floats, PlainRows, are_probabilities, count_of, normalise, one_hot
+from flower_cl.core.arrays import Floats, PlainRows, are_probabilities, count_of, normalise, one_hot
 from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.fitting.columns import columns_fitted_on

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
 from flower_cl.data.weighing import names_weights
 from flower_cl.learners.fitting.parts import (
     estimator_kind,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import f1_score, fbeta_score, jaccard_score, precision_score, recall_score
 
-from flower_cl.base.arrays import Floats, normalise
+from flower_cl.core.arrays import Floats, normalise
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.fitting.aliases import aliases

@@ -11,7 +11,7 @@ from sklearn.neighbors import RadiusNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
-from flower_cl.base.seeds import derive_seed
+from flower_cl.core.seeds import derive_seed
 from flower_cl.data.features import sample_of
 from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.guide import Guide

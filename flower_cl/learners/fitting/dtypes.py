@@ -12,7 +12,7 @@ from typing import Any, Literal
 import pandas as pd
 from pandas.api import types
 
-from flower_cl.base.arrays import PlainRows
+from flower_cl.core.arrays import PlainRows
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, kind_of
 from flower_cl.learners.export.cells import as_typed, filling, plain, spelt

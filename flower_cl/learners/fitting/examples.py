@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.base.arrays import Floats, Ints, along_rows, normalise
+from flower_cl.core.arrays import Floats, Ints, along_rows, normalise
 from flower_cl.learners.base import Task
 
 SMALLEST_SHARE = 0.1

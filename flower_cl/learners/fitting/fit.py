@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.compose import TransformedTargetRegressor
 
-from flower_cl.base.arrays import Floats, Ints, PlainRows, take
+from flower_cl.core.arrays import Floats, Ints, PlainRows, take
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Task

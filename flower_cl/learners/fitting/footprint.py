@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from scipy import sparse
 
-from flower_cl.base.needs import Need
+from flower_cl.core.memory import Need
 from flower_cl.learners.fitting.arguments import weight_name
 from flower_cl.learners.fitting.parts import library_of, parameters_of, parts_of
 

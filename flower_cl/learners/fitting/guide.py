@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from flower_cl.base.arrays import PlainRows
+from flower_cl.core.arrays import PlainRows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.rows import Rows
 

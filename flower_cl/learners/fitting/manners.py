@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from flower_cl.base.seeds import allowed_threads
+from flower_cl.core.seeds import allowed_threads
 from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.parts import (
     change,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
-from flower_cl.base.arrays import Ints, PlainRows
-from flower_cl.base.seeds import stream
+from flower_cl.core.arrays import Ints, PlainRows
+from flower_cl.core.seeds import stream
 from flower_cl.learners.fitting.aliases import aliases
 from flower_cl.learners.fitting.examples import Examples
 from flower_cl.learners.fitting.parts import (

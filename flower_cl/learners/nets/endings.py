@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from flower_cl.base.arrays import Floats
+from flower_cl.core.arrays import Floats
 from flower_cl.errors import SetupError
 from flower_cl.learners.nets.autograd import last_step, name_of
 

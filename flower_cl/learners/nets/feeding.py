@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from flower_cl.base.arrays import Ints, take
+from flower_cl.core.arrays import Ints, take
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from flower_cl.base.seeds import allowed_threads, repeatable
+from flower_cl.core.seeds import allowed_threads, repeatable
 from flower_cl.errors import SetupError
 
 REPEATS_IF_RANDOM = 32

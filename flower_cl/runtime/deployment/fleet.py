@@ -53,7 +53,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_messa
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
-from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.authority import hub_number
 from flower_cl.runtime.deployment.proxies import proxy_for

@@ -10,7 +10,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from flower_cl.clientapp.handlers import Handler, register
+from flower_cl.client.handlers import Handler, register
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.protocol.records import is_declined

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tomli_w
 
-from flower_cl.base.turns import own_turn
+from flower_cl.core.locking import own_turn
 from flower_cl.errors import RunError
-from flower_cl.privacy.members import public_text
+from flower_cl.exchange.keys import public_text
 from flower_cl.runtime import pickling
 from flower_cl.runtime.deployment.coordinating import run_on
 from flower_cl.runtime.flower.processes import Sandbox, free_port

@@ -54,7 +54,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.types import ASGIApp
 
-from flower_cl.base.limits import MAX_MESSAGE_BYTES
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.runtime.deployment import pace
 from flower_cl.runtime.deployment.door import Refused
 from flower_cl.runtime.flower import bundle

@@ -12,8 +12,8 @@ import sklearn
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from flower_cl.base.seeds import repeatable
-from flower_cl.clientapp.handlers import Handler, register
+from flower_cl.client.handlers import Handler, register
+from flower_cl.core.seeds import repeatable
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.party import Party
 from flower_cl.runtime.embedded.grid import EmbeddedGrid

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import joblib
 
-from flower_cl.base.turns import own_turn
+from flower_cl.core.locking import own_turn
 from flower_cl.party import holdings_of
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.embedded.isolated import IsolatedGrid
@@ -17,10 +17,10 @@ from flower_cl.runtime.embedded.parallel import ParallelGrid
 from flower_cl.runtime.failures import explained
 from flower_cl.runtime.job import Job
 from flower_cl.runtime.pools import naming_differences
-from flower_cl.serverapp.run.journal import exclusive
-from flower_cl.serverapp.run.origin import open_finished
-from flower_cl.serverapp.strategies.collaboration import Collaboration
-from flower_cl.storage.handover import hand_over
+from flower_cl.server.journal import exclusive
+from flower_cl.server.origin import open_finished
+from flower_cl.server.strategy import Collaboration
+from flower_cl.storage.run_folder import hand_over
 
 LARGE_POOL = 20_000_000
 """From this many values, a run is taken to need all cores."""

@@ -10,7 +10,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from flower_cl.base.turns import own_turn
+from flower_cl.core.locking import own_turn
 from flower_cl.runtime.flower.internals import give_id, task_identity
 from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
 

@@ -6,7 +6,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from flower_cl.serverapp.tracking.tracker import Heading, Record, Status, Tracker
+from flower_cl.server.tracking.base import Heading, Record, Status, Tracker
 from flower_cl.storage.files import write_atomically
 
 

@@ -11,7 +11,7 @@ from flwr.app import Context
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from flower_cl.clientapp.handlers import Handler, register
+from flower_cl.client.handlers import Handler, register
 from flower_cl.errors import RunError
 from flower_cl.party import Party
 from flower_cl.runtime.job import Job

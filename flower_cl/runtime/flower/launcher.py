@@ -8,7 +8,7 @@ from dataclasses import replace
 import cloudpickle
 import joblib
 
-from flower_cl.base.stated import amended
+from flower_cl.core.settings import amended
 from flower_cl.errors import RunError, require
 from flower_cl.runtime import pickling
 from flower_cl.runtime.deployment import rehearsal
@@ -18,9 +18,9 @@ from flower_cl.runtime.flower.dispatches import Dispatches
 from flower_cl.runtime.flower.processes import Sandbox, sandbox
 from flower_cl.runtime.flower.superlink import SuperLink
 from flower_cl.runtime.job import Job
-from flower_cl.serverapp.run.journal import exclusive, stored_run
-from flower_cl.serverapp.run.origin import STARTED_FROM
-from flower_cl.serverapp.tracking.trackers import Trackers
+from flower_cl.server.journal import exclusive, stored_run
+from flower_cl.server.origin import STARTED_FROM
+from flower_cl.server.tracking.trackers import Trackers
 
 APPS = "flower_cl.runtime.flower.launched"
 PATIENCE_SECONDS = 600.0

@@ -1,1 +1,0 @@
-"""What every other part stands on: arrays, seeds, checked settings, limits and imports."""

@@ -1,0 +1,1 @@
+"""A party's side of every method: dispatch, admission and checkpoints."""

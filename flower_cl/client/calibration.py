@@ -1,0 +1,165 @@
+"""Which calibration a party's own rows can vouch for.
+
+They show how sure its model should be, and how common each class is among its own people. For a
+model that serves the pool they show the latter only if they weren't picked by class.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+from scipy.stats import dirichlet_multinomial, norm
+
+from flower_cl.core.arrays import Floats, normalise
+from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit, logs_of
+
+ALIKE_MIXES = 0.1
+"""Two class mixes are alike if moving this share of the rows turns one into the other."""
+ENOUGH_TO_SHIFT = 50
+"""Rows for each of many classes. Shifts that are fitted to fewer cost accuracy."""
+FALSE_ALARMS = 0.01
+USUAL_DOUBT = 0.01
+SHIFTING_PASSES = 30
+RANK_SPREAD = 0.22
+"""Of the ranks of one class's rows, from 0 to 1. Those of a model that knows nothing have 0.29."""
+HEARD_SPREAD = 0.7
+"""How far out the logit of a class's heard share may be."""
+
+LEEWAY = Leeway(slope=0.5, shift=1.0, doubt=1.5)
+NO_SHIFT = LEEWAY._replace(shift=0.0)
+
+
+class Trial(NamedTuple):
+    """What a party knows when it calibrates.
+
+    Attributes
+    ----------
+    outputs, truth : for own rows that the model has not learned from, and their labels, one-hot.
+    on_pool : the model's outputs for pool rows.
+    heard : the class mix of its targets.
+    gap : by how much its rows' columns differ from the pool's, from ``column_gap``.
+    """
+
+    outputs: Floats
+    truth: Floats
+    on_pool: Floats
+    heard: Floats
+    gap: float
+
+
+def calibrate(trial: Trial) -> Calibration:
+    """For rows like the party's own or, if those were picked by class, like the pool's."""
+    own = _smoothed(trial.truth.sum(axis=0))
+    heard = _smoothed(trial.heard * len(trial.on_pool))
+    skew = np.abs(own - heard).sum() / 2
+    rows_per_class = len(trial.truth) / len(own)
+    # Picking rows by class moves no column further than it moves the classes.
+    has_own_population = trial.gap > skew
+    is_fair_sample = skew < ALIKE_MIXES and (len(own) == 2 or rows_per_class >= ENOUGH_TO_SHIFT)
+    if has_own_population or is_fair_sample:
+        return calibrate_to(trial.outputs, trial.truth)
+    if len(heard) == 2:
+        for_own_rows = calibrate_to(trial.outputs, trial.truth)
+        return _following(for_own_rows, _mix_by_ranks(trial, heard), trial.on_pool)
+    return sureness_only(trial.outputs, trial.truth, heard)
+
+
+def calibrate_for_own(outputs: Floats, truth: Floats, on_pool: Floats) -> Calibration:
+    """For rows like these, with their class mix, of a model that was taught the pool's.
+
+    Of many classes each may have too few rows to fit a shift to. Bayes' rule then gives the shifts,
+    as far as the counts differ from the pool's mix by more than chance.
+    """
+    counts = truth.sum(axis=0).round().astype(np.int64)
+    if len(counts) == 2:
+        return calibrate_to(outputs, truth)
+    taught = _smoothed(on_pool.sum(axis=0))
+    beliefs = np.geomspace(1, 1e4, 17)[:, None] * taught
+    likelihoods = softmax(dirichlet_multinomial.logpmf(counts, beliefs, counts.sum()))
+    own = likelihoods @ normalise(counts + beliefs)
+    start = replace(_neutral(own), shift=np.log(own / taught).tolist())
+    has_enough = len(truth) >= ENOUGH_TO_SHIFT * np.count_nonzero(counts)
+    return fit(start, LEEWAY if has_enough else NO_SHIFT, outputs, truth, pivot=taught)
+
+
+def sureness_only(outputs: Floats, truth: Floats, mix: Floats) -> Calibration:
+    """It changes how sure a model is, and not which class it finds likeliest."""
+    return fit(_neutral(mix), NO_SHIFT, outputs, truth, pivot=normalise(np.ones(len(mix))))
+
+
+def calibrate_to(outputs: Floats, truth: Floats) -> Calibration:
+    """For rows like these, whose ``truth`` may be soft."""
+    start = _neutral(_smoothed(truth.sum(axis=0)))
+    return fit(start, LEEWAY, outputs, truth, pivot=_smoothed(outputs.sum(axis=0)))
+
+
+def column_gap(own: Floats, pool: Floats) -> float:
+    """The most by which the share of rows under some value of a column differs, beyond chance.
+
+    >>> rows = np.arange(1000.0).reshape(-1, 1)
+    >>> column_gap(rows[::2], rows) < 0, round(column_gap(rows[:500], rows), 1)
+    (True, 0.4)
+    """
+    cuts = np.quantile(pool, np.linspace(0, 1, 11), axis=0)
+    gaps = [np.abs((own <= cut).mean(axis=0) - (pool <= cut).mean(axis=0)) for cut in cuts]
+    # The bound of Dvoretzky, Kiefer and Wolfowitz, shared among the columns.
+    surprise = math.log(2 * own.shape[1] / FALSE_ALARMS)
+    chance = math.sqrt(surprise * (1 / len(own) + 1 / len(pool)) / 2)
+    return float(np.max(gaps) - chance)
+
+
+def imitation(on_pool: Floats, other_on_pool: Floats) -> Calibration:
+    """What makes one model as sure of the pool as another is, and gives it the same class mix."""
+    mix = _smoothed(other_on_pool.sum(axis=0))
+    slope = _mean_lead(other_on_pool) / _mean_lead(on_pool)
+    return _following(replace(_neutral(mix), slope=slope, doubt=0), mix, on_pool)
+
+
+def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
+    """Of two classes: the mix at which the party's rows of each would rank as the pool's rows do.
+
+    Skewed voices can be far out about the mix. What it heard counts most where a class is scarce.
+    """
+    counts = trial.truth.sum(axis=0)
+    if not counts.all():
+        return heard
+    risks = np.sort(trial.on_pool[:, 1])
+    below = np.searchsorted(risks, trial.outputs[:, 1], "left")
+    up_to = np.searchsorted(risks, trial.outputs[:, 1], "right")
+    ranks = (below + up_to) / (2 * len(risks))
+    mean_ranks = ranks @ trial.truth / counts
+
+    logits = np.linspace(-7, 7, 281)
+    shares = expit(logits)
+    mixes = np.column_stack([1 - shares, shares])
+    spread = RANK_SPREAD * np.sqrt(mixes**2 @ (1 / counts))
+    fits_ranks = norm.logpdf(mixes @ mean_ranks, loc=0.5, scale=spread)
+    fits_heard = norm.logpdf(logits, loc=logit(heard[1]), scale=HEARD_SPREAD)
+    return np.asarray(softmax(fits_ranks + fits_heard) @ mixes)
+
+
+def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:
+    """Shifted until the pool's rows have that class mix."""
+    logs = logs_of(on_pool)
+    for _ in range(SHIFTING_PASSES):
+        shown = calibration.undoubted(logs).mean(axis=0)
+        shift = calibration.shift + np.log(mix / (shown + TINY))
+        calibration = replace(calibration, shift=shift.tolist(), mix=mix.tolist())
+    return calibration
+
+
+def _neutral(mix: Floats) -> Calibration:
+    return Calibration(slope=1, shift=[0] * len(mix), doubt=USUAL_DOUBT, mix=mix.tolist())
+
+
+def _smoothed(counts: Floats) -> Floats:
+    """Shares in which no class is impossible."""
+    return normalise(counts.astype(np.float64) + 0.5)
+
+
+def _mean_lead(outputs: Floats) -> float:
+    """Of the likeliest class over the next, in logits."""
+    second, first = np.log(np.sort(outputs.astype(np.float64), axis=1)[:, -2:] + TINY).T
+    return float(np.mean(first - second)) + 1e-6

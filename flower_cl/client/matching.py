@@ -1,0 +1,164 @@
+"""A party's side of matching its pool with the others': by its rows, or by their ids alone."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype
+
+from flower_cl.core.arrays import Ints
+from flower_cl.data.choosing import narrowed
+from flower_cl.data.holdings import SYNTHETIC_ROWS, UNDRAWN, Holdings
+from flower_cl.data.ids import Ids
+from flower_cl.data.outline import columns_fingerprint, unordered_fingerprint
+from flower_cl.data.resemblance import unlike_pool
+from flower_cl.data.rows import Rows, Table
+from flower_cl.errors import SetupError
+from flower_cl.learners.adapters import reads_tables
+from flower_cl.party import Party, holdings_of, with_holdings
+from flower_cl.protocol.messages import Digests, Hello, Outline, Profile, Terms
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.refusal import Refusal
+
+TRIED_ROWS = 1000
+
+
+def check_ids_may_leave(party: Party, request: Hello | Terms, family: str) -> None:
+    """Refuse a run that needs its ids, or a digest of each, if it keeps them at home."""
+    needs_them = family == "label-sharing" or request.match == "common-ids"
+    if needs_them and not party.disclosure.ids:
+        raise Refusal("ids", "It was asked for its pool's ids, and its disclosure has ids = false.")
+
+
+def as_matched(party: Party, request: Hello | Terms) -> Party:
+    """The party with only the rows that the run is about, in the order that all parties share.
+
+    A request that has just come goes through ``IdMatcher.as_kept`` first.
+    """
+    if request.match == "rows":
+        return party
+    held = holdings_of(party)
+    if held.is_synthetic:
+        raise Refusal("pool", "A synthetic pool has no ids to match by. Leave match out.")
+    common = request.common
+    if common is None:
+        return with_holdings(party, held.view(held.pool_ids.counting_order))
+
+    assert isinstance(common, Digests)
+    kept = _among(held.pool_ids, common.pool)
+    if len(kept) < len(held.pool) and party.pool_ids is None and _has_only_positions(held.pool):
+        raise SetupError("Its pool has no ids by which to find the common rows. Give it pool_ids.")
+    order = held.pool_ids.counting_order
+    test = _common_test_rows(party, common)
+    return with_holdings(party, held.view(order[np.isin(order, kept)], test))
+
+
+def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
+    """The profile, with no more about the pool than matching needs, and nothing of its ids."""
+    held = holdings_of(party)
+    if held.is_synthetic:  # a hash of its rows or the sums would let the coordinator test guesses
+        return profile.model_copy(update={"rows": SYNTHETIC_ROWS, "fingerprint": UNDRAWN})
+    if hello.is_by_id:
+        return profile.model_copy(update={"rows": len(held.pool_ids.values), "fingerprint": None})
+    if not hello.outline:
+        return profile
+    pool = held.whole_pool
+    outline = Outline(columns=columns_fingerprint(pool), rows=unordered_fingerprint(pool))
+    return profile.model_copy(update={"outline": outline})
+
+
+def warn_if_ids_are_a_column(name: str, held: Holdings) -> None:
+    """Rows with no ids are matched by position, which nothing else would show to be a mistake."""
+    if held.has_ids or not isinstance(held.pool, Table):
+        return
+    for column, cells in held.pool.plain.items():
+        if not is_float_dtype(cells.dtype) and cells.head(TRIED_ROWS).astype(str).is_unique:
+            warnings.warn(
+                f"The pool of {name!r} has no ids, so its rows are matched by position. If "
+                f"{column!r} holds them, name it as pool_ids or, for a file, as id.",
+                stacklevel=2,
+            )
+            return
+
+
+def _common_test_rows(party: Party, common: Digests) -> Ints | None:
+    """None for all of them. A party whose test rows are its secret doesn't even look."""
+    held = holdings_of(party)
+    if common.test is None or party.disclosure.family != "label-sharing":
+        return None
+    if held.test is None or held.test_ids is None:
+        return None
+    kept = _among(held.test_ids, common.test)
+    if len(kept) == len(held.test.labels):
+        return None
+    if _has_only_positions(held.test.rows):
+        raise SetupError("Its test set has no ids by which to find the common rows.")
+    return np.sort(kept)
+
+
+def _has_only_positions(rows: Rows) -> bool:
+    """A table's index may count from 0 and still hold ids."""
+    return rows.schema is None and isinstance(rows.ids, pd.RangeIndex)
+
+
+def _among(ids: Ids, digests: Sequence[int]) -> Ints:
+    """The positions of the rows with these digests."""
+    is_common = np.isin(np.array(ids.digests, np.int64), np.array(digests, np.int64))
+    if is_common.sum() != len(digests):
+        raise Malformed("common ids that its rows don't have")
+    return ids.order[is_common]
+
+
+# Warning a party, on its own side, that the pool doesn't resemble its rows.
+
+MOST_NAMED = 3
+
+
+def differences_from_pool(party: Party) -> list[str]:
+    """A phrase for each of its columns that differs."""
+    held = holdings_of(party)
+    if held.is_synthetic:
+        return _differences_from_synthetic(party)
+    own = {role: labeled.rows for role, labeled in held.labeled.items() if labeled is not None}
+    return unlike_pool(held.pool, own, party.columns, exact_text=not is_prepared(party))
+
+
+def _differences_from_synthetic(party: Party) -> list[str]:
+    """It lacks all that is rare, on purpose. So only the train rows' numbers can show a mistake."""
+    held = holdings_of(party)
+    if held.train is None:
+        return []
+    columns = party.columns
+    if held.pool.schema is not None:
+        frame = pd.DataFrame(held.pool.plain)
+        chosen = narrowed(held.pool.schema, columns, "The pool")
+        numbers = [name for name, column in chosen.items() if column.kind == "number"]
+        columns = [name for name in numbers if frame[name].nunique() > 1]
+        if not columns:
+            return []
+    return unlike_pool(held.pool, {"train": held.train.rows}, columns)
+
+
+def is_prepared(party: Party) -> bool:
+    """Whether we encode its tables, and not its own model."""
+    if party.prepare is None:
+        return not reads_tables(party.model, party.fit_params or {})
+    return party.prepare
+
+
+def pool_warning(name: str, differences: Sequence[str]) -> str:
+    """The sentence for a party whose rows differ."""
+    named = list(differences[:MOST_NAMED])
+    if len(differences) > MOST_NAMED:
+        named.append(f"and {len(differences) - MOST_NAMED:,} more")
+    return (
+        f"The pool doesn't resemble the rows of {name!r}: {'; '.join(named)}. "
+        "Check the units and the spelling."
+    )
+
+
+def warn_if_unlike_pool(name: str, differences: Sequence[str]) -> None:
+    """The run goes on, since only the owner can tell a mistake from a real difference."""
+    if differences:
+        warnings.warn(pool_warning(name, differences), stacklevel=2)

@@ -1,0 +1,344 @@
+"""Whether a party's model is trained already and, if so, that model as its owner has it."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.core.seeds import repeatable
+from flower_cl.data.choosing import Choice, columns_to_learn
+from flower_cl.data.features import Features, for_a_brought_model
+from flower_cl.data.holdings import Holdings, Labeled
+from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode, label_key
+from flower_cl.data.rows import Rows
+from flower_cl.errors import SetupError, listing
+from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
+from flower_cl.learners.adoption import adopt_net, module_of, under
+from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.blueprint import Blueprint
+from flower_cl.learners.fitting.columns import columns_fitted_on
+from flower_cl.learners.fitting.parts import estimator_kind, is_fitted
+from flower_cl.learners.model import Model
+from flower_cl.learners.nets.pretrained import class_names, is_hugging_face
+from flower_cl.learners.preparing import for_media
+from flower_cl.party import Party, holdings_of
+
+TRIED_ROWS = 2000
+
+
+def own_classes(held: Holdings) -> list[Label]:
+    """Those of the party's labels. Test labels add no class: they are only for reporting."""
+    classes: set[Label] = set()
+    for labeled in (held.train, held.validation):
+        if labeled is not None:
+            classes.update(distinct(labeled.labels))
+    return sorted(classes, key=str)
+
+
+def lacks_classes(held: Holdings, classes: Sequence[Label]) -> bool:
+    """Whether these could be taken for all the classes, and its test rows show that they aren't.
+
+    That is for two classes, and for classes that count up from 0 or 1.
+    """
+    count = len(classes)
+    counts_up = set(map(label_key, classes)) in (set(range(count)), set(range(1, count + 1)))
+    if held.test is None or not (count == 2 or counts_up):
+        return False
+    return len(pd.unique(held.test.labels)) > count
+
+
+def is_numbered(model: Model) -> bool:
+    """Whether its classes are 0, 1 and so on, which may stand for others in sorted order."""
+    classes = list(model.task.classes)
+    if not classes or isinstance(classes[0], bool):
+        return False
+    return classes == list(range(len(classes)))
+
+
+def offered(model: Model, held: Holdings) -> tuple[list[Label], int | None]:
+    """The classes that the model surely has, and how many it numbers if that may mean others."""
+    classes = list(model.task.classes)
+    if not is_numbered(model):
+        return classes, None
+    best = _best_reading(model, held, [classes, *_possible(model, _own_in_order(held))])
+    if best is not classes:
+        return best, None
+    if _must_number(model):
+        return [], len(classes)
+    return classes, len(classes)
+
+
+def names_among(model: Model, held: Holdings, classes: Sequence[Label]) -> list[Label]:
+    """What the run calls each of the model's classes."""
+    own = list(model.task.classes)
+    if not is_numbered(model):
+        return own
+    stated: list[Label] = [*class_names(module_of(model.learner))]
+    readings = [*_possible(model, stated), own]
+    readings += _possible(model, _own_in_order(held), list(classes))
+    readings = [names for names in readings if (encode(names, classes) >= 0).all()]
+    if not readings:
+        raise SetupError(
+            f"Its model numbers {len(own)} classes from 0, and nothing shows which of "
+            f"{listing(classes)} they are. Give it train or validation rows of just those classes."
+        )
+    return _best_reading(model, held, readings)
+
+
+def _possible(model: Model, *readings: list[Label]) -> list[list[Label]]:
+    """A model that could have been fitted on any numbers means those that it has."""
+    return [
+        names
+        for names in readings
+        if len(names) == len(model.task.classes) and (are_words(names) or _must_number(model))
+    ]
+
+
+def _must_number(model: Model) -> bool:
+    fitted = getattr(model.learner, "fitted", None)
+    if fitted is None:
+        return True
+    if hasattr(fitted, "steps"):
+        fitted = fitted[-1]
+    return hasattr(fitted, "get_booster")
+
+
+def _own_in_order(held: Holdings) -> list[Label]:
+    """As scikit-learn's LabelEncoder numbers them."""
+    own = own_classes(held)
+    return agree_on_classes(own, own)
+
+
+def _best_reading(model: Model, held: Holdings, readings: list[list[Label]]) -> list[Label]:
+    """That under which the model is most often right. With no labels, or in a tie, the first."""
+    labeled = held.train or held.validation
+    if labeled is None or all(names == readings[0] for names in readings):
+        return readings[0]
+    tried = labeled.at(np.linspace(0, len(labeled.labels) - 1, TRIED_ROWS).astype(np.intp))
+    said = model.outputs(tried.rows).argmax(axis=1)
+    return max(readings, key=lambda names: np.sum(encode(tried.labels, names) == said))
+
+
+LEAST_SKILL = {"trained": 0.1, "unclear": 0.5}
+"""What a net must show on its owner's rows, by how its weights look. A draw can be lucky."""
+
+
+def brought_model(party: Party, task: Task) -> Model | None:
+    """The party's trained model under the run's classes, or None if it is yet to be trained."""
+    model = trained_model(party, task.classes, regression=task.regression)
+    if model is None:
+        return None
+    return _under_the_run(model, party, task)
+
+
+def trained_model(
+    party: Party, classes: Sequence[Label] | None, *, regression: bool
+) -> Model | None:
+    """The party's trained model, with its own classes.
+
+    Until the run's ``classes`` are agreed they are None, and some nets can't be told.
+    """
+    if party.model is None or party.trained is False:
+        return None
+    if needs_sizes(party.model):
+        if not (party.trained or _has_file(party)) or classes is None:
+            return None
+        return _net(party, None, classes, regression=regression)
+
+    made = instantiate(party.model, seed=0)
+    if module_of(made) is not None:
+        return _net(party, made, classes, regression=regression)
+    if isinstance(made, Learner):
+        return _learner(party, made, classes)
+    if is_fitted(made):
+        return fitted_model(party, made, _columns(party, made), regression=regression)
+    if party.trained:
+        raise SetupError("It has trained = true, but its estimator is not fitted.")
+    return None
+
+
+def is_known_as_trained(party: Party) -> bool:
+    """Whether the model or its owner says so. Unlike ``trained_model``, this reads no row."""
+    if party.trained or _has_file(party):
+        return True
+    return not needs_sizes(party.model) and is_fitted(instantiate(party.model, seed=0))
+
+
+def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool) -> Model:
+    """A fitted estimator or a run's ``Model``, tried on two rows of the pool."""
+    if regression and estimator_kind(fitted) == "classifier":
+        raise SetupError("It is a classifier, and the task is regression.")
+    if not regression and not len(getattr(fitted, "classes_", ())):
+        raise SetupError('It is a regressor. To predict numbers, set task = "regression".')
+    pool = holdings_of(party).pool
+    try:
+        model = fitted
+        if not isinstance(fitted, Model):
+            model = Model.adopt(fitted, pool, columns, party.model)
+        model.outputs(pool.take(slice(2)))
+    except (ValueError, TypeError, KeyError, SetupError) as error:
+        raise SetupError(
+            "Its fitted model can't take the pool's rows as they are. Put its preprocessing in a "
+            f"Pipeline with it or, to train it anew, give an unfitted one. It said: {_line(error)}"
+        ) from error
+    assert isinstance(model, Model)
+    return model
+
+
+def _line(error: Exception) -> str:
+    """``flower-cl check`` counts each line as a problem."""
+    return " ".join(str(error).split())
+
+
+def _under_the_run(model: Model, party: Party, task: Task) -> Model:
+    return under(model, task, names_among(model, holdings_of(party), task.classes))
+
+
+def _columns(party: Party, made: Any = None) -> Choice:
+    held = holdings_of(party)
+    names_its_own = isinstance(made, Model) or columns_fitted_on(made, []) is not None
+    if held.train is None or names_its_own:
+        return party.columns
+    return columns_to_learn(party.name, party.columns, held.pool, held.train.rows)
+
+
+def _features(party: Party, made: Any = None) -> Features:
+    """The rows as they are, unless the owner says that it was trained on prepared ones."""
+    held = holdings_of(party)
+    pool = for_a_brought_model(held.pool)
+    raw = Features.of(pool, _columns(party))
+    if not party.prepare:
+        return raw
+    own = None if held.train is None else held.train.rows
+    if raw.holds_media(pool):
+        return for_media(made, raw, pool, own, prepare=True)
+    return Features.learn(pool, own, _columns(party), encode=True)
+
+
+def _has_file(party: Party) -> bool:
+    return isinstance(party.model, Blueprint) and party.model.file is not None
+
+
+def _learner(party: Party, learner: Learner, classes: Sequence[Label] | None) -> Model | None:
+    """A user's own Learner is trained if its owner says so, and then in the run's classes."""
+    if not party.trained or classes is None:
+        return None
+    task = Task(tuple(classes), seed=0)
+    learner.setup(task)
+    return Model(learner, _features(party), task, party.model)
+
+
+# Nets
+
+
+def _net(
+    party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
+) -> Model | None:
+    """``made`` is None for a net that must first be told its sizes."""
+    if party.trained:
+        return _adopted_net(party, made, classes, regression=regression)
+    wear = _wear(party, made)
+    if wear == "fresh":
+        return None
+    train = holdings_of(party).train
+    if train is None and wear == "unclear":
+        raise SetupError(
+            "It has no train rows, and its net's weights don't show whether they are trained. "
+            "Set trained = true for it to teach, or trained = false for it to learn."
+        )
+    if train is None:
+        return _adopted_net(party, made, classes, regression=regression)
+    if classes is None:
+        return None
+
+    try:
+        model = _adopted_net(party, made, classes, regression=regression)
+        skill = _skill(_under_the_run(model, party, Task(tuple(classes), seed=0)), train)
+    except SetupError:
+        skill = None
+    if skill is not None and (_has_file(party) or skill > LEAST_SKILL[wear]):
+        return model
+    if wear == "trained":
+        warnings.warn(
+            f"{party.name}'s net looks trained, but not on rows like its own, so it is first "
+            "trained on those. To have it speak as it is, set trained = true.",
+            stacklevel=2,
+        )
+    return None
+
+
+def _wear(party: Party, made: Any) -> str:
+    from flower_cl.learners.weights import wear
+
+    if made is None:
+        return "trained"  # it has a file
+    shown = wear(module_of(made))
+    if _has_file(party) and (shown == "unclear" or holdings_of(party).train is None):
+        return "trained"
+    if is_hugging_face(module_of(made)) and not _has_file(party):
+        # It is loaded to be fine-tuned, whatever its head knows, unless its owner says otherwise.
+        return "unclear" if shown != "fresh" and holdings_of(party).train is None else "fresh"
+    if shown != "fresh" and _is_drawn_anew(party, made):
+        return "fresh"
+    return shown
+
+
+def _is_drawn_anew(party: Party, made: Any) -> bool:
+    """Whether a factory gives other weights under another seed."""
+    other = module_of(instantiate(party.model, seed=1))
+    pairs = zip(module_of(made).parameters(), other.parameters(), strict=True)
+    return not all(one.equal(another) for one, another in pairs)
+
+
+def _adopted_net(
+    party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
+) -> Model:
+    features = _features(party, made)
+    pool = holdings_of(party).pool
+    try:
+        if made is None:
+            outputs = len(classes or ()) or 1
+            made = instantiate(party.model, 0, n_features=features.size, n_classes=outputs)
+        if module_of(made) is None:
+            return fitted_model(party, made, _columns(party, made), regression=regression)
+        with repeatable(0, party.threads):
+            return adopt_net(as_learner(made), features, pool, party.model, regression=regression)
+    except (RuntimeError, TypeError, ValueError, SetupError) as error:
+        raise SetupError(
+            "Its trained net can't take the pool's rows as they are. Give it the rows in the form "
+            "that it was trained on or, to train it as new, set trained = false. "
+            f"It said: {_line(error)}"
+        ) from error
+
+
+def _skill(model: Model, train: Labeled) -> float:
+    """The share of a blind guess's squared error that the model removes, on its owner's rows."""
+    size = len(train.labels)
+    tried = train.at(np.linspace(0, size - 1, min(size, TRIED_ROWS)).astype(np.intp))
+    truth = model.targets(tried.labels)
+    guess = truth.mean(axis=0)
+    if not model.task.regression:
+        guess = np.full(model.task.outputs, 1 / model.task.outputs)
+    blind = np.square(truth - guess).sum()
+    missed = np.square(truth - model.outputs(tried.rows)).sum()
+    return float(1 - missed / blind) if blind else 0.0
+
+
+# Telling whether a brought model is still the same one, by what it says of a few rows.
+
+SIGNATURE_ROWS = 100
+
+
+def signature_of(model: Model, rows: Rows) -> list[float]:
+    """One number a row."""
+    by_row = model.outputs(rows) @ np.arange(1, model.task.outputs + 1)
+    return [float(value) for value in by_row]
+
+
+def are_alike(then: list[float] | None, now: list[float] | None) -> bool:
+    """Another machine may round otherwise."""
+    if then is None or now is None:
+        return then is now
+    return np.allclose(then, now, rtol=1e-3, atol=1e-3 * np.abs(then).max())

@@ -1,0 +1,170 @@
+"""What a party takes over from its own earlier run, when a coordinator names one.
+
+The coordinator chooses the run, so the party takes over nothing that its owner would not offer
+today: no model of the other family, none made from rows or from a model that it no longer has,
+and none from a closed exchange into an open one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.client.admission import family_of
+from flower_cl.client.base import Participant
+from flower_cl.client.checkpoints import Checkpoints
+from flower_cl.client.pretrained import SIGNATURE_ROWS, are_alike, brought_model, signature_of
+from flower_cl.data.features import Features
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.identity import describe
+from flower_cl.data.rows import Rows
+from flower_cl.data.tables.labelling import as_quantities
+from flower_cl.errors import SetupError
+from flower_cl.learners.base import Task
+from flower_cl.methods.prediction_sharing.client import PredictionParticipant
+from flower_cl.methods.prediction_sharing.pretrained import BringingParticipant
+from flower_cl.migrations.settings import carried_on, differences
+from flower_cl.party import Party, holdings_of, identity
+from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage.files import Files, from_json, to_json, unnest
+from flower_cl.storage.run_folder import AS_TAUGHT, Provenance
+from flower_cl.storage.stores import Store
+
+LANDMARKS = 16
+MAKE_A_MODEL = ("model", "columns", "prepare", "fit_params")
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """``model`` is the earlier model.zip. With no ``provenance``, there is nothing to take over."""
+
+    party: Party
+    model: Files
+    provenance: Provenance | None
+
+    @classmethod
+    def find(cls, party: Party, store: Store, family: str) -> Self:
+        """What the party's own files of that run hold, if it finished one of this family."""
+        if "model" not in store.names():
+            return cls(party, {}, None)
+        model = store.read("model")
+        provenance = Provenance.find(model) or _from_checkpoint(party, store)
+        if provenance is None or provenance.family != family:
+            return cls(party, {}, None)
+        # What it goes on to say must not depend on its unlabeled rows.
+        return cls(party, unnest(AS_TAUGHT, model) or model, provenance)
+
+    def start(self, exchange: Exchange) -> Start:
+        """Whether the party carries on from the model, in a run with this exchange."""
+        if self.provenance is None:
+            return "no-model"
+        if self._has_changed(self.provenance):
+            return "changed"
+        if exchange == "open" and self.provenance.exchange != "open":
+            raise Refusal(
+                "exchange",
+                f"It was asked to speak openly with a model from a {self.provenance.exchange} run.",
+            )
+        return "carries-on"
+
+    def taken_over(self, exchange: Exchange) -> Files:
+        """The new run's start.zip, which has the model only if the party carries on from it."""
+        start = self.start(exchange)
+        files = {"start.json": to_json({"start": start})}
+        if start != "carries-on":
+            return files
+        assert self.provenance is not None
+        return files | self.model | self.provenance.dump()
+
+    def check_pool(self) -> None:
+        """Refuse labels that are tied to positions, if other rows are now in those."""
+        if self.provenance is not None and self._has_other_rows(self.provenance):
+            raise Refusal(
+                "other-rows",
+                "Its pool has no ids, so the earlier labels are known by position, and those "
+                "positions now hold other rows. Keep the earlier rows first, in their order.",
+            )
+
+    def _has_changed(self, provenance: Provenance) -> bool:
+        """In anything that made the model. Rows may have been added."""
+        then = provenance.party
+        now = identity(carried_on(self.party, then))
+        if any(any(differences(then.get(name), now.get(name))) for name in MAKE_A_MODEL):
+            return True
+        if not _begins_with(holdings_of(self.party).train, then.get("train")):
+            return True
+        return provenance.signature is not None and not self._still_brings(provenance.signature)
+
+    def _still_brings(self, signature: list[float]) -> bool:
+        """A model that was trained anew has the same settings, and says other things."""
+        classes = from_json(self.model["model.json"])["classes"]
+        try:
+            brought = brought_model(self.party, Task(tuple(classes), seed=0))
+        except SetupError:
+            return False
+        train = holdings_of(self.party).train
+        if brought is None or train is None:
+            return False
+        return are_alike(signature, signature_of(brought, train.rows.take(slice(len(signature)))))
+
+    def _has_other_rows(self, provenance: Provenance) -> bool:
+        held = holdings_of(self.party)
+        if provenance.landmarks is None:
+            has_changed = not held.fingerprint.startswith(provenance.party["pool"])
+            return has_changed and not held.has_ids
+        try:
+            now = _landmarks(held.pool, self.model, list(provenance.landmarks))
+        except SetupError:
+            return False  # it has none of its columns of then to tell by
+        moved = [key for key, mark in now.items() if mark != provenance.landmarks[key]]
+        return 2 * len(moved) > len(now)  # a few corrected cells make no other pool
+
+
+def provenance_of(participant: Participant[Any], model: Files, outcome: Outcome) -> Provenance:
+    """That of the model which the participant has just finished."""
+    terms = participant.terms
+    held = participant.held
+    facts: dict[str, Any] = {"landmarks": {}, "kept_own": bool(outcome.kept_own)}
+    if isinstance(terms, LabelTerms) and not held.has_ids:
+        positions = np.linspace(0, len(held.pool) - 1, LANDMARKS).astype(int)
+        facts["landmarks"] = _landmarks(held.pool, model, [str(place) for place in positions])
+    if isinstance(participant, PredictionParticipant) and not outcome.kept_own:
+        facts["held_back"] = participant.alone.held_back
+    if isinstance(participant, BringingParticipant) and held.train is not None:
+        first_rows = held.train.rows.take(slice(SIGNATURE_ROWS))
+        facts["signature"] = signature_of(participant.brought, first_rows)
+    return Provenance(family_of(terms), terms.exchange, identity(participant.party), **facts)
+
+
+def _from_checkpoint(party: Party, store: Store) -> Provenance | None:
+    """For a model that an earlier release saved."""
+    finished = Checkpoints(store, party).at_finish()
+    if finished is None:
+        return None
+    terms, described = finished
+    return Provenance(family_of(terms), terms.exchange, described)
+
+
+def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
+    """Whether the rows and labels of then are still its first."""
+    if described is None or train is None:
+        return described is None
+    count = int(described[0].partition(" ")[0])
+    if count > len(train.labels):
+        return False
+    first = train.at(np.arange(count))
+    # Release 0.2.0 read a label such as 2.50 as a number, which is the same class.
+    return described in (describe(first), describe((first.rows, as_quantities(first.labels))))
+
+
+def _landmarks(pool: Rows, model: Files, keys: list[str]) -> dict[str, str]:
+    """The fingerprints of the rows with these ids, in the columns that the model reads."""
+    features = Features.restore(model)
+    positions = pool.ids.astype(str).get_indexer(pd.Index(keys))
+    return {
+        key: features.match(pool.take(slice(position, position + 1))).fingerprint()[:12]
+        for key, position in zip(keys, positions, strict=True)
+        if position >= 0
+    }

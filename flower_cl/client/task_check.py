@@ -1,0 +1,153 @@
+"""Whether a party predicts classes or numbers. It decides that itself.
+
+A party lists its classes, so one that took a coordinator's word for it would list its targets.
+Numbers are listed only where its own ``task``, model or loss says that they are classes.
+"""
+
+from collections.abc import Collection
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from flower_cl.core.limits import MAX_CLASSES
+from flower_cl.core.seeds import repeatable
+from flower_cl.data.choosing import columns_then_and_now
+from flower_cl.data.features import Features
+from flower_cl.data.labels import Key, check_not_sentences, label_key
+from flower_cl.data.tables.parsing import LIKE_NUMBER
+from flower_cl.errors import SetupError
+from flower_cl.learners.adapters import asks_for_classes, instantiate, needs_sizes
+from flower_cl.learners.adoption import module_of
+from flower_cl.learners.base import Task
+from flower_cl.learners.fitting.guide import Guide
+from flower_cl.learners.fitting.parts import estimator_kind
+from flower_cl.learners.model import assembled
+from flower_cl.learners.preparing import fed
+from flower_cl.party import Party, holdings_of
+from flower_cl.protocol.refusal import Refusal
+
+TaskName: TypeAlias = Literal["classification", "regression"]
+
+FEW_CODES = 20
+"""So many words or small whole numbers may be classes, even if each has a single row."""
+FEW_NUMBERS = 5
+"""The same for fractions and large numbers."""
+_TASK_OF_KIND: dict[str | None, TaskName] = {
+    "classifier": "classification",
+    "regressor": "regression",
+}
+
+
+def check_task(party: Party, *, regression: bool) -> None:
+    """Refuse a run of the other task, and one for which it would list measured values."""
+    asked = "regression" if regression else "classification"
+    own = party.task or task_of_model(party)
+    if own not in {None, asked}:
+        raise Refusal("task", f"It is set up for {own}, but the run is for {asked}.")
+    if regression or party.task:
+        return
+    labels = _labels(party)
+    check_not_sentences(labels)
+    keys = {label_key(str(label)) for label in pd.unique(labels)}
+    doubt = None
+    if len(keys) > max(len(labels) / 2, FEW_CODES if _are_codes(keys) else FEW_NUMBERS):
+        doubt = "Its labels seldom repeat"
+    elif own is None and any(map(_is_number, keys)) and (why := _doubt_of_model(party, keys)):
+        doubt = f"Its labels are numbers, and {why}"
+    if doubt:
+        raise Refusal(
+            "task",
+            f"{doubt}, so it won't list them as classes. Run the strategy with "
+            'task = "regression" or, if they are classes, give it task = "classification".',
+        )
+
+
+def task_of_model(party: Party) -> TaskName | None:
+    """What its estimator says of itself. This reads no row, and a net says nothing here."""
+    try:
+        if party.model is None or needs_sizes(party.model):
+            return None
+        return _TASK_OF_KIND.get(estimator_kind(instantiate(party.model, 0)))
+    except Exception:
+        return None  # building the model will say what is wrong with it
+
+
+def _labels(party: Party) -> Any:
+    """All that it might list. A party with no model has a use only for train rows."""
+    held = holdings_of(party)
+    sets = [held.train] if party.model is None else [held.train, held.validation]
+    labels = [labeled.labels.astype(object) for labeled in sets if labeled is not None]
+    return np.concatenate([np.empty(0, object), *labels])
+
+
+def _is_number(key: Key) -> bool:
+    """Also as people type one: 1,5 or $3."""
+    if isinstance(key, str):
+        return bool(LIKE_NUMBER.fullmatch(key))
+    return not isinstance(key, bool)
+
+
+def _are_codes(keys: Collection[Key]) -> bool:
+    numbers = [key for key in keys if not isinstance(key, str)]
+    return all(number % 1 == 0 and abs(number) <= MAX_CLASSES for number in numbers)
+
+
+def _doubt_of_model(party: Party, keys: set[Key]) -> str | None:
+    """Why its model doesn't show that these labels are classes, or None if it does."""
+    if party.model is None:
+        return "it has no model to show that they are classes"
+    task = Task(tuple(range(max(len(keys), 2))), seed=0)
+    width = Features.of(holdings_of(party).pool, party.columns).size
+    made = instantiate(party.model, 0, n_features=width, n_classes=task.outputs)
+    if module_of(made) is not None:
+        return _doubt_of_net(party, keys, task, getattr(made, "loss", None))
+    kind = estimator_kind(made)
+    if kind == "regressor":
+        return "its model is a regressor"
+    shows_classes = hasattr(made, "predict_proba") or len(getattr(made, "classes_", ())) > 0
+    if kind == "classifier" or shows_classes or keys <= {0, 1}:
+        return None
+    return "its model doesn't say that they are classes"
+
+
+def _doubt_of_net(party: Party, keys: set[Key], task: Task, loss: Any) -> str | None:
+    from flower_cl.learners.nets.losses import is_for_classes
+
+    for_classes = is_for_classes(loss)
+    if for_classes is False:
+        return "its net's loss is for regression"
+    if keys <= {0, 1}:
+        return None
+    outputs, has_softmax = _last_layer(party, task)
+    if len(keys) > max(outputs, 2) or (outputs == 1 and not for_classes):
+        return f"its net has {outputs:,} output{'s' * (outputs > 1)} for {len(keys):,} of them"
+    # A function of n_classes fits its net to any labels, and in regression is given 1.
+    counts_up = keys in (set(range(len(keys))), set(range(1, len(keys) + 1)))
+    if asks_for_classes(party.model) and not (for_classes or has_softmax or counts_up):
+        return "its net states no loss, and could be built for regression as well"
+    return None
+
+
+def _last_layer(party: Party, task: Task) -> tuple[int, bool]:
+    """How many outputs its net has, and whether they come from a softmax."""
+    from flower_cl.learners.pytorch import TorchLearner, ends_in_softmax, width_of
+
+    held = holdings_of(party)
+    own, columns = None, party.columns
+    if held.train is not None:
+        own = held.train.rows
+        columns = columns_then_and_now(columns, held.pool, own)
+    errors = []
+    # A net that was trained before may take the rows only as they are.
+    for prepare in dict.fromkeys([party.prepare, bool(party.prepare)]):
+        try:
+            net, features = assembled(party.model, task, held.pool, own, columns, prepare, Guide())
+            assert isinstance(net, TorchLearner)
+            sample = fed(net, features(held.pool.take(slice(2))))
+            with repeatable(0, party.threads):
+                net.setup(task)
+                return width_of(net, sample), ends_in_softmax(net, sample)
+        except (RuntimeError, TypeError, ValueError, SetupError) as error:
+            errors.append(error)
+    raise SetupError(f"Its net can't be tried on the pool's rows: {errors[0]}") from errors[0]

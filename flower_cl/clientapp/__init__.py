@@ -1,1 +1,0 @@
-"""What a party does with each message."""

@@ -1,1 +1,0 @@
-"""A model that a party brings trained, to a run of either family."""

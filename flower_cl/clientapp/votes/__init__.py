@@ -1,1 +1,0 @@
-"""A party in private sharing."""

@@ -1,0 +1,1 @@
+"""What every other part stands on: arrays, seeds, checked settings, limits and the peer graph."""

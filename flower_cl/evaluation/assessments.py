@@ -1,0 +1,133 @@
+"""The parties' assessments, where a simulation's folder has them, and their mean over seeds."""
+
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from statistics import fmean, mode, variance
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel
+from scipy import stats
+
+from flower_cl.errors import Damaged
+from flower_cl.metrics.assessment import Assessment, Decision, Score
+from flower_cl.metrics.bootstrap import NORMAL_QUANTILE
+from flower_cl.metrics.peers import Listening, PartyLog
+from flower_cl.storage.run_folder import RunFolder
+
+Assessments: TypeAlias = dict[str, Assessment]
+R = TypeVar("R", bound=BaseModel)
+
+
+def read_assessments(runs: Sequence[RunFolder]) -> Assessments:
+    """By party, for those who have one for every seed, and as far as they would disclose it."""
+    found = {}
+    for name in runs[0].names:
+        by_seed = [own for run in runs if (own := _disclosed(run, name))]
+        if len(by_seed) == len(runs):
+            found[name] = over_seeds(by_seed)
+    return found
+
+
+def read_listening(run: RunFolder) -> dict[str, Any]:
+    """Who listened to whom, and who agreed, if the parties' own logs of that are at hand."""
+    logs = {}
+    for name in run.names:
+        with suppress(Damaged):  # the scores and the models do without it
+            files = run.archive(name, "listening")
+            if files:
+                logs[name] = PartyLog.restore(files)
+    return Listening.gathered(logs).findings() if logs else {}
+
+
+def _disclosed(run: RunFolder, name: str) -> Assessment | None:
+    try:
+        files = run.archive(name, "assessment")
+        if files is None:
+            return None
+        own = Assessment.restore(files)
+    except Damaged as damage:
+        warnings.warn(f"{damage} The scores are whole, but {name!r} has no details.", stacklevel=2)
+        return None
+    if not own.disclosure.get("scores"):
+        return None
+    if own.disclosure.get("class_counts"):
+        return own
+    targets = [target.model_copy(update={"train": None}) for target in own.targets]
+    return own.model_copy(update={"targets": targets})
+
+
+def over_seeds(by_seed: Sequence[Assessment]) -> Assessment:
+    """Scores and classes are means. The rows and the reliability diagram are the first seed's."""
+    first = by_seed[0]
+    if len(by_seed) == 1:
+        return first
+    scores = _matched((own.scores for own in by_seed), key="metric")
+    targets = _matched((own.targets for own in by_seed), key="label")
+    means = {
+        "scores": [_mean_score(same) for same in scores],
+        "targets": [_mean(same) for same in targets],
+        "kept_own": all(own.kept_own for own in by_seed),
+        "decision": _usual_decision([own.decision for own in by_seed if own.decision]),
+        "unlike_pool": max((own.unlike_pool for own in by_seed), key=len),
+    }
+    return first.model_copy(update=means)
+
+
+def _usual_decision(by_seed: Sequence[Decision]) -> Decision | None:
+    """The commonest verdict, with the reason of the first seed that had it."""
+    if not by_seed:
+        return None
+    verdicts = [decision.verdict for decision in by_seed]
+    usual = by_seed[verdicts.index(mode(verdicts))]
+    seeds = f"so in {verdicts.count(usual.verdict)} of {len(verdicts)} seeds. In the first of those"
+    return usual.model_copy(update={"why": f"{seeds}, {usual.why}"})
+
+
+def _matched(by_seed: Iterable[Sequence[R]], key: str) -> list[list[R]]:
+    groups: dict[object, list[R]] = {}
+    for records in by_seed:
+        for record in records:
+            groups.setdefault(getattr(record, key), []).append(record)
+    return list(groups.values())
+
+
+def _mean(records: Sequence[R]) -> R:
+    return records[0].model_copy(update=_mean_of([record.model_dump() for record in records]))
+
+
+def _mean_of(values: list[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    first = known[0]
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for value in known for key in value)
+        return {key: _mean_of([value.get(key) for value in known]) for key in keys}
+    if isinstance(first, str):
+        return first
+    if isinstance(first, int):
+        return round(fmean(known))
+    return fmean(known)
+
+
+def _mean_score(by_seed: Sequence[Score]) -> Score:
+    """More seeds don't narrow the part of the interval that is due to the rows: they may be one."""
+    mean = _mean(by_seed)
+    gains = [score.gain for score in by_seed if score.gain is not None and score.low is not None]
+    if mean.gain is None or mean.low is None or mean.high is None or len(gains) < len(by_seed):
+        return mean.model_copy(update={"low": None, "high": None})
+    if len(set(gains)) == 1:
+        return mean
+    low = mean.gain - _widened(mean.gain - mean.low, gains)
+    high = mean.gain + _widened(mean.high - mean.gain, gains)
+    return mean.model_copy(update={"low": low, "high": high})
+
+
+def _widened(margin: float, gains: Sequence[float]) -> float:
+    """With the error of the seeds' mean, by Welch and Satterthwaite's degrees of freedom."""
+    of_rows = (margin / NORMAL_QUANTILE) ** 2
+    of_seeds = variance(gains) / len(gains)
+    freedom = (len(gains) - 1) * (1 + of_rows / of_seeds) ** 2
+    return float(stats.t.ppf(0.975, freedom)) * math.sqrt(of_rows + of_seeds)

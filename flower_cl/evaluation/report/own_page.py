@@ -1,0 +1,129 @@
+"""A party's own report, made from its own folder and nothing else."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from flower_cl.client.admission import family_of
+from flower_cl.errors import Damaged, SetupError
+from flower_cl.evaluation.changes import Change, change_of, places_of, written, written_interval
+from flower_cl.evaluation.disclosed import Disclosed
+from flower_cl.evaluation.report.cards import Card
+from flower_cl.evaluation.report.diagrams import importance_bars
+from flower_cl.evaluation.report.rendering import write_page
+from flower_cl.evaluation.scores import metric_name
+from flower_cl.methods.private_sharing.messages import PrivateTerms
+from flower_cl.metrics.assessment import Assessment
+from flower_cl.privacy.budget import Budget
+from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.privacy.tally import Tally
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.records import restore_body
+from flower_cl.storage.files import from_json, unnest
+from flower_cl.storage.stores import FolderStore
+
+MOST_CLASSES = 250
+UNFINISHED = (
+    "This run didn't finish here: it was stopped, or is still going. "
+    "The party has no model or score from it."
+)
+OPENINGS = {
+    Change.GAINED: "It gained.",
+    Change.LOST: "It lost by collaborating.",
+    Change.UNCLEAR: "There is no clear change.",
+    Change.UNTESTED: "Too few rows were scored to tell a change from chance.",
+}
+
+
+def write_own_report(
+    run_folder: Path, out: Path | None = None, disclosure: Disclosure | None = None
+) -> Path:
+    """Write the page about one of a party's ``run-ID`` folders, by default into it.
+
+    The run may have stopped at any point, even before the folder was made. ``disclosure`` is the
+    site's at present, if that is known.
+    """
+    home = run_folder.resolve().parent
+    run = run_folder.resolve().name.removeprefix("run-")
+    store = FolderStore(run_folder)
+    name = unquote(home.name)
+    card = None
+    if "assessment" in store.names():
+        card = Card.of(Assessment.restore(store.read("assessment")), MOST_CLASSES)
+        name = card.own.party
+    importances = {}
+    if "collective" in store.names():
+        shares = from_json(store.read("collective")["importances.json"])
+        importances[name] = importance_bars(shares, name)
+    disclosed = Disclosed.read(home, run)
+    finished = "model" in store.names() or (disclosed is not None and disclosed.finished)
+    return write_page(
+        out or run_folder / "report.html",
+        "own",
+        name=name,
+        run=run,
+        card=card,
+        kind=_kind(card, store),
+        finished=finished,
+        answer=_answer(card, store) if finished else UNFINISHED,
+        importances=importances,
+        disclosed=disclosed,
+        tally=Tally(FolderStore(home)).totals(),
+        budget=_budget(card, FolderStore(home), disclosure, simulated=disclosed is None),
+    )
+
+
+def _kind(card: Card | None, store: FolderStore) -> dict[str, str] | None:
+    """The run's method and exchange. None if it stopped before its terms."""
+    for name in store.names():
+        if name.startswith("turn-"):
+            with suppress(Damaged, Malformed):
+                terms = restore_body(unnest("terms", store.read(name)))
+                method = "private-sharing" if isinstance(terms, PrivateTerms) else family_of(terms)
+                return {"method": method, "exchange": terms.exchange}
+    return None if card is None else {"method": card.own.family, "exchange": card.own.exchange}
+
+
+def _budget(
+    card: Card | None, home: FolderStore, disclosure: Disclosure | None, *, simulated: bool
+) -> str | None:
+    """What is left after all its runs until now, of its present total or else of this run's."""
+    if disclosure is None and card is not None:
+        stated = card.own.disclosure
+        disclosure = Disclosure(**{x: stated[x] for x in ("epsilon", "delta") if x in stated})
+    try:
+        if disclosure is not None:
+            return Budget(home, disclosure, simulated=simulated).in_words()
+        budget = Budget.as_last_stated(home)
+        return None if budget is None else budget.in_words()
+    except SetupError as damage:
+        return str(damage)
+
+
+def _answer(card: Card | None, store: FolderStore) -> str:
+    if "model" not in store.names():
+        why = " Its training failed, and failure.zip says why." * ("failure" in store.names())
+        return f"The run finished, but this folder has no model.{why}"
+    if card is None:
+        return "This run's folder has no assessment, as is so for a run of an earlier release."
+    if not card.own.scores or card.own.scores[0].together is None:
+        if card.decision is not None:
+            return card.decision
+        if "test" in card.own.rows:
+            return "It has no score in this run."
+        return "It has no score. Give it test rows to see whether collaborating helps."
+    lead = card.own.scores[0]
+    metric = metric_name({"metric": lead.metric})
+    places = places_of(lead)
+    after = written(lead.together, places)
+    change = change_of(lead)
+    if change is None:
+        return f"Its {metric} is {after} together. It has no score alone to compare with."
+    opening = OPENINGS[change]
+    if change == Change.GAINED and card.concerns:
+        opening = "It gained, but that is not the whole story."
+    text = f"{opening} Its {metric} went from {written(lead.alone, places)} alone to {after}"
+    if change == Change.UNTESTED:
+        return f"{text} together."
+    interval = written_interval(lead.low, lead.high, places)
+    return f"{text} together. The gain's 95% interval is {interval}."

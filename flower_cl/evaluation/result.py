@@ -1,0 +1,257 @@
+"""What a finished run gives back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Floats
+from flower_cl.data.kinds import as_rows
+from flower_cl.data.labels import as_array
+from flower_cl.data.rows import Rows
+from flower_cl.data.tables.schema import Schema
+from flower_cl.errors import SetupError, suggestion
+from flower_cl.evaluation.assessments import Assessments, read_assessments, read_listening
+from flower_cl.evaluation.decisions import decisions_of
+from flower_cl.evaluation.scores import as_text, standings
+from flower_cl.evaluation.verdict import Verdict
+from flower_cl.learners.model import Model
+from flower_cl.methods.label_sharing.collective import CollectivePart
+from flower_cl.methods.label_sharing.combiners import Spoken
+from flower_cl.metrics.assessment import Decision
+from flower_cl.storage.files import Files, from_json
+from flower_cl.storage.run_folder import KEPT_BASE, RunFolder
+from flower_cl.storage.stores import Shelf
+
+
+def load(
+    run_dir: str | PathLike[str],
+    *,
+    models: Mapping[str, Any] | None = None,
+    ensembles: Mapping[str, Any] | None = None,
+) -> "RunResult":
+    """Open a finished run. Its models are unpickled, so open only runs that you trust.
+
+    A net or a ``Learner`` is saved as its weights. Unless a scenario named it, pass what the
+    party was given as ``model`` or as ``ensemble``, by the party's name.
+    """
+    return RunResult(RunFolder.open(Path(run_dir)), models or {}, ensembles or {})
+
+
+def detach(result: "RunResult") -> None:
+    """Take over all that it needs, before a temporary folder goes."""
+    result._detach()
+
+
+def schema_in_run(result: "RunResult", party: str) -> Schema | None:
+    """All the columns that a party predicts from. A base model that it kept may have fewer."""
+    return result._schema(party)
+
+
+class RunResult:
+    """A run's scores, history and models.
+
+    Attributes
+    ----------
+    scores : by party, "alone" and "together". Cross-validated ones have a column "estimate" too.
+    summary : summary.json, with whom the parties listened to, if their own folders are at hand.
+    history : metrics.csv, with a row per party and round.
+    models : each party's final model. In label sharing, its standalone one.
+    labels : the bought labels, by id, in the order bought.
+    folder : where the run is kept, if it is.
+    """
+
+    def __init__(
+        self, run: RunFolder, models: Mapping[str, Any], ensembles: Mapping[str, Any]
+    ) -> None:
+        self._run = run
+        self._given_models = models
+        self._given_ensembles = ensembles
+        self._archives = Shelf()
+        self._parts: dict[str, CollectivePart] = {}
+        self.folder: Path | None = run.path
+        self.summary = run.summary | read_listening(run)
+        self.history = run.metrics()
+        self.scores = _scores(run.summary)
+        self.labels = _bought_labels(run.queries())
+        self.models: Mapping[str, Model] = _Models(run.names, self._model)
+
+    def __repr__(self) -> str:
+        means = standings([self.summary], self._assessments)
+        table = as_text(means).to_string(max_rows=60)
+        said = Verdict.of(means, self.summary, self._assessments).lines
+        return "\n".join([f"{self.summary['strategy']}, {self.summary['metric']}:", table, *said])
+
+    @property
+    def gains(self) -> pd.DataFrame:
+        """By party, the "gain", its 95% interval from "low" to "high", and the "change" in words.
+
+        A gain is positive for an improvement, also in a loss. Only a party's own folder has its
+        interval, so a coordinator's result has none. If a party is "warned", print the result.
+        """
+        means = standings([self.summary], self._assessments)
+        return means[["gain", "low", "high", "change", "warned"]].rename_axis("party")
+
+    @property
+    def verdicts(self) -> pd.DataFrame:
+        """By party, what its own labels show: the "verdict", "why", and the peers "left_out".
+
+        The verdict is "gained", "no clear change" or "kept its own". Only a party's own folder
+        has it, so a coordinator's result has no rows.
+        """
+        made = {name: x.model_dump() for name, x in decisions_of(self._assessments).items()}
+        columns = list(Decision.model_fields)
+        return pd.DataFrame(list(made.values()), list(made), columns).rename_axis("party")
+
+    @property
+    def queried(self) -> list[Any]:
+        """The pool's index values, in the order bought."""
+        return self.labels.index.tolist()
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, in the order of ``predict_proba``'s columns."""
+        return as_array(self.summary["classes"])
+
+    @cached_property
+    def importances(self) -> dict[str, dict[str, dict[str, float]]]:
+        """In label sharing, each party's reliance on its own "columns" and on the "parties"."""
+        if not self._shares_labels:
+            return {}
+        return {
+            name: from_json(self._archive(name, "collective")["importances.json"])
+            for name in self._run.names
+        }
+
+    def predict_proba(self, rows: Any, party: str) -> Floats:
+        """Score new rows as ``party`` would. In label sharing the others take part.
+
+        ``rows`` has everyone's columns, or is a dict with each party's own. The others' voices
+        are blurred as in the run: by their disclosure, and by its precision.
+        """
+        if not self._shares_labels:
+            return self.models[party].predict_proba(rows)
+        part = self._part(party)
+        assert part.combiner is not None
+        voices: Spoken = {}
+        for speaker in sorted({speaker for speaker, _ in part.combiner.keys}):
+            own = _own(rows, speaker, party)
+            if speaker == party:
+                voices |= part.speak(own)
+            else:
+                voices |= self._part(speaker).as_heard(own)
+        return part.decide(_own(rows, party, party), voices)
+
+    def predict(self, rows: Any, party: str) -> NDArray[Any]:
+        """As ``predict_proba``, but each row's most likely label or, in regression, its number."""
+        if not self._shares_labels:
+            return self.models[party].predict(rows)
+        labels: NDArray[Any] = self.classes_[self.predict_proba(rows, party).argmax(axis=1)]
+        return labels
+
+    def _detach(self) -> None:
+        keys = product(self._run.names, ("model", "collective"))
+        self._archives = Shelf((key, self._run.archive(*key) or {}) for key in keys)
+        _ = self._assessments
+        self.folder = None
+
+    def _schema(self, name: str) -> Schema | None:
+        reader = self._part(name).scaled if self._shares_labels else self.models[name]
+        return reader.features.schema
+
+    @cached_property
+    def _assessments(self) -> Assessments:
+        return read_assessments([self._run])
+
+    @property
+    def _shares_labels(self) -> bool:
+        return bool(self.summary["family"] == "label-sharing")
+
+    def _archive(self, name: str, kind: str) -> Files:
+        if name not in self._run.names:
+            raise SetupError(f"The run has no party {name!r}. {suggestion(name, self._run.names)}")
+        files = self._archives.get((name, kind)) or self._run.archive(name, kind)
+        if files is None:
+            raise SetupError(f"The model of {name!r} is not in this folder. A site keeps its own.")
+        return files
+
+    def _part(self, name: str) -> CollectivePart:
+        if name not in self._parts:
+            part = CollectivePart.restore(
+                self._archive(name, "collective"),
+                self._given_models.get(name),
+                self._given_ensembles.get(name),
+            )
+            part.precision = self._run.about["settings"]["precision"]  # format 1 has it only here
+            self._parts[name] = part
+        return self._parts[name]
+
+    def _model(self, name: str) -> Model:
+        files = self._archive(name, "model")
+        is_standalone = self._shares_labels and KEPT_BASE not in files
+        given = self._given_ensembles if is_standalone else self._given_models
+        return Model.restore(files, given.get(name))
+
+
+class _Models(Mapping[str, Model]):
+    """Opened on first use, so that one party's framework isn't needed for another's model."""
+
+    def __init__(self, names: list[str], open_model: Callable[[str], Model]) -> None:
+        self._names = names
+        self._open_model = open_model
+        self._opened: dict[str, Model] = {}
+
+    def __getitem__(self, name: str) -> Model:
+        if name not in self:
+            raise KeyError(f"The run has no party {name!r}. {suggestion(name, self)}")
+        if name not in self._opened:
+            self._opened[name] = self._open_model(name)
+        return self._opened[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _scores(summary: dict[str, Any]) -> pd.DataFrame:
+    parties = pd.DataFrame.from_dict(summary["parties"], orient="index")
+    scores = parties[["alone", "together"]].astype(float).rename_axis("party")
+    estimated = parties["scored_on"] == "estimate"
+    if estimated.any():
+        scores["estimate"] = estimated
+    return scores
+
+
+def _bought_labels(queries: list[dict[str, Any]]) -> "pd.Series[Any]":
+    bought = [query for query in queries if query["status"] == "labeled"]
+    ids = [query["id"] for query in bought]
+    return pd.Series([query["label"] for query in bought], ids, name="label")
+
+
+def _own(given: Any, name: str, asker: str) -> Rows:
+    """A party's rows, lined up by id with those of the party that asks."""
+    if not isinstance(given, Mapping):
+        return as_rows(given, "The input")
+    for party in (asker, name):
+        if party not in given:
+            raise SetupError(f"There are no rows for {party!r}.")
+    own = as_rows(given[name], f"The input of {name!r}")
+    lead = as_rows(given[asker], f"The input of {asker!r}")
+    if len(own) != len(lead):
+        raise SetupError(f"{name!r} has {len(own)} rows, and {asker!r} has {len(lead)}.")
+    both_are_tables = own.schema is not None and lead.schema is not None
+    if not both_are_tables or own.ids.equals(lead.ids):
+        return own
+    if own.ids.has_duplicates or not lead.ids.isin(own.ids).all():
+        raise SetupError(f"The rows of {name!r} don't have the same ids as those of {asker!r}.")
+    return own.take(own.ids.get_indexer(lead.ids))

@@ -1,0 +1,106 @@
+"""Each party's alone against together, over one run or several seeds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from flower_cl.evaluation.changes import (
+    Change,
+    change_of,
+    decimals_for,
+    least_shown,
+    written,
+    written_interval,
+)
+from flower_cl.evaluation.concerns import concerns
+from flower_cl.metrics.assessment import Assessment
+from flower_cl.metrics.builtin import is_loss, title
+
+Scores: TypeAlias = "pd.Series[float]"
+
+
+def standings(
+    summaries: Sequence[dict[str, Any]], assessments: Mapping[str, Assessment] | None = None
+) -> pd.DataFrame:
+    """Means by party. ``spread`` is the standard deviation of the gain between seeds.
+
+    A gain is positive whichever way the metric runs. ``low`` and ``high`` are the ends of its
+    interval, where the party's assessment is at hand, and ``change`` is what they say.
+    ``warned`` is whether that assessment raises a concern.
+    """
+    runs = pd.concat(
+        pd.DataFrame.from_dict(summary["parties"], orient="index") for summary in summaries
+    )
+    numbers = runs.drop(columns="scored_on").astype(float)
+    numbers["gain"] = improvement(summaries[0], numbers["alone"], numbers["together"])
+    by_party = numbers.groupby(level=0, sort=False)
+    scored_on = runs["scored_on"].groupby(level=0, sort=False).first()
+    table = by_party.mean().assign(spread=by_party["gain"].std(), scored_on=scored_on)
+    return _with_intervals(table, assessments or {})
+
+
+def _with_intervals(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> pd.DataFrame:
+    scored = table.index[table["gain"].notna()]
+    changes = dict.fromkeys(scored, Change.UNTESTED.value)
+    lows = {}
+    highs = {}
+    for name in scored:
+        if name in assessments and assessments[name].scores:
+            lead = assessments[name].scores[0]
+            changes[name] = (change_of(lead) or Change.UNTESTED).value
+            lows[name] = lead.low
+            highs[name] = lead.high
+    return table.assign(
+        low=pd.Series(lows, dtype=float),
+        high=pd.Series(highs, dtype=float),
+        change=pd.Series(changes, dtype=object),
+        warned=table.index.isin([name for name, own in assessments.items() if concerns(own)]),
+    )
+
+
+def improvement(summary: dict[str, Any], before: Scores, after: Scores) -> Scores:
+    """By how much ``after`` is better, in that run's metric."""
+    if is_loss(summary["metric"]):
+        return before - after
+    return after - before
+
+
+def decimals(table: pd.DataFrame) -> int:
+    """To which the standings are shown."""
+    return decimals_for([*table["alone"], *table["together"]])
+
+
+def lost(table: pd.DataFrame) -> "pd.Series[bool]":
+    """For each party, whether it is clearly worse off or, with no interval, by enough to show."""
+    fell = table["gain"] <= -least_shown(decimals(table))
+    return (table["change"] == Change.LOST) | (fell & (table["change"] == Change.UNTESTED))
+
+
+def doubted(table: pd.DataFrame) -> "pd.Series[bool]":
+    """For each party, whether it gained by the run's metric but has a warning."""
+    return (table["change"] == Change.GAINED) & table["warned"]
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """The standings as they are printed. A column that would be all dashes is left out."""
+    places = decimals(table)
+    text = pd.DataFrame(index=table.index.rename("party"))
+    for column in ("alone", "together"):
+        text[column] = [written(score, places) for score in table[column]]
+    if table["gain"].notna().any():
+        text["gain"] = [written(gain, places, "+") for gain in table["gain"]]
+    if table["low"].notna().any():
+        ends = zip(table["low"], table["high"], strict=True)
+        text["95% interval"] = [written_interval(low, high, places) for low, high in ends]
+        text["change"] = table["change"].fillna("-").mask(doubted(table), "gained, with warnings")
+    if table["standalone"].notna().any():
+        text["standalone"] = [written(score, places) for score in table["standalone"]]
+    return text
+
+
+def metric_name(summary: dict[str, Any]) -> str:
+    """A run's metric, as it is written on an axis."""
+    if is_loss(summary["metric"]):
+        return f"{title(summary['metric'])} (lower is better)"
+    return title(summary["metric"])

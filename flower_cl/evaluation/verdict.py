@@ -1,0 +1,209 @@
+"""The answer to "did it help?", in words."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from flower_cl.errors import listing
+from flower_cl.evaluation.changes import Change, least_shown, written
+from flower_cl.evaluation.concerns import concerns
+from flower_cl.evaluation.decisions import HEADING, decision_lines, tally
+from flower_cl.evaluation.scores import decimals, doubted, metric_name
+from flower_cl.metrics.assessment import Assessment
+
+MOST_OF_A_KIND = 4
+ALSO = {
+    "pool": "The pool doesn't resemble the rows of {} either.",
+    "level": "The mean prediction is far off for {} too.",
+    "worse": "Another metric is clearly worse for {} too.",
+    "blind": "A constant answer does as well as {} too.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The ``answer``, what went wrong for some party, and what a reader must know besides.
+
+    ``decisions`` say which model each party left with, by its own rows, and whom it left out.
+    """
+
+    answer: str
+    alarms: list[str]
+    caveats: list[str]
+    decisions: list[str]
+
+    @classmethod
+    def of(
+        cls, table: pd.DataFrame, summary: dict[str, Any], assessments: Mapping[str, Assessment]
+    ) -> Self:
+        """From the standings, and the assessments that are at hand."""
+        alarms = [*_losses(table), *_concerns(assessments)]
+        decisions = decision_lines(table, assessments)
+        if table["together"].isna().all():
+            caveats = [*_guarantee(summary), *_absences(table)]
+            return cls(tally(assessments) + _why_no_scores(summary), alarms, caveats, decisions)
+        answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
+        caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
+        return cls(answer, alarms, caveats, decisions)
+
+    @property
+    def lines(self) -> list[str]:
+        """All of it, in that order."""
+        lines = [self.answer, *self.alarms, *self.caveats]
+        if self.decisions:
+            lines += [HEADING, *(f"  {line}" for line in self.decisions)]
+        return lines
+
+
+def _why_no_scores(summary: dict[str, Any]) -> str:
+    if "epsilon" in summary or summary.get("exchange") == "summed":
+        kind = "private sharing" if "epsilon" in summary else "summed exchange"
+        return (
+            f"No party reported a score. In {kind} none leaves its site: "
+            "a site with test rows has its own, in its own report."
+        )
+    return (
+        "No party reported a score. Give the run test rows to see whether it helped. "
+        "A party that has them may still withhold its scores."
+    )
+
+
+def _who_gained(table: pd.DataFrame) -> str:
+    if table["gain"].isna().all():
+        return "No party has a score alone to compare with."
+    if table["low"].isna().all():
+        rose = table["gain"] >= least_shown(decimals(table))
+        if not rose.any():
+            return "No party scored better together."
+        return f"{_some(rose)} scored better together, but that may be chance."
+    changes = table["change"]
+    if (changes == Change.UNCLEAR).all():
+        return "There is no clear change for any party."
+    parts = [f"{_some(changes == Change.GAINED)} gained"]
+    for change, verb in ((Change.UNCLEAR, "saw no clear change"), (Change.LOST, "lost")):
+        if (changes == change).any():
+            parts.append(f"{(changes == change).sum()} {verb}")
+    if _newcomers(table).any():
+        parts.append(f"{_newcomers(table).sum()} had no score alone")
+    sentence = parts[-1]
+    if len(parts) > 1:
+        sentence = f"{', '.join(parts[:-1])} and {parts[-1]}"
+    names = table.index[doubted(table)]
+    if names.empty:
+        return f"{sentence}."
+    return f"{sentence}, but the gain is not the whole story for {listing(names, most=3)}."
+
+
+def _newcomers(table: pd.DataFrame) -> "pd.Series[bool]":
+    return table["together"].notna() & table["alone"].isna()
+
+
+def _some(among: "pd.Series[bool]") -> str:
+    if among.all():
+        return "Every party"
+    if not among.any():
+        return "No party"
+    return f"{among.sum()} of {len(among)} parties"
+
+
+def _means(table: pd.DataFrame, metric: str) -> str:
+    places = decimals(table)
+    scored = table.dropna(subset="gain")
+    if scored.empty:
+        return f"Mean {metric} is {written(table['together'].mean(), places)} together."
+    before = written(scored["alone"].mean(), places)
+    after = written(scored["together"].mean(), places)
+    return f"Mean {metric} went from {before} alone to {after} together."
+
+
+def _losses(table: pd.DataFrame) -> Iterator[str]:
+    places = decimals(table)
+    table = table.sort_values("gain", kind="stable")
+    losses = -table["gain"][table["change"] == Change.LOST]
+    if len(losses) == 1:
+        yield f"{listing(losses.index)} lost {written(losses.max(), places)} by collaborating."
+    elif len(losses) > 1:
+        names = listing(losses.index, most=30)
+        yield f"{names} lost by collaborating, up to {written(losses.max(), places)}."
+    untested = -table["gain"][table["change"] == Change.UNTESTED]
+    falls = untested[untested >= least_shown(places)]
+    if not falls.empty:
+        amount = written(falls.max(), places)
+        if len(falls) > 1:
+            amount = f"up to {amount}"
+        yield f"{listing(falls.index, most=30)} scored worse together, by {amount}."
+
+
+def _concerns(assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    raised = [(name, concern) for name, own in assessments.items() for concern in concerns(own)]
+    raised.sort(key=lambda pair: -pair[1].size)
+    for kind, also in ALSO.items():
+        texts = {name: concern.text for name, concern in raised if concern.kind == kind}
+        yield from list(texts.values())[:MOST_OF_A_KIND]
+        if len(texts) > MOST_OF_A_KIND:
+            yield also.format(listing(list(texts)[MOST_OF_A_KIND:]))
+
+
+def _guarantee(summary: dict[str, Any]) -> Iterator[str]:
+    if "epsilon" in summary:
+        yield (
+            f"Each party's votes had noise for epsilon {summary['epsilon']:g} and delta "
+            f"{summary['delta']:g}. The noise is new in every run, so scores vary between runs. "
+            "A party's own model and scores are not protected: they are for it alone."
+        )
+
+
+def _origin(summary: dict[str, Any]) -> Iterator[str]:
+    origin = summary.get("started_from")
+    if origin is None:
+        return
+    yield f"It carried on from {origin['folder']}. A gain is over working alone, not over that run."
+    if origin["afresh"]:
+        yield f"{listing(origin['afresh'])} started afresh."
+
+
+def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    yield from _doubts(table, assessments)
+    silent = table.index[table["together"].isna()].sort_values()
+    if not silent.empty:
+        yield f"There is no score for {listing(silent)}."
+    newcomers = table.index[_newcomers(table)]
+    if 0 < len(newcomers) < len(table):
+        yield f"There is no score alone for {listing(newcomers)}, so no gain can be given."
+    if (table["scored_on"] == "estimate").any():
+        yield "With no test set, these are estimates, cross-validated on the bought labels."
+    if (table["scored_on"] == "validation").any():
+        yield (
+            "Where there is no test set, these are scores on the party's validation rows. "
+            "Those may also have chosen and calibrated its model, which flatters a gain."
+        )
+    if table["standalone"].notna().any():
+        yield "Together needs the others for every new row. Standalone is what a party leaves with."
+    yield from _absences(table)
+
+
+def _doubts(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    untested = table.index[table["change"] == Change.UNTESTED]
+    compared = [name for name, own in assessments.items() if own.scores and _has_gain(own)]
+    too_few = [name for name in untested if name in compared]
+    elsewhere = [name for name in untested if name not in compared]
+    if too_few:
+        yield f"Too few rows were scored for {listing(too_few)} to tell a change from chance."
+    if elsewhere:
+        whose = "" if len(elsewhere) == len(table) else f" for {listing(elsewhere)}"
+        yield (
+            f"This folder has no interval or second metric{whose}, so a change may be chance "
+            "or hide worse probabilities. A site's own report has both."
+        )
+
+
+def _has_gain(own: Assessment) -> bool:
+    return own.scores[0].gain is not None
+
+
+def _absences(table: pd.DataFrame) -> Iterator[str]:
+    absent = table.index[table["rounds_left_out"] > 0]
+    if not absent.empty:
+        yield f"Some rounds went on without {listing(absent)}."

@@ -1,0 +1,1 @@
+"""How data travels between parties: open, sealed or summed. Every method uses these."""

@@ -1,0 +1,266 @@
+"""A party's key for one run, and the secrets that it shares with each of the others.
+
+The key is X25519, fresh from the system's randomness. A member of a consortium signs it, with the
+run's id and terms, by the P-384 key that the others' consortium files list for it.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256, SHA384
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from flower_cl.errors import listing
+from flower_cl.methods.private_sharing.messages import PrivateTerms
+from flower_cl.protocol.messages import Opener
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.private import RunKey
+from flower_cl.protocol.records import dump_body
+from flower_cl.protocol.refusal import Refusal
+from flower_cl.storage.files import Files, content_hash, from_json, to_json
+
+CURVE = ec.SECP384R1()
+"""The curve of Flower's node keys, so that one key serves for joining and for signing."""
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A site's place in a consortium.
+
+    Attributes
+    ----------
+    key : the site's own P-384 key.
+    members : everyone's public key by name, its own too, from its copy of the consortium file.
+    """
+
+    key: ec.EllipticCurvePrivateKey
+    members: Mapping[str, ec.EllipticCurvePublicKey]
+
+
+def new_private_key() -> bytes:
+    """The content of a new key file, in OpenSSH's format, which a SuperNode also reads."""
+    return ec.generate_private_key(CURVE).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
+    )
+
+
+def parse_private_key(content: bytes) -> ec.EllipticCurvePrivateKey | None:
+    """The key in a key file, or None if it holds anything else."""
+    try:
+        key = serialization.load_ssh_private_key(content, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return None
+    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == CURVE.name:
+        return key
+    return None
+
+
+def public_text(key: ec.EllipticCurvePublicKey) -> str:
+    """A public key as the consortium file lists it.
+
+    >>> key = parse_private_key(new_private_key()).public_key()
+    >>> public_text(key).split()[0], parse_public_key(public_text(key)) == key
+    ('ecdsa-sha2-nistp384', True)
+    """
+    line = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    return line.decode()
+
+
+def parse_public_key(text: str) -> ec.EllipticCurvePublicKey | None:
+    """The key that ``public_text`` wrote, or None if the text is anything else."""
+    try:
+        key = serialization.load_ssh_public_key(text.encode())
+    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
+        return None
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == CURVE.name:
+        return key
+    return None
+
+
+KEY_BYTES = 32
+FEWEST_TO_SUM = 3
+"""Of two, each would take its own voice from the sum and have the other's."""
+FEWEST_TO_SUM_WITH_NOISE = 2
+
+
+def statement(purpose: str, *facts: object) -> bytes:
+    """Facts to sign, or to bind a key to. No two lists of them give the same bytes."""
+    return json.dumps(["flower-cl", purpose, *facts]).encode()
+
+
+def derive(secret: bytes, purpose: str, *facts: object) -> bytes:
+    """A key for one purpose."""
+    return HKDF(SHA256(), KEY_BYTES, salt=None, info=statement(purpose, *facts)).derive(secret)
+
+
+def is_usable(key: RunKey) -> bool:
+    """A point of low order would give everyone the same secret."""
+    public = X25519PublicKey.from_public_bytes(bytes.fromhex(key.public))
+    try:
+        X25519PrivateKey.generate().exchange(public)
+    except ValueError:
+        return False
+    return True
+
+
+@dataclass
+class Keyring:
+    """It stays at the party, in its checkpoints.
+
+    Attributes
+    ----------
+    terms : the hash of the terms as they came.
+    parties : everyone who may listen, by those terms.
+    private : the party's key for this run, in hex.
+    publics : everyone's public key, in hex, once they have been introduced.
+    """
+
+    name: str
+    run: str
+    terms: str
+    parties: list[str]
+    private: str = field(repr=False)
+    publics: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self.private))
+        self._public = self._key.public_key().public_bytes_raw().hex()
+        self._secrets: dict[str, bytes] = {}
+        self._keys: dict[tuple[str, str], bytes] = {}
+
+    @classmethod
+    def agree(cls, name: str, run: str, terms: Opener, membership: Membership | None) -> Self:
+        """Make a key for these terms, if all whom they name may listen."""
+        _check_parties(name, terms, membership)
+        private = X25519PrivateKey.generate().private_bytes_raw().hex()
+        digest = content_hash(*dump_body(terms).values())
+        return cls(name, run, digest, terms.parties, private)
+
+    def offer(self, membership: Membership | None) -> RunKey:
+        """The public key, for the others."""
+        public = self._public
+        signature = b""
+        if membership is not None:
+            signature = membership.key.sign(self._claim(self.name, public), ECDSA(SHA384()))
+        return RunKey(public=public, signature=signature.hex())
+
+    def accept(self, keys: Mapping[str, RunKey], membership: Membership | None) -> None:
+        """Take the others' keys. With no consortium to check them against, they are trusted."""
+        self.check_members(membership)
+        self.check_listeners(list(keys))
+        absent = [name for name in self.parties if name not in keys]
+        if absent:
+            raise Refusal("few-parties", f"It was given no key for {listing(absent)}.")
+        if keys[self.name].public != self._public:
+            raise self._bad_key(self.name, "is not the one that it made")
+        if membership is not None:
+            for name in self.parties:
+                self._verify(name, keys[name], membership)
+
+        publics = {name: keys[name].public for name in self.parties}
+        if self.publics and self.publics != publics:
+            raise Refusal("rewound", "It was given other keys for a run that already has its keys.")
+        self.publics = publics
+
+    def accept_one(self, name: str, key: RunKey, membership: Membership | None) -> None:
+        """Take one party's key alone, where checking every key at every party would be waste."""
+        self.check_members(membership)
+        self.check_listeners([name])
+        if membership is not None:
+            self._verify(name, key, membership)
+        self.publics = {name: key.public, self.name: self._public} | self.publics
+
+    def check_members(self, membership: Membership | None) -> None:
+        """Refuse to go on with someone who has been taken out of the consortium file."""
+        if membership is None:
+            return
+        former = [name for name in self.parties if name not in membership.members]
+        if former:
+            raise Refusal("stranger", f"Its consortium file no longer has {listing(former)}.")
+
+    def check_listeners(self, listeners: Sequence[str]) -> None:
+        """Refuse anyone whom the terms don't name."""
+        strangers = sorted(set(listeners).difference(self.parties))
+        if strangers:
+            raise Refusal(
+                "stranger",
+                f"It was asked to speak to {listing(strangers)}, whom the run's terms don't name.",
+            )
+
+    def secret_with(self, other: str) -> bytes:
+        """What only this party and that one know, and only for this run and these terms."""
+        if other not in self.publics:
+            raise Malformed("a request before the keys have been passed round")
+        if other not in self._secrets:
+            public = X25519PublicKey.from_public_bytes(bytes.fromhex(self.publics[other]))
+            try:
+                shared = self._key.exchange(public)
+            except ValueError:
+                raise self._bad_key(other, "is one that hides nothing") from None
+            pair = [[name, self.publics[name]] for name in sorted([self.name, other])]
+            self._secrets[other] = derive(shared, "pair", self.run, self.terms, pair)
+        return self._secrets[other]
+
+    def key_with(self, other: str, purpose: str) -> bytes:
+        """A key from the pair's secret, for one purpose throughout the run."""
+        if (other, purpose) not in self._keys:
+            self._keys[other, purpose] = derive(self.secret_with(other), purpose)
+        return self._keys[other, purpose]
+
+    def dump(self) -> Files:
+        """Its part of a checkpoint."""
+        return {"keyring.json": to_json(asdict(self))}
+
+    @classmethod
+    def restore(cls, files: Files) -> Self:
+        """Read back a dump."""
+        return cls(**from_json(files["keyring.json"]))
+
+    def _claim(self, name: str, public: str) -> bytes:
+        return statement("run key", self.run, self.terms, name, public)
+
+    def _verify(self, name: str, key: RunKey, membership: Membership) -> None:
+        signature = bytes.fromhex(key.signature)
+        try:
+            claim = self._claim(name, key.public)
+            membership.members[name].verify(signature, claim, ECDSA(SHA384()))
+        except InvalidSignature:
+            why = "isn't signed, for this run and these terms, by its key in the consortium file"
+            raise self._bad_key(name, why) from None
+
+    def _bad_key(self, name: str, why: str) -> Refusal:
+        text = f"The key that it was given for {name!r} {why}."
+        return Refusal("bad-key", text, count=self.parties.index(name))
+
+
+def _check_parties(name: str, terms: Opener, membership: Membership | None) -> None:
+    named = set(terms.parties)
+    if name not in named or len(named) < len(terms.parties):
+        raise Malformed("terms that don't name each party once")
+    fewest = FEWEST_TO_SUM_WITH_NOISE if isinstance(terms, PrivateTerms) else FEWEST_TO_SUM
+    if terms.exchange == "summed" and len(named) < fewest:
+        raise Refusal("few-parties", f"A sum over {len(named)} parties would hide nobody.")
+    if membership is None:
+        return
+
+    strangers = sorted(named.difference(membership.members))
+    if strangers:
+        raise Refusal(
+            "stranger", f"The terms name {listing(strangers)}, whom its consortium file doesn't."
+        )
+    absent = sorted(set(membership.members) - named)
+    if terms.exchange == "summed" and absent:
+        raise Refusal(
+            "few-parties",
+            f"The sum would leave out {listing(absent)}. It sums only over all the members of its "
+            "consortium file, since the difference of two sums would be a single voice.",
+        )

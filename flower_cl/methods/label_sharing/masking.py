@@ -1,0 +1,97 @@
+"""The masks that keep a party's unrelated columns out of what it shares in label sharing."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Ints, one_hot
+from flower_cl.data.features import Features
+from flower_cl.data.rows import Rows
+from flower_cl.learners.adoption import rows_seen
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.model import Model
+from flower_cl.methods.label_sharing.collective import CollectivePart, CommonRows
+from flower_cl.methods.label_sharing.relevance import Mask, has_columns, related_columns, relied_on
+from flower_cl.party import Party, holdings_of
+
+SAMPLE_ROWS = 2000
+PRESUMED_ROWS = 100
+"""What a base model that kept no count is taken to have been trained on."""
+ANY_SIGN = 0.01
+"""How often train rows of noise alone pass for rows from which a model can learn something."""
+
+
+@dataclass(frozen=True)
+class Masking:
+    """A column is shown if labels relate it to the classes, or if the base model relies on it."""
+
+    party: Party
+    rows: CommonRows
+    part: CollectivePart
+
+    def of_base(self) -> Mask:
+        """For its base model, whose predictions leave before any label is bought."""
+        base = self.part.base
+        if base is None or not self._applies_to(base.features):
+            return Mask()
+        sample = base.features.match(self._sample)
+        return Mask.hiding(~self._shown_by_base, sample, len(base.task.classes))
+
+    def after_labels(self, positions: Ints, codes: Ints, classes: int) -> Mask:
+        """For a model that is fitted to the labels of these pool rows."""
+        features = self.part.scaled.features
+        if not self._applies_to(features):
+            return Mask()
+        labeled = features.match(self.rows.pool(positions))
+        shown = related_columns(labeled, one_hot(codes, classes), len(codes))
+        base = self.part.base
+        if base is not None and self._applies_to(base.features):
+            by_base = dict(zip(_keys(base.features), self._shown_by_base, strict=True))
+            shown |= [by_base.get(key, False) for key in _keys(features)]
+        return Mask.hiding(~shown, features.match(self._sample), classes)
+
+    def _applies_to(self, features: Features) -> bool:
+        if self.party.disclosure.is_exact or features.media is not None:
+            return False
+        return has_columns(features.match(self.rows.pool(slice(1))))
+
+    @cached_property
+    def _sample(self) -> Rows:
+        return self.rows.pool(np.random.RandomState(0).permutation(self.rows.size)[:SAMPLE_ROWS])
+
+    @cached_property
+    def _shown_by_base(self) -> NDArray[np.bool_]:
+        """By the labels that it learned from or, without those, by its predictions."""
+        base = self.part.base
+        assert base is not None
+        sample = base.features.match(self._sample)
+        train = holdings_of(self.party).train
+        counted = _rows_behind(base)
+        if train is None or (counted or 0) > len(train.labels):
+            evidence_rows = 1 / (1 / (counted or PRESUMED_ROWS) + 1 / len(sample))
+            shown = related_columns(sample, base.outputs(self._sample), evidence_rows)
+            return shown | relied_on(self.part.base_of_matched, sample)
+
+        codes, classes = pd.factorize(train.labels)
+        evidence = (base.features.match(train.rows), one_hot(codes, len(classes)), len(codes))
+        shown = related_columns(*evidence)
+        if not related_columns(*evidence, significance=ANY_SIGN / len(shown)).any():
+            return shown  # whatever it relies on may be noise
+        return shown | relied_on(self.part.base_of_matched, sample)
+
+
+def _rows_behind(base: Model) -> int | None:
+    """Of a model that came trained, if it kept count."""
+    learner = base.learner
+    if isinstance(learner, EstimatorLearner) and learner.adopted:
+        return rows_seen(learner.fitted)
+    return None
+
+
+def _keys(features: Features) -> list[Hashable]:
+    """What each column is called in the pool: its name, or else its position."""
+    return list(features.schema or features.positions or range(features.shape[0]))

@@ -1,1 +1,0 @@
-"""Which rows to label, and how to combine the parties' voices."""

@@ -1,0 +1,295 @@
+"""From what one party hears to its targets: the whole of it, for the coordinator or the party."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from numbers import Real
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import softmax
+
+from flower_cl.core.arrays import Floats, are_probabilities, normalise, one_hot
+from flower_cl.core.seeds import stream
+from flower_cl.core.settings import NonNegative, Positive, Section, Share
+from flower_cl.data.labels import Label, encode
+from flower_cl.errors import SetupError, listing
+from flower_cl.methods.prediction_sharing.class_mix import class_mix, under_mix
+from flower_cl.methods.prediction_sharing.heard import Heard, Rule, among
+from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
+from flower_cl.methods.prediction_sharing.peers import Probe, Rating, rate
+from flower_cl.methods.prediction_sharing.weights import WEIGHTS, RuleName, credible, evenly
+
+BlendName: TypeAlias = Literal["probabilities", "logits", "votes"]
+SMALLEST_PROBABILITY = 1e-4
+
+
+class Blend(NamedTuple):
+    """``ballots`` is what the voices add up, and ``decide`` turns their sum into targets."""
+
+    ballots: Callable[[Floats], Floats]
+    decide: Callable[[Floats, Heard, int], Floats]
+
+    def __call__(self, heard: Heard, weights: Floats, seed: int) -> Floats:
+        """One listener's voices as one."""
+        return self.decide(weighted_sum(self.ballots(heard.predictions), weights), heard, seed)
+
+
+def _as_they_are(predictions: Floats) -> Floats:
+    return predictions
+
+
+def _logits(predictions: Floats) -> Floats:
+    """A log probability is a logit, up to a constant. The floor keeps a tree's 0 from a veto."""
+    return np.asarray(np.log(np.maximum(predictions, SMALLEST_PROBABILITY)))
+
+
+def _votes(predictions: Floats) -> Floats:
+    return np.stack([one_hot(label(said), said.shape[1]) for said in predictions])
+
+
+def _mean(total: Floats, heard: Heard, seed: int) -> Floats:
+    return total
+
+
+def _shares(total: Floats, heard: Heard, seed: int) -> Floats:
+    return normalise(total)
+
+
+def _softmax(total: Floats, heard: Heard, seed: int) -> Floats:
+    return np.asarray(softmax(total, axis=1))
+
+
+def _majority(total: Floats, heard: Heard, seed: int) -> Floats:
+    """A tie is drawn at random, so that no class is favoured."""
+    tied = np.isclose(total, total.max(axis=1, keepdims=True))
+    lots = 1 + stream(seed, heard.listener, "ties", heard.round).rand(*total.shape)
+    return one_hot(label(tied * lots), total.shape[1])
+
+
+_OF_CLASSES = {
+    "probabilities": Blend(_as_they_are, _shares),
+    "logits": Blend(_logits, _softmax),
+    "votes": Blend(_votes, _majority),
+}
+
+
+def blend_for(name: BlendName, *, regression: bool) -> Blend:
+    """The blend of that name. Numbers have only a mean."""
+    return Blend(_as_they_are, _mean) if regression else _OF_CLASSES[name]
+
+
+# What is done to averaged predictions before a party learns them.
+
+SharpeningName: TypeAlias = Literal["power", "softmax"]
+BALANCING_PASSES = 10
+
+
+def sharpen(targets: Floats, temperature: float) -> Floats:
+    """Move each row towards its most likely class, for a temperature below 1.
+
+    >>> sharpen(np.array([[0.75, 0.25]]), temperature=0.5).round(2).tolist()
+    [[0.9, 0.1]]
+    """
+    if temperature == 1:
+        return targets
+    relative = targets / targets.max(axis=1, keepdims=True)
+    return normalise(relative ** (1 / temperature))
+
+
+def reduce_entropy(targets: Floats, temperature: float) -> Floats:
+    """DS-FL's way: the probabilities themselves go through a softmax."""
+    return np.asarray(softmax(targets / temperature, axis=1))
+
+
+SHARPENINGS: dict[SharpeningName, Callable[[Floats, float], Floats]] = {
+    "power": sharpen,
+    "softmax": reduce_entropy,
+}
+
+
+def balance(targets: Floats, mix: Floats) -> Floats:
+    """Rescale columns, then rows, until the classes take the shares in ``mix``.
+
+    >>> balance(np.array([[0.9, 0.1], [0.6, 0.4]]), np.array([0.5, 0.5])).round(2).tolist()
+    [[0.71, 0.29], [0.29, 0.71]]
+    """
+    for _ in range(BALANCING_PASSES):
+        shares = targets.mean(axis=0)
+        targets = normalise(targets * (mix / np.maximum(shares, 1e-12)))
+    return targets
+
+
+def stated_mix(shares: Mapping[Label, float] | str, classes: Sequence[Label]) -> Floats:
+    """The user's class mix, in the order of ``classes``.
+
+    >>> stated_mix({"yes": 1, "no": 3}, ["no", "yes"]).tolist()
+    [0.75, 0.25]
+    """
+    if not isinstance(shares, Mapping):
+        if not (isinstance(shares, str) and shares == "even"):
+            raise SetupError(f'class_mix must be "even" or a share for each class, not {shares!r}.')
+        return normalise(np.ones(len(classes)))
+    places = encode(list(shares), classes)
+    if sorted(places) != list(range(len(classes))):
+        raise SetupError(
+            f"class_mix names {listing(shares)}, but the classes are {listing(classes)}."
+        )
+    if not all(isinstance(share, Real) and 0 < float(share) < np.inf for share in shares.values()):
+        raise SetupError("class_mix: each share must be a number above 0.")
+    return normalise(np.array(list(shares.values()), float)[np.argsort(places)])
+
+
+WILD_RATIO = 1e6
+"""A number this many times the usual voice's largest is no prediction, and would ruin a model."""
+LARGEST_NUMBER = 1e18
+"""Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
+
+
+class Consensus(NamedTuple):
+    """The voices as one, the say that each had in it, and the class mix that it should follow.
+
+    Only the default rule gives ``ratings``.
+    """
+
+    targets: Floats
+    say: dict[str, float]
+    mix: Floats | None
+    ratings: Mapping[str, Rating] = {}
+
+
+class Recipe(Section):
+    """Plain data, with the meanings of ``PredictionSharing``'s settings.
+
+    A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
+    """
+
+    consensus: RuleName | Literal["own"]
+    gamma: NonNegative
+    blending: BlendName
+    sharpening: SharpeningName
+    temperature: Positive
+    balance: bool
+    class_mix: list[Share] | None
+    hard: bool
+    regression: bool
+    seed: int
+    sharpen_once: bool = False
+
+    @property
+    def blend(self) -> Blend:
+        """How weighted voices become one."""
+        return blend_for(self.blending, regression=self.regression)
+
+    @property
+    def balances(self) -> bool:
+        """Whether targets are made to follow a class mix."""
+        return self.balance and not self.regression and self.consensus != "own"
+
+    @property
+    def rates_peers(self) -> bool:
+        """Whether a party that receives each peer's predictions judges them by its own labels."""
+        return self.consensus == "class-wise"
+
+    def teach(
+        self,
+        spans: Sequence[Heard],
+        rule: Rule | None = None,
+        probes: Sequence[Probe | None] = (),
+        ratings: Mapping[str, Rating] | None = None,
+    ) -> tuple[Floats, list[Consensus]]:
+        """A listener's targets for a block, in which the graph is fixed for each of ``spans``.
+
+        Parameters
+        ----------
+        rule : the user's function, for a ``consensus`` of "own". It never travels.
+        probes : for each span, the listener's own labels by which to judge its peers.
+        ratings : what it has made of them so far.
+        """
+        parts = []
+        known = dict(ratings or {})
+        for heard, probe in zip_longest(spans, probes):
+            parts.append(self._consensus(heard, rule, probe, known))
+            known |= parts[-1].ratings
+        return self.shape(parts, spans[0].round), parts
+
+    def shape(self, parts: Sequence[Consensus], made_in: int) -> Floats:
+        """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
+        targets = np.concatenate([part.targets for part in parts])
+        if self.regression:
+            return _within_range(targets)
+        if self.consensus != "own" and not (self.sharpen_once and made_in > 0):
+            targets = SHARPENINGS[self.sharpening](targets, self.temperature)
+        if self.balances:
+            mixes = np.array([part.mix for part in parts])
+            sizes = [len(part.targets) for part in parts]
+            targets = balance(targets, np.average(mixes, axis=0, weights=sizes))
+        targets = _as_probabilities(targets)
+        if self.hard:
+            targets = one_hot(label(targets), targets.shape[1])
+        return targets
+
+    def _consensus(
+        self, heard: Heard, rule: Rule | None, probe: Probe | None, so_far: Mapping[str, Rating]
+    ) -> Consensus:
+        if self.regression and probe is None:
+            heard = _without_wild_voices(heard)
+        if self.consensus == "own":
+            say = _say(heard, evenly(heard, self.gamma))
+            return Consensus(self._by_own_rule(rule, heard), say, None)
+        if self.consensus == "robust":
+            heard = credible(heard)
+
+        ratings: dict[str, Rating] = {}
+        if self.consensus == "class-wise":
+            heard, weights, ratings = rate(heard, self.gamma, probe, so_far)
+        else:
+            weights = WEIGHTS[self.consensus](heard, self.gamma)
+        mix = None
+        if self.balances:
+            mix = self._mix(heard, weights)
+            heard = under_mix(heard, mix)
+        return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix, ratings)
+
+    def _mix(self, heard: Heard, weights: Floats) -> Floats:
+        if self.class_mix is not None:
+            return np.array(self.class_mix)
+        return class_mix(heard, weights)
+
+    def _by_own_rule(self, rule: Rule | None, heard: Heard) -> Floats:
+        assert rule is not None
+        targets = np.asarray(rule(heard), float)
+        shape = heard.predictions.shape[1:]
+        if targets.shape != shape:
+            raise SetupError(f"The consensus rule returned shape {targets.shape}, not {shape}.")
+        if np.isfinite(targets).all():
+            if self.regression:
+                return targets
+            shares = normalise(targets)
+            if are_probabilities(shares):
+                return shares
+        raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
+
+
+def _as_probabilities(targets: Floats) -> Floats:
+    """Extreme settings overflow on some rows. To fail on those would tell a coordinator which."""
+    if are_probabilities(targets):
+        return targets
+    return normalise(np.nan_to_num(targets).clip(0, 1))
+
+
+def _within_range(targets: Floats) -> Floats:
+    return np.asarray(np.nan_to_num(targets).clip(-LARGEST_NUMBER, LARGEST_NUMBER))
+
+
+def _say(heard: Heard, weights: Floats) -> dict[str, float]:
+    rows = heard.predictions.shape[1]
+    return dict(zip(heard.names, (weights.mean(axis=1) * rows).tolist(), strict=True))
+
+
+def _without_wild_voices(heard: Heard) -> Heard:
+    largest = np.abs(heard.predictions).max(axis=(1, 2)).astype(np.float64)
+    usual = np.median(largest)
+    tame = largest <= WILD_RATIO * usual
+    if usual == 0 or tame.all():
+        return heard
+    return among(heard, tame)

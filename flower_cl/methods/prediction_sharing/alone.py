@@ -1,0 +1,180 @@
+"""What a party can do with its own rows: its model alone, and an honest score for that."""
+
+import numpy as np
+
+from flower_cl.client.fitting import Folds, guide_of, trained_on
+from flower_cl.core.arrays import Floats
+from flower_cl.core.seeds import derive_seed, repeatable, stream
+from flower_cl.data.choosing import columns_to_learn
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.identity import describe
+from flower_cl.data.rows import Rows
+from flower_cl.learners.adoption import blank, rows_seen
+from flower_cl.learners.base import Task
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.model import Model, another, guided
+from flower_cl.party import Party, holdings_of
+from flower_cl.protocol.messages import PredictionTerms
+
+ALIKE = 1.25
+"""A refit may differ from a brought model by this many times what two refits differ by."""
+NO_DIFFERENCE = 1e-4
+ENOUGH_ROWS = 100
+"""For the score that it tells."""
+
+
+class Alone:
+    """``train`` is the rows that the party learns from, and ``validation`` those that it doesn't.
+
+    Rows are held back only by a party that ``scores_again`` and has none to spare.
+    """
+
+    def __init__(
+        self, party: Party, terms: PredictionTerms, task: Task, *, scores_again: bool
+    ) -> None:
+        self._party = party
+        self._terms = terms
+        self._task = task
+        self._prepare = party.prepare
+        self._first_built: dict[bool | None, Model] = {}
+        self._held = holdings_of(party)
+        self.train = self._held.train
+        self.validation = self._held.validation
+        if self.validation is None and scores_again:
+            folds = self._folds()
+            if folds:
+                self.train, self.validation = folds.split(0)
+
+    @property
+    def judges(self) -> Labeled:
+        """The labeled rows by which it judges a model."""
+        judges = self.validation or self.train
+        assert judges is not None
+        return judges
+
+    @property
+    def every_row(self) -> Labeled | None:
+        """Its train rows, with any that it holds back."""
+        return self._held.train
+
+    @property
+    def held_back(self) -> list[str] | None:
+        """The fingerprints of the train rows that it doesn't learn from, if there are any."""
+        if self.train is self._held.train:
+            return None
+        return list(describe(self.validation))
+
+    def untrained(self) -> Model:
+        """A new model of the party's kind."""
+        return self._built(self._prepare)
+
+    def fitted(self, labeled: Labeled) -> Model:
+        """A new model, trained on these rows."""
+        return trained_on(labeled, self._built, self._prepare)
+
+    def model(self) -> Model:
+        """Trained on every row that the party owns, even if some are then held back."""
+        assert self._held.train is not None
+        seed = derive_seed(self._terms.seed, self._party.name, "alone")
+        with repeatable(seed, self._party.threads):
+            model = self.fitted(self._held.train)
+        self.follow(model)
+        if isinstance(model.learner, EstimatorLearner):
+            self._first_built[self._prepare] = another(model)
+        return model
+
+    def follow(self, trained: Model) -> None:
+        """From now on, prepare tables for a new model only if they are prepared for this one."""
+        if trained.features.schema is not None and isinstance(trained.learner, EstimatorLearner):
+            self._prepare = trained.features.encoder is not None
+
+    def first_student(self, alone: Model) -> Model:
+        """The model that goes on to learn from the others, which has seen no held-back row."""
+        if self.train is None or self.train is self._held.train:
+            return alone
+        return self.fitted(self.train)
+
+    def before_teaching(self) -> Model:
+        """That model as it was at first, fitted anew."""
+        return self.first_student(self.model())
+
+    def held_out(self, student: Model) -> tuple[Labeled, Floats] | None:
+        """Rows that a model trained alone has not seen, and what it predicts for them."""
+        if self.validation is not None:
+            return self.validation, student.outputs(self.validation.rows)
+        folds = self._folds()
+        if folds is None:
+            return None
+        outputs = folds.outputs(lambda rest, rows: self.fitted(rest).outputs(rows))
+        return None if outputs is None else (folds.held_out, outputs)
+
+    def _built(self, prepare: bool | None) -> Model:
+        """An estimator's rules for its rows come out the same each time, and are learned once."""
+        first = self._first_built.get(prepare)
+        if first is not None:
+            return another(first)
+        model = self._built_anew(prepare)
+        if isinstance(model.learner, EstimatorLearner):
+            self._first_built[prepare] = another(model)
+        return model
+
+    def _built_anew(self, prepare: bool | None) -> Model:
+        party = self._party
+        pool = self._held.pool
+        guide = guide_of(party)
+        if self.train is None:
+            return Model.build(party.model, self._task, pool, None, party.columns, prepare, guide)
+        own = self.train.rows
+        columns = columns_to_learn(party.name, party.columns, pool, own)
+        return Model.build(party.model, self._task, pool, own, columns, prepare, guide)
+
+    def _folds(self) -> Folds | None:
+        terms = self._terms
+        if self._held.train is None or terms.validation_share == 0:
+            return None
+        count = max(round(1 / terms.validation_share), 2)
+        rng = stream(terms.seed, self._party.name, "folds")
+        folds = Folds.of(self._held.train, terms.classes, count, rng)
+        return None if folds is None else folds.scoring(ENOUGH_ROWS)
+
+
+class BroughtAlone(Alone):
+    """Its model alone is the one that it brought. No row is held back: that may know them all."""
+
+    def __init__(self, party: Party, terms: PredictionTerms, brought: Model) -> None:
+        super().__init__(party, terms, brought.task, scores_again=False)
+        self._brought = brought
+
+    @property
+    def rows_seen(self) -> int | None:
+        """How many rows its owner fitted it on, if it kept count."""
+        learner = self._brought.learner
+        if isinstance(learner, EstimatorLearner) and learner.adopted:
+            return rows_seen(learner.fitted)
+        return None
+
+    def _built(self, prepare: bool | None) -> Model:
+        return guided(blank(self._brought), guide_of(self._party))
+
+    def model(self) -> Model:
+        return self._brought
+
+    def is_a_refit(self, sample: Rows) -> bool:
+        """Whether a fit to the party's train rows gives it again, as far as a fit ever does.
+
+        Then it has nothing to forget, and cross-validation scores it honestly.
+        """
+        train = self.train
+        if train is None or not isinstance(self._brought.learner, EstimatorLearner):
+            return False
+        if (self.rows_seen or 0) > len(train.labels):
+            return False
+        shuffled = train.at(np.random.permutation(len(train.labels)))
+        try:
+            refit, another = (self.fitted(rows).outputs(sample) for rows in (train, shuffled))
+        except (ValueError, TypeError, RuntimeError):
+            return False
+        said = self._brought.outputs(sample)
+        by_chance = np.square(refit - another).mean()
+        allowed = ALIKE * by_chance + NO_DIFFERENCE * said.var(axis=0).mean()
+        return bool(np.square(refit - said).mean() <= allowed)

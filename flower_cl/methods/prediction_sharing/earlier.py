@@ -1,0 +1,86 @@
+"""The model with which a party ended an earlier run, and from which it carries on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from flower_cl.client.limits import check_memory
+from flower_cl.data.labels import encode, widen
+from flower_cl.errors import SetupError
+from flower_cl.learners.adoption import under
+from flower_cl.learners.base import Task
+from flower_cl.learners.blueprint import Blueprint
+from flower_cl.learners.estimator import EstimatorLearner
+from flower_cl.learners.model import Model, with_learner
+from flower_cl.methods.prediction_sharing.schedule import Timetable
+from flower_cl.methods.prediction_sharing.training import Course, Proxies
+from flower_cl.party import Party, holdings_of
+from flower_cl.protocol.packing import Malformed
+from flower_cl.storage.files import Files
+from flower_cl.storage.run_folder import Provenance
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """``files`` is that run's model.zip. Each method opens it anew, so none changes another's."""
+
+    party: Party
+    files: Files
+    provenance: Provenance
+
+    @classmethod
+    def find(cls, party: Party, files: Files) -> Self | None:
+        """None for a party that starts afresh."""
+        provenance = Provenance.find(files)
+        if provenance is None:
+            return None
+        return cls(party, files, provenance)
+
+    @property
+    def outgrew_brought(self) -> bool:
+        """Whether it is the taught copy of a brought model, and proved better than that."""
+        return self.provenance.signature is not None and not self.provenance.kept_own
+
+    def check(self, task: Task) -> None:
+        """Refuse a task or a pool that it can't be used for."""
+        model = self._as_saved()
+        lost_classes = (encode(model.task.classes, task.classes) < 0).any()
+        if model.task.regression != task.regression or lost_classes:
+            raise Malformed("terms that lack the earlier run's task or classes")
+        try:
+            model.outputs(holdings_of(self.party).pool.take(slice(2)))
+        except SetupError as error:
+            raise SetupError(f"Its earlier model can't take the pool: {error}") from error
+
+    def can_learn(self, task: Task) -> bool:
+        """A refit takes up any class, but a net has only the outputs that it was built with."""
+        model = self._as_saved()
+        places = encode(model.task.classes, task.classes).tolist()
+        has_all = places == list(range(len(task.classes)))
+        return has_all or isinstance(model.learner, EstimatorLearner)
+
+    def final(self, task: Task) -> Model:
+        """As the party left with it, in the task's classes."""
+        model = self._as_saved()
+        return under(model, task, model.task.classes)
+
+    def student(self, task: Task) -> Model:
+        """As it was taught, without what was added to it for use."""
+        model = self.final(task)
+        if isinstance(self.party.model, Blueprint):  # its code may have moved since
+            return Model(model.learner, model.features, model.task, self.party.model)
+        return with_learner(model, model.learner)
+
+    def answers(self, course: Course, most: int) -> Proxies:
+        """What it says of so many pool rows. That stands for the targets that it was taught."""
+        terms = course.terms
+        count = min(most, terms.rows, terms.refit_rows)
+        check_memory(self.party, count * terms.width * 4)
+        positions = Timetable(terms.seed, terms.rows, count).rows(0, 1)
+        saved = self._as_saved()
+        said = with_learner(saved, saved.learner).outputs(course.rows(positions))
+        if terms.regression:
+            return Proxies(positions, said)
+        return Proxies(positions, widen(said, saved.task.classes, terms.classes))
+
+    def _as_saved(self) -> Model:
+        return Model.restore(self.files, self.party.model)

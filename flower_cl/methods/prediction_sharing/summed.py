@@ -1,0 +1,166 @@
+"""A recipe for parties that see only sums, which works because the weights factor.
+
+Each party works out its own weight for each class. Once it knows their sum, it casts its share of
+equation 4's weighted sum. Both are whole numbers, so that masks cancel exactly.
+"""
+
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Floats
+from flower_cl.errors import listing
+from flower_cl.methods.prediction_sharing import weights as class_wise
+from flower_cl.methods.prediction_sharing.aggregation import Consensus, Recipe
+from flower_cl.methods.prediction_sharing.class_mix import (
+    PASSES,
+    SMALLEST_SHARE,
+    Prior,
+    purity_of,
+    shown_mix,
+    under_mix,
+)
+from flower_cl.methods.prediction_sharing.heard import Heard
+from flower_cl.methods.prediction_sharing.paper import log_accent
+
+Whole: TypeAlias = NDArray[np.int64]
+
+RULES = ("class-wise", "score", "even")
+LARGEST_GAMMA = 20
+CORRECTION_POWER = 0.75
+"""Bayes' rule hardly moves a voice that is sure, but it moves a sum of such voices that disagree.
+
+So a sum gets part of the correction: that whose targets are most nearly as accurate as open's.
+"""
+
+WEIGHT_UNITS = 2.0**40
+COUNT_UNITS = 2.0**10
+VOTE_BITS = 36
+LARGEST_VOTE = 2.0**62
+
+
+def obstacle(recipe: Recipe) -> str | None:
+    """Why a recipe can't be summed, if it can't."""
+    if recipe.consensus not in RULES:
+        return (
+            "its rule must see each voice. Choose a consensus that is a weighted sum: "
+            f"{listing(RULES)}"
+        )
+    if recipe.consensus != "even" and recipe.gamma > LARGEST_GAMMA:
+        return (
+            f"at gamma = {recipe.gamma:g} the sum is little more than the best party's own voice. "
+            f"Set gamma to at most {LARGEST_GAMMA}"
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What is summed before the votes: one party's, or everyone's.
+
+    Attributes
+    ----------
+    weights : by class.
+    counts : training rows by class. They are needed, and summed, only in round 0.
+    sizes : in regression, 1 and the binary exponent of the largest prediction, unless it is zero.
+    purity : 1 and the purity of those rows, if there are any.
+    """
+
+    weights: Whole
+    counts: Whole
+    sizes: Whole
+    purity: Whole
+
+    @classmethod
+    def of(cls, own: Heard, recipe: Recipe) -> Self:
+        """A party's standing, from its own voice alone."""
+        counts = class_wise.class_counts(own)
+        weights = np.ceil(_weights(own, counts, recipe) * WEIGHT_UNITS)
+        counted = np.zeros(counts.shape[1])
+        if own.round == 0 and recipe.balances and recipe.class_mix is None:
+            counted = np.round(counts[0] * COUNT_UNITS)
+        sizes = [0, 0]
+        largest = np.abs(own.predictions).max()
+        if recipe.regression and largest > 0:
+            sizes = [1, np.frexp(largest)[1]]
+        purity = [counted.any(), np.round(purity_of(counted))]
+        return cls(*(np.array(part, np.int64) for part in (weights, counted, sizes, purity)))
+
+    @staticmethod
+    def length(classes: int) -> int:
+        """Of the vector that ``flat`` gives."""
+        return 2 * classes + 4
+
+    def flat(self) -> Whole:
+        """As one vector."""
+        return np.concatenate([self.weights, self.counts, self.sizes, self.purity])
+
+    @classmethod
+    def from_flat(cls, values: Whole, classes: int) -> Self:
+        """What ``flat`` was called on, or the sum of several."""
+        return cls(*np.split(values, np.cumsum([classes, classes, 2])))
+
+    @property
+    def vote_units(self) -> float:
+        """What 1 is in a vote. In regression that suits the parties' usual magnitude."""
+        parties, exponents = self.sizes.tolist()
+        usual = round(exponents / parties) if parties > 0 else 0
+        return 2.0 ** (VOTE_BITS - min(max(usual, -150), 150))
+
+
+def cast(own: Heard, everyone: Standing, recipe: Recipe) -> Whole:
+    """A party's share of the weighted sum, by row and class."""
+    weights = Standing.of(own, recipe).weights
+    share = np.minimum(weights / np.maximum(everyone.weights, 1), 1)
+    if recipe.balances:
+        own = under_mix(own, _prior(everyone, recipe).mix)
+    ballots = recipe.blend.ballots(own.predictions)[0].astype(np.float64)
+    units = np.clip(ballots * everyone.vote_units, -LARGEST_VOTE, LARGEST_VOTE)
+    return np.asarray(np.round(units * share), np.int64)
+
+
+def targets_from(votes: Whole, own: Heard, everyone: Standing, recipe: Recipe) -> Floats:
+    """A party's targets, from the sum of all the shares."""
+    total: Floats = votes / everyone.vote_units
+    mix = None
+    if recipe.balances:
+        prior = _prior(everyone, recipe)
+        mix = prior.mix
+        if recipe.class_mix is None and own.round > 0:
+            mix = shown_mix(total)
+        elif recipe.class_mix is None:
+            total, mix = _settle_mix(total, prior)
+    blended = recipe.blend.decide(total, own, recipe.seed)
+    return recipe.shape([Consensus(blended, {}, mix)], own.round)
+
+
+def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:
+    """Not yet normalised. A party can't see the others' scores, so with none it counts as 0."""
+    by_class = np.ones(counts.shape[1])
+    if recipe.consensus == "even":
+        return by_class
+    score = own.scores
+    if recipe.consensus == "class-wise":
+        score = score - class_wise.ease(counts)
+        by_class = class_wise.on_each_class(class_wise.breadth(counts), counts)[0]
+    below_perfect = np.clip(np.nan_to_num(score), -1, 1) - 1
+    return np.asarray(np.exp(log_accent(below_perfect, recipe.gamma)) * by_class)
+
+
+def _prior(everyone: Standing, recipe: Recipe) -> Prior:
+    if recipe.class_mix is not None:
+        return Prior(np.array(recipe.class_mix))
+    return Prior.allowing_for_skew(everyone.counts.astype(float), *everyone.purity.tolist())
+
+
+def _settle_mix(total: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """Round 0's passes, made on the one sum. Several sums about the same rows would part voices."""
+    mix = prior.mix
+    corrected = total
+    for _ in range(PASSES):
+        mix = prior.next_mix(corrected)
+        ratios = (mix + SMALLEST_SHARE) / (prior.mix + SMALLEST_SHARE)
+        corrected = total * ratios**CORRECTION_POWER
+    return corrected, mix

@@ -1,1 +1,0 @@
-"""From what a party hears to its targets."""

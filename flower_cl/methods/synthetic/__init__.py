@@ -1,1 +1,0 @@
-"""A pool that is drawn from sums over all the parties, in place of real rows."""

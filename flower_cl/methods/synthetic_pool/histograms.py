@@ -1,0 +1,102 @@
+"""A column's distribution, found from summed counts alone: nobody states a range.
+
+The first cells lie between the powers of two. Those that are crowded or wide are then split, a
+few times over. Every edge is exact in binary, so all parties find the same on any processor.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.methods.prediction_sharing.summed import Whole
+from flower_cl.methods.synthetic_pool.own import FEW
+
+_POWERS = np.ldexp(1.0, np.arange(-128, 128))
+FIRST_EDGES = np.concatenate([-_POWERS[::-1], [0], _POWERS])
+STEPS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+"""A column whose values are all multiples of one of these keeps to it."""
+MOST_PARTS = 8
+FULL_CELLS = 32
+"""A cell is crowded if its parts would each still hold this share of the rows, and twice FEW."""
+WIDE_CELLS = 16
+"""A cell is wide if fewer of its kind would span the column."""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Cells in order, each from its low up to its high. Any ``step`` divides every value."""
+
+    lows: Floats
+    highs: Floats
+    counts: Whole
+    step: float | None = None
+
+    @classmethod
+    def blank(cls) -> Self:
+        """The first cells, in which nothing has been counted."""
+        return cls(FIRST_EDGES[:-1], FIRST_EDGES[1:], np.zeros(len(FIRST_EDGES) - 1, np.int64))
+
+    def count(self, numbers: Floats) -> Whole:
+        """One party's rows in each cell."""
+        cells = self.cells_of(numbers[~np.isnan(numbers)])
+        return np.bincount(cells, minlength=len(self.lows))
+
+    def cells_of(self, numbers: Floats) -> Ints:
+        """The cell that holds each number, or else the nearest below."""
+        return np.maximum(np.searchsorted(self.lows, numbers, side="right") - 1, 0)
+
+    def counted(self, counts: Whole) -> Self:
+        """With everyone's counts, and without the empty cells."""
+        used = counts > 0
+        return replace(self, lows=self.lows[used], highs=self.highs[used], counts=counts[used])
+
+    def finer(self) -> Self | None:
+        """The cells to count next. None if these are fine enough."""
+        widths = self.highs - self.lows
+        crowding = self.counts / max(2 * FEW, self.counts.sum() / FULL_CELLS)
+        breadth = 2 * widths * WIDE_CELLS / (self.highs[-1] - self.lows[0])
+        wanted = np.maximum(crowding, breadth * (self.counts >= FEW))
+        wanted[self.lows == 0] = 1  # this cell is zero itself
+        if self.step:
+            wanted = np.minimum(wanted, widths / self.step)
+        _, exponents = np.frexp(np.clip(wanted, 1, MOST_PARTS))
+        parts = 2 ** (exponents - 1)
+        if (parts == 1).all():
+            return None
+        narrower = np.repeat(widths / parts, parts)
+        within = np.concatenate([np.arange(count) for count in parts])
+        lows = np.repeat(self.lows, parts) + within * narrower
+        return replace(self, lows=lows, highs=lows + narrower, counts=np.zeros_like(within))
+
+    def without_thin_cells(self) -> Self:
+        """Neighbours with few rows are joined until they have enough, or else left out."""
+        cells = []
+        first = 0
+        for last, count in enumerate(self.counts):
+            if count >= FEW:
+                first = last
+            joined = self.counts[first : last + 1].sum()
+            if joined >= FEW:
+                cells.append((first, last, joined))
+                first = last + 1
+        firsts, lasts, counts = np.array(cells).T
+        return replace(self, lows=self.lows[firsts], highs=self.highs[lasts], counts=counts)
+
+    def scores(self, numbers: Floats) -> Floats:
+        """Where each number's cell would lie in a normal distribution. A gap lies in the middle."""
+        middles = (np.cumsum(self.counts) - self.counts / 2) / self.counts.sum()
+        return np.where(np.isnan(numbers), 0, ndtri(middles)[self.cells_of(numbers)])
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """The number below which each share of the rows lies, were they even within a cell."""
+        ends = np.cumsum(self.counts)
+        ranks = shares * ends[-1]
+        cells = np.searchsorted(ends, ranks, side="right")
+        within = 1 - (ends[cells] - ranks) / self.counts[cells]
+        lows = self.lows[cells]
+        highs = self.highs[cells]
+        numbers: Floats = np.where(highs == _POWERS[0], 0, lows + within * (highs - lows))
+        return numbers // self.step * self.step if self.step else numbers

@@ -1,0 +1,146 @@
+"""A party's own rows, with all that is rare in them taken out before anything is summed."""
+
+import math
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.data.choosing import Choice
+from flower_cl.data.labels import Label
+from flower_cl.data.rows import Array, Rows
+from flower_cl.data.tables.columns import as_text, name_key
+from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.schema import Cells, Kind
+from flower_cl.data.tables.settling import settle
+from flower_cl.errors import SetupError
+from flower_cl.storage.files import content_hash
+
+FEW = 5
+"""What fewer of a party's rows have is rare."""
+FEWEST_ROWS = 2 * FEW
+MOST_COLUMNS = 10_000
+GAP = ""
+"""The category that stands for a gap."""
+
+
+@dataclass(frozen=True)
+class OwnColumn:
+    """One column of a party's rows.
+
+    Attributes
+    ----------
+    name : its name in a table, or its position in a flat row.
+    key : what all the parties know it by.
+    values : floats with NaN for a gap, or plain text. A date is a number of days.
+    spellings : the party's commonest cell for each plain text.
+    """
+
+    name: Hashable
+    key: str
+    kind: Kind
+    values: NDArray[Any]
+    spellings: dict[str, Label] = field(default_factory=dict)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether anything but gaps is left once the rare is out."""
+        if self.kind == "text":
+            return bool((self.values != GAP).sum() >= FEWEST_ROWS)
+        return bool(np.isfinite(self.values).sum() >= FEWEST_ROWS)
+
+    def common_texts(self) -> list[str]:
+        """The categories that are not rare, the commonest first."""
+        texts, counts = np.unique(self.values, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        return [texts[place] for place in order if counts[place] >= FEW]
+
+    def codes(self, categories: Collection[str]) -> Ints:
+        """Each row's place among the ``categories``. A rare one takes another row's, or else -1."""
+        common = set(self.common_texts())
+        places = {text: place for place, text in enumerate(categories) if text in common}
+        codes = np.array([places.get(text, -1) for text in self.values], np.intp)
+        return filled(codes, codes < 0)
+
+    def numbers(self) -> Floats:
+        """The values with the extremes drawn in, and with the gaps filled if they are rare."""
+        gaps = np.isnan(self.values)
+        known = np.sort(self.values[~gaps])
+        numbers: Floats = np.clip(self.values, known[FEW - 1], known[-FEW])
+        if gaps.sum() < FEW:
+            return filled(numbers, gaps)
+        return numbers
+
+
+def check_readable(rows: Rows) -> None:
+    """Refuse rows that no pool can be drawn for."""
+    is_numeric = isinstance(rows, Array) and rows.plain.dtype.kind in "biuf"
+    if rows.schema is None and not is_numeric:
+        raise SetupError("A synthetic pool needs a table, or a dense array of numbers.")
+    width = math.prod(rows.shape)
+    if width > MOST_COLUMNS:
+        raise SetupError(
+            f"Its rows have {width:,} values each, and a synthetic pool at most {MOST_COLUMNS:,}."
+        )
+
+
+def read_columns(rows: Rows, chosen: Choice, *, prepared: bool) -> list[OwnColumn]:
+    """The ``chosen`` columns. ``prepared`` says whether we encode them, or the user's model."""
+    width = math.prod(rows.shape)
+    places = np.arange(width).reshape(rows.shape)
+    if chosen is not None:
+        places = places[rows.locate(chosen, "The party's data")]
+    if rows.schema is not None:
+        return [_of_table(rows, place, prepared=prepared) for place in places.tolist()]
+    flat = np.asarray(rows.plain, float).reshape(len(rows), width)
+    flat = np.where(np.isfinite(flat), flat, np.nan)
+    return [
+        OwnColumn(place, _key_at(rows, place), "number", flat[:, place])
+        for place in places.ravel().tolist()
+    ]
+
+
+def _of_table(table: Rows, place: int, *, prepared: bool) -> OwnColumn:
+    alone = table.pick([place])
+    assert alone.schema is not None
+    ((name, column),) = alone.schema.items()
+    if column.kind == "text":
+        column = settle(column, [pd.DataFrame(alone.plain)[name]], prepared=prepared)
+    cells = pd.DataFrame(alone.conformed({name: column}, "train").plain)[name]
+    key = _key_at(table, place)
+    if table.names:
+        key = content_hash(name_key(name).encode())[:16]
+    values, *_ = plain_values(cells, column.kind).values()
+    spellings = _spellings(cells, values) if column.kind == "text" else {}
+    return OwnColumn(name, key, column.kind, values, spellings)
+
+
+def _key_at(rows: Rows, place: int) -> str:
+    """Positions mean the same only in rows of the same shape."""
+    return f"{rows.shape} {place:05}"
+
+
+def _spellings(cells: Cells, texts: NDArray[Any]) -> dict[str, Label]:
+    pairs = pd.DataFrame({"text": texts, "cell": cells.to_numpy(object)})
+    counts = pairs.groupby(["text", "cell"], sort=False).size().sort_values(kind="stable")
+    return {text: _plain_cell(cell) for text, cell in counts.index if text != GAP}
+
+
+def _plain_cell(cell: Any) -> Label:
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    return cell if isinstance(cell, Label) else as_text(cell)
+
+
+def filled(values: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[Any]:
+    """Each hole gets another row's value, if there is a row without one."""
+    donors = values[~holes]
+    if len(donors) == 0:
+        return values
+    mended = values.copy()
+    mended[holes] = donors[np.linspace(0, len(donors) - 1, holes.sum()).astype(np.intp)]
+    return mended

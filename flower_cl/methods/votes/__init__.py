@@ -1,1 +1,0 @@
-"""Private sharing: labeled rows become votes at landmarks, and summed votes become targets."""

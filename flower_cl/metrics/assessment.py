@@ -1,0 +1,270 @@
+"""assessment.zip: totals and means about one party in one run. It holds no row."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from flower_cl.core.arrays import Floats, Ints, normalise
+from flower_cl.data.labels import Label, encode
+from flower_cl.errors import Damaged
+from flower_cl.methods.prediction_sharing.peers import Fault
+from flower_cl.metrics.bootstrap import PairedBootstrap
+from flower_cl.metrics.builtin import is_loss, positive_class
+from flower_cl.metrics.scoring import Metric
+from flower_cl.storage.files import RESTORE, Files, from_json, source_of, to_json
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Score(_Record):
+    """One metric.
+
+    Attributes
+    ----------
+    baseline : that of always answering the commonest class or, in regression, the mean.
+    low, high : the ends of the gain's 95% interval.
+    """
+
+    metric: str
+    alone: float | None = None
+    together: float | None = None
+    standalone: float | None = None
+    baseline: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def gain(self) -> float | None:
+        """Positive for an improvement, whichever way the metric runs."""
+        if self.alone is None or self.together is None:
+            return None
+        if is_loss(self.metric):
+            return self.alone - self.together
+        return self.together - self.alone
+
+
+class Target(_Record):
+    """One class or, with no ``label``, the number that a regression predicts.
+
+    Attributes
+    ----------
+    train : the party's own rows of this class.
+    true : its share of the scored rows, or their mean.
+    spread : the standard deviation behind ``true``.
+    predicted, recall : by model.
+    error : the standard error of the prediction together, less ``true``.
+    """
+
+    label: str | None = None
+    train: int | None = None
+    true: float | None = None
+    spread: float | None = None
+    predicted: dict[str, float] = {}
+    recall: dict[str, float] = {}
+    error: float | None = None
+
+
+class Reliability(_Record):
+    """For each model, rows in bins by prediction: a bin's mean prediction and its mean outcome.
+
+    The prediction is the risk of the class ``label``. With none it is the confidence in the
+    likeliest class or, in regression, the number.
+    """
+
+    label: str | None = None
+    points: dict[str, list[tuple[float, float]]] = {}
+
+
+class Decision(_Record):
+    """Which model a party left with and why, and the peers that it ``left_out``, with their faults.
+
+    With "no clear change" it left with the taught model, perhaps ``averaged`` with its own.
+    """
+
+    verdict: Literal["gained", "no clear change", "kept its own"]
+    why: str
+    left_out: dict[str, Fault] = {}
+    averaged: bool = False
+
+
+class Assessment(_Record):
+    """All that a party's part of a report shows.
+
+    Attributes
+    ----------
+    rows : how many it has for "train", "validation", "test" and "pool".
+    scores : first that which the party reports, and then the others.
+    unlike_pool : a phrase for each column in which its rows don't resemble the pool.
+    disclosure : its settings when the run ended.
+    """
+
+    party: str
+    family: str
+    exchange: str
+    regression: bool
+    rows: dict[str, int]
+    scored_on: Literal["test", "validation", "estimate"] | None = None
+    scored_rows: int = 0
+    kept_own: bool = False
+    decision: Decision | None = None
+    scores: list[Score] = []
+    targets: list[Target] = []
+    reliability: Reliability | None = None
+    unlike_pool: list[str] = []
+    disclosure: dict[str, Any] = {}
+
+    @property
+    def commonest(self) -> str | None:
+        """The class that most of the scored rows have."""
+        if not self.scores or not self.targets:
+            return None
+        return max(self.targets, key=lambda target: target.true or 0).label
+
+    def dump(self) -> Files:
+        """As an archive's files."""
+        return {"assessment.json": to_json(self.model_dump())}
+
+    @classmethod
+    def restore(cls, files: Files) -> Self:
+        """Open a dump."""
+        source = source_of(files)
+        try:
+            return cls.model_validate(from_json(files["assessment.json"], source))
+        except ValidationError as error:
+            raise Damaged(f"{source} is damaged. {RESTORE}") from error
+
+
+# The figures of an assessment, from the labels and each model's outputs for the same rows.
+
+FOR_TWO_CLASSES = ("accuracy", "balanced-accuracy", "auc", "average-precision", "log-loss", "brier")
+FOR_MORE_CLASSES = ("accuracy", "balanced-accuracy", "f1", "log-loss", "brier")
+FOR_NUMBERS = ("r2", "mae", "rmse")
+MOST_BINS = 10
+ROWS_IN_A_BIN = 30
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Labeled rows, and the ``outputs`` for them of "together" and of any other models."""
+
+    labels: NDArray[Any]
+    classes: Sequence[Label]
+    outputs: Mapping[str, Floats]
+
+    def scores(self, lead: Metric) -> list[Score]:
+        """By that metric, and then by the usual ones for the task."""
+        usual: Sequence[str] = FOR_NUMBERS
+        if self.classes:
+            usual = FOR_TWO_CLASSES if len(self.classes) == 2 else FOR_MORE_CLASSES
+        others = [self._score(Metric(name)) for name in usual if name != lead.name]
+        return [self._score(lead), *(score for score in others if score.together is not None)]
+
+    def targets(self) -> list[Target]:
+        """One for each class, or one for a regression's number."""
+        if not self.classes:
+            return [self._target(self.labels.astype(float), column=0)]
+        answers = {model: outputs.argmax(axis=1) for model, outputs in self.outputs.items()}
+        targets = []
+        for code, label in enumerate(self.classes):
+            has_it = self._codes == code
+            recall = {}
+            if has_it.any():
+                recall = {model: np.mean(said[has_it] == code) for model, said in answers.items()}
+            targets.append(self._target(has_it, code, label=str(label), recall=recall))
+        return targets
+
+    def reliability(self) -> Reliability:
+        """What the models predicted, against what was so."""
+        label = None
+        if len(self.classes) == 2:
+            label = str(self.classes[self._positive])
+        points = {model: _binned(*self._claims(said)) for model, said in self.outputs.items()}
+        return Reliability(label=label, points=points)
+
+    @cached_property
+    def _codes(self) -> Ints:
+        return encode(self.labels, self.classes)
+
+    @cached_property
+    def _positive(self) -> int:
+        return positive_class(self._codes, self.classes)
+
+    @cached_property
+    def _bootstrap(self) -> PairedBootstrap:
+        return PairedBootstrap(self.labels, self.classes)
+
+    @cached_property
+    def _blind(self) -> Floats:
+        """The best that can be said without looking at a row: the classes' shares, or the mean."""
+        if self.classes:
+            counts = np.bincount(self._codes + 1, minlength=len(self.classes) + 1)[1:]
+            answer = normalise(counts.astype(float))
+        else:
+            answer = self.labels.astype(float).mean(keepdims=True)
+        return np.tile(answer, (len(self.labels), 1))
+
+    def _score(self, metric: Metric) -> Score:
+        values = {
+            model: metric(self.labels, outputs, self.classes)
+            for model, outputs in self.outputs.items()
+        }
+        score = Score(metric=metric.name, baseline=self._baseline(metric), **values)
+        if score.gain is None:
+            return score
+        margins = self._bootstrap.margins(metric, self.outputs["alone"], self.outputs["together"])
+        if margins is None:
+            return score
+        ends = {"low": _less(score.gain, margins[0]), "high": _less(score.gain, -margins[1])}
+        return score.model_copy(update=ends)
+
+    def _baseline(self, metric: Metric) -> float | None:
+        try:
+            return metric(self.labels, self._blind, self.classes)
+        except Exception:  # a user's function may have no answer where all predictions are one
+            return None
+
+    def _target(self, outcomes: NDArray[Any], column: int, **more: Any) -> Target:
+        said = {model: outputs[:, column].astype(float) for model, outputs in self.outputs.items()}
+        return Target(
+            true=outcomes.mean(),
+            spread=outcomes.std(),
+            predicted={model: values.mean() for model, values in said.items()},
+            error=np.std(said["together"] - outcomes) / math.sqrt(len(outcomes)),
+            **more,
+        )
+
+    def _claims(self, outputs: Floats) -> tuple[Floats, NDArray[Any]]:
+        if not self.classes:
+            return outputs[:, 0], self.labels.astype(float)
+        if len(self.classes) == 2:
+            return outputs[:, self._positive], self._codes == self._positive
+        return outputs.max(axis=1), outputs.argmax(axis=1) == self._codes
+
+
+def _less(gain: float, margin: float) -> float:
+    """An end that is zero but for rounding must still cover zero."""
+    if math.isclose(gain, margin, rel_tol=ROUNDING):
+        return 0.0
+    return gain - margin
+
+
+def _binned(predictions: Floats, outcomes: NDArray[Any]) -> list[tuple[float, float]]:
+    """Bins have about as many rows each, so a rare outcome still gets several. Ties share one."""
+    wanted = int(np.clip(len(predictions) // ROWS_IN_A_BIN, 2, MOST_BINS))
+    _, distinct, ties = np.unique(predictions, return_inverse=True, return_counts=True)
+    middle_ranks = ties.cumsum() - ties / 2
+    bins = (wanted * middle_ranks / len(predictions)).astype(int)[distinct]
+    members = (bins == number for number in np.unique(bins))
+    return [
+        (float(predictions[among].mean(dtype=float)), float(outcomes[among].mean()))
+        for among in members
+    ]

@@ -1,0 +1,214 @@
+"""Paired bootstrap intervals: both models are scored on the same redrawn rows, many times.
+
+A built-in metric is worked out for all draws at once, from sums. Beyond a few hundred rows, those
+are dealt into groups at random and whole groups are drawn, so a large test set costs little more.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.seeds import stream
+from flower_cl.data.labels import Label, encode
+from flower_cl.metrics.builtin import SMALLEST_PROBABILITY, positive_class
+from flower_cl.metrics.scoring import Metric
+
+DRAWS = 1000
+PARTS = 10
+"""The draws are added up a part at a time, which spares a small site's memory."""
+MOST_GROUPS = 400
+RISK_LEVELS = 32
+FEWEST_ROWS = 20
+FEWEST_OF_A_CLASS = 5
+BY_CLASS = {"balanced-accuracy", "f1", "auc", "average-precision"}
+NORMAL_QUANTILE = 1.96
+CALLED_DRAWS = 50
+CALLED_ROWS = 5000
+T_OF_CALLED_DRAWS = 2.01
+"""Student's t at 97.5%, with 49 degrees of freedom."""
+
+Margins: TypeAlias = tuple[float, float]
+"""How far a gain's 95% interval reaches below it, and above it."""
+
+
+class PairedBootstrap:
+    """The draws for one set of labeled rows. With no ``classes`` the labels are numbers."""
+
+    def __init__(self, labels: NDArray[Any], classes: Sequence[Label]) -> None:
+        self._labels = labels
+        self._classes = classes
+        self._truth: NDArray[Any] = encode(labels, classes) if classes else labels.astype(float)
+        self._counts = _counts(min(len(labels), MOST_GROUPS))
+        order = stream("bootstrap", "groups").permutation(len(labels))
+        self._groups = order % MOST_GROUPS
+        self._sizes = self._sums(np.ones(len(labels)))[:, 0]
+
+    def margins(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
+        """Of the gain from one model's outputs to the other's. None if the rows are too few."""
+        if not self._has_enough_for(metric):
+            return None
+        if np.array_equal(alone, together):
+            return 0.0, 0.0
+        with warnings.catch_warnings(action="ignore"):  # a draw may lack a class
+            if metric.function is not None:
+                return self._by_calling(metric, alone, together)
+            measure = self._measure(metric.name)
+            gains = measure(together) - measure(alone)
+        if metric.is_loss:
+            gains = -gains
+        shifts = gains[1:] - gains[0]
+        shifts = shifts[np.isfinite(shifts)]
+        if len(shifts) < DRAWS / 2:
+            return None
+        low = np.quantile(shifts, 0.025, method="lower")
+        high = np.quantile(shifts, 0.975, method="higher")
+        # Where a few rows of a rare class decide, the draws are lopsided and end too soon.
+        least = NORMAL_QUANTILE * float(shifts.std())
+        return max(-float(low), least), max(float(high), least)
+
+    def _has_enough_for(self, metric: Metric) -> bool:
+        if len(self._labels) < FEWEST_ROWS:
+            return False
+        if metric.name not in BY_CLASS:
+            return True
+        outside_the_commonest = len(self._truth) - np.bincount(self._truth + 1).max()
+        return bool(outside_the_commonest >= FEWEST_OF_A_CLASS)
+
+    def _by_calling(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
+        """A user's function is slow, so a few draws give the standard error and no more."""
+        rows = len(self._labels)
+        size = min(rows, CALLED_ROWS)
+        rng = stream("bootstrap", "calls")
+        gains = []
+        for _ in range(CALLED_DRAWS):
+            drawn = rng.randint(rows, size=size)
+            try:
+                before = metric(self._labels[drawn], alone[drawn], self._classes)
+                after = metric(self._labels[drawn], together[drawn], self._classes)
+            except Exception:  # it runs the user's code, on rows that they didn't choose
+                continue
+            if before is not None and after is not None:
+                gains.append(after - before)
+        if len(gains) < CALLED_DRAWS / 2:
+            return None
+        margin = T_OF_CALLED_DRAWS * float(np.std(gains, ddof=1)) * math.sqrt(size / rows)
+        return margin, margin
+
+    # Each measure gives a score for the rows as they are, and then one for each draw.
+
+    def _measure(self, name: str) -> Callable[[Floats], Floats]:
+        measures: dict[str, Callable[[Floats], Floats]] = {
+            "accuracy": lambda outputs: self._means(outputs.argmax(axis=1) == self._truth),
+            "balanced-accuracy": self._balanced_accuracy,
+            "f1": self._f1,
+            "auc": self._auc,
+            "average-precision": self._average_precision,
+            "log-loss": self._log_loss,
+            "brier": self._brier,
+            "r2": self._r2,
+            "mae": lambda outputs: self._means(np.abs(outputs[:, 0] - self._truth)),
+            "mse": self._mse,
+            "rmse": lambda outputs: np.sqrt(self._mse(outputs)),
+        }
+        return measures[name]
+
+    def _balanced_accuracy(self, outputs: Floats) -> Floats:
+        right = self._by_class(outputs.argmax(axis=1) == self._truth, self._truth)
+        recalls = right / self._by_class(1, self._truth)
+        return np.asarray(np.nanmean(recalls, axis=1))
+
+    def _f1(self, outputs: Floats) -> Floats:
+        answers = outputs.argmax(axis=1)
+        right = self._by_class(answers == self._truth, self._truth)
+        true_or_said = self._by_class(1, self._truth) + self._by_class(1, answers)
+        return np.asarray(np.nanmean(2 * right / true_or_said, axis=1))
+
+    def _auc(self, outputs: Floats) -> Floats:
+        areas = []
+        for code in self._ranked_classes():
+            hits, misses = self._by_risk(outputs, code)
+            below = misses.cumsum(axis=1) - misses / 2
+            areas.append((hits * below).sum(axis=1) / (hits.sum(axis=1) * misses.sum(axis=1)))
+        return np.asarray(np.nanmean(areas, axis=0))
+
+    def _average_precision(self, outputs: Floats) -> Floats:
+        areas = []
+        for code in self._ranked_classes():
+            hits, misses = (counts[:, ::-1] for counts in self._by_risk(outputs, code))
+            flagged = (hits + misses).cumsum(axis=1)
+            precisions = hits.cumsum(axis=1) / np.maximum(flagged, 1)
+            areas.append((hits * precisions).sum(axis=1) / hits.sum(axis=1))
+        return np.asarray(np.nanmean(areas, axis=0))
+
+    def _log_loss(self, outputs: Floats) -> Floats:
+        return self._means(-np.log(self._of_truth(outputs).clip(SMALLEST_PROBABILITY, 1)))
+
+    def _brier(self, outputs: Floats) -> Floats:
+        squares = np.square(outputs).sum(axis=1, dtype=np.float64)
+        totals = self._means(squares - 2 * self._of_truth(outputs) + 1)
+        if outputs.shape[1] <= 2:
+            return totals / 2
+        return totals
+
+    def _mse(self, outputs: Floats) -> Floats:
+        return self._means(np.square(outputs[:, 0] - self._truth))
+
+    def _r2(self, outputs: Floats) -> Floats:
+        centred = self._truth - self._truth.mean()
+        variances = self._means(np.square(centred)) - np.square(self._means(centred))
+        return np.asarray(1 - self._mse(outputs) / variances)
+
+    def _of_truth(self, outputs: Floats) -> Floats:
+        """A true class that has no column has no probability."""
+        given = outputs[np.arange(len(outputs)), self._truth].astype(np.float64)
+        return np.where(self._truth >= 0, given, 0)
+
+    def _ranked_classes(self) -> list[int]:
+        present = np.unique(self._truth)
+        if len(self._classes) == 2 and present[0] >= 0:
+            return [positive_class(self._truth, self._classes)]
+        return [int(code) for code in present]
+
+    def _by_risk(self, outputs: Floats, code: int) -> tuple[Floats, Floats]:
+        """The rows of a class, and the others, at each level of its risk from the lowest up."""
+        is_hit = self._truth == code
+        risks = outputs[:, code] if code >= 0 else np.zeros(len(outputs))
+        edges = np.union1d(_levels(risks[is_hit]), _levels(risks[~is_hit]))
+        levels = np.searchsorted(edges, risks, side="right") - 1
+        return self._sums(is_hit, levels, len(edges)), self._sums(~is_hit, levels, len(edges))
+
+    def _by_class(self, values: Any, codes: Ints) -> Floats:
+        """The first column is for labels that are no class of the run."""
+        return self._sums(np.broadcast_to(values, len(codes)), codes + 1, len(self._classes) + 1)
+
+    def _means(self, values: NDArray[Any]) -> Floats:
+        return self._sums(values)[:, 0] / self._sizes
+
+    def _sums(self, values: NDArray[Any], columns: Ints | int = 0, width: int = 1) -> Floats:
+        """For each draw, the rows' values added up in the column that each row belongs to."""
+        groups = self._counts.shape[1]
+        by_group = np.bincount(self._groups * width + columns, values, groups * width)
+        by_group = by_group.reshape(groups, width)
+        parts = np.array_split(self._counts, PARTS)
+        return np.concatenate([counts.astype(float) @ by_group for counts in parts])
+
+
+def _levels(risks: Floats) -> Floats:
+    ordered = np.sort(risks)
+    return ordered[:: math.ceil(len(ordered) / RISK_LEVELS)]
+
+
+@lru_cache(maxsize=1)
+def _counts(groups: int) -> NDArray[np.uint8]:
+    """How often each draw has each group. The first has each once."""
+    rng = stream("bootstrap", "draws")
+    counts = np.ones((1 + DRAWS, groups), np.uint8)
+    for draw in counts[1:]:
+        draw[:] = np.bincount(rng.randint(groups, size=groups), minlength=groups)
+    return counts

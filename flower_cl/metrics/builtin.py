@@ -1,0 +1,223 @@
+"""The built-in metrics, and what a metric's name says about its direction and its scale."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator
+from sklearn import metrics
+
+from flower_cl.core.arrays import Floats, Ints
+from flower_cl.data.labels import Label, encode
+
+UserMetric: TypeAlias = Callable[..., float]
+"""``metric(y_true, y_pred)`` on the user's own labels, or a scikit-learn scorer."""
+
+SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
+
+
+def accuracy(truth: Ints, probabilities: Floats) -> float:
+    """The share of rows whose most likely class is the true one."""
+    return float(np.mean(probabilities.argmax(axis=1) == truth))
+
+
+def balanced_accuracy(truth: Ints, probabilities: Floats) -> float:
+    """The mean of each true class's own accuracy."""
+    right = probabilities.argmax(axis=1) == truth
+    return float(np.mean([right[truth == code].mean() for code in np.unique(truth)]))
+
+
+def f1(truth: Ints, probabilities: Floats) -> float:
+    """The mean over classes, so that no class has to be called the positive one."""
+    return float(metrics.f1_score(truth, probabilities.argmax(axis=1), average="macro"))
+
+
+def auc(truth: Ints, probabilities: Floats) -> float:
+    """Each true class against the rest, averaged. A class with no column scores as chance."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return float("nan")
+    areas = []
+    for code in present:
+        if code >= 0:
+            areas.append(metrics.roc_auc_score(truth == code, probabilities[:, code]))
+        else:
+            areas.append(0.5)
+    return float(np.mean(areas))
+
+
+def r2(truth: Floats, predictions: Floats) -> float:
+    """The share of the variance that is explained. One row has none to explain."""
+    if len(truth) < 2:
+        return float("nan")
+    return float(metrics.r2_score(truth, predictions[:, 0]))
+
+
+def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Label]) -> float:
+    """Of two classes, that of the positive one. Of more, the mean of each against the rest."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return float("nan")
+    if len(classes) == 2 and present[0] >= 0:
+        present = np.array([positive_class(truth, classes)])
+    areas = []
+    for code in present:
+        risks = probabilities[:, code] if code >= 0 else np.zeros(len(truth))
+        areas.append(metrics.average_precision_score(truth == code, risks))
+    return min(float(np.mean(areas)), 1.0)
+
+
+def positive_class(truth: Ints, classes: Sequence[Label]) -> int:
+    """Class 1, as in scikit-learn. Among words it is the rarer."""
+    if 1 in classes:
+        return classes.index(1)
+    return int(np.sum(truth == 1) <= np.sum(truth == 0))
+
+
+def log_loss(truth: Ints, probabilities: Floats) -> float:
+    """The mean surprise at the true class, whose probability counts as at least 2^-23."""
+    given = (probabilities * _indicators(truth, probabilities)).sum(axis=1)
+    return float(np.abs(np.log(given.clip(SMALLEST_PROBABILITY, 1))).mean())
+
+
+def brier(truth: Ints, probabilities: Floats) -> float:
+    """The squared error of the probabilities, halved for two classes as in scikit-learn."""
+    errors = np.square(probabilities - _indicators(truth, probabilities)).sum(axis=1)
+    total = float(np.mean(errors + (truth < 0)))
+    if probabilities.shape[1] <= 2:
+        return total / 2
+    return total
+
+
+def _indicators(truth: Ints, probabilities: Floats) -> Floats:
+    """A true class that has no column gives a row of zeros."""
+    return np.asarray(truth[:, None] == np.arange(probabilities.shape[1]), np.float64)
+
+
+def mae(truth: Floats, predictions: Floats) -> float:
+    """The mean absolute error."""
+    return float(np.abs(np.asarray(truth, np.float64) - predictions[:, 0]).mean())
+
+
+def mse(truth: Floats, predictions: Floats) -> float:
+    """The mean squared error."""
+    return float(np.square(np.asarray(truth, np.float64) - predictions[:, 0]).mean())
+
+
+def rmse(truth: Floats, predictions: Floats) -> float:
+    """The root of the mean squared error."""
+    return math.sqrt(mse(truth, predictions))
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A metric of ours: how a sentence names it, and the scores that it can give."""
+
+    title: str
+    function: Callable[..., float]
+    worst: float = 0
+    best: float = 1
+    regression: bool = False
+
+    def measure(self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]) -> float:
+        """Score outputs against the user's labels."""
+        if self.regression:
+            return self.function(labels, outputs)
+        if self.function is average_precision:
+            return self.function(encode(labels, classes), outputs, classes)
+        return self.function(encode(labels, classes), outputs)
+
+
+METRICS = {
+    "accuracy": BuiltIn("accuracy", accuracy),
+    "balanced-accuracy": BuiltIn("balanced accuracy", balanced_accuracy),
+    "f1": BuiltIn("F1", f1),
+    "auc": BuiltIn("AUC", auc),
+    "average-precision": BuiltIn("average precision", average_precision),
+    "log-loss": BuiltIn("log loss", log_loss, worst=math.inf, best=0),
+    "brier": BuiltIn("Brier score", brier, worst=math.inf, best=0),
+    "r2": BuiltIn("R²", r2, worst=-math.inf, regression=True),
+    "mae": BuiltIn("MAE", mae, worst=math.inf, best=0, regression=True),
+    "mse": BuiltIn("MSE", mse, worst=math.inf, best=0, regression=True),
+    "rmse": BuiltIn("RMSE", rmse, worst=math.inf, best=0, regression=True),
+}
+CUSTOM = {"custom": "score", "custom-loss": "loss"}
+"""The names, with their titles, for a function that each party holds."""
+
+
+def _known(name: str) -> str:
+    ours = [*METRICS, *CUSTOM]
+    if name not in ours and name not in metrics.get_scorer_names():
+        raise ValueError(f"it should be a scikit-learn scorer's name, or one of {', '.join(ours)}")
+    return name
+
+
+MetricName: TypeAlias = (
+    Annotated[str, AfterValidator(_known)]
+    | Literal["accuracy", "balanced-accuracy", "f1", "auc", "average-precision", "r2", "custom"]
+    | Literal["log-loss", "brier", "mae", "mse", "rmse", "custom-loss"]
+)
+
+
+def is_loss(metric: str) -> bool:
+    """Whether lower is better. A scorer's loss is reported without its minus sign."""
+    if metric in METRICS:
+        return METRICS[metric].best < METRICS[metric].worst
+    return metric in ("custom-loss", "max_error") or metric.startswith("neg_")
+
+
+def bounds(metric: str) -> tuple[float, float]:
+    """The lowest and the highest score that it can give, as far as its name tells."""
+    if metric in METRICS:
+        ends = METRICS[metric].worst, METRICS[metric].best
+        return min(ends), max(ends)
+    return -math.inf, math.inf
+
+
+def title(metric: str) -> str:
+    """As it is written in a sentence or on an axis.
+
+    >>> title("log-loss"), title("neg_median_absolute_error")
+    ('log loss', 'median absolute error')
+    """
+    if metric in METRICS:
+        return METRICS[metric].title
+    return CUSTOM.get(metric, metric.removeprefix("neg_").replace("_", " "))
+
+
+def is_possible(metric: str, score: float | None, *, validation: bool = False) -> bool:
+    """Whether an honest party could have reported ``score``.
+
+    A ``validation`` score may be by the party's own metric, which need not stop at 0.
+    """
+    if score is None or metric not in METRICS:
+        return True
+    known = METRICS[metric]
+    if is_loss(metric):
+        return score >= known.best
+    return score <= known.best and (validation or score >= known.worst)
+
+
+def has_units(metric: str) -> bool:
+    """Whether it is a loss whose size says nothing until it is compared with another."""
+    return is_loss(metric) and metric not in ("log-loss", "brier")
+
+
+def merits(metric: str, scores: Floats) -> Floats:
+    """Scores as weights need them: higher is better, and a loss is brought to accuracy's scale.
+
+    >>> merits("mae", np.array([1000.0, 3000.0, 9000.0])).tolist()
+    [0.5, 0.0, -0.5]
+    """
+    if not is_loss(metric) or np.isnan(scores).all():
+        return scores
+    if metric == "log-loss":
+        return np.exp(-scores)  # the true class's typical probability
+    if metric == "brier":
+        return 1 - scores
+    usual = np.nanmedian(scores)
+    sizes = np.maximum(abs(usual) + np.abs(scores), np.finfo(float).tiny)
+    return np.asarray((usual - scores) / sizes)

@@ -1,0 +1,89 @@
+"""Two models' outputs for the same held-out rows, and whether one is better beyond chance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import Floats, Ints, normalise
+from flower_cl.core.seeds import stream
+from flower_cl.data.labels import Label
+from flower_cl.metrics.scoring import Metric
+
+RESAMPLES = 40
+LEAST_SCATTER = 0.1
+"""Is added to the sum of the squared gains, so that many tiny ones are not taken for a lead."""
+
+
+class Lead(NamedTuple):
+    """Both scores, and by how many standard errors the new one is better."""
+
+    old: float | None
+    new: float | None
+    errors: float
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The rows on which both are tried.
+
+    Attributes
+    ----------
+    truth : the ``labels`` as targets.
+    groups : a number for each row. Rows with the same are not independent.
+    weights : how much each row counts.
+    """
+
+    labels: NDArray[Any]
+    truth: Floats
+    classes: Sequence[Label]
+    groups: Ints
+    weights: Floats
+
+    def lead_in_squared_error(self, old: Floats, new: Floats, unseen: float = 0) -> float:
+        """In standard errors. For classes that is the Brier score, which sees small changes too.
+
+        ``unseen`` is the share of the population in classes that these rows and the old model
+        lack. The new model is taken to do as well there as here, and the old one to score 1.
+        """
+        truth = self.truth.astype(np.float64)
+        unit = 1.0 if self.classes else truth.var() or 1.0
+        before, after = (np.square(said - truth).sum(axis=1) / unit for said in (old, new))
+        shares = normalise(self.weights.astype(np.float64))
+        gains = (1 - unseen) * (before - after) + unseen * (1 - after)
+        gain = shares @ gains
+        by_group = np.bincount(self.groups, shares * (gains - gain))
+        floor = LEAST_SCATTER * np.square(np.bincount(self.groups, shares)).max()
+        return float(gain / np.sqrt(np.square(by_group).sum() + floor))
+
+    def lead(self, metric: Metric, old: Floats, new: Floats) -> Lead:
+        """By any metric, over resamples of whole groups. It is 0 where the metric has no answer."""
+        before, after = (metric(self.labels, said, self.classes) for said in (old, new))
+        rng = stream("resamples")
+        _, groups = np.unique(self.groups, return_inverse=True)
+        count = groups.max() + 1
+        gains = []
+        for _ in range(RESAMPLES):
+            copies = rng.multinomial(count, np.full(count, 1 / count))[groups]
+            copies = copies * self.weights / self.weights.mean() + rng.rand(len(groups))
+            drawn = np.repeat(np.arange(len(groups)), copies.astype(np.intp))
+            if len(drawn):
+                gains.append(gain(metric, self.labels[drawn], self.classes, new[drawn], old[drawn]))
+        mean = float(np.mean(gains))
+        if (self.weights == self.weights[0]).all():
+            mean = gain(metric, self.labels, self.classes, new, old)
+        scatter = max(float(np.std(gains)), abs(mean) / 10)
+        return Lead(before, after, errors=float(mean / scatter) if scatter else 0.0)
+
+
+def gain(
+    metric: Metric, labels: NDArray[Any], classes: Sequence[Label], new: Floats, old: Floats
+) -> float:
+    """By how much the ``new`` outputs score better. Zero where the metric has no answer."""
+    after = metric(labels, new, classes)
+    before = metric(labels, old, classes)
+    if after is None or before is None:
+        return 0.0
+    return before - after if metric.is_loss else after - before

@@ -1,0 +1,426 @@
+"""Whatever a user gives as a metric, made ready to score with.
+
+Neither a function nor a scorer says which way is better, so each is tried on made-up labels:
+once with the right answers, and once with wrong ones.
+"""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from flower_cl.core.arrays import Floats, normalise, one_hot
+from flower_cl.data.labels import Label, as_array, encode
+from flower_cl.errors import SetupError
+from flower_cl.metrics.builtin import METRICS, UserMetric, is_loss
+
+# Whether a user's metric wants predicted labels or probabilities, found by trying it.
+#
+# Its signature seldom says, and with classes 0 and 1 a function such as ``roc_auc_score`` takes
+# labels without complaint, and gives another number.
+
+Form: TypeAlias = Literal["labels", "second", "columns"]
+"""Predicted labels, the probability of the second of two classes, or a column for each class."""
+
+SMALLEST = float(np.finfo(np.float64).eps)
+"""Probabilities stay this far from 0 and 1, so that a function may take their logarithms."""
+DOUBT = 1e-4
+"""What the trial's answers leave to the other classes."""
+CLOSE = 0.01
+
+
+def in_form(form: Form, outputs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
+    """A model's outputs as a metric takes them."""
+    if form == "labels":
+        labels: NDArray[Any] = classes[outputs.argmax(axis=1)]
+        return labels
+    shares = normalise(outputs.astype(np.float64)).clip(SMALLEST, 1 - SMALLEST)
+    return shares[:, 1] if form == "second" else shares
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Calls a function with the ``truth``, and with answers that are made up for it."""
+
+    function: Callable[..., float]
+    truth: NDArray[Any]
+    classes: NDArray[Any]
+
+    def form(self) -> Form:
+        """What the function wants. Refuses one for which the trial can't tell."""
+        form = self.form_of_probabilities()
+        if form != "second":
+            return form or "labels"
+        share = float(self._right[:, 1].mean())
+        turn = self._turning_point(share)
+        if turn == share:  # the mark of a log loss or a Brier score
+            return form
+        if self._follows("labels") and not self._ranks_or_cuts():
+            if turn is None:  # it counts hits and misses by arithmetic on 0 and 1
+                return "labels"
+            raise SetupError(
+                "The metric gives one number for predicted labels and another for probabilities, "
+                "and nothing shows which it wants. For probabilities, call its second argument "
+                "y_proba. For labels, wrap it in sklearn.metrics.make_scorer."
+            )
+        if turn == 1 - share or self._seems_reversed():
+            raise SetupError(
+                f"The metric would get the probability of {self.classes.tolist()[1]!r}, the last "
+                f"class, and seems to expect that of {self.classes.tolist()[0]!r}. Have it pick "
+                "its column, as in y_proba[:, 0], and it gets one for each class."
+            )
+        return form
+
+    def form_of_probabilities(self) -> Form | None:
+        """The first in which it tells right answers from wrong ones, if any."""
+        forms: list[Form] = ["second", "columns"] if len(self.classes) == 2 else ["columns"]
+        return next(filter(self._follows, forms), None)
+
+    @property
+    def _right(self) -> Floats:
+        return np.asarray(self.truth[:, None] == self.classes, np.float64)
+
+    def _score(self, form: Form, outputs: Floats) -> float:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return float(self.function(self.truth.copy(), in_form(form, outputs, self.classes)))
+        except Exception:  # it runs the user's code, on what that may not be meant for
+            return math.nan
+
+    def _extremes(self, form: Form, doubt: float = DOUBT) -> tuple[float, float]:
+        """Its scores for right answers, and for wrong ones."""
+        right = self._right + doubt
+        return self._score(form, right), self._score(form, np.roll(right, 1, axis=1))
+
+    def _follows(self, form: Form) -> bool:
+        right, wrong = self._extremes(form)
+        return math.isfinite(right - wrong) and not math.isclose(right, wrong)
+
+    def _ranks_or_cuts(self) -> bool:
+        """Whether only the order of probabilities counts, or their side of a threshold."""
+        by_labels, _ = self._extremes("labels")
+        scores = self._extremes("second")
+        is_flat = scores == self._extremes("second", 2 * DOUBT)
+        return is_flat and math.isclose(scores[0], by_labels, rel_tol=CLOSE)
+
+    def _turning_point(self, share: float) -> float | None:
+        """The risk that scores best or worst if every row gets it, unless that is 0 or 1."""
+        risks = sorted({DOUBT, share / 2, share, 0.5, 1 - share, 1 - share / 2, 1 - DOUBT})
+        rows = np.ones((len(self.truth), 1))
+        scores = np.array([self._score("second", rows * [1 - risk, risk]) for risk in risks])
+        if not np.isfinite(scores).all():
+            return 0.5  # as with a correlation, which has no value for equal answers
+        slopes = np.sign(np.diff(scores)) * ~np.isclose(scores[1:], scores[:-1], 1e-9, 1e-12)
+        turns = np.flatnonzero(slopes[1:] * slopes[:-1] < 0)
+        return risks[turns[0] + 1] if len(turns) else None
+
+    def _seems_reversed(self) -> bool:
+        """Whether wrong answers score 1, as by an AUC for the other class.
+
+        With classes 0 and 1 the second is surely the one meant, by an error rate say.
+        """
+        right, wrong = self._extremes("second")
+        is_error_rate = self.classes.tolist() == [0, 1] and abs(right) < CLOSE
+        return right < wrong and math.isclose(wrong, 1) and not is_error_rate
+
+
+SAME_AS: list[tuple[str, str, UserMetric]] = [
+    ("auc", "roc_auc", metrics.roc_auc_score),
+    ("average-precision", "average_precision", metrics.average_precision_score),
+    ("log-loss", "neg_log_loss", metrics.log_loss),
+    ("brier", "neg_brier_score", metrics.brier_score_loss),
+    ("mae", "neg_mean_absolute_error", metrics.mean_absolute_error),
+    ("mse", "neg_mean_squared_error", metrics.mean_squared_error),
+    ("rmse", "neg_root_mean_squared_error", metrics.root_mean_squared_error),
+]
+"""Our name, and scikit-learn's scorer and function. Ours take rows that lack a class."""
+
+NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba"}
+OF_PROBABILITIES = (metrics.log_loss, metrics.d2_log_loss_score, metrics.brier_score_loss)
+"""Their arguments' names differ between versions of scikit-learn."""
+TRIAL_ROWS = 24
+NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A way to score outputs against the user's labels.
+
+    Attributes
+    ----------
+    name : how the terms and the results know it.
+    function : the user's own, or a scorer. None for a built-in metric.
+    is_share : whether higher is better, and a perfect score is at most 1, as with accuracy.
+    negated : whether the function gives a loss with a minus sign, which is taken off.
+    tried : whether its direction is known, and not just assumed.
+    form : what a function that is no scorer gets. None if only real labels can show that.
+    """
+
+    name: str
+    function: UserMetric | None = None
+    is_share: bool = True
+    negated: bool = False
+    tried: bool = True
+    form: Form | None = "labels"
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether lower is better."""
+        return is_loss(self.name)
+
+    def __call__(
+        self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
+    ) -> float | None:
+        """The score, or None where the metric has no answer."""
+        if self.function is None:
+            score = METRICS[self.name].measure(labels, outputs, classes)
+        else:
+            form = self.form or _form(self.function, labels, classes)
+            score = _on_real_rows(self.function, form, labels, outputs, classes)
+        if not math.isfinite(score):
+            return None
+        return -score if self.negated else score
+
+    def shortfall(
+        self, score: float, labels: NDArray[Any], classes: Sequence[Label]
+    ) -> float | None:
+        """How far a score on these labels is from perfect."""
+        perfect = self(labels, _right_answers(labels, classes), classes)
+        if perfect is None:
+            return None
+        return abs(perfect - score)
+
+    def skill(self, score: float, labels: NDArray[Any], classes: Sequence[Label]) -> float | None:
+        """As R² does: 1 is perfect, and 0 is as good as always giving the labels' mean."""
+        mean = _right_answers(labels, classes).mean(axis=0)
+        blind = self(labels, np.tile(mean, (len(labels), 1)), classes)
+        if blind is None:
+            return None
+        missed = self.shortfall(score, labels, classes)
+        missed_blindly = self.shortfall(blind, labels, classes)
+        if missed is None or not missed_blindly:
+            return None
+        return 1 - missed / missed_blindly
+
+
+def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> Metric:
+    """Refuses one that doesn't fit the task. Label sharing may not know its ``classes`` yet."""
+    name = _built_in_name(given, regression=regression)
+    if name is not None:
+        return Metric(name, is_share=not is_loss(name))
+
+    if given is metrics.hinge_loss:
+        raise SetupError("metric = hinge_loss needs margins, and models here give probabilities.")
+    function = metrics.get_scorer(given) if isinstance(given, str) else given
+    can_tell = regression or len(classes) > 1
+    if not can_tell:
+        classes = [0, 1]
+    form = _form(function, _made_up_labels(classes), classes)
+    if form != "columns" and _wants_probabilities(function):
+        # A scorer finds the column of its pos_label.
+        function = metrics.make_scorer(function, response_method="predict_proba")
+    try:
+        metric = _tried(function, form, classes)
+    except Exception as error:  # it runs the user's code
+        if can_tell and _is_scikit_learns(function):
+            task = "regression" if regression else f"these {len(classes)} classes"
+            raise SetupError(f"metric = {_shown(given)} doesn't fit {task}: {error}") from error
+        metric = Metric("custom", function, tried=False)
+    metric = replace(metric, form=form if metric.tried else None)
+    if not isinstance(given, str):
+        return metric
+    loss = is_loss(given)
+    return replace(metric, name=given, negated=loss, is_share=metric.is_share and not loss)
+
+
+def agreed_name(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> str:
+    """The name by which the parties know a strategy's metric."""
+    if given in ("custom", "custom-loss"):
+        return str(given)
+    metric = as_metric(given, classes, regression=regression)
+    if callable(given) and not metric.tried:
+        warnings.warn(
+            f"metric = {_shown(given)} gave no answer for made-up labels, so higher is taken to be "
+            'better. If it is a loss, give it to each party, and set metric = "custom-loss".',
+            stacklevel=2,
+        )
+    return metric.name
+
+
+def _built_in_name(given: str | UserMetric, *, regression: bool) -> str | None:
+    if isinstance(given, str) and given in METRICS:
+        if METRICS[given].regression != regression:
+            task = "regression" if regression else "classification"
+            raise SetupError(f"metric = {given!r} doesn't fit {task}.")
+        return given
+    for name, scorer_name, function in SAME_AS:
+        is_same = given in (scorer_name, function) or _is_that_scorer(given, scorer_name)
+        if is_same and METRICS[name].regression == regression:
+            return name
+    return None
+
+
+def _is_that_scorer(given: object, name: str) -> bool:
+    """Scorers have no equality, but their repr holds all that they were made from."""
+    scorer = metrics.get_scorer(name)
+    return type(given) is type(scorer) and repr(given) == repr(scorer)
+
+
+def _made_up_labels(classes: Sequence[Label]) -> NDArray[Any]:
+    """Every class, and the first three times as often, so that two classes can be told apart."""
+    if not classes:
+        return np.empty(0)
+    codes = np.resize([0, 0, *range(len(classes))], max(TRIAL_ROWS, 2 * len(classes) + 4))
+    labels: NDArray[Any] = as_array(classes)[codes]
+    return labels
+
+
+def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) -> Form:
+    """scikit-learn's functions say what they want, and so may a signature. Others are tried."""
+    if not classes or _is_scorer(function):
+        return "labels"
+    trial = Trial(function, *_spelt_alike(labels, classes))
+    if _wants_probabilities(function):
+        picks_its_column = len(classes) == 2 and trial.form_of_probabilities() == "columns"
+        return "columns" if picks_its_column else "labels"  # the latter is made a scorer
+    return "labels" if _is_scikit_learns(function) else trial.form()
+
+
+def _tried(function: UserMetric, form: Form, classes: Sequence[Label]) -> Metric:
+    if classes:
+        codes = np.arange(max(TRIAL_ROWS, 2 * len(classes))) % len(classes)
+        labels = as_array(classes)[codes]
+        mistaken = np.roll(labels, 1)
+    else:
+        labels = np.arange(TRIAL_ROWS) + 1.5
+        mistaken = labels[::-1]
+    with warnings.catch_warnings(action="ignore"):
+        right = _call(function, form, labels, _right_answers(labels, classes), classes)
+        wrong = _call(function, form, labels, _right_answers(mistaken, classes), classes)
+
+    if right < wrong:
+        return Metric("custom-loss", function, is_share=False)
+    if _is_scorer(function) and wrong < right and abs(right) < NEGLIGIBLE:
+        return Metric("custom-loss", function, is_share=False, negated=True)
+    if math.isnan(right - wrong):
+        return Metric("custom", function, tried=False)
+    return Metric("custom", function, is_share=0 < right <= 1 + NEGLIGIBLE)
+
+
+def _right_answers(labels: NDArray[Any], classes: Sequence[Label]) -> Floats:
+    if classes:
+        return one_hot(encode(labels, classes), len(classes))
+    return np.asarray(labels, np.float64).reshape(-1, 1)
+
+
+def _on_real_rows(
+    function: UserMetric,
+    form: Form,
+    labels: NDArray[Any],
+    outputs: Floats,
+    classes: Sequence[Label],
+) -> float:
+    """Many scorers refuse rows that lack a class, as a party's few validation rows may."""
+    try:
+        return _call(function, form, labels, outputs, classes)
+    except ValueError as error:
+        if form == "labels" and not _is_scorer(function):
+            raise
+        warnings.warn(f"The metric has no score for some rows: {error}", stacklevel=2)
+        return math.nan
+
+
+def _call(
+    function: UserMetric,
+    form: Form,
+    labels: NDArray[Any],
+    outputs: Floats,
+    classes: Sequence[Label],
+) -> float:
+    if not classes:
+        if _is_scorer(function):
+            return float(function(_Numbers(), outputs, labels))
+        return float(function(labels, outputs[:, 0]))
+    truth, spelt = _spelt_alike(labels, classes)
+    if _is_scorer(function):
+        return float(function(_Probabilities(spelt), outputs, truth))
+    return float(function(truth, in_form(form, outputs, spelt)))
+
+
+def _spelt_alike(
+    labels: NDArray[Any], classes: Sequence[Label]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both in the agreed spellings, and of one type, since scikit-learn's metrics refuse a mix."""
+    truth = list(labels)
+    for row, code in enumerate(encode(labels, classes)):
+        if code >= 0:
+            truth[row] = classes[code]
+    both = np.array([*truth, *classes])
+    return both[: len(truth)], both[len(truth) :]
+
+
+class _Probabilities(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """What a scorer is given as a model. Its rows are the outputs, which it hands back."""
+
+    def __init__(self, classes: NDArray[Any]) -> None:
+        self.classes = classes
+        self.classes_ = classes
+
+    def predict(self, outputs: Floats) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_[outputs.argmax(axis=1)]
+        return labels
+
+    def predict_proba(self, outputs: Floats) -> Floats:
+        return normalise(outputs.astype(np.float64))
+
+
+class _Numbers(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    def predict(self, outputs: Floats) -> Floats:
+        return outputs[:, 0]
+
+
+def _required(function: UserMetric) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some compiled functions have no signature
+        return []
+    positional = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    return [x.name for x in positional if x.default is x.empty]
+
+
+def _is_scorer(function: UserMetric) -> bool:
+    """scikit-learn's convention is ``scorer(estimator, X, y)``."""
+    return len(_required(function)) == 3
+
+
+def _wants_probabilities(function: UserMetric) -> bool:
+    if _is_scorer(function):
+        return False
+    if _unwrapped(function) in map(_unwrapped, OF_PROBABILITIES):
+        return True
+    return not NAMES_FOR_PROBABILITIES.isdisjoint(_required(function))
+
+
+def _is_scikit_learns(function: UserMetric) -> bool:
+    """And so takes any number of rows, unless it has been given a weight for each."""
+    if isinstance(function, partial) and "sample_weight" in function.keywords:
+        return False
+    module = getattr(_unwrapped(function), "__module__", None) or ""
+    return module.partition(".")[0] == "sklearn"
+
+
+def _unwrapped(function: UserMetric) -> UserMetric:
+    inner: UserMetric = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    return inner
+
+
+def _shown(given: str | UserMetric) -> str:
+    return str(getattr(given, "__name__", None) or repr(given))

@@ -1,0 +1,271 @@
+"""A study file, and the runs that it stands for. docs/studies.md explains its keys."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from joblib import Parallel, delayed, effective_n_jobs
+from pydantic import Field
+
+from flower_cl.client.pretrained import own_classes
+from flower_cl.core.settings import Count, Section, amended
+from flower_cl.data.labels import agree_on_classes, codes_told_apart
+from flower_cl.errors import Paused, SetupError, suggestion
+from flower_cl.evaluation.changes import DECIMALS, decimals_for
+from flower_cl.evaluation.result import RunResult, load
+from flower_cl.evaluation.scores import metric_name
+from flower_cl.methods.private_sharing.strategy import PrivateSharing
+from flower_cl.party import holdings_of
+from flower_cl.runtime.embedded.engine import run_embedded
+from flower_cl.runtime.job import Job
+from flower_cl.scenario.documents import Problems, full_key, override, read_toml, validate
+from flower_cl.scenario.loading import Scenario, load_scenario
+from flower_cl.server.journal import holds_run
+from flower_cl.storage.files import content_hash
+from flower_cl.storage.run_folder import RunFolder
+
+NO_CASE = ""
+EPSILON = "strategy.epsilon"
+PRIVATE = "private-sharing"
+SEEDS_FOR_EPSILONS = 5
+
+
+class StudyFile(Section):
+    """The keys of a study file."""
+
+    scenario: str
+    seeds: Count = 1
+    first_seed: int = 0
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    case: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run. ``variant`` is its case and its place in the grid, as the table shows them."""
+
+    scenario: Path
+    changes: dict[str, Any]
+    seed: int
+    variant: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Equal for equal settings, so that studies share the runs that they have in common."""
+        document = read_toml(self.scenario)
+        override(document, self.changes)
+        _drop_trackers(document)
+        digest = content_hash(json.dumps(document, sort_keys=True, default=str).encode())
+        return f"{self.scenario.stem}-{digest[:10]}-seed-{self.seed}"
+
+
+def plan(
+    path: Path,
+    seeds: int | None,
+    changes: Mapping[str, Any],
+    cases: Sequence[str],
+    epsilons: Sequence[float] = (),
+) -> list[Trial]:
+    """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case.
+
+    ``epsilons`` add to the grid. The file may then be a scenario, run by private sharing.
+    """
+    document = read_toml(path)
+    replaced = {}
+    if epsilons and "scenario" not in document:
+        replaced = {"strategy": _as_private(document.get("strategy"))}
+        document = {"scenario": path.name, "seeds": SEEDS_FOR_EPSILONS}
+    problems = Problems()
+    file = validate(StudyFile, document, problems)
+    problems.raise_if_any()
+    for name in cases:
+        if name not in file.case:
+            raise SetupError(f"{path} has no case {name!r}. {suggestion(name, file.case)}")
+
+    fixed, grid = _settings(file, changes)
+    if epsilons:
+        grid[EPSILON] = list(epsilons)
+    seed_range = range(file.first_seed, file.first_seed + (seeds or file.seeds))
+    case_names = list(cases or file.case) or [NO_CASE]
+    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+    trials = []
+    for seed, case, point in product(seed_range, case_names, points):
+        own = dict(file.case.get(case, {}))
+        scenario = path.parent / str(own.pop("scenario", file.scenario))
+        variant = dict(point)
+        if case != NO_CASE:
+            variant = {"case": case, **point}
+        settings = replaced | fixed | point | _dotted(own)
+        trials.append(Trial(scenario.absolute(), settings, seed, variant))
+    return trials
+
+
+def _as_private(strategy: Any) -> dict[str, Any]:
+    """A scenario's ``[strategy]``, for private sharing whatever it was for."""
+    if not isinstance(strategy, dict):
+        strategy = {}
+    if strategy.get("name") == PRIVATE:
+        return dict(strategy)
+    kept = {key: strategy[key] for key in ("classes", "metric") if key in strategy}
+    return {"name": PRIVATE, **kept}
+
+
+def _drop_trackers(document: dict[str, Any]) -> None:
+    """They change no result, so a run that was made without them is the same run."""
+    strategy = document.get("strategy")
+    if isinstance(strategy, dict) and "trackers" in strategy:
+        del strategy["trackers"]
+        if not strategy:
+            del document["strategy"]
+
+
+def _settings(
+    file: StudyFile, changes: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The keys that every run has, and the grid's lists, after the command line's changes."""
+    fixed = _dotted(file.set)
+    grid = _dotted(file.grid)
+    for key, value in _dotted(changes).items():
+        if key not in grid:
+            fixed[key] = value
+        elif isinstance(value, list):
+            grid[key] = value
+        else:
+            grid[key] = [value]
+    for key, values in grid.items():
+        if not (isinstance(values, list) and values):
+            raise SetupError(f"grid: {key} = {values!r} must be a list of values.")
+    return fixed, grid
+
+
+def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables as the keys of ``--set``.
+
+    >>> _dotted({"data": {"split": "even"}, "gamma": 1})
+    {'data.split': 'even', 'strategy.gamma': 1}
+    """
+
+    def leaves(inner: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in inner.items():
+            if isinstance(value, Mapping):
+                yield from leaves(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return {full_key(key): value for key, value in leaves(table, "")}
+
+
+# Running a study's trials on all cores. Each has a run folder, and resumes from it.
+
+
+def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]:
+    """Yields as each ends. A finished one is only checked against its scenario and data."""
+    distinct = {trial.name: trial for trial in trials}
+    cores = effective_n_jobs(jobs)
+    at_once = min(cores, len(distinct))
+    workers = cores // at_once
+    work = (delayed(_run)(trial, runs / name, workers) for name, trial in distinct.items())
+    parallel = Parallel(at_once, return_as="generator_unordered", batch_size=1)
+    for warned in parallel(work):
+        for text in warned:
+            warnings.warn(text, stacklevel=2)
+        yield
+
+
+def _with_classes(scenario: Scenario) -> Any:
+    """Who runs a study holds every party's rows, so private sharing may read its classes there."""
+    strategy = scenario.strategy
+    if not isinstance(strategy, PrivateSharing) or strategy.classes is not None:
+        return strategy
+    spellings = [label for party in scenario.parties for label in own_classes(holdings_of(party))]
+    return amended(strategy, classes=agree_on_classes(spellings, codes_told_apart(spellings)))
+
+
+def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
+    """Returns the run's warnings, which would be lost in a worker process."""
+    with warnings.catch_warnings(record=True) as warned:
+        try:
+            scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
+            job = Job.assemble(_with_classes(scenario), scenario.parties)
+            run_embedded(job.in_folder(folder, resume=holds_run(folder)), workers)
+        except Paused:
+            raise SetupError("A study can't wait for a person. Give it known labels.") from None
+        except Exception as error:
+            error.add_note(f"In the run of seed {trial.seed} with {trial.variant}.")
+            raise
+    return [str(warning.message) for warning in warned]
+
+
+# A study's results as one tidy table: a row for each number that was measured.
+
+MEASURED = ["seed", "party", "quantity", "at", "value"]
+"""The columns after the variant's. ``at`` is a curve's step or labels, or an importance's input."""
+
+FINAL = ("alone", "together", "standalone", "bytes_sent", "bytes_received")
+
+
+def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
+    """All that these finished trials measured: each one's variant, and then ``MEASURED``."""
+    rows = []
+    for trial in trials:
+        variant = [str(value) for value in trial.variant.values()]
+        for measured in _measurements(load(runs / trial.name)):
+            rows.append([*variant, trial.seed, *measured])
+    table = pd.DataFrame(rows, columns=[*trials[0].variant, *MEASURED], dtype=object)
+    table = table.astype({"value": float}).dropna(subset="value")
+    return table.round({"value": study_decimals(table) + 1})
+
+
+def study_decimals(table: pd.DataFrame) -> int:
+    """Enough to show the final scores of the variant whose are smallest."""
+    final = table[table["quantity"].isin(["alone", "together"])]
+    by_variant = final["value"].groupby(variants(final))
+    return max((decimals_for(scores) for _, scores in by_variant), default=DECIMALS)
+
+
+def metric_names(trials: Sequence[Trial], runs: Path) -> str:
+    """The study's metric or, where its variants differ in that, each of them."""
+    names = [metric_name(RunFolder.open(runs / trial.name).summary) for trial in trials]
+    return " or ".join(dict.fromkeys(names))
+
+
+def variants(table: pd.DataFrame) -> "pd.Series[str]":
+    """A short name for each row's variant, from the settings that vary."""
+    keys = [key for key in table.columns if key not in MEASURED]
+    varied = [key for key in keys if table[key].nunique() > 1]
+    if not varied:
+        return pd.Series("all", table.index)
+    words = [_in_words(table, key) for key in varied]
+    names = [", ".join(row) for row in zip(*words, strict=True)]
+    return pd.Series(names, table.index)
+
+
+def _in_words(table: pd.DataFrame, key: str) -> "pd.Series[str]":
+    """A case by its name, and ``strategy.gamma`` as in "gamma 10"."""
+    if key == "case":
+        return table[key]
+    setting = key.rpartition(".")[2]
+    return f"{setting} " + table[key].astype(str)
+
+
+def _measurements(result: RunResult) -> Iterator[tuple[str, str, Any, Any]]:
+    for party, scores in result.summary["parties"].items():
+        for quantity in FINAL:
+            yield party, quantity, None, scores[quantity]
+    along = "steps"
+    if result.history["labels"].notna().any():
+        along = "labels"
+    for row in result.history.dropna(subset=along).to_dict(orient="records"):
+        yield row["party"], f"together by {along}", int(row[along]), row["test"]
+        yield row["party"], f"alone by {along}", int(row[along]), row["alone"]
+    for party, shares in result.importances.items():
+        voices = {f"from {speaker}": share for speaker, share in shares["parties"].items()}
+        for name, share in (shares["columns"] | voices).items():
+            yield party, "importance", name, share

@@ -1,0 +1,148 @@
+"""Reading what a node sent back. Every reason given here is our own text, never the node's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, Self, TypeAlias
+
+from flwr.app import Message
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.protocol.messages import Body, Code, Declined, Request
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.records import Header, from_records
+
+Cause: TypeAlias = Code | Literal["gone", "late", "crashed", "malformed"]
+NAMELESS = "A node"
+START_AGAIN = "delete checkpoint.zip and resume, to start again"
+
+DECLINED: dict[Code, str] = {
+    "bad-key": "refused a key that isn't its owner's, as its own log explains",
+    "bad-request": "could not read the request",
+    "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
+    "bad-voice": "was given a voice that it couldn't use, and its own log says whose",
+    "budget": "has too little left of its privacy budget, or can't keep count of it",
+    "changed": "has other rows or another model than when the run began",
+    "disk-full": "has used up the disk space that it allows itself",
+    "error": "raised an error, which is in its own log",
+    "exchange": "doesn't allow this exchange: set the strategy's exchange to one that it does",
+    "family": "takes part only in the other family",
+    "few-parties": "refused to go on with fewer parties than it requires",
+    "ids": "keeps its pool's ids to itself, and this run needs them",
+    "few-rows": "found too few parties with enough train rows, and the same columns, to hide one",
+    "missing-ids": "has rows with no id: {count}",
+    "no-partner": "names its pool's ids only once another party has shown that it has the same",
+    "no-party": "holds no party",
+    "other-rows": "has a pool with no ids, and with other rows than in the earlier run",
+    "pool": "has the wrong kind of pool for this run, real or synthetic, as its own log explains",
+    "private-only": "has a privacy budget, and so takes part only in private sharing",
+    "repeated-ids": "has rows with a repeated id: {count}",
+    "rewound": f"refused to take a turn a second time: {START_AGAIN}",
+    "row-cap": "was asked about more rows than it answers for",
+    "setup": "is set up wrongly, as its own log explains",
+    "state-lost": f"has lost its saved state: {START_AGAIN}",
+    "stranger": "refused to speak to someone who is no member, or no party to the run",
+    "task": "takes its labels for those of the other task: set the strategy's task, or its own",
+    "too-costly": "refused a request past its limits, as its own log explains",
+    "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
+    "view-cap": "was asked for more refitted views than it releases",
+}
+
+
+class Failure(str):
+    """Why a reply counts as none. The text completes a sentence about its sender."""
+
+    cause: Cause
+    number: int | None
+
+    def __new__(cls, text: str, cause: Cause = "malformed", number: int | None = None) -> Self:
+        """People read the text, and code asks for the cause."""
+        failure = super().__new__(cls, text)
+        failure.cause = cause
+        failure.number = number
+        return failure
+
+    @property
+    def declined(self) -> bool:
+        """Whether the party itself said no. Its own log then has the details."""
+        return self.cause in DECLINED
+
+
+GONE = Failure("is not connected", "gone")
+LATE = Failure("missed the deadline", "late")
+_RAISED = Failure("has a ClientApp that failed, or that lacks add_handlers", "crashed")
+_FLOWER_ERRORS = {
+    ErrorCode.LOAD_CLIENT_APP_EXCEPTION: _RAISED,
+    ErrorCode.CLIENT_APP_RAISED_EXCEPTION: _RAISED,
+    ErrorCode.CLIENT_APP_CRASHED: Failure("crashed: its process died while it worked", "crashed"),
+    # The Simulation Runtime keeps a dead actor, and would give it the same request again and again.
+    ErrorCode.UNKNOWN: Failure(
+        "lost the process that ran it, as when a Ray worker dies", "crashed"
+    ),
+}
+
+
+class Unusable(Exception):
+    """A reply that counts as none."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+def send(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterator[tuple[int, Message]]:
+    """Each reply, with the node to which its request went.
+
+    A sender writes its own node id on a reply, and the SuperLink answers for a dead node under
+    another. So only the id of the request tells.
+    """
+    replies = list(grid.send_and_receive(list(messages), timeout=timeout))
+    asked = {message.metadata.message_id: message.metadata.dst_node_id for message in messages}
+    nodes = {message.metadata.dst_node_id for message in messages}
+    has_ids = len(asked) == len(messages)
+    for reply in replies:
+        node = asked.get(reply.metadata.reply_to_message_id)
+        if not has_ids:  # a Grid of the user's own
+            node = reply.metadata.src_node_id
+        if node is not None and node in nodes:
+            yield node, reply
+
+
+def read_reply(
+    message: Message, request: Request, limit: int = MAX_MESSAGE_BYTES
+) -> tuple[Header, Body]:
+    """The kind of reply that ``request`` asks for, or ``Unusable``."""
+    if message.has_error():
+        raise Unusable(_FLOWER_ERRORS.get(message.error.code, GONE))
+    try:
+        header, body = from_records(message.content, limit)
+    except Malformed as fault:
+        raise Unusable(Failure(f"sent {fault}")) from None
+    if isinstance(body, Declined):
+        text = DECLINED[body.code].format(count=body.count)
+        raise Unusable(Failure(text, body.code, body.count))
+    if not isinstance(body, request.reply):
+        raise Unusable(Failure("sent the wrong kind of reply"))
+    return header, body
+
+
+def sentences(failures: Mapping[str, str], most: int = 10) -> str:
+    """One line for each reason.
+
+    >>> sentences({"b": GONE, "a": GONE})
+    "'a' and 'b': each is not connected."
+    """
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in sorted(failures.items()):
+        shown = name if name == NAMELESS else repr(name)
+        by_reason.setdefault(reason, []).append(shown)
+    return "\n".join(f"{_subject(names, most)} {reason}." for reason, names in by_reason.items())
+
+
+def _subject(names: list[str], most: int) -> str:
+    *others, last = names
+    if not others:
+        return last
+    if len(others) > most:
+        last = f"{len(names) - most} more"
+    return f"{', '.join(others[:most])} and {last}: each"

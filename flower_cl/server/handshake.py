@@ -1,0 +1,190 @@
+"""From nodes on a Grid to a ``Run`` whose parties have agreed its terms."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from flower_cl.data.labels import label_key
+from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
+from flower_cl.protocol.messages import Profile
+from flower_cl.server.failures import GONE, Failure, sentences
+from flower_cl.server.matching import (
+    IdMatching,
+    PoolsDiffer,
+    check_id_columns,
+    check_same_pool,
+    common_digests,
+    count_left_out,
+)
+from flower_cl.server.nodes import GREETING_SECONDS, Nodes
+from flower_cl.server.run import Opening, Run
+from flower_cl.storage.files import from_json
+
+Compare: TypeAlias = Callable[[dict[str, Profile]], object]
+"""Raises ``SetupError`` for parties whose pools or classes don't go together."""
+
+MISMATCHED = Failure("has a pool or classes that don't go with the others'")
+STRANGE_CLASSES = Failure("has classes that no other party has, and that the others refuse")
+
+
+def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[Any]]) -> Run[Any]:
+    """Meet the parties and, unless the run is resumed, agree its terms.
+
+    Where the quorum allows, a party whose answers would stop the others is dismissed.
+    """
+    nodes = opening.nodes
+    spare = len(nodes.names) - opening.patience.quorum
+    if opening.saved:
+        _meet_again(opening, spare)
+        _match_by_id(opening, compare, spare - len(nodes.missing))
+        return build(opening)
+
+    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
+    refuse_absences(nodes, opening.patience.wait, allowed=0)
+    _match_by_id(opening, compare, spare)
+    while True:
+        if len(nodes.dismissed) < spare:
+            nodes.dismiss(_odd_one_out(opening.profiles, compare))
+        try:
+            run = build(opening)
+        except PoolsDiffer:
+            _say_how_pools_differ(opening)
+            raise
+        try:
+            run.agree()
+        except PartiesUnfit as refusal:
+            culprits = _culprits(refusal, opening.profiles, spare - len(nodes.dismissed))
+            if not culprits:
+                raise
+            nodes.dismiss(culprits)
+        else:
+            return run
+
+
+def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
+    """Stop, if more parties than ``allowed`` never came."""
+    missing = dict.fromkeys(nodes.missing, GONE)
+    if len(missing) > allowed:
+        raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
+
+
+def _match_by_id(opening: Opening, compare: Compare, spare: int) -> None:
+    """Compare the parties' ids, if the run matches by those.
+
+    Whenever a party has to be dismissed, the rest begin again, with a key that it lacks.
+    """
+    nodes = opening.nodes
+    while nodes.hello.is_by_id:
+        try:
+            culprits = _compare_ids(opening, compare, spare)
+        except PartiesUnfit as refusal:
+            culprits = _culprits(refusal, {}, spare - len(nodes.dismissed))
+            if not culprits:
+                raise
+        if not culprits:
+            return
+        nodes.dismiss(culprits)
+
+
+def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Failure]:
+    """Bring the profiles up to date, or return a party that leaves the others no id in common."""
+    nodes = opening.nodes
+    may_dismiss = len(nodes.dismissed) < spare and not opening.saved
+    matching = IdMatching(nodes, opening.patience)
+    matching.agree_key()
+    profiles = matching.ask_profiles()
+    if may_dismiss and (odd := _odd_one_out(profiles, check_id_columns)):
+        return odd
+    opening.insist(check_id_columns, profiles)
+    if matching.hello.asks_for_digests:
+        if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
+            return odd
+        common = common_digests(profiles)
+        opening.journal.note(ids_left_out=count_left_out(profiles, common))
+        profiles = matching.ask_profiles(common)
+    if matching.hello.family == "label-sharing":
+        if may_dismiss:
+            nodes.dismiss(_odd_one_out(profiles, compare))
+        profiles = {name: x for name, x in profiles.items() if name not in nodes.dismissed}
+        check_same_pool(profiles, "id")
+        profiles = matching.with_ids(profiles)
+    nodes.take_profiles(matching.hello, profiles)
+    return {}
+
+
+def _say_how_pools_differ(opening: Opening) -> None:
+    """That takes more hashes, which are asked for only now that the run can't begin."""
+    nodes = opening.nodes
+    if nodes.hello.is_by_id:
+        return
+    profiles = opening.profiles
+    nodes.ask_anew(outline=True)
+    nodes.greet(lost=(), timeout=min(opening.patience.deadline, GREETING_SECONDS))
+    try:
+        check_same_pool(profiles | opening.profiles, "rows")
+    except PoolsDiffer as better:
+        raise better from None
+
+
+def _meet_again(opening: Opening, spare: int) -> None:
+    assert opening.saved is not None
+    nodes = opening.nodes
+    if "dismissed.json" in opening.saved:
+        reasons = from_json(opening.saved["dismissed.json"])["parties"]
+        nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
+    nodes.ask_anew(resumed=True)
+    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
+    refuse_absences(nodes, opening.patience.wait, allowed=spare - len(nodes.dismissed))
+
+
+def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:
+    """The party without which the others go together, if they don't with it."""
+    if _go_together(profiles, compare):
+        return {}
+    for name in sorted(profiles, key=lambda name: -len(profiles[name].classes)):
+        others = {other: profile for other, profile in profiles.items() if other != name}
+        if len(others) > 1 and _go_together(others, compare):
+            return {name: MISMATCHED}
+    return {}
+
+
+def _go_together(profiles: dict[str, Profile], compare: Compare) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            compare(profiles)
+        except SetupError:
+            return False
+    return True
+
+
+def _culprits(
+    refusal: PartiesUnfit, profiles: Mapping[str, Profile], spare: int
+) -> dict[str, Failure]:
+    """Whom to dismiss so that the rest can agree. Nobody, if the quorum doesn't allow it."""
+    failures = {name: x for name, x in refusal.failures.items() if isinstance(x, Failure)}
+    if any(failure.cause in {"gone", "late"} for failure in failures.values()):
+        return {}
+
+    if len(failures) <= spare:
+        return failures
+
+    # A net is built for so many classes, and a site limits them. Another party's may be too many.
+    strangers = _lone_classes(profiles)
+    if strangers and spare > 0:
+        strangest = max(strangers, key=lambda name: len(strangers[name]))
+        return {strangest: STRANGE_CLASSES}
+    for name in strangers.keys() - failures.keys():
+        refusal.add_note(f"Only {name!r} has the classes {listing(strangers[name])}.")
+    return {}
+
+
+def _lone_classes(profiles: Mapping[str, Profile]) -> dict[str, list[Any]]:
+    holders = Counter(
+        key for profile in profiles.values() for key in set(map(label_key, profile.classes))
+    )
+    lone = {
+        name: [label for label in profile.classes if holders[label_key(label)] == 1]
+        for name, profile in profiles.items()
+    }
+    return {name: classes for name, classes in lone.items() if classes}

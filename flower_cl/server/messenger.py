@@ -1,0 +1,206 @@
+"""Exchanges with parties that may be slow, wrong or away."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from flwr.app import Message
+
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.errors import PartiesFailed
+from flower_cl.protocol.messages import Request, Save
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.records import ACTION, Header, Packer, from_records, size, to_records
+from flower_cl.server.failures import GONE, LATE, Failure, Unusable, read_reply, send, sentences
+from flower_cl.server.nodes import GREETING_SECONDS, POLL_SECONDS, Nodes
+
+Check: TypeAlias = Callable[[str, Any, Any], None]
+"""``check(party, request, reply)`` raises ``Malformed`` for a reply that can't be right."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How many parties must answer, and how long they have to do so or to come back."""
+
+    quorum: int
+    deadline: float
+    wait: float
+    reply_bytes: int = MAX_MESSAGE_BYTES
+
+
+@dataclass
+class Turns:
+    """How far the exchanges have come, as the checkpoint holds it.
+
+    Attributes
+    ----------
+    turn : the latest exchange.
+    answered : the latest that each party answered.
+    aside : how many of them only passed keys or sums, and trained nothing.
+    """
+
+    turn: int = 0
+    answered: dict[str, int] = field(default_factory=dict)
+    aside: int = 0
+
+
+class Exchanges:
+    """An exchange is ``address``, then ``deliver``, then ``read``."""
+
+    def __init__(self, nodes: Nodes, patience: Patience, check: Check, turns: Turns) -> None:
+        self.nodes = nodes
+        self.turns = turns
+        self.settled = turns.turn
+        self.unsaved: set[str] = set()
+        self.failures: dict[str, Failure] = {}
+        self.bytes_sent = Counter[str]()
+        self.bytes_received = Counter[str]()
+        self._patience = patience
+        self._check = check
+        self._requests: Mapping[str, Request] = {}
+        self._last = False
+        self._excused = 0
+        self._lost = set(nodes.missing)
+
+    def exchange(
+        self, requests: Mapping[str, Request], *, everyone: bool = False
+    ) -> dict[str, Any]:
+        """All three steps at once."""
+        return self.read(self.deliver(self.address(requests), everyone=everyone))
+
+    def address(
+        self, requests: Mapping[str, Request], without: Collection[str] = (), *, last: bool = False
+    ) -> list[Message]:
+        """Messages for the connected parties. Those ``without`` count against the quorum.
+
+        ``last`` tells the parties that only the finishing will follow.
+        """
+        self._requests = {name: x for name, x in requests.items() if name not in without}
+        self._excused = len(without)
+        self._last = last
+        if not self._requests:
+            return []
+        request = next(iter(self._requests.values()))
+        if not isinstance(request, Save):
+            self.turns.turn += 1
+        if request.aside:
+            self.turns.aside += 1
+        return self._messages(self._requests)
+
+    def deliver(self, messages: Iterable[Message], *, everyone: bool = False) -> list[Message]:
+        """The usable replies. Below quorum, waits for those that are away, and then gives up."""
+        spare = len(self.nodes.names) - self._patience.quorum - self._excused
+        if everyone:
+            spare = 0
+        accepted, failures = self._collect(list(messages), self._requests)
+
+        give_up = time.monotonic() + self._patience.wait
+        while len(failures) > spare and time.monotonic() < give_up:
+            away = [name for name, failure in failures.items() if failure.cause == "gone"]
+            if len(failures) - len(away) > spare:
+                break
+            time.sleep(POLL_SECONDS)
+            back, still_failing = self._collect(self._messages(away), away)
+            accepted |= back
+            failures |= still_failing
+            for name in back:
+                del failures[name]
+
+        asked = len(self._requests)
+        self._requests = {}
+        self._excused = 0
+        if len(failures) > spare:
+            count = f"{len(accepted)} of {asked} parties answered, and {asked - spare} must."
+            raise PartiesFailed(f"{count}\n{sentences(failures)}", failures)
+        self.failures |= failures
+        return [accepted[name] for name in sorted(accepted)]
+
+    def read(self, replies: Iterable[Message]) -> dict[str, Any]:
+        """Delivered replies by party, in the order of their names."""
+        bodies = {}
+        for reply in replies:
+            header, body = from_records(reply.content)
+            bodies[header.party] = body
+        return {name: bodies[name] for name in sorted(bodies)}
+
+    def _messages(self, names: Iterable[str]) -> list[Message]:
+        online = self._online()
+        ttl = self._patience.deadline + 60
+        pack = Packer()
+        messages = []
+        for name in names:
+            node = self.nodes.ids.get(name)
+            if node is None or node not in online:
+                continue
+            request = self._requests[name]
+            content = to_records(self._header(name), request, pack)
+            messages.append(Message(content, node, f"{request.category}.{ACTION}", ttl=ttl))
+        return messages
+
+    def _header(self, name: str) -> Header:
+        return Header(
+            run=self.nodes.run,
+            turn=self.turns.turn,
+            aside=self.turns.aside,
+            after=self.turns.answered.get(name, 0),
+            settled=self.settled,
+            last=self._last,
+        )
+
+    def _online(self) -> set[int]:
+        """The connected nodes, once any newcomer has had its chance to replace a lost one."""
+        nodes = self.nodes
+        online = set(nodes.grid.get_node_ids())
+        self._lost |= {name for name, node in nodes.ids.items() if node not in online}
+        if not self._lost:
+            return online
+        nodes.greet(self._lost, timeout=min(self._patience.deadline, GREETING_SECONDS))
+        return set(nodes.grid.get_node_ids())
+
+    def _collect(
+        self, messages: list[Message], names: Iterable[str]
+    ) -> tuple[dict[str, Message], dict[str, Failure]]:
+        name_at = {node: name for name, node in self.nodes.ids.items()}
+        sent = {name_at[message.metadata.dst_node_id]: message for message in messages}
+        failures = {name: self.nodes.dismissed.get(name, GONE) for name in names}
+        failures |= dict.fromkeys(sent, LATE)
+        accepted: dict[str, Message] = {}
+        if not messages:
+            return accepted, failures
+
+        for node, reply in send(self.nodes.grid, messages, self._patience.deadline):
+            name = name_at[node]
+            if name in accepted:
+                continue
+            try:
+                self._accept(name, sent[name], reply)
+            except Unusable as fault:
+                failures[name] = fault.failure
+            else:
+                accepted[name] = reply
+                del failures[name]
+        self._lost = (self._lost | set(failures)) - set(accepted)
+        return accepted, failures
+
+    def _accept(self, name: str, message: Message, reply: Message) -> None:
+        request = self._requests[name]
+        header, body = read_reply(reply, request, self._patience.reply_bytes)
+        if (header.run, header.turn) != (self.nodes.run, self.turns.turn):
+            raise Unusable(LATE)
+        if header.party != name:
+            raise Unusable(Failure("answered under another name"))
+        try:
+            self._check(name, request, body)
+        except Malformed as fault:
+            raise Unusable(Failure(f"sent {fault}")) from None
+
+        self.unsaved.discard(name)
+        if isinstance(request, Save):
+            return
+        if not header.saved:
+            self.unsaved.add(name)
+        self.turns.answered[name] = self.turns.turn
+        self.bytes_received[name] += size(message.content)
+        self.bytes_sent[name] += size(reply.content)

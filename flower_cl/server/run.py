@@ -1,0 +1,381 @@
+"""``Run``: all that the coordinator knows about one run. Each family adds its own part."""
+
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from logging import INFO, WARNING
+from statistics import fmean
+from typing import Any, ClassVar, Generic, TypeVar
+from warnings import warn
+
+from flwr.app import MetricRecord
+from flwr.common.logger import log
+
+from flower_cl.core.graph import PeerGraph
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.data.labels import Label
+from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError
+from flower_cl.exchange.server import blamed, check_key, delivery
+from flower_cl.metrics.builtin import MetricName
+from flower_cl.metrics.scoring import agreed_name
+from flower_cl.protocol.messages import (
+    Exchange,
+    Finish,
+    Opener,
+    Outcome,
+    Profile,
+    Renewal,
+    Request,
+    Save,
+    Terms,
+)
+from flower_cl.protocol.private import GroupSecret, Introductions, RunKey
+from flower_cl.protocol.voices import check_scores
+from flower_cl.server.classes import agreed_classes, check_codings, warn_of_joined_codes
+from flower_cl.server.failures import sentences
+from flower_cl.server.journal import Journal
+from flower_cl.server.messenger import Exchanges, Patience, Turns
+from flower_cl.server.nodes import Nodes
+from flower_cl.server.origin import Origin
+from flower_cl.storage.files import Files, from_json, nest, to_json
+
+T = TypeVar("T", bound=Terms)
+
+
+@dataclass
+class History:
+    """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms.
+
+    ``exchange`` is that of the terms which the parties hold. Formats 1 and 2 have none.
+    """
+
+    round: int = -1
+    seconds: float = 0.0
+    rows: int = 0
+    exchange: Exchange | None = None
+    classes: list[Label] = field(default_factory=list)
+    totals: dict[str, dict[str, int]] = field(default_factory=dict)
+    metrics: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a run is built from, beside its strategy's settings.
+
+    Attributes
+    ----------
+    nodes : the parties, which have said who they are.
+    saved : the checkpoint, if the run is being resumed.
+    num_rounds : the length that ``start`` was given, if any.
+    """
+
+    nodes: Nodes
+    journal: Journal
+    saved: Files | None
+    patience: Patience
+    peers: PeerGraph
+    num_rounds: int | None
+    checkpoint_seconds: float
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        """By name, in sorted order."""
+        return dict(sorted(self.nodes.profiles.items()))
+
+    @property
+    def exchange(self) -> Exchange:
+        """How the predictions travel."""
+        return self.nodes.hello.exchange
+
+    @property
+    def history(self) -> History:
+        """The run up to its checkpoint."""
+        if self.saved is None:
+            return History()
+        return History(**from_json(self.saved["history.json"]))
+
+    @property
+    def has_begun_before(self) -> bool:
+        """Whether its parties have ever agreed terms, even if the checkpoint has since gone."""
+        journal = self.journal
+        rounds_done = max(self.history.round, journal.last_round_recorded())
+        return rounds_done >= 0 or "rounds" in journal.about
+
+    @property
+    def origin(self) -> Origin | None:
+        """The run that this one starts from, if any."""
+        return Origin.recorded(self.journal)
+
+    def classes(self, stated: Iterable[Label] | None) -> list[Label]:
+        """The ``stated`` classes and the parties', or those that were agreed before."""
+        named = list(stated or ())
+        self.insist(partial(check_codings, named=named), self.profiles)
+        if not (agreed := self.history.classes):
+            return agreed_classes(self.profiles, named)
+        warn_of_joined_codes(self.profiles, agreed)
+        return agreed
+
+    def insist(
+        self, check: Callable[[Mapping[str, Profile]], None], profiles: Mapping[str, Profile]
+    ) -> None:
+        """Make a check that refuses a new run, and only warns one that began without it."""
+        try:
+            check(profiles)
+        except SetupError as doubt:
+            if not self.has_begun_before:
+                raise
+            warnings.warn(
+                f"The run goes on as it began, but a new one would be refused: {doubt}",
+                stacklevel=2,
+            )
+
+    def metric(self, stated: Any, classes: list[Label], *, regression: bool = False) -> MetricName:
+        """The name by which the parties know the metric. With none stated, that is accuracy."""
+        return agreed_name(stated or "accuracy", classes, regression=regression)
+
+
+class Run(ABC, Generic[T]):
+    """It is whole from its constructor on, whether it is new or resumed.
+
+    Attributes
+    ----------
+    rounds : how many are planned.
+    names : all the parties, even those that were dismissed.
+    renewal : the request that changes its terms, for a method that has one.
+    notes : by party, this round's line of metrics.csv.
+    """
+
+    renewal: ClassVar[type[Renewal] | None] = None
+
+    def __init__(
+        self, opening: Opening, terms: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
+    ) -> None:
+        hello = opening.nodes.hello
+        self.terms = terms.model_copy(update={"match": hello.match, "common": hello.common})
+        self.rounds = rounds
+        self.names = list(opening.nodes.names)
+        self.peers = opening.peers
+        self.journal = opening.journal
+        self.history = replace(opening.history, classes=terms.classes)
+        self.notes: dict[str, dict[str, Any]] = {}
+        was_open = exchange_so_far(opening.saved, opening.journal) == "open"
+        self._holds_other_terms = was_open and self.history.exchange != terms.exchange
+        self.history.exchange = terms.exchange
+
+        turns = Turns()
+        if opening.saved:
+            turns = Turns(**from_json(opening.saved["turns.json"]))
+        patience = replace(opening.patience, reply_bytes=reply_bytes)
+        self.exchanges = Exchanges(opening.nodes, patience, self._check, turns)
+
+        self._checkpoint_seconds = opening.checkpoint_seconds
+        self._counted_until = time.monotonic()
+        self._saved_at = time.monotonic()
+
+    @abstractmethod
+    def check_reply(self, name: str, request: Any, reply: Any) -> None:
+        """Raise ``Malformed`` for a reply that can't be right."""
+
+    @abstractmethod
+    def dump(self) -> Files:
+        """The family's part of the checkpoint, which its constructor reads back."""
+
+    @abstractmethod
+    def findings(self) -> dict[str, Any]:
+        """The family's part of summary.json."""
+
+    @property
+    def parties(self) -> list[str]:
+        """Those that have not been dismissed, in order."""
+        return sorted(set(self.names) - self.exchanges.nodes.dismissed.keys())
+
+    def goes_on_after(self, server_round: int) -> bool:
+        """Whether another round follows."""
+        return server_round < self.rounds
+
+    def agree(self) -> None:
+        """Send the terms, on which each party builds and checks its model, and pass keys round."""
+        nodes = self.exchanges.nodes
+        self.exchanges.bytes_sent.update(nodes.profile_bytes)
+        try:
+            keys = self.ask_everyone(self.terms)
+            if self.terms.exchange != "open":
+                self.introduce(keys)
+        except PartiesFailed as error:
+            failures = blamed(error.failures, self.terms.parties)
+            raise PartiesUnfit(sentences(failures), failures) from None
+
+    def renew_terms(self) -> None:
+        """Bring the parties of a resumed run from open exchange to today's terms.
+
+        That is for a run that now has to be sealed, or that an earlier format began. Each party
+        keeps what it has learned. All must answer, since one without a key could not come back.
+        """
+        if not (self._holds_other_terms and self.renewal):
+            return
+        renewal = self.renewal.of(self.terms.model_copy(update={"parties": self.parties}))
+        last = not self.goes_on_after(self.history.round)
+        requests = self.exchanges.address(dict.fromkeys(self.parties, renewal), last=last)
+        keys = self.exchanges.read(self.exchanges.deliver(requests, everyone=True))
+        if self.terms.exchange == "sealed":
+            self.introduce(keys)
+            self.seal_what_is_held()
+        self.checkpoint()
+
+    def seal_what_is_held(self) -> None:
+        """Replace the predictions that came in the clear, and have yet to be passed on."""
+
+    def introduce(self, keys: dict[str, RunKey]) -> None:
+        """Give each party the others' keys."""
+        self.ask_everyone(Introductions(keys=keys))
+
+    def ask_everyone(self, request: Request) -> dict[str, Any]:
+        """An exchange in which all who are here must answer the same request."""
+        present = self.exchanges.nodes.profiles
+        return self.exchanges.exchange(dict.fromkeys(present, request), everyone=True)
+
+    def keep(self, kind: str, server_round: int, metrics: MetricRecord | None) -> None:
+        """Keep a round's metrics for Flower's ``Result``."""
+        if metrics is not None:
+            by_round = self.history.metrics.setdefault(kind, {})
+            by_round.setdefault(str(server_round), {}).update(metrics)
+
+    def close_round(self, server_round: int) -> None:
+        """Record the round and, if that is free or overdue, take a checkpoint."""
+        for name, reason in self.exchanges.failures.items():
+            log(WARNING, "Round %d went on without %r, which %s.", server_round, name, reason)
+        traffic = self._tally()
+        self.journal.record(
+            {"round": server_round, "party": name, **self.notes.get(name, {}), **traffic[name]}
+            for name in self.names
+        )
+        self.notes = {}
+        self.history.round = server_round
+        log(INFO, "[ROUND %d/%d]", server_round, max(self.rounds, server_round))
+
+        overdue = time.monotonic() - self._saved_at > self._checkpoint_seconds
+        if overdue or not self.exchanges.unsaved:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """The parties first: the coordinator must never be ahead of what they have saved."""
+        exchanges = self.exchanges
+        if self.journal.folder:
+            exchanges.exchange(dict.fromkeys(sorted(exchanges.unsaved), Save()))
+            self._count_time()
+            files = {
+                "history.json": to_json(asdict(self.history)),
+                "turns.json": to_json(asdict(exchanges.turns)),
+                "dismissed.json": to_json({"parties": exchanges.nodes.dismissed}),
+            }
+            self.journal.checkpoint(files | nest("method", self.dump()))
+        exchanges.settled = exchanges.turns.turn
+        self._saved_at = time.monotonic()
+
+    def finish(self, strategy: str) -> dict[str, Any]:
+        """Have each party save its model, and write summary.json."""
+        outcomes: dict[str, Outcome] = self.exchanges.exchange(dict.fromkeys(self.names, Finish()))
+        self._warn_of_unfinished()
+        self._tally()
+        self._count_time()
+        scores = {name: outcomes.get(name, Outcome()).model_dump() for name in self.names}
+        means = mean_metrics(scores.values(), "alone", "together", "standalone")
+        self.keep("evaluate", self.history.round, means)
+        exchange = self.journal.about["settings"]["exchange"]
+        summary = {
+            "metric": self.terms.metric,
+            "strategy": strategy,
+            "exchange": exchange,
+            "seed": self.terms.seed,
+            "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
+            "rounds": self.history.round,
+            "exchanges": self.exchanges.turns.turn + 1,
+            "seconds": round(self.history.seconds, 2),
+            "metrics": self.history.metrics,
+            **self.findings(),
+        }
+        if exchange != self.terms.exchange:
+            summary["cipher"] = "skipped"
+        if "ids_left_out" in self.journal.about:
+            summary["ids_left_out"] = self.journal.about["ids_left_out"]
+        origin = Origin.recorded(self.journal)
+        if origin is not None:
+            summary["started_from"] = origin.findings(self.journal)
+        self.journal.finish(summary)
+        return summary
+
+    def _check(self, name: str, request: Any, reply: Any) -> None:
+        if isinstance(reply, Outcome):
+            scores = (reply.alone, reply.together, reply.standalone, reply.base)
+            check_scores(self.terms.metric, *scores, validation=reply.scored_on == "validation")
+        elif isinstance(request, Opener) and request.exchange != "open":
+            check_key(reply)
+        else:
+            self.check_reply(name, request, reply)
+
+    def _warn_of_unfinished(self) -> None:
+        dismissed = self.exchanges.nodes.dismissed
+        absent = {name: x for name, x in self.exchanges.failures.items() if name not in dismissed}
+        if absent:
+            warn(
+                f"Some parties missed the last exchange, in which each saves its model:\n"
+                f"{sentences(absent)}\nTo ask them again, delete summary.json and resume. Or a "
+                "site that took the last round finishes by itself, at its next flower-cl predict.",
+                stacklevel=2,
+            )
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        self.history.seconds += now - self._counted_until
+        self._counted_until = now
+
+    def _tally(self) -> dict[str, dict[str, Any]]:
+        """Move the counts since the last round into the totals, and return them."""
+        exchanges = self.exchanges
+        traffic: dict[str, dict[str, Any]] = {}
+        for name in self.names:
+            counts = {
+                "bytes_sent": exchanges.bytes_sent.pop(name, 0),
+                "bytes_received": exchanges.bytes_received.pop(name, 0),
+            }
+            reason = exchanges.failures.pop(name, None)
+            totals = Counter(self.history.totals.get(name))
+            totals.update(counts, rounds_left_out=int(reason is not None))
+            self.history.totals[name] = dict(totals)
+            traffic[name] = {**counts, "left_out": reason}
+        return traffic
+
+
+def exchange_so_far(saved: Files | None, journal: Journal) -> Exchange | None:
+    """That of the terms which the parties hold at a checkpoint. None if there is no checkpoint."""
+    if saved is None:
+        return None
+    recorded = from_json(saved["history.json"]).get("exchange")
+    exchange: Exchange = recorded or journal.about["settings"].get("exchange", "open")
+    return exchange
+
+
+def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:
+    """The mean over the parties that gave each value."""
+    rows = list(rows)
+    means = MetricRecord()
+    for key in keys:
+        given = [row[key] for row in rows if row.get(key) is not None]
+        if given:
+            means[key] = fmean(given)
+    return means
+
+
+def introduce_group(run: Run[Any], keys: dict[str, RunKey]) -> None:
+    """Give each party the others' keys, and then the secret that the first one makes."""
+    first = run.terms.parties[0]
+    (parcel,) = run.ask_everyone(Introductions(keys=keys))[first].parcels
+    turn = run.exchanges.turns.turn
+    requests = {
+        name: GroupSecret(delivery=delivery(parcel, first, name, turn)) for name in run.names
+    }
+    run.exchanges.exchange(requests, everyone=True)

@@ -1,0 +1,397 @@
+"""What every strategy shares: its common settings, and how it is started."""
+
+import warnings
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+from logging import INFO
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, cast
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common.logger import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+from pydantic import SkipValidation
+
+from flower_cl.core.graph import GraphLike, PeerGraph
+from flower_cl.core.limits import MAX_PARTIES
+from flower_cl.core.settings import Count, Name, NonNegative, Positive, Stated, check_fields
+from flower_cl.data.identity import describe
+from flower_cl.data.labels import Label, as_label
+from flower_cl.errors import SetupError, listing
+from flower_cl.metrics.builtin import MetricName, UserMetric
+from flower_cl.migrations.settings import carried_on, differences, settings_today
+from flower_cl.protocol.messages import Exchange, Hello, Profile
+from flower_cl.protocol.packing import Precision
+from flower_cl.server.handshake import convene
+from flower_cl.server.journal import Journal
+from flower_cl.server.messenger import Patience
+from flower_cl.server.nodes import Nodes
+from flower_cl.server.origin import Origin, check_same_origin, take_over
+from flower_cl.server.run import Opening, Run, exchange_so_far
+from flower_cl.server.tracking.base import Heading, Tracker
+from flower_cl.server.tracking.trackers import (
+    TrackerLike,
+    Trackers,
+    check_trackers,
+    require_libraries,
+)
+from flower_cl.storage.files import Files
+
+R = TypeVar("R")
+
+_current = ContextVar[object]("flower_cl_run", default=None)
+
+
+@contextmanager
+def running(run: object) -> Iterator[None]:
+    """Let the hooks find their run. Flower passes them none, and a strategy keeps no state."""
+    token = _current.set(run)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current(kind: Callable[..., R]) -> R:
+    """The run that has called a hook. ``kind`` is its class, which may be abstract."""
+    run = _current.get()
+    if not isinstance(run, cast(type, kind)):
+        raise SetupError("A strategy's hooks work only during its start().")
+    return cast(R, run)
+
+
+def planned_rounds() -> int | None:
+    """The length of the run that is going on, if one is."""
+    run = _current.get()
+    return run.rounds if isinstance(run, Run) else None
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the caller of ``start`` gave for the hooks."""
+
+    arrays: ArrayRecord
+    train_config: ConfigRecord | None = None
+    evaluate_config: ConfigRecord | None = None
+
+
+def play(strategy: Strategy, run: Run[Any], extras: Extras, tracker: Tracker) -> dict[str, Any]:
+    """Play the rounds that are left, from round 0 in a new run. Returns summary.json."""
+    with running(run):
+        strategy.summary()
+        while run.history.round < 0 or run.goes_on_after(run.history.round):
+            _play_round(strategy, run, run.history.round + 1, extras)
+            tracker.add([{**row, "rounds": run.rounds} for row in run.journal.latest_rows])
+        return run.finish(type(strategy).__name__)
+
+
+def as_result(summary: dict[str, Any], arrays: ArrayRecord) -> Result:
+    """A finished run, as Flower's strategies return theirs."""
+
+    def by_round(kind: str) -> dict[int, MetricRecord]:
+        kept = summary["metrics"].get(kind, {})
+        return {int(number): MetricRecord(metrics) for number, metrics in kept.items()}
+
+    return Result(arrays, by_round("train"), by_round("evaluate"), by_round("server"))
+
+
+def _play_round(strategy: Strategy, run: Run[Any], number: int, extras: Extras) -> None:
+    def exchange(configure: Callable[..., Iterable[Message]], config: ConfigRecord | None) -> Any:
+        grid = run.exchanges.nodes.grid
+        messages = list(configure(number, extras.arrays, config or ConfigRecord(), grid))
+        if config:
+            for message in messages:
+                message.content["config"] = ConfigRecord(dict(config))
+        return run.exchanges.deliver(messages)
+
+    replies = exchange(strategy.configure_train, extras.train_config)
+    _, trained = strategy.aggregate_train(number, replies)
+    replies = exchange(strategy.configure_evaluate, extras.evaluate_config)
+    evaluated = strategy.aggregate_evaluate(number, replies)
+
+    if number > 0:  # as in Flower, the clients' metrics start at round 1
+        run.keep("train", number, trained)
+        run.keep("evaluate", number, evaluated)
+    run.close_round(number)
+
+
+FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "start_from", "trackers"}
+
+C = TypeVar("C", bound="Collaboration")
+
+
+@dataclass(kw_only=True, eq=False)
+class Collaboration(Strategy, Stated):
+    """The settings of every strategy. It holds nothing of a run, and can be started again.
+
+    Parameters
+    ----------
+    parties : their names. ``simulate`` fills these in, and the seed.
+    graph : who hears whom. A networkx graph, ``Topology`` or ``Schedule``. None is everyone or, in
+        ``PredictionSharing``, at most 30 peers for each party.
+    classes : classes to add to those that the parties have.
+    metric : our name or a scikit-learn scorer's. In ``simulate`` also a scorer, or a function of
+        true and predicted labels. It may be a loss.
+    precision : how predictions travel.
+    exchange : who can read them. With "sealed" only the peers that they are sent to, with "summed"
+        the parties see only their sum, and with "open" the coordinator reads them all. See
+        docs/privacy.md.
+    quorum : how many parties must answer each round. By default all.
+    deadline : the seconds that they have for it.
+    wait : the seconds to wait for a party to connect, or to come back.
+    out : the run's folder. Without one, a run can't be resumed.
+    resume : carry on from the checkpoint in ``out``. Settings left out stay as the run had them.
+    start_from : the folder of a finished run of this family, which is only read. Its parties
+        begin with the models that they ended with or, in label sharing, with its labels.
+    about : facts to record with the settings. A resume is refused if they have changed.
+    trackers : who gets each party's figures as each round ends: "tensorboard", "mlflow", or a
+        function of one dict. See docs/tracking.md.
+    """
+
+    parties: Sequence[Name] | None = None
+    seed: int = 0
+    graph: Annotated[GraphLike, SkipValidation] = None
+    classes: Annotated[Sequence[Label] | None, SkipValidation] = None
+    metric: MetricName | UserMetric | None = None
+    precision: Precision = "float32"
+    exchange: Exchange = "sealed"
+    quorum: Count | None = None
+    deadline: Positive = 3600.0
+    wait: NonNegative = 120.0
+    out: str | PathLike[str] | None = None
+    resume: bool = False
+    start_from: str | PathLike[str] | None = None
+    about: Mapping[str, Any] | None = None
+    trackers: Annotated[Sequence[TrackerLike] | None, SkipValidation] = None
+
+    _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME
+    _checkpoint_seconds = 3.0
+    _keeps_folder = True
+    _skips_cipher = False
+    _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
+
+    def __post_init__(self) -> None:
+        if hasattr(self.start_from, "scores"):
+            raise SetupError(
+                "start_from is a run's folder, not its result. Keep the earlier run with "
+                'out="runs/first", and give that.'
+            )
+        check_fields(self, type(self).__name__)
+        check_trackers(self.trackers)
+        if isinstance(self.classes, str):
+            raise SetupError(f"classes = {self.classes!r} must be a list.")
+        if self.classes is not None:
+            self.classes = [as_label(label) for label in self.classes]
+        if self.parties is not None:
+            check_names(self.parties)
+            count = len(self.parties)
+            if (self.quorum or 0) > count:
+                raise SetupError(f"quorum = {self.quorum}, but there are {count} parties.")
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float | None = None,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Run to the end, as Flower's own strategies do.
+
+        There is no global model, so ``initial_arrays`` come back unchanged, and ``evaluate_fn``,
+        which could score only those, is not called. ``num_rounds`` and ``timeout`` override the
+        strategy's length and deadline.
+        """
+        if evaluate_fn is not None:
+            warnings.warn(
+                "evaluate_fn is not called, since there is no global model for it to score. Give "
+                "the parties test rows, whose scores are in evaluate_metrics_clientapp. For a "
+                "function that is called each round, set trackers.",
+                stacklevel=2,
+            )
+        arrays = ArrayRecord() if initial_arrays is None else initial_arrays
+        extras = Extras(arrays, train_config, evaluate_config)
+        settings = self.settings(num_rounds)
+        journal = self._journal()
+        require_libraries(self.trackers)
+        trackers = Trackers(self.trackers)
+        with journal.held(resume=self.resume), trackers.ending_on_error():
+            strategy = self
+            self._start_from_earlier(journal)
+            if "settings" in journal.about:
+                strategy = as_begun(self, journal.about["settings"], num_rounds)
+            else:
+                journal.open(settings)
+            summary = journal.summary()
+            if summary is None:
+                saved = journal.saved()
+                run = strategy._convene(grid, journal, saved, num_rounds, timeout)
+                journal.rewind(saved)
+                run.renew_terms()
+                journal.note(rounds=run.rounds, settings=strategy.settings(num_rounds))
+                if self._scenario:
+                    journal.keep_scenario(_with_settings(self._scenario, strategy))
+                heading = self._heading(journal, run.terms.metric, run.rounds)
+                trackers.begin(heading, journal.rows())
+                summary = play(strategy, run, extras, trackers)
+            else:
+                heading = self._heading(journal, summary["metric"], summary["rounds"])
+                trackers.begin(heading, journal.rows())
+            trackers.end("finished", summary)
+        return as_result(summary, arrays)
+
+    def check(self, grid: Grid) -> None:
+        """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
+        journal = Journal(None)
+        self._start_from_earlier(journal)
+        journal.open(self.settings())
+        require_libraries(self.trackers)
+        self._convene(grid, journal, saved=None, num_rounds=None, timeout=None)
+
+    def settings(self, num_rounds: int | None = None) -> dict[str, Any]:
+        """What the results depend on, with every default filled in."""
+        self.__post_init__()
+        if not self.parties:
+            raise SetupError(f"Name the parties: {type(self).__name__}(parties=[...]).")
+        chosen: dict[str, Any] = {"strategy": type(self).__name__}
+        for setting in fields(self):
+            if setting.name not in self._free_on_resume:
+                chosen[setting.name] = getattr(self, setting.name)
+        if num_rounds is not None:
+            chosen["num_rounds"] = num_rounds
+        return dict(describe(chosen))
+
+    def summary(self) -> None:
+        """Log the method, its parties and, once they have met, the run's length."""
+        text = type(self).__name__
+        if self.parties:
+            text += f" among {listing(self.parties)}"
+        rounds = planned_rounds()
+        if rounds is not None:
+            text += f", in {rounds} rounds"
+        log(INFO, "%s", text)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """A round has no second exchange, unless a family gives it one."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """There are no replies, unless a family has asked for some."""
+        return None
+
+    @abstractmethod
+    def _hello(self) -> Hello: ...
+
+    @abstractmethod
+    def _compare(self, profiles: dict[str, Profile]) -> None:
+        """Refuse parties that don't go together."""
+
+    @abstractmethod
+    def _build_run(self, opening: Opening) -> Run[Any]: ...
+
+    def _journal(self) -> Journal:
+        return Journal(None if self.out is None else Path(self.out).absolute())
+
+    def _heading(self, journal: Journal, metric: str, rounds: int) -> Heading:
+        folder = journal.folder if self._keeps_folder and self.out is not None else None
+        return Heading(journal.run, folder, journal.about["settings"], metric, rounds)
+
+    def _start_from_earlier(self, journal: Journal) -> None:
+        if self.start_from is None:
+            return
+        earlier = Path(self.start_from).absolute()
+        if "settings" in journal.about:
+            check_same_origin(earlier, journal)
+        else:
+            take_over(earlier, self._hello(), list(self.parties or ()), journal)
+
+    def _convene(
+        self,
+        grid: Grid,
+        journal: Journal,
+        saved: Files | None,
+        num_rounds: int | None,
+        timeout: float | None,
+    ) -> Run[Any]:
+        names = list(self.parties or ())
+        hello = self._hello()
+        if self._skips_cipher and exchange_so_far(saved, journal) in {None, "open"}:
+            hello = hello.model_copy(update={"exchange": "open"})
+        origin = Origin.recorded(journal)
+        if origin is not None and saved is None:
+            hello = hello.model_copy(update={"start_from": origin.run})
+        opening = Opening(
+            nodes=Nodes(grid, names, journal.run, hello),
+            journal=journal,
+            saved=saved,
+            patience=Patience(self.quorum or len(names), timeout or self.deadline, self.wait),
+            peers=PeerGraph(self.graph, names, self.seed),
+            num_rounds=num_rounds,
+            checkpoint_seconds=self._checkpoint_seconds,
+        )
+        return convene(opening, self._compare, self._build_run)
+
+
+def as_begun(strategy: C, stored: Mapping[str, Any], num_rounds: int | None = None) -> C:
+    """The strategy with the ``stored`` settings of its run, unless its user has stated others."""
+    began = settings_today(stored, strategy, strategy.settings())
+    strategy = carried_on(strategy, began)
+    changes = list(differences(began, strategy.settings(num_rounds)))
+    if changes:
+        raise SetupError(
+            f"The run in {strategy.out} can't be resumed, because its scenario has changed: "
+            f"{'; '.join(changes[:5])}. Put that back, or start a new run in another folder."
+        )
+    return strategy
+
+
+def record_scenario(strategy: Collaboration, document: dict[str, Any]) -> None:
+    """Have the run keep the file that ``strategy`` came from, with its defaults filled in."""
+    strategy._scenario = document
+
+
+def skip_checkpoints(strategy: Collaboration) -> None:
+    """For a run in a temporary folder, which nobody will resume."""
+    strategy._checkpoint_seconds = float("inf")
+    strategy._keeps_folder = False
+
+
+def skip_cipher(strategy: Collaboration) -> None:
+    """Run a sealed strategy by open exchange, for one process that holds every party anyway.
+
+    The numbers are the same.
+    """
+    strategy._skips_cipher = True
+
+
+def check_names(names: Sequence[str]) -> None:
+    """Refuse too many parties, or two of one name."""
+    if len(names) > MAX_PARTIES:
+        raise SetupError(f"There are {len(names):,} parties, past the limit of {MAX_PARTIES:,}.")
+    # Names become folders, and some file systems ignore case.
+    counts = Counter(name.casefold() for name in names)
+    twice = [name for name in names if counts[name.casefold()] > 1]
+    if twice:
+        raise SetupError(f"Each party needs its own name, whatever its case: {listing(twice)}.")
+
+
+def _with_settings(scenario: dict[str, Any], strategy: Collaboration) -> dict[str, Any]:
+    """A resumed run's own settings take the place of the defaults that were filled in."""
+    table = dict(scenario["strategy"])
+    for key in table.keys() & {setting.name for setting in fields(strategy)}:
+        value = getattr(strategy, key)
+        if isinstance(value, str | int | float):
+            table[key] = value
+    return scenario | {"strategy": table}

@@ -1,0 +1,157 @@
+"""What a tracker is told: a run's heading, then its records, and then how it ended."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import pandas as pd
+
+Row: TypeAlias = Mapping[Any, Any]
+"""A line of metrics.csv, by column."""
+
+Record: TypeAlias = dict[str, Any]
+"""One party's figures for one round. docs/tracking.md lists the keys."""
+
+Status: TypeAlias = Literal["finished", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Which run the records are of.
+
+    Attributes
+    ----------
+    run : its id, which a resume keeps.
+    folder : None if it has none that lasts.
+    rounds : how many are planned.
+    """
+
+    run: str
+    folder: Path | None
+    settings: Mapping[str, Any]
+    metric: str
+    rounds: int
+
+    def record(self, row: Row) -> Record:
+        """The row without its empty cells, and with the run that it belongs to."""
+        known = {key: value for key, value in row.items() if not pd.isna(value)}
+        planned = known.pop("rounds", self.rounds)  # a run that ends early has changed its plan
+        # Skipped rows make a run of label sharing longer than planned.
+        return {"run": self.run, "rounds": max(planned, row["round"]), **known}
+
+
+class Tracker(ABC):
+    """Follows one run. Its ``str`` names it in a warning."""
+
+    @abstractmethod
+    def begin(self, heading: Heading, past: Sequence[Record]) -> None:
+        """The parties have met. A resumed run has the ``past`` records, up to its checkpoint."""
+
+    @abstractmethod
+    def add(self, records: Sequence[Record]) -> None:
+        """A round has ended."""
+
+    @abstractmethod
+    def end(self, status: Status, summary: Mapping[str, Any] | None) -> None:
+        """No more will come. Only a finished run has a ``summary``."""
+
+
+# What TensorBoard and MLflow share: records become points, and each point is written once.
+
+NO_FIGURES = {"run", "round", "rounds", "party"}
+SAME_FOR_ALL = {"steps", "labels"}
+FINAL_SCORES = ("alone", "together", "standalone")
+REST_AFTER_FAILURE = 10
+"""Times as long as the failure took, so that a dead server costs a run a tenth of its time."""
+
+
+class Place(NamedTuple):
+    """Where a point is drawn."""
+
+    chart: str
+    round: int
+
+
+class Charts(Tracker):
+    """A library that draws curves. What it fails to write is kept, and written later."""
+
+    def __init__(self) -> None:
+        self._heading: Heading | None = None
+        self._unwritten: dict[Place, float] = {}
+        self._held: set[Place] | None = None
+        self._rests_until = 0.0
+
+    @abstractmethod
+    def open(self, heading: Heading) -> set[Place]:
+        """Find or start the run's log, and say what it holds. After a failure it comes again."""
+
+    @abstractmethod
+    def write(self, points: Mapping[Place, float]) -> None:
+        """Add to the log, for a viewer to see at once."""
+
+    @abstractmethod
+    def close(self, status: Status) -> None:
+        """Let go of the log, if it was ever opened."""
+
+    def chart(self, figure: str, party: str) -> str:
+        """The name of one party's curve."""
+        return f"{figure}/{party}"
+
+    def begin(self, heading: Heading, past: Sequence[Record]) -> None:
+        self._heading = heading
+        self.add(past)
+
+    def add(self, records: Sequence[Record]) -> None:
+        self._unwritten.update(self._points(records))
+        if time.monotonic() >= self._rests_until:
+            self._flush()
+
+    def end(self, status: Status, summary: Mapping[str, Any] | None) -> None:
+        try:
+            if summary is not None:
+                self._unwritten.update(self._final_points(summary))
+                self._flush()
+        finally:
+            self.close(status)
+
+    def _flush(self) -> None:
+        assert self._heading is not None
+        started = time.monotonic()
+        try:
+            if self._held is None:
+                self._held = self.open(self._heading)
+            # A resume plays the rounds since the checkpoint again, and a log can't be rewound.
+            held = self._held
+            self.write({place: x for place, x in self._unwritten.items() if place not in held})
+        except Exception:
+            self._held = None  # a part may have been written
+            now = time.monotonic()
+            self._rests_until = now + REST_AFTER_FAILURE * (now - started)
+            raise
+        self._unwritten.clear()
+
+    def _points(self, records: Iterable[Record]) -> Iterator[tuple[Place, float]]:
+        for record in records:
+            for figure, value in record.items():
+                if figure in SAME_FOR_ALL:
+                    yield Place(figure, record["round"]), float(value)
+                elif figure not in NO_FIGURES:
+                    chart = self.chart(figure, record["party"])
+                    yield Place(chart, record["round"]), _height(value)
+
+    def _final_points(self, summary: Mapping[str, Any]) -> Iterator[tuple[Place, float]]:
+        for party, scores in summary["parties"].items():
+            for score in FINAL_SCORES:
+                if scores.get(score) is not None:
+                    chart = self.chart(f"final_{score}", party)
+                    yield Place(chart, summary["rounds"]), float(scores[score])
+
+
+def _height(value: float | str) -> float:
+    """Why a party was left out can't be drawn, but that it was can."""
+    if isinstance(value, str):
+        return 1.0
+    return float(value)

@@ -1,1 +1,0 @@
-"""The strategies, which run at the coordinator."""

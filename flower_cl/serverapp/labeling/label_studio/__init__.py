@@ -1,1 +1,0 @@
-"""Label Studio: the tasks that go to it, and the annotations that come back."""

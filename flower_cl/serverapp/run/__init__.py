@@ -1,1 +1,0 @@
-"""The coordinator's state for one run, and the loop that moves it on."""

@@ -1,1 +1,0 @@
-"""A file for each public strategy: its settings, and Flower's hooks."""

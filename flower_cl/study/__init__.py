@@ -1,1 +1,0 @@
-"""Studies: one scenario, run for a grid of settings and several seeds."""

@@ -1,0 +1,172 @@
+"""Sites that hold a consortium file, against a coordinator that cheats."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.clientapp import ClientApp
+from sklearn.naive_bayes import GaussianNB
+
+from flower_cl import Disclosure, EmbeddedGrid, Party, PredictionSharing, SetupError
+from flower_cl.client.handlers import Handler, register
+from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
+from flower_cl.exchange.sealing import seal, unseal
+from flower_cl.exchange.server import delivery
+from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.private import Introductions, SummedLesson, Vote
+from flower_cl.runtime.deployment.grid import ConsortiumGrid
+from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.scenario.consortium import Consortium
+from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_terms
+from tests.helpers import POOL, own
+from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
+
+PRIVATE = ["sealed", "summed"]
+
+
+@contextmanager
+def members(names="abc", impostor=None):
+    keys = {name: parse_private_key(new_private_key()) for name in names}
+    publics = {name: key.public_key() for name, key in keys.items()}
+    if impostor:
+        keys[impostor] = parse_private_key(new_private_key())
+    disclosure = Disclosure(exchanges=PRIVATE)
+    parties = [
+        Party(name, GaussianNB(var_smoothing=0.1), own(i), pool=POOL, disclosure=disclosure)
+        for i, name in enumerate(names)
+    ]
+
+    def party(context):
+        return parties[context.node_config["partition-id"]]
+
+    def membership(context):
+        return Membership(keys[party(context).name], publics)
+
+    app = register(ClientApp(), Handler(party, "sites", warm=True, membership=membership))
+    with EmbeddedGrid(app, len(names)).running() as grid:
+        grid.members = publics
+        yield grid
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_it_reads_nothing_and_the_sites_say_why(way):
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        way(cheat)
+    cheat.has_read_nothing()
+
+
+@pytest.mark.flower
+def test_nor_does_it_through_serve_and_join():
+    with sandbox() as box:
+        sites = Sites(box.folder / "sites", ["sklearn", "tree", "bayes"])
+        deployment = Deployment(box, sites)
+        deployment.serve()
+        for name in sites.names:
+            sites.write_site(name, disclosure={"exchanges": PRIVATE})
+            deployment.join(name)
+        consortium = Consortium.read(sites.consortium)
+        with ConsortiumGrid(consortium, sites.names, PATIENCE_SECONDS).running() as grid:
+            until(lambda: len(grid.get_node_ids()) == 3)
+            for way in WAYS:
+                cheat = Cheat(grid, sites.folder / "state")
+                way(cheat)
+                cheat.has_read_nothing()
+        assert "Declined a request. It was asked to speak to 'eve'" in deployment.log("bayes")
+
+
+def test_the_check_for_readable_bytes_can_fail():
+    assert not looks_random(np.random.RandomState(0).dirichlet([1] * 10, 64).astype(np.float32))
+    assert not looks_random(np.arange(23, dtype=np.uint64) << 20)
+
+
+def test_a_sum_must_be_over_all_the_members():
+    with members("abcd") as grid:
+        cheat = Cheat(grid, Path("sites"))
+        three = cheat.terms("summed", ["a", "b", "c"])
+        cheat.refused("a", three, 1, "few-parties", "would leave out 'd'")
+
+
+def test_parties_that_were_told_different_things_add_up_to_noise():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        votes = cheat.ask_all(Vote(total=add(cheat.begin_summed().values())), 5)
+        total = add(votes.values())
+        weights = [
+            cheat.ask(name, SummedLesson(total=total, ahead=[1, 2], test=name == "a"), 6)
+            for name in "abc"
+        ]
+        cheat.refused("b", Vote(total=add(weights)), 7, "bad-sum", "every party's share")
+
+
+def test_no_mask_comes_from_anything_that_the_coordinator_chooses():
+    def shares(folder):
+        with members() as grid:
+            cheat = Cheat(grid, Path("sites"))
+            cheat.run = "a" * 12
+            terms = cheat.terms("summed").model_copy(update={"nonce": ""})
+            cheat.terms = lambda _: terms
+            weights = cheat.begin_summed()
+        Path("sites").rename(folder)
+        return weights["a"].share
+
+    assert not (shares("first") == shares("second")).any()
+
+
+def test_a_listener_cannot_forge_a_voice_for_another_listener():
+    terms = prediction_terms(exchange="sealed", parties=list("abc"))
+    rings = {name: Keyring.agree(name, "0" * 12, terms, None) for name in "abc"}
+    keys = {name: ring.offer(None) for name, ring in rings.items()}
+    for ring in rings.values():
+        ring.accept(keys, None)
+    parcel = seal(rings["a"], b"true", ["b", "c"], 3, "topic")
+    for_c = delivery(parcel, "a", "c", 3)
+    assert unseal(rings["c"], for_c, 3, "topic") == b"true"
+
+    forged = seal(rings["b"], b"false", ["c"], 3, "topic")
+    swapped = for_c.model_copy(update={"ciphertext": forged.ciphertext})
+    for attempt in (swapped, delivery(forged, "a", "c", 3)):
+        with pytest.raises(Malformed, match="didn't seal"):
+            unseal(rings["c"], attempt, 3, "topic")
+    with pytest.raises(Malformed, match="didn't seal"):
+        unseal(rings["c"], for_c, 3, "another topic")
+
+
+def test_keys_cannot_be_changed_in_the_middle_of_a_run():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        terms = cheat.terms("sealed")
+        keys = cheat.ask_all(terms, 1)
+        cheat.ask("a", Introductions(keys=keys), 2)
+        later = cheat.ask("b", terms, 5)  # b makes and signs a second key for the same terms
+        cheat.refused("a", Introductions(keys=keys | {"b": later}), 3, "rewound", "other keys")
+
+
+def test_a_party_with_a_wrong_key_is_blamed_and_not_those_who_refuse_it():
+    strategy = {"parties": list("abcd"), "exchange": "sealed", "rounds": 1, "block": 1}
+    with members("abcd", impostor="c") as grid:
+        with pytest.raises(SetupError, match=r"^'c' has a key that the others refuse[^\n]*$"):
+            PredictionSharing(**strategy).start(grid)
+        with pytest.warns(UserWarning, match="goes on without these:\n'c' has a key"):
+            result = PredictionSharing(**strategy, quorum=3).start(grid)
+    assert result.train_metrics_clientapp[1]["validation"] > 0.3
+
+
+def test_no_recipe_makes_a_listener_fail_on_some_voices_and_not_on_others():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        cheat.begin_sealed(sharpening="softmax", temperature=0.9 / 1.797e308)
+        (parcel,) = cheat.ask("a", cheat.lesson(0, ["b"]), 3).parcels
+        assert cheat.ask("b", cheat.lesson(1, ["b"], [delivery(parcel, "a", "b", 3)]), 4).parcels
+        for_numbers = RECIPE.model_copy(update={"regression": True})
+        mismatched = cheat.terms("sealed").model_copy(update={"recipe": for_numbers})
+        cheat.refused("b", mismatched, 1, "bad-request", "invalid")
+
+
+def test_a_former_member_hears_no_more():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        cheat.begin_sealed()
+        del grid.members["c"]
+        cheat.refused("a", cheat.lesson(0, ["c"]), 3, "stranger", "no longer has 'c'")

@@ -1,0 +1,77 @@
+"""The robust rule on made-up voices: seven that are often wrong, and three liars that are not."""
+
+import numpy as np
+import pytest
+
+from flower_cl import PredictionSharing, simulate
+from flower_cl.methods.prediction_sharing.aggregation import Recipe
+from tests.cheats import RECIPE
+from tests.helpers import POOL, TEST, same_scores, trio
+from tests.methods.prediction_sharing.test_rules import heard
+
+ROWS = 4000
+TRUTH = np.arange(ROWS) % 10
+
+
+def voice(rng, right=0.75):
+    said = np.where(rng.rand(ROWS) < right, TRUTH, rng.randint(10, size=ROWS))
+    return 0.8 * np.eye(10)[said] + 0.02
+
+
+def targets(voices, scores, counts, **settings):
+    recipe = RECIPE.model_copy(update={"consensus": "robust", **settings})
+    return recipe.teach([heard(voices, scores, counts)])[0]
+
+
+LIES = {
+    "one class": np.where(TRUTH == 3, 8, TRUTH),
+    "all but every fourth row": np.where(np.arange(ROWS) % 4 == 0, TRUTH, (TRUTH + 1) % 10),
+    "a few rows": np.where(np.arange(ROWS) < 200, (TRUTH + 1) % 10, TRUTH),
+}
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_the_rows_that_are_lied_about_keep_their_labels(lie):
+    rng = np.random.RandomState(0)
+    voices = [*(voice(rng) for _ in range(7)), *[np.eye(10)[LIES[lie]]] * 3]
+    claims = [0.75] * 7 + [1] * 3, [[5] * 10] * 7 + [[250] * 10] * 3
+    lied_about = LIES[lie] != TRUTH
+
+    def right(**settings):
+        return np.mean((targets(voices, *claims, **settings).argmax(axis=1) == TRUTH)[lied_about])
+
+    assert right() > 0.8  # on a fifth of the rows, at most four honest voices are right
+    assert right(consensus="class-wise", balance=False) > 0.8
+    assert right(consensus="score", balance=False) < 0.1
+
+
+def test_the_only_party_that_knows_some_classes_is_heard_on_them():
+    common = np.eye(10)[TRUTH % 8]
+    rare = np.eye(10)[8 + TRUTH % 2]
+    counts = [[10] * 8 + [0, 0]] * 4 + [[0] * 8 + [40, 40]]
+    common = np.where(TRUTH[:, None] < 8, common, [1 / 8] * 8 + [0, 0])
+    labels = targets([*[common] * 4, rare], [0.9] * 5, counts).argmax(axis=1)
+    assert (labels == TRUTH)[TRUTH >= 8].all()
+
+
+@pytest.mark.parametrize("spike", [1e3, -1e6])
+def test_one_huge_number_moves_no_target(spike):
+    rng = np.random.RandomState(0)
+    truth = rng.randn(ROWS, 1)
+    voices = truth + 0.3 * rng.randn(10, ROWS, 1)
+    voices[7:, 1] = spike
+    said = targets(voices, [0.5] * 7 + [1] * 3, [[50]] * 7 + [[2500]] * 3, regression=True)
+    assert np.abs(said - truth).max() < 1
+
+
+def test_each_party_works_out_its_own_targets_in_either_exchange(monkeypatch):
+    taught = []
+    teach = Recipe.teach
+    monkeypatch.setattr(Recipe, "teach", lambda *args: taught.append(1) or teach(*args))
+    results = []
+    for stated in ({}, {"exchange": "sealed"}):
+        taught.clear()
+        strategy = PredictionSharing(rounds=1, block=5, **stated)
+        results.append(simulate(strategy, trio(), POOL, test=TEST, workers=1))
+        assert len(taught) == 3
+    same_scores(*results)
