@@ -16,7 +16,7 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.metrics.assessment import Assessment, Decision, Target, Trial
+from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
 from flower_cl.metrics.builtin import CUSTOM, UserMetric, is_loss
 from flower_cl.metrics.scoring import Metric, as_metric
 from flower_cl.party import Party, holdings_of
@@ -249,7 +249,7 @@ def assess(participant: Participant[Any], outcome: Outcome) -> Assessment:
     )
 
 
-def _trial(participant: Participant[Any], outcome: Outcome) -> Trial | None:
+def _trial(participant: Participant[Any], outcome: Outcome) -> ScoredRows | None:
     evidence = participant.evidence
     outputs = dict(evidence.outputs)
     if outcome.kept_own and outcome.scored_on == "validation":
@@ -259,7 +259,7 @@ def _trial(participant: Participant[Any], outcome: Outcome) -> Trial | None:
             outputs["together"] = outputs["alone"]
     if evidence.truth is None or "together" not in outputs:
         return None
-    return Trial(evidence.truth.labels, evidence.classes, outputs)
+    return ScoredRows(evidence.truth.labels, evidence.classes, outputs)
 
 
 def _with_class_mix(

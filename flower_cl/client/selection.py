@@ -17,7 +17,7 @@ from flower_cl.learners.intent import class_weights, tilted
 from flower_cl.learners.model import Model, with_calibration
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import title
-from flower_cl.metrics.comparison import Lead, Pairs
+from flower_cl.metrics.comparison import Lead, PairedTest
 from flower_cl.metrics.scoring import Metric
 
 # These were chosen on the untidy benchmark, with seeds from 1000 on.
@@ -130,7 +130,7 @@ class Contest:
         by_rows = np.where(by_rows > 0, by_rows, by_rows[by_rows > 0].min(initial=1))
         return np.asarray(class_weights(self.model, mix) * by_rows)
 
-    def _pairs(self) -> tuple[Pairs, float]:
+    def _pairs(self) -> tuple[PairedTest, float]:
         """The rows, weighted as the population is, and the share of that in classes they lack."""
         judges = self.judges
         task = self.model.task
@@ -142,7 +142,7 @@ class Contest:
             ratios = self.pool_mix / own.clip(1e-9)
             weights = truth @ ratios.clip(1 / MOST_REWEIGHTING, MOST_REWEIGHTING) + 1e-9
             unseen = float(self.pool_mix[own == 0].sum())
-        pairs = Pairs(judges.labels, truth, task.classes, groups_of(judges), weights)
+        pairs = PairedTest(judges.labels, truth, task.classes, groups_of(judges), weights)
         return pairs, unseen if unseen > FEWEST_UNSEEN else 0.0
 
     def _calibrated(self, truth: Floats) -> tuple[Floats, Floats]:

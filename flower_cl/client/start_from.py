@@ -29,7 +29,7 @@ from flower_cl.party import Party, holdings_of, identity
 from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, to_json, unnest
-from flower_cl.storage.run_folder import AS_TAUGHT, Provenance
+from flower_cl.storage.run_folder import BEFORE_SELF_TRAINING, Provenance
 from flower_cl.storage.stores import Store
 
 LANDMARKS = 16
@@ -54,7 +54,7 @@ class Inheritance:
         if provenance is None or provenance.family != family:
             return cls(party, {}, None)
         # What it goes on to say must not depend on its unlabeled rows.
-        return cls(party, unnest(AS_TAUGHT, model) or model, provenance)
+        return cls(party, unnest(BEFORE_SELF_TRAINING, model) or model, provenance)
 
     def start(self, exchange: Exchange) -> Start:
         """Whether the party carries on from the model, in a run with this exchange."""

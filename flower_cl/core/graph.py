@@ -24,7 +24,7 @@ else:
     Graph = nx.Graph
     Shape = nx.Graph
 
-Voices: TypeAlias = dict[str, dict[str, float]]
+SenderWeights: TypeAlias = dict[str, dict[str, float]]
 """For each listener, the weight of each party that it hears, itself included, sorted by name."""
 
 
@@ -147,9 +147,9 @@ class PeerGraph:
         self._names = names
         self._seed = seed
         self._latest_period: int | None = None
-        self._latest: Voices = {}
+        self._latest: SenderWeights = {}
 
-    def at(self, step: int) -> Voices:
+    def at(self, step: int) -> SenderWeights:
         """Who hears whom at this training step, and with what weight."""
         period = self._period(step)
         if period != self._latest_period:
@@ -157,7 +157,7 @@ class PeerGraph:
             self._latest_period = period
         return self._latest
 
-    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, Voices]]:
+    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, SenderWeights]]:
         """Cut the steps from ``start`` to before ``stop`` where the graph changes."""
         voices = self.at(start)
         for step in self._period_starts(start, stop):
@@ -229,7 +229,7 @@ class PeerGraph:
             return source.graphs(period * source.every)
         return source.graphs[period]
 
-    def _voices(self, graph: Graph) -> Voices:
+    def _voices(self, graph: Graph) -> SenderWeights:
         if not isinstance(graph, nx.Graph) or graph.is_multigraph():
             raise SetupError(f"graph: expected a networkx Graph or DiGraph, not {graph!r:.60}.")
         voices = {name: {name: 1.0} for name in self._names}

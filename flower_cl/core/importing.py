@@ -8,7 +8,7 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 from flower_cl.errors import SetupError, require
 
 _origins: dict[str, str | None] = {}
@@ -43,7 +43,7 @@ def import_callable(target: str, python_path: Sequence[str] = ()) -> Any:
 
 
 def _import_from(python_path: Sequence[str], module: str) -> ModuleType:
-    with own_turn():  # a run in another thread may be using a module of the same name
+    with process_lock():  # a run in another thread may be using a module of the same name
         extend_path(python_path)
         _forget_namesake(module.partition(".")[0], python_path)
         return importlib.import_module(module)

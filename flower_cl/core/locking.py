@@ -20,7 +20,7 @@ _queue = _Queue()
 
 
 @contextmanager
-def own_turn(
+def process_lock(
     within: "threading.Lock | None" = None, *, before_waiting: Callable[[], None] | None = None
 ) -> Iterator["threading.Lock"]:
     """Wait until no other thread has its turn. A thread may take a turn inside its own.
@@ -29,7 +29,7 @@ def own_turn(
     as ``within``, and so doesn't wait for the holder to end. ``before_waiting`` is called if the
     turn is taken, and may raise to give up.
 
-    >>> with own_turn(), own_turn():
+    >>> with process_lock(), process_lock():
     ...     print("no deadlock")
     no deadlock
     """

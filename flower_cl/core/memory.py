@@ -60,7 +60,7 @@ _declared: ContextVar[list[Need] | None] = ContextVar("needs", default=None)
 
 
 @contextmanager
-def gathering() -> Iterator[list[Need]]:
+def collect_needs() -> Iterator[list[Need]]:
     """All that are declared meanwhile. A party in another process is not among them."""
     needs: list[Need] = []
     token = _declared.set(needs)
@@ -70,7 +70,7 @@ def gathering() -> Iterator[list[Need]]:
         _declared.reset(token)
 
 
-def declare(need: Need) -> None:
+def declare_need(need: Need) -> None:
     """Tell whoever is gathering."""
     needs = _declared.get()
     if needs is not None:

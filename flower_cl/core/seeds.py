@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from flower_cl.core.arrays import Ints
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -40,7 +40,7 @@ def repeatable(seed: int, threads: int = 1) -> Iterator[None]:
     Users' models draw from the global generators, and sums depend on how they are threaded.
     All threads share both, so one waits here until another's block, or its whole run, has ended.
     """
-    with own_turn(), ExitStack() as undo:
+    with process_lock(), ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(_threads.reset, _threads.set(threads))

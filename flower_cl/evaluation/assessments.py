@@ -13,7 +13,7 @@ from scipy import stats
 from flower_cl.errors import Damaged
 from flower_cl.metrics.assessment import Assessment, Decision, Score
 from flower_cl.metrics.bootstrap import NORMAL_QUANTILE
-from flower_cl.metrics.peers import Listening, PartyLog
+from flower_cl.metrics.peers import PartyLog, PeerStatistics
 from flower_cl.storage.run_folder import RunFolder
 
 Assessments: TypeAlias = dict[str, Assessment]
@@ -38,7 +38,7 @@ def read_listening(run: RunFolder) -> dict[str, Any]:
             files = run.archive(name, "listening")
             if files:
                 logs[name] = PartyLog.restore(files)
-    return Listening.gathered(logs).findings() if logs else {}
+    return PeerStatistics.from_logs(logs).findings() if logs else {}
 
 
 def _disclosed(run: RunFolder, name: str) -> Assessment | None:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from flower_cl.errors import listing
-from flower_cl.methods.prediction_sharing.peers import Fault
 from flower_cl.metrics.assessment import Assessment, Decision
+from flower_cl.metrics.peers import Fault
 
 HEADING = "Each party chose its model by its own labels:"
 MOST_LINES = 12

@@ -26,7 +26,7 @@ from flower_cl.methods.label_sharing.combiners import Spoken
 from flower_cl.metrics.assessment import Decision
 from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.run_folder import KEPT_BASE, RunFolder
-from flower_cl.storage.stores import Shelf
+from flower_cl.storage.stores import Spool
 
 
 def load(
@@ -72,7 +72,7 @@ class RunResult:
         self._run = run
         self._given_models = models
         self._given_ensembles = ensembles
-        self._archives = Shelf()
+        self._archives = Spool()
         self._parts: dict[str, CollectivePart] = {}
         self.folder: Path | None = run.path
         self.summary = run.summary | read_listening(run)
@@ -156,7 +156,7 @@ class RunResult:
 
     def _detach(self) -> None:
         keys = product(self._run.names, ("model", "collective"))
-        self._archives = Shelf((key, self._run.archive(*key) or {}) for key in keys)
+        self._archives = Spool((key, self._run.archive(*key) or {}) for key in keys)
         _ = self._assessments
         self.folder = None
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from flwr.common.logger import log
 
-from flower_cl.core.graph import Voices
+from flower_cl.core.graph import SenderWeights
 from flower_cl.errors import listing
 from flower_cl.exchange.keys import is_usable
 from flower_cl.exchange.masking import TAG_WORDS, WORD
@@ -51,7 +51,7 @@ def blamed(failures: Mapping[str, str], parties: Sequence[str]) -> dict[str, str
     return dict(failures)
 
 
-def listeners_of(graph: Voices, parties: Collection[str]) -> dict[str, list[str]]:
+def listeners_of(graph: SenderWeights, parties: Collection[str]) -> dict[str, list[str]]:
     """Who hears each of the ``parties``, itself too.
 
     >>> listeners_of({"a": {"a": 1.0}, "b": {"a": 1.0, "b": 1.0}}, ["a", "b"])

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from flower_cl.core.arrays import Floats, Ints, normalise
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import Damaged
-from flower_cl.methods.prediction_sharing.peers import Fault
 from flower_cl.metrics.bootstrap import PairedBootstrap
 from flower_cl.metrics.builtin import is_loss, positive_class
+from flower_cl.metrics.peers import Fault
 from flower_cl.metrics.scoring import Metric
 from flower_cl.storage.files import RESTORE, Files, from_json, source_of, to_json
 
@@ -153,7 +153,7 @@ ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Trial:
+class ScoredRows:
     """Labeled rows, and the ``outputs`` for them of "together" and of any other models."""
 
     labels: NDArray[Any]

@@ -26,7 +26,7 @@ class Lead(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PairedTest:
     """The rows on which both are tried.
 
     Attributes

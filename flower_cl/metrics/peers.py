@@ -1,13 +1,16 @@
-"""Who listened to whom, and who agreed with whom, gathered for the report."""
+"""How much weight each party gave to each peer, and how often the parties agreed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.storage.files import Files, from_json, to_json
+
+Fault: TypeAlias = Literal["reversed", "unrelated", "weak", "scale", "omits", "outvoted"]
+"""Why a party left a peer's predictions out of its training targets."""
 
 MOST_PARTIES = 50
 MOST_ROWS = 5000
@@ -15,33 +18,49 @@ LOG = "listening.json"
 
 
 @dataclass
-class Listening:
-    """Each listener's total weight on each voice, and the first and latest agreement."""
+class PeerStatistics:
+    """The weights and the agreement between all parties, for the report.
+
+    Attributes
+    ----------
+    weights : for each receiver, the total weight that it gave to each sender's predictions.
+    agreement : for the "first" and the "last" predictions, the share of rows on which each pair
+        of parties gives the same label.
+    """
 
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
     agreement: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def add(self, listener: str, say: Mapping[str, float]) -> None:
-        """Count the say that each voice had with one listener."""
-        heard = self.weights.setdefault(listener, {})
-        for voice, weight in say.items():
-            heard[voice] = heard.get(voice, 0.0) + weight
-
-    def compare(self, predictions: Mapping[str, Floats]) -> None:
-        """Keep the first and the latest share of rows on which each pair gives the same label."""
-        shown = list(predictions)[:MOST_PARTIES]
-        self._compare({name: _labels_of(predictions[name]) for name in shown})
-
     @classmethod
-    def gathered(cls, logs: Mapping[str, "PartyLog"]) -> Self:
-        """From the parties' own logs, which a simulation's folder holds."""
-        listening = cls({name: log.weights for name, log in logs.items()})
+    def from_logs(cls, logs: Mapping[str, "PartyLog"]) -> Self:
+        """Combine the parties' own logs, which only a simulation's folder holds."""
+        statistics = cls({name: log.weights for name, log in logs.items()})
         shown = list(logs)[:MOST_PARTIES]
         for when, extreme in (("first", min), ("last", max)):
             sent = {name: logs[name].labels[when] for name in shown if logs[name].labels}
-            turn = extreme((turn for turn, _ in sent.values()), default=None)
-            listening._compare({name: x for name, (made, x) in sent.items() if made == turn})
-        return listening
+            wanted = extreme((sequence for sequence, _ in sent.values()), default=None)
+            statistics._compare(
+                {name: labels for name, (sequence, labels) in sent.items() if sequence == wanted}
+            )
+        return statistics
+
+    def add(self, receiver: str, weights: Mapping[str, float]) -> None:
+        """Add the weights that one receiver gave to its senders in one set of targets."""
+        _accumulate(self.weights.setdefault(receiver, {}), weights)
+
+    def compare(self, predictions: Mapping[str, Floats]) -> None:
+        """Record how often each pair of parties agrees in these predictions."""
+        shown = list(predictions)[:MOST_PARTIES]
+        self._compare({name: _labels_of(predictions[name]) for name in shown})
+
+    def findings(self) -> dict[str, Any]:
+        """The entries for summary.json, with each receiver's weights scaled to sum to one."""
+        shares = {}
+        for receiver, weights in list(self.weights.items())[:MOST_PARTIES]:
+            total = sum(weights.values())
+            if total:
+                shares[receiver] = {sender: round(x / total, 4) for sender, x in weights.items()}
+        return {"listening": shares, "agreement": self.agreement}
 
     def _compare(self, by_party: Mapping[str, Sequence[int] | Ints]) -> None:
         labels = np.array(list(by_party.values()))
@@ -51,24 +70,15 @@ class Listening:
         self.agreement["last"] = {"parties": list(by_party), "shares": shares}
         self.agreement.setdefault("first", self.agreement["last"])
 
-    def findings(self) -> dict[str, Any]:
-        """Its part of summary.json."""
-        shares = {}
-        for listener, heard in list(self.weights.items())[:MOST_PARTIES]:
-            total = sum(heard.values())
-            if total:
-                shares[listener] = {voice: round(x / total, 4) for voice, x in heard.items()}
-        return {"listening": shares, "agreement": self.agreement}
-
 
 @dataclass
 class PartyLog:
-    """One party's part of a ``Listening``, which only that party knows.
+    """One party's own record of what ``PeerStatistics`` needs. It stays with the party.
 
     Attributes
     ----------
-    weights : its total weight on each party's predictions.
-    labels : of its "first" and "last" predictions, the turn and the likeliest classes.
+    weights : the total weight that the party gave to each sender's predictions.
+    labels : the sequence number and the predicted classes of its "first" and "last" predictions.
     """
 
     weights: dict[str, float] = field(default_factory=dict)
@@ -77,27 +87,31 @@ class PartyLog:
     def __bool__(self) -> bool:
         return bool(self.weights or self.labels)
 
-    def received(self, say: Mapping[str, float]) -> None:
-        """Count the weight that each party had in one set of targets."""
-        for sender, weight in say.items():
-            self.weights[sender] = self.weights.get(sender, 0.0) + weight
+    def received(self, weights: Mapping[str, float]) -> None:
+        """Add the weight that each sender had in one set of targets."""
+        _accumulate(self.weights, weights)
 
-    def sent(self, turn: int, predictions: Floats) -> None:
-        """Note its predictions in one turn."""
-        self.labels["last"] = (turn, _labels_of(predictions).tolist())
+    def sent(self, sequence: int, predictions: Floats) -> None:
+        """Record the predictions that the party sent in reply to this request."""
+        self.labels["last"] = (sequence, _labels_of(predictions).tolist())
         self.labels.setdefault("first", self.labels["last"])
 
     def dump(self) -> Files:
-        """As a file, for a checkpoint or an archive of its own."""
+        """The log as a file, for a checkpoint or an archive of its own."""
         return {LOG: to_json(vars(self))}
 
     @classmethod
     def restore(cls, files: Files) -> Self:
-        """Read back a dump. Files with none give an empty log."""
+        """Read what ``dump`` wrote. Files that hold no log give an empty one."""
         return cls(**from_json(files[LOG])) if LOG in files else cls()
 
 
+def _accumulate(totals: dict[str, float], weights: Mapping[str, float]) -> None:
+    for sender, weight in weights.items():
+        totals[sender] = totals.get(sender, 0.0) + weight
+
+
 def _labels_of(predictions: Floats) -> Ints:
-    """Numbers have none."""
+    """The predicted class of each of the first rows. A regression gives an empty array."""
     rows = MOST_ROWS if predictions.shape[1] > 1 else 0
     return np.asarray(predictions[:rows].argmax(axis=1))

@@ -47,7 +47,7 @@ def in_form(form: Form, outputs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class MetricProbe:
     """Calls a function with the ``truth``, and with answers that are made up for it."""
 
     function: Callable[..., float]
@@ -287,7 +287,7 @@ def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) 
     """scikit-learn's functions say what they want, and so may a signature. Others are tried."""
     if not classes or _is_scorer(function):
         return "labels"
-    trial = Trial(function, *_spelt_alike(labels, classes))
+    trial = MetricProbe(function, *_spelt_alike(labels, classes))
     if _wants_probabilities(function):
         picks_its_column = len(classes) == 2 and trial.form_of_probabilities() == "columns"
         return "columns" if picks_its_column else "labels"  # the latter is made a scorer

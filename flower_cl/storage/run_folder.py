@@ -229,7 +229,7 @@ def _parse_metrics(content: bytes) -> pd.DataFrame:
 # What a party's model was made from. It lies in model.zip, so that the two can't come apart.
 
 FILE = "provenance.json"
-AS_TAUGHT = "as-taught"
+BEFORE_SELF_TRAINING = "as-taught"
 """The folder in model.zip with the model before it learned from the party's unlabeled rows."""
 
 

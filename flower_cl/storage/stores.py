@@ -33,7 +33,7 @@ from flower_cl.storage.files import (
 FOLDER = ".commons"
 
 
-class Commons:
+class BlobStore:
     """Contents by their hash, each for as long as some holder has a claim on it."""
 
     def __init__(self, folder: Path) -> None:
@@ -144,7 +144,7 @@ class FolderStore(Store):
     def __init__(self, folder: Path, *, shares: bool = False) -> None:
         self.folder = folder
         self._shares = shares
-        self._commons = Commons(folder.parent.parent / FOLDER)
+        self._commons = BlobStore(folder.parent.parent / FOLDER)
 
     def names(self) -> list[str]:
         return [path.stem for path in self.folder.glob("*.zip")]
@@ -198,7 +198,7 @@ def _is_common(member: str, content: bytes) -> bool:
 MOST_IN_MEMORY = 2**26
 
 
-class Shelf:
+class Spool:
     """Past a size, they go to a nameless file, which the system deletes when this is gone."""
 
     def __init__(self, archives: Iterable[tuple[Hashable, Files]] = ()) -> None:
@@ -219,4 +219,4 @@ class Shelf:
             return {name: self._file.read(length) for name, length in lengths.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, ([(key, self.get(key)) for key in self._places],)
+        return Spool, ([(key, self.get(key)) for key in self._places],)

@@ -4,7 +4,7 @@ from scipy import special, stats
 
 from flower_cl.evaluation.assessments import over_seeds
 from flower_cl.evaluation.changes import change_of
-from flower_cl.metrics.assessment import Assessment, Score, Trial
+from flower_cl.metrics.assessment import Assessment, Score, ScoredRows
 from flower_cl.metrics.bootstrap import PairedBootstrap
 from flower_cl.metrics.builtin import METRICS
 from flower_cl.metrics.scoring import Metric, as_metric
@@ -55,7 +55,7 @@ def test_the_interval_is_scipys(metric, rows, width):
 
     options = {"n_resamples": 300, "method": "percentile", "random_state": 0}
     low, high = stats.bootstrap([np.arange(rows)], gain, **options).confidence_interval
-    score = Trial(labels, classes, {"alone": alone, "together": together}).scores(metric)[0]
+    score = ScoredRows(labels, classes, {"alone": alone, "together": together}).scores(metric)[0]
     assert (score.low, score.high) == pytest.approx((low, high), abs=0.2 * (high - low))
 
 
@@ -74,7 +74,7 @@ def test_two_rows_of_a_rare_class_are_no_gain_in_balanced_accuracy():
     labels = (np.arange(300) < 20).astype(int)
     alone = np.eye(2)[(np.arange(300) >= 297).astype(int)]
     together = np.eye(2)[(np.arange(300) < 2).astype(int)]
-    trial = Trial(labels, [0, 1], {"alone": alone, "together": together})
+    trial = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
     assert change_of(trial.scores(Metric("balanced-accuracy"))[0]) == "no clear change"
 
 
@@ -91,14 +91,14 @@ def test_a_few_mended_rows_are_no_gain(rows, mended, change):
     labels = np.arange(rows) % 2
     alone = np.eye(2)[np.where(np.arange(rows) < 10, 1 - labels, labels)]
     together = np.concatenate([np.eye(2)[labels[:mended]], alone[mended:]])
-    trial = Trial(labels, [0, 1], {"alone": alone, "together": together})
+    trial = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
     assert change_of(trial.scores(Metric("accuracy"))[0]) == change
 
 
 def test_the_figures_of_a_small_case():
     labels = np.array(["no"] * 6 + ["yes"] * 2)
     risks = np.array([0.1, 0.1, 0.1, 0.1, 0.4, 0.6, 0.4, 0.6])
-    trial = Trial(labels, ["no", "yes"], {"together": np.column_stack([1 - risks, risks])})
+    trial = ScoredRows(labels, ["no", "yes"], {"together": np.column_stack([1 - risks, risks])})
     scores = {score.metric: score for score in trial.scores(Metric("auc"))}
     assert [scores[x].baseline for x in ("auc", "accuracy", "brier")] == [0.5, 0.75, 0.1875]
     assert (scores["accuracy"].together, scores["accuracy"].gain) == (0.75, None)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 
 BLUE = "#1f6feb"
 GREY = "#8c959f"
@@ -61,7 +61,7 @@ _CROWDED = _GraphSizes(
 @contextmanager
 def styled() -> Iterator[None]:
     """Draw and save inside this, which leaves the caller's own matplotlib settings alone."""
-    with own_turn(), mpl.rc_context(STYLE), warnings.catch_warnings():
+    with process_lock(), mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

@@ -22,7 +22,7 @@ from flower_cl.methods.label_sharing.labeling.ledger import Ledger
 from flower_cl.methods.label_sharing.labeling.oracles import Function, Person
 from flower_cl.methods.label_sharing.labeling.purchasing import Purchasing
 from flower_cl.methods.label_sharing.queries import Sampling, SamplingName, rank
-from flower_cl.metrics.peers import Listening
+from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.protocol.messages import (
     Bought,
     Combine,
@@ -59,7 +59,7 @@ class Memory:
     frozen: dict[str, Any] = field(default_factory=dict)
     relayed: dict[str, list[str]] = field(default_factory=dict)
     rankings: dict[str, Ints] = field(default_factory=dict)
-    listening: Listening = field(default_factory=Listening)
+    listening: PeerStatistics = field(default_factory=PeerStatistics)
 
     def dump(self) -> Files:
         """Its part of the checkpoint."""
@@ -83,7 +83,7 @@ class Memory:
             {name: restore_body(unnest(str(place), files)) for place, name in places},
             state["relayed"],
             {name: np.array(rows, np.intp) for name, rows in state["rankings"].items()},
-            Listening(**state["listening"]),
+            PeerStatistics(**state["listening"]),
         )
 
 

@@ -49,7 +49,7 @@ from flower_cl.protocol.packing import Malformed, pack
 from flower_cl.protocol.private import SealedLesson
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
-from flower_cl.storage.run_folder import AS_TAUGHT
+from flower_cl.storage.run_folder import BEFORE_SELF_TRAINING
 
 
 @dataclass
@@ -264,7 +264,9 @@ class PredictionParticipant(Participant[PredictionTerms]):
             return outcome, archives
         if final is None:
             return own, archives
-        return own, archives | {"model": final.dump() | nest(AS_TAUGHT, archives["model"])}
+        return own, archives | {
+            "model": final.dump() | nest(BEFORE_SELF_TRAINING, archives["model"])
+        }
 
     def dump(self) -> Files:
         """Its marks, proxies and model. An untrained model is rebuilt, not saved."""

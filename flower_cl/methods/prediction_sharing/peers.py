@@ -7,7 +7,7 @@ how common the peer takes each class to be.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,8 @@ from flower_cl.methods.prediction_sharing.weights import (
     on_each_class,
     seconded,
 )
+from flower_cl.metrics.peers import Fault
 
-Fault: TypeAlias = Literal["reversed", "unrelated", "weak", "scale", "omits", "outvoted"]
 Faults: TypeAlias = NDArray[np.object_]
 """Each sender's, or None."""
 Mask: TypeAlias = NDArray[np.bool_]

@@ -21,9 +21,9 @@ from flower_cl.data.sparse import Sparse
 from flower_cl.learners.model import Model
 from flower_cl.methods.prediction_sharing.aggregation import Recipe
 from flower_cl.methods.prediction_sharing.heard import Said, hear
-from flower_cl.methods.prediction_sharing.peers import Fault, Probe, Rating
+from flower_cl.methods.prediction_sharing.peers import Probe, Rating
 from flower_cl.methods.prediction_sharing.training import Course
-from flower_cl.metrics.peers import PartyLog
+from flower_cl.metrics.peers import Fault, PartyLog
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import PredictionTerms
 from flower_cl.protocol.packing import Malformed

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
-from flower_cl.core.graph import Voices
+from flower_cl.core.graph import SenderWeights
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.core.memory import Need, gathering, shortage
+from flower_cl.core.memory import Need, collect_needs, shortage
 from flower_cl.errors import SetupError
 from flower_cl.exchange.keys import FEWEST_TO_SUM
 from flower_cl.exchange.server import (
@@ -28,7 +28,7 @@ from flower_cl.methods.prediction_sharing.aggregation import Recipe
 from flower_cl.methods.prediction_sharing.heard import Heard, Rule, hear
 from flower_cl.methods.prediction_sharing.summed import Standing, obstacle
 from flower_cl.methods.synthetic_pool.server import Survey, wants_synthetic
-from flower_cl.metrics.peers import Listening
+from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.protocol.messages import (
     Forwarded,
     Lesson,
@@ -101,7 +101,7 @@ class PredictionRun(Run[PredictionTerms]):
         self.teaching = teaching
         self.timetable = terms.timetable
         self.said: dict[str, Any] = {}
-        self.listening = Listening()
+        self.listening = PeerStatistics()
         self._test_every = teaching.test_every or math.ceil(rounds / CURVE_POINTS) or 1
         if opening.saved:
             self._restore(unnest("method", opening.saved))
@@ -123,7 +123,7 @@ class PredictionRun(Run[PredictionTerms]):
             self._survey.hold()
             self.exchanges.bytes_sent.update(self._survey.exchanges.bytes_sent)
             self.exchanges.bytes_received.update(self._survey.exchanges.bytes_received)
-        with gathering() as needs:
+        with collect_needs() as needs:
             super().agree()
         self._check_room(needs)
 
@@ -189,7 +189,7 @@ class PredictionRun(Run[PredictionTerms]):
         for place, name in enumerate(saved.pop("names")):
             self.said[name] = restore_body(unnest(str(place), files))
         self.rounds = saved.pop("rounds", self.rounds)
-        self.listening = Listening(**saved)
+        self.listening = PeerStatistics(**saved)
 
 
 def block_bytes(terms: PredictionTerms, steps: int) -> int:
@@ -260,7 +260,7 @@ class OpenPredictionRun(PredictionRun):
 
     def _stretches(
         self, block: list[int]
-    ) -> list[tuple[list[int], Voices, dict[str, Predictions]]]:
+    ) -> list[tuple[list[int], SenderWeights, dict[str, Predictions]]]:
         """Each span of the block in which the graph is fixed, that graph, and the span's voices."""
         if block[0] == block[1]:
             return []
@@ -338,12 +338,12 @@ class SealedPredictionRun(PredictionRun):
             audiences = [audience.listeners for audience in request.audiences]
             check_parcels(reply, audiences, block_bytes(self.terms, self.teaching.block))
 
-    def _spans(self, block: list[int]) -> list[tuple[list[int], Voices]]:
+    def _spans(self, block: list[int]) -> list[tuple[list[int], SenderWeights]]:
         if block[0] == block[1]:
             return []
         return [([first, last], graph) for first, last, graph in self.peers.spans(*block)]
 
-    def _hearing(self, name: str, place: int, span: list[int], graph: Voices) -> Hearing:
+    def _hearing(self, name: str, place: int, span: list[int], graph: SenderWeights) -> Hearing:
         turn = self.exchanges.turns.turn
         parcels = {
             speaker: self.said[speaker].parcels[place]

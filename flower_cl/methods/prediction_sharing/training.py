@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints, along_rows
-from flower_cl.core.memory import Need, declare, shortage
+from flower_cl.core.memory import Need, declare_need, shortage
 from flower_cl.core.seeds import open_rows
 from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
@@ -405,4 +405,4 @@ def check_room(model: Model, course: Course) -> None:
             f"Teaching its model {rows:,} pool rows needs {lacking}. Lower the strategy's "
             "refit_rows, or give it fewer columns or a smaller model.",
         )
-    declare(need)
+    declare_need(need)

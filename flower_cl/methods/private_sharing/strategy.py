@@ -29,7 +29,7 @@ from flower_cl.methods.private_sharing.messages import (
     Scouting,
     Votes,
 )
-from flower_cl.metrics.peers import Listening
+from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.protocol.messages import Exchange, Hello, Profile
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import Introductions, RunKey
@@ -106,7 +106,7 @@ class PrivateRun(Run[PrivateTerms]):
         terms = self.terms
         guarantee = {"epsilon": terms.epsilon, "delta": terms.delta}
         facts = {"family": "prediction-sharing", "classes": terms.classes}
-        return facts | guarantee | Listening().findings()  # nobody hears a single voice
+        return facts | guarantee | PeerStatistics().findings()  # nobody hears a single voice
 
     def _reserve(self) -> list[int]:
         """Have every party reserve the run's cost before any pays it. Returns the landmarks."""

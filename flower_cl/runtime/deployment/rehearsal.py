@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tomli_w
 
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 from flower_cl.errors import RunError
 from flower_cl.exchange.keys import public_text
 from flower_cl.runtime import pickling
@@ -38,7 +38,7 @@ def rehearse(job: Job, box: Sandbox) -> None:
     for site in sites:
         log = f"join-{site.path.stem}"
         processes[log] = box.start(log, *COMMAND, "join", site.path)
-    with own_turn():
+    with process_lock():
         run_on(consortium, job.strategy, watch=check_alive)
 
 

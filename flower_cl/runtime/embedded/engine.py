@@ -9,7 +9,7 @@ from pathlib import Path
 
 import joblib
 
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 from flower_cl.party import holdings_of
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.embedded.isolated import IsolatedGrid
@@ -58,7 +58,7 @@ def _turn_to_run(folder: Path) -> Iterator[None]:
             with exclusive(folder):
                 pass
 
-    with own_turn(before_waiting=refuse_if_held):
+    with process_lock(before_waiting=refuse_if_held):
         yield
 
 

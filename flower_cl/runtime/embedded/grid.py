@@ -10,7 +10,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from flower_cl.core.locking import own_turn
+from flower_cl.core.locking import process_lock
 from flower_cl.runtime.flower.internals import give_id, task_identity
 from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
 
@@ -38,7 +38,7 @@ class EmbeddedGrid(OwnGrid):
     @contextmanager
     def running(self) -> Iterator["EmbeddedGrid"]:
         """Make Flower's messages usable. A grid in another thread waits until this block ends."""
-        with own_turn() as turn, task_identity(RUN_ID):
+        with process_lock() as turn, task_identity(RUN_ID):
             before = self._turn
             self._turn = turn
             try:
@@ -78,7 +78,7 @@ class EmbeddedGrid(OwnGrid):
     def call(self, message: Message) -> tuple[Message, float]:
         """One node's reply, with the seconds that it took. An exception becomes an error reply."""
         # The strategy may run in another thread than the one that entered ``running``.
-        with own_turn(within=self._turn):
+        with process_lock(within=self._turn):
             start = time.monotonic()
             try:
                 reply = self.app(message, self.contexts[message.metadata.dst_node_id])

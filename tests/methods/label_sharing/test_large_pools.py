@@ -117,7 +117,7 @@ def test_a_site_keeps_its_voices_in_its_own_folder():
 def test_a_shelf_that_has_gone_to_disk_can_be_pickled(monkeypatch):
     monkeypatch.setattr(shelf, "MOST_IN_MEMORY", 3)
     archives = {"a": {"x": b"12", "y": b""}, "b": {"x": b"345"}}
-    copy = pickle.loads(pickle.dumps(shelf.Shelf(archives.items())))
+    copy = pickle.loads(pickle.dumps(shelf.Spool(archives.items())))
     assert [copy.get(key) for key in "bac"] == [archives["b"], archives["a"], {}]
 
 
