@@ -14,8 +14,8 @@ from flower_cl.data.features import Features
 from flower_cl.data.holdings import SYNTHETIC_ROWS, is_synthetic
 from flower_cl.data.ids import Ids
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
-from flower_cl.learners.fitting.parts import is_fitted
+from flower_cl.learners.introspection import is_fitted
+from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.methods.private_sharing.rows import read_by_row
 from flower_cl.methods.synthetic_pool.client import columns_of

@@ -12,16 +12,16 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.guide import Guide
 from flower_cl.learners.model import Model, learn_own
+from flower_cl.learners.sklearn.arguments import FitContext
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.party import Party, holdings_of
 
 
-def guide_of(party: Party) -> Guide:
+def guide_of(party: Party) -> FitContext:
     """What its estimator's fits may use. Test rows are never among it."""
     held = holdings_of(party)
-    return Guide(party.fit_params or {}, held.train, held.validation, held.pool)
+    return FitContext(party.fit_params or {}, held.train, held.validation, held.pool)
 
 
 def trained_on(own: Labeled, build: Callable[[bool | None], Model], prepare: bool | None) -> Model:

@@ -15,7 +15,7 @@ from flower_cl.data.outline import columns_fingerprint, unordered_fingerprint
 from flower_cl.data.resemblance import unlike_pool
 from flower_cl.data.rows import Rows, Table
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import reads_tables
+from flower_cl.learners.inputs import reads_tables
 from flower_cl.party import Party, holdings_of, with_holdings
 from flower_cl.protocol.messages import Digests, Hello, Outline, Profile, Terms
 from flower_cl.protocol.packing import Malformed

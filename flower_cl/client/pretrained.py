@@ -14,15 +14,14 @@ from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode, label_key
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import as_learner, instantiate, needs_sizes
-from flower_cl.learners.adoption import adopt_net, module_of, under
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
-from flower_cl.learners.fitting.columns import columns_fitted_on
-from flower_cl.learners.fitting.parts import estimator_kind, is_fitted
+from flower_cl.learners.inputs import for_media
+from flower_cl.learners.introspection import columns_fitted_on, estimator_kind, is_fitted
 from flower_cl.learners.model import Model
-from flower_cl.learners.nets.pretrained import class_names, is_hugging_face
-from flower_cl.learners.preparing import for_media
+from flower_cl.learners.nets.huggingface import class_names, is_hugging_face
+from flower_cl.learners.pretrained import adopt_net, mapped_to_task, module_of
+from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.party import Party, holdings_of
 
 TRIED_ROWS = 2000
@@ -125,7 +124,7 @@ LEAST_SKILL = {"trained": 0.1, "unclear": 0.5}
 """What a net must show on its owner's rows, by how its weights look. A draw can be lucky."""
 
 
-def brought_model(party: Party, task: Task) -> Model | None:
+def pretrained_model(party: Party, task: Task) -> Model | None:
     """The party's trained model under the run's classes, or None if it is yet to be trained."""
     model = trained_model(party, task.classes, regression=task.regression)
     if model is None:
@@ -193,7 +192,7 @@ def _line(error: Exception) -> str:
 
 
 def _under_the_run(model: Model, party: Party, task: Task) -> Model:
-    return under(model, task, names_among(model, holdings_of(party), task.classes))
+    return mapped_to_task(model, task, names_among(model, holdings_of(party), task.classes))
 
 
 def _columns(party: Party, made: Any = None) -> Choice:
@@ -239,11 +238,11 @@ def _net(
     """``made`` is None for a net that must first be told its sizes."""
     if party.trained:
         return _adopted_net(party, made, classes, regression=regression)
-    wear = _wear(party, made)
-    if wear == "fresh":
+    state = _weight_state(party, made)
+    if state == "fresh":
         return None
     train = holdings_of(party).train
-    if train is None and wear == "unclear":
+    if train is None and state == "unclear":
         raise SetupError(
             "It has no train rows, and its net's weights don't show whether they are trained. "
             "Set trained = true for it to teach, or trained = false for it to learn."
@@ -258,9 +257,9 @@ def _net(
         skill = _skill(_under_the_run(model, party, Task(tuple(classes), seed=0)), train)
     except SetupError:
         skill = None
-    if skill is not None and (_has_file(party) or skill > LEAST_SKILL[wear]):
+    if skill is not None and (_has_file(party) or skill > LEAST_SKILL[state]):
         return model
-    if wear == "trained":
+    if state == "trained":
         warnings.warn(
             f"{party.name}'s net looks trained, but not on rows like its own, so it is first "
             "trained on those. To have it speak as it is, set trained = true.",
@@ -269,12 +268,12 @@ def _net(
     return None
 
 
-def _wear(party: Party, made: Any) -> str:
-    from flower_cl.learners.weights import wear
+def _weight_state(party: Party, made: Any) -> str:
+    from flower_cl.learners.nets.weights import weight_state
 
     if made is None:
         return "trained"  # it has a file
-    shown = wear(module_of(made))
+    shown = weight_state(module_of(made))
     if _has_file(party) and (shown == "unclear" or holdings_of(party).train is None):
         return "trained"
     if is_hugging_face(module_of(made)) and not _has_file(party):

@@ -13,8 +13,8 @@ from flower_cl.client.calibration import calibrate_for_own, sureness_only
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.intent import class_weights, tilted
 from flower_cl.learners.model import Model, with_calibration
+from flower_cl.learners.preferences import class_weights, reweighted
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import title
 from flower_cl.metrics.comparison import Lead, PairedTest
@@ -107,7 +107,7 @@ class Contest:
             return calibration
         wanted = logs[self.alone.argmax(axis=1)].mean()
         for power in TILTS:
-            final = tilted(calibration, weights**power)
+            final = reweighted(calibration, weights**power)
             if logs[final(self.taught).argmax(axis=1)].mean() >= wanted:
                 break
         return final
@@ -119,7 +119,7 @@ class Contest:
             return alone
         own = calibrate_for_own(self.alone, self.model.targets(self.judges.labels), self.alone)
         tilt = np.exp(np.subtract(final.shift, self.calibration.shift))
-        return with_calibration(alone, tilted(own, tilt))
+        return with_calibration(alone, reweighted(own, tilt))
 
     def _class_weights(self) -> Floats:
         """By its model's settings, and by its rows' weights."""

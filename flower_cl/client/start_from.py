@@ -14,7 +14,7 @@ import pandas as pd
 from flower_cl.client.admission import family_of
 from flower_cl.client.base import Participant
 from flower_cl.client.checkpoints import Checkpoints
-from flower_cl.client.pretrained import SIGNATURE_ROWS, are_alike, brought_model, signature_of
+from flower_cl.client.pretrained import SIGNATURE_ROWS, are_alike, pretrained_model, signature_of
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
@@ -101,7 +101,7 @@ class Inheritance:
         """A model that was trained anew has the same settings, and says other things."""
         classes = from_json(self.model["model.json"])["classes"]
         try:
-            brought = brought_model(self.party, Task(tuple(classes), seed=0))
+            brought = pretrained_model(self.party, Task(tuple(classes), seed=0))
         except SetupError:
             return False
         train = holdings_of(self.party).train

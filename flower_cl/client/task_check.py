@@ -17,13 +17,13 @@ from flower_cl.data.features import Features
 from flower_cl.data.labels import Key, check_not_sentences, label_key
 from flower_cl.data.tables.parsing import LIKE_NUMBER
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import asks_for_classes, instantiate, needs_sizes
-from flower_cl.learners.adoption import module_of
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.guide import Guide
-from flower_cl.learners.fitting.parts import estimator_kind
+from flower_cl.learners.inputs import inputs_for
+from flower_cl.learners.introspection import estimator_kind
 from flower_cl.learners.model import assembled
-from flower_cl.learners.preparing import fed
+from flower_cl.learners.pretrained import module_of
+from flower_cl.learners.sklearn.arguments import FitContext
+from flower_cl.learners.sources import asks_for_classes, instantiate, needs_sizes
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.refusal import Refusal
 
@@ -142,9 +142,11 @@ def _last_layer(party: Party, task: Task) -> tuple[int, bool]:
     # A net that was trained before may take the rows only as they are.
     for prepare in dict.fromkeys([party.prepare, bool(party.prepare)]):
         try:
-            net, features = assembled(party.model, task, held.pool, own, columns, prepare, Guide())
+            net, features = assembled(
+                party.model, task, held.pool, own, columns, prepare, FitContext()
+            )
             assert isinstance(net, TorchLearner)
-            sample = fed(net, features(held.pool.take(slice(2))))
+            sample = inputs_for(net, features(held.pool.take(slice(2))))
             with repeatable(0, party.threads):
                 net.setup(task)
                 return width_of(net, sample), ends_in_softmax(net, sample)

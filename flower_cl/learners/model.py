@@ -26,23 +26,23 @@ from flower_cl.data.labels import Label, as_array, as_label, encode
 from flower_cl.data.media.lazy import Inputs, Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import (
-    as_learner,
-    has_inputs,
-    instantiate,
-    needs_sizes,
-    reads_tables,
-)
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.folder import Part, write_export
-from flower_cl.learners.fitting.brought_dtypes import casts_as_fitted
-from flower_cl.learners.fitting.columns import columns_fitted_on, wants_no_scaling
-from flower_cl.learners.fitting.guide import Guide
-from flower_cl.learners.fitting.parts import library_of
-from flower_cl.learners.preparing import fed, for_media, for_vectorizer
+from flower_cl.learners.inputs import (
+    for_media,
+    for_vectorizer,
+    has_inputs,
+    inputs_for,
+    reads_tables,
+    wants_no_scaling,
+)
+from flower_cl.learners.introspection import columns_fitted_on, library_of
+from flower_cl.learners.sklearn.arguments import FitContext
+from flower_cl.learners.sklearn.brought_dtypes import casts_as_fitted
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CHUNK_ROWS = 20_000
@@ -83,17 +83,17 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         own: Any = None,
         columns: Choice = None,
         prepare: bool | None = None,
-        guide: Guide | None = None,
+        context: FitContext | None = None,
     ) -> Self:
         """An untrained model, tried on a few rows. ``prepare`` says whether to encode tables."""
         rows = as_rows(pool, "The pool")
-        guide = guide or Guide(pool=rows)
-        learner, features = assembled(source, task, rows, own, columns, prepare, guide)
-        model = guided(cls(learner, features, task, source), guide)
+        context = context or FitContext(pool=rows)
+        learner, features = assembled(source, task, rows, own, columns, prepare, context)
+        model = with_context(cls(learner, features, task, source), context)
         with repeatable(task.seed):
             learner.setup(task)
             if hasattr(learner, "check"):
-                learner.check(fed(learner, features(rows.take(slice(2)))))
+                learner.check(inputs_for(learner, features(rows.take(slice(2)))))
         return model
 
     @classmethod
@@ -189,7 +189,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         """Train until done, on targets in the form that ``targets`` gives."""
         if weights is None:
             weights = np.ones(len(targets), np.float32)
-        self.learner.learn(fed(self.learner, self.features(rows)), targets, weights)
+        self.learner.learn(inputs_for(self.learner, self.features(rows)), targets, weights)
         return self
 
     def targets(self, labels: Sequence[Label] | NDArray[Any]) -> Floats:
@@ -268,7 +268,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         return dict(describe(facts))
 
     def _answers(self, matched: Rows) -> NDArray[Any]:
-        inputs = fed(self.learner, self.features.encode(matched))
+        inputs = inputs_for(self.learner, self.features.encode(matched))
         answers = np.asarray(self.learner.predict(inputs))
         wanted = (len(matched), self.task.outputs)
         if answers.shape != wanted:
@@ -283,7 +283,7 @@ def assembled(
     own: Any,
     columns: Choice,
     prepare: bool | None,
-    guide: Guide,
+    context: FitContext,
 ) -> tuple[Learner, Features]:
     """An untrained learner that is not yet set up, and the rules for its inputs."""
     made = None
@@ -296,22 +296,22 @@ def assembled(
         like = _sized(source, raw, task) if made is None else made
         features = for_media(like, raw, pool, own, prepare)
     else:
-        prepared = not reads_tables(made, guide.arguments) if prepare is None else prepare
+        prepared = not reads_tables(made, context.arguments) if prepare is None else prepare
         scale = not wants_no_scaling(made)
         features = Features.learn(pool, own, columns, encode=prepared, scale=scale)
     if made is None:
         made = _sized(source, features, task)
         if prepare is None and features.encoder is not None and has_inputs(made):
-            return assembled(source, task, pool, own, columns, False, guide)
+            return assembled(source, task, pool, own, columns, False, context)
     return as_learner(made), for_vectorizer(made, features)
 
 
-def guided(model: Model, guide: Guide) -> Model:
+def with_context(model: Model, context: FitContext) -> Model:
     """The same model, whose estimator's fits from now on may use what the party has."""
     if isinstance(model.learner, EstimatorLearner):
         read = partial(_inputs, model.learner, model.features)
-        model.learner.guide = replace(guide, read=read)
-    elif guide.arguments:
+        model.learner.context = replace(context, read=read)
+    elif context.arguments:
         raise SetupError(
             "It has fit_params, but its model is no estimator with a fit to take them."
         )
@@ -323,9 +323,9 @@ def learn_own(
 ) -> None:
     """Train until done on encoded rows. The first are the party's, one for each of ``groups``."""
     if isinstance(model.learner, EstimatorLearner):
-        model.learner.learn(fed(model.learner, inputs), targets, weights, groups)
+        model.learner.learn(inputs_for(model.learner, inputs), targets, weights, groups)
     else:
-        model.learner.learn(fed(model.learner, inputs), targets, weights)
+        model.learner.learn(inputs_for(model.learner, inputs), targets, weights)
 
 
 def another(model: Model) -> Model:
@@ -333,7 +333,7 @@ def another(model: Model) -> Model:
     assert isinstance(model.learner, EstimatorLearner)
     learner = EstimatorLearner(model.learner.blank)
     learner.setup(model.task)
-    return guided(with_learner(model, learner), model.learner.guide)
+    return with_context(with_learner(model, learner), model.learner.context)
 
 
 def with_learner(model: Model, learner: Learner) -> Model:
@@ -367,7 +367,7 @@ def _chunk_rows(rows: Rows) -> int:
 
 
 def _inputs(learner: Learner, features: Features, rows: Rows) -> Any:
-    return fed(learner, features(rows))
+    return inputs_for(learner, features(rows))
 
 
 def _sized(source: Any, features: Features, task: Task, outputs: int | None = None) -> Any:

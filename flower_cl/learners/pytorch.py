@@ -17,16 +17,29 @@ from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.learners.nets import endings, feeding, losses, pretrained
-from flower_cl.learners.nets.autograd import last_step, name_of
-from flower_cl.learners.nets.copying import redraw
-from flower_cl.learners.nets.feeding import Feed, batch_at, call
-from flower_cl.learners.nets.modes import frozen_layers, set_mode, taking_one_row
-from flower_cl.learners.nets.outputs import answers_in, check_width, widths_for
-from flower_cl.learners.nets.repeating import check_repeats
-from flower_cl.learners.nets.saving import dump_weights, restore_weights
-from flower_cl.learners.nets.traits import Traits, traced
-from flower_cl.learners.nets.updating import MakeOptimizer, Updater, state_in
+from flower_cl.learners.nets import huggingface, losses
+from flower_cl.learners.nets.inputs import Feed, batch_at, call, lookups_to_try, refusal
+from flower_cl.learners.nets.optimizer import MakeOptimizer, Updater, state_in
+from flower_cl.learners.nets.outputs import (
+    answers_in,
+    centre_and_spread,
+    check_width,
+    ending_of,
+    last_operation,
+    name_of,
+    read,
+    widened,
+    widths_for,
+)
+from flower_cl.learners.nets.trial import Traits, check_repeats, traced
+from flower_cl.learners.nets.weights import (
+    dump_weights,
+    frozen_layers,
+    redraw,
+    restore_weights,
+    set_mode,
+    taking_one_row,
+)
 from flower_cl.storage.files import Files, from_json, to_json
 
 MIN_EPOCHS = 20
@@ -163,7 +176,7 @@ class TorchLearner:
         with suppress(RuntimeError):  # a net may run only without gradients
             answers, unreached = traced(self.module, lambda: self._answers(rows, widths))
         stated = losses.takes_probabilities(self.loss)
-        ending = endings.ending_of(answers, self._classes, loss_takes_probabilities=stated)
+        ending = ending_of(answers, self._classes, loss_takes_probabilities=stated)
         frozen = frozen_layers(self.module, self._updater().learning - unreached)
         self._traits = replace(self._traits, ending=ending, frozen=frozen)
 
@@ -174,7 +187,7 @@ class TorchLearner:
     def learn(self, rows: PlainRows, targets: Floats, weights: Floats) -> None:
         """Train for whole epochs, carrying on from the weights that the module has."""
         if self._task.regression and self._target_scale is None:
-            self._target_scale = endings.centre_and_spread(targets, self._traits.ending)
+            self._target_scale = centre_and_spread(targets, self._traits.ending)
         rows = self._quick_to_take(rows)
         steps = max(len(targets) // self.batch_size, 1)
         epochs = self.epochs
@@ -214,7 +227,7 @@ class TorchLearner:
                 batch = batch_at(rows, positions[start : start + size])
                 # A copy, since a view would keep a whole batch's hidden states alive.
                 parts.append(self._answers(batch, widths_for(self._classes)).clone())
-        outputs = endings.read(torch.cat(parts), self._classes, self._traits.ending)
+        outputs = read(torch.cat(parts), self._classes, self._traits.ending)
         if self._target_scale:
             centre, spread = self._target_scale
             outputs = outputs * spread + centre
@@ -282,9 +295,9 @@ class TorchLearner:
         return self._live_updater
 
     def _adam(self, weights: Any) -> torch.optim.Optimizer:
-        rate = pretrained.USUAL_RATE
-        if self.inputs is not None or pretrained.is_hugging_face(self.module):
-            rate = pretrained.learning_rate(self.module)
+        rate = huggingface.USUAL_RATE
+        if self.inputs is not None or huggingface.is_hugging_face(self.module):
+            rate = huggingface.learning_rate(self.module)
         return torch.optim.Adam(weights, rate, fused=self._device.type in {"cpu", "cuda"})
 
     def _pace(self, share_left: float) -> float:
@@ -301,14 +314,14 @@ class TorchLearner:
         """Also settles whether whole numbers reach the net as integers."""
         expected = self._traits.lookup
         errors = []
-        for lookup in feeding.lookups_to_try(expected, rows, self.inputs):
+        for lookup in lookups_to_try(expected, rows, self.inputs):
             self._traits = replace(self._traits, lookup=lookup)
             try:
                 with torch.no_grad():
                     return self._answers(rows, widths)
             except (RuntimeError, IndexError) as error:
                 errors.append(error)
-        raise feeding.refusal(errors[0], rows, expected, self.inputs) from errors[0]
+        raise refusal(errors[0], rows, expected, self.inputs) from errors[0]
 
     def _check_repeats(self, rows: Any, widths: Collection[int]) -> None:
         """The rows are read once, since a data set may change them at random."""
@@ -340,7 +353,7 @@ class TorchLearner:
         return answers_in(call(self.module, batch), count_of(rows), widths)
 
     def _mean_loss(self, answers: Tensor, targets: Floats, weights: Floats) -> Tensor:
-        like = endings.widened(answers)
+        like = widened(answers)
         tensor = partial(torch.tensor, dtype=like.dtype, device=like.device)
         wanted = tensor(np.ascontiguousarray(targets))
         by_row = losses.losses_of(self.loss, answers, wanted, self._classes, self._traits.ending)
@@ -356,7 +369,7 @@ def ends_in_softmax(learner: TorchLearner, rows: Any) -> bool:
     """Whether a net's answers come from a softmax or a log-softmax. Ask ``width_of`` first."""
     with suppress(RuntimeError):  # a net may run only without gradients
         answers, _ = traced(learner.module, lambda: learner._answers(rows, widths=()))
-        return name_of(last_step(answers)) in {"Softmax", "LogSoftmax"}
+        return name_of(last_operation(answers)) in {"Softmax", "LogSoftmax"}
     return False
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import cloudpickle
 
-from flower_cl.learners.adapters import is_module
+from flower_cl.learners.sources import is_module
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

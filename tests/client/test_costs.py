@@ -14,8 +14,7 @@ from sklearn.neural_network import MLPClassifier
 
 from flower_cl import Party, PredictionSharing, SetupError, simulate
 from flower_cl.core.arrays import along_rows, row_softmax
-from flower_cl.learners.fitting.footprint import SAMPLE_ROWS, need_of
-from flower_cl.learners.fitting.merging import takes_many_steps
+from flower_cl.learners.sklearn.learner import SAMPLE_ROWS, need_of, takes_many_steps
 from flower_cl.server.strategy import as_begun
 from flower_cl.storage.files import read_archive
 from tests.helpers import POOL, TEST, Wire, own, same_scores

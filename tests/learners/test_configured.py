@@ -36,10 +36,10 @@ from flower_cl.client.fitting import guide_of, trained_on
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.holdings import weights_of
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.brought_dtypes import categories_of
-from flower_cl.learners.fitting.columns import wants_its_columns
-from flower_cl.learners.fitting.stopping import stop_after, wants_rows
+from flower_cl.learners.inputs import wants_its_columns
 from flower_cl.learners.model import Model, learn_own
+from flower_cl.learners.sklearn.brought_dtypes import categories_of
+from flower_cl.learners.sklearn.stopping import stop_after, wants_rows
 from flower_cl.party import holdings_of
 from tests.helpers import Wire, same_scores
 
@@ -289,7 +289,7 @@ def test_a_class_of_one_pool_row_breaks_nothing():
 
 def test_a_model_of_counts_takes_targets_below_zero():
     north = Party("north", PoissonRegressor(), (NUMBERS[:50], CODES[:50]), pool=NUMBERS)
-    model = Model.build(north.model, Task((), seed=0), NUMBERS, guide=guide_of(north))
+    model = Model.build(north.model, Task((), seed=0), NUMBERS, context=guide_of(north))
     model.learn(NUMBERS, model.targets(CODES - 0.2))
     assert model.score(NUMBERS, CODES) > 0.3
 
@@ -332,7 +332,7 @@ def test_threads_are_the_partys():
 def test_what_cannot_work_is_refused_before_any_fit(model, arguments, remedy):
     north = party(model(), fit_params=arguments)
     with pytest.raises(SetupError, match=remedy):
-        Model.build(north.model, Task(SOILS, seed=0), TABLE, guide=guide_of(north))
+        Model.build(north.model, Task(SOILS, seed=0), TABLE, context=guide_of(north))
 
 
 # Whole runs

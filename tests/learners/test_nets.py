@@ -13,9 +13,9 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations
 
 from flower_cl import Model, Party, PredictionSharing, SetupError, Task, TorchLearner, simulate
-from flower_cl.client.pretrained import brought_model
+from flower_cl.client.pretrained import pretrained_model
 from flower_cl.core.seeds import repeatable
-from flower_cl.learners.adoption import blank, carrying_on
+from flower_cl.learners.pretrained import trainable_copy, untrained_copy
 from flower_cl.runtime import pickling
 from flower_cl.storage import frozen
 from flower_cl.storage.files import from_json, read_archive, to_json
@@ -61,7 +61,7 @@ def assert_learns_and_carries_on(source, classes=4, rows=ROWS):
     said = model.predict_proba(rows)
     assert said[np.arange(48), CODES % classes].mean() > 0.75
     assert np.allclose(model.predict_proba(rows[:1]), said[:1], atol=0.01)
-    twins = [model, Model.restore(model.dump(), source), carrying_on(model)]
+    twins = [model, Model.restore(model.dump(), source), trainable_copy(model)]
     for twin in twins:
         with repeatable(1):
             twin.learner.step(rows[:8], said[8:16], np.ones(8), pace=1)
@@ -196,7 +196,9 @@ def test_a_scripted_net_trains_and_the_original_is_left_alone():
 def test_a_normed_weight_is_forgotten(make):
     model = trained(learner(make))
     with repeatable(0):
-        assert blank(model).predict_proba(ROWS).max() < 0.6 < model.predict_proba(ROWS).max()
+        assert (
+            untrained_copy(model).predict_proba(ROWS).max() < 0.6 < model.predict_proba(ROWS).max()
+        )
 
 
 def test_half_precision_keeps_updates_too_small_for_it():
@@ -317,7 +319,7 @@ def test_a_brought_net_with_one_sigmoid_speaks_and_exports_as_its_owner_has_it()
     net = trained(learner(make), classes=2).learner.module.requires_grad_(False)
     labels = np.array(["no", "yes"])[CODES % 2]
     party = Party("a", net, (ROWS, labels), pool=ROWS, trained=True)
-    model = brought_model(party, Task(("maybe", "no", "yes"), seed=0))
+    model = pretrained_model(party, Task(("maybe", "no", "yes"), seed=0))
     said = model.predict_proba(ROWS)
     assert np.allclose(said[:, 2], net(torch.tensor(ROWS))[0], atol=1e-6)
     model.export("out")
@@ -345,8 +347,8 @@ def test_a_hugging_face_model_is_fine_tuned_unless_it_is_said_to_be_trained():
         return TorchLearner(Classifier.from_pretrained("saved"), inputs=tokenise, epochs=1)
 
     task = Task(("a", "b", "c", "d"), seed=0)
-    assert brought_model(Party("a", load(), (texts, texts), pool=texts), task) is None
-    teacher = brought_model(Party("a", load, pool=texts, trained=True), task)
+    assert pretrained_model(Party("a", load(), (texts, texts), pool=texts), task) is None
+    teacher = pretrained_model(Party("a", load, pool=texts, trained=True), task)
     assert teacher.predict(texts).tolist() == texts.tolist()
     state = torch.load(io.BytesIO(teacher.dump()["learner/optimizer.pt"]))
     assert state["param_groups"][0]["lr"] == pytest.approx(5e-4)

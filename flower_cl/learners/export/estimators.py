@@ -13,16 +13,16 @@ from sklearn.preprocessing import LabelEncoder
 from flower_cl.data.features import Features
 from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import reading
 from flower_cl.learners.export.steps import Step, branch, chain, transformer
-from flower_cl.learners.fitting.answers import (
+from flower_cl.learners.sklearn.dtypes import casting
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sklearn.predictions import (
     best_method,
     was_fitted_on_arrays,
     without_neighbours,
 )
-from flower_cl.learners.fitting.dtypes import casting
 
 _AS_COLUMN = methodcaller("reshape", -1, 1)
 

@@ -13,14 +13,14 @@ from sklearn.pipeline import Pipeline
 from flower_cl.data.features import Features
 from flower_cl.data.media.pixels import Pixels
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import is_module
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.export.estimators import estimator_pipeline, mean_of
 from flower_cl.learners.export.inputs import given_shape
 from flower_cl.learners.export.media import about_rows, as_arrays, with_reading
 from flower_cl.learners.export.pickling import pickled
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sources import is_module
 from flower_cl.storage.files import Files, to_json, write_atomically
 
 PIPELINE = "model.joblib"

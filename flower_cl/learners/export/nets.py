@@ -21,9 +21,8 @@ from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import given_shape, reading
 from flower_cl.learners.export.steps import transformer
-from flower_cl.learners.nets.copying import plainly_weighted
-from flower_cl.learners.nets.endings import read
-from flower_cl.learners.nets.outputs import answers_in, widths_for
+from flower_cl.learners.nets.outputs import answers_in, read, widths_for
+from flower_cl.learners.nets.weights import plainly_weighted
 from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
 
 

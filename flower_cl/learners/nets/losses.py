@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flower_cl.learners.nets.autograd import last_step, name_of
-from flower_cl.learners.nets.endings import (
+from flower_cl.learners.nets.outputs import (
     SMALLEST,
     Ending,
     could_be_probabilities,
+    last_operation,
     logits_of,
+    name_of,
     widened,
 )
 
@@ -131,6 +132,6 @@ def _options(loss: Any) -> dict[str, Any]:
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:
-    if name_of(last_step(logits)) == "LogSoftmax":
+    if name_of(last_operation(logits)) == "LogSoftmax":
         return logits
     return logits.log_softmax(dim=1)

@@ -9,11 +9,11 @@ from flower_cl.data.choosing import columns_then_and_now
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, agree_on_classes, distinct
 from flower_cl.errors import SetupError
-from flower_cl.learners.adapters import instantiate, is_module, needs_sizes
-from flower_cl.learners.adoption import under
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.parts import is_fitted
+from flower_cl.learners.introspection import is_fitted
 from flower_cl.learners.model import Model
+from flower_cl.learners.pretrained import mapped_to_task
+from flower_cl.learners.sources import instantiate, is_module, needs_sizes
 from flower_cl.party import Party, holdings_of
 
 
@@ -39,7 +39,7 @@ def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool
     brought = _trained(party, classes)
     if brought is not None:
         names = names_among(brought, held, classes)
-        return under(brought, Task(tuple(names), brought.task.seed), names)
+        return mapped_to_task(brought, Task(tuple(names), brought.task.seed), names)
     if old is None:
         return _pretrained_net(party, classes, seed)
     own_classes = agree_on_classes(distinct(old.labels), classes)
@@ -58,7 +58,7 @@ def _builder(party: Party, task: Task) -> Callable[[bool | None], Model]:
     assert held.train is not None
     old = held.train.rows
     columns = columns_then_and_now(party.columns, held.pool, old)
-    return partial(Model.build, party.model, task, held.pool, old, columns, guide=guide_of(party))
+    return partial(Model.build, party.model, task, held.pool, old, columns, context=guide_of(party))
 
 
 def came_trained(party: Party, classes: Sequence[Label]) -> bool:

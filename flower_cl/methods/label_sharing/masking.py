@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from flower_cl.core.arrays import Ints, one_hot
 from flower_cl.data.features import Features
 from flower_cl.data.rows import Rows
-from flower_cl.learners.adoption import rows_seen
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model
+from flower_cl.learners.pretrained import pretraining_rows
 from flower_cl.methods.label_sharing.collective import CollectivePart, CommonRows
 from flower_cl.methods.label_sharing.relevance import Mask, has_columns, related_columns, relied_on
 from flower_cl.party import Party, holdings_of
@@ -70,7 +68,7 @@ class Masking:
         assert base is not None
         sample = base.features.match(self._sample)
         train = holdings_of(self.party).train
-        counted = _rows_behind(base)
+        counted = pretraining_rows(base)
         if train is None or (counted or 0) > len(train.labels):
             evidence_rows = 1 / (1 / (counted or PRESUMED_ROWS) + 1 / len(sample))
             shown = related_columns(sample, base.outputs(self._sample), evidence_rows)
@@ -82,14 +80,6 @@ class Masking:
         if not related_columns(*evidence, significance=ANY_SIGN / len(shown)).any():
             return shown  # whatever it relies on may be noise
         return shown | relied_on(self.part.base_of_matched, sample)
-
-
-def _rows_behind(base: Model) -> int | None:
-    """Of a model that came trained, if it kept count."""
-    learner = base.learner
-    if isinstance(learner, EstimatorLearner) and learner.adopted:
-        return rows_seen(learner.fitted)
-    return None
 
 
 def _keys(features: Features) -> list[Hashable]:

@@ -15,9 +15,9 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, as_array
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.adoption import under
-from flower_cl.learners.intent import class_weights, tilted
 from flower_cl.learners.model import Model, with_calibration
+from flower_cl.learners.preferences import class_weights, reweighted
+from flower_cl.learners.pretrained import mapped_to_task
 from flower_cl.methods.label_sharing.views import FOLDS
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import Bought
@@ -121,7 +121,7 @@ class Audition:
 def in_classes(base: Model, classes: Sequence[Label]) -> Model | None:
     """None for a user's own Learner, which can't answer in the classes that were added."""
     try:
-        return under(base, replace(base.task, classes=tuple(classes)), base.task.classes)
+        return mapped_to_task(base, replace(base.task, classes=tuple(classes)), base.task.classes)
     except SetupError:
         return None
 
@@ -165,4 +165,4 @@ def with_class_weights(standalone: Model) -> Model:
     if calibration is None:
         return standalone
     weights = class_weights(standalone, np.array(calibration.mix))
-    return with_calibration(standalone, tilted(calibration, weights))
+    return with_calibration(standalone, reweighted(calibration, weights))

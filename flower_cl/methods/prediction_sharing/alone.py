@@ -9,10 +9,10 @@ from flower_cl.data.choosing import columns_to_learn
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
-from flower_cl.learners.adoption import blank, rows_seen
 from flower_cl.learners.base import Task
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.model import Model, another, guided
+from flower_cl.learners.model import Model, another, with_context
+from flower_cl.learners.pretrained import pretraining_rows, untrained_copy
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.messages import PredictionTerms
 
@@ -148,13 +148,10 @@ class BroughtAlone(Alone):
     @property
     def rows_seen(self) -> int | None:
         """How many rows its owner fitted it on, if it kept count."""
-        learner = self._brought.learner
-        if isinstance(learner, EstimatorLearner) and learner.adopted:
-            return rows_seen(learner.fitted)
-        return None
+        return pretraining_rows(self._brought)
 
     def _built(self, prepare: bool | None) -> Model:
-        return guided(blank(self._brought), guide_of(self._party))
+        return with_context(untrained_copy(self._brought), guide_of(self._party))
 
     def model(self) -> Model:
         return self._brought

@@ -20,8 +20,8 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task, can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.intent import threshold_of
-from flower_cl.learners.model import Model, averaged, guided, with_calibration
+from flower_cl.learners.model import Model, averaged, with_calibration, with_context
+from flower_cl.learners.preferences import threshold_of
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.alone import Alone
 from flower_cl.methods.prediction_sharing.coarse import coarse_predictions
@@ -315,7 +315,7 @@ class PredictionParticipant(Participant[PredictionTerms]):
         return Choice(self.student, self.alone, self._judging.own, self.serves_pool, own_share)
 
     def _use(self, model: Model, proxies: Proxies | None = None) -> None:
-        guided(model, guide_of(self.party))
+        with_context(model, guide_of(self.party))
         self._student = Student(model, self.alone.train, self.course, proxies)
 
     def _trained_marks(self) -> Marks:

@@ -6,11 +6,11 @@ from typing import Self
 from flower_cl.client.limits import check_memory
 from flower_cl.data.labels import encode, widen
 from flower_cl.errors import SetupError
-from flower_cl.learners.adoption import under
 from flower_cl.learners.base import Task
 from flower_cl.learners.blueprint import Blueprint
-from flower_cl.learners.estimator import EstimatorLearner
 from flower_cl.learners.model import Model, with_learner
+from flower_cl.learners.pretrained import mapped_to_task
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.schedule import Timetable
 from flower_cl.methods.prediction_sharing.training import Course, Proxies
 from flower_cl.party import Party, holdings_of
@@ -61,7 +61,7 @@ class Earlier:
     def final(self, task: Task) -> Model:
         """As the party left with it, in the task's classes."""
         model = self._as_saved()
-        return under(model, task, model.task.classes)
+        return mapped_to_task(model, task, model.task.classes)
 
     def student(self, task: Task) -> Model:
         """As it was taught, without what was added to it for use."""

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from flower_cl.client.pretrained import SIGNATURE_ROWS, brought_model, signature_of
+from flower_cl.client.pretrained import SIGNATURE_ROWS, pretrained_model, signature_of
 from flower_cl.client.selection import kept
-from flower_cl.learners.adoption import can_be_taught, carrying_on, under
 from flower_cl.learners.base import Task, can_step
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.refusals import check_arguments
 from flower_cl.learners.model import Model
+from flower_cl.learners.pretrained import can_be_trained, mapped_to_task, trainable_copy
+from flower_cl.learners.sklearn.checks import check_arguments
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import BroughtAlone
 from flower_cl.methods.prediction_sharing.client import Marks, PredictionParticipant
 from flower_cl.methods.prediction_sharing.earlier import Earlier
@@ -39,7 +39,7 @@ class BringingParticipant(PredictionParticipant):
         self, party: Party, terms: PredictionTerms, earlier: Earlier | None, brought: Model
     ) -> None:
         super().__init__(party, terms, earlier)
-        self.brought = under(brought, self._task, terms.classes)
+        self.brought = mapped_to_task(brought, self._task, terms.classes)
         self._brought_alone = BroughtAlone(party, terms, self.brought)
         self.alone = self._brought_alone
 
@@ -47,16 +47,16 @@ class BringingParticipant(PredictionParticipant):
         return self._brought_alone.rows_seen or super()._private_rows() or PRESUMED_ROWS
 
     def _first_model(self) -> Model:
-        if self.held.train is None or not can_be_taught(self.brought):
+        if self.held.train is None or not can_be_trained(self.brought):
             return self.brought
         if self.earlier is None or self.earlier.provenance.kept_own:
-            return carrying_on(self.brought)
-        return carrying_on(self.earlier.student(self._task))
+            return trainable_copy(self.brought)
+        return trainable_copy(self.earlier.student(self._task))
 
     def begin(self) -> None:
         super().begin()
         if isinstance(self.model.learner, EstimatorLearner) and self.model is not self.brought:
-            check_arguments(self.model.learner.fitted, self.model.learner.guide)
+            check_arguments(self.model.learner.fitted, self.model.learner.context)
 
     def _carry_on(self, earlier: Earlier) -> None:
         """Its copy is the earlier model already."""
@@ -231,7 +231,7 @@ class UnlabeledParticipant(PredictionParticipant):
 def participant_for(party: Party, terms: PredictionTerms, start: Files) -> PredictionParticipant:
     """One that brings a trained model, one that has no labels, or one that trains alone first."""
     earlier = Earlier.find(party, start)
-    brought = brought_model(party, Task(tuple(terms.classes), seed=0))
+    brought = pretrained_model(party, Task(tuple(terms.classes), seed=0))
     if brought is not None and not _is_a_starting_point(brought, party, terms):
         return BringingParticipant(party, terms, earlier, brought)
     if holdings_of(party).train is None:

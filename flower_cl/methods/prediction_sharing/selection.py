@@ -20,9 +20,9 @@ from flower_cl.data.scaled import Scaled
 from flower_cl.data.sparse import Sparse, stored_as
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.intent import predicts_a_quantile, threshold_of
 from flower_cl.learners.model import Model, can_be_averaged
+from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
 from flower_cl.methods.prediction_sharing.training import Student
 from flower_cl.metrics.assessment import Decision

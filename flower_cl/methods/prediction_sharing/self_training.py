@@ -18,9 +18,9 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.scaled import Scaled
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.intent import predicts_a_quantile, threshold_of
 from flower_cl.learners.model import Model, learn_own, with_calibration, with_learner
+from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone, BroughtAlone
 from flower_cl.methods.prediction_sharing.training import Student, sureness
 from flower_cl.protocol.messages import Outcome, PredictionTerms

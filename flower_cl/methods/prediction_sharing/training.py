@@ -15,10 +15,9 @@ from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.base import Stepper, can_step
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.footprint import SAMPLE_ROWS, need_of
+from flower_cl.learners.inputs import inputs_for
 from flower_cl.learners.model import Model, learn_own
-from flower_cl.learners.preparing import fed
+from flower_cl.learners.sklearn.learner import SAMPLE_ROWS, EstimatorLearner, need_of
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.schedule import (
     Timetable,
@@ -63,7 +62,7 @@ class Trainer:
             inputs = joined(inputs, some_of(self._own_inputs, drawn))
             targets = np.concatenate([targets, self._own_targets[drawn]])
             weights = np.concatenate([weights, weights_of(self._own)[drawn]])
-        paper.update(learner.step, fed(learner, inputs), targets, weights, pace)
+        paper.update(learner.step, inputs_for(learner, inputs), targets, weights, pace)
         if self._own and self._review_every and (step + 1) % self._review_every == 0:
             self._review(learner, pace)
 
@@ -88,7 +87,7 @@ class Trainer:
             inputs = joined(inputs, self._own_inputs)
             targets = np.concatenate([targets, self._own_targets])
             weights = np.concatenate([weights, weights_of(self._own)])
-        rows = fed(learner, inputs)
+        rows = inputs_for(learner, inputs)
         step_values = batches.shape[1] * (self.model.features.size + self._terms.width)
         most = max(CALL_VALUES // step_values, 1)
         review_every = self._review_every if self._own else 0
@@ -115,7 +114,7 @@ class Trainer:
         order = np.random.permutation(len(self._own_targets))
         batches = max(len(order) // self._terms.batch_size, 1)
         for batch in np.array_split(order, batches):
-            inputs = fed(learner, some_of(self._own_inputs, batch))
+            inputs = inputs_for(learner, some_of(self._own_inputs, batch))
             learner.step(inputs, self._own_targets[batch], weights_of(self._own)[batch], pace)
 
     @cached_property
@@ -395,7 +394,7 @@ def check_room(model: Model, course: Course) -> None:
     need = Need(kept=targets, passing=2 * targets)
     learner = model.learner
     if isinstance(learner, EstimatorLearner) and not learner.adopted:
-        sample = fed(learner, model.features(course.sample(SAMPLE_ROWS)))
+        sample = inputs_for(learner, model.features(course.sample(SAMPLE_ROWS)))
         fitting = need_of(learner.blank, sample, rows, terms.width)
         need = Need(need.kept + fitting.kept, need.passing + fitting.passing)
     lacking = shortage(need)

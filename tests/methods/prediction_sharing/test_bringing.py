@@ -35,7 +35,7 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.learners.weights import wear
+from flower_cl.learners.nets.weights import weight_state
 from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, Said, hear
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
@@ -307,7 +307,7 @@ def test_weights_show_whether_a_net_is_trained(table_net):
     nn.init.zeros_(zeroed[-1].bias)
     new_head = nn.Sequential(table_net[:-1], nn.Linear(24, 10))
     nets = [table_net, net(), zeroed, new_head, nn.LazyLinear(10), wide]
-    assert list(map(wear, nets)) == ["trained", *["fresh"] * 4, "unclear"]
+    assert list(map(weight_state, nets)) == ["trained", *["fresh"] * 4, "unclear"]
     with pytest.raises(SetupError, match="Set trained = true for it to teach"):
         run(Party("owner", wide), *weak())
 

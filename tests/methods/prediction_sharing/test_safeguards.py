@@ -38,10 +38,10 @@ from flower_cl import (
 from flower_cl.client.fitting import Folds
 from flower_cl.client.selection import Contest
 from flower_cl.data.holdings import groups_of
-from flower_cl.learners.fitting.examples import Examples
-from flower_cl.learners.fitting.stopping import held_out
-from flower_cl.learners.intent import class_weights
 from flower_cl.learners.model import averaged
+from flower_cl.learners.preferences import class_weights
+from flower_cl.learners.sklearn.examples import Examples
+from flower_cl.learners.sklearn.stopping import held_out
 from flower_cl.metrics.assessment import Decision
 from flower_cl.party import holdings_of
 from flower_cl.runtime.job import Job

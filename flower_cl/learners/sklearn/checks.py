@@ -12,20 +12,19 @@ from sklearn.pipeline import Pipeline
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.arguments import addressed
-from flower_cl.learners.fitting.classes import PRIORS, listed
-from flower_cl.learners.fitting.columns import constraining, stated_categories
-from flower_cl.learners.fitting.guide import Guide
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
     estimator_kind,
     last_step,
     library_of,
     parameters_of,
     parts_of,
     readers_of,
+    stated_categories,
     tags_of,
     takes,
 )
+from flower_cl.learners.sklearn.arguments import FitContext, addressed
+from flower_cl.learners.sklearn.settings import PRIORS, constraining, listed
 
 ROWS_TO_STOP_BY = {
     *("eval_set", "eval_X", "eval_y", "X_val", "y_val"),
@@ -36,7 +35,7 @@ IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
 
 
 def check_settings(
-    estimator: Any, task: Task, own: Sequence[Label], names: Sequence[Hashable], guide: Guide
+    estimator: Any, task: Task, own: Sequence[Label], names: Sequence[Hashable], context: FitContext
 ) -> None:
     """``own`` are the party's classes, and ``names`` the columns that the estimator gets."""
     for part in (estimator, *parameters_of(estimator).values()):
@@ -46,11 +45,11 @@ def check_settings(
     for part in parts:
         _check_folds(part)
     for part in readers_of(estimator):
-        _check_reader(part, names, guide.arguments)
+        _check_reader(part, names, context.arguments)
     if not task.regression and not any(isinstance(part, IN_PAIRS) for part in parts):
         for part in parts:
             _check_classes(part, task, own)
-    check_arguments(estimator, guide)
+    check_arguments(estimator, context)
 
 
 def check_takes_sparse(estimator: Any) -> None:
@@ -64,10 +63,10 @@ def check_takes_sparse(estimator: Any) -> None:
             )
 
 
-def check_arguments(estimator: Any, guide: Guide) -> None:
+def check_arguments(estimator: Any, context: FitContext) -> None:
     """Refuse ``fit_params`` that its ``fit`` doesn't take, or that only its own rows could have."""
-    size = None if guide.train is None else len(guide.train.labels)
-    for name, value in addressed(estimator, guide.arguments).items():
+    size = None if context.train is None else len(context.train.labels)
+    for name, value in addressed(estimator, context.arguments).items():
         key = name.rpartition("__")[2]
         if key in ROWS_TO_STOP_BY:
             raise SetupError(

@@ -16,16 +16,7 @@ from flower_cl.core.arrays import Floats, Ints, PlainRows, take
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting import stopping
-from flower_cl.learners.fitting.arguments import further_arguments, weight_argument, weight_name
-from flower_cl.learners.fitting.classes import Classes, renumbering
-from flower_cl.learners.fitting.columns import constraining, names_of
-from flower_cl.learners.fitting.copying import count_categories, for_the_pool, seeding, unfitted
-from flower_cl.learners.fitting.dtypes import Cast, cast, casts_for
-from flower_cl.learners.fitting.examples import Examples
-from flower_cl.learners.fitting.guide import Guide
-from flower_cl.learners.fitting.manners import manners
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
     BOOSTERS,
     HISTOGRAM,
     candidates_of,
@@ -33,11 +24,31 @@ from flower_cl.learners.fitting.parts import (
     grids_of,
     last_step,
     library_of,
+    names_of,
     parameters_of,
     parts_of,
     readers_of,
     tags_of,
     takes,
+)
+from flower_cl.learners.sklearn import stopping
+from flower_cl.learners.sklearn.arguments import (
+    FitContext,
+    further_arguments,
+    weight_argument,
+    weight_name,
+)
+from flower_cl.learners.sklearn.dtypes import Cast, cast, casts_for
+from flower_cl.learners.sklearn.examples import Examples
+from flower_cl.learners.sklearn.settings import (
+    Classes,
+    constraining,
+    count_categories,
+    for_the_pool,
+    manners,
+    renumbering,
+    seeding,
+    unfitted,
 )
 
 DEFAULT_FOLDS = 5
@@ -70,7 +81,7 @@ class Fit:
 
     blank: Any
     task: Task
-    guide: Guide
+    context: FitContext
     spelling: Sequence[Label]
     listed: Sequence[Label]
     rows: PlainRows
@@ -131,8 +142,8 @@ class Fit:
 
     def _within_own_range(self, plain: Examples) -> Iterator[tuple[Examples, list[Label]]]:
         """A model of counts takes no target below zero, which another's model may give."""
-        if self.guide.train is not None:
-            own = self.guide.train.labels.astype(np.float32)
+        if self.context.train is not None:
+            own = self.context.train.labels.astype(np.float32)
             clipped = plain.answers.clip(own.min(), own.max())
             if not np.array_equal(clipped, plain.answers):
                 yield replace(plain, answers=clipped), []
@@ -142,7 +153,7 @@ class Fit:
 
     @cached_property
     def _weight_name(self) -> str | None:
-        return weight_name(self.blank, "fit", self.guide.arguments)
+        return weight_name(self.blank, "fit", self.context.arguments)
 
     @cached_property
     def _folds(self) -> int:
@@ -174,7 +185,7 @@ class Fit:
         if len(known) == 1:
             return Fitted(None, known)
         fresh = unfitted(self.blank)
-        arguments = further_arguments(fresh, self.guide.arguments)
+        arguments = further_arguments(fresh, self.context.arguments)
         self._configure(fresh, examples, known)
         casts = casts_for(fresh, self.rows, arguments)
         rows = cast(self.rows, casts)
@@ -201,14 +212,14 @@ class Fit:
         readers = readers_of(fresh)
         for prefix, part in [*parts.items(), *((None, choice) for choice in choices)]:
             settings = parameters_of(part, deep=False)
-            changes = manners(part, settings, self.guide.arguments) | for_the_pool(part, settings)
+            changes = manners(part, settings, self.context.arguments) | for_the_pool(part, settings)
             if prefix is not None:
                 changes |= seeding(part, prefix, settings, self.task.seed)
             if classes is not None:
                 changes |= renumbering(part, settings, classes)
             if any(part is reader for reader in readers):
                 changes |= constraining(part, settings, names_of(self.rows))
-                count_categories(part, self.guide)
+                count_categories(part, self.context)
             change(part, changes)
 
     def _with(self, examples: Examples, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -218,7 +229,7 @@ class Fit:
 
     def _needs_no_help(self, boosters: list[Any], examples: Examples) -> bool:
         """scikit-learn's booster holds out rows by itself, which is right for the party's own."""
-        has_only_own = self.own == len(examples) and self.guide.validation is None
+        has_only_own = self.own == len(examples) and self.context.validation is None
         return has_only_own and all(library_of(one) == HISTOGRAM for one in boosters)
 
     def _fit_stopping(
@@ -288,7 +299,7 @@ class Fit:
 
     def _validation(self, fitted: Fitted) -> Judges | None:
         """The party's validation rows, but for those of classes that this fit lacks."""
-        validation = self.guide.validation
+        validation = self.context.validation
         if validation is None:
             return None
         answers: NDArray[Any]
@@ -301,7 +312,7 @@ class Fit:
             answers = np.searchsorted(fitted.known, codes[usable])
         if not len(answers):
             return None
-        return cast(self.guide.read(validation.rows), fitted.casts), answers, None
+        return cast(self.context.read(validation.rows), fitted.casts), answers, None
 
 
 def _takes_only_columns(estimator: Any) -> bool:

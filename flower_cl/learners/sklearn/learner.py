@@ -1,34 +1,88 @@
 """scikit-learn's estimators and Pipelines, XGBoost's, and anything with ``fit`` and ``predict``."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import nullcontext
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
 
 from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of, take
+from flower_cl.core.memory import Need
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
-from flower_cl.learners.fitting.answers import numbers, probabilities, was_fitted_on_arrays
-from flower_cl.learners.fitting.arguments import further_arguments, weight_argument, weight_name
-from flower_cl.learners.fitting.columns import names_of
-from flower_cl.learners.fitting.dtypes import Cast, cast
-from flower_cl.learners.fitting.examples import Examples
-from flower_cl.learners.fitting.fit import Fit
-from flower_cl.learners.fitting.guide import Guide
-from flower_cl.learners.fitting.manners import within_threads
-from flower_cl.learners.fitting.merging import only_counts, takes_many_steps, updating_each_step
-from flower_cl.learners.fitting.parts import estimator_kind, parameters_of, takes
-from flower_cl.learners.fitting.refusals import check_settings, check_takes_sparse
+from flower_cl.learners.introspection import (
+    estimator_kind,
+    library_of,
+    names_of,
+    parameters_of,
+    parts_of,
+    takes,
+)
+from flower_cl.learners.sklearn.arguments import (
+    FitContext,
+    further_arguments,
+    weight_argument,
+    weight_name,
+)
+from flower_cl.learners.sklearn.checks import check_settings, check_takes_sparse
+from flower_cl.learners.sklearn.dtypes import Cast, cast
+from flower_cl.learners.sklearn.examples import Examples
+from flower_cl.learners.sklearn.fit import Fit
+from flower_cl.learners.sklearn.predictions import numbers, probabilities, was_fitted_on_arrays
+from flower_cl.learners.sklearn.settings import within_threads
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, to_json
+
+# Many steps as one ``partial_fit``, for the estimators that learn as much from that.
+#
+# scikit-learn models walk through their rows by themselves, and a small call mostly checks its
+# input. Another model may make one update a call, however many rows it is given.
+
+WALKERS = {"BaseSGD", "BaseMultilayerPerceptron"}
+COUNTERS = {"GaussianNB", "_BaseDiscreteNB"}
+WRAPPERS = {"OneVsRestClassifier", "OneVsOneClassifier"}
+LARGEST_AUTOMATIC_BATCH = 200
+
+
+def takes_many_steps(fitted: Any) -> bool:
+    """Whether one long call stands for many short ones."""
+    kinds = WALKERS | COUNTERS | WRAPPERS
+    return all(_ancestors(part) & kinds for part in parts_of(fitted).values())
+
+
+def only_counts(fitted: Any) -> bool:
+    """Whether the order of its rows is nothing to it, so that a weight can stand for repeats."""
+    return bool(_ancestors(fitted) & COUNTERS)
+
+
+@contextmanager
+def updating_each_step(fitted: Any, examples: int, steps: int) -> Iterator[None]:
+    """An MLP would make fewer updates than the steps, and part the copies of a soft target."""
+    if steps == 1 or "BaseMultilayerPerceptron" not in _ancestors(fitted):
+        yield
+        return
+    stated = {"batch_size": fitted.batch_size, "shuffle": fitted.shuffle}
+    fitted.shuffle = False  # the steps' rows were drawn at random already
+    if fitted.batch_size == "auto":
+        fitted.batch_size = min(math.ceil(examples / steps), LARGEST_AUTOMATIC_BATCH)
+    try:
+        yield
+    finally:
+        vars(fitted).update(stated)
+
+
+def _ancestors(estimator: Any) -> set[str]:
+    kinds = type(estimator).__mro__
+    return {kind.__name__ for kind in kinds if kind.__module__.startswith("sklearn.")}
 
 
 class EstimatorLearner:
@@ -36,7 +90,7 @@ class EstimatorLearner:
 
     def __init__(self, estimator: Any) -> None:
         self.adopted = False
-        self.guide = Guide()
+        self.context = FitContext()
         self.casts: Sequence[Cast] = ()
         self._blank = estimator
         self._owners_classes: dict[int, Label] = {}
@@ -64,7 +118,7 @@ class EstimatorLearner:
         """An untrained learner, whose ``blank`` has the settings of this one's fitted estimator."""
         learner = EstimatorLearner(blank)
         learner._task = self._task
-        learner.guide = self.guide
+        learner.context = self.context
         if not self._task.regression:
             labels = map(as_label, getattr(self._fitted, "classes_", range(len(self._known))))
             learner._owners_classes = dict(zip(self._known.tolist(), labels, strict=True))
@@ -106,7 +160,7 @@ class EstimatorLearner:
 
     def check(self, rows: PlainRows) -> None:
         """Refuse now the settings that no fit could follow."""
-        check_settings(self._blank, self._task, self._own_classes(), names_of(rows), self.guide)
+        check_settings(self._blank, self._task, self._own_classes(), names_of(rows), self.context)
         if sparse.issparse(rows):
             check_takes_sparse(self._blank)
 
@@ -117,7 +171,7 @@ class EstimatorLearner:
         fit = Fit(
             self._blank,
             self._task,
-            self.guide,
+            self.context,
             self._spelling(),
             self._own_classes(),
             self._flat(rows),
@@ -176,7 +230,7 @@ class EstimatorLearner:
         answers = examples.answers
         if not self._task.regression:
             answers = self._as_it_names(answers)
-        stated = further_arguments(fitted, self.guide.arguments)
+        stated = further_arguments(fitted, self.context.arguments)
         arguments = {key: stated[key] for key in stated if takes(fitted, "partial_fit", key)}
         arguments |= weight_argument(name, examples.weights)
         with (
@@ -242,7 +296,7 @@ class EstimatorLearner:
         """Those for which its settings were written, in their order."""
         if self._owners_classes:
             return list(self._owners_classes.values())
-        train = self.guide.train
+        train = self.context.train
         if train is None or self._task.regression:
             return self._task.classes
         codes = np.unique(encode(distinct(train.labels), self._task.classes))
@@ -254,3 +308,53 @@ class EstimatorLearner:
             return self._task.classes
         codes = range(self._task.outputs)
         return [self._owners_classes.get(code, f"new class {code}") for code in codes]
+
+
+# A rough figure for the memory that teaching an estimator takes.
+
+SAMPLE_ROWS = 10
+USUAL_COPIES = 3
+"""Of a row with a soft target. Each has a tenth of it or more, so there are at most ten."""
+ROW_COPIES = 2
+"""A fit gets the rows, and most libraries convert them."""
+CLASS_BYTES = 16
+"""A fit holds a score and a gradient for each example and class."""
+NODES_PER_ROW = 0.5
+NODE_BYTES = 64
+
+
+def need_of(estimator: Any, sample: Any, rows: int, classes: int) -> Need:
+    """For a fit to so many pool rows like the ``sample``, with targets of so many columns."""
+    copies = 1
+    if weight_name(estimator, "fit", {}) is not None:
+        copies = min(classes, USUAL_COPIES)
+    row_bytes = _bytes_of(sample) / SAMPLE_ROWS
+    fitting = rows * row_bytes + rows * copies * (ROW_COPIES * row_bytes + classes * CLASS_BYTES)
+    trees = sum(_trees(part, rows, classes) for part in parts_of(estimator).values())
+    # The old model lives until the new one is fitted, and is saved through a copy.
+    return Need(kept=round(trees), passing=round(fitting + 2 * trees))
+
+
+def _bytes_of(rows: Any) -> int:
+    if isinstance(rows, pd.DataFrame):
+        return int(rows.memory_usage(index=False).sum())
+    if sparse.issparse(rows):
+        return int(rows.nnz * (rows.dtype.itemsize + 4))
+    return int(getattr(rows, "nbytes", 0))
+
+
+def _trees(part: Any, rows: int, classes: int) -> float:
+    """scikit-learn's trees and forests keep a number for each class at each node."""
+    settings = parameters_of(part, deep=False)
+    if library_of(part) or not {"min_samples_leaf", "max_depth"} <= settings.keys():
+        return 0
+    if "learning_rate" in settings:
+        return 0  # boosted trees are shallow, and have one number a node
+    leaf = settings["min_samples_leaf"]
+    leaf_rows = leaf if leaf >= 1 else leaf * rows
+    nodes = min(
+        NODES_PER_ROW * rows / max(leaf_rows, 1),
+        2 ** (min(settings["max_depth"] or math.inf, 40) + 1),
+        2 * (settings.get("max_leaf_nodes") or math.inf),
+    )
+    return float(settings.get("n_estimators", 1) * nodes * (NODE_BYTES + 8 * classes))

@@ -1,8 +1,9 @@
 """Which form of the rows a model gets: as they are, or prepared as numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
@@ -11,10 +12,19 @@ from flower_cl.data.media.lazy import Inputs, Lazy
 from flower_cl.data.media.reading import NET_SIDE, Media
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import has_inputs, is_module, prepares_its_rows
 from flower_cl.learners.base import Learner
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.parts import estimator_kind, parameters_of
+from flower_cl.learners.introspection import (
+    CATEGORIES,
+    aliases,
+    estimator_kind,
+    parameters_of,
+    parts_of,
+    readers_of,
+    says_something,
+    tags_of,
+)
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sources import is_module
 
 NUMERIC_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
 
@@ -57,7 +67,7 @@ def for_vectorizer(model: Any, features: Features) -> Features:
     return features.reading(Media("texts"))
 
 
-def fed(learner: Learner, inputs: Inputs) -> Any:
+def inputs_for(learner: Learner, inputs: Inputs) -> Any:
     """A net reads its own batches. Any other learner gets rows that have been read."""
     if not isinstance(inputs, Lazy) or getattr(learner, "reads_batches", False):
         return inputs
@@ -87,3 +97,45 @@ def _first_steps(model: Any) -> Iterator[Any]:
         yield from _first_steps(model.estimator)
     else:
         yield model
+
+
+def reads_tables(model: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether it wants a table as it is, by its own settings or by its ``fit``'s arguments."""
+    return prepares_its_rows(model) or wants_its_columns(model, arguments)
+
+
+def prepares_its_rows(model: Any) -> bool:
+    """Whether it is a Pipeline, bare or wrapped as by a grid search, or a net with ``inputs``."""
+    if has_inputs(model):
+        return True
+    return isinstance(model, Pipeline) or isinstance(getattr(model, "estimator", None), Pipeline)
+
+
+def has_inputs(model: Any) -> bool:
+    """Whether it is a ``TorchLearner`` that turns raw rows into tensors by its own function."""
+    return is_module(getattr(model, "module", None)) and getattr(model, "inputs", None) is not None
+
+
+BY_COLUMN = {
+    *("monotone_constraints", "monotonic_cst"),
+    *("interaction_constraints", "interaction_cst"),
+    *("feature_weights", "feature_contri", "ignored_features"),
+    *("text_features", "embedding_features", "enable_categorical"),
+    *CATEGORIES.values(),
+}
+
+
+def wants_its_columns(estimator: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether its settings name or count the table's own columns, which encoding would undo."""
+    if any(isinstance(part, ColumnTransformer) for part in parts_of(estimator).values()):
+        return True
+    stated = [arguments.get(name) for name in BY_COLUMN]
+    for part in readers_of(estimator):
+        stated += map(parameters_of(part, deep=False).get, aliases(part, BY_COLUMN))
+    return any(map(says_something, stated))
+
+
+def wants_no_scaling(estimator: Any) -> bool:
+    """Whether it takes no number below zero, as one that reads counts or codes."""
+    tags = (tags_of(part) for part in readers_of(estimator))
+    return any(one is not None and one.input_tags.positive_only for one in tags)

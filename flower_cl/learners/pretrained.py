@@ -12,20 +12,20 @@ from flower_cl.data.features import Features
 from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.adapters import copy_of, is_module
 from flower_cl.learners.base import Learner, Task
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.brought_dtypes import keep_categories
-from flower_cl.learners.fitting.copying import unfitted
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
     estimator_kind,
     is_fitted,
     library_of,
     parameters_of,
     parts_of,
 )
-from flower_cl.learners.fitting.stopping import rounds_taken, stop_after
 from flower_cl.learners.model import Model, averaged, with_calibration, with_learner
+from flower_cl.learners.sklearn.brought_dtypes import keep_categories
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sklearn.settings import unfitted
+from flower_cl.learners.sklearn.stopping import rounds_taken, stop_after
+from flower_cl.learners.sources import copy_of, is_module
 
 
 def module_of(model: Any) -> Any:
@@ -55,7 +55,7 @@ def adopt_net(
     return Model(learner, features, task, source)
 
 
-def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
+def mapped_to_task(model: Model, task: Task, names: Sequence[Label]) -> Model:
     """The same model in the task's classes, among which ``names`` are those of its own."""
     places = encode(names, task.classes)
     if len(set(places.tolist()) - {-1}) < len(places):
@@ -67,7 +67,7 @@ def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
     if model.calibration is not None:
         moved = with_calibration(model, model.calibration.widened(places, task.outputs))
     if model.averaged_with is not None:
-        moved = averaged(moved, under(model.averaged_with, task, names))
+        moved = averaged(moved, mapped_to_task(model.averaged_with, task, names))
     moved.task = task
     moved.learner = copy.copy(model.learner)
     if hasattr(moved.learner, "move_to"):
@@ -80,7 +80,7 @@ def under(model: Model, task: Task, names: Sequence[Label]) -> Model:
     return moved
 
 
-def carrying_on(model: Model) -> Model:
+def trainable_copy(model: Model) -> Model:
     """A copy that may be taught. If it can step, it does so from where the model is."""
     learner = model.learner
     if isinstance(learner, EstimatorLearner):
@@ -88,7 +88,7 @@ def carrying_on(model: Model) -> Model:
     return with_learner(model, copy_of(learner))
 
 
-def blank(model: Model) -> Model:
+def untrained_copy(model: Model) -> Model:
     """A model of the same kind and with the same inputs, which knows nothing."""
     learner = model.learner
     fresh: Learner
@@ -103,7 +103,7 @@ def blank(model: Model) -> Model:
     return with_learner(model, fresh)
 
 
-def can_be_taught(model: Model) -> bool:
+def can_be_trained(model: Model) -> bool:
     """Whether a copy of it can learn. A frozen estimator takes ``fit``, and ignores it."""
     if not isinstance(model.learner, EstimatorLearner):
         return True
@@ -114,23 +114,31 @@ def can_be_taught(model: Model) -> bool:
     return not any(isinstance(part, FrozenEstimator) and estimator_kind(part) for part in parts)
 
 
-def rows_seen(fitted: Any) -> int | None:
+def pretraining_rows(model: Model) -> int | None:
+    """How many rows its owner fitted a pretrained estimator on. None if that isn't on record."""
+    learner = model.learner
+    if isinstance(learner, EstimatorLearner) and learner.adopted:
+        return _rows_seen(learner.fitted)
+    return None
+
+
+def _rows_seen(fitted: Any) -> int | None:
     """How many rows an estimator was fitted on, for those that keep count.
 
     >>> from sklearn.naive_bayes import GaussianNB
-    >>> rows_seen(GaussianNB().fit([[0], [1], [2]], [0, 1, 1]))
+    >>> _rows_seen(GaussianNB().fit([[0], [1], [2]], [0, 1, 1]))
     3
     """
     fitted = getattr(fitted, "best_estimator_", fitted)
     if isinstance(fitted, Pipeline):
-        counts = (rows_seen(step) for _, step in reversed(fitted.steps))
+        counts = (_rows_seen(step) for _, step in reversed(fitted.steps))
         return next(filter(None, counts), None)
     if hasattr(fitted, "tree_"):  # a forest's tree has its drawn rows as weights
         root = max(fitted.tree_.n_node_samples[0], fitted.tree_.weighted_n_node_samples[0])
         return round(float(root))
     if hasattr(fitted, "estimators_") and hasattr(fitted, "n_estimators"):
         first = fitted.estimators_[0]
-        return rows_seen(first[0] if isinstance(first, np.ndarray) else first)
+        return _rows_seen(first[0] if isinstance(first, np.ndarray) else first)
     if hasattr(fitted, "class_count_"):
         return round(float(fitted.class_count_.sum()))
     if hasattr(fitted, "shape_fit_"):

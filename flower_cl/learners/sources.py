@@ -2,18 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
-
-from sklearn.pipeline import Pipeline
 
 from flower_cl.core.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.columns import wants_its_columns
-from flower_cl.learners.fitting.parts import for_one_target, predicts
+from flower_cl.learners.introspection import for_one_target, predicts
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
@@ -36,7 +33,7 @@ def copy_of(model: Any) -> Any:
     """A deep copy, even of a net that torch alone can't copy."""
     if "torch" not in sys.modules:
         return copy.deepcopy(model)
-    from flower_cl.learners.nets.copying import deep_copy
+    from flower_cl.learners.nets.weights import deep_copy
 
     return deep_copy(model)
 
@@ -72,23 +69,6 @@ def as_learner(model: Any) -> Learner:
 def is_module(model: Any) -> bool:
     """Whether it is a torch module. Asking doesn't import torch."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
-def reads_tables(model: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether it wants a table as it is, by its own settings or by its ``fit``'s arguments."""
-    return prepares_its_rows(model) or wants_its_columns(model, arguments)
-
-
-def prepares_its_rows(model: Any) -> bool:
-    """Whether it is a Pipeline, bare or wrapped as by a grid search, or a net with ``inputs``."""
-    if has_inputs(model):
-        return True
-    return isinstance(model, Pipeline) or isinstance(getattr(model, "estimator", None), Pipeline)
-
-
-def has_inputs(model: Any) -> bool:
-    """Whether it is a ``TorchLearner`` that turns raw rows into tensors by its own function."""
-    return is_module(getattr(model, "module", None)) and getattr(model, "inputs", None) is not None
 
 
 def _factory(model: Any) -> Callable[..., Any] | None:

@@ -11,9 +11,14 @@ from sklearn.semi_supervised import LabelPropagation, LabelSpreading
 from flower_cl.core.arrays import Floats, PlainRows, are_probabilities, count_of, normalise, one_hot
 from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
-from flower_cl.learners.fitting.columns import columns_fitted_on
-from flower_cl.learners.fitting.manners import answering_arguments
-from flower_cl.learners.fitting.parts import BOOSTERS, last_step, library_of, parameters_of
+from flower_cl.learners.introspection import (
+    BOOSTERS,
+    columns_fitted_on,
+    last_step,
+    library_of,
+    parameters_of,
+)
+from flower_cl.learners.sklearn.settings import answering_arguments
 
 UNDERFLOWING_MARGIN = -80.0
 """Not far below this, a logistic function gives zero in 32 bits."""

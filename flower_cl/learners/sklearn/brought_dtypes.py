@@ -8,10 +8,17 @@ import pandas as pd
 from pandas.api import types
 
 from flower_cl.data.tables.schema import Cells, kind_of
-from flower_cl.learners.fitting.aliases import aliases
-from flower_cl.learners.fitting.columns import CATEGORIES, columns_fitted_on, names_of, positions_of
-from flower_cl.learners.fitting.dtypes import Cast
-from flower_cl.learners.fitting.parts import BOOSTERS, change, library_of
+from flower_cl.learners.introspection import (
+    BOOSTERS,
+    CATEGORIES,
+    aliases,
+    change,
+    columns_fitted_on,
+    library_of,
+    names_of,
+    positions_of,
+)
+from flower_cl.learners.sklearn.dtypes import Cast
 
 
 def casts_as_fitted(fitted: Any, pool: Any) -> list[Cast]:

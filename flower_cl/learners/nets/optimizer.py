@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from flower_cl.errors import SetupError
-from flower_cl.learners.nets.endings import HALVES
-from flower_cl.learners.nets.saving import load, save
+from flower_cl.learners.nets.outputs import HALVES
+from flower_cl.learners.nets.weights import load, save
 from flower_cl.storage.files import Files
 
 MakeOptimizer: TypeAlias = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]

@@ -10,11 +10,10 @@ from scipy.special import logit
 
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.estimator import EstimatorLearner
-from flower_cl.learners.fitting.aliases import aliases
-from flower_cl.learners.fitting.classes import PRIORS
-from flower_cl.learners.fitting.parts import last_step, parameters_of, parts_of
+from flower_cl.learners.introspection import aliases, last_step, parameters_of, parts_of
 from flower_cl.learners.model import Model
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sklearn.settings import PRIORS
 
 LOSSES = ("loss", "objective", "loss_function")
 OFF_CENTRE = ("quantile", "expectile")
@@ -36,7 +35,7 @@ def class_weights(model: Model, mix: Floats) -> Floats:
     return weights
 
 
-def tilted(calibration: Calibration, weights: Floats) -> Calibration:
+def reweighted(calibration: Calibration, weights: Floats) -> Calibration:
     """As if each class were so many times as common."""
     return replace(calibration, shift=(calibration.shift + np.log(weights)).tolist())
 

@@ -1,22 +1,182 @@
-"""Settings that speak of classes, said again for the classes of one fit.
-
-The owner wrote them in its own labels, for its own classes. A fit has the classes that occur in
-it, numbered from 0: some of the party's may be missing, and the others may have brought more.
-"""
+"""Unfitted copies of an estimator, seeded, and ready for rows that its owner has not seen."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import f1_score, fbeta_score, jaccard_score, precision_score, recall_score
+from sklearn.naive_bayes import CategoricalNB
+from sklearn.neighbors import RadiusNeighborsClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from flower_cl.core.arrays import Floats, normalise
+from flower_cl.core.seeds import allowed_threads, derive_seed
+from flower_cl.data.features import sample_of
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError
-from flower_cl.learners.fitting.aliases import aliases
-from flower_cl.learners.fitting.parts import estimator_kind, grids_of, library_of
+from flower_cl.learners.introspection import (
+    aliases,
+    change,
+    estimator_kind,
+    grids_of,
+    is_fitted,
+    last_step,
+    library_of,
+    parameters_of,
+    parts_of,
+    positions_of,
+    takes,
+)
+from flower_cl.learners.sklearn.arguments import FitContext
+
+
+def unfitted(estimator: Any) -> Any:
+    """A copy to fit. ``clone`` would lose whatever is no parameter, so it only undoes a fit."""
+    if not (hasattr(estimator, "get_params") and is_fitted(estimator)):
+        return copy.deepcopy(estimator)
+    try:
+        fresh = clone(estimator)
+    except (RuntimeError, TypeError, AttributeError):
+        fresh = _rebuilt(estimator)
+    for part in parts_of(fresh).values():
+        _rewind_callbacks(part)
+    return fresh
+
+
+def seeding(part: Any, prefix: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
+    """A seed for a part that has none of its own."""
+    stated = (settings.get(name) for name in aliases(part, ["random_state"]))
+    if "random_state" in settings and all(value is None for value in stated):
+        return {"random_state": derive_seed(seed, f"{prefix}random_state")}
+    return {}
+
+
+def for_the_pool(part: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings by which a part answers for categories and values that the party's rows lack."""
+    if isinstance(part, Pipeline) and settings.get("transform_input"):
+        return {"transform_input": None}  # we pass validation rows through the steps ourselves
+    if isinstance(part, IsotonicRegression):
+        return {"out_of_bounds": "clip"}
+    if isinstance(part, RadiusNeighborsClassifier) and settings["outlier_label"] is None:
+        return {"outlier_label": "most_frequent"}
+    if settings.get("handle_unknown") != "error":
+        return {}
+    if isinstance(part, OneHotEncoder):
+        return {"handle_unknown": "ignore"}
+    if isinstance(part, OrdinalEncoder):
+        return {"handle_unknown": "use_encoded_value", "unknown_value": -1}
+    return {}
+
+
+def count_categories(reader: Any, context: FitContext) -> None:
+    """Tell a ``CategoricalNB`` of all the values that it will be asked about."""
+    if not isinstance(reader, CategoricalNB) or context.pool is None:
+        return
+    sets = [sample_of(context.pool)]
+    sets += [labeled.rows for labeled in (context.train, context.validation) if labeled is not None]
+    largest = np.max([np.asarray(context.read(rows)).max(axis=0) for rows in sets], axis=0)
+    stated = 1 if reader.min_categories is None else reader.min_categories
+    change(reader, {"min_categories": np.maximum(largest.astype(int).ravel() + 1, stated)})
+
+
+def _rebuilt(estimator: Any) -> Any:
+    """CatBoost can't be cloned if a setting is a list, nor be changed once it is fitted."""
+    if library_of(estimator) == "catboost":
+        return type(estimator)(**estimator.get_params())
+    fresh = copy.deepcopy(estimator)
+    for prefix, part in parts_of(fresh).items():
+        if library_of(part) == "catboost":
+            fresh.set_params(**{prefix.removesuffix("__"): _rebuilt(part)})
+    return fresh
+
+
+def _rewind_callbacks(part: Any) -> None:
+    """XGBoost's ``EarlyStopping`` remembers its best score, which no later fit might beat."""
+    if library_of(part) != "xgboost":
+        return
+    for callback in parameters_of(part, deep=False).get("callbacks") or ():
+        if hasattr(callback, "stopping_history"):
+            callback.stopping_history = {}
+            callback.best_scores = {}
+            callback.current_rounds = 0
+
+
+# Keeping an estimator to its party's threads, quiet, and out of the working folder.
+
+THREAD_SETTINGS = {
+    "xgboost": ("n_jobs", "nthread"),
+    "lightgbm": ("n_jobs",),
+    "catboost": ("thread_count",),
+}
+"""Left alone, these libraries take every core. The first name is the usual one."""
+VOLUME_SETTINGS = {"verbose", "verbosity", "verbose_eval", "silent", "logging_level"}
+
+
+def manners(part: Any, settings: dict[str, Any], arguments: Collection[str]) -> dict[str, Any]:
+    """The changes to one part's settings. Output that its owner asked for stays on."""
+    changes = _threading(part, settings)
+    library = library_of(part)
+    stated = {name for name, value in settings.items() if value is not None}
+    stated |= {name.rpartition("__")[2] for name in arguments}
+    has_volume = not stated.isdisjoint(aliases(part, VOLUME_SETTINGS))
+    if library == "lightgbm" and not has_volume:
+        changes["verbose"] = -1
+    if library == "catboost" and not has_volume:
+        changes["logging_level"] = "Silent"
+    if library == "catboost" and not stated & {"allow_writing_files", "train_dir", "save_snapshot"}:
+        changes["allow_writing_files"] = False
+    return changes
+
+
+@contextmanager
+def within_threads(brought: Any) -> Iterator[None]:
+    """Hold a model that its owner fitted to the party's threads, and then give it back its own."""
+    with ExitStack() as undo:
+        for part in parts_of(brought).values():
+            if library_of(part) == "catboost":
+                continue  # it is told at each prediction
+            settings = parameters_of(part, deep=False)
+            changes = _threading(part, settings)
+            undo.callback(change, part, {name: settings.get(name) for name in changes})
+            change(part, changes)
+        yield
+
+
+def answering_arguments(fitted: Any, method: str) -> dict[str, Any]:
+    """CatBoost predicts on every core, however it was fitted."""
+    threads = allowed_threads()
+    last = last_step(fitted)[1]
+    if threads is None or library_of(last) != "catboost" or not takes(last, method, "thread_count"):
+        return {}
+    return {"thread_count": threads}
+
+
+def _threading(part: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    threads = allowed_threads()
+    if threads is None:
+        return {}
+    names = aliases(part, THREAD_SETTINGS.get(library_of(part) or "", ()))
+    stated = {name: settings[name] for name in names or ["n_jobs"] if name in settings}
+    stated = {name: count for name, count in stated.items() if isinstance(count, int)}
+    if names and not stated:
+        return {names[0]: threads}
+    changes = {name: threads for name, count in stated.items() if not 0 < count <= threads}
+    if library_of(part) == "lightgbm" and "n_jobs" not in stated:  # its None beats most aliases
+        changes["n_jobs"] = min((stated | changes).values())
+    return changes
+
+
+# Settings that speak of classes, said again for the classes of one fit.
+#
+# The owner wrote them in its own labels, for its own classes. A fit has the classes that occur in
+# it, numbered from 0: some of the party's may be missing, and the others may have brought more.
 
 PRIORS = ("priors", "class_prior")
 LABELS = ("pos_label", "constant", "outlier_label")
@@ -221,4 +381,25 @@ def _catboost(settings: dict[str, Any], classes: Classes) -> dict[str, Any]:
         )
         weights = classes.by_label(dict(zip(order, stated, strict=True)))
         changes["class_weights"] = tuple(weights.get(place, 1.0) for place in range(count))
+    return changes
+
+
+def constraining(part: Any, settings: dict[str, Any], names: Sequence[Hashable]) -> dict[str, Any]:
+    """Constraints by name or by position, from Python or from TOML, as each library takes them."""
+    library = library_of(part)
+    changes: dict[str, Any] = {}
+    for key in aliases(part, ["monotone_constraints", "monotonic_cst"]):
+        stated = settings.get(key)
+        if isinstance(stated, dict):
+            by_position = dict(zip(positions_of(key, stated, names), stated.values(), strict=True))
+            width = max([len(names), *(position + 1 for position in by_position)])
+            stated = [by_position.get(position, 0) for position in range(width)]
+            changes[key] = stated
+        if isinstance(stated, list) and library in {"xgboost", "catboost"}:
+            changes[key] = f"({','.join(str(int(sign)) for sign in stated)})"
+    for key in aliases(part, ["interaction_constraints", "interaction_cst"]):
+        stated = settings.get(key)
+        if isinstance(stated, list | tuple):
+            groups = [positions_of(key, group, names) for group in stated]
+            changes[key] = json.dumps(groups) if library == "xgboost" else groups
     return changes

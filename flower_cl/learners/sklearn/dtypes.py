@@ -17,15 +17,18 @@ from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, kind_of
 from flower_cl.learners.export.cells import as_typed, filling, plain, spelt
 from flower_cl.learners.export.steps import UNCHANGED, Step, chain, each_cell, fork
-from flower_cl.learners.fitting.aliases import aliases
-from flower_cl.learners.fitting.columns import CATEGORIES, names_of, positions_of, stated_categories
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
+    CATEGORIES,
     HISTOGRAM,
+    aliases,
     change,
     last_step,
     library_of,
+    names_of,
     parameters_of,
+    positions_of,
     readers_of,
+    stated_categories,
 )
 
 MOST_IN_A_HISTOGRAM = 255

@@ -4,15 +4,19 @@ Fits run with scikit-learn's metadata routing off, so a result never depends on 
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from flower_cl.core.arrays import Floats
+from flower_cl.core.arrays import Floats, PlainRows
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.rows import Rows
 from flower_cl.data.weighing import names_weights
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
     estimator_kind,
     grids_of,
     last_step,
@@ -73,3 +77,25 @@ def addressed(estimator: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
         inner = addressed(taker, {name: value})
         found |= {f"{step}__{key}": value for key in inner}
     return found
+
+
+# What a party has that helps to fit its estimator, beside the rows of each fit.
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """It is the party's to supply, and no part of a saved model.
+
+    Attributes
+    ----------
+    arguments : the party's ``fit_params``.
+    train : all its labeled rows, for whose classes its settings were written.
+    validation : the rows by which a fit stops early.
+    read : turns any of these rows into what the estimator takes.
+    """
+
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    train: Labeled | None = None
+    validation: Labeled | None = None
+    pool: Rows | None = None
+    read: Callable[[Rows], PlainRows] = field(default=attrgetter("plain"))

@@ -1,9 +1,11 @@
 """What an estimator is, and what it is made of."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import (
@@ -14,6 +16,9 @@ from sklearn.multioutput import (
 )
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+
+from flower_cl.data.tables.columns import locate
+from flower_cl.errors import SetupError
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 HISTOGRAM = "histogram"
@@ -164,3 +169,103 @@ def change(part: Any, changes: dict[str, Any]) -> None:
 
 def _has_settings(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+# The names under which an estimator takes a setting. LightGBM has up to eleven for one.
+
+
+def aliases(part: Any, names: Iterable[str]) -> list[str]:
+    """These names of settings and then, for a LightGBM model, all its others for the same."""
+    given = list(names)
+    if library_of(part) != "lightgbm":
+        return given
+    from lightgbm.basic import _ConfigAliases  # it has no public list
+
+    return [*given, *sorted(_ConfigAliases.get_by_alias(*given).difference(given))]
+
+
+# Settings that speak of columns, and what they say of the form in which a model wants a table.
+
+CATEGORIES = {
+    "xgboost": "feature_types",
+    "lightgbm": "categorical_feature",
+    "catboost": "cat_features",
+    HISTOGRAM: "categorical_features",
+}
+"""By library, the setting that says which columns are categories."""
+NO_COLUMN = {"auto", "from_dtype", "pairwise", "no_interactions", "", "()"}
+
+
+def stated_categories(
+    part: Any, arguments: Mapping[str, Any], names: Sequence[Hashable]
+) -> list[int]:
+    """The positions of the columns that a booster was told to take as categories."""
+    library = library_of(part)
+    if library is None:
+        return []
+    settings = parameters_of(part, deep=False) | dict(arguments)
+    for key in aliases(part, [CATEGORIES[library]]):
+        stated: Any = settings.get(key)
+        if says_something(stated) and key == "feature_types":
+            return [position for position, kind in enumerate(stated) if kind == "c"]
+        if says_something(stated):
+            return positions_of(key, stated, names)
+    return []
+
+
+def positions_of(key: str, stated: Any, names: Sequence[Hashable]) -> list[int]:
+    """Columns by name, by position, by a mask, or in LightGBM's text.
+
+    >>> positions_of("cat_features", ["Plot", 0], ["ph", "plot"])
+    [1, 0]
+    >>> positions_of("categorical_feature", "name:plot", ["ph", "plot"])
+    [1]
+    """
+    if isinstance(stated, str):
+        words = stated.removeprefix("name:").split(",")
+        stated = [int(word) if word.isdigit() else word for word in words]
+    stated = list(stated)
+    if stated and all(isinstance(one, bool | np.bool_) for one in stated):
+        return [int(position) for position in np.flatnonzero(stated)]
+    positions = []
+    for column in stated:
+        if not isinstance(column, str):
+            positions.append(int(column))
+        elif not names:
+            raise SetupError(
+                f"{key} names {column!r}, but the rows that it gets have no names. Give it tables, "
+                "without prepare = true."
+            )
+        else:
+            positions += locate(names, [column], f"{key}: its table")
+    return positions
+
+
+def names_of(rows: Any) -> list[Hashable]:
+    """A table's columns. An array has none."""
+    return list(rows.columns) if isinstance(rows, pd.DataFrame) else []
+
+
+def columns_fitted_on(fitted: Any, available: Sequence[Hashable]) -> list[Hashable] | None:
+    """The names of the columns on which its owner fitted it, if it was given any."""
+    library = library_of(fitted)
+    attribute = "feature_names_" if library == "catboost" else "feature_names_in_"
+    stated = getattr(fitted, attribute, None)
+    if stated is None:
+        return None
+    names = list(stated)
+    made_up = {"catboost": "{}", "lightgbm": "Column_{}"}.get(library or "")
+    if made_up and names == [made_up.format(position) for position in range(len(names))]:
+        return None
+    if library == "lightgbm":  # it keeps a space as an underscore
+        spellings = {str(name).replace(" ", "_"): name for name in available}
+        return [spellings.get(name, name) for name in names]
+    return names
+
+
+def says_something(setting: Any) -> bool:
+    if isinstance(setting, str):
+        return setting not in NO_COLUMN
+    if hasattr(setting, "__len__"):
+        return len(setting) > 0
+    return setting is True

@@ -11,10 +11,9 @@ from sklearn.pipeline import Pipeline
 
 from flower_cl.core.arrays import Ints, PlainRows
 from flower_cl.core.seeds import stream
-from flower_cl.learners.fitting.aliases import aliases
-from flower_cl.learners.fitting.examples import Examples
-from flower_cl.learners.fitting.parts import (
+from flower_cl.learners.introspection import (
     HISTOGRAM,
+    aliases,
     change,
     library_of,
     parameters_of,
@@ -22,6 +21,7 @@ from flower_cl.learners.fitting.parts import (
     passes_on,
     takes,
 )
+from flower_cl.learners.sklearn.examples import Examples
 
 HELD_OUT_SHARE = 0.2
 ENOUGH_OWN_ROWS = 10
