@@ -211,7 +211,7 @@ def export(
 ) -> None:
     """Write a party's trained model as files that load without flower-cl."""
     with reporting():
-        from flower_cl.cli.export import export_model
+        from flower_cl.cli.trained import export_model
 
         export_model(source, party, out)
 

@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote
 
 from flower_cl.cli.console import messages, output
+from flower_cl.cli.trained import find_party_folder
 from flower_cl.client.dispatcher import finish_from_checkpoint
-from flower_cl.errors import SetupError, listing, require, suggestion
+from flower_cl.errors import SetupError, require, suggestion
 from flower_cl.evaluation.disclosed import latest_run
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.scenario.site import Site
-from flower_cl.storage.files import folder_name, party_run_folder, read_json
+from flower_cl.storage.files import party_run_folder, read_json
 from flower_cl.storage.run_folder import ABOUT_KEYS, seed_folders
 
 OWN_RUN = re.compile(r"run-[0-9a-f]{12}")
@@ -24,7 +24,6 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
         raise SetupError(f"{source}: there is no such file or folder.")
     require("report", "The report", "jinja2")
     from flower_cl.evaluation.report.own_page import write_own_report
-    from flower_cl.evaluation.report.page import write_report
 
     runs = _coordinators_runs(source)
     if source.is_file():
@@ -42,6 +41,8 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
         )
     else:
         require("report", "The report", "matplotlib")
+        from flower_cl.evaluation.report.page import write_report
+
         path = write_report(source, runs, out)
     output.print(f"Report: {path}")
 
@@ -98,17 +99,12 @@ def _in_own_folder(source: Path, party: str | None) -> Path:
     """``source`` is one run's folder, a party's, or a state folder with parties' in it."""
     if OWN_RUN.fullmatch(source.resolve().name) or (source / "model.zip").exists():
         return source
-    homes = [source, *sorted(source.glob("*/"))]
-    if party is not None:
-        homes = [home for home in homes if home.resolve().name == folder_name(party)]
-    runs = [run for run in map(_latest_run, homes) if run is not None]
-    if len(runs) > 1:
-        names = [unquote(run.parent.name) for run in runs]
-        raise SetupError(f"Choose a party with --party: {listing(names, most=30)}.")
-    if not runs:
+    home = find_party_folder(source, party, _latest_run)
+    run = None if home is None else _latest_run(home)
+    if run is None:
         whose = "" if party is None else f" of {party!r}"
         raise SetupError(f"{source} holds no finished run{whose}, and no stopped one.")
-    return runs[0]
+    return run
 
 
 def _latest_run(home: Path) -> Path | None:

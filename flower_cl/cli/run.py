@@ -2,26 +2,101 @@
 
 import shlex
 import sys
+import warnings
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from flower_cl.cli.console import output, pairs
 from flower_cl.cli.display import progress, show_results
-from flower_cl.cli.venues import Sites, ThisMachine, Venue
 from flower_cl.errors import Paused, SetupError
 from flower_cl.evaluation.assessments import read_assessments
+from flower_cl.evaluation.result import RunResult, load
 from flower_cl.evaluation.scores import standings
 from flower_cl.methods.label_sharing.strategy import LabelSharing
-from flower_cl.runtime.simulation import write_report_if_possible
+from flower_cl.runtime.deployment.coordinating import run_on
+from flower_cl.runtime.simulation import Engine, simulate, write_report_if_possible
 from flower_cl.scenario.consortium import Consortium
-from flower_cl.scenario.documents import parse_value
-from flower_cl.scenario.loading import Scenario
+from flower_cl.scenario.documents import override, parse_value, read_toml
+from flower_cl.scenario.loading import Scenario, load_scenario
 from flower_cl.server.journal import check_unused, holds_run
 from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import write_json
 from flower_cl.storage.run_folder import RunFolder, seed_folders
+
+
+@dataclass(frozen=True)
+class ThisMachine:
+    """The scenario brings its own parties."""
+
+    engine: Engine
+
+    def load(self, path: Path, seed: int | None, changes: dict[str, Any]) -> Scenario:
+        """Read a scenario, which must have data."""
+        scenario = load_scenario(path, seed=seed, changes=changes)
+        if not scenario.parties:
+            raise SetupError(
+                f"{path} is a coordinator's scenario, with no data. "
+                "Run it with --on consortium.toml, or submit it with flwr run."
+            )
+        return scenario
+
+    def run(self, scenario: Scenario, folder: Path, *, resume: bool) -> RunResult:
+        """Run to the end, and write the report."""
+        return simulate(
+            scenario.strategy, scenario.parties, out=folder, engine=self.engine, resume=resume
+        )
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The parties are members of a consortium that this machine serves."""
+
+    consortium: Consortium
+
+    def load(self, path: Path, seed: int | None, changes: dict[str, Any]) -> Scenario:
+        """Read a scenario. One that names no parties is for all the members."""
+        document = read_toml(path)
+        override(document, changes)
+        if not _has_parties(document):
+            changes = {**changes, "strategy.parties": list(self.consortium.members)}
+        scenario = load_scenario(path, seed=seed, changes=changes)
+        if scenario.parties:
+            warnings.warn(
+                f"The rows and models in {path} are not used: each site has its own.", stacklevel=2
+            )
+        return scenario
+
+    def run(self, scenario: Scenario, folder: Path, *, resume: bool) -> RunResult:
+        """Run to the end, and write the report."""
+        strategy = scenario.strategy
+        strategy.out = folder.absolute()
+        strategy.resume = resume
+        run_on(self.consortium, strategy)
+        write_report_if_possible(folder, [folder])
+        return load(folder)
+
+    def score(self, scenario: Scenario) -> None:
+        """Have the sites score their batch together, which leaves nothing on this machine."""
+        counts = run_on(self.consortium, scenario.strategy).evaluate_metrics_clientapp[1]
+        output.print(
+            f"{counts['parties']} sites scored {counts['rows']} rows. "
+            "Each has its own scores, beside its model."
+        )
+
+
+Backend: TypeAlias = ThisMachine | Sites
+
+
+def _has_parties(document: dict[str, Any]) -> bool:
+    """Joint scoring has those of the run that was ``trained``."""
+    strategy = document.get("strategy")
+    if isinstance(strategy, dict) and strategy.keys() & {"parties", "trained"}:
+        return True
+    return bool(document.get("party"))
+
 
 RUNS = Path("runs")
 
@@ -43,16 +118,16 @@ def run_scenario(
     settings = {key: parse_value(value) for key, value in pairs(changes).items()}
     if start_from is not None:
         settings["strategy.start_from"] = str(start_from.absolute())
-    venue: Venue = ThisMachine(engine)
+    backend: Backend = ThisMachine(engine)
     if on is not None:
         if engine != "embedded":
             raise SetupError("--engine is for a run on this machine alone. Drop it, or --on.")
-        venue = Sites(Consortium.read(on))
-    scenario = venue.load(path, seed, settings)
+        backend = Sites(Consortium.read(on))
+    scenario = backend.load(path, seed, settings)
     if answers and not (resume and isinstance(scenario.strategy, LabelSharing)):
         raise SetupError(f"{answers[0]}: a person's answers go with --resume, in label sharing.")
-    if isinstance(venue, Sites) and not isinstance(scenario.strategy, Collaboration):
-        venue.score(scenario)
+    if isinstance(backend, Sites) and not isinstance(scenario.strategy, Collaboration):
+        backend.score(scenario)
         return
     folder = _choose_folder(path, out, resume=resume)
     again = _resume_command(answers, folder, named=out is not None)
@@ -61,15 +136,15 @@ def run_scenario(
     summaries = []
     for number, own in enumerate(folders):
         if number > 0:
-            scenario = venue.load(path, first_seed + number, settings)
+            scenario = backend.load(path, first_seed + number, settings)
         if seeds > 1:
             _start_from_own_seed(scenario.strategy)
         if answers:
             scenario.strategy.answers = [file.absolute() for file in answers]
         try:
             is_yet_to_begin = number > 0 and not holds_run(own)
-            carries_on = resume and not is_yet_to_begin
-            summaries.append(_run_once(scenario, venue, own, again, resume=carries_on))
+            resumes = resume and not is_yet_to_begin
+            summaries.append(_run_once(scenario, backend, own, again, resume=resumes))
         except Paused as pause:
             output.print(f"{pause}\nThen run: {again}\nFor Label Studio, add its export's path.")
             return
@@ -124,11 +199,13 @@ def _resume_command(answers: list[Path], folder: Path, *, named: bool) -> str:
     return shlex.join(["flower-cl", *words, "--resume"])
 
 
-def _run_once(scenario: Scenario, venue: Venue, folder: Path, again: str, *, resume: bool) -> Any:
+def _run_once(
+    scenario: Scenario, backend: Backend, folder: Path, again: str, *, resume: bool
+) -> Any:
     try:
         with progress(f"seed {scenario.strategy.seed}, round") as bar:
             scenario.strategy.trackers = [*(scenario.strategy.trackers or ()), bar]
-            result = venue.run(scenario, folder, resume=resume)
+            result = backend.run(scenario, folder, resume=resume)
     except BaseException as error:
         if (folder / "run.json").exists() and not isinstance(error, SetupError):
             error.add_note(f"To carry on: {again}")

@@ -101,3 +101,188 @@ With Flower's own command, give a node for each party:
 
     flwr run . --stream --federation-config num-supernodes={parties}
 """
+
+
+# The text files of a new project whose rows are texts, or images.
+
+TEXT_SCENARIO = """\
+# Three kinds of text model teach each other. Each party has a few labeled texts.
+seed = 0
+
+[strategy]
+name = "prediction-sharing"
+rounds = 2                  # brief, for a first look. Without these three keys it learns more.
+block = 10
+batch_size = 16
+
+[data]                      # paths are relative to this file
+pool = "data/pool.csv"      # unlabeled texts that every party has
+test = "data/test.csv"      # only for the report
+text_column = "message"
+target = "topic"
+id = "ticket"
+
+[[party]]
+name = "north"
+train = "data/north.csv"
+model = "my_model:word_counts"  # from my_model.py, beside this file
+
+[[party]]
+name = "south"
+train = "data/south.csv"
+model = "my_model:embeddings"
+
+[[party]]
+name = "west"
+train = "data/west.csv"
+validation = "data/west_validation.csv"  # without one, it trains several times to score itself
+model = "my_model:fine_tuned"
+torch = { inputs = "my_model:tokenise", epochs = 30, optimizer_params = { lr = 5e-4 } }
+"""
+
+TEXT_MODEL = '''\
+"""The parties' private models. Each gets its texts as a list of strings."""
+
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, logging
+
+PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"  # a name on huggingface.co, or a folder
+
+logging.set_verbosity_error()  # it would report the new head each time that a model is built
+logging.disable_progress_bar()
+
+
+def word_counts():
+    return make_pipeline(TfidfVectorizer(), LogisticRegression(C=10))
+
+
+def embeddings():
+    return make_pipeline(FunctionTransformer(embed), LogisticRegression(C=10))
+
+
+def fine_tuned(n_classes):
+    # Only its first layer, so that a CPU is enough. With a GPU, leave out num_hidden_layers.
+    net = AutoModelForSequenceClassification.from_pretrained(
+        PRETRAINED, num_labels=n_classes, num_hidden_layers=1
+    )
+    net.get_input_embeddings().requires_grad_(False)
+    return net
+
+
+def tokenise(texts):
+    return tokenizer()(texts, padding=True, truncation=True, max_length=128, return_tensors="pt")
+
+
+def embed(texts):
+    return np.array([embedding(text) for text in texts])
+
+
+@lru_cache(maxsize=50_000)  # every refit asks for the same texts
+def embedding(text):
+    with torch.inference_mode():
+        tokens = encoder()(**tokenise([text])).last_hidden_state[0]
+    return torch.nn.functional.normalize(tokens.mean(dim=0), dim=0).numpy()
+
+
+@cache
+def tokenizer():
+    return AutoTokenizer.from_pretrained(PRETRAINED)
+
+
+@cache
+def encoder():
+    return AutoModel.from_pretrained(PRETRAINED).eval()
+'''
+
+IMAGE_SCENARIO = """\
+# A pretrained backbone and a small net teach each other, each at its own resolution.
+seed = 0
+
+[strategy]
+name = "prediction-sharing"
+rounds = 3
+
+[data]                      # paths are relative to this file
+pool = "data/pool"          # a folder of unlabeled images that every party has
+test = "data/test"          # a folder for each class, only for the report
+
+[[party]]
+name = "north"
+train = "data/north"        # a folder for each class
+model = "my_model:backbone" # from my_model.py, beside this file
+
+[[party]]
+name = "south"
+train = "data/south"
+validation = "data/south_validation"  # without one, it trains several times to score itself
+model = "my_model:small_net"
+torch = { inputs = "my_model:in_gray", inputs_params = { side = 16 } }
+"""
+
+IMAGE_MODEL = '''\
+"""The parties' private models. Each gets a list of Pillow's images: upright, RGB, of any size."""
+
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from torch import nn
+from transformers import AutoModel, logging
+
+PRETRAINED = "microsoft/resnet-50"  # a name on huggingface.co, or a folder
+SIDE = 64  # it was trained at 224, which is better for photos, and slower
+MEAN = torch.tensor([0.485, 0.456, 0.406])
+SPREAD = torch.tensor([0.229, 0.224, 0.225])
+
+logging.set_verbosity_error()  # it would report the head that is left out
+logging.disable_progress_bar()
+
+
+def backbone():
+    return make_pipeline(FunctionTransformer(embed), StandardScaler(), LogisticRegression(C=0.05))
+
+
+def small_net(n_classes):
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3), nn.ReLU(), nn.AdaptiveMaxPool2d(1)),
+        *(nn.Flatten(), nn.Linear(32, n_classes)),
+    )
+
+
+def in_gray(images, side):
+    sized = [image.convert("L").resize((side, side)) for image in images]
+    return torch.tensor(np.array(sized)).unsqueeze(1) / 255
+
+
+def embed(images):
+    return np.array([embedding(image.resize((SIDE, SIDE)).tobytes()) for image in images])
+
+
+@lru_cache(maxsize=20_000)  # every refit asks for the same images
+def embedding(rgb):
+    pixels = torch.tensor(np.frombuffer(rgb, np.uint8)).reshape(1, SIDE, SIDE, 3) / 255
+    with torch.inference_mode():
+        features = encoder()(((pixels - MEAN) / SPREAD).permute(0, 3, 1, 2)).pooler_output
+    return features.flatten().numpy()
+
+
+@cache
+def encoder():
+    return AutoModel.from_pretrained(PRETRAINED).eval()
+'''
+
+NEEDS = """\
+The models need torch and transformers, and download their weights from huggingface.co once.
+
+"""

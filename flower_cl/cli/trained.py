@@ -1,5 +1,6 @@
 """Finding the trained model that a path means: in a run's folder, or among a site's runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import unquote
 
 from flower_cl.cli.console import messages
 from flower_cl.client.dispatcher import finish_from_checkpoint
+from flower_cl.core.importing import extend_path
 from flower_cl.errors import SetupError, listing
 from flower_cl.evaluation.result import load
 from flower_cl.learners.model import Model
@@ -32,7 +34,7 @@ def open_trained(source: Path, party: str | None) -> Trained:
     if source.is_file():
         return _of_site(Site.read(source), party)
     if not (source / "run.json").exists():
-        folder = _party_folder(source, party)
+        folder = find_party_folder(source, party, _runs)
         if folder is not None:
             return Trained(party or unquote(folder.name), _newest_model(folder, None), {})
     return _of_run(source, party)
@@ -54,9 +56,14 @@ def _of_site(site: Site, party: str | None) -> Trained:
     return Trained(site.file.name, model, site.file.data.model_dump(exclude_none=True))
 
 
-def _party_folder(state: Path, party: str | None) -> Path | None:
-    """The folder with a party's runs: ``state`` itself, or one inside it."""
-    found = [folder for folder in (state, *sorted(state.glob("*/"))) if _runs(folder)]
+def find_party_folder(
+    state: Path, party: str | None, has_run: Callable[[Path], object]
+) -> Path | None:
+    """The one party's folder for which ``has_run`` is true: ``state`` itself, or one inside it.
+
+    If several parties have a run and ``party`` names none, the user is asked to choose.
+    """
+    found = [folder for folder in (state, *sorted(state.glob("*/"))) if has_run(folder)]
     if party is not None:
         found = [folder for folder in found if folder.resolve().name == folder_name(party)]
     if len(found) > 1:
@@ -115,3 +122,14 @@ def _training_files(run: Path) -> list[Path]:
 
 def _title(run: Path) -> str:
     return f"{run} ({datetime.fromtimestamp(_last_trained(run)):%Y-%m-%d %H:%M})"
+
+
+# flower-cl export
+
+
+def export_model(source: Path, party: str | None, out: Path) -> None:
+    """The model is the one that ``flower-cl predict`` would use."""
+    extend_path([str(Path.cwd())])
+    trained = open_trained(source, party)
+    names = ", ".join(path.name for path in trained.model.export(out))
+    messages.print(f"Wrote the model of {trained.party} to {out}: {names}")

@@ -29,7 +29,7 @@ from flower_cl.party import Party, holdings_of, identity
 from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, to_json, unnest
-from flower_cl.storage.run_folder import BEFORE_SELF_TRAINING, Provenance
+from flower_cl.storage.provenance import BEFORE_SELF_TRAINING, Provenance
 from flower_cl.storage.stores import Store
 
 LANDMARKS = 16

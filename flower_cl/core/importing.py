@@ -61,3 +61,10 @@ def _forget_namesake(package: str, python_path: Sequence[str]) -> None:
         for name in stale:
             del sys.modules[name]
     _origins[package] = spec.origin
+
+
+def name_or_callable(value: Any, python_path: list[str]) -> Any:
+    """What ``module:callable`` names. Any other value comes back as it is."""
+    if isinstance(value, str) and ":" in value:
+        return import_callable(value, python_path)
+    return value

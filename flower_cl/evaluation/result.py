@@ -17,15 +17,16 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.evaluation.assessments import Assessments, read_assessments, read_listening
-from flower_cl.evaluation.decisions import decisions_of
 from flower_cl.evaluation.scores import as_text, standings
-from flower_cl.evaluation.verdict import Verdict
+from flower_cl.evaluation.verdict import Verdict, decisions_of
 from flower_cl.learners.model import Model
 from flower_cl.methods.label_sharing.collective import CollectivePart
 from flower_cl.methods.label_sharing.combiners import Spoken
 from flower_cl.metrics.assessment import Decision
+from flower_cl.migrations.runs import label_sharing_precision
 from flower_cl.storage.files import Files, from_json
-from flower_cl.storage.run_folder import KEPT_BASE, RunFolder
+from flower_cl.storage.provenance import KEPT_BASE
+from flower_cl.storage.run_folder import RunFolder
 from flower_cl.storage.stores import Spool
 
 
@@ -187,7 +188,7 @@ class RunResult:
                 self._given_models.get(name),
                 self._given_ensembles.get(name),
             )
-            part.precision = self._run.about["settings"]["precision"]  # format 1 has it only here
+            part.precision = label_sharing_precision(self._run.about)
             self._parts[name] = part
         return self._parts[name]
 

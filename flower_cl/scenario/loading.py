@@ -15,8 +15,8 @@ from flower_cl.methods.prediction_sharing.strategy import PredictionSharing, exp
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Dealt, deal_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
-from flower_cl.scenario.members import choices
 from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
+from flower_cl.scenario.parties import party_arguments
 from flower_cl.scenario.quantities import in_scenario
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import FileSection, PartySection, ScenarioFile, SyntheticSection
@@ -183,7 +183,7 @@ class _Loader:
         parties = []
         for section in self.sections:
             own = Problems()
-            arguments = choices(section, self.reader, self.python_path, own)
+            arguments = party_arguments(section, self.reader, self.python_path, own)
             if dealt is not None:
                 arguments = {"serves": "pool"} | arguments | dealt.arguments(section.name)
                 if section.group or self.file.data.group:

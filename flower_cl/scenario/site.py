@@ -18,8 +18,8 @@ from flower_cl.exchange.keys import Membership, new_private_key, parse_private_k
 from flower_cl.party import Party, with_reader_by_row
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
-from flower_cl.scenario.members import choices
 from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
+from flower_cl.scenario.parties import party_arguments
 from flower_cl.scenario.quantities import at_site
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
@@ -89,7 +89,7 @@ class Site:
         python_path = self.reader.python_path
         if file.data.dataset:
             problems.add("data: a site names its own files, not a dataset to deal out.")
-        arguments = choices(file, self.reader, python_path, problems)
+        arguments = party_arguments(file, self.reader, python_path, problems)
         reads_twice = "epsilon" not in file.disclosure and self._may_vote
         if file.party is None:
             with problems.noting():

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.core.importing import import_callable
+from flower_cl.core.importing import import_callable, name_or_callable
 from flower_cl.core.settings import check_keys
 from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.errors import SetupError, suggestion
@@ -17,7 +17,6 @@ from flower_cl.methods.prediction_sharing.variants import DSFL, CollectiveLearni
 from flower_cl.methods.private_sharing.strategy import PrivateSharing
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.graphs import read_graph
-from flower_cl.scenario.members import name_or_callable
 from flower_cl.scenario.reader import Reader
 from flower_cl.server.strategy import Collaboration
 

@@ -12,7 +12,8 @@ from flower_cl.data.labels import Label, encode
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.protocol.messages import RUN_ID, Hello, Profile
 from flower_cl.server.journal import Journal
-from flower_cl.storage.run_folder import RunFolder, hand_over
+from flower_cl.storage.provenance import hand_over
+from flower_cl.storage.run_folder import RunFolder
 
 STARTED_FROM = "started_from"
 AFRESH = {

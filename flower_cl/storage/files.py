@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.errors import Damaged, SetupError, listing
+from flower_cl.migrations.runs import has_unshortened_name
 
 FORMAT = 3
 
@@ -290,9 +291,8 @@ def _escaped(name: str) -> str:
 
 def party_run_folder(parties: Path, name: str, run: str) -> Path:
     """Where a party keeps one run, so that no run touches another's files."""
-    # macOS and Windows count characters, not bytes, so a stored run may have the name in full.
     in_full = parties / _escaped(name) / f"run-{run}"
-    if os.path.isdir(in_full):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+    if has_unshortened_name(in_full):
         return in_full
     return parties / folder_name(name) / f"run-{run}"
 

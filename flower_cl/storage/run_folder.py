@@ -3,29 +3,25 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
 from flower_cl.errors import Damaged, SetupError
+from flower_cl.migrations.runs import correct_guessed_labels, party_names_by_cell
 from flower_cl.storage.files import (
     RESTORE,
     Files,
     as_cell,
-    folder_name,
     from_json,
     party_run_folder,
     read_archive,
     read_json,
-    source_of,
     to_json,
-    write_archive,
-    write_atomically,
 )
-from flower_cl.storage.queries import read_queries
-from flower_cl.storage.query_table import Entry, loosely
+from flower_cl.storage.queries import Entry, loosely, read_queries
 
 # Scores that only a party has: a summed or private run's, or those with its unlabeled rows.
 #
@@ -124,9 +120,7 @@ class RunFolder:
             return []
         labeled = [entry for entry in saved.entries if entry["status"] == "labeled"]
         if not saved.typed:
-            classes = {loosely(label): label for label in self.summary["classes"]}
-            for entry in labeled:
-                entry["label"] = classes.get(loosely(entry["label"]), entry["label"])
+            correct_guessed_labels(labeled, self.summary["classes"], key=loosely)
         bought = self.summary.get("labels", 0)
         if len(labeled) < bought:
             warnings.warn(
@@ -150,14 +144,8 @@ class RunFolder:
 def read_metrics(path: Path, names: Sequence[str]) -> pd.DataFrame:
     """The whole lines of metrics.csv. A damaged one has no round, or no party."""
     table = _read_metrics(path)
-    return table.assign(party=table["party"].map(_names_by_cell(names)))
-
-
-def _names_by_cell(names: Sequence[str]) -> dict[object, str]:
-    """Format 1 quoted more names than ``as_cell`` does, and some fewer."""
-    quoted: dict[object, str] = {f"'{name}": name for name in names}
-    bare: dict[object, str] = {name: name for name in names}
-    return quoted | bare | {as_cell(name): name for name in names}
+    by_cell = party_names_by_cell(names) | {as_cell(name): name for name in names}
+    return table.assign(party=table["party"].map(by_cell))
 
 
 def seed_folders(folder: Path, seeds: Sequence[int]) -> list[Path]:
@@ -228,69 +216,5 @@ def _parse_metrics(content: bytes) -> pd.DataFrame:
 
 # What a party's model was made from. It lies in model.zip, so that the two can't come apart.
 
-FILE = "provenance.json"
-BEFORE_SELF_TRAINING = "as-taught"
-"""The folder in model.zip with the model before it learned from the party's unlabeled rows."""
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """It never leaves the party.
-
-    Attributes
-    ----------
-    party : the party's settings and the fingerprints of its rows, as a checkpoint has them.
-    landmarks : by position, the fingerprints of a few rows of a pool that has no ids. None for a
-        run that recorded none.
-    kept_own : whether it is the model that the party had alone.
-    held_back : the fingerprints of the train rows that it has never seen, if there are any.
-    signature : what the model that the party brought says of its first train rows.
-    """
-
-    family: str
-    exchange: str
-    party: dict[str, Any] = field(repr=False)
-    landmarks: dict[str, str] | None = None
-    kept_own: bool = False
-    held_back: list[str] | None = None
-    signature: list[float] | None = None
-
-    def dump(self) -> Files:
-        """Its part of model.zip."""
-        return {FILE: to_json(asdict(self))}
-
-    @classmethod
-    def find(cls, model: Files) -> Self | None:
-        """That of a saved model. Earlier releases wrote none."""
-        if FILE not in model:
-            return None
-        saved = from_json(model[FILE], source_of(model), needs=["family", "exchange", "party"])
-        return cls(**{key.name: saved[key.name] for key in fields(cls) if key.name in saved})
-
 
 # Giving simulated parties what a real site would still have of an earlier run.
-
-TALLY = "tally.zip"
-
-
-def hand_over(earlier: RunFolder, names: list[str], folder: Path) -> None:
-    """Copy these parties' models and tallies into a new run's folder. A deployment has none."""
-    for name in set(names).intersection(earlier.names):
-        model = earlier.archive(name, "model")
-        if model is None:
-            continue
-        home = folder / "parties" / folder_name(name)
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)  # as a site makes it
-        described = (earlier.about["settings"].get("about") or {}).get("parties", {})
-        if Provenance.find(model) is None and name in described:
-            exchange = earlier.summary.get("exchange", "open")
-            model = model | Provenance(earlier.summary["family"], exchange, described[name]).dump()
-        write_archive(party_run_folder(home.parent, name, earlier.id) / "model.zip", model)
-
-        tally = earlier.path / "parties" / home.name / TALLY
-        if tally.exists():
-            write_atomically(home / TALLY, tally.read_bytes())
-
-
-KEPT_BASE = "base.json"
-"""In a model's archive, the sign that it is of the party's ``model``, and not its ``ensemble``."""

@@ -25,7 +25,8 @@ from flower_cl import (
 )
 from flower_cl.cli.display import show_results
 from flower_cl.client.base import Evidence
-from flower_cl.evaluation.report import diagnostics, plots
+from flower_cl.evaluation.report import page as diagnostics
+from flower_cl.evaluation.report import plots
 from flower_cl.evaluation.report.page import write_report
 from flower_cl.metrics.assessment import Assessment
 from flower_cl.scenario.site import Site

@@ -24,7 +24,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.core.settings import amended
-from flower_cl.evaluation.report.diagnostics import sections
+from flower_cl.evaluation.report.page import sections
 from flower_cl.protocol.messages import PredictionRenewal, PredictionTerms
 from flower_cl.protocol.packing import Malformed
 from flower_cl.runtime.job import with_population

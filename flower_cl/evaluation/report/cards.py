@@ -1,13 +1,117 @@
 """One party's part of a page."""
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 from flower_cl.evaluation.changes import Change, change_of
 from flower_cl.evaluation.concerns import concerns, is_off
-from flower_cl.evaluation.decisions import in_words
-from flower_cl.evaluation.report.diagrams import ReliabilityDiagram
+from flower_cl.evaluation.verdict import in_words
 from flower_cl.metrics.assessment import Assessment, Target
+
+MOST_BARS = 12
+MOST_STEPS = 5
+COMPARED: tuple[str, ...] = ("alone", "together")
+
+Shares: TypeAlias = dict[str, dict[str, float]]
+"""A party's reliance on each of its own "columns", and on each of the "parties"."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An axis that ends on round numbers."""
+
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def over(cls, values: Iterable[float]) -> Self:
+        """The shortest that holds the values.
+
+        >>> [label for _, label in Scale.over([0.03, 0.37]).ticks()]
+        ['0.0', '0.1', '0.2', '0.3', '0.4']
+        """
+        ordered = sorted(values)
+        span = (ordered[-1] - ordered[0]) or abs(ordered[0]) or 1
+        unit = 10.0 ** math.floor(math.log10(span / MOST_STEPS))
+        step = next(x * unit for x in (1, 2, 5, 10, 20) if x * unit * MOST_STEPS >= span)
+        first = math.floor(round(ordered[0] / step, 4))
+        last = max(math.ceil(round(ordered[-1] / step, 4)), first + 1)
+        return cls(first * step, last * step, step)
+
+    def percent(self, value: float) -> float:
+        """How far along a value lies."""
+        return round(100 * (value - self.low) / (self.high - self.low), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Each round number's place, and its text."""
+        steps = round((self.high - self.low) / self.step)
+        values = [self.low + number * self.step for number in range(steps + 1)]
+        return [(self.percent(value), self._label(value)) for value in values]
+
+    def _label(self, value: float) -> str:
+        places = max(-math.floor(math.log10(self.step) + 1e-9), 0)
+        if places > 4 or self.step >= 10_000:
+            return f"{round(value / self.step) * self.step:z.4g}"
+        return f"{value:z.{places}f}"
+
+
+@dataclass(frozen=True)
+class ReliabilityDiagram:
+    """Both axes have one scale, so that the diagonal is where predictions come true."""
+
+    across: str
+    up: str
+    ticks: list[tuple[float, str]]
+    lines: dict[str, list[tuple[float, float]]]
+
+    @classmethod
+    def of(cls, own: Assessment) -> Self | None:
+        """None if there are no scored rows."""
+        if own.reliability is None:
+            return None
+        points = own.reliability.points
+        drawn = {model: points[model] for model in COMPARED if model in points}
+        values = [value for line in drawn.values() for point in line for value in point]
+        scale = Scale.over(values if own.regression else [0, *values])
+        lines = {
+            model: [(scale.percent(said), scale.percent(true)) for said, true in line]
+            for model, line in drawn.items()
+        }
+        return cls(*_axis_titles(own.reliability.label, own), scale.ticks(), lines)
+
+
+def _axis_titles(label: str | None, own: Assessment) -> tuple[str, str]:
+    if own.regression:
+        return "mean prediction", "mean true value"
+    if label is None:
+        return "probability given to its answer", "share of answers that were right"
+    return f"predicted risk of {label!r:.24}", "true rate"
+
+
+@dataclass(frozen=True)
+class Bar:
+    """An input's ``share`` of the influence, and its ``percent`` of the longest bar's."""
+
+    label: str
+    share: float
+    percent: float
+    is_voice: bool
+
+
+def importance_bars(shares: Mapping[str, Mapping[str, float]], own: str) -> list[Bar]:
+    """The inputs that the party ``own`` leans on most."""
+    inputs = [(share, column, False) for column, share in shares["columns"].items()]
+    for party, share in shares["parties"].items():
+        inputs.append((share, "own base model" if party == own else f"from {party}", True))
+    longest = sorted((item for item in inputs if item[0] > 0), reverse=True)[:MOST_BARS]
+    return [
+        Bar(label, share, round(100 * share / longest[0][0], 1), is_voice)
+        for share, label, is_voice in longest
+    ]
+
 
 SCORED_ROWS = {
     "test": "test rows",

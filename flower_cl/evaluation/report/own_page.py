@@ -8,9 +8,8 @@ from flower_cl.client.admission import family_of
 from flower_cl.errors import Damaged, SetupError
 from flower_cl.evaluation.changes import Change, change_of, places_of, written, written_interval
 from flower_cl.evaluation.disclosed import Disclosed
-from flower_cl.evaluation.report.cards import Card
-from flower_cl.evaluation.report.diagrams import importance_bars
-from flower_cl.evaluation.report.rendering import write_page
+from flower_cl.evaluation.report.cards import Card, importance_bars
+from flower_cl.evaluation.report.templates import write_page
 from flower_cl.evaluation.scores import metric_name
 from flower_cl.methods.private_sharing.messages import PrivateTerms
 from flower_cl.metrics.assessment import Assessment

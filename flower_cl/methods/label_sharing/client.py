@@ -51,7 +51,7 @@ from flower_cl.protocol.messages import (
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.records import dump_body, restore_body
 from flower_cl.storage.files import Files, nest, to_json, unnest
-from flower_cl.storage.run_folder import KEPT_BASE
+from flower_cl.storage.provenance import KEPT_BASE
 
 DEFAULT_ENSEMBLE = partial(ExtraTreesClassifier, n_estimators=100, min_samples_leaf=3)
 SAMPLED_ROWS = 300

@@ -49,7 +49,7 @@ from flower_cl.protocol.packing import Malformed, pack
 from flower_cl.protocol.private import SealedLesson
 from flower_cl.protocol.refusal import Refusal
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
-from flower_cl.storage.run_folder import BEFORE_SELF_TRAINING
+from flower_cl.storage.provenance import BEFORE_SELF_TRAINING
 
 
 @dataclass

@@ -16,7 +16,7 @@ from flower_cl.methods.prediction_sharing.training import Course, Proxies
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.packing import Malformed
 from flower_cl.storage.files import Files
-from flower_cl.storage.run_folder import Provenance
+from flower_cl.storage.provenance import Provenance
 
 
 @dataclass(frozen=True)

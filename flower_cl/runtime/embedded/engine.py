@@ -20,7 +20,7 @@ from flower_cl.runtime.pools import naming_differences
 from flower_cl.server.journal import exclusive
 from flower_cl.server.origin import open_finished
 from flower_cl.server.strategy import Collaboration
-from flower_cl.storage.run_folder import hand_over
+from flower_cl.storage.provenance import hand_over
 
 LARGE_POOL = 20_000_000
 """From this many values, a run is taken to need all cores."""

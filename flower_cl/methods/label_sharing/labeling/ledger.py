@@ -10,8 +10,7 @@ from typing import Literal
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import Damaged
 from flower_cl.storage.files import keep_aside, read_json, write_json
-from flower_cl.storage.queries import CSV_COPY, JSON_COPY, read_queries, write_queries
-from flower_cl.storage.query_table import loosely
+from flower_cl.storage.queries import CSV_COPY, JSON_COPY, loosely, read_queries, write_queries
 
 RECEIPT = ".labels-bought.json"
 """How many labels were paid for. A checkpoint may be rounds behind, so it can't say."""

@@ -20,7 +20,7 @@ from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.methods.label_sharing.labeling.ledger import Ledger, Query
 from flower_cl.methods.label_sharing.labeling.sheets import ID
 from flower_cl.storage.files import from_cell
-from flower_cl.storage.query_table import COLUMNS, read_table
+from flower_cl.storage.queries import COLUMNS, read_table
 
 
 @dataclass(frozen=True, eq=False)

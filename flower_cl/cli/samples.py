@@ -74,3 +74,65 @@ def _drawn(shape: str, rng: np.random.RandomState) -> bytes:
     content = io.BytesIO()
     image.save(content, "png")
     return content.getvalue()
+
+
+def _fields(count: int, purpose: str) -> pd.DataFrame:
+    """Fields from the whole region, where the three soils are equally common."""
+    rng = stream("sample", purpose)
+    return _fields_on(rng.randint(3, size=count), purpose, rng)
+
+
+def _farm(name: str, *, clay: int, loam: int, sand: int) -> pd.DataFrame:
+    """One farm's fields, with this many on each soil."""
+    rng = stream("sample", name)
+    soil = np.repeat([0, 1, 2], [clay, loam, sand])
+    return _fields_on(rng.permutation(soil), name, rng)
+
+
+def _fields_on(soil: Ints, purpose: str, rng: np.random.RandomState) -> pd.DataFrame:
+    """Made-up fields, whose soil shows faintly in each of their columns."""
+    count = len(soil)
+
+    def measured(*means: float, spread: float) -> "pd.Series[float]":
+        values = pd.Series(rng.normal(np.array(means)[soil], spread)).round(1).abs()
+        return values.mask(rng.rand(count) < 0.03)
+
+    def observed(*kinds: str) -> list[str]:
+        follows_soil = rng.rand(count) < 0.35
+        codes = np.where(follows_soil, soil, rng.randint(3, size=count))
+        return [kinds[code] for code in codes]
+
+    days = pd.to_timedelta(rng.randint(365, size=count), unit="D")
+    return pd.DataFrame(
+        {
+            "field": [f"{purpose[0].upper()}{number:04}" for number in range(1, count + 1)],
+            "sampled": pd.Timestamp("2025-01-01") + days,
+            "ph": measured(7.1, 6.5, 6.1, spread=0.6),
+            "moisture": measured(34, 28, 21, spread=7),
+            "carbon": measured(2.4, 3.6, 2.0, spread=1.0),
+            "drainage": observed("slow", "moderate", "fast"),
+            "slope": measured(5, 6, 9, spread=3),
+            "greenness": measured(52, 66, 50, spread=11),
+            "crop": observed("wheat", "maize", "potato"),
+            "soil": np.array(["clay", "loam", "sand"])[soil],
+        }
+    )
+
+
+def prediction_sharing_tables() -> dict[str, pd.DataFrame]:
+    return {
+        "north": _farm("north", clay=27, loam=14, sand=4),
+        "south": _farm("south", clay=4, loam=14, sand=27),
+        "pool": _fields(1000, "pool").drop(columns="soil"),
+        "test": _fields(500, "test"),
+    }
+
+
+def label_sharing_tables() -> dict[str, pd.DataFrame]:
+    pool = _fields(1000, "pool")
+    return {
+        "lab_archive": _fields(30, "archive")[["ph", "moisture", "carbon", "soil"]],
+        "pool": pool.drop(columns="soil"),
+        "labels": pool[["field", "soil"]],
+        "test": _fields(500, "test"),
+    }

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from flower_cl.core.importing import import_callable
+from flower_cl.core.importing import import_callable, name_or_callable
 from flower_cl.core.settings import check_keys
 from flower_cl.data.tables.cells import check_file
 from flower_cl.learners.blueprint import Blueprint
@@ -19,7 +19,7 @@ AS_GIVEN = (
 )
 
 
-def choices(
+def party_arguments(
     section: MemberSection, reader: Reader, python_path: list[str], problems: Problems
 ) -> dict[str, Any]:
     """``Party``'s arguments, other than its name and its rows."""
@@ -51,13 +51,6 @@ def choices(
             if getattr(section, key):
                 chosen[key] = import_callable(getattr(section, key), python_path)
     return chosen
-
-
-def name_or_callable(value: Any, python_path: list[str]) -> Any:
-    """What ``module:callable`` names. Any other value comes back as it is."""
-    if isinstance(value, str) and ":" in value:
-        return import_callable(value, python_path)
-    return value
 
 
 def _fit_params(stated: dict[str, Any] | str, python_path: list[str]) -> Any:
