@@ -20,9 +20,23 @@ from tests.helpers import ROOT, cli
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [page for page in PAGES if re.search(r"```(python|sh)\n", page.read_text())]
+LINK = re.compile(r"\]\((?!https:)([^)#]*)#?([^)]*)\)")
+CITATION = re.compile(r"\b(docs/[\w-]+\.md)#?([\w-]*)")
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def exists(target, anchor):
+    if not (anchor and target.exists()):
+        return target.exists()
+    prose = re.sub(r"^```.*?^```", "", target.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_the_examples_run(page, monkeypatch):
     names = {"__name__": "example"}
     for language, text in BLOCK.findall(page.read_text()):
@@ -39,14 +53,33 @@ def test_the_examples_run(page, monkeypatch):
                 assert (command, done.exit_code) == ("flower-cl", 0), done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+    for path, anchor in LINK.findall(page.read_text()):
+        assert exists(page.parent / path if path else page, anchor), f"{path}#{anchor}"
+
+
+def test_the_pages_that_code_and_scenarios_cite_exist():
+    cited = {
+        (str(source.relative_to(ROOT)), page, anchor)
+        for folder in ("flower_cl", "strategies", "clients", "simulations", "tests")
+        for source in (ROOT / folder).rglob("*")
+        if source.suffix in {".py", ".toml", ".html", ".jinja2"} and "fixtures" not in source.parts
+        for page, anchor in CITATION.findall(source.read_text(encoding="utf-8"))
+    }
+    assert cited
+    assert [citation for citation in cited if not exists(ROOT / citation[1], citation[2])] == []
+
+
+def test_the_front_page_leads_to_every_page():
+    front = ROOT / "docs/README.md"
+    linked = {front.parent / path for path, _ in LINK.findall(front.read_text())}
+    assert set(ROOT.glob("docs/*.md")) - linked == {front}
+
+
+def test_the_manual_shows_every_public_name():
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert set(flower_cl.__all__) - words == set()
 
 
 def test_the_reference_has_every_key():

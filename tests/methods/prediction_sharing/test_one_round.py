@@ -41,7 +41,7 @@ class Watched:
         self.sharpened = seen["sharpened"]
         first, _ = wire.exchanged("OpenLesson", "south")
         self.targets = wire.targets["south"][1]
-        self.first_said = first[1].predictions
+        self.first_predictions = first[1].predictions
         self.outcomes = [wire.exchanged("Finish", name)[0][1] for name in self.heard.names]
 
 
@@ -53,7 +53,7 @@ def table(header, rows, digits=3):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def by_voice(run, *columns):
+def by_sender(run, *columns):
     return dict(zip(run.heard.names, np.column_stack(columns), strict=True))
 
 
@@ -63,42 +63,44 @@ def recompute():
     exec(code, page)
     first = Watched(page["paper"], page["parties"], page["pool"])
     default = Watched(page["default"], page["parties"], page["pool"])
-    np.testing.assert_array_equal(first.first_said, default.first_said)
+    np.testing.assert_array_equal(first.first_predictions, default.first_predictions)
 
     lengths = [f"{length:g} cm" for [length] in page["pool"]]
     lemon = first.heard.predictions[:, :, LEMON]
     scores = first.heard.scores
-    accents = np.exp(page["paper"].gamma * scores)
-    np.testing.assert_allclose(accents / accents.sum(), first.weights.ravel())
+    exponentials = np.exp(page["paper"].gamma * scores)
+    np.testing.assert_allclose(exponentials / exponentials.sum(), first.weights.ravel())
     weighed = {
-        name: [f"{score:.1f}", f"{accent:,.0f}", weight]
-        for name, (score, accent, weight) in by_voice(first, scores, accents, first.weights).items()
+        name: [f"{score:.1f}", f"{exponential:,.0f}", weight]
+        for name, (score, exponential, weight) in by_sender(
+            first, scores, exponentials, first.weights
+        ).items()
     }
     pairs = zip(first.weights.ravel(), lemon[:, 2], strict=True)
-    products = " + ".join(f"{weight:.3f} * {said:.3f}" for weight, said in pairs)
+    products = " + ".join(f"{weight:.3f} * {sent:.3f}" for weight, sent in pairs)
     labels = np.array(["lemon", "lime"])[first.targets]
-    outcomes = by_voice(first, [(x.alone, x.together) for x in first.outcomes])
+    outcomes = by_sender(first, [(x.alone, x.together) for x in first.outcomes])
     counted = {
         name: [f"{lemons:.0f}", f"{limes:.0f}", *weights]
-        for name, (lemons, limes, *weights) in by_voice(
+        for name, (lemons, limes, *weights) in by_sender(
             default, default.heard.class_counts, default.weights
         ).items()
     }
-    corrected = by_voice(default, default.heard.predictions[:, :, LEMON])
+    corrected = by_sender(default, default.heard.predictions[:, :, LEMON])
     shaped = {
         "Weighted sum": default.total[:, LEMON],
         "Sharpened": default.sharpened[:, LEMON],
-        "Balanced: the target": default.targets[:, LEMON],
+        "Balanced": default.targets[:, LEMON],
     }
-    targets = {"Weighted sum": first.total[:, LEMON], "Target": labels}
+    targets = {"Weighted sum": first.total[:, LEMON], "Pseudo-label": labels}
     return {
-        "voices": table(["Voice", *lengths], by_voice(first, lemon)),
-        "weights": table(["Voice", "Score", "`exp(10 * score)`", "Weight"], weighed),
+        "predictions": table(["Sender", *lengths], by_sender(first, lemon)),
+        "weights": table(["Sender", "Score", "`exp(10 * score)`", "Weight"], weighed),
         "sum": f"`{products}`, or about {first.total[2, LEMON]:.2f}",
         "targets": table(["Lemon", *lengths], targets),
         "scores": table(["Accuracy", "Alone", "Together"], outcomes, digits=1),
-        "corrected": table(["Voice", *lengths], corrected),
-        "by_class": table(["Voice", "Lemons", "Limes", "Weight on lemon", "On lime"], counted),
+        "corrected": table(["Sender", *lengths], corrected),
+        "by_class": table(["Sender", "Lemons", "Limes", "Weight on lemon", "On lime"], counted),
         "shaped": table(["Lemon", *lengths], shaped),
     }
 
