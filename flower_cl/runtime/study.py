@@ -1,4 +1,4 @@
-"""A study file, and the runs that it stands for. docs/studies.md explains its keys."""
+"""A study file, and the runs that it stands for. docs/runs.md explains its keys."""
 
 import json
 import warnings

@@ -151,7 +151,7 @@ class Collaboration(Strategy, Stated):
         begin with the models that they ended with or, in label sharing, with its labels.
     about : facts to record with the settings. A resume is refused if they have changed.
     trackers : who gets each party's figures as each round ends: "tensorboard", "mlflow", or a
-        function of one dict. See docs/tracking.md.
+        function of one dict. See docs/runs.md.
     """
 
     parties: Sequence[Name] | None = None

@@ -1,4 +1,4 @@
-"""Run the Ray cluster of docs/scaling-out.md, and kill a worker. The numbers must not change.
+"""Run the Ray cluster of docs/flower.md, and kill a worker. The numbers must not change.
 
     sudo python -m tests.soak.ray_cluster
 

@@ -13,7 +13,7 @@ Row: TypeAlias = Mapping[Any, Any]
 """A line of metrics.csv, by column."""
 
 Record: TypeAlias = dict[str, Any]
-"""One party's figures for one round. docs/tracking.md lists the keys."""
+"""One party's figures for one round. docs/runs.md lists the keys."""
 
 Status: TypeAlias = Literal["finished", "stopped", "failed"]
 
