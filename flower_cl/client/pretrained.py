@@ -16,8 +16,9 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
+from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.inputs import for_media
-from flower_cl.learners.introspection import columns_fitted_on, estimator_kind, is_fitted
+from flower_cl.learners.introspection import estimator_kind, is_fitted
 from flower_cl.learners.model import Model
 from flower_cl.learners.nets.huggingface import class_names, is_hugging_face
 from flower_cl.learners.pretrained import adopt_net, mapped_to_task, module_of
@@ -101,7 +102,7 @@ def _must_number(model: Model) -> bool:
         return True
     if hasattr(fitted, "steps"):
         fitted = fitted[-1]
-    return hasattr(fitted, "get_booster")
+    return adapter_of(fitted).needs_numbered_classes
 
 
 def _own_in_order(held: Holdings) -> list[Label]:
@@ -197,7 +198,7 @@ def _under_the_run(model: Model, party: Party, task: Task) -> Model:
 
 def _columns(party: Party, made: Any = None) -> Choice:
     held = holdings_of(party)
-    names_its_own = isinstance(made, Model) or columns_fitted_on(made, []) is not None
+    names_its_own = isinstance(made, Model) or adapter_of(made).columns_fitted_on() is not None
     if held.train is None or names_its_own:
         return party.columns
     return columns_to_learn(party.name, party.columns, held.pool, held.train.rows)

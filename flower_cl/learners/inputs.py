@@ -13,20 +13,17 @@ from flower_cl.data.media.reading import NET_SIDE, Media
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner
+from flower_cl.learners.boosters import BOOSTERS, adapter_of
 from flower_cl.learners.introspection import (
-    CATEGORIES,
-    aliases,
     estimator_kind,
     parameters_of,
     parts_of,
     readers_of,
-    says_something,
+    refers_to_columns,
     tags_of,
 )
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sources import is_module
-
-NUMERIC_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
 
 
 def for_media(model: Any, raw: Features, pool: Rows, own: Any, prepare: bool | None) -> Features:
@@ -49,7 +46,8 @@ def takes_only_numbers(model: Any) -> bool:
         return False
     members = [part for part in parameters_of(model).values() if estimator_kind(part)]
     library = type(model).__module__.partition(".")[0]
-    return library in NUMERIC_LIBRARIES and all(map(takes_only_numbers, members))
+    is_known = library in {"sklearn", *(booster.module for booster in BOOSTERS)}
+    return is_known and all(map(takes_only_numbers, members))
 
 
 def for_vectorizer(model: Any, features: Features) -> Features:
@@ -116,23 +114,16 @@ def has_inputs(model: Any) -> bool:
     return is_module(getattr(model, "module", None)) and getattr(model, "inputs", None) is not None
 
 
-BY_COLUMN = {
-    *("monotone_constraints", "monotonic_cst"),
-    *("interaction_constraints", "interaction_cst"),
-    *("feature_weights", "feature_contri", "ignored_features"),
-    *("text_features", "embedding_features", "enable_categorical"),
-    *CATEGORIES.values(),
-}
-
-
 def wants_its_columns(estimator: Any, arguments: Mapping[str, Any]) -> bool:
     """Whether its settings name or count the table's own columns, which encoding would undo."""
     if any(isinstance(part, ColumnTransformer) for part in parts_of(estimator).values()):
         return True
-    stated = [arguments.get(name) for name in BY_COLUMN]
+    by_column = {name for one in BOOSTERS for name in (one.category_setting, *one.column_settings)}
+    stated = [arguments.get(name) for name in by_column]
     for part in readers_of(estimator):
-        stated += map(parameters_of(part, deep=False).get, aliases(part, BY_COLUMN))
-    return any(map(says_something, stated))
+        adapter = adapter_of(part)
+        stated += map(adapter.settings.get, adapter.aliases(by_column))
+    return any(map(refers_to_columns, stated))
 
 
 def wants_no_scaling(estimator: Any) -> bool:

@@ -1,7 +1,8 @@
 """What an estimator is, and what it is made of."""
 
 import inspect
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,12 @@ from sklearn.multioutput import (
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from flower_cl.core.arrays import Floats
+from flower_cl.data.labels import Label, encode
 from flower_cl.data.tables.columns import locate
 from flower_cl.errors import SetupError
 
-BOOSTERS = ("xgboost", "lightgbm", "catboost")
-HISTOGRAM = "histogram"
-"""Stands for scikit-learn's own booster, where the others are known by their packages."""
 FOR_EACH_TARGET = (ClassifierChain, MultiOutputClassifier, MultiOutputRegressor, RegressorChain)
-
-
-def library_of(part: Any) -> str | None:
-    """Which kind of booster it is, if any. Asking imports nothing, and a subclass counts."""
-    for kind in type(part).__mro__:
-        package = kind.__module__.partition(".")[0]
-        if package in BOOSTERS:
-            return package
-        if kind.__name__ == "BaseHistGradientBoosting":
-            return HISTOGRAM
-    return None
 
 
 def tags_of(model: Any) -> Any:
@@ -174,43 +163,9 @@ def _has_settings(value: Any) -> bool:
 # The names under which an estimator takes a setting. LightGBM has up to eleven for one.
 
 
-def aliases(part: Any, names: Iterable[str]) -> list[str]:
-    """These names of settings and then, for a LightGBM model, all its others for the same."""
-    given = list(names)
-    if library_of(part) != "lightgbm":
-        return given
-    from lightgbm.basic import _ConfigAliases  # it has no public list
-
-    return [*given, *sorted(_ConfigAliases.get_by_alias(*given).difference(given))]
-
-
 # Settings that speak of columns, and what they say of the form in which a model wants a table.
 
-CATEGORIES = {
-    "xgboost": "feature_types",
-    "lightgbm": "categorical_feature",
-    "catboost": "cat_features",
-    HISTOGRAM: "categorical_features",
-}
-"""By library, the setting that says which columns are categories."""
 NO_COLUMN = {"auto", "from_dtype", "pairwise", "no_interactions", "", "()"}
-
-
-def stated_categories(
-    part: Any, arguments: Mapping[str, Any], names: Sequence[Hashable]
-) -> list[int]:
-    """The positions of the columns that a booster was told to take as categories."""
-    library = library_of(part)
-    if library is None:
-        return []
-    settings = parameters_of(part, deep=False) | dict(arguments)
-    for key in aliases(part, [CATEGORIES[library]]):
-        stated: Any = settings.get(key)
-        if says_something(stated) and key == "feature_types":
-            return [position for position, kind in enumerate(stated) if kind == "c"]
-        if says_something(stated):
-            return positions_of(key, stated, names)
-    return []
 
 
 def positions_of(key: str, stated: Any, names: Sequence[Hashable]) -> list[int]:
@@ -246,26 +201,42 @@ def names_of(rows: Any) -> list[Hashable]:
     return list(rows.columns) if isinstance(rows, pd.DataFrame) else []
 
 
-def columns_fitted_on(fitted: Any, available: Sequence[Hashable]) -> list[Hashable] | None:
-    """The names of the columns on which its owner fitted it, if it was given any."""
-    library = library_of(fitted)
-    attribute = "feature_names_" if library == "catboost" else "feature_names_in_"
-    stated = getattr(fitted, attribute, None)
-    if stated is None:
-        return None
-    names = list(stated)
-    made_up = {"catboost": "{}", "lightgbm": "Column_{}"}.get(library or "")
-    if made_up and names == [made_up.format(position) for position in range(len(names))]:
-        return None
-    if library == "lightgbm":  # it keeps a space as an underscore
-        spellings = {str(name).replace(" ", "_"): name for name in available}
-        return [spellings.get(name, name) for name in names]
-    return names
-
-
-def says_something(setting: Any) -> bool:
+def refers_to_columns(setting: Any) -> bool:
     if isinstance(setting, str):
         return setting not in NO_COLUMN
     if hasattr(setting, "__len__"):
         return len(setting) > 0
     return setting is True
+
+
+@dataclass(frozen=True)
+class FitClasses:
+    """Those of one fit, of the party's own rows, and of the run. ``shares`` are the fit's."""
+
+    fit: Sequence[Label]
+    own: Sequence[Label]
+    run: Sequence[Label]
+    shares: Floats
+
+    def by_label(self, stated: Mapping[Any, Any]) -> dict[int, Any]:
+        """Values by the owner's labels, as values by the fit's numbers."""
+        places = encode(list(stated), self.fit).tolist()
+        pairs = zip(places, stated.values(), strict=True)
+        return {place: value for place, value in pairs if place >= 0}
+
+    def in_order(self, name: str, stated: Sequence[Any]) -> dict[int, Any]:
+        """The same for a list, which is in the order of the party's classes or of the run's."""
+        return self.by_label(
+            dict(zip(matching_order(name, stated, self.own, self.run), stated, strict=True))
+        )
+
+
+def matching_order(name: str, stated: Sequence[Any], *orders: Sequence[Label]) -> Sequence[Label]:
+    """The first of these orders of classes that has one for each stated value."""
+    for order in orders:
+        if len(order) == len(stated):
+            return order
+    raise SetupError(
+        f"{name} has {len(stated)} values. Give one for each class of its train rows, or for each "
+        f"of the run's {len(orders[-1])} classes, in sorted order."
+    )

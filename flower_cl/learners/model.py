@@ -28,6 +28,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
+from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.export.folder import Part, write_export
 from flower_cl.learners.inputs import (
@@ -38,11 +39,11 @@ from flower_cl.learners.inputs import (
     reads_tables,
     wants_no_scaling,
 )
-from flower_cl.learners.introspection import columns_fitted_on, library_of
 from flower_cl.learners.sklearn.arguments import FitContext
-from flower_cl.learners.sklearn.brought_dtypes import casts_as_fitted
+from flower_cl.learners.sklearn.dtypes import casts_as_fitted
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
+from flower_cl.migrations.models import model_record
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 CHUNK_ROWS = 20_000
@@ -100,15 +101,16 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
     def adopt(cls, fitted: Any, pool: Any, columns: Choice, source: Any) -> Self:
         """An estimator that its owner fitted, given the columns that it was fitted on."""
         rows = as_rows(pool, "The pool")
-        fitted_on = columns_fitted_on(fitted, rows.names)
+        fitted_on = adapter_of(fitted).columns_fitted_on(rows.names)
         chosen = columns_as_fitted(columns, rows, fitted_on)
         features = Features.of(for_a_brought_model(rows.take(slice(1))), chosen)
         features = for_vectorizer(fitted, features)
         classes = getattr(fitted, "classes_", ())
         task = Task(tuple(as_label(label) for label in classes), seed=0)
         learner = EstimatorLearner.adopt(fitted, task)
-        if library_of(fitted) and features.schema is not None:
-            learner.casts = casts_as_fitted(fitted, features(sample_of(rows)))
+        booster = booster_of(fitted)
+        if booster and features.schema is not None:
+            learner.casts = casts_as_fitted(booster, features(sample_of(rows)))
         return cls(learner, features, task, source)
 
     @property
@@ -222,10 +224,8 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def restore(cls, files: Files, source: Any = None) -> Self:
         """Open a dump. A net or a ``Learner`` needs its ``source``, unless a scenario named it."""
-        about = from_json(files["model.json"])
-        task = Task(
-            tuple(about["classes"]), about["seed"], keeps_rare=about.get("keeps_rare", False)
-        )
+        about = model_record(from_json(files["model.json"]))
+        task = Task(tuple(about["classes"]), about["seed"], keeps_rare=about["keeps_rare"])
         blueprint = None
         if about["blueprint"]:
             # What it learned is in the dump, so the file that it started from is not needed.

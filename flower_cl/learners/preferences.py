@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import logit
 
 from flower_cl.core.arrays import Floats, normalise
+from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.introspection import aliases, last_step, parameters_of, parts_of
+from flower_cl.learners.introspection import last_step, parameters_of, parts_of
 from flower_cl.learners.model import Model
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.settings import PRIORS
@@ -55,10 +56,10 @@ def _stated_weights(part: Any, mix: Floats) -> Iterator[Floats]:
     for name in PRIORS:
         if np.asarray(settings.get(name)).shape == mix.shape:
             yield np.clip(settings[name], 1e-6, None) * balanced
-    is_unbalanced = any(settings.get(name) for name in aliases(part, ["is_unbalance"]))
+    is_unbalanced = any(settings.get(name) for name in adapter_of(part).aliases(["is_unbalance"]))
     if is_unbalanced or hasattr(part, "fit_resample") or settings.get("fit_prior") is False:
         yield balanced
-    for name in aliases(part, ["scale_pos_weight"]):
+    for name in adapter_of(part).aliases(["scale_pos_weight"]):
         if settings.get(name) and len(mix) == 2:
             yield np.array([1, settings[name]], float)
 
@@ -80,7 +81,10 @@ def predicts_a_quantile(model: Model) -> bool:
         return False
     for part in _parts(model.learner):
         settings = parameters_of(part, deep=False)
-        losses = [type(part).__name__, *(str(settings.get(x)) for x in aliases(part, LOSSES))]
+        losses = [
+            type(part).__name__,
+            *(str(settings.get(x)) for x in adapter_of(part).aliases(LOSSES)),
+        ]
         if any(word in loss.lower() for loss in losses for word in OFF_CENTRE):
             levels = (settings[name] for name in LEVELS if settings.get(name) is not None)
             if np.any(np.not_equal(next(levels, math.nan), 0.5)):

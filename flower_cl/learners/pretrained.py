@@ -13,18 +13,11 @@ from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner, Task
-from flower_cl.learners.introspection import (
-    estimator_kind,
-    is_fitted,
-    library_of,
-    parameters_of,
-    parts_of,
-)
+from flower_cl.learners.boosters import adapter_of, booster_of
+from flower_cl.learners.introspection import estimator_kind, parameters_of, parts_of
 from flower_cl.learners.model import Model, averaged, with_calibration, with_learner
-from flower_cl.learners.sklearn.brought_dtypes import keep_categories
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.settings import unfitted
-from flower_cl.learners.sklearn.stopping import rounds_taken, stop_after
 from flower_cl.learners.sources import copy_of, is_module
 
 
@@ -160,9 +153,7 @@ def _unfitted(learner: EstimatorLearner) -> Any:
     fresh = unfitted(fitted)
     blanks = parts_of(fresh)
     for prefix, part in parts_of(fitted).items():
-        is_xgboost = library_of(part) == "xgboost"
-        if is_xgboost and part.early_stopping_rounds and is_fitted(part):
-            # A refit runs for as long as the owner's fit did, whose rows to stop by are not here.
-            stop_after(blanks[prefix], rounds_taken(part), {})
-    keep_categories(fresh, fitted)
+        adapter_of(part).prepare_refit(blanks.get(prefix))
+    if booster := booster_of(fitted):
+        booster.keep_categories(fresh)
     return fresh

@@ -40,6 +40,7 @@ from flower_cl.learners.nets.weights import (
     set_mode,
     taking_one_row,
 )
+from flower_cl.migrations.models import net_record
 from flower_cl.storage.files import Files, from_json, to_json
 
 MIN_EPOCHS = 20
@@ -252,14 +253,15 @@ class TorchLearner:
 
     def restore(self, files: Files) -> None:
         """Put a dump's weights into this module."""
-        about = from_json(files["torch.json"])
+        about = net_record(from_json(files["torch.json"]), Traits.on_sight(self.module).lookup)
         try:
             restore_weights(self.module, files)
         except RuntimeError as error:
             raise SetupError(
                 f"The weights saved by torch {about['version']} don't fit this module: {error}"
             ) from error
-        self._traits = Traits.restore(about.get("traits"), self.module)
+        traits = about["traits"]
+        self._traits = Traits(traits["lookup"], traits["ending"], tuple(traits["frozen"]))
         self._target_scale = None
         if about["targets"]:
             self._target_scale = tuple(about["targets"])

@@ -36,10 +36,9 @@ from flower_cl.client.fitting import guide_of, trained_on
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.holdings import weights_of
 from flower_cl.learners.base import Task
+from flower_cl.learners.boosters import booster_of
 from flower_cl.learners.inputs import wants_its_columns
 from flower_cl.learners.model import Model, learn_own
-from flower_cl.learners.sklearn.brought_dtypes import categories_of
-from flower_cl.learners.sklearn.stopping import stop_after, wants_rows
 from flower_cl.party import holdings_of
 from tests.helpers import Wire, same_scores
 
@@ -425,8 +424,8 @@ def test_lightgbm_stops_after_the_rounds_that_were_found_under_any_of_its_names(
     assert len(names) >= 11
     for name, patience in zip(names, cycle(lightgbms_names("early_stopping_round"))):
         booster = lightgbm(verbose=-1, n_jobs=1, **{name: 9, patience: 2})
-        assert wants_rows(booster, {})
-        stop_after(booster, 3, {})
+        assert booster_of(booster).wants_validation({})
+        booster_of(booster).stop_after(3, {})
         assert booster.fit(NUMBERS, CODES > 0).booster_.num_trees() == 3
 
 
@@ -436,7 +435,8 @@ def test_lightgbms_settings_by_column_count_under_any_of_its_names():
         model = taught(lightgbm(**{name: {"soil ph": 1}}))
         assert model.learner.fitted.get_params()[name] == [0, 1, 0]
     for name in lightgbms_names("categorical_feature"):
-        assert categories_of(taught(lightgbm(**{name: ["zone"]})).learner.fitted) == [0, 2]
+        fitted = taught(lightgbm(**{name: ["zone"]})).learner.fitted
+        assert booster_of(fitted).fitted_categories() == [0, 2]
     for name in lightgbms_names("feature_contri"):
         assert wants_its_columns(lightgbm(**{name: [1, 1, 0.5]}), {})
 

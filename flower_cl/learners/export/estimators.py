@@ -12,17 +12,14 @@ from sklearn.preprocessing import LabelEncoder
 
 from flower_cl.data.features import Features
 from flower_cl.learners.base import Task
+from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.export.answers import answering
 from flower_cl.learners.export.inputs import reading
 from flower_cl.learners.export.steps import Step, branch, chain, transformer
 from flower_cl.learners.sklearn.dtypes import casting
 from flower_cl.learners.sklearn.learner import EstimatorLearner
-from flower_cl.learners.sklearn.predictions import (
-    best_method,
-    was_fitted_on_arrays,
-    without_neighbours,
-)
+from flower_cl.learners.sklearn.predictions import best_method, without_neighbours
 
 _AS_COLUMN = methodcaller("reshape", -1, 1)
 
@@ -62,7 +59,7 @@ def _shaping(fitted: Any, features: Features) -> list[Step]:
     if features.sparse and fitted is None:
         return [methodcaller("getnnz", axis=1)]  # only its length counts, and a matrix has none
     if features.schema is not None:
-        return [np.asarray] if was_fitted_on_arrays(fitted) else []
+        return [np.asarray] if adapter_of(fitted).was_fitted_on_arrays() else []
     if len(features.shape) == 1 or isinstance(fitted, Pipeline):
         return []
     return [partial(map, np.ravel), list, np.stack]

@@ -30,13 +30,6 @@ class Traits:
         learning = {id(weight) for weight in module.parameters() if weight.requires_grad}
         return cls("integers" if looks_up else "never", frozen=frozen_layers(module, learning))
 
-    @classmethod
-    def restore(cls, saved: dict[str, Any] | None, module: nn.Module) -> Self:
-        """A net that was saved without any gave logits, and none of its statistics were frozen."""
-        if saved is None:
-            return cls(cls.on_sight(module).lookup)
-        return cls(saved["lookup"], saved["ending"], tuple(saved["frozen"]))
-
 
 def traced(module: nn.Module, answer: Callable[[], Tensor]) -> tuple[Tensor, set[int]]:
     """Answers with their graph, and the ids of weights that ran but would get no gradient.

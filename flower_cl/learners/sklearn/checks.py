@@ -12,25 +12,20 @@ from sklearn.pipeline import Pipeline
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.learners.base import Task
+from flower_cl.learners.boosters import BOOSTERS, adapter_of, booster_of
 from flower_cl.learners.introspection import (
     estimator_kind,
     last_step,
-    library_of,
+    matching_order,
     parameters_of,
     parts_of,
     readers_of,
-    stated_categories,
     tags_of,
     takes,
 )
 from flower_cl.learners.sklearn.arguments import FitContext, addressed
-from flower_cl.learners.sklearn.settings import PRIORS, constraining, listed
+from flower_cl.learners.sklearn.settings import PRIORS, constraint_changes
 
-ROWS_TO_STOP_BY = {
-    *("eval_set", "eval_X", "eval_y", "X_val", "y_val"),
-    *("sample_weight_eval_set", "eval_sample_weight", "sample_weight_val"),
-}
-FOR_EACH_ROW = {"groups", "group", "qid", "base_margin", "init_score", "baseline"}
 IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
 
 
@@ -66,15 +61,17 @@ def check_takes_sparse(estimator: Any) -> None:
 def check_arguments(estimator: Any, context: FitContext) -> None:
     """Refuse ``fit_params`` that its ``fit`` doesn't take, or that only its own rows could have."""
     size = None if context.train is None else len(context.train.labels)
+    for_validation = {key for booster in BOOSTERS for key in booster.validation_keywords}
+    for_each_row = {"groups", *(key for booster in BOOSTERS for key in booster.row_keywords)}
     for name, value in addressed(estimator, context.arguments).items():
         key = name.rpartition("__")[2]
-        if key in ROWS_TO_STOP_BY:
+        if key in for_validation:
             raise SetupError(
                 f"fit_params has {key}. Give those rows as the party's validation instead, and "
                 "they reach the model prepared as its other rows are."
             )
         is_long = hasattr(value, "shape") and value.shape[:1] == (size,) and "feature" not in key
-        if key in FOR_EACH_ROW or (is_long and key not in {"sample_weight", "classes"}):
+        if key in for_each_row or (is_long and key not in {"sample_weight", "classes"}):
             raise SetupError(
                 f"fit_params has {key}, with a value for each row, and the pool's rows have none. "
                 "Leave it out or, for a model that is already trained with it, bring that one."
@@ -96,7 +93,7 @@ def _check_taken(estimator: Any, name: str) -> None:
         return
     kind = type(estimator).__name__
     advice = suggestion(name, list(parameters)[2:]) if len(parameters) > 2 else "Leave it out."
-    if name in parameters_of(estimator) or (library_of(estimator) and "stopping" in name):
+    if name in parameters_of(estimator) or (booster_of(estimator) and "stopping" in name):
         advice = "Give it to the model itself, among its params."
     raise SetupError(f"fit_params: the fit of {kind} takes no {name!r}. {advice}")
 
@@ -118,33 +115,21 @@ def _check_reader(part: Any, names: Sequence[Hashable], arguments: Mapping[str, 
             f'Its {type(part).__name__} is "precomputed", and the pool is not compared with its '
             "own rows. Give the kernel or the metric as a function."
         )
-    stated_categories(part, arguments, names)
-    constraining(part, settings, names)
+    # Both refuse a name that is no column's.
+    if booster := booster_of(part):
+        booster.stated_categories(arguments, names)
+    constraint_changes(part, settings, names)
 
 
 def _check_classes(part: Any, task: Task, own: Sequence[Label]) -> None:
     settings = parameters_of(part, deep=False)
     for name in PRIORS:
         if np.ndim(settings.get(name, 0)) == 1:
-            listed(name, settings[name], own, task.classes)
+            matching_order(name, settings[name], own, task.classes)
     if task.outputs <= 2:
         return
-    if library_of(part) == "catboost" and settings.get("scale_pos_weight") is not None:
-        raise SetupError(
-            f"scale_pos_weight is for two classes, and the run has {task.outputs}. Give "
-            "class_weights instead, by class."
-        )
-    monotone = settings.get("monotonic_cst")
-    if library_of(part) == "lightgbm":  # which knows that name too, and takes any classes
-        monotone = None
-    if library_of(part) == "catboost":
-        monotone = settings.get("monotone_constraints")
-    if monotone is not None and len(monotone) and estimator_kind(part) == "classifier":
-        raise SetupError(
-            f"{type(part).__name__} takes monotone constraints only with two classes, and the run "
-            f"has {task.outputs}. Leave them out, or use XGBoost or LightGBM."
-        )
-    has_booster = any(map(library_of, parts_of(part).values()))  # whose loss is changed to fit
+    adapter_of(part).check_many_classes(task.outputs)
+    has_booster = any(map(booster_of, parts_of(part).values()))  # whose loss is changed to fit
     classifier = getattr(tags_of(part), "classifier_tags", None)
     if classifier is not None and not (classifier.multi_class or has_booster):
         raise SetupError(

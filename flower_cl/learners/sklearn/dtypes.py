@@ -15,23 +15,17 @@ from pandas.api import types
 from flower_cl.core.arrays import PlainRows
 from flower_cl.data.tables.columns import as_text
 from flower_cl.data.tables.schema import Cells, kind_of
+from flower_cl.learners.boosters import adapter_of, booster_of
+from flower_cl.learners.boosters.base import Booster
 from flower_cl.learners.export.cells import as_typed, filling, plain, spelt
 from flower_cl.learners.export.steps import UNCHANGED, Step, chain, each_cell, fork
 from flower_cl.learners.introspection import (
-    CATEGORIES,
-    HISTOGRAM,
-    aliases,
-    change,
     last_step,
-    library_of,
     names_of,
-    parameters_of,
     positions_of,
     readers_of,
-    stated_categories,
 )
 
-MOST_IN_A_HISTOGRAM = 255
 FLAGS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 
 
@@ -84,14 +78,15 @@ def casting(casts: Sequence[Cast], width: int) -> list[Step]:
 
 def casts_for(fresh: Any, rows: PlainRows, arguments: dict[str, Any]) -> list[Cast]:
     """Those for a fit to these rows. Each booster, or its ``arguments``, is told its categories."""
-    boosters = [part for part in readers_of(fresh) if library_of(part)]
+    boosters = list(filter(None, map(booster_of, readers_of(fresh))))
     names = names_of(rows)
     if not isinstance(rows, pd.DataFrame):
         return []
     if not boosters:
         return _kept_categories(fresh, rows)
-    libraries = {library_of(part) for part in boosters}
-    stated = {at for part in boosters for at in stated_categories(part, arguments, names)}
+    stated = {at for booster in boosters for at in booster.stated_categories(arguments, names)}
+    numbers_will_do = all(booster.encodes_categories for booster in boosters)
+    most = min(filter(None, (booster.most_categories for booster in boosters)), default=None)
     prose, vectors = (_named(boosters, arguments, key, names) for key in ("text", "embedding"))
     casts = []
     for position in sorted(set(range(len(names))) - vectors):
@@ -102,51 +97,55 @@ def casts_for(fresh: Any, rows: PlainRows, arguments: dict[str, Any]) -> list[Ca
             casts.append(Cast(position, "days"))
         elif is_flag and position not in stated:
             casts.append(Cast(position, "flag"))
-        elif kind == "number" and (position not in stated or libraries == {HISTOGRAM}):
+        elif kind == "number" and (position not in stated or numbers_will_do):
             continue
-        elif libraries == {"catboost"}:
+        elif all(booster.takes_categories_as_text for booster in boosters):
             casts.append(Cast(position, "text"))
         else:
-            most = MOST_IN_A_HISTOGRAM if HISTOGRAM in libraries else None
             category = _as_category(position, cells, most)
             casts.append(replace(category, ordered=category.ordered and position not in stated))
     found = {one.position for one in casts if one.kind in {"category", "text"}}
-    for part in boosters:
-        _tell(part, arguments, sorted((found | stated) - prose))
+    if positions := sorted((found | stated) - prose):
+        for booster in boosters:
+            booster.declare_categories(positions, arguments)
     return casts
 
 
+def casts_as_fitted(booster: Booster, pool: Any) -> list[Cast]:
+    """The casts that give the pool's columns the types on which a pretrained booster was fitted."""
+    if booster.encodes_categories or not isinstance(pool, pd.DataFrame):
+        return []
+    if booster.was_fitted_on_arrays():
+        return []
+    columns = [cells for _, cells in pool.items()]
+    flags = [at for at, cells in enumerate(columns) if _are_flags(cells)]
+    texts = booster.fitted_texts()
+    levels = booster.fitted_levels(columns, flags)
+    taken = {*texts, *levels, *booster.fitted_categories()}
+    return [
+        *(Cast(at, "text") for at in texts if not types.is_bool_dtype(columns[at])),
+        *(Cast(at, "category", values) for at, values in levels.items()),
+        *(Cast(at, "flag") for at in flags if at not in taken),
+    ]
+
+
+def _are_flags(cells: Cells) -> bool:
+    if kind_of(cells.dtype) != "text":
+        return False
+    return {str(value).casefold() for value in cells.dropna().unique()} <= {"true", "false"}
+
+
 def _named(
-    boosters: list[Any], arguments: Mapping[str, Any], kind: str, names: Sequence[Any]
+    boosters: list[Booster], arguments: Mapping[str, Any], kind: str, names: Sequence[Any]
 ) -> set[int]:
     key = f"{kind}_features"
-    stated = [arguments, *(parameters_of(part, deep=False) for part in boosters)]
+    stated = [arguments, *(booster.settings for booster in boosters)]
     return {at for one in stated for at in positions_of(key, one.get(key) or (), names)}
-
-
-def _tell(part: Any, arguments: dict[str, Any], positions: list[int]) -> None:
-    library = library_of(part)
-    if not positions or library is None:
-        return
-    key = CATEGORIES[library]
-    settings = parameters_of(part, deep=False)
-    if library == "xgboost":
-        change(part, {"enable_categorical": True, key: None})
-    elif library == "lightgbm":  # it goes by the columns' types, and warns of any such setting
-        arguments.pop(key, None)
-        for name in aliases(part, [key]):
-            part._other_params.pop(name, None)
-    elif key in arguments and key not in settings:
-        arguments[key] = positions
-    else:
-        arguments.pop(key, None)
-        change(part, {key: tuple(positions)})  # a wrapper can clone CatBoost only with a tuple
 
 
 def _kept_categories(fresh: Any, rows: pd.DataFrame) -> list[Cast]:
     """A Pipeline's steps get text as it is. Its booster may count on the categories among it."""
-    booster = last_step(fresh)[1]
-    if library_of(booster) != "lightgbm" and not getattr(booster, "enable_categorical", False):
+    if not adapter_of(last_step(fresh)[1]).reads_category_dtype():
         return []
     columns = enumerate(cells for _, cells in rows.items())
     return [_as_category(at, cells, None) for at, cells in columns if _is_categorical(cells)]

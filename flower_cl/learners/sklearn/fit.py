@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,14 @@ from flower_cl.core.arrays import Floats, Ints, PlainRows, take
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Task
+from flower_cl.learners.boosters import booster_of, is_booster_error
+from flower_cl.learners.boosters.base import Booster, Validation
 from flower_cl.learners.introspection import (
-    BOOSTERS,
-    HISTOGRAM,
+    FitClasses,
     candidates_of,
     change,
     grids_of,
     last_step,
-    library_of,
     names_of,
     parameters_of,
     parts_of,
@@ -41,13 +41,12 @@ from flower_cl.learners.sklearn.arguments import (
 from flower_cl.learners.sklearn.dtypes import Cast, cast, casts_for
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.settings import (
-    Classes,
-    constraining,
+    class_changes,
+    constraint_changes,
     count_categories,
-    for_the_pool,
-    manners,
-    renumbering,
-    seeding,
+    pool_changes,
+    runtime_changes,
+    seed_changes,
     unfitted,
 )
 
@@ -55,9 +54,6 @@ DEFAULT_FOLDS = 5
 TOO_FEW = (2, 5, 10, 30, 100, math.inf)
 """After a failure, classes that the party lacks are left out, the rarest first."""
 REFUSALS = (ValueError, TypeError, NotImplementedError, AssertionError)
-
-Judges: TypeAlias = tuple[PlainRows, NDArray[Any], Floats | None]
-"""The rows that a fit stops by, their answers, and their weights unless those are even."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ class Fit:
 
     def to(self, targets: Floats, weights: Floats) -> Fitted:
         """The first form of the targets that it takes. If it takes none, its first complaint."""
-        complaints = []
+        errors = []
         for examples, left_out in self._forms(targets, weights):
             try:
                 with config_context(enable_metadata_routing=False):
@@ -102,18 +98,18 @@ class Fit:
             except Exception as error:
                 if not _is_a_refusal(error):
                     raise
-                complaints.append(error)
+                errors.append(error)
                 continue
             if left_out:
                 warnings.warn(
                     f"{type(self.blank).__name__} can't be fitted with the rows that it has of "
-                    f"{listing(left_out)}, so it does without them: {complaints[0]}",
+                    f"{listing(left_out)}, so it does without them: {errors[0]}",
                     stacklevel=2,
                 )
             return fitted
-        if isinstance(complaints[0], REFUSALS):
-            raise complaints[0]
-        raise ValueError(str(complaints[0])) from complaints[0]  # callers know no library's own
+        if isinstance(errors[0], REFUSALS):
+            raise errors[0]
+        raise ValueError(str(errors[0])) from errors[0]  # callers know no library's own
 
     # The forms of the targets
 
@@ -170,14 +166,14 @@ class Fit:
     def _attempt(self, examples: Examples) -> Fitted:
         """A booster's subclass may pass rows to stop by itself, and then ours are one too many."""
         try:
-            return self._to_examples(examples, helps=True)
+            return self._to_examples(examples, with_validation=True)
         except TypeError:
             booster = last_step(self.blank)[1]
-            if not library_of(booster) or takes(booster, "fit", "eval_set"):
+            if not booster_of(booster) or takes(booster, "fit", "eval_set"):
                 raise
-        return self._to_examples(examples, helps=False)
+        return self._to_examples(examples, with_validation=False)
 
-    def _to_examples(self, examples: Examples, *, helps: bool) -> Fitted:
+    def _to_examples(self, examples: Examples, *, with_validation: bool) -> Fitted:
         known: Ints = np.empty(0, np.intp)
         if not self.task.regression:
             known, answers = np.unique(examples.answers, return_inverse=True)
@@ -191,8 +187,8 @@ class Fit:
         rows = cast(self.rows, casts)
         fitted = Fitted(fresh, known, casts)
 
-        boosters = [one for one in parts_of(fresh).values() if stopping.wants_rows(one, arguments)]
-        if helps and boosters and not self._needs_no_help(boosters, examples):
+        boosters = stopping.boosters_that_stop(fresh, arguments)
+        if with_validation and boosters and not self._hold_out_by_themselves(boosters, examples):
             self._fit_stopping(fitted, boosters, rows, examples, arguments)
         else:
             answers = examples.answers
@@ -206,19 +202,21 @@ class Fit:
         if not self.task.regression:
             shares = np.bincount(examples.answers, examples.weights)
             names = [self.spelling[code] for code in known]
-            classes = Classes(names, self.listed, self.spelling, shares / shares.sum())
+            classes = FitClasses(names, self.listed, self.spelling, shares / shares.sum())
         parts = parts_of(fresh)
         choices = [choice for part in parts.values() for choice in candidates_of(part)]
         readers = readers_of(fresh)
         for prefix, part in [*parts.items(), *((None, choice) for choice in choices)]:
             settings = parameters_of(part, deep=False)
-            changes = manners(part, settings, self.context.arguments) | for_the_pool(part, settings)
+            changes = runtime_changes(part, settings, self.context.arguments) | pool_changes(
+                part, settings
+            )
             if prefix is not None:
-                changes |= seeding(part, prefix, settings, self.task.seed)
+                changes |= seed_changes(part, prefix, settings, self.task.seed)
             if classes is not None:
-                changes |= renumbering(part, settings, classes)
+                changes |= class_changes(part, settings, classes)
             if any(part is reader for reader in readers):
-                changes |= constraining(part, settings, names_of(self.rows))
+                changes |= constraint_changes(part, settings, names_of(self.rows))
                 count_categories(part, self.context)
             change(part, changes)
 
@@ -227,35 +225,39 @@ class Fit:
 
     # Early stopping
 
-    def _needs_no_help(self, boosters: list[Any], examples: Examples) -> bool:
+    def _hold_out_by_themselves(self, boosters: list[Booster], examples: Examples) -> bool:
         """scikit-learn's booster holds out rows by itself, which is right for the party's own."""
         has_only_own = self.own == len(examples) and self.context.validation is None
-        return has_only_own and all(library_of(one) == HISTOGRAM for one in boosters)
+        return has_only_own and all(booster.holds_out_rows for booster in boosters)
 
     def _fit_stopping(
         self,
         fitted: Fitted,
-        boosters: list[Any],
+        boosters: list[Booster],
         rows: PlainRows,
         examples: Examples,
         arguments: dict[str, Any],
     ) -> None:
         fresh = fitted.estimator
-        taught, judges = self._divided(fitted, rows, examples)
-        inputs = take(rows, taught.positions)
-        if judges is not None and boosters[0] is last_step(fresh)[1] and _can_be_cut(fresh):
+        training, validation = self._divided(fitted, rows, examples)
+        inputs = take(rows, training.positions)
+        first = boosters[0].estimator
+        if validation is not None and first is last_step(fresh)[1] and _can_run_steps_apart(fresh):
             stopping.fit_stopping(
-                fresh, inputs, taught.answers, judges, self._with(taught, arguments)
+                fresh, inputs, training.answers, validation, self._with(training, arguments)
             )
             return
-        if judges is not None and grids_of(fresh) and boosters[0] is fresh.estimator:
-            arguments = stopping.stopping_arguments(fresh.estimator, *judges) | arguments
-            fresh.fit(inputs, taught.answers, **self._with(taught, arguments))
+        if validation is not None and grids_of(fresh) and first is fresh.estimator:
+            arguments = boosters[0].validation_arguments(validation) | arguments
+            fresh.fit(inputs, training.answers, **self._with(training, arguments))
             return
         # A wrapper can't pass rows on, so each booster first finds its length outside it.
-        lengths = [self._length(fresh, one, inputs, taught, judges, arguments) for one in boosters]
+        lengths = [
+            self._length(fresh, one.estimator, inputs, training, validation, arguments)
+            for one in boosters
+        ]
         for booster, rounds in zip(boosters, lengths, strict=True):
-            stopping.stop_after(booster, rounds, arguments)
+            booster.stop_after(rounds, arguments)
         fresh.fit(
             take(rows, examples.positions), examples.answers, **self._with(examples, arguments)
         )
@@ -265,39 +267,43 @@ class Fit:
         fresh: Any,
         booster: Any,
         inputs: PlainRows,
-        taught: Examples,
-        judges: Judges | None,
+        training: Examples,
+        validation: Validation | None,
         arguments: dict[str, Any],
     ) -> int | None:
         """None where a trial outside the wrapper can't stand for its fit in it."""
         parts = parts_of(fresh).values()
         changes_targets = any(isinstance(part, TransformedTargetRegressor) for part in parts)
-        if judges is None or changes_targets or not _can_be_cut(fresh):
+        if validation is None or changes_targets or not _can_run_steps_apart(fresh):
             return None
         trial = stopping.unwrapped(fresh, booster)
         bare = {name.rpartition("__")[2]: value for name, value in arguments.items()}
         its_own = {name: value for name, value in bare.items() if takes(booster, "fit", name)}
         given = further_arguments(trial, its_own)
-        given |= weight_argument(weight_name(trial, "fit", {}), taught.weights)
-        stopping.fit_stopping(trial, inputs, taught.answers, judges, given)
-        return stopping.rounds_taken(last_step(trial)[1])
+        given |= weight_argument(weight_name(trial, "fit", {}), training.weights)
+        stopping.fit_stopping(trial, inputs, training.answers, validation, given)
+        tried = booster_of(last_step(trial)[1])
+        assert tried is not None
+        return tried.rounds_taken()
 
     def _divided(
         self, fitted: Fitted, rows: PlainRows, examples: Examples
-    ) -> tuple[Examples, Judges | None]:
+    ) -> tuple[Examples, Validation | None]:
         """The examples to learn from, and the rows to stop by, if there are any."""
-        judges = self._validation(fitted)
-        if judges is not None:
-            return examples, judges
+        validation = self._validation(fitted)
+        if validation is not None:
+            return examples, validation
         by_class = not self.task.regression
         is_held = stopping.held_out(examples, self.groups, self.task.seed, by_class=by_class)
         if not is_held.any():
             return examples, None
         held = examples.where(is_held)
         weights = None if (held.weights == 1).all() else held.weights
-        return examples.where(~is_held), (take(rows, held.positions), held.answers, weights)
+        return examples.where(~is_held), Validation(
+            take(rows, held.positions), held.answers, weights
+        )
 
-    def _validation(self, fitted: Fitted) -> Judges | None:
+    def _validation(self, fitted: Fitted) -> Validation | None:
         """The party's validation rows, but for those of classes that this fit lacks."""
         validation = self.context.validation
         if validation is None:
@@ -312,7 +318,7 @@ class Fit:
             answers = np.searchsorted(fitted.known, codes[usable])
         if not len(answers):
             return None
-        return cast(self.context.read(validation.rows), fitted.casts), answers, None
+        return Validation(cast(self.context.read(validation.rows), fitted.casts), answers, None)
 
 
 def _takes_only_columns(estimator: Any) -> bool:
@@ -321,7 +327,7 @@ def _takes_only_columns(estimator: Any) -> bool:
     return tags is not None and not tags.target_tags.single_output
 
 
-def _can_be_cut(estimator: Any) -> bool:
+def _can_run_steps_apart(estimator: Any) -> bool:
     """A step that resamples has no ``transform``, so only its own Pipeline can run it."""
     return not any(hasattr(part, "fit_resample") for part in parts_of(estimator).values())
 
@@ -329,4 +335,4 @@ def _can_be_cut(estimator: Any) -> bool:
 def _is_a_refusal(error: Exception) -> bool:
     if isinstance(error, SetupError):
         return False
-    return isinstance(error, REFUSALS) or type(error).__module__.strip("_").startswith(BOOSTERS)
+    return isinstance(error, REFUSALS) or is_booster_error(error)

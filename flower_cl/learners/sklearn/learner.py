@@ -19,9 +19,9 @@ from flower_cl.core.memory import Need
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
+from flower_cl.learners.boosters import adapter_of, booster_of, restore_fitted
 from flower_cl.learners.introspection import (
     estimator_kind,
-    library_of,
     names_of,
     parameters_of,
     parts_of,
@@ -37,9 +37,8 @@ from flower_cl.learners.sklearn.checks import check_settings, check_takes_sparse
 from flower_cl.learners.sklearn.dtypes import Cast, cast
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.fit import Fit
-from flower_cl.learners.sklearn.predictions import numbers, probabilities, was_fitted_on_arrays
+from flower_cl.learners.sklearn.predictions import numbers, probabilities
 from flower_cl.learners.sklearn.settings import within_threads
-from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, to_json
 
 # Many steps as one ``partial_fit``, for the estimators that learn as much from that.
@@ -225,7 +224,7 @@ class EstimatorLearner:
         form = Examples.hard if name is None else Examples.soft
         examples = form(targets, weights, self._task)
         rows = self._flat(take(rows, examples.positions))
-        if was_fitted_on_arrays(fitted) and not sparse.issparse(rows):
+        if adapter_of(fitted).was_fitted_on_arrays() and not sparse.issparse(rows):
             rows = np.asarray(rows)
         answers = examples.answers
         if not self._task.regression:
@@ -248,7 +247,7 @@ class EstimatorLearner:
         """The fitted estimator, and which of the task's classes it knows."""
         files = {"known.json": to_json({"classes": self._known.tolist()})}
         if self._fitted is not None:
-            files |= dump_estimator(self._fitted)
+            files |= adapter_of(self._fitted).dump()
         if self.casts:
             files["casts.json"] = to_json({"casts": [asdict(one) for one in self.casts]})
         return files
@@ -256,7 +255,7 @@ class EstimatorLearner:
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
         self._known = np.array(from_json(files["known.json"])["classes"], np.intp)
-        self._fitted = restore_estimator(files)
+        self._fitted = restore_fitted(files)
         self.casts = ()
         if "casts.json" in files:
             self.casts = [Cast(**one) for one in from_json(files["casts.json"])["casts"]]
@@ -265,7 +264,7 @@ class EstimatorLearner:
         fitted = self._fitted
         if self.casts:
             rows = cast(rows, self.casts)
-        elif was_fitted_on_arrays(fitted) and not sparse.issparse(rows):
+        elif adapter_of(fitted).was_fitted_on_arrays() and not sparse.issparse(rows):
             rows = np.asarray(rows)
         if self._task.regression:
             return numbers(fitted, self._flat(rows))
@@ -346,7 +345,7 @@ def _bytes_of(rows: Any) -> int:
 def _trees(part: Any, rows: int, classes: int) -> float:
     """scikit-learn's trees and forests keep a number for each class at each node."""
     settings = parameters_of(part, deep=False)
-    if library_of(part) or not {"min_samples_leaf", "max_depth"} <= settings.keys():
+    if booster_of(part) or not {"min_samples_leaf", "max_depth"} <= settings.keys():
         return 0
     if "learning_rate" in settings:
         return 0  # boosted trees are shallow, and have one number a node

@@ -9,26 +9,14 @@ from sklearn.neighbors import RadiusNeighborsRegressor
 from sklearn.semi_supervised import LabelPropagation, LabelSpreading
 
 from flower_cl.core.arrays import Floats, PlainRows, are_probabilities, count_of, normalise, one_hot
+from flower_cl.core.seeds import allowed_threads
 from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
-from flower_cl.learners.introspection import (
-    BOOSTERS,
-    columns_fitted_on,
-    last_step,
-    library_of,
-    parameters_of,
-)
-from flower_cl.learners.sklearn.settings import answering_arguments
+from flower_cl.learners.boosters import adapter_of
+from flower_cl.learners.introspection import last_step, parameters_of
 
 UNDERFLOWING_MARGIN = -80.0
 """Not far below this, a logistic function gives zero in 32 bits."""
-
-
-def was_fitted_on_arrays(fitted: Any) -> bool:
-    """Whether an estimator counted its columns, and found no names for them."""
-    if library_of(fitted) in BOOSTERS:
-        return columns_fitted_on(fitted, []) is None
-    return hasattr(fitted, "n_features_in_") and not hasattr(fitted, "feature_names_in_")
 
 
 def best_method(fitted: Any, n_classes: int) -> str:
@@ -43,7 +31,9 @@ def best_method(fitted: Any, n_classes: int) -> str:
 
 def ask(fitted: Any, method: str, rows: PlainRows) -> Any:
     """What one of its methods says, within the party's threads."""
-    arguments = answering_arguments(fitted, method)
+    threads = allowed_threads()
+    adapter = adapter_of(last_step(fitted)[1])
+    arguments = {} if threads is None else adapter.predict_arguments(method, threads)
     if not arguments:
         return getattr(fitted, method)(rows)
     with config_context(enable_metadata_routing=False):

@@ -1,0 +1,22 @@
+"""Reading the records of models that an earlier format stored as today's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def model_record(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored model.json, with ``keeps_rare`` off if the model is older than that setting.
+
+    >>> model_record({"classes": [0, 1]})
+    {'keeps_rare': False, 'classes': [0, 1]}
+    """
+    return {"keeps_rare": False, **stored}
+
+
+def net_record(stored: Mapping[str, Any], lookup: str) -> dict[str, Any]:
+    """A stored torch.json, with the traits that a net was taken to have before any were saved.
+
+    Such a net gave logits, and none of its layers was frozen. It took whole numbers as its layers
+    suggest, which the caller gives as ``lookup``.
+    """
+    return {"traits": {"lookup": lookup, "ending": "free", "frozen": []}, **stored}
