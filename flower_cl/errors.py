@@ -1,4 +1,4 @@
-"""The exceptions that a user is meant to read."""
+"""The exceptions that users see, and helpers for wording their messages."""
 
 import difflib
 import importlib.util
@@ -14,7 +14,7 @@ class Damaged(SetupError):
 
 
 class RunError(RuntimeError):
-    """A run that had started could not go on."""
+    """A run that had started could not continue."""
 
 
 class PartiesFailed(RunError):
@@ -36,7 +36,7 @@ class Paused(Exception):
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Say what to install when the optional ``modules`` are absent."""
+    """Raise a ``SetupError`` that says what to install, if any of the ``modules`` is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise SetupError(
@@ -59,7 +59,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(word: object, choices: Iterable[object]) -> str:
-    """Point from a word that isn't known to the ones that are.
+    """Suggest the choice closest to an unknown word or, if none is close, list the choices.
 
     >>> suggestion("runds", ["rounds", "gamma"])
     "Did you mean 'rounds'?"

@@ -19,7 +19,7 @@ app = typer.Typer(
 
 
 class Engine(StrEnum):
-    """Where a run's parties live, when they are all on this machine."""
+    """What runs the parties, when they are all on this machine."""
 
     embedded = "embedded"
     flower = "flower"
@@ -48,7 +48,7 @@ Out = Annotated[
 
 @app.command()
 def demo(out: Out = None) -> None:
-    """Four different models teach each other handwritten digits."""
+    """Train four different models together on handwritten digits."""
     with reporting():
         from flower_cl.cli.demo import run_demo
 
@@ -61,7 +61,9 @@ def new(
     family: Annotated[
         Family, typer.Option(help="What the parties share.")
     ] = Family.prediction_sharing,
-    rows: Annotated[RowKind, typer.Option(help="What they learn from.")] = RowKind.tables,
+    rows: Annotated[
+        RowKind, typer.Option(help="The kind of rows that they learn from.")
+    ] = RowKind.tables,
 ) -> None:
     """Write a small project that runs as it is."""
     with reporting():
@@ -85,19 +87,21 @@ def run(
     answers: Annotated[
         list[Path] | None, typer.Argument(help="With --resume: files with a person's labels.")
     ] = None,
-    engine: Annotated[Engine, typer.Option(help="All give the same numbers.")] = Engine.embedded,
+    engine: Annotated[
+        Engine, typer.Option(help="What runs the parties. All give the same numbers.")
+    ] = Engine.embedded,
     on: Annotated[
         Path | None,
-        typer.Option(help="A consortium file that this machine serves: run among its sites."),
+        typer.Option(help="Run at the sites of this consortium file, whose hub is here."),
     ] = None,
     out: Out = None,
-    seed: Annotated[int | None, typer.Option(help="In place of the scenario's.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Replaces the scenario's seed.")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Run this many seeds, and report means.")] = 1,
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in strategy.rounds=3."),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on with a stopped run.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue a stopped run.")] = False,
     start_from: Annotated[
         Path | None,
         typer.Option(help="A finished run, whose models or labels this one begins with."),
@@ -138,7 +142,7 @@ def serve(
         typer.Option(help="The interface to listen on. By default all, unless the hub is local."),
     ] = None,
 ) -> None:
-    """Be a consortium's hub, which its sites join and runs go through."""
+    """Start a consortium's hub, which its sites join and its runs go through."""
     with reporting():
         from flower_cl.cli.deployment import serve_consortium
 
@@ -157,8 +161,12 @@ def join(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
 @app.command()
 def study(
     file: Annotated[Path, typer.Argument(help="A study file or, with --epsilons, a scenario.")],
-    out: Annotated[Path, typer.Option(help="For the results and the runs.")] = Path("runs/studies"),
-    seeds: Annotated[int | None, typer.Option(min=1, help="In place of the study's.")] = None,
+    out: Annotated[Path, typer.Option(help="A folder for the results and the runs.")] = Path(
+        "runs/studies"
+    ),
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="How many seeds, in place of the study's number.")
+    ] = None,
     changes: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key, or a grid's list."),
@@ -166,10 +174,11 @@ def study(
     cases: Annotated[list[str] | None, typer.Option("--case", help="Run only this case.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Cores to use. By default all.")] = None,
     epsilons: Annotated[
-        str | None, typer.Option(metavar="0.3,1,3,8", help="Plot private sharing's gain at these.")
+        str | None,
+        typer.Option(metavar="0.3,1,3,8", help="Plot private sharing's gain at these epsilons."),
     ] = None,
 ) -> None:
-    """Run a scenario for a grid of settings and seeds. Run it again to carry on."""
+    """Run a scenario for a grid of settings and seeds. Run it again to continue."""
     with reporting():
         from flower_cl.cli.study import run_study
 
@@ -184,7 +193,7 @@ def predict(
     rows: Annotated[Path, typer.Argument(help="A table, a NumPy file, or a folder of images.")],
     party: Annotated[str | None, typer.Option(help="Whose model to use.")] = None,
     together: Annotated[
-        bool, typer.Option("--together", help="In label sharing, hear the other parties too.")
+        bool, typer.Option("--together", help="In label sharing, use the others' predictions too.")
     ] = False,
     out: Annotated[
         Path | None, typer.Option(help="A CSV file. By default, standard output.")
@@ -234,7 +243,7 @@ def report(
 
 
 class _PlainHelp(TyperCommand):
-    """Typer escapes a bracket for Rich, as in [default: 1], even where Rich is not used."""
+    """Shows help without the backslash that Typer puts before a bracket, as in [default: 1]."""
 
     def get_help(self, ctx: Any) -> str:
         return super().get_help(ctx).replace("\\[", "[")

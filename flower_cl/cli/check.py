@@ -1,4 +1,4 @@
-"""flower-cl check"""
+"""flower-cl check: find every problem in a scenario or a site file, without training."""
 
 import warnings
 from contextlib import suppress
@@ -70,7 +70,10 @@ def _predicts_numbers(party: Party) -> bool:
 
 
 def _training(party: Party) -> str:
-    """So that a forgotten ``train``, or weights that are taken for trained, come as no surprise."""
+    """A sentence on whether the party's model is trained, where that may be a surprise.
+
+    It shows a forgotten ``train``, or initial weights that are mistaken for trained ones.
+    """
     held = holdings_of(party)
     regression = _predicts_numbers(party)
     classes = [] if regression else own_classes(held) or None
@@ -93,14 +96,14 @@ def _check_scenario(path: Path, problems: Problems) -> list[Party]:
     if not isinstance(strategy, Collaboration):
         return parties
     names = list(strategy.parties or ())
-    sound_so_far = not problems.lines
+    is_valid_so_far = not problems.lines
     with problems.noting():
         PeerGraph(strategy.graph, names, strategy.seed).at(0)
     if 0 < len(parties) < len(names):  # the rest can still be tried, among themselves
         strategy = replace(strategy, parties=None, graph=None, quorum=None)
     if isinstance(strategy, LabelSharing):
         strategy.out = path.parent
-        if not sound_so_far:
+        if not is_valid_so_far:
             strategy.oracle = list  # never called; the real one may be what is wrong
     with problems.noting():
         if parties:
@@ -138,7 +141,7 @@ def _show_budget(party: Party, state: Path) -> None:
 
 
 def _try_alone(party: Party) -> None:
-    """What can be tried before the classes are agreed."""
+    """Make the checks that need no other party: read the rows, and build the models."""
     held = holdings_of(party)
     check_columns(party)
     identity(party)  # which reads every row, so that a broken image shows

@@ -1,4 +1,4 @@
-"""How the commands speak. Users' text is always printed as text, never as markup."""
+"""The commands' output, warnings and errors. Users' text is never treated as markup."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ messages = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, s
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Say each warning once, and end a failure with its message and a non-zero exit."""
-    said: set[str] = set()
+    """Print each warning once, and turn an expected error into a message and a non-zero exit."""
+    shown: set[str] = set()
 
     def show(message: Warning | str, *where: Any, **more: Any) -> None:
         first_paragraph = str(message).strip().split("\n\n")[0]
-        if first_paragraph not in said:
-            said.add(first_paragraph)
+        if first_paragraph not in shown:
+            shown.add(first_paragraph)
             messages.print(f"Warning: {first_paragraph}", style="yellow")
 
     with warnings.catch_warnings():
@@ -38,7 +38,7 @@ def reporting() -> Iterator[None]:
 
 
 def pairs(changes: list[str]) -> dict[str, str]:
-    """The text of each ``--set KEY=VALUE``, by its key."""
+    """Split each ``--set KEY=VALUE`` into its key and the text of its value."""
     found = {}
     for change in changes:
         key, equals, value = change.partition("=")

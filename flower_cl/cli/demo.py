@@ -1,4 +1,4 @@
-"""flower-cl demo"""
+"""flower-cl demo: four kinds of model learn handwritten digits together."""
 
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,16 @@ TEST_ROWS = 500
 
 
 def run_demo(out: Path | None) -> None:
-    """Deal the digits out to four kinds of model, let them teach each other, and show the gain."""
+    """Split the digits between four parties, run prediction sharing, and show the gains."""
     pixels, labels = load_digits(return_X_y=True)
     rows = (pixels / 16).astype(np.float32)
     models = _models()
-    hands, rest = deal(labels, len(models), OWN_ROWS, stream("demo"))
+    shares, rest = deal(labels, len(models), OWN_ROWS, stream("demo"))
     test = rest[:TEST_ROWS]
     pool = rest[TEST_ROWS:]
     parties = [
-        Party(name, model, train=(rows[hand], labels[hand]))
-        for (name, model), hand in zip(models.items(), hands, strict=True)
+        Party(name, model, train=(rows[share], labels[share]))
+        for (name, model), share in zip(models.items(), shares, strict=True)
     ]
     output.print(
         f"{len(parties)} parties have {OWN_ROWS} labeled digits each, and share {len(pool):,} "
@@ -62,22 +62,22 @@ def net() -> Any:
 
 def _models() -> dict[str, Any]:
     models = {"logistic": LogisticRegression(max_iter=1000), "forest": RandomForestClassifier()}
-    if _is_installed("torch", stand_in=KNeighborsClassifier):
+    if _is_installed("torch", fallback=KNeighborsClassifier):
         models["torch"] = Blueprint(f"{__name__}:net")
     else:
         models["neighbours"] = KNeighborsClassifier(3)
-    if _is_installed("xgboost", stand_in=DecisionTreeClassifier):
+    if _is_installed("xgboost", fallback=DecisionTreeClassifier):
         models["xgboost"] = Blueprint("xgboost:XGBClassifier", {"n_estimators": 30})
     else:
         models["tree"] = DecisionTreeClassifier()
     return models
 
 
-def _is_installed(extra: str, stand_in: type) -> bool:
-    """If it isn't, say how to get it and what takes its place."""
+def _is_installed(extra: str, fallback: type) -> bool:
+    """Whether an extra is installed. If not, print how to get it and which model replaces it."""
     try:
         require(extra, f"The demo's {extra} model", extra)
     except SetupError as missing:
-        output.print(f"{missing}\nFor now, {stand_in.__name__} stands in.")
+        output.print(f"{missing}\nFor now, {fallback.__name__} is used instead.")
         return False
     return True

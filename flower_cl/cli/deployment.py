@@ -1,4 +1,4 @@
-"""flower-cl keygen, serve and join"""
+"""flower-cl keygen, serve and join: the commands of a consortium's hub and its sites."""
 
 import signal
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from flower_cl.scenario.site import Site
 
 
 class Stopped(BaseException):
-    """A signal to stop. Some models would take a ``KeyboardInterrupt`` as the end of training."""
+    """Raised on a signal to stop. Some models would catch ``KeyboardInterrupt`` and go on."""
 
 
 def print_member_line(path: Path) -> None:
@@ -29,7 +29,7 @@ def print_member_line(path: Path) -> None:
 
 
 def serve_consortium(path: Path, host: str | None) -> None:
-    """Be the hub until stopped."""
+    """Run the consortium's hub until it is stopped."""
     from flower_cl.runtime.deployment.hub import serve
 
     with _until_stopped():
@@ -37,7 +37,7 @@ def serve_consortium(path: Path, host: str | None) -> None:
 
 
 def join_consortium(path: Path) -> None:
-    """Be a site until stopped."""
+    """Run the site until it is stopped."""
     from flower_cl.runtime.deployment.joining import join
 
     with _until_stopped():
@@ -46,7 +46,7 @@ def join_consortium(path: Path) -> None:
 
 @contextmanager
 def _until_stopped() -> Iterator[None]:
-    """Let Ctrl-C and SIGTERM end the block in good order, and the command with status 0."""
+    """Let Ctrl-C and SIGTERM end the block cleanly, and the command with status 0."""
 
     def stop(number: int, frame: FrameType | None) -> None:
         raise Stopped

@@ -1,4 +1,4 @@
-"""The progress bar and the closing table."""
+"""The progress bar of a run, and the table of scores at its end."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""flower-cl new"""
+"""flower-cl new: write a small project that runs as it is."""
 
 import re
 import shlex
@@ -71,7 +71,7 @@ def _of_media(family: str, rows: str) -> Project:
 
 
 def _app_name(folder: Path) -> str:
-    """The folder's name, as far as Flower allows it as an app's."""
+    """The folder's name, changed as needed to be a valid name for a Flower app."""
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
     if not name[:1].isalpha():
         return "my-project"

@@ -1,4 +1,4 @@
-"""flower-cl predict"""
+"""flower-cl predict: apply a party's trained model to a file of new rows."""
 
 import sys
 import warnings
@@ -44,7 +44,10 @@ def predict_file(
     *,
     together: bool,
 ) -> None:
-    """The rows are read as the run's own files were, unless ``changes`` says otherwise."""
+    """Predict the rows in ``path``, and write them as CSV to ``out`` or to standard output.
+
+    The file is read as the run's own files were, unless ``changes`` says otherwise.
+    """
     if out is not None and out.resolve() == path.resolve():
         raise SetupError(f"--out {out} would overwrite the rows.")
     extend_path([str(Path.cwd())])
@@ -58,7 +61,7 @@ def predict_file(
     else:
         rows, ids = _read(path, data, features, features.schema)
         outputs = trained.model.outputs(rows)
-    columns = ids | _answers(outputs, trained.model.task.classes)
+    columns = ids | _output_columns(outputs, trained.model.task.classes)
     text = to_csv([list(columns), *zip(*columns.values(), strict=True)])
     if out is None:
         sys.stdout.write(text.replace("\r\n", "\n"))
@@ -76,12 +79,15 @@ def _data_section(saved: dict[str, Any], changes: list[str]) -> DataSection:
 
 
 def _everyones_schema(result: RunResult, party: str) -> Schema | None:
-    """The columns of all whom a party hears. Each model then finds its own gaps and times."""
+    """The columns of a party and of all its senders, for reading the file once.
+
+    Missing values and time zones are left as they are, since each model has its own rules.
+    """
     if schema_in_run(result, party) is None:
         return None
     schema: Schema = {}
-    for speaker in result.summary.get("hears", {}).get(party, [party]):
-        schema |= schema_in_run(result, speaker) or {}
+    for sender in result.summary.get("hears", {}).get(party, [party]):
+        schema |= schema_in_run(result, sender) or {}
     for name, column in schema.items():
         if column.kind == "text" and column.missing is not None:
             schema[name] = replace(column, missing=frozenset({""}), gap=None)
@@ -114,7 +120,7 @@ def _read(
 
 
 def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows, dict[str, Any]]:
-    """A folder's images are named by their files."""
+    """Read texts or images, with their ids. A folder's images are identified by file name."""
     roles = Roles(data.target, data.id, data.drop)
     form = data.form
     if path.is_file() and not is_image_name(path):
@@ -135,13 +141,13 @@ def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows
 
 
 def _head(path: Path, form: TableFormat) -> pd.DataFrame:
-    """A table's first rows. Any warning is left to the reading of the whole."""
+    """Read a table's first rows. Warnings are hidden, since reading the whole gives them again."""
     with warnings.catch_warnings(action="ignore"):
         return read_cells(path, form, sift=lambda lines: islice(lines, HEAD_LINES + form.skip_rows))
 
 
 def _form(head: pd.DataFrame, data: DataSection) -> TableFormat:
-    """Without ids, only their positions tell which row each answer is for."""
+    """The file's format. Without ids, empty rows are kept, so that answers match by position."""
     has_ids = data.id and find_column(head, data.id) is not None
     return data.form if has_ids else RowsToAnswer.of(data.form)
 
@@ -154,7 +160,7 @@ def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str
     return str(left[0])
 
 
-def _answers(outputs: Floats, classes: Sequence[Label]) -> dict[str, Any]:
+def _output_columns(outputs: Floats, classes: Sequence[Label]) -> dict[str, Any]:
     """The prediction and, unless in regression, a column of probabilities for each class."""
     if not classes:
         return {"prediction": outputs[:, 0]}

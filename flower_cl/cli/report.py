@@ -1,4 +1,4 @@
-"""flower-cl report"""
+"""flower-cl report: write a run's report again, or one party's own page."""
 
 import re
 from pathlib import Path
@@ -48,7 +48,7 @@ def write_report_of(source: Path, party: str | None, out: Path | None) -> None:
 
 
 def _coordinators_runs(folder: Path) -> list[Path]:
-    """The folder itself or, after ``--seeds``, that of each seed. A site's folder has none."""
+    """The run in a folder or, after ``--seeds``, the run of each seed. A site's folder has none."""
     if (folder / "run.json").exists():
         return [folder]
     if not any(folder.glob("seed-*/run.json")):
@@ -96,7 +96,7 @@ def _try_to_finish(site: Site, run: Path) -> Disclosure | None:
 
 
 def _in_own_folder(source: Path, party: str | None) -> Path:
-    """``source`` is one run's folder, a party's, or a state folder with parties' in it."""
+    """Find a party's latest run, from that run's folder, the party's, or a state folder."""
     if OWN_RUN.fullmatch(source.resolve().name) or (source / "model.zip").exists():
         return source
     home = find_party_folder(source, party, _latest_run)
@@ -108,7 +108,7 @@ def _in_own_folder(source: Path, party: str | None) -> Path:
 
 
 def _latest_run(home: Path) -> Path | None:
-    """By the audit log, which also has runs that stopped before they had a folder."""
+    """A party's latest run. The audit log also has runs that stopped before they had a folder."""
     logged = latest_run(home)
     if logged is not None:
         return home / f"run-{logged}"

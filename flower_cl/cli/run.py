@@ -1,4 +1,4 @@
-"""flower-cl run"""
+"""flower-cl run: run a scenario on this machine, or at a consortium's sites."""
 
 import shlex
 import sys
@@ -29,7 +29,7 @@ from flower_cl.storage.run_folder import RunFolder, seed_folders
 
 @dataclass(frozen=True)
 class ThisMachine:
-    """The scenario brings its own parties."""
+    """Runs a scenario's own parties on this machine."""
 
     engine: Engine
 
@@ -52,7 +52,7 @@ class ThisMachine:
 
 @dataclass(frozen=True)
 class Sites:
-    """The parties are members of a consortium that this machine serves."""
+    """Runs a scenario at the sites of a consortium whose hub is on this machine."""
 
     consortium: Consortium
 
@@ -91,7 +91,7 @@ Backend: TypeAlias = ThisMachine | Sites
 
 
 def _has_parties(document: dict[str, Any]) -> bool:
-    """Joint scoring has those of the run that was ``trained``."""
+    """Whether a scenario names its parties. Joint scoring takes those of the ``trained`` run."""
     strategy = document.get("strategy")
     if isinstance(strategy, dict) and strategy.keys() & {"parties", "trained"}:
         return True
@@ -155,7 +155,7 @@ def run_scenario(
 
 
 def new_folder(stem: str) -> Path:
-    """A folder under runs/, claimed by making it, so that two runs in one second get two."""
+    """Make a new folder under runs/, named by the time. Two runs in one second get two."""
     RUNS.mkdir(exist_ok=True)
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
     folder = RUNS / stamp
@@ -170,7 +170,7 @@ def new_folder(stem: str) -> Path:
 
 
 def _start_from_own_seed(strategy: Collaboration) -> None:
-    """If the earlier run had several seeds too, each carries on from its own."""
+    """If the earlier run had several seeds too, start from its run with the same seed."""
     if strategy.start_from is not None and any(Path(strategy.start_from).glob("seed-*")):
         strategy.start_from = Path(strategy.start_from, f"seed-{strategy.seed}")
 
@@ -208,7 +208,7 @@ def _run_once(
             result = backend.run(scenario, folder, resume=resume)
     except BaseException as error:
         if (folder / "run.json").exists() and not isinstance(error, SetupError):
-            error.add_note(f"To carry on: {again}")
+            error.add_note(f"To continue: {again}")
         raise
     return result.summary
 

@@ -1,4 +1,7 @@
-"""Made-up texts and images for a new project. Each party has most of its labels in one class."""
+"""Made-up tables, texts and images for a new project.
+
+Each party has most of its labels in one class, so that it has something to learn from the others.
+"""
 
 import io
 
@@ -22,7 +25,7 @@ SENTENCES = [
 ]
 SHAPES = ["circle", "square", "triangle"]
 MIXES = {"north": [0.6, 0.3, 0.1], "south": [0.1, 0.3, 0.6], "west": [0.2, 0.6, 0.2]}
-"""Every other set has even shares."""
+"""Each party's share of each class. The pool and the test set have even shares."""
 
 
 def sample_texts() -> Files:
@@ -120,6 +123,7 @@ def _fields_on(soil: Ints, purpose: str, rng: np.random.RandomState) -> pd.DataF
 
 
 def prediction_sharing_tables() -> dict[str, pd.DataFrame]:
+    """Two farms' labeled fields, a pool and a test set, all with the same columns."""
     return {
         "north": _farm("north", clay=27, loam=14, sand=4),
         "south": _farm("south", clay=4, loam=14, sand=27),
@@ -129,6 +133,7 @@ def prediction_sharing_tables() -> dict[str, pd.DataFrame]:
 
 
 def label_sharing_tables() -> dict[str, pd.DataFrame]:
+    """A pool and its labels, a test set, and a laboratory's archive with some of the columns."""
     pool = _fields(1000, "pool")
     return {
         "lab_archive": _fields(30, "archive")[["ph", "moisture", "carbon", "soil"]],

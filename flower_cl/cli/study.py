@@ -1,4 +1,4 @@
-"""flower-cl study"""
+"""flower-cl study: run a scenario over a grid of settings and seeds, and plot the results."""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def run_study(
             for _ in run_trials(trials, runs, jobs):
                 bar.advance(task)
     except KeyboardInterrupt as stop:
-        stop.add_note("The same command carries on.")
+        stop.add_note("The same command continues the study.")
         raise
 
     table = tidy(trials, runs)

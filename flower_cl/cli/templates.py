@@ -1,4 +1,7 @@
-"""The text files of a new project. With tables it has two parties, as plain `flwr run` does."""
+"""The text files of a new project, for tables, texts and images.
+
+A project of tables has two parties, because plain ``flwr run`` simulates two nodes.
+"""
 
 SCENARIOS = {
     "prediction-sharing": """\
@@ -103,10 +106,8 @@ With Flower's own command, give a node for each party:
 """
 
 
-# The text files of a new project whose rows are texts, or images.
-
 TEXT_SCENARIO = """\
-# Three kinds of text model teach each other. Each party has a few labeled texts.
+# Three kinds of text model learn together. Each party has a few labeled texts.
 seed = 0
 
 [strategy]
@@ -202,7 +203,7 @@ def encoder():
 '''
 
 IMAGE_SCENARIO = """\
-# A pretrained backbone and a small net teach each other, each at its own resolution.
+# A pretrained backbone and a small net learn together, each at its own resolution.
 seed = 0
 
 [strategy]

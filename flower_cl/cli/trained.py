@@ -1,4 +1,4 @@
-"""Finding the trained model that a path means: in a run's folder, or among a site's runs."""
+"""Finding a party's trained model, in a run's folder or at a site, for predict and export."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Trained:
 
 
 def open_trained(source: Path, party: str | None) -> Trained:
-    """``source`` is a site's file, a site's state folder, or a run's folder."""
+    """Open a party's model from a site's file, a site's state folder, or a run's folder."""
     if source.is_file():
         return _of_site(Site.read(source), party)
     if not (source / "run.json").exists():
@@ -79,7 +79,7 @@ def _newest_model(folder: Path, site: Site | None) -> Model:
 
 
 def _newest_run(folder: Path, site: Site | None) -> Path:
-    """The newest run or else, saying why, the newest that has a model."""
+    """The newest run. If that has no model, warn and take the newest that has one."""
     runs = _runs(folder)
     if not runs:
         raise SetupError(f"{folder} holds no trained model. Has a run finished?")
@@ -112,7 +112,7 @@ def _runs(folder: Path) -> list[Path]:
 
 
 def _last_trained(run: Path) -> float:
-    """The folder's own time won't do: scoring a batch adds files to an old run."""
+    """When a run last trained. The folder's own time would change when a batch is scored."""
     return max(path.stat().st_mtime for path in _training_files(run))
 
 
@@ -124,11 +124,8 @@ def _title(run: Path) -> str:
     return f"{run} ({datetime.fromtimestamp(_last_trained(run)):%Y-%m-%d %H:%M})"
 
 
-# flower-cl export
-
-
 def export_model(source: Path, party: str | None, out: Path) -> None:
-    """The model is the one that ``flower-cl predict`` would use."""
+    """Export the model that ``flower-cl predict`` would use, and name the files written."""
     extend_path([str(Path.cwd())])
     trained = open_trained(source, party)
     names = ", ".join(path.name for path in trained.model.export(out))

@@ -1,1 +1,1 @@
-"""What every other part stands on: arrays, seeds, checked settings, limits and the peer graph."""
+"""The basics that every other part uses: arrays, seeds, settings, limits and the peer graph."""

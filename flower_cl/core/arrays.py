@@ -1,4 +1,4 @@
-"""Names for the kinds of array that travel through the package."""
+"""Type aliases for arrays, and small operations on rows and probabilities."""
 
 from functools import reduce
 from typing import Any, TypeAlias
@@ -15,14 +15,14 @@ PlainRows: TypeAlias = NDArray[Any] | pd.DataFrame
 
 
 def count_of(rows: Any) -> int:
-    """How many rows there are. A sparse matrix has no ``len``."""
+    """Count the rows of an array, a table, a list or a sparse matrix, which has no ``len``."""
     if sparse.issparse(rows):
         return int(rows.shape[0])
     return len(rows)
 
 
 PAIRWISE_FROM = 8
-"""NumPy adds up fewer numbers than this in their order."""
+"""NumPy sums shorter rows from left to right, so a plain loop gives the same bits."""
 
 
 def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
@@ -35,7 +35,7 @@ def take(rows: PlainRows, positions: Ints | slice) -> PlainRows:
 
 
 def stack(first: PlainRows, second: PlainRows) -> PlainRows:
-    """Put two sets of one model's inputs below each other."""
+    """Concatenate two sets of one model's inputs by rows."""
     if isinstance(first, np.ndarray):
         return np.concatenate([first, second])
     if sparse.issparse(first):
@@ -60,7 +60,7 @@ def one_hot(codes: Ints, n_classes: int) -> Floats:
 
 
 def along_rows(combine: np.ufunc, values: Floats) -> Floats:
-    """Exactly ``combine.reduce`` over the last axis, which is kept. NumPy is slow on short rows.
+    """Reduce the last axis and keep it, as ``combine.reduce`` does, but faster on short rows.
 
     >>> along_rows(np.maximum, np.array([[1.0, 3.0], [2.0, 0.0]])).tolist()
     [[3.0], [2.0]]
@@ -72,7 +72,7 @@ def along_rows(combine: np.ufunc, values: Floats) -> Floats:
 
 
 def row_softmax(logits: Floats) -> Floats:
-    """Exactly SciPy's ``softmax`` of each row."""
+    """The softmax of each row. It equals SciPy's to the last bit, and is faster on short rows."""
     powers = np.exp(logits - along_rows(np.maximum, logits))
     shares: Floats = powers / along_rows(np.add, powers)
     return shares
@@ -96,6 +96,6 @@ def normalise(scores: Floats, axis: int = -1) -> Floats:
 
 
 def are_probabilities(values: Floats) -> bool:
-    """Whether every row along the last axis is a distribution. NaN never is."""
+    """Whether every row along the last axis is a distribution. A row with NaN is not."""
     sums = np.einsum("...c->...", values, dtype=np.float64)  # far quicker than sum on short rows
     return bool((values >= 0).all() and (np.abs(sums - 1) < 0.01).all())

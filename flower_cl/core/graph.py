@@ -1,7 +1,7 @@
-"""The peer graph: who hears whom at each training step.
+"""The peer graph: who receives whose predictions at each training step.
 
-An edge ``a -> b`` means that b hears a, and an undirected edge works both ways. Everyone hears
-itself. An edge's ``weight`` scales that voice.
+An edge ``a -> b`` means that b receives a's predictions, and an undirected edge works both ways.
+Every party also uses its own. An edge's ``weight`` scales the sender's predictions.
 """
 
 import math
@@ -25,16 +25,16 @@ else:
     Shape = nx.Graph
 
 SenderWeights: TypeAlias = dict[str, dict[str, float]]
-"""For each listener, the weight of each party that it hears, itself included, sorted by name."""
+"""For each receiver, the weight of each of its senders, itself included, sorted by name."""
 
 
 @dataclass(frozen=True)
 class Topology:
-    """A named shape, laid over the parties in the order in which they are listed.
+    """A standard shape of peer graph, such as a ring, over the parties in their listed order.
 
     ``p`` is the chance of an edge (Erdos-Renyi) or of rewiring one (small world), and
-    ``neighbours`` is a small world's degree. A star's hub is the first party. With ``every``,
-    the graph is drawn anew after that many steps; a ring or a star then reseats its parties.
+    ``neighbours`` is a small world's degree. A star's hub is the first party. With ``every``, the
+    graph is drawn anew after that many steps, and a ring or a star then shuffles its parties.
     """
 
     kind: Literal["complete", "ring", "star", "erdos-renyi", "small-world"]
@@ -51,11 +51,11 @@ class Topology:
 
     def draw(self, names: Sequence[str], seed: int) -> Graph:
         """One graph of this shape, with the parties' names as its nodes."""
-        seats = list(names)
+        order = list(names)
         if self.every:
-            seats.sort(key=lambda name: derive_seed(seed, name))
-        seating: dict[Any, str] = dict(enumerate(seats))
-        return nx.relabel_nodes(self._shape(len(seats), seed), seating)
+            order.sort(key=lambda name: derive_seed(seed, name))
+        by_position: dict[Any, str] = dict(enumerate(order))
+        return nx.relabel_nodes(self._shape(len(order), seed), by_position)
 
     def _shape(self, size: int, seed: int) -> Shape:
         empty: Shape = nx.Graph()
@@ -79,7 +79,7 @@ class Topology:
 
 
 def _short_way_round(a: int, b: int, size: int) -> tuple[int, int]:
-    """The link between two seats of a ring, pointing forwards over at most half of it."""
+    """Direct an edge between two positions of a ring so that it spans at most half the ring."""
     if (b - a) % size <= size // 2:
         return a, b
     return b, a
@@ -111,7 +111,9 @@ GraphLike: TypeAlias = (
 
 
 def with_bounded_peers(names: Sequence[str], peers: int, seed: int) -> Graph:
-    """Each party hears so many others, and is heard by as many. All are a few edges apart.
+    """A graph in which each party has ``peers`` senders and as many receivers.
+
+    Any two parties are only a few edges apart.
 
     >>> graph = with_bounded_peers(list("abcdefg"), peers=3, seed=0)
     >>> {degree for _, degree in graph.in_degree}, nx.is_strongly_connected(graph)
@@ -135,7 +137,7 @@ def _as_source(graph: GraphLike) -> Topology | Schedule:
 
 
 class PeerGraph:
-    """Any of the ways to give a graph, bound to the parties of one run.
+    """The graph of one run, built from any of the forms in which a user can give one.
 
     >>> peers = PeerGraph(nx.DiGraph([("a", "b")]), ["a", "b"], seed=0)
     >>> peers.at(step=0)
@@ -150,49 +152,49 @@ class PeerGraph:
         self._latest: SenderWeights = {}
 
     def at(self, step: int) -> SenderWeights:
-        """Who hears whom at this training step, and with what weight."""
+        """Each party's senders at this training step, with their weights."""
         period = self._period(step)
         if period != self._latest_period:
-            self._latest = self._voices(self._graph(period))
+            self._latest = self._weights_of(self._graph(period))
             self._latest_period = period
         return self._latest
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, SenderWeights]]:
         """Cut the steps from ``start`` to before ``stop`` where the graph changes."""
-        voices = self.at(start)
+        weights = self.at(start)
         for step in self._period_starts(start, stop):
             following = self.at(step)
-            if following is not voices and following != voices:
-                yield start, step, voices
+            if following is not weights and following != weights:
+                yield start, step, weights
                 start = step
-                voices = following
-        yield start, stop, voices
+                weights = following
+        yield start, stop, weights
 
     @property
     def changes(self) -> bool:
-        """Whether it may differ from one step to another."""
+        """Whether the graph may differ from one step to another."""
         return self._source.every is not None
 
     @property
     def is_complete(self) -> bool:
-        """Whether each party hears all the others at every step, with whatever weights."""
+        """Whether each party receives from all the others at every step, with any weights."""
         everyone = len(self._names)
-        return not self.changes and all(len(heard) == everyone for heard in self.at(0).values())
+        return not self.changes and all(len(senders) == everyone for senders in self.at(0).values())
 
     def most_spans(self, steps: int) -> int:
-        """Into how many ``spans`` so many steps can be cut, wherever they start."""
+        """The most ``spans`` into which this many steps can be cut, wherever they start."""
         every = self._source.every
         if every is None:
             return 1
         return math.ceil(steps / every) + 1
 
     def check(self, steps: int) -> None:
-        """Refuse a bad graph now, and warn of parties that a run of ``steps`` leaves apart."""
+        """Refuse an invalid graph, and warn of parties that it doesn't connect within ``steps``."""
         union: nx.DiGraph[str] = nx.DiGraph()
         periods = {self._period(step): step for step in [0, *self._period_starts(0, steps)]}
         for step in periods.values():
-            for listener, heard in self.at(step).items():
-                union.add_edges_from((speaker, listener) for speaker in heard)
+            for receiver, senders in self.at(step).items():
+                union.add_edges_from((sender, receiver) for sender in senders)
         groups = sorted(map(sorted, nx.strongly_connected_components(union)))
         main = max(groups, key=len)
         apart = sorted(set(self._names).difference(main))
@@ -229,20 +231,22 @@ class PeerGraph:
             return source.graphs(period * source.every)
         return source.graphs[period]
 
-    def _voices(self, graph: Graph) -> SenderWeights:
+    def _weights_of(self, graph: Graph) -> SenderWeights:
         if not isinstance(graph, nx.Graph) or graph.is_multigraph():
             raise SetupError(f"graph: expected a networkx Graph or DiGraph, not {graph!r:.60}.")
-        voices = {name: {name: 1.0} for name in self._names}
-        strangers = [node for node in graph if node not in voices]
-        if strangers:
+        weights = {name: {name: 1.0} for name in self._names}
+        unknown = [node for node in graph if node not in weights]
+        if unknown:
             raise SetupError(
-                f"The graph names {listing(strangers)}, but the parties are {listing(self._names)}."
+                f"The graph names {listing(unknown)}, but the parties are {listing(self._names)}."
             )
         for a, b, weight in graph.to_directed(as_view=True).edges(data="weight", default=1.0):
             if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
                 raise SetupError(f"graph: {a} -> {b} has weight {weight!r}, not a number from 0.")
             if weight > 0:
-                voices[b][a] = float(weight)
+                weights[b][a] = float(weight)
             elif a == b:
-                raise SetupError(f"graph: {a} -> {a} has weight 0, but everyone hears itself.")
-        return {name: dict(sorted(heard.items())) for name, heard in voices.items()}
+                raise SetupError(
+                    f"graph: {a} -> {a} has weight 0, but every party uses its own predictions."
+                )
+        return {name: dict(sorted(senders.items())) for name, senders in weights.items()}

@@ -1,4 +1,4 @@
-"""Finding the ``module:callable`` that a scenario names."""
+"""Importing the ``module:callable`` that a scenario names."""
 
 import importlib
 import sys
@@ -50,7 +50,10 @@ def _import_from(python_path: Sequence[str], module: str) -> ModuleType:
 
 
 def _forget_namesake(package: str, python_path: Sequence[str]) -> None:
-    """Two scenarios in one process may each have their own ``models.py``."""
+    """Unload a package of the same name that was imported from another folder.
+
+    Two scenarios in one process may each have their own ``models.py``.
+    """
     importlib.invalidate_caches()
     spec = PathFinder.find_spec(package, list(python_path))
     if spec is None:
@@ -64,7 +67,7 @@ def _forget_namesake(package: str, python_path: Sequence[str]) -> None:
 
 
 def name_or_callable(value: Any, python_path: list[str]) -> Any:
-    """What ``module:callable`` names. Any other value comes back as it is."""
+    """Import the value if it has the form ``module:callable``, and else return it as it is."""
     if isinstance(value, str) and ":" in value:
         return import_callable(value, python_path)
     return value

@@ -1,4 +1,4 @@
-"""How much more memory this process may take."""
+"""How much memory is free, and whether that is enough for the parties in this process."""
 
 import os
 import sys
@@ -12,7 +12,10 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 
 def spare_memory() -> int | None:
-    """In bytes, by the machine, its container and ``ulimit``. None where the system won't say."""
+    """The bytes that this process may still take, or None where the system doesn't say.
+
+    It is the least that the machine, its container and ``ulimit`` allow.
+    """
     if sys.platform == "win32":
         return None
     import resource
@@ -34,7 +37,7 @@ def spare_memory() -> int | None:
 
 
 def _sizes_in(path: str) -> dict[str, int]:
-    """The bytes on each line such as ``VmRSS: 1024 kB``, in one of Linux's files."""
+    """Read the lines such as ``VmRSS: 1024 kB`` from a file in /proc, as bytes by name."""
     sizes = {}
     with suppress(OSError):
         for line in Path(path).read_text(encoding="ascii", errors="replace").splitlines():
@@ -44,13 +47,11 @@ def _sizes_in(path: str) -> dict[str, int]:
     return sizes
 
 
-# Adding up the memory that the parties in this process expect to need.
-
 MEGABYTE = 10**6
 
 
 class Need(NamedTuple):
-    """Bytes that are ``kept`` through a run, and more that are taken in ``passing``."""
+    """The bytes of memory that a party has ``kept`` through a run, and takes in ``passing``."""
 
     kept: int
     passing: int
@@ -61,7 +62,7 @@ _declared: ContextVar[list[Need] | None] = ContextVar("needs", default=None)
 
 @contextmanager
 def collect_needs() -> Iterator[list[Need]]:
-    """All that are declared meanwhile. A party in another process is not among them."""
+    """Collect every need that is declared in this block. Other processes' are not included."""
     needs: list[Need] = []
     token = _declared.set(needs)
     try:
@@ -71,14 +72,17 @@ def collect_needs() -> Iterator[list[Need]]:
 
 
 def declare_need(need: Need) -> None:
-    """Tell whoever is gathering."""
+    """Add a need to the enclosing ``collect_needs`` block, if there is one."""
     needs = _declared.get()
     if needs is not None:
         needs.append(need)
 
 
 def shortage(*needs: Need) -> str | None:
-    """The figures, if there is too little for these, which take turns."""
+    """Say how much memory is needed and how much is free, or return None if there is enough.
+
+    The parties run one at a time, so only the largest ``passing`` need counts.
+    """
     needed = sum(need.kept for need in needs) + max(need.passing for need in needs)
     spare = spare_memory()
     if spare is None or needed <= spare:

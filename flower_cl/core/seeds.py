@@ -18,7 +18,7 @@ _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def derive_seed(*keys: int | str) -> int:
-    """A 31-bit seed, which every framework accepts, for one purpose.
+    """Derive a seed for the purpose that the keys name. Every framework accepts its 31 bits.
 
     >>> derive_seed(0, "north", 300) == derive_seed(0, "north", 300) != derive_seed(0, "south", 300)
     True
@@ -29,7 +29,7 @@ def derive_seed(*keys: int | str) -> int:
 
 
 def stream(*keys: int | str) -> np.random.RandomState:
-    """A generator for one purpose. NumPy keeps this kind identical across its releases."""
+    """A generator for the purpose that the keys name. Its numbers are the same in every NumPy."""
     return np.random.RandomState(derive_seed(*keys))
 
 
@@ -54,7 +54,10 @@ def repeatable(seed: int, threads: int = 1) -> Iterator[None]:
 
 
 def allowed_threads() -> int | None:
-    """Those of the ``repeatable`` block, for a library that must be told. Outside one, None."""
+    """The thread count of the enclosing ``repeatable`` block, or None outside one.
+
+    It is for libraries that threadpoolctl can't limit, and that must be told.
+    """
     return _threads.get()
 
 

@@ -1,4 +1,4 @@
-"""Checking settings against their annotations, with messages for people."""
+"""Checking settings against their annotations, and knowing which of them the user stated."""
 
 import copy
 import dataclasses
@@ -63,7 +63,7 @@ def check_keys(given: Iterable[str], known: Iterable[str], owner: str) -> None:
 
 
 def reason(problem: Any) -> str:
-    """One of pydantic's findings, as the end of a sentence."""
+    """Word one of pydantic's errors as the end of a sentence."""
     text: str = problem["msg"].removeprefix("Value error, ")
     text = text.replace("Input should", "it should")
     return f"{text[0].lower()}{text[1:]}."
@@ -80,9 +80,6 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     if dataclasses.is_dataclass(kind):
         return TypeAdapter(kind)  # pydantic refuses a config for a class that can have its own
     return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
-
-
-# Telling the settings that a user chose from those that were left to their defaults.
 
 
 class Stated:
@@ -106,7 +103,7 @@ S = TypeVar("S", bound=Stated)
 
 
 def default_of(instance: Stated, name: str) -> Any:
-    """What the setting is when nobody gives it."""
+    """The default value of one of the instance's settings."""
     field = instance.__dataclass_fields__[name]
     if field.default_factory is dataclasses.MISSING:
         return field.default
@@ -123,7 +120,7 @@ def is_stated(instance: Stated, name: str) -> bool:
 
 
 def amended(instance: S, **changes: Any) -> S:
-    """A checked copy in which ``changes`` count as stated, and the other settings as they did."""
+    """Copy the instance with ``changes``, which count as stated, and check the copy."""
     twin = copy.copy(instance)
     state = vars(twin)
     for name in list(state):

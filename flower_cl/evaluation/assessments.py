@@ -1,4 +1,4 @@
-"""The parties' assessments, where a simulation's folder has them, and their mean over seeds."""
+"""Reading the parties' assessments from a simulation's folder, and averaging them over seeds."""
 
 import math
 import warnings
@@ -21,7 +21,10 @@ R = TypeVar("R", bound=BaseModel)
 
 
 def read_assessments(runs: Sequence[RunFolder]) -> Assessments:
-    """By party, for those who have one for every seed, and as far as they would disclose it."""
+    """Each party's assessment, averaged over the seeds' runs, without what it withholds.
+
+    A party that lacks an assessment for any seed is left out.
+    """
     found = {}
     for name in runs[0].names:
         by_seed = [own for run in runs if (own := _disclosed(run, name))]
@@ -30,8 +33,8 @@ def read_assessments(runs: Sequence[RunFolder]) -> Assessments:
     return found
 
 
-def read_listening(run: RunFolder) -> dict[str, Any]:
-    """Who listened to whom, and who agreed, if the parties' own logs of that are at hand."""
+def read_peer_statistics(run: RunFolder) -> dict[str, Any]:
+    """The weights and the agreement between parties, if their own logs are in the folder."""
     logs = {}
     for name in run.names:
         with suppress(Damaged):  # the scores and the models do without it
@@ -59,7 +62,7 @@ def _disclosed(run: RunFolder, name: str) -> Assessment | None:
 
 
 def over_seeds(by_seed: Sequence[Assessment]) -> Assessment:
-    """Scores and classes are means. The rows and the reliability diagram are the first seed's."""
+    """Average a party's assessments. The row counts and the diagram are the first seed's."""
     first = by_seed[0]
     if len(by_seed) == 1:
         return first
@@ -113,7 +116,10 @@ def _mean_of(values: list[Any]) -> Any:
 
 
 def _mean_score(by_seed: Sequence[Score]) -> Score:
-    """More seeds don't narrow the part of the interval that is due to the rows: they may be one."""
+    """Average a score over seeds, and widen its interval by their differences.
+
+    More seeds don't narrow the part that is due to the rows, since all may use the same rows.
+    """
     mean = _mean(by_seed)
     gains = [score.gain for score in by_seed if score.gain is not None and score.low is not None]
     if mean.gain is None or mean.low is None or mean.high is None or len(gains) < len(by_seed):
@@ -126,7 +132,7 @@ def _mean_score(by_seed: Sequence[Score]) -> Score:
 
 
 def _widened(margin: float, gains: Sequence[float]) -> float:
-    """With the error of the seeds' mean, by Welch and Satterthwaite's degrees of freedom."""
+    """Add the error of the seeds' mean to a margin, with Welch and Satterthwaite's t."""
     of_rows = (margin / NORMAL_QUANTILE) ** 2
     of_seeds = variance(gains) / len(gains)
     freedom = (len(gains) - 1) * (1 + of_rows / of_seeds) ** 2

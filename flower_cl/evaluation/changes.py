@@ -1,4 +1,4 @@
-"""Whether a gain can be told from chance, and how it is written."""
+"""Whether a gain can be told from chance, and how scores and intervals are written."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ MOST_DECIMALS = 15
 
 
 class Change(StrEnum):
-    """What became of a score. Without an interval, nothing shows whether it was chance."""
+    """What a gain's interval shows. Without an interval, the change may be chance."""
 
     GAINED = "gained"
     LOST = "lost"
@@ -20,7 +20,7 @@ class Change(StrEnum):
 
 
 def change_of(score: Score) -> Change | None:
-    """None where there is no gain to judge."""
+    """Judge a score's gain by its interval. Returns None if there is no gain to judge."""
     if score.gain is None:
         return None
     if score.low is None or score.high is None:
@@ -35,14 +35,14 @@ def change_of(score: Score) -> Change | None:
 
 
 def decimals_for(scores: Iterable[float | None]) -> int:
-    """Three, or more for a loss in units so small that three would hide it."""
+    """How many decimals to show: three, or more for scores so small that three would hide them."""
     largest = max((abs(score) for score in scores if _is_known(score) and score), default=1)
     needed = DECIMALS - 1 - math.floor(math.log10(largest))
     return min(max(needed, DECIMALS), MOST_DECIMALS)
 
 
 def places_of(score: Score) -> int:
-    """To which one metric's figures are shown."""
+    """How many decimals to show of one metric's figures."""
     return decimals_for([score.alone, score.together])
 
 
@@ -51,21 +51,21 @@ def least_shown(places: int) -> float:
     return 0.5 / 10.0**places
 
 
-def written(value: float | None, places: int, sign: str = "", gap: str = "-") -> str:
-    """A score, or with ``sign="+"`` a gain. One that is withheld or unknown is a dash."""
+def written(value: float | None, places: int, sign: str = "", missing: str = "-") -> str:
+    """Format a score, or with ``sign="+"`` a gain. A withheld or unknown one is a dash."""
     if not _is_known(value):
-        return gap
+        return missing
     return f"{value:{sign}z.{places}f}"
 
 
-def written_interval(low: float | None, high: float | None, places: int, gap: str = "-") -> str:
-    """The two ends. One that rounds to zero keeps its sign, which decides the verdict.
+def written_interval(low: float | None, high: float | None, places: int, missing: str = "-") -> str:
+    """Format an interval. An end that rounds to zero keeps its sign, which decides the verdict.
 
     >>> written_interval(-0.0002, 0.04, 3), written_interval(0, 0.04, 3)
     ('-0.000 to +0.040', '0.000 to +0.040')
     """
     if not _is_known(low):
-        return gap
+        return missing
     ends = (f"{end:+.{places}f}" if end else written(0, places) for end in (low, high))
     return " to ".join(ends)
 

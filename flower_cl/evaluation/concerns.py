@@ -1,4 +1,4 @@
-"""What a party must know before it trusts its gain."""
+"""Warnings that a party should read before it trusts its gain."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,26 +12,26 @@ from flower_cl.metrics.builtin import is_loss, title
 
 RISK_OFF_BY = 0.15
 SHARE_OFF_TIMES = 2
-"""With more than two classes, of which some will always be off. It must also have got worse."""
+"""Among many classes some are always a little off, so a share must be off by this factor."""
 MANY_CLASSES = 10
 LEAST_MISS_AMONG_MANY = 0.02
 LOG_LOSS_UP_BY = 0.05
 MEAN_OFF_BY = 0.2
-"""In standard deviations of the number that is predicted."""
+"""How far off a regression's mean may be, in standard deviations of the target."""
 
 
 @dataclass(frozen=True)
 class Concern:
-    """A sentence about one party. ``size`` orders the parties that have the same kind."""
+    """One warning about one party. ``size`` ranks the parties with the same kind of warning."""
 
-    kind: Literal["pool", "level", "worse", "blind"]
+    kind: Literal["pool", "level", "worse", "constant"]
     text: str
     size: float = 0
 
 
 def concerns(own: Assessment) -> list[Concern]:
-    """The gravest first."""
-    return [*_pool(own), *_level(own), *_worse(own), *_blind(own)]
+    """All the warnings that a party's assessment calls for, the most serious first."""
+    return [*_pool(own), *_level(own), *_worse(own), *_no_better_than_constant(own)]
 
 
 def is_off(own: Assessment, target: Target) -> bool:
@@ -51,7 +51,7 @@ def is_off(own: Assessment, target: Target) -> bool:
 
 
 def watched(own: Assessment) -> Target | None:
-    """The regression's number, or of two classes the one whose risk is of interest."""
+    """The target whose mean prediction matters: a regression's, or the positive class of two."""
     if own.reliability is None or not (own.regression or own.reliability.label is not None):
         return None
     return next(target for target in own.targets if target.label == own.reliability.label)
@@ -90,13 +90,13 @@ def _level(own: Assessment) -> Iterator[Concern]:
 def _worse(own: Assessment) -> Iterator[Concern]:
     if not own.scores:
         return
-    lead, *others = own.scores
+    main, *others = own.scores
     rise = _rise_in_log_loss(others)
     worse = [_movement(score) for score in others if change_of(score) == Change.LOST]
     sentences = []
     if worse:
         sentences.append(f"{own.party!r} is clearly worse together in {', '.join(worse)}.")
-    if rise > LOG_LOSS_UP_BY and (lead.gain or 0) > 0:
+    if rise > LOG_LOSS_UP_BY and (main.gain or 0) > 0:
         (loss,) = (score for score in others if score.metric == "log-loss")
         if change_of(loss) != Change.LOST:
             sentences.append(f"{own.party!r} may be worse together in {_movement(loss)}.")
@@ -105,7 +105,7 @@ def _worse(own: Assessment) -> Iterator[Concern]:
 
 
 def _rise_in_log_loss(scores: Sequence[Score]) -> float:
-    """As a share of that alone."""
+    """How much the log loss rose, as a share of the log loss alone."""
     for score in scores:
         if score.metric == "log-loss" and score.gain and score.alone:
             return -score.gain / score.alone
@@ -118,25 +118,25 @@ def _movement(score: Score) -> str:
     return f"{title(score.metric)} ({before} to {written(score.together, places)})"
 
 
-def _blind(own: Assessment) -> Iterator[Concern]:
+def _no_better_than_constant(own: Assessment) -> Iterator[Concern]:
     if not own.scores:
         return
-    lead = own.scores[0]
-    if lead.together is None or lead.baseline is None:
+    main = own.scores[0]
+    if main.together is None or main.baseline is None:
         return
-    lead_over_blind = lead.together - lead.baseline
-    if is_loss(lead.metric):
-        lead_over_blind = -lead_over_blind
-    if lead_over_blind > 0:
+    over_constant = main.together - main.baseline
+    if is_loss(main.metric):
+        over_constant = -over_constant
+    if over_constant > 0:
         return
     answer = listing([own.commonest])
     if own.regression:
         answer = "the mean"
-    elif lead.metric in {"log-loss", "brier"}:
+    elif main.metric in {"log-loss", "brier"}:
         answer = "the true rates"
-    places = places_of(lead)
+    places = places_of(main)
     yield Concern(
-        "blind",
-        f"{own.party!r} does no better than always answering {answer}: {title(lead.metric)} "
-        f"{written(lead.together, places)}, against {written(lead.baseline, places)}.",
+        "constant",
+        f"{own.party!r} does no better than always answering {answer}: {title(main.metric)} "
+        f"{written(main.together, places)}, against {written(main.baseline, places)}.",
     )

@@ -10,51 +10,68 @@ from typing import Any, Self
 from flower_cl.protocol.messages import RUN_ID, Outcome, Profile
 
 LOG = "audit.jsonl"
+
+POOL = "The size and fingerprint of its pool"
+TEST_SET = "The size of its test set, and a hash of its ids"
+KEY = "Its public key for the run"
+DECLINED = "A short code for a request that it declined"
+LEVEL_ONE = "The predictions of its base model, and of the models fitted on its own columns"
+FINAL_SCORES = "Its final scores"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
-    "Profile.numbered": "How many classes its trained model has",
+    "Profile.numbered": "How many classes its pretrained model has",
     "Profile.lacks_classes": "That its test rows have more classes than it has listed",
     "Profile.id_columns": "Hashes of columns that look like ids, under a key only the parties hold",
-    "Profile.start": "Whether it carries on from an earlier run",
-    "Profile.rows": "The size and fingerprint of its pool",
-    "Profile.fingerprint": "The size and fingerprint of its pool",
-    "Profile.max_rows": "How many pool rows it will speak about",
+    "Profile.start": "Whether it starts from its model of an earlier run",
+    "Profile.rows": POOL,
+    "Profile.fingerprint": POOL,
+    "Profile.max_rows": "How many pool rows it will predict at most",
     "Profile.ids": "The ids of the pool's rows",
-    "Profile.digests": "A digest of each of its ids, under a key that only the parties hold",
-    "Profile.voucher": "A proof for its partners that it has the same ids",
-    "Profile.outline": "A hash of its pool's columns, and one of its rows in any order",
-    "Profile.test_rows": "The size of its test set, and a hash of the ids",
-    "Profile.test_fingerprint": "The size of its test set, and a hash of the ids",
-    "RunKey.public": "Its public key for the run",
-    "RunKey.signature": "Its public key for the run",
+    "Profile.digests": "A hash of each of its ids, under a key only the parties hold",
+    "Profile.voucher": "A proof for its peers that it has the same ids",
+    "Profile.outline": "A hash of its pool's columns, and a hash of its pool's rows in any order",
+    "Profile.test_rows": TEST_SET,
+    "Profile.test_fingerprint": TEST_SET,
+    "RunKey.public": KEY,
+    "RunKey.signature": KEY,
     "Predictions.predictions": "Predictions for pool rows",
     "Predictions.class_counts": "How many train rows it has of each class",
-    "Predictions.origin": "That it brought a trained model, or has no labels",
-    "Predictions.ceiling": "Its trained model's score on its own rows",
-    "Voices.voices": "Predictions of its base model and its views",
-    "Verdict.predictions": "Combined predictions for pool rows",
-    "Sealed.parcels": "Parcels, encrypted for the other parties",
-    "Masked.share": "Masked shares of a sum",
-    "Landmarks.positions": "The pool rows that it chose as landmarks",
+    "Predictions.origin": "That its model was pretrained, or that it has no labels",
+    "Predictions.ceiling": "Its pretrained model's score on its own rows",
+    "Voices.voices": LEVEL_ONE,
+    "Voice.party": LEVEL_ONE,
+    "Voice.view": LEVEL_ONE,
+    "Voice.classes": LEVEL_ONE,
+    "Voice.predictions": LEVEL_ONE,
+    "Verdict.predictions": "Predictions for pool rows, combined from its own and its peers'",
+    "Sealed.parcels": "Encrypted messages for other parties",
+    "Masked.share": "Masked shares of a sum, which can't be read one by one",
+    "Landmarks.positions": "The pool rows that it chose for the parties to vote on",
     "Votes.share": "Its rows' votes, with noise",
-    "Nominations.places": "The pool rows that it nominated",
-    "Declined.code": "A code for a request that it declined",
-    "Declined.count": "A code for a request that it declined",
+    "Nominations.places": "The pool rows that it nominated for labeling",
+    "Declined.code": DECLINED,
+    "Declined.count": DECLINED,
+    "Outcome.scored_on": "Which kind of rows it was scored on",
+    "Outcome.kept_own": "Whether it kept the model trained alone",
+    "Outcome.alone": FINAL_SCORES,
+    "Outcome.together": FINAL_SCORES,
+    "Outcome.standalone": FINAL_SCORES,
+    "Outcome.base": FINAL_SCORES,
     "score": "Its validation score",
     "test": "Its test score",
-    "alone": "Its test score alone",
-    "passed": "Whether it has stopped learning",
-    "dropped": "Whose voices it dropped",
-    "Outcome.scored_on": "Which kind of rows it scored on",
-    "Outcome.kept_own": "Whether it kept the model trained alone",
-    "Outcome": "Its final scores",
+    "alone": "The test score of its model trained alone",
+    "passed": "Whether it skipped a round's training, having nothing new to learn",
+    "dropped": "Which peers sent messages that it could not use",
 }
-"""By message and field, or by either. Whatever else was sent is listed under its own name."""
+"""A plain phrase for every field that the gate lets out, by message and field or by field alone.
+
+Audit logs keep the names that messages had when they were sent, so a renamed one keeps its key.
+"""
 
 
 @dataclass
 class Sent:
-    """One kind of fact: in how many replies it left, and the size of its arrays."""
+    """How many replies carried one kind of information, and the total size of its arrays."""
 
     replies: int = 0
     bytes: int = 0
@@ -62,7 +79,7 @@ class Sent:
 
 @dataclass
 class Disclosed:
-    """One run's part of the log.
+    """A summary of one run's part of the audit log.
 
     Attributes
     ----------
@@ -79,7 +96,7 @@ class Disclosed:
 
     @classmethod
     def read(cls, home: Path, run: str) -> Self | None:
-        """From a party's folder. None if it keeps no audit log, as in a simulation."""
+        """Read the log in a party's folder. A simulated party has none, which gives None."""
         if not (home / LOG).is_file():
             return None
         disclosed = cls()
@@ -93,11 +110,11 @@ class Disclosed:
 
     def _add(self, entry: dict[str, Any], home: Path) -> None:
         kind = entry["kind"]
-        said = {name: value for name, value in entry["body"].items() if _says_something(value)}
+        stated = {name: value for name, value in entry["body"].items() if _says_something(value)}
         sizes: dict[str, int] = {}
-        for name, value in said.items():
+        for name, value in stated.items():
             files = (home / file for file in _cited(value, entry["arrays"]))
-            what = _in_words(kind, name)
+            what = in_words(kind, name) or f"The field {name!r} of a message {kind!r}"
             sizes[what] = sizes.get(what, 0) + sum(map(_size, files))
         for what, size in sizes.items():
             sent = self.sent.setdefault(what, Sent())
@@ -105,12 +122,14 @@ class Disclosed:
             sent.bytes += size
         if kind == Outcome.__name__:
             self.finished = True
-            self.scores = {name: value for name, value in said.items() if isinstance(value, float)}
+            self.scores = {
+                name: value for name, value in stated.items() if isinstance(value, float)
+            }
         self.replies += 1
 
 
 def latest_run(home: Path) -> str | None:
-    """The run to which a site last said who it is, as it does whenever one begins or resumes."""
+    """The id of the last run that a site sent its profile to, as it does on a start or a resume."""
     if not (home / LOG).is_file():
         return None
     latest = None
@@ -121,7 +140,7 @@ def latest_run(home: Path) -> str | None:
 
 
 def _entries(home: Path) -> Iterator[dict[str, Any]]:
-    """The log's lines. One that a crash has torn comes as an empty entry."""
+    """The log's lines, decoded. One that a crash cut short gives an empty entry."""
     with (home / LOG).open("rb") as log:
         for line in log:
             try:
@@ -131,19 +150,17 @@ def _entries(home: Path) -> Iterator[dict[str, Any]]:
 
 
 def _says_something(value: object) -> bool:
-    """A score of 0.0 does, and a count of 0 is a field that was left as it comes."""
+    """Whether a field was filled in. A score of 0.0 was, but a count of 0 is only a default."""
     return isinstance(value, float | bool) or bool(value)
 
 
-def _in_words(kind: str, name: str) -> str:
-    for key in (f"{kind}.{name}", kind, name):
-        if key in IN_WORDS:
-            return IN_WORDS[key]
-    return f"{kind}: {name}"
+def in_words(kind: str, name: str) -> str | None:
+    """The phrase for a field of a kind of message, or None if the field is unknown."""
+    return IN_WORDS.get(f"{kind}.{name}") or IN_WORDS.get(name)
 
 
 def _cited(value: object, arrays: dict[str, str]) -> Iterator[str]:
-    """The files of the arrays in a field of a message."""
+    """The paths of the files that hold the arrays in a field of a message."""
     if isinstance(value, dict) and value.keys() == {"array"} and value["array"] in arrays:
         yield arrays[value["array"]]
     elif isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""What a finished run gives back."""
+"""``RunResult``: the scores, history and models of a finished run."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -16,7 +16,7 @@ from flower_cl.data.labels import as_array
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.schema import Schema
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.evaluation.assessments import Assessments, read_assessments, read_listening
+from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
 from flower_cl.evaluation.scores import as_text, standings
 from flower_cl.evaluation.verdict import Verdict, decisions_of
 from flower_cl.learners.model import Model
@@ -45,7 +45,7 @@ def load(
 
 
 def detach(result: "RunResult") -> None:
-    """Take over all that it needs, before a temporary folder goes."""
+    """Copy all that a result needs out of its folder, before a temporary folder is deleted."""
     result._detach()
 
 
@@ -60,7 +60,7 @@ class RunResult:
     Attributes
     ----------
     scores : by party, "alone" and "together". Cross-validated ones have a column "estimate" too.
-    summary : summary.json, with whom the parties listened to, if their own folders are at hand.
+    summary : summary.json and, if the parties' folders are there, the weights that they gave peers.
     history : metrics.csv, with a row per party and round.
     models : each party's final model. In label sharing, its standalone one.
     labels : the bought labels, by id, in the order bought.
@@ -76,7 +76,7 @@ class RunResult:
         self._archives = Spool()
         self._parts: dict[str, CollectivePart] = {}
         self.folder: Path | None = run.path
-        self.summary = run.summary | read_listening(run)
+        self.summary = run.summary | read_peer_statistics(run)
         self.history = run.metrics()
         self.scores = _scores(run.summary)
         self.labels = _bought_labels(run.queries())
@@ -85,12 +85,14 @@ class RunResult:
     def __repr__(self) -> str:
         means = standings([self.summary], self._assessments)
         table = as_text(means).to_string(max_rows=60)
-        said = Verdict.of(means, self.summary, self._assessments).lines
-        return "\n".join([f"{self.summary['strategy']}, {self.summary['metric']}:", table, *said])
+        verdict = Verdict.of(means, self.summary, self._assessments).lines
+        return "\n".join(
+            [f"{self.summary['strategy']}, {self.summary['metric']}:", table, *verdict]
+        )
 
     @property
     def gains(self) -> pd.DataFrame:
-        """By party, the "gain", its 95% interval from "low" to "high", and the "change" in words.
+        """Each party's "gain", its 95% interval from "low" to "high", and the "change" in words.
 
         A gain is positive for an improvement, also in a loss. Only a party's own folder has its
         interval, so a coordinator's result has none. If a party is "warned", print the result.
@@ -100,7 +102,7 @@ class RunResult:
 
     @property
     def verdicts(self) -> pd.DataFrame:
-        """By party, what its own labels show: the "verdict", "why", and the peers "left_out".
+        """Each party's "verdict" by its own labels, the reason "why", and the peers "left_out".
 
         The verdict is "gained", "no clear change" or "kept its own". Only a party's own folder
         has it, so a coordinator's result has no rows.
@@ -111,7 +113,7 @@ class RunResult:
 
     @property
     def queried(self) -> list[Any]:
-        """The pool's index values, in the order bought."""
+        """The ids of the pool rows whose labels were bought, in the order bought."""
         return self.labels.index.tolist()
 
     @property
@@ -130,26 +132,26 @@ class RunResult:
         }
 
     def predict_proba(self, rows: Any, party: str) -> Floats:
-        """Score new rows as ``party`` would. In label sharing the others take part.
+        """Predict new rows' probabilities as ``party`` would. In label sharing its peers help.
 
-        ``rows`` has everyone's columns, or is a dict with each party's own. The others' voices
-        are blurred as in the run: by their disclosure, and by its precision.
+        ``rows`` has everyone's columns, or is a dict with each party's own. The others'
+        predictions are rounded as in the run: by their disclosure, and by the run's precision.
         """
         if not self._shares_labels:
             return self.models[party].predict_proba(rows)
         part = self._part(party)
         assert part.combiner is not None
-        voices: Spoken = {}
-        for speaker in sorted({speaker for speaker, _ in part.combiner.keys}):
-            own = _own(rows, speaker, party)
-            if speaker == party:
-                voices |= part.speak(own)
+        predictions: Spoken = {}
+        for sender in sorted({sender for sender, _ in part.combiner.keys}):
+            own = _own(rows, sender, party)
+            if sender == party:
+                predictions |= part.speak(own)
             else:
-                voices |= self._part(speaker).as_heard(own)
-        return part.decide(_own(rows, party, party), voices)
+                predictions |= self._part(sender).as_heard(own)
+        return part.decide(_own(rows, party, party), predictions)
 
     def predict(self, rows: Any, party: str) -> NDArray[Any]:
-        """As ``predict_proba``, but each row's most likely label or, in regression, its number."""
+        """Predict each row's likeliest label or, in regression, its number, as ``party`` would."""
         if not self._shares_labels:
             return self.models[party].predict(rows)
         labels: NDArray[Any] = self.classes_[self.predict_proba(rows, party).argmax(axis=1)]
@@ -200,7 +202,7 @@ class RunResult:
 
 
 class _Models(Mapping[str, Model]):
-    """Opened on first use, so that one party's framework isn't needed for another's model."""
+    """The parties' models, each opened on first use, so that only its framework is needed."""
 
     def __init__(self, names: list[str], open_model: Callable[[str], Model]) -> None:
         self._names = names
@@ -239,20 +241,20 @@ def _bought_labels(queries: list[dict[str, Any]]) -> "pd.Series[Any]":
     return pd.Series([query["label"] for query in bought], ids, name="label")
 
 
-def _own(given: Any, name: str, asker: str) -> Rows:
+def _own(given: Any, name: str, receiver: str) -> Rows:
     """A party's rows, lined up by id with those of the party that asks."""
     if not isinstance(given, Mapping):
         return as_rows(given, "The input")
-    for party in (asker, name):
+    for party in (receiver, name):
         if party not in given:
             raise SetupError(f"There are no rows for {party!r}.")
     own = as_rows(given[name], f"The input of {name!r}")
-    lead = as_rows(given[asker], f"The input of {asker!r}")
-    if len(own) != len(lead):
-        raise SetupError(f"{name!r} has {len(own)} rows, and {asker!r} has {len(lead)}.")
-    both_are_tables = own.schema is not None and lead.schema is not None
-    if not both_are_tables or own.ids.equals(lead.ids):
+    reference = as_rows(given[receiver], f"The input of {receiver!r}")
+    if len(own) != len(reference):
+        raise SetupError(f"{name!r} has {len(own)} rows, and {receiver!r} has {len(reference)}.")
+    both_are_tables = own.schema is not None and reference.schema is not None
+    if not both_are_tables or own.ids.equals(reference.ids):
         return own
-    if own.ids.has_duplicates or not lead.ids.isin(own.ids).all():
-        raise SetupError(f"The rows of {name!r} don't have the same ids as those of {asker!r}.")
-    return own.take(own.ids.get_indexer(lead.ids))
+    if own.ids.has_duplicates or not reference.ids.isin(own.ids).all():
+        raise SetupError(f"The rows of {name!r} don't have the same ids as those of {receiver!r}.")
+    return own.take(own.ids.get_indexer(reference.ids))

@@ -1,4 +1,4 @@
-"""Each party's alone against together, over one run or several seeds."""
+"""The table of each party's scores alone and together, over one run or several seeds."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -23,11 +23,11 @@ Scores: TypeAlias = "pd.Series[float]"
 def standings(
     summaries: Sequence[dict[str, Any]], assessments: Mapping[str, Assessment] | None = None
 ) -> pd.DataFrame:
-    """Means by party. ``spread`` is the standard deviation of the gain between seeds.
+    """Each party's mean scores and gain over the seeds' summaries.
 
-    A gain is positive whichever way the metric runs. ``low`` and ``high`` are the ends of its
-    interval, where the party's assessment is at hand, and ``change`` is what they say.
-    ``warned`` is whether that assessment raises a concern.
+    A gain is positive whichever way the metric runs, and ``spread`` is its standard deviation
+    between seeds. Where the party's assessment is available, ``low`` and ``high`` are the ends of
+    the gain's interval, ``change`` is what they show, and ``warned`` is whether it has a warning.
     """
     runs = pd.concat(
         pd.DataFrame.from_dict(summary["parties"], orient="index") for summary in summaries
@@ -47,10 +47,10 @@ def _with_intervals(table: pd.DataFrame, assessments: Mapping[str, Assessment]) 
     highs = {}
     for name in scored:
         if name in assessments and assessments[name].scores:
-            lead = assessments[name].scores[0]
-            changes[name] = (change_of(lead) or Change.UNTESTED).value
-            lows[name] = lead.low
-            highs[name] = lead.high
+            main = assessments[name].scores[0]
+            changes[name] = (change_of(main) or Change.UNTESTED).value
+            lows[name] = main.low
+            highs[name] = main.high
     return table.assign(
         low=pd.Series(lows, dtype=float),
         high=pd.Series(highs, dtype=float),
@@ -67,7 +67,7 @@ def improvement(summary: dict[str, Any], before: Scores, after: Scores) -> Score
 
 
 def decimals(table: pd.DataFrame) -> int:
-    """To which the standings are shown."""
+    """How many decimals to show in the table."""
     return decimals_for([*table["alone"], *table["together"]])
 
 
@@ -83,7 +83,7 @@ def doubted(table: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The standings as they are printed. A column that would be all dashes is left out."""
+    """Format the table for printing. A column that would be all dashes is left out."""
     places = decimals(table)
     text = pd.DataFrame(index=table.index.rename("party"))
     for column in ("alone", "together"):

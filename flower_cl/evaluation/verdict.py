@@ -1,4 +1,4 @@
-"""The answer to "did it help?", in words."""
+"""The answer to "did it help?" in words: who gained, what to beware of, and who chose what."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -27,11 +27,11 @@ FAULTS: dict[Fault, str] = {
 }
 
 
-def in_words(party: str, decision: Decision) -> str:
+def decision_in_words(party: str, decision: Decision) -> str:
     """One party's verdict, its reason, and the peers that it left out."""
-    taken = (
-        "the mean of its own model and the taught one" if decision.averaged else "the taught model"
-    )
+    taken = "the model trained together"
+    if decision.averaged:
+        taken = f"the mean of its own model and {taken}"
     openings = {
         "gained": "gained",
         "no clear change": f"saw no clear change, and took {taken}",
@@ -46,9 +46,12 @@ def in_words(party: str, decision: Decision) -> str:
 
 
 def decision_lines(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> list[str]:
-    """A coordinator has no assessments, and is told only who kept its own model."""
+    """A line for each party's choice of model, or for each verdict if there are many parties.
+
+    A coordinator has no assessments, and knows only who kept its own model.
+    """
     known = decisions_of(assessments)
-    lines = [in_words(name, decision) for name, decision in known.items()]
+    lines = [decision_in_words(name, decision) for name, decision in known.items()]
     if len(lines) > MOST_LINES:
         lines = _by_verdict(known)
     others = [name for name in table.index[table["kept_own"] > 0] if name not in known]
@@ -59,8 +62,8 @@ def decision_lines(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -
     return lines
 
 
-def tally(assessments: Mapping[str, Assessment]) -> str:
-    """How many had each verdict, as a sentence and a space. Nothing if none is at hand."""
+def _count_verdicts(assessments: Mapping[str, Assessment]) -> str:
+    """A sentence that counts the parties with each verdict, and a space. Empty if none is known."""
     counts = Counter[str](decision.verdict for decision in decisions_of(assessments).values())
     verbs = {
         "gained": "gained",
@@ -72,7 +75,7 @@ def tally(assessments: Mapping[str, Assessment]) -> str:
 
 
 def decisions_of(assessments: Mapping[str, Assessment]) -> dict[str, Decision]:
-    """By party, for those that made one."""
+    """The decision of each party that made one."""
     return {name: own.decision for name, own in assessments.items() if own.decision}
 
 
@@ -93,15 +96,20 @@ ALSO = {
     "pool": "The pool doesn't resemble the rows of {} either.",
     "level": "The mean prediction is far off for {} too.",
     "worse": "Another metric is clearly worse for {} too.",
-    "blind": "A constant answer does as well as {} too.",
+    "constant": "A constant answer does as well as {} too.",
 }
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The ``answer``, what went wrong for some party, and what a reader must know besides.
+    """What a run's results say, in sentences.
 
-    ``decisions`` say which model each party left with, by its own rows, and whom it left out.
+    Attributes
+    ----------
+    answer : who gained, and by how much.
+    alarms : what went wrong for some party.
+    caveats : what else a reader must know.
+    decisions : which model each party chose by its own rows, and which peers it left out.
     """
 
     answer: str
@@ -113,19 +121,21 @@ class Verdict:
     def of(
         cls, table: pd.DataFrame, summary: dict[str, Any], assessments: Mapping[str, Assessment]
     ) -> Self:
-        """From the standings, and the assessments that are at hand."""
+        """Write the verdict from the table of ``standings`` and the available assessments."""
         alarms = [*_losses(table), *_concerns(assessments)]
         decisions = decision_lines(table, assessments)
         if table["together"].isna().all():
             caveats = [*_guarantee(summary), *_absences(table)]
-            return cls(tally(assessments) + _why_no_scores(summary), alarms, caveats, decisions)
+            return cls(
+                _count_verdicts(assessments) + _why_no_scores(summary), alarms, caveats, decisions
+            )
         answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
         caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
         return cls(answer, alarms, caveats, decisions)
 
     @property
     def lines(self) -> list[str]:
-        """All of it, in that order."""
+        """All the sentences, in the order in which they are printed."""
         lines = [self.answer, *self.alarms, *self.caveats]
         if self.decisions:
             lines += [HEADING, *(f"  {line}" for line in self.decisions)]
@@ -136,7 +146,7 @@ def _why_no_scores(summary: dict[str, Any]) -> str:
     if "epsilon" in summary or summary.get("exchange") == "summed":
         kind = "private sharing" if "epsilon" in summary else "summed exchange"
         return (
-            f"No party reported a score. In {kind} none leaves its site: "
+            f"No party reported a score. In {kind} no score leaves its site: "
             "a site with test rows has its own, in its own report."
         )
     return (
@@ -234,7 +244,10 @@ def _origin(summary: dict[str, Any]) -> Iterator[str]:
     origin = summary.get("started_from")
     if origin is None:
         return
-    yield f"It carried on from {origin['folder']}. A gain is over working alone, not over that run."
+    yield (
+        f"This run started from {origin['folder']}. "
+        "A gain is over training alone, not over that run."
+    )
     if origin["afresh"]:
         yield f"{listing(origin['afresh'])} started afresh."
 
@@ -252,10 +265,13 @@ def _caveats(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Iter
     if (table["scored_on"] == "validation").any():
         yield (
             "Where there is no test set, these are scores on the party's validation rows. "
-            "Those may also have chosen and calibrated its model, which flatters a gain."
+            "Those may also have chosen and calibrated its model, which overstates a gain."
         )
     if table["standalone"].notna().any():
-        yield "Together needs the others for every new row. Standalone is what a party leaves with."
+        yield (
+            "The score together needs the other parties' predictions for every new row. "
+            "The standalone score is that of the model which a party keeps and can use by itself."
+        )
     yield from _absences(table)
 
 

@@ -1,4 +1,4 @@
-"""assessment.zip: totals and means about one party in one run. It holds no row."""
+"""A party's assessment of one run: the totals and means that its report shows. It has no rows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,11 +25,11 @@ class _Record(BaseModel):
 
 
 class Score(_Record):
-    """One metric.
+    """A party's scores by one metric, alone and together.
 
     Attributes
     ----------
-    baseline : that of always answering the commonest class or, in regression, the mean.
+    baseline : the score of always predicting the commonest class or, in regression, the mean.
     low, high : the ends of the gain's 95% interval.
     """
 
@@ -43,7 +43,7 @@ class Score(_Record):
 
     @property
     def gain(self) -> float | None:
-        """Positive for an improvement, whichever way the metric runs."""
+        """The improvement from alone to together. It is positive also where a loss has fallen."""
         if self.alone is None or self.together is None:
             return None
         if is_loss(self.metric):
@@ -52,15 +52,15 @@ class Score(_Record):
 
 
 class Target(_Record):
-    """One class or, with no ``label``, the number that a regression predicts.
+    """The figures for one class or, with no ``label``, for the number that a regression predicts.
 
     Attributes
     ----------
     train : the party's own rows of this class.
     true : its share of the scored rows, or their mean.
     spread : the standard deviation behind ``true``.
-    predicted, recall : by model.
-    error : the standard error of the prediction together, less ``true``.
+    predicted, recall : each model's mean prediction, and its recall of this class.
+    error : the standard error of the difference between the prediction together and ``true``.
     """
 
     label: str | None = None
@@ -73,10 +73,10 @@ class Target(_Record):
 
 
 class Reliability(_Record):
-    """For each model, rows in bins by prediction: a bin's mean prediction and its mean outcome.
+    """A reliability diagram: for each model, each bin's mean prediction and mean outcome.
 
-    The prediction is the risk of the class ``label``. With none it is the confidence in the
-    likeliest class or, in regression, the number.
+    The prediction is the probability of the class ``label``. With no label it is the probability of
+    the likeliest class or, in regression, the number.
     """
 
     label: str | None = None
@@ -84,9 +84,9 @@ class Reliability(_Record):
 
 
 class Decision(_Record):
-    """Which model a party left with and why, and the peers that it ``left_out``, with their faults.
+    """Which model a party chose and why, and the peers that it ``left_out``, with their faults.
 
-    With "no clear change" it left with the taught model, perhaps ``averaged`` with its own.
+    With "no clear change" it chose the model trained together, perhaps ``averaged`` with its own.
     """
 
     verdict: Literal["gained", "no clear change", "kept its own"]
@@ -101,7 +101,7 @@ class Assessment(_Record):
     Attributes
     ----------
     rows : how many it has for "train", "validation", "test" and "pool".
-    scores : first that which the party reports, and then the others.
+    scores : first by the metric that the party reports, and then by the others.
     unlike_pool : a phrase for each column in which its rows don't resemble the pool.
     disclosure : its settings when the run ended.
     """
@@ -129,20 +129,18 @@ class Assessment(_Record):
         return max(self.targets, key=lambda target: target.true or 0).label
 
     def dump(self) -> Files:
-        """As an archive's files."""
+        """Encode it as the files of assessment.zip."""
         return {"assessment.json": to_json(self.model_dump())}
 
     @classmethod
     def restore(cls, files: Files) -> Self:
-        """Open a dump."""
+        """Read what ``dump`` wrote, or raise ``Damaged``."""
         source = source_of(files)
         try:
             return cls.model_validate(from_json(files["assessment.json"], source))
         except ValidationError as error:
             raise Damaged(f"{source} is damaged. {RESTORE}") from error
 
-
-# The figures of an assessment, from the labels and each model's outputs for the same rows.
 
 FOR_TWO_CLASSES = ("accuracy", "balanced-accuracy", "auc", "average-precision", "log-loss", "brier")
 FOR_MORE_CLASSES = ("accuracy", "balanced-accuracy", "f1", "log-loss", "brier")
@@ -154,22 +152,25 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """Labeled rows, and the ``outputs`` for them of "together" and of any other models."""
+    """Computes an assessment's figures from labels and each model's ``outputs`` for those rows.
+
+    ``outputs`` has the model "together", and may have "alone" and "standalone".
+    """
 
     labels: NDArray[Any]
     classes: Sequence[Label]
     outputs: Mapping[str, Floats]
 
-    def scores(self, lead: Metric) -> list[Score]:
-        """By that metric, and then by the usual ones for the task."""
+    def scores(self, main: Metric) -> list[Score]:
+        """Score the models by the ``main`` metric, and then by the usual ones for the task."""
         usual: Sequence[str] = FOR_NUMBERS
         if self.classes:
             usual = FOR_TWO_CLASSES if len(self.classes) == 2 else FOR_MORE_CLASSES
-        others = [self._score(Metric(name)) for name in usual if name != lead.name]
-        return [self._score(lead), *(score for score in others if score.together is not None)]
+        others = [self._score(Metric(name)) for name in usual if name != main.name]
+        return [self._score(main), *(score for score in others if score.together is not None)]
 
     def targets(self) -> list[Target]:
-        """One for each class, or one for a regression's number."""
+        """The figures for each class or, in regression, for the predicted number."""
         if not self.classes:
             return [self._target(self.labels.astype(float), column=0)]
         answers = {model: outputs.argmax(axis=1) for model, outputs in self.outputs.items()}
@@ -178,16 +179,22 @@ class ScoredRows:
             has_it = self._codes == code
             recall = {}
             if has_it.any():
-                recall = {model: np.mean(said[has_it] == code) for model, said in answers.items()}
+                recall = {
+                    model: np.mean(predicted[has_it] == code)
+                    for model, predicted in answers.items()
+                }
             targets.append(self._target(has_it, code, label=str(label), recall=recall))
         return targets
 
     def reliability(self) -> Reliability:
-        """What the models predicted, against what was so."""
+        """Bin the rows by each model's predictions, and compare those with the outcomes."""
         label = None
         if len(self.classes) == 2:
             label = str(self.classes[self._positive])
-        points = {model: _binned(*self._claims(said)) for model, said in self.outputs.items()}
+        points = {
+            model: _binned(*self._predicted_and_true(predicted))
+            for model, predicted in self.outputs.items()
+        }
         return Reliability(label=label, points=points)
 
     @cached_property
@@ -203,8 +210,8 @@ class ScoredRows:
         return PairedBootstrap(self.labels, self.classes)
 
     @cached_property
-    def _blind(self) -> Floats:
-        """The best that can be said without looking at a row: the classes' shares, or the mean."""
+    def _constant(self) -> Floats:
+        """The best prediction that ignores the row: the classes' shares, or the mean."""
         if self.classes:
             counts = np.bincount(self._codes + 1, minlength=len(self.classes) + 1)[1:]
             answer = normalise(counts.astype(float))
@@ -228,21 +235,23 @@ class ScoredRows:
 
     def _baseline(self, metric: Metric) -> float | None:
         try:
-            return metric(self.labels, self._blind, self.classes)
+            return metric(self.labels, self._constant, self.classes)
         except Exception:  # a user's function may have no answer where all predictions are one
             return None
 
     def _target(self, outcomes: NDArray[Any], column: int, **more: Any) -> Target:
-        said = {model: outputs[:, column].astype(float) for model, outputs in self.outputs.items()}
+        predicted = {
+            model: outputs[:, column].astype(float) for model, outputs in self.outputs.items()
+        }
         return Target(
             true=outcomes.mean(),
             spread=outcomes.std(),
-            predicted={model: values.mean() for model, values in said.items()},
-            error=np.std(said["together"] - outcomes) / math.sqrt(len(outcomes)),
+            predicted={model: values.mean() for model, values in predicted.items()},
+            error=np.std(predicted["together"] - outcomes) / math.sqrt(len(outcomes)),
             **more,
         )
 
-    def _claims(self, outputs: Floats) -> tuple[Floats, NDArray[Any]]:
+    def _predicted_and_true(self, outputs: Floats) -> tuple[Floats, NDArray[Any]]:
         if not self.classes:
             return outputs[:, 0], self.labels.astype(float)
         if len(self.classes) == 2:
@@ -251,14 +260,17 @@ class ScoredRows:
 
 
 def _less(gain: float, margin: float) -> float:
-    """An end that is zero but for rounding must still cover zero."""
+    """Subtract a margin from a gain. A rounding error gives 0, so that the interval covers 0."""
     if math.isclose(gain, margin, rel_tol=ROUNDING):
         return 0.0
     return gain - margin
 
 
 def _binned(predictions: Floats, outcomes: NDArray[Any]) -> list[tuple[float, float]]:
-    """Bins have about as many rows each, so a rare outcome still gets several. Ties share one."""
+    """The mean prediction and outcome in each bin of rows.
+
+    Bins have about as many rows each, so a rare outcome still gets several. Ties share a bin.
+    """
     wanted = int(np.clip(len(predictions) // ROWS_IN_A_BIN, 2, MOST_BINS))
     _, distinct, ties = np.unique(predictions, return_inverse=True, return_counts=True)
     middle_ranks = ties.cumsum() - ties / 2

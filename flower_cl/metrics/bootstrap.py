@@ -1,7 +1,7 @@
 """Paired bootstrap intervals: both models are scored on the same redrawn rows, many times.
 
 A built-in metric is worked out for all draws at once, from sums. Beyond a few hundred rows, those
-are dealt into groups at random and whole groups are drawn, so a large test set costs little more.
+are split into groups at random and whole groups are drawn, so a large test set costs little more.
 """
 
 import math
@@ -21,7 +21,7 @@ from flower_cl.metrics.scoring import Metric
 
 DRAWS = 1000
 PARTS = 10
-"""The draws are added up a part at a time, which spares a small site's memory."""
+"""The draws are added up a part at a time, which saves memory."""
 MOST_GROUPS = 400
 RISK_LEVELS = 32
 FEWEST_ROWS = 20
@@ -38,7 +38,7 @@ Margins: TypeAlias = tuple[float, float]
 
 
 class PairedBootstrap:
-    """The draws for one set of labeled rows. With no ``classes`` the labels are numbers."""
+    """Bootstrap draws of one set of labeled rows. With no ``classes`` the labels are numbers."""
 
     def __init__(self, labels: NDArray[Any], classes: Sequence[Label]) -> None:
         self._labels = labels
@@ -50,7 +50,7 @@ class PairedBootstrap:
         self._sizes = self._sums(np.ones(len(labels)))[:, 0]
 
     def margins(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
-        """Of the gain from one model's outputs to the other's. None if the rows are too few."""
+        """The margins of the gain from ``alone`` to ``together``, or None with too few rows."""
         if not self._has_enough_for(metric):
             return None
         if np.array_equal(alone, together):
@@ -81,7 +81,10 @@ class PairedBootstrap:
         return bool(outside_the_commonest >= FEWEST_OF_A_CLASS)
 
     def _by_calling(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
-        """A user's function is slow, so a few draws give the standard error and no more."""
+        """The margins by a user's function, from its standard error over a few draws.
+
+        Calling it for every draw would be too slow.
+        """
         rows = len(self._labels)
         size = min(rows, CALLED_ROWS)
         rng = stream("bootstrap", "calls")
@@ -165,7 +168,7 @@ class PairedBootstrap:
         return np.asarray(1 - self._mse(outputs) / variances)
 
     def _of_truth(self, outputs: Floats) -> Floats:
-        """A true class that has no column has no probability."""
+        """The probability given to each row's true class, which is 0 if that has no column."""
         given = outputs[np.arange(len(outputs)), self._truth].astype(np.float64)
         return np.where(self._truth >= 0, given, 0)
 
@@ -176,7 +179,7 @@ class PairedBootstrap:
         return [int(code) for code in present]
 
     def _by_risk(self, outputs: Floats, code: int) -> tuple[Floats, Floats]:
-        """The rows of a class, and the others, at each level of its risk from the lowest up."""
+        """Count the rows of a class, and the others, at each level of its probability."""
         is_hit = self._truth == code
         risks = outputs[:, code] if code >= 0 else np.zeros(len(outputs))
         edges = np.union1d(_levels(risks[is_hit]), _levels(risks[~is_hit]))
@@ -184,7 +187,7 @@ class PairedBootstrap:
         return self._sums(is_hit, levels, len(edges)), self._sums(~is_hit, levels, len(edges))
 
     def _by_class(self, values: Any, codes: Ints) -> Floats:
-        """The first column is for labels that are no class of the run."""
+        """Sum the values by class. The first column is for labels that the run doesn't know."""
         return self._sums(np.broadcast_to(values, len(codes)), codes + 1, len(self._classes) + 1)
 
     def _means(self, values: NDArray[Any]) -> Floats:
@@ -206,7 +209,7 @@ def _levels(risks: Floats) -> Floats:
 
 @lru_cache(maxsize=1)
 def _counts(groups: int) -> NDArray[np.uint8]:
-    """How often each draw has each group. The first has each once."""
+    """How many times each draw takes each group. The first draw takes each group once."""
     rng = stream("bootstrap", "draws")
     counts = np.ones((1 + DRAWS, groups), np.uint8)
     for draw in counts[1:]:

@@ -31,12 +31,12 @@ def balanced_accuracy(truth: Ints, probabilities: Floats) -> float:
 
 
 def f1(truth: Ints, probabilities: Floats) -> float:
-    """The mean over classes, so that no class has to be called the positive one."""
+    """The mean F1 over the classes, so that no class has to be called the positive one."""
     return float(metrics.f1_score(truth, probabilities.argmax(axis=1), average="macro"))
 
 
 def auc(truth: Ints, probabilities: Floats) -> float:
-    """Each true class against the rest, averaged. A class with no column scores as chance."""
+    """The mean AUC of each true class against the rest. A class with no column scores 0.5."""
     present = np.unique(truth)
     if len(present) < 2:
         return float("nan")
@@ -50,14 +50,14 @@ def auc(truth: Ints, probabilities: Floats) -> float:
 
 
 def r2(truth: Floats, predictions: Floats) -> float:
-    """The share of the variance that is explained. One row has none to explain."""
+    """The share of the variance that is explained. It is NaN for fewer than two rows."""
     if len(truth) < 2:
         return float("nan")
     return float(metrics.r2_score(truth, predictions[:, 0]))
 
 
 def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Label]) -> float:
-    """Of two classes, that of the positive one. Of more, the mean of each against the rest."""
+    """The average precision of the positive class or, with more classes, the mean over them."""
     present = np.unique(truth)
     if len(present) < 2:
         return float("nan")
@@ -71,14 +71,14 @@ def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Labe
 
 
 def positive_class(truth: Ints, classes: Sequence[Label]) -> int:
-    """Class 1, as in scikit-learn. Among words it is the rarer."""
+    """The position of the positive class: the label 1, as in scikit-learn, or else the rarer."""
     if 1 in classes:
         return classes.index(1)
     return int(np.sum(truth == 1) <= np.sum(truth == 0))
 
 
 def log_loss(truth: Ints, probabilities: Floats) -> float:
-    """The mean surprise at the true class, whose probability counts as at least 2^-23."""
+    """The mean negative log of the true class's probability, which counts as at least 2^-23."""
     given = (probabilities * _indicators(truth, probabilities)).sum(axis=1)
     return float(np.abs(np.log(given.clip(SMALLEST_PROBABILITY, 1))).mean())
 
@@ -93,7 +93,7 @@ def brier(truth: Ints, probabilities: Floats) -> float:
 
 
 def _indicators(truth: Ints, probabilities: Floats) -> Floats:
-    """A true class that has no column gives a row of zeros."""
+    """One-hot encode the true classes. A class that has no column gives a row of zeros."""
     return np.asarray(truth[:, None] == np.arange(probabilities.shape[1]), np.float64)
 
 
@@ -114,7 +114,7 @@ def rmse(truth: Floats, predictions: Floats) -> float:
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """A metric of ours: how a sentence names it, and the scores that it can give."""
+    """A built-in metric: its title, its function, and the range of its scores."""
 
     title: str
     function: Callable[..., float]
@@ -170,7 +170,7 @@ def is_loss(metric: str) -> bool:
 
 
 def bounds(metric: str) -> tuple[float, float]:
-    """The lowest and the highest score that it can give, as far as its name tells."""
+    """The lowest and the highest score that a metric can give, as far as its name tells."""
     if metric in METRICS:
         ends = METRICS[metric].worst, METRICS[metric].best
         return min(ends), max(ends)
@@ -178,7 +178,7 @@ def bounds(metric: str) -> tuple[float, float]:
 
 
 def title(metric: str) -> str:
-    """As it is written in a sentence or on an axis.
+    """A metric's name as it is written in a sentence or on an axis.
 
     >>> title("log-loss"), title("neg_median_absolute_error")
     ('log loss', 'median absolute error')
@@ -202,12 +202,12 @@ def is_possible(metric: str, score: float | None, *, validation: bool = False) -
 
 
 def has_units(metric: str) -> bool:
-    """Whether it is a loss whose size says nothing until it is compared with another."""
+    """Whether the metric is a loss in the target's units, whose size alone says nothing."""
     return is_loss(metric) and metric not in ("log-loss", "brier")
 
 
 def merits(metric: str, scores: Floats) -> Floats:
-    """Scores as weights need them: higher is better, and a loss is brought to accuracy's scale.
+    """Convert scores for weighting: higher is better, and a loss is put on accuracy's scale.
 
     >>> merits("mae", np.array([1000.0, 3000.0, 9000.0])).tolist()
     [0.5, 0.0, -0.5]

@@ -1,4 +1,4 @@
-"""Two models' outputs for the same held-out rows, and whether one is better beyond chance."""
+"""Testing whether one model is better than another beyond chance, on the same held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from flower_cl.metrics.scoring import Metric
 
 RESAMPLES = 40
 LEAST_SCATTER = 0.1
-"""Is added to the sum of the squared gains, so that many tiny ones are not taken for a lead."""
+"""Added to the sum of the squared gains, so that many tiny gains don't count as a lead."""
 
 
 class Lead(NamedTuple):
-    """Both scores, and by how many standard errors the new one is better."""
+    """The scores of an old and a new model, and by how many standard errors the new is better."""
 
     old: float | None
     new: float | None
@@ -27,7 +27,7 @@ class Lead(NamedTuple):
 
 @dataclass(frozen=True)
 class PairedTest:
-    """The rows on which both are tried.
+    """Compares two models' outputs for the same held-out rows.
 
     Attributes
     ----------
@@ -43,14 +43,16 @@ class PairedTest:
     weights: Floats
 
     def lead_in_squared_error(self, old: Floats, new: Floats, unseen: float = 0) -> float:
-        """In standard errors. For classes that is the Brier score, which sees small changes too.
+        """By how many standard errors the new model's squared error is lower than the old one's.
+
+        For classes that is the Brier score, which shows small changes too.
 
         ``unseen`` is the share of the population in classes that these rows and the old model
         lack. The new model is taken to do as well there as here, and the old one to score 1.
         """
         truth = self.truth.astype(np.float64)
         unit = 1.0 if self.classes else truth.var() or 1.0
-        before, after = (np.square(said - truth).sum(axis=1) / unit for said in (old, new))
+        before, after = (np.square(outputs - truth).sum(axis=1) / unit for outputs in (old, new))
         shares = normalise(self.weights.astype(np.float64))
         gains = (1 - unseen) * (before - after) + unseen * (1 - after)
         gain = shares @ gains
@@ -59,8 +61,8 @@ class PairedTest:
         return float(gain / np.sqrt(np.square(by_group).sum() + floor))
 
     def lead(self, metric: Metric, old: Floats, new: Floats) -> Lead:
-        """By any metric, over resamples of whole groups. It is 0 where the metric has no answer."""
-        before, after = (metric(self.labels, said, self.classes) for said in (old, new))
+        """Compare by any metric, resampling whole groups. A metric with no answer gives no lead."""
+        before, after = (metric(self.labels, outputs, self.classes) for outputs in (old, new))
         rng = stream("resamples")
         _, groups = np.unique(self.groups, return_inverse=True)
         count = groups.max() + 1

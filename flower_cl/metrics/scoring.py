@@ -1,4 +1,4 @@
-"""Whatever a user gives as a metric, made ready to score with.
+"""Turning whatever a user gives as a metric, a name, a function or a scorer, into a ``Metric``.
 
 Neither a function nor a scorer says which way is better, so each is tried on made-up labels:
 once with the right answers, and once with wrong ones.
@@ -22,23 +22,18 @@ from flower_cl.data.labels import Label, as_array, encode
 from flower_cl.errors import SetupError
 from flower_cl.metrics.builtin import METRICS, UserMetric, is_loss
 
-# Whether a user's metric wants predicted labels or probabilities, found by trying it.
-#
-# Its signature seldom says, and with classes 0 and 1 a function such as ``roc_auc_score`` takes
-# labels without complaint, and gives another number.
-
 Form: TypeAlias = Literal["labels", "second", "columns"]
 """Predicted labels, the probability of the second of two classes, or a column for each class."""
 
 SMALLEST = float(np.finfo(np.float64).eps)
 """Probabilities stay this far from 0 and 1, so that a function may take their logarithms."""
 DOUBT = 1e-4
-"""What the trial's answers leave to the other classes."""
+"""The probability that a probe's answers leave to each of the other classes."""
 CLOSE = 0.01
 
 
 def in_form(form: Form, outputs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
-    """A model's outputs as a metric takes them."""
+    """Convert a model's outputs to the form that a metric takes."""
     if form == "labels":
         labels: NDArray[Any] = classes[outputs.argmax(axis=1)]
         return labels
@@ -48,30 +43,34 @@ def in_form(form: Form, outputs: Floats, classes: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class MetricProbe:
-    """Calls a function with the ``truth``, and with answers that are made up for it."""
+    """Finds whether a user's metric wants labels or probabilities, by trying made-up answers.
+
+    Its signature seldom says. With classes 0 and 1, a function such as ``roc_auc_score`` takes
+    labels without complaint, and gives another number.
+    """
 
     function: Callable[..., float]
     truth: NDArray[Any]
     classes: NDArray[Any]
 
     def form(self) -> Form:
-        """What the function wants. Refuses one for which the trial can't tell."""
+        """The form that the function wants. Raises ``SetupError`` if probing can't tell."""
         form = self.form_of_probabilities()
         if form != "second":
             return form or "labels"
         share = float(self._right[:, 1].mean())
-        turn = self._turning_point(share)
-        if turn == share:  # the mark of a log loss or a Brier score
+        best_or_worst = self._turning_point(share)
+        if best_or_worst == share:  # as with a log loss or a Brier score
             return form
         if self._follows("labels") and not self._ranks_or_cuts():
-            if turn is None:  # it counts hits and misses by arithmetic on 0 and 1
+            if best_or_worst is None:  # it counts hits and misses by arithmetic on 0 and 1
                 return "labels"
             raise SetupError(
                 "The metric gives one number for predicted labels and another for probabilities, "
                 "and nothing shows which it wants. For probabilities, call its second argument "
                 "y_proba. For labels, wrap it in sklearn.metrics.make_scorer."
             )
-        if turn == 1 - share or self._seems_reversed():
+        if best_or_worst == 1 - share or self._seems_reversed():
             raise SetupError(
                 f"The metric would get the probability of {self.classes.tolist()[1]!r}, the last "
                 f"class, and seems to expect that of {self.classes.tolist()[0]!r}. Have it pick "
@@ -80,7 +79,7 @@ class MetricProbe:
         return form
 
     def form_of_probabilities(self) -> Form | None:
-        """The first in which it tells right answers from wrong ones, if any."""
+        """The first form of probabilities in which the function tells right from wrong, if any."""
         forms: list[Form] = ["second", "columns"] if len(self.classes) == 2 else ["columns"]
         return next(filter(self._follows, forms), None)
 
@@ -96,7 +95,7 @@ class MetricProbe:
             return math.nan
 
     def _extremes(self, form: Form, doubt: float = DOUBT) -> tuple[float, float]:
-        """Its scores for right answers, and for wrong ones."""
+        """The function's scores for right answers, and for wrong ones."""
         right = self._right + doubt
         return self._score(form, right), self._score(form, np.roll(right, 1, axis=1))
 
@@ -119,8 +118,8 @@ class MetricProbe:
         if not np.isfinite(scores).all():
             return 0.5  # as with a correlation, which has no value for equal answers
         slopes = np.sign(np.diff(scores)) * ~np.isclose(scores[1:], scores[:-1], 1e-9, 1e-12)
-        turns = np.flatnonzero(slopes[1:] * slopes[:-1] < 0)
-        return risks[turns[0] + 1] if len(turns) else None
+        turning_points = np.flatnonzero(slopes[1:] * slopes[:-1] < 0)
+        return risks[turning_points[0] + 1] if len(turning_points) else None
 
     def _seems_reversed(self) -> bool:
         """Whether wrong answers score 1, as by an AUC for the other class.
@@ -146,7 +145,7 @@ SAME_AS: list[tuple[str, str, UserMetric]] = [
 NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba"}
 OF_PROBABILITIES = (metrics.log_loss, metrics.d2_log_loss_score, metrics.brier_score_loss)
 """Their arguments' names differ between versions of scikit-learn."""
-TRIAL_ROWS = 24
+PROBE_ROWS = 24
 NEGLIGIBLE = 1e-6
 
 
@@ -156,7 +155,7 @@ class Metric:
 
     Attributes
     ----------
-    name : how the terms and the results know it.
+    name : its name in the run config and in the results.
     function : the user's own, or a scorer. None for a built-in metric.
     is_share : whether higher is better, and a perfect score is at most 1, as with accuracy.
     negated : whether the function gives a loss with a minus sign, which is taken off.
@@ -179,7 +178,7 @@ class Metric:
     def __call__(
         self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
     ) -> float | None:
-        """The score, or None where the metric has no answer."""
+        """Score the outputs, or return None where the metric has no answer."""
         if self.function is None:
             score = METRICS[self.name].measure(labels, outputs, classes)
         else:
@@ -199,20 +198,23 @@ class Metric:
         return abs(perfect - score)
 
     def skill(self, score: float, labels: NDArray[Any], classes: Sequence[Label]) -> float | None:
-        """As R² does: 1 is perfect, and 0 is as good as always giving the labels' mean."""
+        """Rescale a score as R² does: 1 is perfect, and 0 is as good as predicting the mean."""
         mean = _right_answers(labels, classes).mean(axis=0)
-        blind = self(labels, np.tile(mean, (len(labels), 1)), classes)
-        if blind is None:
+        constant = self(labels, np.tile(mean, (len(labels), 1)), classes)
+        if constant is None:
             return None
         missed = self.shortfall(score, labels, classes)
-        missed_blindly = self.shortfall(blind, labels, classes)
-        if missed is None or not missed_blindly:
+        missed_by_constant = self.shortfall(constant, labels, classes)
+        if missed is None or not missed_by_constant:
             return None
-        return 1 - missed / missed_blindly
+        return 1 - missed / missed_by_constant
 
 
 def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> Metric:
-    """Refuses one that doesn't fit the task. Label sharing may not know its ``classes`` yet."""
+    """Build a ``Metric`` from a name, a function or a scorer, and refuse one that doesn't fit.
+
+    ``classes`` may be incomplete, since label sharing may not know them all yet.
+    """
     name = _built_in_name(given, regression=regression)
     if name is not None:
         return Metric(name, is_share=not is_loss(name))
@@ -269,38 +271,38 @@ def _built_in_name(given: str | UserMetric, *, regression: bool) -> str | None:
 
 
 def _is_that_scorer(given: object, name: str) -> bool:
-    """Scorers have no equality, but their repr holds all that they were made from."""
+    """Whether ``given`` is the named scorer. Scorers lack equality, so reprs are compared."""
     scorer = metrics.get_scorer(name)
     return type(given) is type(scorer) and repr(given) == repr(scorer)
 
 
 def _made_up_labels(classes: Sequence[Label]) -> NDArray[Any]:
-    """Every class, and the first three times as often, so that two classes can be told apart."""
+    """Labels of every class, with the first three times as often so that two can't be confused."""
     if not classes:
         return np.empty(0)
-    codes = np.resize([0, 0, *range(len(classes))], max(TRIAL_ROWS, 2 * len(classes) + 4))
+    codes = np.resize([0, 0, *range(len(classes))], max(PROBE_ROWS, 2 * len(classes) + 4))
     labels: NDArray[Any] = as_array(classes)[codes]
     return labels
 
 
 def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) -> Form:
-    """scikit-learn's functions say what they want, and so may a signature. Others are tried."""
+    """The form that a function wants: known for scikit-learn's, or from a signature or a probe."""
     if not classes or _is_scorer(function):
         return "labels"
-    trial = MetricProbe(function, *_spelt_alike(labels, classes))
+    probe = MetricProbe(function, *_spelt_alike(labels, classes))
     if _wants_probabilities(function):
-        picks_its_column = len(classes) == 2 and trial.form_of_probabilities() == "columns"
+        picks_its_column = len(classes) == 2 and probe.form_of_probabilities() == "columns"
         return "columns" if picks_its_column else "labels"  # the latter is made a scorer
-    return "labels" if _is_scikit_learns(function) else trial.form()
+    return "labels" if _is_scikit_learns(function) else probe.form()
 
 
 def _tried(function: UserMetric, form: Form, classes: Sequence[Label]) -> Metric:
     if classes:
-        codes = np.arange(max(TRIAL_ROWS, 2 * len(classes))) % len(classes)
+        codes = np.arange(max(PROBE_ROWS, 2 * len(classes))) % len(classes)
         labels = as_array(classes)[codes]
         mistaken = np.roll(labels, 1)
     else:
-        labels = np.arange(TRIAL_ROWS) + 1.5
+        labels = np.arange(PROBE_ROWS) + 1.5
         mistaken = labels[::-1]
     with warnings.catch_warnings(action="ignore"):
         right = _call(function, form, labels, _right_answers(labels, classes), classes)
@@ -328,7 +330,10 @@ def _on_real_rows(
     outputs: Floats,
     classes: Sequence[Label],
 ) -> float:
-    """Many scorers refuse rows that lack a class, as a party's few validation rows may."""
+    """Call the metric, and give NaN with a warning if it refuses these rows.
+
+    Many scorers refuse rows that lack a class, as a party's few validation rows may.
+    """
     try:
         return _call(function, form, labels, outputs, classes)
     except ValueError as error:
@@ -358,7 +363,7 @@ def _call(
 def _spelt_alike(
     labels: NDArray[Any], classes: Sequence[Label]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Both in the agreed spellings, and of one type, since scikit-learn's metrics refuse a mix."""
+    """The labels and the classes in one spelling and type, since scikit-learn refuses a mix."""
     truth = list(labels)
     for row, code in enumerate(encode(labels, classes)):
         if code >= 0:
@@ -368,7 +373,7 @@ def _spelt_alike(
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """What a scorer is given as a model. Its rows are the outputs, which it hands back."""
+    """A classifier to give to a scorer. It is passed outputs as its rows, and returns them."""
 
     def __init__(self, classes: NDArray[Any]) -> None:
         self.classes = classes
@@ -397,7 +402,7 @@ def _required(function: UserMetric) -> list[str]:
 
 
 def _is_scorer(function: UserMetric) -> bool:
-    """scikit-learn's convention is ``scorer(estimator, X, y)``."""
+    """Whether the function takes ``(estimator, X, y)``, as scikit-learn's scorers do."""
     return len(_required(function)) == 3
 
 
@@ -410,7 +415,7 @@ def _wants_probabilities(function: UserMetric) -> bool:
 
 
 def _is_scikit_learns(function: UserMetric) -> bool:
-    """And so takes any number of rows, unless it has been given a weight for each."""
+    """Whether it is scikit-learn's own, with no weights that fix the number of rows."""
     if isinstance(function, partial) and "sample_weight" in function.keywords:
         return False
     module = getattr(_unwrapped(function), "__module__", None) or ""

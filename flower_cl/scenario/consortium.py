@@ -32,7 +32,7 @@ class ConsortiumFile(Section):
 
 @dataclass(frozen=True)
 class Address:
-    """Where sites reach the hub."""
+    """The host and the port at which sites reach the hub."""
 
     host: str
     port: int
@@ -73,7 +73,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Consortium:
-    """A consortium file, checked.
+    """The checked content of a consortium file.
 
     Attributes
     ----------
@@ -87,7 +87,7 @@ class Consortium:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read the file alone. Its certificate need not exist yet."""
+        """Read and check the file. The certificate that it names need not exist yet."""
         document = read_toml(path)
         problems = Problems()
         try:
@@ -106,13 +106,13 @@ class Consortium:
 
     @property
     def has_certificate(self) -> bool:
-        """Whether the hub has written one, and it has come to this machine."""
+        """Whether the hub has written its certificate, and this machine has a copy."""
         if isinstance(self.certificate_source, Path):
             return self.certificate_source.exists()
         return self.certificate_source is not None
 
     def certificate(self) -> x509.Certificate:
-        """The authority that vouches for the hub, and the only one that a site trusts."""
+        """The certificate authority that signs for the hub. A site trusts no other."""
         source = self.certificate_source
         if not self.has_certificate:
             raise SetupError(
@@ -134,7 +134,7 @@ class Consortium:
             ) from None
 
     def fingerprint(self) -> str:
-        """Equal for two copies only if they have the same address, certificate and members."""
+        """A short hash of the address, the certificate and the members, to compare copies by."""
         facts = {
             "address": str(self.address),
             "certificate": self.certificate().fingerprint(hashes.SHA256()).hex(),

@@ -1,4 +1,4 @@
-"""One labeled data set, dealt out to the parties, the pool and the test set."""
+"""Splitting one labeled data set between the parties, the pool and the test set."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -39,8 +39,11 @@ class Pair(NamedTuple):
 
 
 @dataclass
-class Dealt:
-    """The pool's labels go only to the oracle. ``own`` has each party's own arguments."""
+class Split:
+    """A data set after splitting. ``own`` has each party's own rows, as arguments of ``Party``.
+
+    The pool's labels go only to the oracle.
+    """
 
     pool: Labeled
     test: Labeled | None
@@ -59,8 +62,8 @@ class Dealt:
         return labels
 
 
-class _Deck:
-    """A data set in random order, from the top of which rows are set aside."""
+class _Shuffled:
+    """A data set in random order, from the start of which rows are set aside."""
 
     def __init__(self, whole: Labeled, rng: np.random.RandomState) -> None:
         self.whole = whole
@@ -77,52 +80,57 @@ class _Deck:
         return self.whole.at(self.order[places])
 
 
-def deal_dataset(
-    reader: Reader, takers: Sequence[str], seed: int, python_path: list[str], *, regression: bool
-) -> Dealt:
-    """``takers`` are the parties that get labeled rows."""
+def split_dataset(
+    reader: Reader,
+    labeled_parties: Sequence[str],
+    seed: int,
+    python_path: list[str],
+    *,
+    regression: bool,
+) -> Split:
+    """Load the scenario's data set and split it. Only ``labeled_parties`` get train rows."""
     data = reader.data
     loaded = _load(reader, seed, python_path)
-    if isinstance(loaded, Dealt):
+    if isinstance(loaded, Split):
         return loaded
     whole, official_test = loaded
     rng = stream(seed, "split")
-    deck = _Deck(whole, rng)
-    test = _test_set(data, deck, official_test, rng)
+    shuffled = _Shuffled(whole, rng)
+    test = _test_set(data, shuffled, official_test, rng)
     common = None
     own_validation_rows = data.validation_rows
     if data.common_validation and data.validation_rows:
-        common = deck.set_aside(data.validation_rows, "validation_rows")
+        common = shuffled.set_aside(data.validation_rows, "validation_rows")
         own_validation_rows = 0
     fifth = len(whole.labels) // 5
-    train_rows = data.train_rows or max(fifth // max(len(takers), 1), 1)
-    strata = _strata(whole.labels, regression=regression)[deck.order]
+    train_rows = data.train_rows or max(fifth // max(len(labeled_parties), 1), 1)
+    strata = _strata(whole.labels, regression=regression)[shuffled.order]
     alpha = data.alpha if data.split == "dirichlet" else None
-    hands, rest = deal(strata, len(takers), train_rows + own_validation_rows, rng, alpha)
+    shares, rest = deal(strata, len(labeled_parties), train_rows + own_validation_rows, rng, alpha)
     if len(rest) == 0:
         raise SetupError(
             "data: the parties take every row, so the pool is empty. Lower train_rows."
         )
     pooled = None
-    if data.pooled and takers:
-        pooled = deck.at(np.concatenate([hand[:train_rows] for hand in hands]))
+    if data.pooled and labeled_parties:
+        pooled = shuffled.at(np.concatenate([share[:train_rows] for share in shares]))
     own = {}
-    for name, hand in zip(takers, hands, strict=True):
-        train = pooled or deck.at(hand[:train_rows])
+    for name, share in zip(labeled_parties, shares, strict=True):
+        train = pooled or shuffled.at(share[:train_rows])
         validation = common
-        if len(hand) > train_rows:
-            validation = deck.at(hand[train_rows:])
+        if len(share) > train_rows:
+            validation = shuffled.at(share[train_rows:])
         own[name] = {"train": _pair(train), "validation": _pair(validation)}
-    return Dealt(deck.at(rest[: data.pool_rows]), test, own)
+    return Split(shuffled.at(rest[: data.pool_rows]), test, own)
 
 
 def _test_set(
-    data: DataSection, deck: _Deck, official: Labeled | None, rng: np.random.RandomState
+    data: DataSection, shuffled: _Shuffled, official: Labeled | None, rng: np.random.RandomState
 ) -> Labeled | None:
     if data.test_rows == 0:
         return None
     if official is None or not data.official_test:
-        return deck.set_aside(data.test_rows or len(deck.order) // 5, "test_rows")
+        return shuffled.set_aside(data.test_rows or len(shuffled.order) // 5, "test_rows")
     if data.test_rows is None:
         return official
     return official.at(rng.permutation(len(official.labels))[: data.test_rows])
@@ -146,8 +154,8 @@ def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
 
 def _load(
     reader: Reader, seed: int, python_path: list[str]
-) -> tuple[Labeled, Labeled | None] | Dealt:
-    """The whole set and its official test set, unless a function has dealt them out itself."""
+) -> tuple[Labeled, Labeled | None] | Split:
+    """Load the whole set and its official test set, or the split that a user's function made."""
     data = reader.data
     dataset = data.dataset
     assert dataset is not None
@@ -175,8 +183,8 @@ def _read(reader: Reader, dataset: File) -> tuple[Labeled, Labeled | None]:
     return whole, next(iter(test), None)
 
 
-def _call(function: Any, params: dict[str, Any], seed: int) -> tuple[Labeled, None] | Dealt:
-    """The function returns rows and labels or, to deal them itself, a dict."""
+def _call(function: Any, params: dict[str, Any], seed: int) -> tuple[Labeled, None] | Split:
+    """Call the user's function, which returns rows and labels or, if it splits them, a dict."""
     if "seed" in inspect.signature(function).parameters:
         made = function(**params, seed=seed)
     else:
@@ -184,7 +192,7 @@ def _call(function: Any, params: dict[str, Any], seed: int) -> tuple[Labeled, No
     if not (isinstance(made, Mapping) and "pool" in made):
         return _labeled(made), None
     test = _labeled(made["test"]) if "test" in made else None
-    return Dealt(_labeled(made["pool"]), test, dict(made.get("parties", {})))
+    return Split(_labeled(made["pool"]), test, dict(made.get("parties", {})))
 
 
 def _labeled(pair: Any) -> Labeled:

@@ -1,4 +1,4 @@
-"""Reading a TOML file into its sections, and gathering every problem on the way."""
+"""Reading a TOML file into its sections, and collecting every problem on the way."""
 
 import copy
 import tomllib
@@ -19,14 +19,14 @@ S = TypeVar("S", bound=BaseModel)
 
 
 class Problems:
-    """Messages in the order found, each once, so that one error can list them all."""
+    """Collects error messages in the order found, each once, so that one error can list them."""
 
     def __init__(self) -> None:
         self.lines: dict[str, None] = {}
 
     @contextmanager
     def noting(self, owner: str = "") -> Iterator[None]:
-        """Keep a ``SetupError`` for later, and go on after the block."""
+        """Record a ``SetupError`` from the block, and continue after it."""
         try:
             yield
         except SetupError as error:
@@ -46,7 +46,7 @@ class Problems:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file's tables. A byte-order mark is allowed."""
+    """Read a TOML file. A byte-order mark is allowed."""
     check_file(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -55,7 +55,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """A value from the command line, where text needs no quotes.
+    """Parse a TOML value from the command line, where text needs no quotes.
 
     >>> parse_value("3"), parse_value("[1, 2]"), parse_value("ring")
     (3, [1, 2], 'ring')
@@ -67,7 +67,7 @@ def parse_value(text: str) -> Any:
 
 
 def full_key(key: str) -> str:
-    """A lone key is the strategy's."""
+    """Put "strategy." before a key that names no section."""
     sections = {"seed", "python_path", "strategy", "data", "party"}
     if key.partition(".")[0] in sections:
         return key
@@ -94,7 +94,7 @@ def override(document: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 
 def _inside(table: Any, part: str, key: str) -> list[Any]:
-    """What one part of a dotted key leads to."""
+    """The tables that one part of a dotted key selects inside ``table``."""
     if isinstance(table, dict):
         return [table.setdefault(part, {})]
     if not isinstance(table, list):
@@ -128,12 +128,12 @@ class _Fault:
 
     @property
     def is_fatal(self) -> bool:
-        """Whether the document can't do without the key."""
+        """Whether the key is required, so that checking can't continue without it."""
         return self.details["type"] == "missing" or self.key == "name"
 
 
 def validate(kind: type[S], document: dict[str, Any], problems: Problems) -> S:
-    """The document as ``kind``. Wrong keys are noted and left out, so that checking can go on."""
+    """Parse a document as ``kind``. Wrong keys are noted and dropped, so that checking goes on."""
     while True:
         try:
             return kind.model_validate(document)

@@ -1,4 +1,4 @@
-"""A scenario's ``graph``: a name, a table, a file of edges, a function, or a list of these."""
+"""Reading a scenario's ``graph``: a name, a table, a file of edges, a function, or a list."""
 
 import csv
 import shlex
@@ -17,7 +17,13 @@ from flower_cl.data.tables.delimited import SEPARATORS
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.errors import SetupError, suggestion
 
-HEADERS = {("source", "target"), ("from", "to"), ("src", "dst"), ("speaker", "listener")}
+HEADERS = {
+    ("source", "target"),
+    ("from", "to"),
+    ("src", "dst"),
+    ("sender", "receiver"),
+    ("speaker", "listener"),
+}
 TITLE_LINES = 3
 
 Edges: TypeAlias = list[tuple[int, Any]]
@@ -46,7 +52,10 @@ def read_graph(value: Any, folder: Path, python_path: list[str], names: list[str
 
 
 def read_edges(path: Path, names: list[str], *, directed: bool = True) -> Graph:
-    """One edge a line: speaker, listener and perhaps a weight. Spaces separate them too."""
+    """Read a file with one edge a line: a sender, a receiver and perhaps a weight.
+
+    The cells are separated as in a CSV file, or by spaces.
+    """
     check_file(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -68,7 +77,7 @@ def read_edges(path: Path, names: list[str], *, directed: bool = True) -> Graph:
 
 
 def _as_table(value: Any) -> dict[str, Any]:
-    """The short forms, spelt out."""
+    """Expand a short form of ``graph`` into the table that it stands for."""
     if isinstance(value, dict):
         return value
     if isinstance(value, list):
@@ -126,7 +135,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _header(cells: list[str], names: list[str]) -> tuple[str, str] | None:
-    """What the line calls the speaker and the listener, if it is a header."""
+    """The names of the sender's and the receiver's columns, if the line is a header."""
     words = {cell.casefold() for cell in cells if cell not in names}
     for pair in HEADERS:
         if words.issuperset(pair):
@@ -144,29 +153,29 @@ def _by_header(path: Path, line: int, header: tuple[str, str]) -> Edges:
     elif others:
         raise SetupError(f"{path}: call its column of weights 'weight', or remove {others[0]!r}.")
     edges: Edges = []
-    for number, speaker, listener, *weight in table[columns].itertuples():
-        edges.append((number, [speaker, listener, *filter(None, weight)]))
+    for number, sender, receiver, *weight in table[columns].itertuples():
+        edges.append((number, [sender, receiver, *filter(None, weight)]))
     return edges
 
 
 def _graph(edges: Edges, where: str, names: list[str], *, directed: bool) -> Graph:
     graph: Graph = nx.DiGraph() if directed else nx.Graph()
     for number, cells in edges:
-        speaker, listener, weight = _edge(cells, f"{where} {number}")
-        for name in (speaker, listener):
+        sender, receiver, weight = _edge(cells, f"{where} {number}")
+        for name in (sender, receiver):
             if name not in names:
                 raise SetupError(
                     f"{where} {number} names {name!r}, which is no party. {suggestion(name, names)}"
                 )
-        graph.add_edge(speaker, listener, weight=weight)
+        graph.add_edge(sender, receiver, weight=weight)
     return graph
 
 
 def _edge(cells: Any, where: str) -> tuple[Any, Any, float]:
     match cells:
-        case [speaker, listener]:
-            return speaker, listener, 1.0
-        case [speaker, listener, weight]:
+        case [sender, receiver]:
+            return sender, receiver, 1.0
+        case [sender, receiver, weight]:
             with suppress(ValueError, TypeError):
-                return speaker, listener, float(weight)
-    raise SetupError(f"{where}: {cells} is not a speaker, a listener and perhaps a weight.")
+                return sender, receiver, float(weight)
+    raise SetupError(f"{where}: {cells} is not a sender, a receiver and perhaps a weight.")

@@ -13,7 +13,7 @@ from flower_cl.errors import SetupError
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing, expect_synthetic_pool
 from flower_cl.party import Party
-from flower_cl.scenario.datasets import Dealt, deal_dataset
+from flower_cl.scenario.datasets import Split, split_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
 from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
 from flower_cl.scenario.parties import party_arguments
@@ -37,7 +37,7 @@ SPLIT_KEYS = {
 
 @dataclass(frozen=True)
 class Scenario:
-    """``simulate(scenario.strategy, scenario.parties)`` runs it.
+    """A loaded scenario. ``simulate(scenario.strategy, scenario.parties)`` runs it.
 
     Attributes
     ----------
@@ -65,7 +65,7 @@ def load_scenario(
 def read_scenario(
     path: Path, seed: int | None, changes: Mapping[str, Any], problems: Problems
 ) -> Scenario:
-    """As much of a scenario as is sound. The rest is noted in ``problems``."""
+    """Read as much of a scenario as is valid, and note what isn't in ``problems``."""
     document = read_toml(path)
     override(document, changes)
     if seed is not None:
@@ -75,7 +75,7 @@ def read_scenario(
 
 
 class _Loader:
-    """One scenario's sections, with what all of its parts are read by."""
+    """Builds the strategy and the parties from one scenario's sections."""
 
     def __init__(self, file: ScenarioFile, folder: Path, problems: Problems) -> None:
         self.file = file
@@ -96,17 +96,17 @@ class _Loader:
             if not self.sections:
                 self.problems.add("The scenario has no [[party]].")
             by_id = issubclass(kind, LabelSharing)
-            dealt = self._deal(by_id=by_id)
-            parties = in_scenario(self._parties(dealt, by_id=by_id), self.file.strategy.get("task"))
-            if by_id and dealt is not None:
-                arguments.setdefault("oracle", dealt.labels_by_id())
+            split = self._split(by_id=by_id)
+            parties = in_scenario(self._parties(split, by_id=by_id), self.file.strategy.get("task"))
+            if by_id and split is not None:
+                arguments.setdefault("oracle", split.labels_by_id())
         strategy = None
         with self.problems.noting():
             strategy = self._strategy(kind, arguments)
         return Scenario(strategy, parties)
 
     def _strategy_section(self) -> tuple[type, dict[str, Any]]:
-        """Under a name that is wrong, the rest of the file is checked as for the default."""
+        """The strategy's class and arguments. A wrong name is noted, and the default is used."""
         table = self.file.strategy
         kind = strategy_class(DEFAULT_STRATEGY, self.python_path)
         arguments: dict[str, Any] = {}
@@ -142,14 +142,14 @@ class _Loader:
         return isinstance(self.file.data.pool, SyntheticSection)
 
     def _holds_data(self) -> bool:
-        """A coordinator's scenario has no ``[data]``, and says nothing of a party but its name."""
+        """Whether the scenario describes any data. A coordinator's gives only parties' names."""
         described = [section.model_fields_set - {"name", "count"} for section in self.sections]
         keys = self.file.data.model_fields_set
         if self._states_synthetic_pool:
             keys = keys - {"pool"}
         return bool(keys) or any(described)
 
-    def _deal(self, *, by_id: bool) -> Dealt | None:
+    def _split(self, *, by_id: bool) -> Split | None:
         data = self.file.data
         if data.dataset is None:
             for key in sorted(SPLIT_KEYS & data.model_fields_set):
@@ -163,13 +163,15 @@ class _Loader:
         self._refuse_files(data, ("pool", "validation", "batch"))
         for section in self.sections:
             self._refuse_files(section, ("pool", "train", "validation", "test", "unlabeled"))
-        takers = self.sections
+        labeled_parties = self.sections
         if by_id:  # only a base model that is yet to be fitted needs labeled rows
-            takers = [section for section in takers if section.model and not section.model_file]
-        names = [section.name for section in takers]
+            labeled_parties = [
+                section for section in labeled_parties if section.model and not section.model_file
+            ]
+        names = [section.name for section in labeled_parties]
         regression = self.file.strategy.get("task") == "regression"
         with self.problems.noting():
-            return deal_dataset(
+            return split_dataset(
                 self.reader, names, self.file.seed, self.python_path, regression=regression
             )
         return None
@@ -177,17 +179,17 @@ class _Loader:
     def _refuse_files(self, section: object, roles: tuple[str, ...]) -> None:
         for role in roles:
             if isinstance(getattr(section, role), str | FileSection):
-                self.problems.add(f"{role} can't be a file here: it is dealt from the dataset.")
+                self.problems.add(f"{role} can't be a file here: it is split from the dataset.")
 
-    def _parties(self, dealt: Dealt | None, *, by_id: bool) -> list[Party]:
+    def _parties(self, split: Split | None, *, by_id: bool) -> list[Party]:
         parties = []
         for section in self.sections:
             own = Problems()
             arguments = party_arguments(section, self.reader, self.python_path, own)
-            if dealt is not None:
-                arguments = {"serves": "pool"} | arguments | dealt.arguments(section.name)
+            if split is not None:
+                arguments = {"serves": "pool"} | arguments | split.arguments(section.name)
                 if section.group or self.file.data.group:
-                    own.add("group needs a party's own train file: a dataset is dealt row by row.")
+                    own.add("group needs a party's own train file: a dataset is split row by row.")
                 if is_synthetic_for(section, self.file.data):
                     arguments["pool"] = SYNTHETIC
             elif self.file.data.dataset is None:
@@ -206,7 +208,7 @@ class _Loader:
 
 
 def _one_by_one(sections: list[PartySection]) -> list[PartySection]:
-    """A section for each party: one with a ``count`` becomes that many, with numbered names."""
+    """Expand each section that has a ``count`` into that many, with numbered names."""
     total = sum(section.count or 1 for section in sections)
     if total > MAX_PARTIES:
         raise SetupError(f"There are {total:,} parties, past the limit of {MAX_PARTIES:,}.")

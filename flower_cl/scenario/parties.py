@@ -1,4 +1,4 @@
-"""From a party's section to its models and its own choices."""
+"""Turning a party's section into the arguments of ``Party``: its models and its settings."""
 
 from dataclasses import fields
 from typing import Any
@@ -22,7 +22,7 @@ AS_GIVEN = (
 def party_arguments(
     section: MemberSection, reader: Reader, python_path: list[str], problems: Problems
 ) -> dict[str, Any]:
-    """``Party``'s arguments, other than its name and its rows."""
+    """The arguments of ``Party``, other than its name and its rows. Wrong ones are noted."""
     chosen = {key: getattr(section, key) for key in AS_GIVEN if key in section.model_fields_set}
     owner = f"Party {section.name!r}"
     with problems.noting(owner):
@@ -54,7 +54,7 @@ def party_arguments(
 
 
 def _fit_params(stated: dict[str, Any] | str, python_path: list[str]) -> Any:
-    """A table, or a function that returns what no table can hold, such as a callback."""
+    """The stated table, or the result of a function for what TOML can't hold, like a callback."""
     if isinstance(stated, str):
         return import_callable(stated, python_path)()
     return stated

@@ -9,7 +9,7 @@ from flower_cl.data.tables.formats import TableFormat
 
 
 class FileSection(TableFormat):
-    """A file whose format, or whose column of ids, differs from what ``[data]`` says."""
+    """A file whose format or column of ids differs from what ``[data]`` says."""
 
     path: str
     id: str | None = None
@@ -25,7 +25,7 @@ File: TypeAlias = str | FileSection
 
 
 def _form_of_pool(value: Any) -> str:
-    """So that a wrong key is reported against the one kind of table that was meant."""
+    """Which form of ``pool`` is meant, so that a wrong key is reported against that form alone."""
     if isinstance(value, dict):
         return "SyntheticSection" if "synthetic" in value else "FileSection"
     return type(value).__name__ if isinstance(value, Section) else "str"
@@ -40,7 +40,7 @@ Pool: TypeAlias = Annotated[
 
 
 class DataSection(TableFormat):
-    """``[data]``: the shared files and their format, or one data set and how to deal it out."""
+    """``[data]``: the shared files and their format, or one data set and how to split it."""
 
     pool: Pool | None = None
     test: File | None = None
@@ -88,7 +88,7 @@ class TorchSection(Section):
 
 
 class MemberSection(Section):
-    """What a scenario's party and a site have in common."""
+    """The keys that a scenario's ``[[party]]`` and a site file have in common."""
 
     name: Name
     model: str | None = None
@@ -122,7 +122,7 @@ class MemberSection(Section):
 
 
 class PartySection(MemberSection):
-    """``[[party]]``. With a ``count`` it stands for that many."""
+    """``[[party]]``: one party or, with a ``count``, that many alike."""
 
     count: Count | None = None
 

@@ -54,7 +54,7 @@ class Site:
 
     @classmethod
     def read(cls, path: Path, problems: Problems | None = None) -> Self:
-        """Read the file alone, and none of the data."""
+        """Read and check the site file, but none of the data that it names."""
         found = problems or Problems()
         file = validate(SiteFile, read_toml(path), found)
         if problems is None:
@@ -79,7 +79,7 @@ class Site:
         return self.state / folder_name(name)
 
     def party(self) -> Party:
-        """Read the rows, and find the model.
+        """Build the site's ``Party``: read its rows, and find its model.
 
         A private run reads the files again, each row by itself. So a row that the other runs
         refuse doesn't stop the site: its error is kept until one of them asks for the rows.
@@ -88,7 +88,7 @@ class Site:
         problems = Problems()
         python_path = self.reader.python_path
         if file.data.dataset:
-            problems.add("data: a site names its own files, not a dataset to deal out.")
+            problems.add("data: a site names its own files, not a dataset to split.")
         arguments = party_arguments(file, self.reader, python_path, problems)
         reads_twice = "epsilon" not in file.disclosure and self._may_vote
         if file.party is None:
@@ -114,22 +114,22 @@ class Site:
         return _reader(self.reader.folder, self.file)
 
     def _rows_for_now(self) -> dict[str, Any]:
-        """The ordinary reading or, if only a row stands in its way, the pool and that problem."""
+        """Read the rows as usual. If only a bad row prevents that, read the pool and warn."""
         try:
             return _rows(self.file, self.reader)
-        except Exception as error:  # whatever a row may bring about
+        except Exception as error:  # a bad row may raise anything
             try:
                 with warnings.catch_warnings(action="ignore"):
                     rows = _rows(self.file, self.reader, by_row=True)
             except SetupError:
                 raise error from None
-            text = f"{error}\nUntil that is mended, the site can take part only in private sharing."
+            text = f"{error}\nUntil that is fixed, the site can take part only in private sharing."
             warnings.warn(text, stacklevel=3)
             unreadable = Unreadable(str(error))
         return {"pool": rows["pool"], "train": (unreadable, ()), "batch": unreadable}
 
     def make_key(self) -> None:
-        """Write a key that only this user can read, unless there is one."""
+        """Write a new private key that only this user can read, unless there is one already."""
         self.key_path.parent.mkdir(parents=True, exist_ok=True)
         try:
             descriptor = os.open(self.key_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -141,7 +141,7 @@ class Site:
             os.fsync(descriptor)
 
     def private_key(self) -> EllipticCurvePrivateKey:
-        """The key that ``make_key`` wrote."""
+        """Read the key that ``make_key`` wrote."""
         if not self.key_path.exists():
             raise SetupError(f"There is no key {self.key_path}. Run: flower-cl keygen {self.path}")
         key = parse_private_key(self.key_path.read_bytes())
@@ -173,11 +173,11 @@ class Site:
                 f"This site calls itself {name!r}, but {consortium.path} lists its key as that of "
                 f"{owners[0]!r}. A member can only use its own name."
             )
-        trouble = "has no member"
+        problem = "has no member"
         if name in consortium.members:
-            trouble = f"lists another key than {self.key_path.name} for"
+            problem = f"lists another key than {self.key_path.name} for"
         raise SetupError(
-            f"{consortium.path} {trouble} {name!r}. Send the coordinator the line from "
+            f"{consortium.path} {problem} {name!r}. Send the coordinator the line from "
             f"flower-cl keygen {self.path}, and get the new file."
         )
 
@@ -193,6 +193,6 @@ def _rows(file: SiteFile, reader: Reader, *, by_row: bool = False) -> dict[str, 
 
 
 def is_site(path: Path) -> bool:
-    """Tell a site file from a scenario."""
+    """Whether a TOML file is a site's, and not a scenario."""
     document = read_toml(path)
     return "strategy" not in document and bool(document.keys() & {"name", "state"})

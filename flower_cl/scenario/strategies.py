@@ -1,4 +1,4 @@
-"""From a scenario's ``[strategy]`` to a strategy. Its keys are the constructor's arguments."""
+"""Building a strategy from a scenario's ``[strategy]``, whose keys are its arguments."""
 
 from dataclasses import fields
 from typing import Any
@@ -36,7 +36,7 @@ SET_ELSEWHERE = {"seed", "out", "resume", "about", "answers"}
 
 
 def named_classes(table: dict[str, Any]) -> list[str]:
-    """The classes that the section names as text. What is wrong with it is reported later."""
+    """The class labels that ``[strategy]`` gives as text. Invalid values are reported later."""
     named: list[Any] = []
     for key in ("classes", "class_mix"):
         if isinstance(table.get(key), list | tuple | dict):
@@ -94,7 +94,7 @@ def _argument(
 
 
 def _trackers(value: Any, python_path: list[str]) -> list[Any]:
-    """A single one needs no list, so that ``--set trackers=mlflow`` needs no quotes."""
+    """Import the trackers. One needs no list, so that ``--set trackers=mlflow`` needs no quotes."""
     if not isinstance(value, list | tuple):
         value = [value]
     return [name_or_callable(choice, python_path) for choice in value]
@@ -142,7 +142,7 @@ def _by_position(file: str, reader: Reader) -> "pd.Series[Any]":
 
 
 def _shown(file: str, reader: Reader) -> pd.DataFrame:
-    """The cells as they were typed, and never the target."""
+    """The table that a person sees when labeling: cells as they were typed, without the target."""
     roles = Roles(reader.roles.target, reader.roles.id)
     read = read_file(reader.path(file), reader.form(file), roles, labeled=False)
     cells = pd.DataFrame(read.cells)

@@ -24,11 +24,11 @@ from flower_cl.migrations.runs import has_unshortened_name
 FORMAT = 3
 
 RESTORE = "Put back a copy from a backup, or run again in a new folder."
-"""The remedy for a damaged file that nothing else can stand in for."""
+"""The remedy for a damaged file that has no other copy."""
 
 LONGEST_NAME_BYTES = 255
-TASTE_BYTES = 16_384
-TASTES = 4
+SAMPLE_BYTES = 16_384
+SAMPLES = 4
 WORTH_COMPRESSING = 0.7
 
 Files: TypeAlias = dict[str, bytes]
@@ -42,13 +42,13 @@ V = TypeVar("V")
 
 
 class _MissingMember(Damaged, KeyError):
-    """Still a ``KeyError``, for a learner whose ``restore`` looks for an optional file."""
+    """An archive lacks a member. It is a ``KeyError`` too, so that one can be optional."""
 
     __str__ = Exception.__str__  # KeyError's would put the message in quotes
 
 
 class _Members(dict[str, V]):
-    """What came out of a stored file. Asking for a member that it lacks names that file."""
+    """The members of a stored archive. Asking for a missing one raises an error with its path."""
 
     def __init__(self, members: Mapping[str, V], source: str) -> None:
         super().__init__(members)
@@ -59,32 +59,32 @@ class _Members(dict[str, V]):
 
 
 def source_of(files: Files) -> str:
-    """The archive that the files were read from, for a message."""
+    """The path of the archive that the files were read from, to name in a message."""
     if isinstance(files, _Members):
         return files.source
     return "A saved file"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write a draft to the disk, and only then give it the file's name.
+    """Write to a temporary file, sync it to the disk, and only then rename it to ``path``.
 
     Once this returns, a power cut loses neither the content nor the name.
     """
     make_folder(path.parent)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        with draft.open("wb") as file:
+        with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        partial.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
 
 
 def append_line(path: Path, line: bytes) -> None:
-    """Add a line that outlasts a power cut. If a crash tore the last one, that is ended first."""
+    """Append a line and sync it. If a crash cut the last line short, that is ended first."""
     make_folder(path.parent)
     with path.open("a+b") as file:
         if file.tell():
@@ -98,7 +98,7 @@ def append_line(path: Path, line: bytes) -> None:
 
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:
-    """Make a folder and the parents that it lacks, so that each outlasts a power cut."""
+    """Make a folder and its missing parents, and sync each so that it survives a power cut."""
     if folder.is_dir():
         return
     make_folder(folder.parent)
@@ -121,12 +121,12 @@ def _sync_folder(folder: Path) -> None:
 
 
 def state_folder() -> Path:
-    """The user's own place for what must be kept, when nobody has named a folder for it."""
+    """The user's default folder for state, such as ``~/.local/state/flower-cl``."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "flower-cl")
 
 
 def read_stored(path: Path) -> bytes:
-    """The content of a file that ought to be there."""
+    """Read a file that should exist, and raise ``Damaged`` if it doesn't."""
     try:
         return path.read_bytes()
     except FileNotFoundError as error:
@@ -142,7 +142,7 @@ def keep_aside(path: Path) -> Path:
 
 
 def to_json(document: Mapping[str, Any]) -> bytes:
-    """A document as strict JSON, stamped with this release's format."""
+    """Encode a document as strict JSON, with this release's format number."""
     stamped = {"format": FORMAT, **document}
     return json.dumps(stamped, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
@@ -150,7 +150,7 @@ def to_json(document: Mapping[str, Any]) -> bytes:
 def from_json(
     content: bytes, source: object = "A saved file", needs: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """A document of this format or an earlier one. It is damaged unless it has ``needs``."""
+    """Decode a document of this format or an earlier one, which must have the keys ``needs``."""
     try:
         document = json.loads(content)
     except ValueError as error:
@@ -177,7 +177,7 @@ def write_json(path: Path, document: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path, needs: Iterable[str] = ()) -> dict[str, Any]:
-    """What ``write_json`` wrote. Raises ``Damaged`` if it is gone, unreadable or lacks a key."""
+    """Read what ``write_json`` wrote. Raises ``Damaged`` if it is gone, invalid or lacks a key."""
     return from_json(read_stored(path), path, needs)
 
 
@@ -191,18 +191,18 @@ def write_archive(path: Path, files: Files) -> None:
 
 
 def _compression_for(content: bytes) -> int:
-    """Trees shrink a lot. Weights and predictions hardly do, and are left as they are."""
-    if len(content) < TASTES * TASTE_BYTES:
+    """Compress a member only if samples of it shrink. Trees do, but weights hardly do."""
+    if len(content) < SAMPLES * SAMPLE_BYTES:
         return zipfile.ZIP_STORED
-    starts = range(0, len(content) - TASTE_BYTES, len(content) // TASTES)
-    taste = b"".join(content[start : start + TASTE_BYTES] for start in starts)
-    if len(zlib.compress(taste, 1)) > WORTH_COMPRESSING * len(taste):
+    starts = range(0, len(content) - SAMPLE_BYTES, len(content) // SAMPLES)
+    sample = b"".join(content[start : start + SAMPLE_BYTES] for start in starts)
+    if len(zlib.compress(sample, 1)) > WORTH_COMPRESSING * len(sample):
         return zipfile.ZIP_STORED
     return zipfile.ZIP_DEFLATED
 
 
 def read_archive(path: Path) -> Files:
-    """Exactly what ``write_archive`` was given. Anything else raises ``Damaged``."""
+    """Read exactly the files that ``write_archive`` was given, or raise ``Damaged``."""
     content = read_stored(path)
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -232,7 +232,7 @@ def content_hash(*contents: bytes) -> str:
 
 
 def nest(folder: str, files: Files) -> Files:
-    """The same files inside a folder, so that several owners can share one archive."""
+    """Put the files' names inside a folder, so that several owners can share one archive."""
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
@@ -248,7 +248,7 @@ def unnest(folder: str, files: Files) -> Files:
 
 
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
-    """Each array as an .npy file, with nothing pickled."""
+    """Encode each array as an .npy file, with nothing pickled."""
     files = {}
     for name, array in arrays.items():
         buffer = io.BytesIO()
@@ -258,7 +258,7 @@ def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> Files:
 
 
 def unpack_arrays(files: Files) -> dict[str, NDArray[Any]]:
-    """The arrays among the files, by name."""
+    """Decode the .npy files among the files, as arrays by name."""
     source = source_of(files)
     arrays = {}
     for name, content in files.items():
@@ -272,7 +272,7 @@ def unpack_arrays(files: Files) -> dict[str, NDArray[Any]]:
 
 
 def folder_name(name: str) -> str:
-    """A party's name as one harmless component of a path. No two names share one.
+    """Escape a party's name as one safe component of a path. No two names give the same.
 
     >>> folder_name("St Mary's"), folder_name("../a")
     ("St Mary's", '%2E.%2Fa')
@@ -290,7 +290,7 @@ def _escaped(name: str) -> str:
 
 
 def party_run_folder(parties: Path, name: str, run: str) -> Path:
-    """Where a party keeps one run, so that no run touches another's files."""
+    """The folder in which a party keeps one run, so that no run touches another's files."""
     in_full = parties / _escaped(name) / f"run-{run}"
     if has_unshortened_name(in_full):
         return in_full
@@ -298,7 +298,7 @@ def party_run_folder(parties: Path, name: str, run: str) -> Path:
 
 
 def as_cell(value: object) -> object:
-    """Keep text from becoming a formula in a spreadsheet. A sign or a signed number is none.
+    """Quote text that a spreadsheet would run as a formula. Signs and numbers are left alone.
 
     Text that looks quoted already is quoted again, so that ``from_cell`` can tell them apart.
 
@@ -311,7 +311,7 @@ def as_cell(value: object) -> object:
 
 
 def from_cell(cell: str) -> str:
-    """The text that ``as_cell`` was given. Format 1 quoted signs too.
+    """Undo ``as_cell``, by removing a quote that stands before the start of a formula.
 
     >>> [from_cell(cell) for cell in ("'=1+1", "'+", "'tis")]
     ['=1+1', '+', "'tis"]
@@ -322,7 +322,7 @@ def from_cell(cell: str) -> str:
 
 
 def to_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as CSV text in which no cell is a formula."""
+    """Write rows as CSV text in which no cell is a formula."""
     text = io.StringIO()
     csv.writer(text).writerows([as_cell(value) for value in row] for row in rows)
     return text.getvalue()

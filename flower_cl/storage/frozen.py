@@ -1,4 +1,4 @@
-"""A net's frozen weights are saved once, beside a party's checkpoints, which only name them."""
+"""Saving a net's frozen weights once, in an archive of their own that checkpoints refer to."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +14,7 @@ INDEX = "frozen.json"
 
 
 def set_aside(store: Store, files: Files) -> Files:
-    """A checkpoint's files without the frozen ones, which are then in the store."""
+    """Move a checkpoint's frozen files into the store, and return the rest with an index."""
     archives = {}
     for name, content in files.items():
         if name.rpartition("/")[2] == FROZEN:
@@ -28,7 +28,7 @@ def set_aside(store: Store, files: Files) -> Files:
 
 
 def put_back(store: Store, files: Files) -> Files:
-    """The files as they were before ``set_aside``."""
+    """Undo ``set_aside``: return the checkpoint's files with the frozen ones read back."""
     whole = dict(files)
     for name, archive in _archives(files).items():
         content = _content(store, archive)
@@ -39,7 +39,7 @@ def put_back(store: Store, files: Files) -> Files:
 
 
 def remove_unused(store: Store, checkpoints: Iterable[Files]) -> None:
-    """Forget those that no checkpoint names. No more checkpoints are read than it takes to tell."""
+    """Delete the frozen archives that no checkpoint refers to, reading as few as possible."""
     unused = {name for name in store.names() if name.startswith(PREFIX)}
     if not unused:
         return

@@ -18,13 +18,18 @@ from flower_cl.storage.files import (
 from flower_cl.storage.run_folder import RunFolder
 
 FILE = "provenance.json"
+TALLY = "tally.zip"
+KEPT_BASE = "base.json"
+"""Marks a model.zip that holds the party's ``model``, and not its ``ensemble``."""
 BEFORE_SELF_TRAINING = "as-taught"
 """The folder in model.zip with the model before it learned from the party's unlabeled rows."""
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """It never leaves the party.
+    """What a party's model was made from.
+
+    It is saved in model.zip, so that the two can't be separated, and it never leaves the party.
 
     Attributes
     ----------
@@ -33,7 +38,7 @@ class Provenance:
         run that recorded none.
     kept_own : whether it is the model that the party had alone.
     held_back : the fingerprints of the train rows that it has never seen, if there are any.
-    signature : what the model that the party brought says of its first train rows.
+    signature : the pretrained model's predictions for the party's first train rows.
     """
 
     family: str
@@ -45,23 +50,24 @@ class Provenance:
     signature: list[float] | None = None
 
     def dump(self) -> Files:
-        """Its part of model.zip."""
+        """Encode it as a member of model.zip."""
         return {FILE: to_json(asdict(self))}
 
     @classmethod
     def find(cls, model: Files) -> Self | None:
-        """That of a saved model. Earlier releases wrote none."""
+        """Read the provenance of a saved model, or return None if it was saved without one."""
         if FILE not in model:
             return None
         saved = from_json(model[FILE], source_of(model), needs=["family", "exchange", "party"])
         return cls(**{key.name: saved[key.name] for key in fields(cls) if key.name in saved})
 
 
-TALLY = "tally.zip"
-
-
 def hand_over(earlier: RunFolder, names: list[str], folder: Path) -> None:
-    """Copy these parties' models and tallies into a new run's folder. A deployment has none."""
+    """Copy these parties' models and tallies from an earlier run into a new run's folder.
+
+    Simulated parties then have what real sites would have kept. A deployment's folder holds no
+    models, so nothing is copied from it.
+    """
     for name in set(names).intersection(earlier.names):
         model = earlier.archive(name, "model")
         if model is None:
@@ -76,7 +82,3 @@ def hand_over(earlier: RunFolder, names: list[str], folder: Path) -> None:
         tally = earlier.path / "parties" / home.name / TALLY
         if tally.exists():
             write_atomically(home / TALLY, tally.read_bytes())
-
-
-KEPT_BASE = "base.json"
-"""In a model's archive, the sign that it is of the party's ``model``, and not its ``ensemble``."""

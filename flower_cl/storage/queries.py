@@ -1,6 +1,10 @@
-"""The rows that a run asked about, kept twice: in labels.json and in labels.csv.
+"""The rows that a run asked an oracle about, kept twice: in labels.json and in labels.csv.
 
-Labels cost money, so each copy carries checksums, and either can stand in for the other.
+Labels cost money, so each copy has checksums, and either can replace the other.
+
+People open labels.csv and may save it again. A CSV has no types, and a spreadsheet turns 007 into
+7. So each row ends in a cell such as ``3/40 9f86d081``: its position, the number of rows, and a
+checksum of its values with their types. The right reading of a row is the one with that checksum.
 """
 
 import csv
@@ -27,31 +31,27 @@ from flower_cl.storage.files import (
     write_json,
 )
 
-# labels.csv: the copy of a run's queries that people open, and may save again.
-#
-# A CSV has no types, and a spreadsheet turns 007 into 7. So each row ends in a cell such as
-# ``3/40 9f86d081``: its place, the number of rows, and a checksum of its values with their types.
-# The right reading of a row is the one that gives its checksum.
-
 Entry: TypeAlias = dict[str, Any]
 """One query: a value for each of ``COLUMNS``."""
 
 COLUMNS = ["id", "round", "party", "chosen_by", "status", "label"]
 CHECK = "check"
+JSON_COPY = "labels.json"
+CSV_COPY = "labels.csv"
 LONGEST_PADDED_NUMBER = 20
 
 _BOOLEANS = {"true": True, "false": False}
 
 
 class Copy(NamedTuple):
-    """``checked`` says whether checksums vouch for the entries. Format 1 wrote none."""
+    """The entries of one file. ``typed`` is False where their types were guessed from text."""
 
     entries: list[Entry]
     typed: bool
 
 
 def table_of(entries: Sequence[Entry]) -> str:
-    """The text of labels.csv."""
+    """The entries as the text of labels.csv."""
     lines: list[list[Any]] = [[*COLUMNS, CHECK]]
     for place, entry in enumerate(entries, start=1):
         values = [entry[column] for column in COLUMNS]
@@ -60,7 +60,7 @@ def table_of(entries: Sequence[Entry]) -> str:
 
 
 def read_table(path: Path) -> Copy:
-    """The entries in the order written. Raises ``Damaged`` unless the table is whole."""
+    """Read labels.csv in the order written. Raises ``Damaged`` if any of it is lost or changed."""
     text = _read_text(path)
     header, rows = _split(text, path)
     checked = header == [*COLUMNS, CHECK]
@@ -78,7 +78,7 @@ def read_table(path: Path) -> Copy:
 
 def check_entry(entry: Any, path: Path) -> None:
     """Raise ``Damaged`` for an entry that no run could have written."""
-    sound = (
+    is_valid = (
         isinstance(entry, dict)
         and entry.keys() == set(COLUMNS)
         and isinstance(entry["id"], int | str)
@@ -87,12 +87,12 @@ def check_entry(entry: Any, path: Path) -> None:
         and entry["status"] in ("open", "labeled", "skipped")
         and isinstance(entry["label"], int | float | str) == (entry["status"] == "labeled")
     )
-    if not sound:
+    if not is_valid:
         raise Damaged(f"{path} has an entry that makes no sense: {entry!r:.200}.")
 
 
 def loosely(value: object) -> Hashable:
-    """What is left of a value once a spreadsheet has saved it.
+    """Reduce a value to what survives in a spreadsheet, so that two copies can be compared.
 
     >>> loosely("007") == loosely(7.0), loosely(True) == loosely("TRUE")
     (True, True)
@@ -168,7 +168,7 @@ def _row_readings(
 
 
 def _readings(cell: str) -> Iterator[Any]:
-    """The values that may have become this cell, the likeliest first."""
+    """The values that a spreadsheet may have turned into this cell, the likeliest first."""
     text = from_cell(cell)
     yield text
     if text.casefold() in _BOOLEANS:
@@ -195,13 +195,9 @@ def _number(text: str) -> int | float | None:
     return None
 
 
-JSON_COPY = "labels.json"
-CSV_COPY = "labels.csv"
-
-
 @dataclass
 class SavedQueries:
-    """The best copy's ``entries``.
+    """The ``entries`` of the better of the two copies.
 
     ``typed`` is False where the types of ids and labels had to be guessed from their text.
     ``suspects`` are the files to keep aside before they are written again.
@@ -219,7 +215,7 @@ def write_queries(folder: Path, entries: Sequence[Entry]) -> None:
 
 
 def read_queries(folder: Path) -> SavedQueries:
-    """Read both copies, and warn if one is at fault. Raises ``Damaged`` if neither will do."""
+    """Read both copies, and warn if one is damaged. Raises ``Damaged`` if neither is usable."""
     json_path = folder / JSON_COPY
     csv_path = folder / CSV_COPY
     if not (json_path.exists() or csv_path.exists()):
@@ -257,7 +253,7 @@ def _recover(json_path: Path, csv_path: Path) -> SavedQueries:
         table = read_table(csv_path)
     except Damaged as error:
         raise Damaged(
-            f"{json_path} is {fault}, and its second copy can't stand in: {error} Put back either "
+            f"{json_path} is {fault}, and its second copy can't be used: {error} Put back either "
             "file from a backup. Without one, start a new run in another folder, with the labels "
             "that you can still read as its first oracle."
         ) from error
@@ -273,7 +269,7 @@ def _from_table(table: Copy, json_path: Path, fault: str) -> SavedQueries:
 
 
 def _choose(main: Copy, table: Copy, json_path: Path, csv_path: Path) -> SavedQueries:
-    """Of two readable copies, the one that knows all that the other does."""
+    """Choose the one of two readable copies that has everything that the other has."""
     in_main = _facts(main.entries)
     in_table = _facts(table.entries)
     if in_table <= in_main:
@@ -293,7 +289,7 @@ def _choose(main: Copy, table: Copy, json_path: Path, csv_path: Path) -> SavedQu
 
 
 def _facts(entries: Sequence[Entry]) -> set[tuple[Hashable, ...]]:
-    """What stays true once it is written, in a form that a spreadsheet doesn't change."""
+    """What the entries say that never changes later, in a form that survives a spreadsheet."""
     facts: set[tuple[Hashable, ...]] = set()
     for entry in entries:
         key = loosely(entry["id"])

@@ -1,4 +1,9 @@
-"""Reading the folder of a finished run."""
+"""Reading the folder of a finished run.
+
+Some scores never reach the coordinator: those of a summed or private run, and those of a model that
+learned from a party's unlabeled rows. A simulation's folder also holds the parties' own archives,
+so these scores are read from there and merged into the summary and the history.
+"""
 
 import io
 import warnings
@@ -23,26 +28,22 @@ from flower_cl.storage.files import (
 )
 from flower_cl.storage.queries import Entry, loosely, read_queries
 
-# Scores that only a party has: a summed or private run's, or those with its unlabeled rows.
-#
-# A simulation's folder has them all.
-
 
 def dump_own_scores(
     outcome: dict[str, Any], rounds: list[dict[str, Any]], disclosed: bool
 ) -> Files:
-    """A party's archive, with each round's "validation" and "test" score."""
+    """Encode a party's final scores, and its "validation" and "test" score in each round."""
     return {"scores.json": to_json({"outcome": outcome, "rounds": rounds, "disclosed": disclosed})}
 
 
 def read_own_scores(archives: Mapping[str, Files | None]) -> dict[str, dict[str, Any]]:
-    """By party, for those whose archive is here, and who would have disclosed their scores."""
+    """Decode the scores of each party that has an archive here and allows their disclosure."""
     found = {name: from_json(files["scores.json"]) for name, files in archives.items() if files}
     return {name: scores for name, scores in found.items() if scores["disclosed"]}
 
 
 def with_outcomes(summary: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """summary.json, as another exchange would have left its parties."""
+    """Merge the parties' own final scores into the content of summary.json."""
     parties = dict(summary["parties"])
     for name, scores in own.items():
         parties[name] = parties[name] | scores["outcome"]
@@ -50,11 +51,11 @@ def with_outcomes(summary: dict[str, Any], own: Mapping[str, Any]) -> dict[str, 
 
 
 def with_curves(metrics: pd.DataFrame, own: Mapping[str, Any]) -> pd.DataFrame:
-    """metrics.csv, with each round's validation and test score."""
+    """Merge the parties' own validation and test scores into the rows of metrics.csv."""
     curves = pd.DataFrame(
-        {"party": name, "round": number, **marks}
+        {"party": name, "round": number, **scores_then}
         for name, scores in own.items()
-        for number, marks in enumerate(scores["rounds"])
+        for number, scores_then in enumerate(scores["rounds"])
     )
     if curves.empty:
         return metrics
@@ -74,7 +75,10 @@ TEXT_COLUMNS = ["party", "left_out"]
 
 @dataclass(frozen=True)
 class RunFolder:
-    """``about`` is run.json: the run's id, its settings and the packages' versions."""
+    """The folder of a finished run, with its summary.json and its run.json.
+
+    ``about`` is run.json: the run's id, its settings and the packages' versions.
+    """
 
     path: Path
     about: dict[str, Any]
@@ -82,7 +86,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Read what every use of a run needs, or say why the folder won't do."""
+        """Read run.json and summary.json, or raise an error that says what is wrong."""
         run = cls(path, _read_about(path), _read_summary(path))
         return cls(path, run.about, with_outcomes(run.summary, run._own_scores()))
 
@@ -97,22 +101,22 @@ class RunFolder:
         return list(self.summary["parties"])
 
     def metrics(self) -> pd.DataFrame:
-        """A row per party and round. No model depends on it, so damage gives only a warning."""
+        """Read metrics.csv. No model depends on it, so damage gives only a warning."""
         path = self.path / "metrics.csv"
         table = read_metrics(path, self.names)
-        sound = table.dropna(subset=["round", "party"])
-        last_round = sound[sound["round"] == self.summary["rounds"]]
-        if len(sound) < len(table) or len(last_round) < len(self.names):
+        intact = table.dropna(subset=["round", "party"])
+        last_round = intact[intact["round"] == self.summary["rounds"]]
+        if len(intact) < len(table) or len(last_round) < len(self.names):
             warnings.warn(
-                f"{path} is missing or damaged, so the history has only {len(sound)} rows. The "
+                f"{path} is missing or damaged, so the history has only {len(intact)} rows. The "
                 "scores and models are whole. For the rest, put back a copy from a backup.",
                 stacklevel=2,
             )
-        sound = sound.astype({"round": "int64"}).reset_index(drop=True)
-        return with_curves(sound, self._own_scores())
+        intact = intact.astype({"round": "int64"}).reset_index(drop=True)
+        return with_curves(intact, self._own_scores())
 
     def queries(self) -> list[Entry]:
-        """The rows that were asked about, from whichever copy is whole."""
+        """Read the rows that the oracle was asked about, from whichever copy is intact."""
         try:
             saved = read_queries(self.path)
         except Damaged as error:
@@ -131,7 +135,7 @@ class RunFolder:
         return saved.entries
 
     def archive(self, name: str, kind: str) -> Files | None:
-        """One of a party's own archives. Only a simulation has them here."""
+        """Read one of a party's own archives, or return None. Only a simulation has them here."""
         path = party_run_folder(self.path / "parties", name, self.id) / f"{kind}.zip"
         if not path.exists():
             return None
@@ -142,14 +146,14 @@ class RunFolder:
 
 
 def read_metrics(path: Path, names: Sequence[str]) -> pd.DataFrame:
-    """The whole lines of metrics.csv. A damaged one has no round, or no party."""
+    """Read the complete lines of metrics.csv. A damaged line gets no round, or no party."""
     table = _read_metrics(path)
     by_cell = party_names_by_cell(names) | {as_cell(name): name for name in names}
     return table.assign(party=table["party"].map(by_cell))
 
 
 def seed_folders(folder: Path, seeds: Sequence[int]) -> list[Path]:
-    """Where each seed's run is. A single one has the folder to itself."""
+    """The folder of each seed's run. With one seed, that is ``folder`` itself."""
     if len(seeds) == 1:
         return [folder]
     return [folder / f"seed-{seed}" for seed in seeds]
@@ -188,7 +192,7 @@ def _has_scores(party: object) -> bool:
 
 
 def _read_metrics(path: Path) -> pd.DataFrame:
-    """The whole lines of metrics.csv. A row that holds text for a number has no round."""
+    """Parse the complete lines of the file. A row with text for a number gets no round."""
     no_rows = ",".join(METRIC_COLUMNS).encode()
     try:
         whole_lines, _, _ = path.read_bytes().rpartition(b"\n")
@@ -212,9 +216,3 @@ def _parse_metrics(content: bytes) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
     )
-
-
-# What a party's model was made from. It lies in model.zip, so that the two can't come apart.
-
-
-# Giving simulated parties what a real site would still have of an earlier run.

@@ -1,4 +1,4 @@
-"""Where a party keeps its archives."""
+"""Where archives are kept: a party's folder, the blobs that parties share, and a spool."""
 
 import os
 import re
@@ -26,21 +26,21 @@ from flower_cl.storage.files import (
     write_json,
 )
 
-# Files that many simulated parties hold alike, kept once for all of them.
-#
-# On a complete graph every party saves every voice, which would take the square of their number.
-
-FOLDER = ".commons"
+BLOB_FOLDER = ".commons"
 
 
 class BlobStore:
-    """Contents by their hash, each for as long as some holder has a claim on it."""
+    """Keeps each content once, under its hash, for as long as some holder has a claim on it.
+
+    On a complete graph every simulated party saves every other's predictions. Without this store,
+    the disk space would grow with the square of the number of parties.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def claim(self, holder: str, contents: Iterable[bytes]) -> list[str]:
-        """Keep the contents, beside what the holder has already. Returns their hashes."""
+        """Store the contents, add them to the holder's claims, and return their hashes."""
         hashed = [(content_hash(content), content) for content in contents]
         hashes = [name for name, _ in hashed]
         with self._locked():
@@ -52,7 +52,7 @@ class BlobStore:
         return hashes
 
     def read(self, name: str) -> bytes:
-        """The content with that hash, or ``Damaged``."""
+        """Read the content with this hash, or raise ``Damaged``."""
         path = self._folder / name
         if _is_hash(name):
             content = read_stored(path)
@@ -61,7 +61,7 @@ class BlobStore:
         raise Damaged(f"{path} is damaged. {RESTORE}")
 
     def release(self, holder: str, keeping: Collection[str] = ()) -> None:
-        """Give up the holder's other claims, and delete what then has none."""
+        """Drop the holder's claims, except on ``keeping``, and delete what nobody claims."""
         path = self._claim_file(holder)
         released = _claims_in(path) - set(keeping)
         if not released:
@@ -82,7 +82,7 @@ class BlobStore:
                 (self._folder / name).unlink(missing_ok=True)
 
     def _has(self, name: str, content: bytes) -> bool:
-        """A damaged copy doesn't count, or starting the run again would never mend it."""
+        """Whether an intact copy is stored. A damaged one doesn't count, so it is replaced."""
         with suppress(FileNotFoundError):
             return (self._folder / name).read_bytes() == content
         return False
@@ -105,77 +105,78 @@ def _is_hash(name: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{64}", name) is not None
 
 
-IN_COMMONS = ".in-commons"
-"""The ending of a member that holds only the hash of its content."""
-MAY_BE_COMMON = ("role/voices/", "role/released/")
-LEAST_COMMON_BYTES = 2**14
+BLOB_SUFFIX = ".in-commons"
+"""The suffix of a member that holds only a hash. Its content is in the ``BlobStore``."""
+SHAREABLE_PREFIXES = ("role/voices/", "role/released/")
+LEAST_BLOB_BYTES = 2**14
 
 
 class Store(Protocol):
-    """Archives by name, each written whole or not at all."""
+    """A set of named archives, each of which is written whole or not at all."""
 
     folder: Path
 
     def names(self) -> list[str]:
-        """The archives that it has."""
+        """The names of the archives in the store."""
 
     def read(self, name: str) -> Files:
-        """What was last written under that name."""
+        """Read the archive that was last written under this name."""
 
     def write(self, name: str, files: Files) -> None:
         """Replace an archive, or add one."""
 
     def remove(self, name: str) -> None:
-        """Forget an archive."""
+        """Delete an archive."""
 
     def size(self, without: Collection[str] = ()) -> int:
-        """Its bytes, with those of any store within it, but ``without`` the files so named."""
+        """The bytes in this store and any inside it, ``without`` the archives of these names."""
 
     def locked(self) -> AbstractContextManager[object]:
         """Keep other processes out, between a read and the write that depends on it."""
 
 
 class FolderStore(Store):
-    """Each archive is a zip file.
+    """A store in which each archive is a zip file in one folder.
 
-    A simulated party ``shares`` the large voices of its turns, in a folder beside its own.
+    With ``shares``, as for a simulated party, large predictions go to a ``BlobStore`` beside the
+    parties' folders, and the archive holds only their hashes.
     """
 
     def __init__(self, folder: Path, *, shares: bool = False) -> None:
         self.folder = folder
         self._shares = shares
-        self._commons = BlobStore(folder.parent.parent / FOLDER)
+        self._blobs = BlobStore(folder.parent.parent / BLOB_FOLDER)
 
     def names(self) -> list[str]:
         return [path.stem for path in self.folder.glob("*.zip")]
 
     def read(self, name: str) -> Files:
         files = read_archive(self.folder / f"{name}.zip")
-        for member in [member for member in files if member.endswith(IN_COMMONS)]:
-            content = self._commons.read(files.pop(member).decode(errors="replace"))
-            files[member.removesuffix(IN_COMMONS)] = content
+        for member in [member for member in files if member.endswith(BLOB_SUFFIX)]:
+            content = self._blobs.read(files.pop(member).decode(errors="replace"))
+            files[member.removesuffix(BLOB_SUFFIX)] = content
         return files
 
     def write(self, name: str, files: Files) -> None:
-        common = [member for member, content in files.items() if _is_common(member, content)]
-        if not (self._shares and common):
+        shared = [member for member, content in files.items() if _is_shareable(member, content)]
+        if not (self._shares and shared):
             write_archive(self.folder / f"{name}.zip", files)
             return
-        # The old archive's claims hold until the new one is in its place.
-        hashes = self._commons.claim(self._holder(name), (files[member] for member in common))
+        # The old archive's blobs are kept until the new archive has replaced it.
+        hashes = self._blobs.claim(self._holder(name), (files[member] for member in shared))
         own = dict(files)
-        for member, digest in zip(common, hashes, strict=True):
+        for member, digest in zip(shared, hashes, strict=True):
             del own[member]
-            own[member + IN_COMMONS] = digest.encode()
+            own[member + BLOB_SUFFIX] = digest.encode()
         write_archive(self.folder / f"{name}.zip", own)
-        self._commons.release(self._holder(name), keeping=hashes)
+        self._blobs.release(self._holder(name), keeping=hashes)
 
     def remove(self, name: str) -> None:
-        drafts = self.folder.glob(f".{name}.zip.*.part")
-        for path in (self.folder / f"{name}.zip", *drafts):
+        partials = self.folder.glob(f".{name}.zip.*.part")
+        for path in (self.folder / f"{name}.zip", *partials):
             path.unlink(missing_ok=True)
         if self._shares:
-            self._commons.release(self._holder(name))
+            self._blobs.release(self._holder(name))
 
     def size(self, without: Collection[str] = ()) -> int:
         paths = (Path(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
@@ -189,17 +190,18 @@ class FolderStore(Store):
         return f"{self.folder.parent.name}/{self.folder.name}/{name}"
 
 
-def _is_common(member: str, content: bytes) -> bool:
-    return member.startswith(MAY_BE_COMMON) and len(content) >= LEAST_COMMON_BYTES
+def _is_shareable(member: str, content: bytes) -> bool:
+    return member.startswith(SHAREABLE_PREFIXES) and len(content) >= LEAST_BLOB_BYTES
 
-
-# Archives that outlast their folder, without all being in memory.
 
 MOST_IN_MEMORY = 2**26
 
 
 class Spool:
-    """Past a size, they go to a nameless file, which the system deletes when this is gone."""
+    """Holds archives after their folder is deleted, without keeping them all in memory.
+
+    Past ``MOST_IN_MEMORY`` bytes they go to a temporary file, which is deleted with the spool.
+    """
 
     def __init__(self, archives: Iterable[tuple[Hashable, Files]] = ()) -> None:
         self._file = tempfile.SpooledTemporaryFile(MOST_IN_MEMORY)  # noqa: SIM115
@@ -212,7 +214,7 @@ class Spool:
             self._places[key] = (start, lengths)
 
     def get(self, key: Hashable) -> Files:
-        """The archive, which is empty if the shelf has none under that key."""
+        """The archive under this key, or an empty one if there is none."""
         start, lengths = self._places.get(key, (0, {}))
         with self._lock:
             self._file.seek(start)

@@ -64,7 +64,7 @@ def test_the_page_is_whole_and_names_stay_text():
     assert NASTY in page.text
     assert not page.tags & {"script", "link", "iframe"}
     titles = ["Did collab", "95% interval", "Mean risk", "Recall", "Reliability", "Diagnostics"]
-    titles += ["Learning curves", "Who listened", "Variable importances", "Bytes sent", "Settings"]
+    titles += ["Learning curves", "Who learned", "Variable importances", "Bytes sent", "Settings"]
     places = [page.text.index(title) for title in titles]
     assert places == sorted(places)
     assert page.links
@@ -312,7 +312,10 @@ def stopped_run(method):
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ("sealed", ["prediction sharing, sealed exchange", "Parcels carry its predictions"]),
+        (
+            "sealed",
+            ["prediction sharing, sealed exchange", "encrypted messages carry its predictions"],
+        ),
         ("summed", ["prediction sharing, summed exchange", "Masked shares of a sum"]),
         ("labels", ["label sharing, sealed exchange", "The size and fingerprint of its pool"]),
         ("votes", ["private sharing, summed", "votes, with noise", "3 is spent and 7 is left"]),

@@ -369,7 +369,7 @@ def test_a_coordinator_with_no_scores_shows_no_nan_and_no_empty_section(
     for text in (capsys.readouterr().out, repr(result), page.text):
         assert "nan" not in text.lower()
         assert ("In summed exchange" in " ".join(text.split())) == (exchange == "summed")
-    for absent in ("Gain", "Learning curves", "Who listened", "Agreement"):
+    for absent in ("Gain", "Learning curves", "Who learned", "Agreement"):
         assert absent not in page.text
 
 

@@ -109,7 +109,7 @@ def test_a_sealed_simulations_report_has_the_diagnostics_of_an_open_one(kind):
     assert sealed.keys() == plain.keys()
     assert sealed["Agreement"] == plain["Agreement"]
     if kind is PredictionSharing:  # in label sharing, that section comes from the importances
-        assert sealed["Who listened to whom"] == plain["Who listened to whom"]
+        assert sealed["Who learned from whom"] == plain["Who learned from whom"]
 
 
 def stop_after(last_round):

@@ -1,1 +1,1 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""The HTML reports. Each is one file, with no script and nothing to download."""

@@ -1,4 +1,7 @@
-"""One party's part of a page."""
+"""One party's part of a report: its figures, and the coordinates of its small diagrams.
+
+The templates draw these as SVG, so that a site needs no matplotlib.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,7 +10,7 @@ from typing import Self, TypeAlias
 
 from flower_cl.evaluation.changes import Change, change_of
 from flower_cl.evaluation.concerns import concerns, is_off
-from flower_cl.evaluation.verdict import in_words
+from flower_cl.evaluation.verdict import decision_in_words
 from flower_cl.metrics.assessment import Assessment, Target
 
 MOST_BARS = 12
@@ -28,7 +31,7 @@ class Scale:
 
     @classmethod
     def over(cls, values: Iterable[float]) -> Self:
-        """The shortest that holds the values.
+        """The shortest scale that holds the values.
 
         >>> [label for _, label in Scale.over([0.03, 0.37]).ticks()]
         ['0.0', '0.1', '0.2', '0.3', '0.4']
@@ -42,7 +45,7 @@ class Scale:
         return cls(first * step, last * step, step)
 
     def percent(self, value: float) -> float:
-        """How far along a value lies."""
+        """A value's position along the axis, from 0 to 100."""
         return round(100 * (value - self.low) / (self.high - self.low), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
@@ -60,7 +63,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class ReliabilityDiagram:
-    """Both axes have one scale, so that the diagonal is where predictions come true."""
+    """Mean predictions against outcomes. Both axes have one scale, so the diagonal is ideal."""
 
     across: str
     up: str
@@ -69,7 +72,7 @@ class ReliabilityDiagram:
 
     @classmethod
     def of(cls, own: Assessment) -> Self | None:
-        """None if there are no scored rows."""
+        """Lay out a party's diagram, or return None if it has no scored rows."""
         if own.reliability is None:
             return None
         points = own.reliability.points
@@ -77,7 +80,7 @@ class ReliabilityDiagram:
         values = [value for line in drawn.values() for point in line for value in point]
         scale = Scale.over(values if own.regression else [0, *values])
         lines = {
-            model: [(scale.percent(said), scale.percent(true)) for said, true in line]
+            model: [(scale.percent(predicted), scale.percent(true)) for predicted, true in line]
             for model, line in drawn.items()
         }
         return cls(*_axis_titles(own.reliability.label, own), scale.ticks(), lines)
@@ -98,18 +101,18 @@ class Bar:
     label: str
     share: float
     percent: float
-    is_voice: bool
+    is_prediction: bool
 
 
 def importance_bars(shares: Mapping[str, Mapping[str, float]], own: str) -> list[Bar]:
-    """The inputs that the party ``own`` leans on most."""
+    """The bars of the inputs on which the party ``own`` relies most."""
     inputs = [(share, column, False) for column, share in shares["columns"].items()]
     for party, share in shares["parties"].items():
         inputs.append((share, "own base model" if party == own else f"from {party}", True))
     longest = sorted((item for item in inputs if item[0] > 0), reverse=True)[:MOST_BARS]
     return [
-        Bar(label, share, round(100 * share / longest[0][0], 1), is_voice)
-        for share, label, is_voice in longest
+        Bar(label, share, round(100 * share / longest[0][0], 1), is_prediction)
+        for share, label, is_prediction in longest
     ]
 
 
@@ -122,7 +125,11 @@ SCORED_ROWS = {
 
 @dataclass(frozen=True)
 class Card:
-    """``targets`` are the classes that are shown, and ``off`` the labels of those far off."""
+    """All that a report shows of one party.
+
+    ``targets`` are the classes that are shown, and ``off`` has the labels of those whose mean
+    prediction is far from their true rate.
+    """
 
     own: Assessment
     change: Change | None
@@ -134,7 +141,7 @@ class Card:
 
     @classmethod
     def of(cls, own: Assessment, most_classes: int) -> Self:
-        """Of more classes than that, it shows those whose recall together is lowest."""
+        """Build a party's card. Of too many classes, it keeps those with the lowest recall."""
         weakest = sorted(own.targets, key=_strength)[:most_classes]
         labels = {target.label for target in weakest}
         targets = [target for target in own.targets if target.label in labels]
@@ -150,30 +157,30 @@ class Card:
 
     @property
     def decision(self) -> str | None:
-        """Which model it left with, and why."""
+        """A sentence on which model the party chose, and why."""
         own = self.own
-        return None if own.decision is None else in_words(own.party, own.decision)
+        return None if own.decision is None else decision_in_words(own.party, own.decision)
 
     @property
     def train_total(self) -> int:
-        """Its train rows, if their class mix is to be shown."""
+        """The number of train rows, or 0 if the party withholds its class counts."""
         return sum(target.train or 0 for target in self.own.targets)
 
     @property
     def models(self) -> list[str]:
-        """Of "alone" and "together", those that were scored."""
+        """Which of "alone" and "together" were scored."""
         if self.diagram is None:
             return []
         return list(self.diagram.lines)
 
     @property
     def has_standalone(self) -> bool:
-        """As in label sharing with test rows."""
+        """Whether a standalone model was scored, as in label sharing with test rows."""
         return any(score.standalone is not None for score in self.own.scores)
 
 
 def _strength(target: Target) -> tuple[float, int]:
-    """A class with no scored rows comes last, and among those the party's commonest first."""
+    """A key that sorts classes by recall. Those with no scored rows come last, commonest first."""
     return target.recall.get("together", 2), -(target.train or 0)
 
 
@@ -185,7 +192,7 @@ def _rows(own: Assessment) -> str:
     elif not own.rows.keys() & {"test", "validation"}:
         text += " With no test or validation rows, it has no score."
     if own.scored_on == "validation":
-        text += " Those may also have chosen and calibrated its model, which flatters a gain."
+        text += " Those may also have chosen and calibrated its model, which overstates a gain."
     if own.kept_own and own.decision is None:
         text += " It kept the model trained alone, since no better one was found."
     return text

@@ -73,7 +73,7 @@ def write_own_report(
 
 
 def _kind(card: Card | None, store: FolderStore) -> dict[str, str] | None:
-    """The run's method and exchange. None if it stopped before its terms."""
+    """The run's method and exchange, or None if it stopped before it had a run config."""
     for name in store.names():
         if name.startswith("turn-"):
             with suppress(Damaged, Malformed):
@@ -86,7 +86,10 @@ def _kind(card: Card | None, store: FolderStore) -> dict[str, str] | None:
 def _budget(
     card: Card | None, home: FolderStore, disclosure: Disclosure | None, *, simulated: bool
 ) -> str | None:
-    """What is left after all its runs until now, of its present total or else of this run's."""
+    """Describe the privacy budget that is left after all the party's runs so far.
+
+    The total is the site's present one or, if that isn't known, the one that it had in this run.
+    """
     if disclosure is None and card is not None:
         stated = card.own.disclosure
         disclosure = Disclosure(**{x: stated[x] for x in ("epsilon", "delta") if x in stated})
@@ -104,25 +107,25 @@ def _answer(card: Card | None, store: FolderStore) -> str:
         why = " Its training failed, and failure.zip says why." * ("failure" in store.names())
         return f"The run finished, but this folder has no model.{why}"
     if card is None:
-        return "This run's folder has no assessment, as is so for a run of an earlier release."
+        return "This run's folder has no assessment, so there are no scores to show."
     if not card.own.scores or card.own.scores[0].together is None:
         if card.decision is not None:
             return card.decision
         if "test" in card.own.rows:
             return "It has no score in this run."
         return "It has no score. Give it test rows to see whether collaborating helps."
-    lead = card.own.scores[0]
-    metric = metric_name({"metric": lead.metric})
-    places = places_of(lead)
-    after = written(lead.together, places)
-    change = change_of(lead)
+    main = card.own.scores[0]
+    metric = metric_name({"metric": main.metric})
+    places = places_of(main)
+    after = written(main.together, places)
+    change = change_of(main)
     if change is None:
         return f"Its {metric} is {after} together. It has no score alone to compare with."
     opening = OPENINGS[change]
     if change == Change.GAINED and card.concerns:
         opening = "It gained, but that is not the whole story."
-    text = f"{opening} Its {metric} went from {written(lead.alone, places)} alone to {after}"
+    text = f"{opening} Its {metric} went from {written(main.alone, places)} alone to {after}"
     if change == Change.UNTESTED:
         return f"{text} together."
-    interval = written_interval(lead.low, lead.high, places)
+    interval = written_interval(main.low, main.high, places)
     return f"{text} together. The gain's 95% interval is {interval}."

@@ -1,4 +1,4 @@
-"""Gathering what a run's report shows, from one run or from several seeds of a scenario."""
+"""The report of a run, or of several seeds of one scenario, with the plots of how it went."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from flower_cl.evaluation.assessments import Assessments, read_assessments, read_listening
+from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
 from flower_cl.evaluation.concerns import concerns, is_off, watched
 from flower_cl.evaluation.report import plots
 from flower_cl.evaluation.report.cards import Card, Scale, Shares, importance_bars
@@ -63,20 +63,20 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
 
 
 def _chosen(table: pd.DataFrame, assessments: Assessments) -> list[str]:
-    """Of very many parties, those with the most concerns, and then those who gained least."""
+    """The parties that get a card. Of very many, those with most warnings, then least gain."""
     gains = table["gain"].fillna(0).to_dict()
     losers = set(table.index[lost(table)])
 
-    def comfort(name: str) -> tuple[int, float]:
-        troubles = len(concerns(assessments[name])) + (name in losers)
-        return -troubles, gains[name]
+    def urgency(name: str) -> tuple[int, float]:
+        warning_count = len(concerns(assessments[name])) + (name in losers)
+        return -warning_count, gains[name]
 
-    neediest = sorted(assessments, key=comfort)[:MOST_CARDS]
-    return [name for name in assessments if name in neediest]
+    most_urgent = sorted(assessments, key=urgency)[:MOST_CARDS]
+    return [name for name in assessments if name in most_urgent]
 
 
 def _risks(assessments: Assessments) -> list[dict[str, object]]:
-    """With two classes, what shows whether a party's probabilities can be believed."""
+    """The rows of the table that checks each party's probabilities, where there are two classes."""
     risks = []
     for name, own in assessments.items():
         target = watched(own)
@@ -88,7 +88,7 @@ def _risks(assessments: Assessments) -> list[dict[str, object]]:
 
 
 def _mean_importances(runs: Sequence[RunFolder]) -> dict[str, Shares]:
-    """Over the seeds, for each party whose folder is here."""
+    """The importances of each party whose folder is here, averaged over the seeds."""
     means = {}
     for name in runs[0].names[:MOST_IMPORTANCES]:
         archives = (run.archive(name, "collective") for run in runs)
@@ -102,8 +102,6 @@ def _mean_shares(by_seed: list[Shares], kind: str) -> dict[str, float]:
     table = pd.DataFrame([shares[kind] for shares in by_seed])
     return dict(table.fillna(0).mean())
 
-
-# The plots that follow the scores: how a run went. One that would say nothing is left out.
 
 MOST_DRAWN = 50
 LEAST_SHOWN = 0.005
@@ -126,7 +124,10 @@ class Section:
 def sections(
     runs: Sequence[RunFolder], history: pd.DataFrame, importances: dict[str, Shares]
 ) -> list[Section]:
-    """``history`` has the rows of every run's metrics.csv, with their ``seed``."""
+    """Draw the diagnostic plots, and leave out those that would show nothing.
+
+    ``history`` has the rows of every run's metrics.csv, with their ``seed``.
+    """
     with plots.styled():
         drawn = [
             _curves(history, runs[0].summary, len(runs)),
@@ -138,7 +139,7 @@ def sections(
 
 def _curves(history: pd.DataFrame, summary: dict[str, Any], seeds: int) -> Section:
     if history["labels"].notna().any():
-        text = "Alone, a party has the same labels and hears nobody."
+        text = "Alone, a party has the same labels, but receives no predictions."
         along = "labels"
         axis = "labels bought"
         captions = {"test": "Together", "alone": "Alone"}
@@ -147,7 +148,7 @@ def _curves(history: pd.DataFrame, summary: dict[str, Any], seeds: int) -> Secti
         if "started_from" in summary:
             text = "Round 0 is where the earlier run left each party. A new one has trained alone."
         if any(party["kept_own"] for party in summary["parties"].values()):
-            text += " A party that kept its model alone is drawn with the one that it set aside."
+            text += " If a party kept that model, its curve shows the one that it rejected."
         along = "round"
         axis = "round"
         captions = {"test": "On the test rows", "validation": "On each party's validation rows"}
@@ -173,34 +174,34 @@ def _has_curve(history: pd.DataFrame, score: str) -> bool:
 
 
 def _graph(runs: Sequence[RunFolder], importances: dict[str, Shares]) -> Section:
-    text = "Each voice's "
     if importances:
-        text += "influence on the listener's predictions."
-        listening = [{name: _influences(name, shares) for name, shares in importances.items()}]
+        text = "How much each sender's predictions influence each receiver's."
+        by_run = [{name: _influences(name, shares) for name, shares in importances.items()}]
     else:
-        text += "mean weight with each listener." + _how_many_shown(runs[0])
-        listening = [_findings(run)["listening"] for run in runs]
-    section = Section("Who listened to whom", text)
-    names = [name for name in runs[0].names if name in listening[0]]
+        text = "The mean weight that each receiver gave to each sender's predictions."
+        text += _how_many_shown(runs[0])
+        by_run = [_findings(run)["listening"] for run in runs]
+    section = Section("Who learned from whom", text)
+    names = [name for name in runs[0].names if name in by_run[0]]
     if len(names) < 2:
         return section
-    by_seed = [pd.DataFrame.from_dict(heard, orient="index") for heard in listening]
+    by_seed = [pd.DataFrame.from_dict(own, orient="index") for own in by_run]
     total = pd.concat(by_seed).groupby(level=0).sum(min_count=1)
     weights = (total / len(by_seed)).reindex(index=names, columns=names)
-    hears_all = (weights.notna() | np.eye(len(names), dtype=bool)).all(axis=None)
-    if not hears_all:
-        section.text += " An arrow runs from a party to one that hears it."
+    is_complete = (weights.notna() | np.eye(len(names), dtype=bool)).all(axis=None)
+    if not is_complete:
+        section.text += " An arrow runs from a sender to its receiver."
         edges = {name: row.dropna().to_dict() for name, row in weights.iterrows()}
         section.add("The peer graph", plots.peer_graph(edges))  # type: ignore[arg-type]
     if weights.max().max() - weights.min().min() >= LEAST_SHOWN:
-        section.add("Weights, itself included", plots.matrix(weights, ("voice", "listener")))
+        section.add("Weights, with each party's own", plots.matrix(weights, ("sender", "receiver")))
     return section
 
 
-def _influences(listener: str, shares: Shares) -> dict[str, float]:
-    """By party. The listener's own columns count as its own voice."""
-    own = shares["parties"].get(listener, 0) + sum(shares["columns"].values())
-    return shares["parties"] | {listener: own}
+def _influences(receiver: str, shares: Shares) -> dict[str, float]:
+    """Each party's influence on a receiver. The receiver's own columns count as its own."""
+    own = shares["parties"].get(receiver, 0) + sum(shares["columns"].values())
+    return shares["parties"] | {receiver: own}
 
 
 def _agreement(run: RunFolder) -> Section:
@@ -222,7 +223,7 @@ def _agreement(run: RunFolder) -> Section:
 
 
 def _findings(run: RunFolder) -> dict[str, Any]:
-    return run.summary | read_listening(run)
+    return run.summary | read_peer_statistics(run)
 
 
 def _how_many_shown(run: RunFolder) -> str:

@@ -24,7 +24,7 @@ GREY = "#8c959f"
 INK = "#1f2328"
 WIDTH = 5.0
 FEW = 10
-"""Up to this many parties, each gets a colour and room of its own."""
+"""Up to this many parties, each gets its own colour and a full-size label."""
 MOST_ARROWS = 150
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
@@ -50,7 +50,7 @@ class _GraphSizes:
     height: float
 
 
-_ROOMY = _GraphSizes(
+_SPACIOUS = _GraphSizes(
     line=3, opacity=0.55, arrowhead=13, dot=90, around_dot=260, text=10, height=1.3
 )
 _CROWDED = _GraphSizes(
@@ -60,14 +60,14 @@ _CROWDED = _GraphSizes(
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Draw and save inside this, which leaves the caller's own matplotlib settings alone."""
+    """Apply the report's style inside a block, and leave the caller's own settings as they were."""
     with process_lock(), mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def as_image(axes: Axes) -> str:
-    """As an image, text in a picture can never become part of the page."""
+    """Encode a plot as a data URL. Inside an image, a user's text can't become part of the page."""
     assert isinstance(axes.figure, Figure)
     svg = io.BytesIO()
     axes.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
@@ -133,16 +133,16 @@ def _grey_lines(
     return [lines[0], mean_line], ["each party", "mean"]
 
 
-def peer_graph(listening: Mapping[str, Mapping[str, float]]) -> Axes:
-    """The parties in a circle, with the strongest voices as arrows to their listeners."""
+def peer_graph(weights: Mapping[str, Mapping[str, float]]) -> Axes:
+    """Draw the parties in a circle, with the heaviest edges as arrows from sender to receiver."""
     graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_nodes_from(listening)
-    for listener, heard in listening.items():
-        for speaker, weight in heard.items():
-            if speaker != listener and speaker in graph:
-                graph.add_edge(speaker, listener, weight=weight)
+    graph.add_nodes_from(weights)
+    for receiver, senders in weights.items():
+        for sender, weight in senders.items():
+            if sender != receiver and sender in graph:
+                graph.add_edge(sender, receiver, weight=weight)
     crowded = len(graph) > FEW
-    sizes = _CROWDED if crowded else _ROOMY
+    sizes = _CROWDED if crowded else _SPACIOUS
     places = nx.circular_layout(graph)
 
     axes = _axes(4.6)
@@ -236,7 +236,7 @@ def band(axes: Axes, points: pd.DataFrame | pd.Series, colour: str) -> None:
 
 
 def short(names: Iterable[object], most: int = 22) -> list[str]:
-    """Cut in the middle: long names often differ only at their ends."""
+    """Shorten long names in the middle, since they often differ only at their ends."""
     texts = []
     for name in names:
         text = "".join(char if char.isprintable() else " " for char in str(name))

@@ -19,7 +19,7 @@ SHARES = {metric.title for metric in METRICS.values() if (metric.worst, metric.b
 
 
 def write_study_plots(table: pd.DataFrame, metric: str, stem: Path) -> list[Path]:
-    """``table`` is the study's tidy table, with each row's ``variant``."""
+    """Write the plots of a study's tidy ``table``, which must have each row's ``variant``."""
     figures = {"scores": _scores, "curves": _curves, "importances": _importances}
     if EPSILON in table:
         figures = {"scores": _scores, "gain": _gain}
@@ -82,7 +82,7 @@ def _curves(table: pd.DataFrame, metric: str) -> Figure | None:
 
 
 def _gain(table: pd.DataFrame, metric: str) -> Figure | None:
-    """Each party's against epsilon, over all the study's other settings."""
+    """Plot each party's gain against epsilon, over all the study's other settings."""
     rows = table[table["quantity"].isin(["alone", "together"])]
     runs = rows.pivot_table("value", ["party", EPSILON, "variant", "seed"], "quantity", sort=False)
     if not {"alone", "together"} <= set(runs.columns):
@@ -111,7 +111,7 @@ def _curve_label(variant: str, kind: str, variants: int) -> str:
 
 
 def _importances(table: pd.DataFrame, metric: str) -> Figure | None:
-    """Of the first variant alone: the inputs of different variants may differ."""
+    """Plot the importances of the first variant only, since variants may have different inputs."""
     rows = table[table["quantity"] == "importance"]
     if rows.empty:
         return None
@@ -130,7 +130,7 @@ def _importances(table: pd.DataFrame, metric: str) -> Figure | None:
 
 
 def _panels(figure: Figure, rows: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataFrame]]:
-    """One for each party or, where they are many, for each kind: CNN-1 joins CNN-2."""
+    """A panel for each party or, if there are many, for each kind: CNN-1 joins CNN-2."""
     titles = rows["party"]
     if titles.nunique() > FEW:
         titles = titles.str.replace(r"-\d+$", "", regex=True)

@@ -1,4 +1,7 @@
-"""The pages. They are a module because Flower's app bundle leaves HTML files out."""
+"""The reports' HTML templates, and the code that fills them in. Users' text is escaped.
+
+The templates are strings in a module because Flower's app bundle leaves HTML files out.
+"""
 
 import json
 from functools import cache, partial
@@ -96,7 +99,7 @@ PARTS = """
 {% endmacro %}
 
 {% macro baseline_title(regression) %}
-Always {{ "the mean" if regression else "the commonest" }}
+Always {{ "the mean" if regression else "the commonest class" }}
 {%- endmacro %}
 
 {% macro scores(card) %}
@@ -199,11 +202,12 @@ Always {{ "the mean" if regression else "the commonest" }}
 {% macro how_to_read(regression) %}
 ↓ marks a metric that is better when lower. A gain is always an improvement.
 {% if not regression %}
-Always the commonest is a model that ignores the row, and gives the true rates as its probabilities.
-Predicted is the mean probability that a model gives a class, and should be near its true rate.
-Recall is the share of a class's rows that it labels rightly.
+“Always the commonest class” is a model that ignores the row, and gives the true rates as its
+probabilities.
+“Predicted” is the mean probability that a model gives a class, and should be near its true rate.
+“Recall” is the share of a class's rows that the model labels correctly.
 {% endif %}
-In the diagram each point is a group of rows. On the diagonal, predictions come true.
+In the diagram each point is a group of rows. On the diagonal, predictions match the outcomes.
 Above it they are too low.
 {% endmacro %}
 
@@ -215,7 +219,7 @@ own columns. These come from the party's own folder, and were never sent.</p>
 <figure><figcaption>{{ name }}</figcaption><table>
 {% for bar in bars %}
 <tr><td>{{ bar.label|truncate(60) }}<td style="width: 3.5rem">{{ bar.share|percent }}
-<td style="width: 45%"><div class="bar {{ "together" if bar.is_voice else "alone" }}"
+<td style="width: 45%"><div class="bar {{ "together" if bar.is_prediction else "alone" }}"
     style="width: {{ bar.percent }}%"></div>
 {% endfor %}
 </table></figure>
@@ -405,7 +409,8 @@ OWN = """{% extends "frame" %}
 <p class="note">An interval comes from redrawing the scored rows, and scoring both models on each
 draw. {{ parts.how_to_read(card.own.regression) }}
 {% if card.has_standalone %}
-Together needs the others for every new row. Standalone is the model that it leaves with.
+“Together” needs the other parties' predictions for every new row. “Standalone” is the model that
+the party keeps and can use by itself.
 {% endif %}
 </p>
 {% endif %}
@@ -417,21 +422,22 @@ Together needs the others for every new row. Standalone is the model that it lea
 <p>Its folder has no audit.jsonl. A real site keeps one, and a simulated party doesn't.</p>
 {% else %}
 <p>Its audit log has {{ disclosed.replies|count }}
-{{ "reply" if disclosed.replies == 1 else "replies" }} in this run, each under its name.
-audit.jsonl and audit/ hold them in full.</p>
+{{ "reply" if disclosed.replies == 1 else "replies" }} in this run,
+each sent under the party's name. The file audit.jsonl and the folder audit/ hold them in full.</p>
 {% if disclosed.unreadable %}
 {{ parts.alarms([disclosed.unreadable ~ " of the log's lines can't be read, and aren't counted."])}}
 {% endif %}
-<div class="scrolls"><table class="numbers"><tr><th>What left<th>In replies<th>Size
+<div class="scrolls"><table class="numbers"><tr><th>What left the site<th>Replies<th>Size
 {% for what, sent in disclosed.sent.items() %}
 <tr><td>{{ what }}<td>{{ sent.replies|count }}<td>{{ sent.bytes|filesizeformat if sent.bytes }}
 {% endfor %}
 </table></div>
 {% if kind and kind.exchange == "sealed" %}
-<p>Parcels carry its predictions to the parties that hear it.
+<p>The encrypted messages carry its predictions to the parties that receive them. The coordinator
+passes them on, and can't read them.
 {% if kind.method == "prediction-sharing" %}
 As far as its settings and the run's allow, they also carry its validation score, its class
-counts, and whether it brought a trained model or has no labels.
+counts, and whether its model was pretrained or it has no labels.
 {% endif %}
 </p>
 {% endif %}
@@ -456,7 +462,7 @@ counts, and whether it brought a trained model or has no labels.
 </table></div>
 {% endif %}
 {% if tally.values()|select|list %}
-<div><h3>Counted against its caps, in all runs</h3><table>
+<div><h3>Counted against its limits, over all runs</h3><table>
 {% for what, total in tally.items() if total %}<tr><th>{{ what }}<td>{{ total|count }}{% endfor %}
 </table></div>
 {% endif %}
@@ -472,13 +478,11 @@ counts, and whether it brought a trained model or has no labels.
 TEMPLATES = {"frame": FRAME, "parts": PARTS, "run": RUN, "own": OWN}
 
 
-# Filling in a template. Whatever a user wrote is escaped.
-
 DASH = "\N{EN DASH}"
 
 
 def write_page(path: Path, template: str, **shown: Any) -> Path:
-    """Write one of the ``TEMPLATES``."""
+    """Fill in one of the ``TEMPLATES`` with the values ``shown``, and write it to ``path``."""
     write_atomically(path, _environment().get_template(template).render(**shown).encode())
     return path
 
@@ -492,7 +496,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     environment.filters |= {
-        "number": partial(changes.written, gap=DASH),
+        "number": partial(changes.written, missing=DASH),
         "percent": _percent,
         "count": "{:,}".format,
         "json": _json,
@@ -502,7 +506,7 @@ def _environment() -> jinja2.Environment:
         "places": changes.places_of,
         "decimals": changes.decimals_for,
     }
-    environment.globals["interval"] = partial(changes.written_interval, gap="")
+    environment.globals["interval"] = partial(changes.written_interval, missing="")
     return environment
 
 

@@ -1,4 +1,4 @@
-"""What a tracker is told: a run's heading, then its records, and then how it ended."""
+"""The interface of a tracker, and a base class for the trackers that draw charts."""
 
 import time
 from abc import ABC, abstractmethod
@@ -20,13 +20,13 @@ Status: TypeAlias = Literal["finished", "stopped", "failed"]
 
 @dataclass(frozen=True)
 class Heading:
-    """Which run the records are of.
+    """Describes the run that a tracker follows.
 
     Attributes
     ----------
     run : its id, which a resume keeps.
-    folder : None if it has none that lasts.
-    rounds : how many are planned.
+    folder : the run's folder, or None if that is temporary.
+    rounds : how many rounds are planned.
     """
 
     run: str
@@ -36,7 +36,7 @@ class Heading:
     rounds: int
 
     def record(self, row: Row) -> Record:
-        """The row without its empty cells, and with the run that it belongs to."""
+        """Make a record from a row of metrics.csv: drop its empty cells, and add the run's id."""
         known = {key: value for key, value in row.items() if not pd.isna(value)}
         planned = known.pop("rounds", self.rounds)  # a run that ends early has changed its plan
         # Skipped rows make a run of label sharing longer than planned.
@@ -48,53 +48,54 @@ class Tracker(ABC):
 
     @abstractmethod
     def begin(self, heading: Heading, past: Sequence[Record]) -> None:
-        """The parties have met. A resumed run has the ``past`` records, up to its checkpoint."""
+        """Start following a run. A resumed one has ``past`` records, up to its checkpoint."""
 
     @abstractmethod
     def add(self, records: Sequence[Record]) -> None:
-        """A round has ended."""
+        """Take the records of a round that has ended."""
 
     @abstractmethod
     def end(self, status: Status, summary: Mapping[str, Any] | None) -> None:
-        """No more will come. Only a finished run has a ``summary``."""
+        """Stop following the run. Only a finished run has a ``summary``."""
 
-
-# What TensorBoard and MLflow share: records become points, and each point is written once.
 
 NO_FIGURES = {"run", "round", "rounds", "party"}
 SAME_FOR_ALL = {"steps", "labels"}
 FINAL_SCORES = ("alone", "together", "standalone")
-REST_AFTER_FAILURE = 10
-"""Times as long as the failure took, so that a dead server costs a run a tenth of its time."""
+WAIT_AFTER_FAILURE = 10
+"""After a failed write, wait this many times as long, so that a dead server costs little time."""
 
 
 class Place(NamedTuple):
-    """Where a point is drawn."""
+    """The chart and the round of one point."""
 
     chart: str
     round: int
 
 
 class Charts(Tracker):
-    """A library that draws curves. What it fails to write is kept, and written later."""
+    """A tracker that turns records into points on charts, and writes each point once.
+
+    Points that the library fails to write are kept, and written later.
+    """
 
     def __init__(self) -> None:
         self._heading: Heading | None = None
         self._unwritten: dict[Place, float] = {}
         self._held: set[Place] | None = None
-        self._rests_until = 0.0
+        self._retry_at = 0.0
 
     @abstractmethod
     def open(self, heading: Heading) -> set[Place]:
-        """Find or start the run's log, and say what it holds. After a failure it comes again."""
+        """Find or start the run's log, and return its points. Called again after a failure."""
 
     @abstractmethod
     def write(self, points: Mapping[Place, float]) -> None:
-        """Add to the log, for a viewer to see at once."""
+        """Add points to the log, so that a viewer sees them at once."""
 
     @abstractmethod
     def close(self, status: Status) -> None:
-        """Let go of the log, if it was ever opened."""
+        """Close the log, if it was ever opened."""
 
     def chart(self, figure: str, party: str) -> str:
         """The name of one party's curve."""
@@ -106,7 +107,7 @@ class Charts(Tracker):
 
     def add(self, records: Sequence[Record]) -> None:
         self._unwritten.update(self._points(records))
-        if time.monotonic() >= self._rests_until:
+        if time.monotonic() >= self._retry_at:
             self._flush()
 
     def end(self, status: Status, summary: Mapping[str, Any] | None) -> None:
@@ -123,13 +124,13 @@ class Charts(Tracker):
         try:
             if self._held is None:
                 self._held = self.open(self._heading)
-            # A resume plays the rounds since the checkpoint again, and a log can't be rewound.
+            # A resume repeats the rounds since the checkpoint, and a log can't be rewound.
             held = self._held
             self.write({place: x for place, x in self._unwritten.items() if place not in held})
         except Exception:
             self._held = None  # a part may have been written
             now = time.monotonic()
-            self._rests_until = now + REST_AFTER_FAILURE * (now - started)
+            self._retry_at = now + WAIT_AFTER_FAILURE * (now - started)
             raise
         self._unwritten.clear()
 
@@ -151,7 +152,7 @@ class Charts(Tracker):
 
 
 def _height(value: float | str) -> float:
-    """Why a party was left out can't be drawn, but that it was can."""
+    """The value to plot. The reason why a party was left out is text, and is plotted as 1."""
     if isinstance(value, str):
         return 1.0
     return float(value)

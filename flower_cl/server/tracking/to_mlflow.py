@@ -1,4 +1,4 @@
-"""An MLflow run, in the store and the experiment that MLflow itself has been pointed to."""
+"""The MLflow tracker. It uses the store and the experiment that MLflow is configured with."""
 
 import os
 import re
@@ -16,7 +16,7 @@ LONGEST_PARAMETER = 6000
 
 
 class MlflowCharts(Charts):
-    """It logs to the user's active run, and else to one of its own, which a resume finds again."""
+    """Logs to the user's active MLflow run, or else to a new one that a resume finds again."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class MlflowCharts(Charts):
         return str(started.info.run_id)
 
     def _describe(self, heading: Heading, taken: Mapping[str, str]) -> None:
-        """MLflow refuses to change a parameter, and the user's own run may have any."""
+        """Log the settings, except those that the run has: MLflow refuses to change one."""
         entities = _mlflow().entities
         settings = {**heading.settings, "metric": heading.metric}
         parameters = [
@@ -99,7 +99,7 @@ def metric_name(party: str) -> str:
 
 
 def _start_or_resume(heading: Heading, experiment: str | None) -> Any:
-    """Only ``start_run`` knows which experiment the user has chosen."""
+    """Start or reopen our run with ``start_run``, which alone knows the user's experiment."""
     mlflow = _mlflow()
     earlier = mlflow.search_runs(
         experiment_ids=None if experiment is None else [experiment],

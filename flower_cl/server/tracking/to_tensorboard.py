@@ -1,4 +1,4 @@
-"""Event files for TensorBoard, by its own writer, which needs neither torch nor TensorFlow."""
+"""The TensorBoard tracker. It uses TensorBoard's own writer, so needs no torch or TensorFlow."""
 
 import time
 import warnings
@@ -14,7 +14,7 @@ WITHOUT_A_RUN_FOLDER = Path("runs", "tensorboard")
 
 
 class TensorBoardCharts(Charts):
-    """One TensorBoard run, in the run's folder. Each resume adds a file to it."""
+    """Writes one TensorBoard run in the run's folder. Each resume adds an event file to it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ def _choose_folder(heading: Heading) -> Path:
 
 
 def _places(path: Path) -> Iterator[Place]:
-    """The loader stops at an event that a crash has cut short, as TensorBoard does."""
+    """The points in an event file, up to any event that a crash has cut short."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     for event in LegacyEventFileLoader(str(path)).Load():

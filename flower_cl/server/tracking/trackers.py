@@ -1,4 +1,4 @@
-"""From the setting ``trackers`` to the trackers of one run, none of which can end it."""
+"""Building a run's trackers from the setting ``trackers``. A tracker's failure never ends a run."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ LIBRARIES: dict[str, type[Charts]] = {"tensorboard": TensorBoardCharts, "mlflow"
 
 
 class Trackers(Tracker):
-    """All of a run's trackers as one. A failure of any is a warning, given once."""
+    """Passes each call to all of a run's trackers. One that fails gives a single warning."""
 
     def __init__(self, chosen: Sequence[TrackerLike] | None) -> None:
         self._all = [_build(choice) for choice in _distinct(chosen or ())]
@@ -34,7 +34,7 @@ class Trackers(Tracker):
                 tracker.begin(heading, records)
 
     def add(self, rows: Sequence[Row]) -> None:
-        if self._heading is None:  # its dispatch from another process was lost
+        if self._heading is None:  # the call to begin, sent from another process, was lost
             return
         records = [self._heading.record(row) for row in rows]
         for tracker in self._begun:
@@ -49,7 +49,7 @@ class Trackers(Tracker):
 
     @contextmanager
     def ending_on_error(self) -> Iterator[None]:
-        """Tell the trackers if the block raises."""
+        """End the trackers as "stopped" or "failed" if the block raises."""
         try:
             yield
         except (Paused, KeyboardInterrupt, SystemExit):
@@ -74,7 +74,7 @@ class Trackers(Tracker):
 
 
 class _Function(Tracker):
-    """A user's function, which gets each record of the rounds that are played."""
+    """Calls a user's function with each new record. A resume doesn't repeat the past ones."""
 
     def __init__(self, function: Callable[[Record], object]) -> None:
         self._function = function
@@ -100,7 +100,7 @@ class _Function(Tracker):
 
 
 def check_trackers(chosen: object) -> None:
-    """Refuse what is no list of trackers."""
+    """Refuse a setting that is not a list of trackers."""
     if chosen is None:
         return
     if not isinstance(chosen, list | tuple):
@@ -115,14 +115,14 @@ def check_trackers(chosen: object) -> None:
 
 
 def require_libraries(chosen: Sequence[TrackerLike] | None) -> None:
-    """Say what to install for the trackers that are named."""
+    """Raise an error that says what to install, if a named tracker's library is missing."""
     for choice in chosen or ():
         if isinstance(choice, str):
             require(choice, f"The tracker {choice!r}", choice)
 
 
 def _distinct(chosen: Sequence[TrackerLike]) -> list[TrackerLike]:
-    """A library that is named twice would get each point twice."""
+    """Drop repeated names, since a library that is named twice would get each point twice."""
     names = dict.fromkeys(choice for choice in chosen if isinstance(choice, str))
     others = [choice for choice in chosen if not isinstance(choice, str)]
     return [*names, *others]

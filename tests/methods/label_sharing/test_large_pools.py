@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(2, size=20_000)
 POOL = RNG.normal(size=(20_000, 3)) + TRUTH[:, None]
-VOICE = bytes(stores.LEAST_COMMON_BYTES)
+VOICE = bytes(stores.LEAST_BLOB_BYTES)
 
 
 def crowd(count):
