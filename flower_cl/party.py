@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from flower_cl.core.settings import Count, Name, Natural, Stated, amended, check_fields
-from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of
+from flower_cl.data.codes import check_no_ambiguous_codes
+from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of, stated_weights
 from flower_cl.data.identity import describe, describe_settings
-from flower_cl.data.tables.coded_columns import check_no_doubts
-from flower_cl.data.weighing import stated_weights
 from flower_cl.errors import SetupError
 from flower_cl.methods.label_sharing.queries import Sampling
 from flower_cl.methods.prediction_sharing.heard import Rule
@@ -152,7 +151,7 @@ def check_columns(party: Party) -> None:
     """Refuse to begin a run on a file's column of numbers that may hold codes."""
     pairs = (party.train, party.validation, party.test)
     labeled = [pair[0] for pair in pairs if isinstance(pair, tuple) and pair]
-    check_no_doubts(party.pool, party.unlabeled, *labeled)
+    check_no_ambiguous_codes(party.pool, party.unlabeled, *labeled)
 
 
 def identity(party: Party) -> dict[str, Any]:

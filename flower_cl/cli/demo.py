@@ -14,7 +14,7 @@ from flower_cl.cli.console import output
 from flower_cl.cli.display import progress, show_results
 from flower_cl.cli.run import new_folder
 from flower_cl.core.seeds import stream
-from flower_cl.data.datasets.splits import deal
+from flower_cl.data.splits import split_among_parties
 from flower_cl.errors import SetupError, require
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
@@ -30,7 +30,7 @@ def run_demo(out: Path | None) -> None:
     pixels, labels = load_digits(return_X_y=True)
     rows = (pixels / 16).astype(np.float32)
     models = _models()
-    shares, rest = deal(labels, len(models), OWN_ROWS, stream("demo"))
+    shares, rest = split_among_parties(labels, len(models), OWN_ROWS, stream("demo"))
     test = rest[:TEST_ROWS]
     pool = rest[TEST_ROWS:]
     parties = [

@@ -22,10 +22,9 @@ from flower_cl.data.media.files import read_rows
 from flower_cl.data.media.images import is_image_name
 from flower_cl.data.rows import Array, Rows
 from flower_cl.data.tables.cells import read_cells
-from flower_cl.data.tables.columns import as_text, find_column
 from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
-from flower_cl.data.tables.schema import Column, Schema
+from flower_cl.data.tables.reader import Column, Schema, as_text, find_column
 from flower_cl.errors import SetupError, listing
 from flower_cl.evaluation.result import RunResult, load, schema_in_run
 from flower_cl.scenario.documents import Problems, parse_value, validate
@@ -90,7 +89,7 @@ def _everyones_schema(result: RunResult, party: str) -> Schema | None:
         schema |= schema_in_run(result, sender) or {}
     for name, column in schema.items():
         if column.kind == "text" and column.missing is not None:
-            schema[name] = replace(column, missing=frozenset({""}), gap=None)
+            schema[name] = replace(column, missing=frozenset({""}), fill_value=None)
         elif column.zone is not None:
             schema[name] = replace(column, by_clock=False)
     return schema

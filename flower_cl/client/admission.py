@@ -11,9 +11,9 @@ from flower_cl.client.matching import (
 )
 from flower_cl.client.pretrained import lacks_classes
 from flower_cl.client.task_check import check_task
+from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
-from flower_cl.data.tables.coded_columns import check_no_doubts
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.label_sharing import client as labels
 from flower_cl.methods.label_sharing.base_model import base_classes
@@ -78,7 +78,7 @@ def private_profile(party: Party, hello: Hello, tally: Tally, began: Terms | Non
     """Who the party is, as far as that doesn't depend on its labeled rows."""
     check_kind(party, "prediction-sharing", hello.exchange, private=True)
     if began is None:
-        check_no_doubts(party.pool)
+        check_no_ambiguous_codes(party.pool)
     return votes.profile(party, max_rows=_pool_rows_left(read_by_row(party), tally))
 
 

@@ -19,6 +19,7 @@ from typing import Any
 
 from flower_cl.client import admission
 from flower_cl.client.checkpoints import START, Checkpoints, Renewed, Turn
+from flower_cl.client.former_reading import as_read_then
 from flower_cl.client.id_matching import IdMatcher, MatchRequest
 from flower_cl.client.start_from import Inheritance, provenance_of
 from flower_cl.errors import Damaged
@@ -30,7 +31,6 @@ from flower_cl.learners.blueprint import Blueprint
 from flower_cl.methods.joint_scoring import client as joint_scoring
 from flower_cl.methods.private_sharing.messages import Ballot, Cancel, PrivateTerms, Scouting
 from flower_cl.methods.synthetic_pool.client import Surveyed, SurveyRequest, with_pool
-from flower_cl.migrations.labels import as_read_then
 from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.gate import Gate, Released

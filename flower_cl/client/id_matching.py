@@ -24,8 +24,7 @@ from flower_cl.client.matching import as_matched
 from flower_cl.data.ids import Ids
 from flower_cl.data.media.images import is_image_name
 from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.columns import as_text, name_key
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.reader import Cells, as_text, name_key
 from flower_cl.errors import Damaged
 from flower_cl.exchange.keys import KEY_BYTES, Keyring, Membership, derive, statement
 from flower_cl.exchange.sealing import seal, unseal

@@ -8,11 +8,10 @@ import pandas as pd
 from pandas.api.types import is_float_dtype
 
 from flower_cl.core.arrays import Ints
-from flower_cl.data.choosing import narrowed
+from flower_cl.data.features import narrowed
 from flower_cl.data.holdings import SYNTHETIC_ROWS, UNDRAWN, Holdings
 from flower_cl.data.ids import Ids
-from flower_cl.data.outline import columns_fingerprint, unordered_fingerprint
-from flower_cl.data.resemblance import unlike_pool
+from flower_cl.data.resemblance import columns_fingerprint, unlike_pool, unordered_fingerprint
 from flower_cl.data.rows import Rows, Table
 from flower_cl.errors import SetupError
 from flower_cl.learners.inputs import reads_tables

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.choosing import Choice, columns_to_learn
-from flower_cl.data.features import Features, for_a_brought_model
+from flower_cl.data.features import Choice, Features, columns_to_learn, for_a_pretrained_model
 from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode, label_key
 from flower_cl.data.rows import Rows
@@ -207,7 +206,7 @@ def _columns(party: Party, made: Any = None) -> Choice:
 def _features(party: Party, made: Any = None) -> Features:
     """The rows as they are, unless the owner says that it was trained on prepared ones."""
     held = holdings_of(party)
-    pool = for_a_brought_model(held.pool)
+    pool = for_a_pretrained_model(held.pool)
     raw = Features.of(pool, _columns(party))
     if not party.prepare:
         return raw

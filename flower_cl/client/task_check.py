@@ -12,10 +12,9 @@ import pandas as pd
 
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.choosing import columns_then_and_now
-from flower_cl.data.features import Features
+from flower_cl.data.features import Features, columns_then_and_now
 from flower_cl.data.labels import Key, check_not_sentences, label_key
-from flower_cl.data.tables.parsing import LIKE_NUMBER
+from flower_cl.data.tables.schema import LIKE_NUMBER
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.inputs import inputs_for

@@ -1,280 +1,166 @@
-"""Filling in, scaling and encoding a table, for models that take only numbers.
+"""Turns tables and texts into vectors, for models that take only numbers."""
 
-The rules are saved and exported as a scikit-learn ``ColumnTransformer``. A run fits and applies
-them hundreds of times, and does so without it, since it checks each column at each call.
-tests/data/test_encoding.py holds the two to the same bits.
-"""
-
+import re
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.base import clone
+from sklearn import config_context
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.plain import coded_texts, plain_numbers, plain_values
-from flower_cl.data.words import SEVERAL_WORDS, word_weights
+from flower_cl.data.tables.plain import plain_table
+from flower_cl.data.tables.reader import Cells
 
 MAX_CATEGORIES = 64
 MAX_WORDS = 256
 WORDS = "words "
+"""How the names of the transformer's parts for sentences begin."""
+QUICKLY = {"assume_finite": True, "skip_parameter_validation": True, "transform_output": "default"}
+"""scikit-learn's settings for an input that we made ourselves, whatever the user has set."""
 
 
-@dataclass(frozen=True)
-class PlainTable:
-    """A table's plain values. Columns are named by position, which is the same in every file.
-
-    Attributes
-    ----------
-    width : how many columns the table has.
-    numbers : all the columns that are not text, in their order. A date is several.
-    texts : by name, each cell's place among some texts.
-    suffixes : by position, those of the names of a date's columns.
-    """
-
-    width: int
-    numbers: Floats
-    texts: dict[str, tuple[Ints, NDArray[Any]]]
-    suffixes: dict[int, list[str]]
-
-    @classmethod
-    def of(cls, table: Rows) -> Self:
-        """From a table that has been matched to a model's columns."""
-        assert table.schema is not None
-        frame = pd.DataFrame(table.plain)
-        kinds = np.array([column.kind for column in table.schema.values()], object)
-        are_numbers = kinds == "number"
-        numbers = plain_numbers(frame if are_numbers.all() else frame.iloc[:, are_numbers])
-        texts = {
-            str(position): coded_texts(frame.iloc[:, position])
-            for position in np.flatnonzero(kinds == "text").tolist()
-        }
-        suffixes = {}
-        for position in reversed(np.flatnonzero(kinds == "date").tolist()):
-            parts = plain_values(frame.iloc[:, position], "date")
-            suffixes[position] = list(parts)
-            before, after = np.hsplit(numbers, [are_numbers[:position].sum()])
-            numbers = np.column_stack([before, *parts.values(), after])
-        return cls(len(kinds), np.asfortranarray(numbers), texts, suffixes)
-
-    @property
-    def names(self) -> list[str]:
-        """Of the numbers and the texts, in the table's order."""
-        return [
-            f"{position}{suffix}"
-            for position in range(self.width)
-            for suffix in self.suffixes.get(position, [""])
-        ]
-
-    def cells(self, name: str) -> NDArray[Any]:
-        """A column of text."""
-        codes, texts = self.texts[name]
-        return texts[codes]
-
-
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Encoder:
-    """Numbers are filled in and scaled, categories one-hot, and sentences weighed by word.
+    """Imputes and scales a table's numbers, one-hot encodes categories, and weighs sentences.
 
-    Attributes
-    ----------
-    names : those of the ``PlainTable`` that it takes.
-    flagged : the columns of numbers in which it has met gaps. Each gets another that marks them.
-    scaler, one_hot : not fitted, if there are no such columns.
+    The ``transformer`` takes what ``plain_table`` gives. It holds only scikit-learn's own classes,
+    and is saved and exported as it is.
     """
 
-    names: list[str]
-    medians: Floats
-    flagged: Ints
-    scaler: StandardScaler
-    one_hot: OneHotEncoder
-    words: dict[str, TfidfVectorizer]
-    _transformer: ColumnTransformer | None = field(default=None, compare=False)
+    transformer: ColumnTransformer
 
     @classmethod
     def fit(cls, seen: Sequence[Rows], *, scale: bool = True) -> Self:
-        """To tables with the same columns."""
-        tables = [PlainTable.of(rows) for rows in seen]
-        numbers = np.asfortranarray(np.concatenate([table.numbers for table in tables]))
-        medians = _medians(numbers)
-        flagged = np.flatnonzero(np.isnan(numbers).any(axis=0))
-        scaler = StandardScaler(with_mean=scale, with_std=scale)
-        if len(medians):
-            scaler.fit(_filled(numbers, medians, flagged))
-
-        categories = {}
-        words = {}
-        for name in tables[0].texts:
-            cells = np.concatenate([table.cells(name) for table in tables])
-            if _is_prose(cells):
-                words[name] = word_weights(cells.tolist(), MAX_WORDS).fit(cells)
-            else:
-                categories[name] = cells
-        one_hot = _new_one_hot()
-        if categories:
-            one_hot.fit(_telling_rows(categories))
-        return cls(tables[0].names, medians, flagged, scaler, one_hot, words)
-
-    @classmethod
-    def restore(cls, transformer: ColumnTransformer) -> Self:
-        """From what ``transformer`` gave."""
-        parts = dict(transformer.named_transformers_)
-        imputer, scaler = parts.pop("numbers")
-        medians = getattr(imputer, "statistics_", np.empty(0))
-        flagged = imputer.indicator_.features_ if len(medians) else np.empty(0, np.intp)
-        one_hot = parts.pop("categories")
-        words = {name.removeprefix(WORDS): part for name, part in parts.items()}
-        names = transformer.feature_names_in_.tolist()
-        return cls(names, medians, flagged, scaler, one_hot, words, transformer)
+        """Fit an encoder to tables that have the same columns."""
+        table = pd.concat(map(_plain, seen), ignore_index=True)
+        are_texts = (table.dtypes == np.dtype(object)).to_numpy()
+        texts = table.columns[are_texts].tolist()
+        words = {
+            name: word_weights(table[name].tolist(), MAX_WORDS)
+            for name in texts
+            if _is_prose(table[name])
+        }
+        numbers = make_pipeline(
+            SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
+            StandardScaler(with_mean=scale, with_std=scale),
+        )
+        one_hot = OneHotEncoder(
+            handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
+        )
+        parts = [
+            ("numbers", numbers, table.columns[~are_texts].tolist()),
+            ("categories", one_hot, [name for name in texts if name not in words]),
+            *((WORDS + name, weights, name) for name, weights in words.items()),
+        ]
+        with config_context(**QUICKLY):
+            return cls(ColumnTransformer(parts, sparse_threshold=0).fit(table))
 
     def __call__(self, matched: Rows) -> Floats:
-        """A vector for each row."""
-        table = PlainTable.of(matched)
-        parts = []
-        if len(self.medians):
-            numbers = _filled(table.numbers, self.medians, self.flagged)
-            if self.scaler.with_mean:
-                numbers -= self.scaler.mean_
-                numbers /= self.scaler.scale_
-            parts.append(numbers)
-        if self._categories:
-            parts.append(self._one_hot(table))
-        for name, words in self.words.items():
-            parts.append(words.transform(table.cells(name)).toarray())
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+        """Make a vector of each row of a table that was matched to the model's columns."""
+        if not len(matched):
+            return np.empty((0, self.size), np.float32)
+        with config_context(**QUICKLY):
+            return np.asarray(self.transformer.transform(_plain(matched)), np.float32)
 
     @property
     def size(self) -> int:
-        """How many numbers it makes of each row."""
-        return sum(self._widths().values())
+        """The length of a row's vector."""
+        return int(max(part.stop for part in self.transformer.output_indices_.values()))
 
     @property
-    def transformer(self) -> ColumnTransformer:
-        """The same rules as scikit-learn's own, for a DataFrame of plain values."""
-        if self._transformer is None:
-            self._transformer = self._assembled()
-        return self._transformer
+    def numbers(self) -> Pipeline | None:
+        """The fitted imputer and scaler, or None if the table has only text."""
+        _, fitted, columns = self.transformer.transformers_[0]
+        return fitted if columns else None
 
-    def known_categories(self) -> dict[int, set[Any]]:
-        """By the column's position, the categories that it has met."""
-        return {int(name): set(known.places) for name, known in self._categories.items()}
+    @property
+    def words(self) -> dict[str, TfidfVectorizer]:
+        """The fitted vectorizer of each column of sentences."""
+        parts = self.transformer.named_transformers_
+        return {name: part for name, part in parts.items() if name.startswith(WORDS)}
 
-    @cached_property
-    def _categories(self) -> dict[str, "_Categories"]:
-        one_hot = self.one_hot
-        if not hasattr(one_hot, "categories_"):
-            return {}
-        met = map(_Categories.of, one_hot.categories_, one_hot.infrequent_categories_)
-        return dict(zip(one_hot.feature_names_in_, met, strict=True))
-
-    def _one_hot(self, table: PlainTable) -> Floats:
-        ones = np.zeros((len(table.numbers), self._widths()["categories"]), np.float32)
-        start = 0
-        for name, known in self._categories.items():
-            codes, texts = table.texts[name]
-            places = np.array([known.places.get(text, known.other) for text in texts])[codes]
-            rows = np.flatnonzero(places >= 0)
-            ones[rows, start + places[rows]] = 1
-            start += known.width
-        return ones
-
-    def _widths(self) -> dict[str, int]:
-        return {
-            "numbers": len(self.medians) + len(self.flagged),
-            "categories": sum(known.width for known in self._categories.values()),
-            **{WORDS + name: len(words.vocabulary_) for name, words in self.words.items()},
-        }
-
-    def _assembled(self) -> ColumnTransformer:
-        """One is fitted to two made-up rows, and then given what was learned from the real ones."""
-        texts = [*self._categories, *self.words]
-        number_names = pd.Index(self.names).drop(texts).tolist()
-        numbers = np.zeros((2, len(number_names)))
-        numbers[0, self.flagged] = np.nan
-        rows = [pd.DataFrame(numbers, columns=number_names), pd.DataFrame("a", range(2), texts)]
-        imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-        transformer = ColumnTransformer(
-            [
-                ("numbers", make_pipeline(imputer, self.scaler), number_names),
-                ("categories", _new_one_hot(), list(self._categories)),
-                *((WORDS + name, clone(words), name) for name, words in self.words.items()),
-            ],
-            sparse_threshold=0,
-        ).fit(pd.concat(rows, axis="columns")[self.names])
-
-        imputer, _ = transformer.named_transformers_["numbers"]
-        if len(self.medians):
-            imputer.statistics_ = self.medians
-        fitted = [make_pipeline(imputer, self.scaler), self.one_hot, *self.words.values()]
-        start = 0
-        for place, (name, width) in enumerate(self._widths().items()):
-            _, _, columns = transformer.transformers_[place]
-            transformer.transformers_[place] = (name, fitted[place], columns)
-            if width:
-                transformer.output_indices_[name] = slice(start, start + width)
-            start += width
-        return transformer
+    def known_categories(self) -> dict[int, set[str]]:
+        """List the categories that it was fitted to, by their column's position."""
+        _, one_hot, columns = self.transformer.transformers_[1]
+        return {int(name): set(one_hot.categories_[place]) for place, name in enumerate(columns)}
 
 
-@dataclass(frozen=True)
-class _Categories:
-    """Which of a column's ``width`` outputs each category sets. Any ``other`` sets none if -1."""
-
-    places: dict[str, int]
-    other: int
-    width: int
-
-    @classmethod
-    def of(cls, met: NDArray[Any], infrequent: NDArray[Any] | None) -> Self:
-        rare = set(() if infrequent is None else infrequent)
-        frequent = [text for text in met if text not in rare]
-        places = {text: place for place, text in enumerate(frequent)}
-        if not rare:
-            return cls(places, -1, len(frequent))
-        return cls(places | dict.fromkeys(rare, len(frequent)), len(frequent), len(frequent) + 1)
+def _plain(table: Rows) -> pd.DataFrame:
+    assert table.schema is not None
+    return plain_table(pd.DataFrame(table.plain), table.schema)
 
 
-def _new_one_hot() -> OneHotEncoder:
-    return OneHotEncoder(
-        handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
-    )
-
-
-def _telling_rows(categories: dict[str, NDArray[Any]]) -> pd.DataFrame:
-    """How often each category occurs counts only where a column has too many to keep."""
-    distinct = {name: pd.unique(cells) for name, cells in categories.items()}
-    most = max(map(len, distinct.values()))
-    if most < MAX_CATEGORIES:
-        categories = {name: np.resize(values, most) for name, values in distinct.items()}
-    return pd.DataFrame(categories, dtype=object)
-
-
-def _medians(numbers: Floats) -> Floats:
-    """Of each column's values, and 0 for a column with none."""
-    ordered = np.sort(numbers, axis=0)  # gaps come last
-    counts = np.count_nonzero(~np.isnan(numbers), axis=0)
-    middle = np.take_along_axis(ordered, np.stack([(counts - 1) // 2, counts // 2]), axis=0)
-    return np.where(counts > 0, middle.mean(axis=0), 0.0)
-
-
-def _filled(numbers: Floats, medians: Floats, flagged: Ints) -> Floats:
-    gaps = np.isnan(numbers)
-    return np.hstack([np.where(gaps, medians, numbers), gaps[:, flagged]])
-
-
-def _is_prose(texts: NDArray[Any]) -> bool:
-    """Too many values for categories, and most of them have several words."""
-    values = pd.Series(pd.unique(texts), dtype=object)
+def _is_prose(texts: Cells) -> bool:
+    """Whether a column has too many values for categories, and most have several words."""
+    values = pd.Series(texts.unique(), dtype=object)
     if len(values) <= MAX_CATEGORIES:
         return False
     return bool(values.str.contains(SEVERAL_WORDS).mean() > 0.5)
+
+
+# Words, in any script
+
+WORD = r"\w+"
+UNSPACED = (
+    "\u0e00-\u0eff"  # Thai and Lao
+    "\u1000-\u109f\u1780-\u17ff"  # Myanmar and Khmer
+    "\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9df"  # Tai, Balinese and Javanese
+    "\u3005-\u3007\u3040-\u312f\u31f0-\u31ff\uff66-\uff9f"  # kana and Bopomofo
+    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese characters
+    "\ua000-\ua48f\uac00-\ud7a3"  # Yi, and Korean, which joins particles to its words
+)
+"""The letters of scripts in which spaces don't set words apart."""
+SEVERAL_WORDS = rf"\w\W* \W*\w|(?:(?=\w)[{UNSPACED}]\W*){{3}}"
+PAIRS_FROM = 0.05
+"""The share of all words that must be such letters, for pairs to be worth their columns."""
+COLUMNS_PER_WORD = 4
+"""A word that is not set apart takes one for each of its letters, and for each of their pairs."""
+
+
+def word_weights(texts: Sequence[str], most: int, **settings: Any) -> TfidfVectorizer:
+    """An unfitted vectorizer for the ``most`` commonest words of texts like these.
+
+    A word includes its combining marks. In a script without spaces each letter counts as a word,
+    and so does each pair of neighbours.
+
+    >>> word_weights(["很好吃"], 9).build_analyzer()("很好吃")
+    ['很', '好', '吃', '很 好', '好 吃']
+    >>> word_weights(["खाना अच्छा"], 9).build_analyzer()("खाना अच्छा")
+    ['खाना', 'अच्छा']
+    """
+    pattern = WORD
+    whole = " ".join(texts).lower()
+    if not whole.isascii() and re.search(rf"\w[{_combining_marks()}]|(?=\w)[{UNSPACED}]", whole):
+        letter = rf"(?=\w)[{UNSPACED}][{_combining_marks()}]*"
+        pattern = rf"{letter}|(?:[^\W{UNSPACED}][{_combining_marks()}]*)+"
+        if re.subn(letter, "", whole)[1] >= PAIRS_FROM * re.subn(pattern, "", whole)[1]:
+            most *= COLUMNS_PER_WORD
+            settings |= {"ngram_range": (1, 2)}
+    return TfidfVectorizer(max_features=most, token_pattern=pattern, **settings)
+
+
+@cache
+def _combining_marks() -> str:
+    """Vowel signs, tones and accents, as ranges. Python's own patterns take them for no letter."""
+    ranges = []
+    for is_mark, run in groupby(map(chr, range(0x20000)), _is_combining):
+        if is_mark:
+            marks = list(run)
+            ranges.append(f"{marks[0]}-{marks[-1]}")
+    return "".join(ranges)
+
+
+def _is_combining(character: str) -> bool:
+    is_for_emoji = "\ufe00" <= character <= "\ufe0f"
+    return unicodedata.category(character) in {"Mn", "Mc"} and not is_for_emoji

@@ -1,27 +1,81 @@
 """Turning the rows that a user has into the rows that a model takes."""
 
 import math
+import warnings
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 
-from flower_cl.data.choosing import Choice
+from flower_cl.data.codes import codes_lost_as_numbers
 from flower_cl.data.encoding import Encoder
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.media.lazy import Inputs
 from flower_cl.data.media.reading import Media, kind_to_prepare
 from flower_cl.data.rows import Rows
 from flower_cl.data.sparse import Sparse, stored_as
-from flower_cl.data.tables.coded_columns import check_spelling_kept
-from flower_cl.data.tables.columns import find_name
-from flower_cl.data.tables.marks import NO_VALUE
-from flower_cl.data.tables.schema import Column, Schema, dump_schema, restore_schema
-from flower_cl.data.tables.settling import settle
-from flower_cl.data.tables.zones import settle_zone
-from flower_cl.errors import SetupError
+from flower_cl.data.tables.reader import (
+    NO_VALUE,
+    Column,
+    Schema,
+    check_spelling_kept,
+    finder,
+    locate,
+)
+from flower_cl.data.tables.schema import dump_schema, restore_schema, settle, settle_zone
+from flower_cl.errors import SetupError, listing
+from flower_cl.migrations.labels import with_markers_of_0_1_0
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+
+Choice: TypeAlias = Sequence[Hashable] | None
+"""Names in a table, and positions in an array."""
+
+
+def columns_to_learn(party: str, chosen: Choice, pool: Rows, own: Rows) -> Choice:
+    """In prediction sharing: the party's choice, or else the columns that its own rows have."""
+    if chosen is not None or not (pool.names and own.names):
+        return chosen
+    used = set(pool.locate(own.names, "The pool"))
+    unused = [name for position, name in enumerate(pool.names) if position not in used]
+    if unused:
+        warnings.warn(f"{party}'s rows lack {listing(unused)}: unused.", stacklevel=2)
+    return own.names
+
+
+def columns_then_and_now(chosen: Choice, pool: Rows, old: Rows) -> Choice:
+    """For a base model, whose old rows may have only some of the party's columns."""
+    if not (pool.names and old.names):
+        return chosen
+    now = pool.names
+    if chosen is not None:
+        now = [now[position] for position in pool.locate(chosen, "The pool")]
+    find_then = finder(old.names)
+    shared = [name for name in now if find_then(name) is not None]
+    if not shared:
+        raise SetupError("Its train rows have none of the columns that it has in the pool.")
+    return shared
+
+
+def columns_as_fitted(chosen: Choice, pool: Rows, fitted_on: Choice) -> Choice:
+    """For a model that its owner fitted: the columns that it names, if they are the party's."""
+    if fitted_on is None or pool.schema is None:
+        return chosen
+    allowed = narrowed(pool.schema, chosen, "The pool")
+    locate(allowed, fitted_on, "The party's data")
+    return list(fitted_on)
+
+
+def narrowed(schema: Schema, chosen: Choice, source: object) -> Schema:
+    """The part of a schema that a party chose, in the order of its choice."""
+    if chosen is None:
+        return schema
+    names = list(schema)
+    kept = [names[position] for position in locate(names, chosen, source)]
+    return {name: schema[name] for name in kept}
+
 
 SAMPLE_ROWS = 50_000
 
@@ -32,7 +86,7 @@ def sample_of(pool: Rows) -> Rows:
     return pool.take(slice(None, None, stride))
 
 
-def for_a_brought_model(rows: Rows) -> Rows:
+def for_a_pretrained_model(rows: Rows) -> Rows:
     """A model that was trained elsewhere gets a file's codes as numbers, and its times in UTC.
 
     Nothing shows how it read them, and a stopped run needs it to answer as it did.
@@ -127,6 +181,15 @@ class Features:
             return math.prod(self.shape)
         return self.encoder.size
 
+    @cached_property
+    def codes_by_column(self) -> dict[Hashable, dict[float, str]]:
+        """The encoder's categories such as 007, by column and by the number that pandas reads."""
+        if self.encoder is None or self.schema is None:
+            return {}
+        names = list(self.schema)
+        known = self.encoder.known_categories().items()
+        return {names[at]: codes for at, met in known if (codes := codes_lost_as_numbers(met))}
+
     def __call__(self, rows: Any) -> Inputs:
         """Any rows, matched and encoded."""
         return self.encode(self.match(rows))
@@ -138,7 +201,8 @@ class Features:
             return self.media.match(self._seen(rows, source), source)
         if self.schema is None or not rows.names:
             rows = self._by_position(rows, source)
-        self._check_codes(rows, source)
+        if self.codes_by_column and rows.schema is not None:
+            check_spelling_kept(pd.DataFrame(rows.plain), self.codes_by_column, source)
         return rows.conformed(self.schema, source)
 
     def encode(self, matched: Rows) -> Inputs:
@@ -170,12 +234,13 @@ class Features:
         """Open a dump. ``from_scenario`` says that a scenario or a site named the model."""
         saved = from_json(files["features.json"])
         transformer = restore_estimator(unnest("encoder", files))
-        encoder = None if transformer is None else Encoder.restore(transformer)
+        encoder = None if transformer is None else Encoder(transformer)
         schema = None
         if saved["columns"] is not None:
             schema = restore_schema(saved)
             if "marks" not in saved:
-                schema = _as_first_read(schema, encoder, from_files=from_scenario)
+                known = {} if encoder is None else encoder.known_categories()
+                schema = with_markers_of_0_1_0(schema, known, from_files=from_scenario)
         features = cls(schema, tuple(saved["shape"]), saved["width"], saved["positions"], encoder)
         return replace(features, media=Media.restore(files), sparse=saved.get("sparse", False))
 
@@ -184,17 +249,6 @@ class Features:
         if self.schema is None or len(rows.names) < 2:
             return rows
         return rows.pick(rows.locate(list(self.schema), source))
-
-    def _check_codes(self, rows: Rows, source: str) -> None:
-        """A code that has become a number would silently count as a category that is unknown."""
-        given = rows.schema
-        if self.encoder is None or self.schema is None or given is None:
-            return
-        for position, (name, column) in enumerate(self.schema.items()):
-            own = find_name(given, name) if column.kind == "text" else None
-            if own is not None and given[own].kind == "number":
-                categories = self.encoder.known_categories().get(position, ())
-                check_spelling_kept(pd.DataFrame(rows.plain)[own], categories, source)
 
     def _by_position(self, rows: Rows, source: str) -> Rows:
         """Rows without names have all the pool's columns, or only this model's."""
@@ -218,19 +272,3 @@ def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
         elif column.kind == "date" and prepared:
             settled[name] = settle_zone(column, [frame[name] for frame in frames])
     return settled
-
-
-def _as_first_read(schema: Schema, encoder: Encoder | None, *, from_files: bool) -> Schema:
-    """The marks of a model from release 0.1.0, which saved none.
-
-    It read every mark in a file as a gap, "none" too, and no mark in a DataFrame. An encoder shows
-    which it met as categories. Without one, a model that a scenario named was trained on files.
-    """
-    known = {} if encoder is None else encoder.known_categories()
-    read = dict(schema)
-    for position, (name, column) in enumerate(schema.items()):
-        if position in known:
-            read[name] = replace(column, missing=NO_VALUE - known[position])
-        elif column.kind == "text" and from_files:
-            read[name] = replace(column, missing=NO_VALUE)
-    return read

@@ -10,8 +10,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from flower_cl.core.arrays import Ints
+from flower_cl.data.kinds import as_pandas
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError
 
 FEWEST_DISTINCT = 10

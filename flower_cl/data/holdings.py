@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -15,16 +16,40 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.groups import Grouping, checked_groups
 from flower_cl.data.ids import Ids
-from flower_cl.data.kinds import as_rows
+from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
 from flower_cl.data.labels import are_labels, label_key, label_values
-from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.columns import find_name
-from flower_cl.data.tables.frames import as_pandas
-from flower_cl.data.weighing import checked_weights
+from flower_cl.data.tables.reader import find_name
 from flower_cl.errors import SetupError, listing
 from flower_cl.storage.files import content_hash
+
+
+def names_weights(argument: str) -> bool:
+    """Whether this argument of ``fit`` is the rows' weights, for a model or a Pipeline's step."""
+    return argument.rpartition("__")[2] == "sample_weight"
+
+
+def stated_weights(arguments: Mapping[str, Any] | None) -> Any:
+    """A weight for each train row, or None."""
+    stated = [value for name, value in (arguments or {}).items() if names_weights(name)]
+    if len(stated) > 1:
+        raise SetupError("fit_params has more than one sample_weight. Give only the model's.")
+    return next(iter(stated), None)
+
+
+def checked_weights(given: Any, rows: int) -> Floats:
+    """One number for each of so many rows, none of them negative."""
+    try:
+        weights = np.asarray(given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"sample_weight must be numbers: {error}") from error
+    if weights.shape != (rows,):
+        raise SetupError(f"train has {rows} rows, but sample_weight has shape {weights.shape}.")
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise SetupError("sample_weight has a gap or a negative number, or is all zero.")
+    return weights
+
 
 SYNTHETIC = "synthetic"
 SYNTHETIC_ROWS = 2000
@@ -108,7 +133,7 @@ class Holdings:
     after its last message, so that no error in them shows to others.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     ``weights`` and ``groups`` have one for each train row. The latter may name a column instead.
-    Until a synthetic pool is drawn, ``pool`` is the ``stand_in``, of which nothing may be told.
+    Until a synthetic pool is drawn, ``pool`` is the ``placeholder_pool``, which must stay private.
     """
 
     def __init__(
@@ -230,7 +255,7 @@ class Holdings:
         return view
 
     @property
-    def stand_in(self) -> Rows:
+    def placeholder_pool(self) -> Rows:
         """Rows of the party's own, which show what columns a synthetic pool must have."""
         labeled = self.train or self.validation or self.test
         assert labeled is not None

@@ -73,9 +73,9 @@ def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
     if values.dtype.kind not in "OU":
         return known
     codes, spellings = pd.factorize(np.array([str(value) for value in values[known]], object))
-    marks = np.array([label_key(spelling) == UNLABELED for spelling in spellings], bool)
-    if marks.any() and are_words(spellings[~marks]):
-        marked = marks[codes]
+    markers = np.array([label_key(spelling) == UNLABELED for spelling in spellings], bool)
+    if markers.any() and are_words(spellings[~markers]):
+        marked = markers[codes]
         warnings.warn(
             f"{marked.sum()} rows have -1 among text labels, and count as unlabeled. "
             "If -1 is a class, give it another name.",
@@ -91,10 +91,10 @@ def are_words(labels: Iterable[Label]) -> bool:
     return bool(keys) and all(isinstance(key, str | bool) for key in keys)
 
 
-def marks_no_label(label: Label, others: Iterable[Label]) -> bool:
+def means_no_label(label: Label, others: Iterable[Label]) -> bool:
     """Whether a label is -1, where all the others are words.
 
-    >>> marks_no_label(-1, ["clay", "sand"]), marks_no_label(-1, [0, 1])
+    >>> means_no_label(-1, ["clay", "sand"]), means_no_label(-1, [0, 1])
     (True, False)
     """
     return label_key(label) == UNLABELED and are_words(others)
@@ -185,7 +185,7 @@ def agree_on_classes(spellings: Iterable[Label], *stated: Sequence[Label]) -> li
     if _mixes_text_and_numbers(classes):
         _warn_of_strays(classes, named)
         return sorted(classes, key=str)
-    _warn_of_unlabeled_mark(classes, named)
+    _warn_of_unlabeled_marker(classes, named)
     return sorted(classes)
 
 
@@ -311,10 +311,10 @@ def _warn_of_strays(classes: list[Label], named: set[Label]) -> None:
         )
 
 
-def _warn_of_unlabeled_mark(classes: list[Label], named: set[Label]) -> None:
+def _warn_of_unlabeled_marker(classes: list[Label], named: set[Label]) -> None:
     """For a -1 that came with no words beside it, as from a party that has no other label."""
     others = [label for label in classes if label_key(label) != UNLABELED]
-    if any(marks_no_label(label, others) for label in classes if label not in named):
+    if any(means_no_label(label, others) for label in classes if label not in named):
         warnings.warn(
             f"'-1' counts as a class beside {listing(others, most=4)}. If it means that a row has "
             "no label, leave that label empty. If not, name it in the strategy's classes.",

@@ -20,10 +20,10 @@ from sklearn.utils.extmath import randomized_svd
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.encoding import MAX_CATEGORIES
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.by_cell import read_by_cell, text_of
-from flower_cl.data.tables.columns import find_name
+from flower_cl.data.tables.by_row import read_by_cell
+from flower_cl.data.tables.cells import text_of
 from flower_cl.data.tables.plain import plain_numbers, plain_text
-from flower_cl.data.tables.schema import Cells, Column
+from flower_cl.data.tables.reader import Cells, Column, find_name
 from flower_cl.errors import SetupError
 
 # Rows as whole numbers, by rules that come from the pool alone.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from flower_cl.core.arrays import Ints
-from flower_cl.data.tables.columns import as_text, find_column
+from flower_cl.data.tables.reader import as_text, find_column
 from flower_cl.errors import SetupError
 
 
@@ -51,9 +51,9 @@ def in_order_of(rows: Any, values: Any, source: str, ids: Any = None) -> Any:
         return values
     if found.all() and index.is_unique and not only_counts:
         return values.iloc[places]
-    trouble = "in another order" if found.all() else "with partly other ids"
+    problem = "in another order" if found.all() else "with partly other ids"
     raise SetupError(
-        f"{source} have an index like that of the rows, but {trouble}. To pair them by id, give "
+        f"{source} have an index like that of the rows, but {problem}. To pair them by id, give "
         "values.loc[rows.index]. To pair them by position, give values.to_numpy()."
     )
 

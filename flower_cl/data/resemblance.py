@@ -5,6 +5,8 @@ finding. Values that the pool doesn't have at all are one, and so is a column on
 """
 
 import difflib
+import hashlib
+import json
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,13 +19,12 @@ from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import stream
-from flower_cl.data.choosing import Choice, columns_then_and_now
-from flower_cl.data.features import Features
+from flower_cl.data.features import Choice, Features, columns_then_and_now
 from flower_cl.data.media.lazy import Lazy
-from flower_cl.data.rows import Rows
+from flower_cl.data.rows import Rows, Table
 from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.reader import Cells, name_key
 from flower_cl.errors import SetupError, listing
 
 SAMPLED_CELLS = 500_000
@@ -259,3 +260,24 @@ def _describe_unknown(own: "pd.Series[int]", known: "pd.Series[int]", role: str)
     if not spare:
         return phrase
     return f"{phrase}, which has {listing((f'{word:.40}' for word in alike or spare), most=3)}"
+
+
+# Two hashes of a pool, from which it can be told how it differs from another.
+
+
+def columns_fingerprint(rows: Rows) -> str:
+    """Equal for the same names in any order or, without names, for one shape, sparse or dense."""
+    names = sorted(map(name_key, rows.names))
+    form = [names, rows.shape, isinstance(rows, Sparse)]
+    return hashlib.sha256(json.dumps(form).encode()).hexdigest()
+
+
+def unordered_fingerprint(rows: Rows) -> str:
+    """Equal for the same rows in any order."""
+    if not isinstance(rows, Table):
+        each = sorted(row.fingerprint() for row in rows.batches(1))
+        return hashlib.sha256("".join(each).encode()).hexdigest()
+    hashes = np.zeros(len(rows), np.uint64)
+    for cells in rows.cell_hashes():
+        hashes = pd.util.hash_array(hashes) + cells
+    return hashlib.sha256(np.sort(hashes).tobytes()).hexdigest()

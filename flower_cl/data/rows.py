@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -17,20 +18,61 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints, PlainRows
-from flower_cl.data.tables.coded_columns import as_numbers
-from flower_cl.data.tables.columns import find_name, locate
-from flower_cl.data.tables.conversion import conform
-from flower_cl.data.tables.hashing import cell_hashes
-from flower_cl.data.tables.schema import (
+from flower_cl.data.codes import as_numbers
+from flower_cl.data.tables.plain import plain_numbers, plain_values
+from flower_cl.data.tables.reader import (
+    ALSO_WORDS,
+    Cells,
     Column,
     Kind,
     Schema,
-    dump_schema,
+    conform,
+    find_name,
     kind_of,
-    restore_schema,
-    zone_of,
+    locate,
+    markers_in,
+    name_key,
 )
-from flower_cl.errors import SetupError
+from flower_cl.data.tables.schema import dump_schema, restore_schema, zone_of
+from flower_cl.errors import SetupError, listing
+
+CELLS_AT_ONCE = 2**18
+
+
+def cell_hashes(frame: pd.DataFrame, schema: Schema) -> Iterator[NDArray[np.uint64]]:
+    """Column by column, in the order of their names."""
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise SetupError(f"More than one column is called {listing(repeated)}.")
+    ordered = sorted(schema, key=lambda name: (name_key(name), str(name)))
+    for are_numbers, names in groupby(ordered, lambda name: schema[name].kind == "number"):
+        if are_numbers:
+            yield from _of_numbers(frame, list(names))
+        else:
+            for name in names:
+                yield from _of_column(frame[name], schema[name])
+
+
+def _of_numbers(frame: pd.DataFrame, names: list[Hashable]) -> Iterator[NDArray[np.uint64]]:
+    step = max(CELLS_AT_ONCE // max(len(frame), 1), 1)
+    for start in range(0, len(names), step):
+        columns = plain_numbers(frame[names[start : start + step]]).T.astype(np.float32)
+        yield from pd.util.hash_array(columns.ravel()).reshape(columns.shape)
+
+
+def _of_column(cells: Cells, column: Column) -> Iterator[NDArray[np.uint64]]:
+    if column.numbered and (numbers := as_numbers(cells)) is not cells:
+        cells, column = numbers, Column("number")
+    if column.kind == "date" and kind_of(cells.dtype) == "text":
+        cells = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
+    if column.kind == "text" and column.missing is not None:
+        # Format 1 read these words in a file as gaps, and its runs must still resume.
+        cells = cells.mask(cells.isin(markers_in(cells, ALSO_WORDS)))
+    for part in plain_values(cells, column.kind).values():
+        if part.dtype != object:
+            part = part.astype(np.float32)
+        yield pd.util.hash_array(part)
+
 
 SCHEMA_NOTE = "flower_cl.schema"
 """The key in ``DataFrame.attrs`` under which a file's table keeps its schema in users' hands."""

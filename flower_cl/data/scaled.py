@@ -9,8 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from flower_cl.core.arrays import Floats
-from flower_cl.data.choosing import Choice
-from flower_cl.data.features import Features, sample_of
+from flower_cl.data.features import Choice, Features, sample_of
 from flower_cl.data.rows import Rows
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files

@@ -14,7 +14,7 @@ from flower_cl.core.arrays import Floats
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import as_array
 from flower_cl.data.rows import Rows
-from flower_cl.data.tables.schema import Schema
+from flower_cl.data.tables.reader import Schema
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
 from flower_cl.evaluation.scores import as_text, standings

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from flower_cl.core.arrays import Floats
 from flower_cl.data.labels import Label, encode
-from flower_cl.data.tables.columns import locate
+from flower_cl.data.tables.reader import locate
 from flower_cl.errors import SetupError
 
 FOR_EACH_TARGET = (ClassifierChain, MultiOutputClassifier, MultiOutputRegressor, RegressorChain)

@@ -18,8 +18,13 @@ from sklearn.utils.metadata_routing import UNUSED
 from flower_cl.core.arrays import Floats, Ints, are_probabilities, one_hot
 from flower_cl.core.importing import extend_path
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.choosing import Choice, columns_as_fitted
-from flower_cl.data.features import Features, for_a_brought_model, sample_of
+from flower_cl.data.features import (
+    Choice,
+    Features,
+    columns_as_fitted,
+    for_a_pretrained_model,
+    sample_of,
+)
 from flower_cl.data.identity import Tagged, describe
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, as_array, as_label, encode
@@ -30,7 +35,8 @@ from flower_cl.learners.base import Learner, Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.export.folder import Part, write_export
+from flower_cl.learners.export.folder import write_export
+from flower_cl.learners.export.pipelines import Part
 from flower_cl.learners.inputs import (
     for_media,
     for_vectorizer,
@@ -103,7 +109,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         rows = as_rows(pool, "The pool")
         fitted_on = adapter_of(fitted).columns_fitted_on(rows.names)
         chosen = columns_as_fitted(columns, rows, fitted_on)
-        features = Features.of(for_a_brought_model(rows.take(slice(1))), chosen)
+        features = Features.of(for_a_pretrained_model(rows.take(slice(1))), chosen)
         features = for_vectorizer(fitted, features)
         classes = getattr(fitted, "classes_", ())
         task = Task(tuple(as_label(label) for label in classes), seed=0)

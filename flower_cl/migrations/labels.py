@@ -1,76 +1,87 @@
-"""A party's labels as release 0.2.0 read them, which a run that it began goes on with.
+"""Keeps labels and missing values as earlier releases read them, for what those releases stored.
 
-That release took codes for numbers, knew a data set's classes by number, and paired a Series with
-its rows by position. A run's models and classes were made from that reading.
+Release 0.2.0 took codes for numbers, knew a data set's classes by number, and paired a Series with
+its rows by position. A run's models and classes were made from that reading, so labels carry it
+beside today's, and ``client.former_reading`` chooses the one with which a stored run began.
 """
 
-import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.core.settings import amended
-from flower_cl.data.former import former_of, with_former
-from flower_cl.data.holdings import as_pair
-from flower_cl.data.pairing import in_order_of
-from flower_cl.data.weighing import names_weights
-from flower_cl.errors import SetupError
-from flower_cl.party import Party, holdings_of, identity
-
-LABELED = ("train", "validation", "test")
-
-_twins = WeakKeyDictionary[Party, Party]()
+FORMER_LABELS_NOTE = "flower_cl.former"
+"""The key in ``attrs`` under which a Series of labels lists their former readings."""
+MARKERS_OF_0_1_0 = frozenset(
+    {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", r"\n", "none", "nat"}
+    | {"-", "--", "\N{EN DASH}", "\N{EM DASH}", "."}
+)
 
 
-def as_read_then(party: Party, began: Mapping[str, Any]) -> Party:
-    """The party in whichever reading has the rows that ``began`` describes, or else as it is."""
-    if not began or _has_rows(party, began):
-        return party
-    if party not in _twins:
-        with suppress(SetupError):
-            _twins[party] = _as_formerly_read(party)
-    twin = _twins.get(party)
-    if twin is None or not _has_rows(twin, began):
-        return party
-    if _may_be_misread(party, twin):
-        warnings.warn(
-            f"{party.name!r} goes on with its labels as release 0.2.0 read them when the run "
-            "began, which may be wrong. That release joined codes such as 345.1 and 345.10, and "
-            "paired labels with rows by position, whatever their index. Start a new run to have "
-            "them read as they are now.",
-            stacklevel=2,
-        )
-    return twin
+class LabelsWithFormer(np.ndarray):
+    """An array of labels that also holds what release 0.2.0 read in their place.
+
+    Indexing keeps these attributes, and no other operation does.
+
+    Attributes
+    ----------
+    former : each label as release 0.2.0 read it.
+    declared : a data set's name for each label's number, or None, whatever its other labels are.
+    name : the name of the Series that the labels came from.
+    """
+
+    former: NDArray[Any] | None = None
+    declared: NDArray[Any] | None = None
+    name: Any = None
+
+    def __getitem__(self, rows: Any) -> Any:
+        chosen = super().__getitem__(rows)
+        if isinstance(chosen, LabelsWithFormer) and self.former is not None:
+            chosen.former = self.former[rows]
+            chosen.declared = None if self.declared is None else self.declared[rows]
+        return chosen
+
+    def __reduce__(self) -> Any:
+        return with_former, (np.asarray(self), self.former, self.declared, self.name)
 
 
-def _has_rows(party: Party, began: Mapping[str, Any]) -> bool:
-    try:
-        now = identity(party)
-    except SetupError:
-        return False
-    return all(now.get(key) == began.get(key) for key in (*LABELED, "ids"))
+def with_former(
+    labels: NDArray[Any],
+    former: NDArray[Any] | None,
+    declared: NDArray[Any] | None = None,
+    name: Any = None,
+) -> NDArray[Any]:
+    """Attach to the labels their ``former`` reading.
+
+    >>> former_of(with_former(np.array(["2.50", "7"]), np.array([2.5, 7]))[:1])
+    array([2.5])
+    """
+    both = labels.view(LabelsWithFormer)
+    both.former, both.declared, both.name = former, declared, name
+    return both
 
 
-def _as_formerly_read(party: Party) -> Party:
-    changes: dict[str, Any] = {"pool_ids": _by_position(party.pool_ids, party.pool)}
-    for role in LABELED:
-        if getattr(party, role) is not None:
-            rows, labels = as_pair(getattr(party, role), role)
-            changes[role] = (rows, _former_labels(labels))
-    if party.fit_params and party.train is not None:
-        changes["fit_params"] = {
-            name: _by_position(value, changes["train"][0]) if names_weights(name) else value
-            for name, value in party.fit_params.items()
-        }
-    return amended(party, **changes)
+def with_former_parsing(
+    labels: NDArray[Any], texts: NDArray[Any], numbers: NDArray[Any], *, is_padded: bool
+) -> NDArray[Any]:
+    """Attach what release 0.2.0 made of a file's label ``texts``, if that differs from today's.
+
+    It read them as ``numbers``, unless one had a leading zero.
+    """
+    former = texts if is_padded else numbers
+    return labels if labels.tolist() == former.tolist() else with_former(labels, former)
 
 
-def _former_labels(labels: Any) -> Any:
+def former_of(labels: Any) -> NDArray[Any] | None:
+    """Get the former reading that is attached to these labels, if there is one."""
+    return labels.former if isinstance(labels, LabelsWithFormer) else None
+
+
+def labels_of_0_2_0(labels: Any) -> Any:
+    """Read a party's labels, in any container, as release 0.2.0 did."""
     former = former_of(labels)
     if former is not None:
         return with_former(former, None, name=labels.name)
@@ -81,33 +92,32 @@ def _former_labels(labels: Any) -> Any:
     return labels
 
 
-def _by_position(values: Any, rows: Any) -> Any:
+def paired_by_position(values: Any, rows: Any) -> Any:
+    """Give a Series the index of its rows, so that they pair by position as in release 0.2.0."""
     has_index = isinstance(rows, pd.DataFrame | pd.Series) and isinstance(values, pd.Series)
     return values.set_axis(rows.index) if has_index and len(rows) == len(values) else values
 
 
-def _may_be_misread(party: Party, twin: Party) -> bool:
-    """Whether the readings differ in more than the classes' names, or today's is refused."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            now, then = holdings_of(party).labeled, holdings_of(twin).labeled
-    except SetupError:
-        return any(_has_doubtful_index(party, role) for role in LABELED)
-    pairs = ((now[role], then[role]) for role in LABELED)
-    return any(one and other and not _are_renamed(one.labels, other.labels) for one, other in pairs)
-
-
-def _has_doubtful_index(party: Party, role: str) -> bool:
-    try:
-        if getattr(party, role) is not None:
-            in_order_of(*as_pair(getattr(party, role), role), role, party.pool_ids)
-    except SetupError:
-        return True
-    return False
-
-
-def _are_renamed(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Whether they are the same labels, or each class has another name in ``other``."""
+def differ_only_in_names(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """Whether two readings give the same labels, or the same classes under other names."""
     if set(one.tolist()) == set(other.tolist()):
         return np.array_equal(one, other)
     return np.array_equal(pd.factorize(one)[0], pd.factorize(other)[0])
+
+
+def with_markers_of_0_1_0(
+    schema: Mapping[Hashable, Any], categories: Mapping[int, set[str]], *, from_files: bool
+) -> dict[Hashable, Any]:
+    """Add missing-value markers to the schema of a model from release 0.1.0, which saved none.
+
+    That release read every marker in a file as missing, "none" too, and no marker in a DataFrame.
+    The encoder's ``categories``, by column, show which markers were read as values. Without an
+    encoder, a model that a scenario named was trained on files.
+    """
+    read = dict(schema)
+    for position, (name, column) in enumerate(schema.items()):
+        if position in categories:
+            read[name] = replace(column, missing=MARKERS_OF_0_1_0 - categories[position])
+        elif column.kind == "text" and from_files:
+            read[name] = replace(column, missing=MARKERS_OF_0_1_0)
+    return read

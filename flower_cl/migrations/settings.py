@@ -1,7 +1,7 @@
 """Reading the settings that an earlier format stored as today's.
 
 A stopped run keeps the settings that it has on record, and takes today's for all others. Labels
-that release 0.2.0 read in another way are migrated in ``flower_cl.migrations.labels``.
+that release 0.2.0 read in another way are migrated in ``flower_cl.client.former_reading``.
 """
 
 from collections.abc import Iterator, Mapping

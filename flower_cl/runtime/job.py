@@ -10,19 +10,17 @@ import numpy as np
 import pandas as pd
 from flwr.app import Context
 
+from flower_cl.client.former_reading import as_read_then
 from flower_cl.client.task_check import task_of_model
 from flower_cl.core.settings import amended, is_stated
-from flower_cl.data.former import FORMER_NOTE, with_former
 from flower_cl.data.holdings import as_pair
-from flower_cl.data.kinds import as_rows
+from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
 from flower_cl.data.labels import check_not_sentences, label_values
-from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.pairing import in_order_of
-from flower_cl.data.tables.frames import as_pandas
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
-from flower_cl.migrations.labels import as_read_then
+from flower_cl.migrations.labels import FORMER_LABELS_NOTE, with_former
 from flower_cl.migrations.settings import carried_on
 from flower_cl.party import OWN_FUNCTIONS, Party, check_columns, holdings_of, identity
 from flower_cl.privacy.disclosure import most_nominations
@@ -236,9 +234,9 @@ def _check_new(party: Party, strategy: Collaboration) -> None:
 def _with_former_oracle(strategy: Collaboration) -> Collaboration:
     """The labels of a data set that was dealt out must be read as the parties' are."""
     oracle = getattr(strategy, "oracle", None)
-    if not isinstance(oracle, pd.Series) or FORMER_NOTE not in oracle.attrs:
+    if not isinstance(oracle, pd.Series) or FORMER_LABELS_NOTE not in oracle.attrs:
         return strategy
-    return amended(strategy, oracle=pd.Series(oracle.attrs[FORMER_NOTE], oracle.index))
+    return amended(strategy, oracle=pd.Series(oracle.attrs[FORMER_LABELS_NOTE], oracle.index))
 
 
 def _read_once(given: Any) -> Any:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from flower_cl.data.holdings import Holdings
 from flower_cl.data.sparse import Sparse
-from flower_cl.data.tables.columns import name_key
+from flower_cl.data.tables.reader import name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.party import Party, holdings_of
 from flower_cl.server.matching import PoolsDiffer

@@ -13,17 +13,16 @@ from sklearn.datasets import load_digits
 from flower_cl.core.arrays import Ints
 from flower_cl.core.importing import import_callable
 from flower_cl.core.seeds import stream
-from flower_cl.data.datasets import fashion_mnist
-from flower_cl.data.datasets.splits import deal
-from flower_cl.data.former import FORMER_NOTE, former_of
+from flower_cl.data import fashion_mnist
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.kinds import as_rows
+from flower_cl.data.kinds import as_rows, is_collection, open_labeled
 from flower_cl.data.labels import agree_on_classes, distinct, encode, label_values
-from flower_cl.data.media.opening import is_collection, open_labeled
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.rows import Array
+from flower_cl.data.splits import split_among_parties
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError, suggestion
+from flower_cl.migrations.labels import FORMER_LABELS_NOTE, former_of
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, File
 
@@ -58,7 +57,7 @@ class Split:
         """The pool's labels, as an oracle."""
         labels = pd.Series(np.asarray(self.pool.labels), self.pool.rows.ids)
         if (former := former_of(self.pool.labels)) is not None:
-            labels.attrs[FORMER_NOTE] = former.tolist()
+            labels.attrs[FORMER_LABELS_NOTE] = former.tolist()
         return labels
 
 
@@ -106,7 +105,9 @@ def split_dataset(
     train_rows = data.train_rows or max(fifth // max(len(labeled_parties), 1), 1)
     strata = _strata(whole.labels, regression=regression)[shuffled.order]
     alpha = data.alpha if data.split == "dirichlet" else None
-    shares, rest = deal(strata, len(labeled_parties), train_rows + own_validation_rows, rng, alpha)
+    shares, rest = split_among_parties(
+        strata, len(labeled_parties), train_rows + own_validation_rows, rng, alpha
+    )
     if len(rest) == 0:
         raise SetupError(
             "data: the parties take every row, so the pool is empty. Lower train_rows."

@@ -12,8 +12,7 @@ import networkx as nx
 from flower_cl.core.graph import Graph, GraphLike, Schedule, Topology
 from flower_cl.core.importing import import_callable
 from flower_cl.core.settings import check_keys
-from flower_cl.data.tables.cells import check_file, read_cells
-from flower_cl.data.tables.delimited import SEPARATORS
+from flower_cl.data.tables.cells import SEPARATORS, check_file, read_cells
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.errors import SetupError, suggestion
 

@@ -15,9 +15,8 @@ from flower_cl.methods.prediction_sharing.strategy import PredictionSharing, exp
 from flower_cl.party import Party
 from flower_cl.scenario.datasets import Split, split_dataset
 from flower_cl.scenario.documents import Problems, override, read_toml, validate
-from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
+from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files, with_numeric_targets
 from flower_cl.scenario.parties import party_arguments
-from flower_cl.scenario.quantities import in_scenario
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import FileSection, PartySection, ScenarioFile, SyntheticSection
 from flower_cl.scenario.strategies import (
@@ -97,7 +96,9 @@ class _Loader:
                 self.problems.add("The scenario has no [[party]].")
             by_id = issubclass(kind, LabelSharing)
             split = self._split(by_id=by_id)
-            parties = in_scenario(self._parties(split, by_id=by_id), self.file.strategy.get("task"))
+            parties = with_numeric_targets(
+                self._parties(split, by_id=by_id), self.file.strategy.get("task")
+            )
             if by_id and split is not None:
                 arguments.setdefault("oracle", split.labels_by_id())
         strategy = None

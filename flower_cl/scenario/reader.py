@@ -13,8 +13,8 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.tables.by_row import read_by_row
 from flower_cl.data.tables.files import NUMPY, Roles, TableFile
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
-from flower_cl.data.tables.inference import infer_schema
-from flower_cl.data.tables.schema import Schema
+from flower_cl.data.tables.reader import Schema
+from flower_cl.data.tables.schema import infer_schema
 from flower_cl.errors import SetupError, listing
 from flower_cl.scenario.sections import DataSection, File
 

@@ -18,9 +18,12 @@ from flower_cl.exchange.keys import Membership, new_private_key, parse_private_k
 from flower_cl.party import Party, with_reader_by_row
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
-from flower_cl.scenario.own_files import is_synthetic_for, rows_from_files
+from flower_cl.scenario.own_files import (
+    is_synthetic_for,
+    rows_from_files,
+    with_numeric_targets_at_site,
+)
 from flower_cl.scenario.parties import party_arguments
-from flower_cl.scenario.quantities import at_site
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
 from flower_cl.storage.files import folder_name
@@ -97,7 +100,9 @@ class Site:
         problems.raise_if_any()
         if file.party is None:
             by_row = partial(_rows, file, self._new_reader(), by_row=True) if reads_twice else None
-            return with_reader_by_row(at_site(Party(file.name, **arguments)), by_row)
+            return with_reader_by_row(
+                with_numeric_targets_at_site(Party(file.name, **arguments)), by_row
+            )
         made = import_callable(file.party, python_path)(**file.params)
         if not isinstance(made, Party) or made.name != file.name:
             raise SetupError(f"{file.party} must return a Party called {file.name!r}.")

@@ -15,7 +15,7 @@ from flower_cl.data.labels import (
     encode,
     label_key,
 )
-from flower_cl.data.tables.columns import as_text
+from flower_cl.data.tables.reader import as_text
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.messages import (
     Profile,

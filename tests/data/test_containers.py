@@ -26,8 +26,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.client.matching import differences_from_pool
-from flower_cl.data.kinds import as_rows
-from flower_cl.data.tables.frames import as_pandas
+from flower_cl.data.kinds import as_pandas, as_rows
 from tests.helpers import POOL, TEST, X, Y, cli, own
 
 pytestmark = pytest.mark.usefixtures("no_reports")

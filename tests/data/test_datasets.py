@@ -9,8 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Party, PredictionSharing, SetupError, load_scenario, simulate
-from flower_cl.data.kinds import as_rows
-from flower_cl.data.media.opening import open_labeled
+from flower_cl.data.kinds import as_rows, open_labeled
 from tests.helpers import POOL, TEST, X, Y, net, own, quick, same_numbers
 
 BRIEF = {"rounds": 2, "block": 3, "batch_size": 8, "calibrate": False, "keep_own": False}

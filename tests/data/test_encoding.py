@@ -7,13 +7,17 @@ from sklearn.base import clone
 
 from flower_cl.data.encoding import Encoder
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.tables.conversion import conform
 from flower_cl.data.tables.formats import PLAIN
-from flower_cl.data.tables.inference import infer_schema
-from flower_cl.data.tables.marks import NO_VALUE
-from flower_cl.data.tables.parsing import bare_numbers, parse_numbers
 from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.schema import Column
+from flower_cl.data.tables.reader import (
+    NO_VALUE,
+    USUAL,
+    Column,
+    bare_numbers,
+    conform,
+    parse_numbers,
+)
+from flower_cl.data.tables.schema import infer_schema
 
 
 def table(rows, seed):
@@ -59,13 +63,15 @@ def test_the_encoder_gives_the_bits_that_scikit_learn_would(columns):
     encoder = Encoder.fit([pool, own])
     refitted = clone(encoder.transformer).fit(pd.concat([one_by_one(pool), one_by_one(own)]))
     expected = refitted.transform(one_by_one(new))
-    assert (encoder.transformer.transform(one_by_one(new)) == expected).all()
     assert encoder.transformer.output_indices_ == refitted.output_indices_
     assert (encoder.transformer.get_feature_names_out() == refitted.get_feature_names_out()).all()
-    for ours in encoder, Encoder.restore(refitted):
+    # Earlier releases stored transformers that were fitted to the columns in the table's order.
+    for ours in encoder, Encoder(refitted):
+        assert (ours.transformer.transform(one_by_one(new)) == expected).all()
         assert (ours(new) == expected.astype(np.float32)).all()
         assert ours(new).flags.c_contiguous == expected.flags.c_contiguous  # sums depend on it
         assert ours.size == expected.shape[1]
+        assert ours(new.take(slice(0))).shape == (0, ours.size)
 
 
 @pytest.mark.parametrize(
@@ -73,10 +79,10 @@ def test_the_encoder_gives_the_bits_that_scikit_learn_would(columns):
 )
 def test_a_column_is_read_at_once_only_where_that_changes_nothing(cell):
     cells = pd.Series(["0.1", cell, "N/A", "-"], dtype=object)
-    numbers = bare_numbers(cells, NO_VALUE, PLAIN)
+    numbers = bare_numbers(cells, NO_VALUE, USUAL)
     assert (numbers is not None) == (cell in {"-.5", "1E3", "007", "+5."})
     if numbers is not None:
-        np.testing.assert_array_equal(numbers, parse_numbers(cells, PLAIN))
+        np.testing.assert_array_equal(numbers, parse_numbers(cells, USUAL))
         assert infer_schema([(cells.to_frame("x"), PLAIN)])["x"].kind == "number"
 
 

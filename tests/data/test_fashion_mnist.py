@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flower_cl import SetupError
-from flower_cl.data.datasets import fashion_mnist
+from flower_cl.data import fashion_mnist
 
 IMAGES = np.random.RandomState(0).randint(256, size=(3, 28, 28), dtype=np.uint8)
 FILES = {

@@ -21,8 +21,7 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.data.kinds import as_rows
-from flower_cl.data.media.opening import open_labeled
+from flower_cl.data.kinds import as_rows, open_labeled
 from tests.helpers import Wire, X, Y, cli
 
 pytestmark = pytest.mark.usefixtures("no_reports")

@@ -54,8 +54,8 @@ def test_an_index_that_was_reset_or_is_the_same_pairs_by_position(rows, labels):
         ([5, 6, 7], [6, 7, 8], "with partly other ids"),
     ],
 )
-def test_an_index_that_could_mean_either_is_refused(rows, labels, trouble):
-    with pytest.raises(SetupError, match=f"labels of train have an index.*{trouble}"):
+def test_an_index_that_could_mean_either_is_refused(rows, labels, problem):
+    with pytest.raises(SetupError, match=f"labels of train have an index.*{problem}"):
         identity(party(ROWS.set_axis(rows), LABELS.set_axis(labels)))
 
 

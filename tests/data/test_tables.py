@@ -10,7 +10,7 @@ from flower_cl import SetupError
 from flower_cl.core.limits import MAX_FILE_BYTES
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.data.tables.formats import TableFormat
-from flower_cl.data.tables.inference import infer_schema
+from flower_cl.data.tables.schema import infer_schema
 
 CLEAN = """\
 depth,crop,sampled,soil

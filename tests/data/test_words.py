@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Model, Task
-from flower_cl.data.words import word_weights
+from flower_cl.data.encoding import word_weights
 
 LANGUAGES = {
     "chinese": ("", "牛奶 奶牛", "他们 学校 城市 天气 商店 早上 喜欢 看见"),

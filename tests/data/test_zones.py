@@ -1,18 +1,20 @@
 """A model sees the hour and the weekday where its rows are from."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import Pipeline
 
 from flower_cl.data.features import Features
 from flower_cl.data.rows import Table
 from flower_cl.data.tables.by_row import read_by_row
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.data.tables.formats import PLAIN
-from flower_cl.data.tables.inference import infer_schema
-from flower_cl.learners.export.inputs import reading
+from flower_cl.data.tables.schema import infer_schema
+from flower_cl.learners.export.pipelines import reading_steps
 
 CLOCK = pd.DataFrame({"when": pd.to_datetime(["2025-01-06 00:30", "2025-07-06 23:30"])})
 PARTS = [[1, 0, 0], [7, 6, 23]]
@@ -32,12 +34,16 @@ def from_file(texts):
     return file.rows(infer_schema([(file.cells, PLAIN)]))
 
 
+def read_by_an_export(features, rows):
+    return pickle.loads(pickle.dumps(Pipeline(reading_steps(features)))).transform(rows)
+
+
 def assert_local(pool, *given, own=None):
     features = Features.restore(Features.learn(pool, own, encode=True, scale=False).dump())
     for rows in given:
         encoded = features(rows)
         assert encoded[:, 1:].tolist() == PARTS
-        exported = features.encoder.transformer.transform(reading(features).transform(rows))
+        exported = features.encoder.transformer.transform(read_by_an_export(features, rows))
         np.testing.assert_array_equal(exported.astype(np.float32), encoded)
 
 
@@ -73,5 +79,5 @@ def test_a_zone_does_not_change_a_pools_fingerprint():
 def test_a_pipeline_gets_a_files_times_in_their_zone():
     features = Features.learn(from_file(TOKYO))
     for rows in (CLOCK, pd.DataFrame({"when": TOKYO})):
-        for read in (features(rows), reading(features).transform(rows)):
+        for read in (features(rows), read_by_an_export(features, rows)):
             assert read["when"].tolist() == at("Asia/Tokyo")["when"].tolist()

@@ -1,5 +1,7 @@
 """An export answers as its model does, in a process that can't import flower_cl."""
 
+import ast
+import inspect
 import io
 import json
 import pickle
@@ -12,7 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
@@ -23,10 +27,10 @@ from torch import nn
 from clients.centroids import Centroids
 from flower_cl import Model, SetupError, Task, TorchLearner, load
 from flower_cl.data.rows import Table
-from flower_cl.data.tables.marks import NO_TEXT, NO_VALUE
-from flower_cl.data.tables.schema import Column
+from flower_cl.data.tables.reader import NO_TEXT, NO_VALUE, Column
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.export.inputs import reading
+from flower_cl.learners.export.portable import ReadArray, portable_source
+from flower_cl.learners.export.portable_tables import ReadTable
 from flower_cl.learners.model import with_calibration
 from tests.helpers import ROOT, cli, run
 
@@ -168,7 +172,7 @@ def answer(folder, rows):
         if not classes:
             return outputs, outputs[:, 0]
         return outputs, np.array(classes)[outputs.argmax(axis=1)]
-    model = joblib.load(folder / "model.joblib")
+    model = pickle.loads(pickle.dumps(joblib.load(folder / "model.joblib")))  # saved again
     if not classes:
         return model.predict(rows)[:, None], model.predict(rows)
     assert model.classes_.tolist() == classes
@@ -214,7 +218,7 @@ def dated(dayfirst):
 @pytest.mark.parametrize("dayfirst", [None, True, False])
 def test_dates_are_read_and_refused_as_the_model_does(dayfirst):
     model = dated(dayfirst)
-    reader = reading(model.features)
+    reader = exported(model)[:-1]
     refused = 0
     for cells in (
         ["01/02/2024"],
@@ -233,7 +237,7 @@ def test_dates_are_read_and_refused_as_the_model_does(dayfirst):
             with pytest.raises(ValueError, match=r"2024|/24"):
                 reader.transform(rows)
         else:
-            encoded = model.features.encoder.transformer.transform(reader.transform(rows))
+            encoded = reader.transform(rows)
             np.testing.assert_array_equal(encoded.astype(np.float32), expected)
     assert refused == 4
 
@@ -245,17 +249,62 @@ def exported(model):
 
 def test_rows_that_dont_fit_are_refused():
     pipeline = exported(trained(LogisticRegression(), TABLE))
-    with pytest.raises(KeyError, match="crop"):
+    with pytest.raises(ValueError, match="no column 'crop'"):
         pipeline.predict(read().drop(columns="crop"))
     with pytest.raises(ValueError, match="1,5"):
         pipeline.predict(read().assign(ph="1,5"))
-    with pytest.raises(ValueError, match="Length mismatch"):
-        pipeline.predict(read().assign(PH=1))
+    with pytest.raises(ValueError, match="no column 'ph'"):
+        pipeline.predict(read().rename(columns={"ph": "Ph"}).assign(PH=1))
 
 
-def test_its_inner_steps_stay_out_of_its_printed_form():
-    printed = repr(exported(trained(LogisticRegression(), TABLE))["read"][-2].func)
-    assert "Pipeline" not in printed
+def test_a_code_that_pandas_read_as_a_number_is_refused():
+    pipeline = exported(trained(LogisticRegression(), pd.DataFrame({"zip": ["007", "94110"] * 45})))
+    assert len(pipeline.predict(pd.DataFrame({"zip": [94110]}))) == 1
+    with pytest.raises(ValueError, match="learned codes such as '007'"):
+        pipeline.predict(pd.DataFrame({"zip": [7]}))
+
+
+def test_an_export_prints_its_steps_and_not_their_source():
+    printed = repr(exported(trained(LogisticRegression(), TABLE)))
+    assert printed.count("Pipeline(") <= 2
+    assert "ReadTable" in printed
+    assert "def " not in printed
+
+
+def test_an_export_refuses_to_be_fitted_and_can_be_calibrated_when_frozen():
+    pipeline = exported(trained(LogisticRegression(), TABLE))
+    labels = np.array(SOILS)[CODES]
+    with pytest.raises(TypeError, match="FrozenEstimator"):
+        pipeline.fit(read(), labels)
+    calibrated = CalibratedClassifierCV(FrozenEstimator(pipeline), cv=2).fit(read(), labels)
+    assert calibrated.score(read(), labels) > 0.9
+
+
+def test_an_export_carries_only_the_reader_and_its_own_steps():
+    def carried(module):
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+        origins = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+        return {module}.union(*(carried(x) for x in origins if x.startswith("flower_cl")))
+
+    assert carried(ReadArray.__module__) == {"flower_cl.learners.export.portable"}
+    assert carried(ReadTable.__module__) == {
+        "flower_cl.errors",
+        "flower_cl.data.tables.reader",
+        "flower_cl.data.tables.plain",
+        "flower_cl.learners.export.portable",
+        "flower_cl.learners.export.portable_tables",
+    }
+    # The modules share one namespace in an export, where a name defined twice would hide the first.
+    tree = ast.parse(portable_source(ReadTable.__module__))
+    names = [x.name for x in tree.body if isinstance(x, ast.FunctionDef | ast.ClassDef)]
+    names += [x.targets[0].id for x in tree.body if isinstance(x, ast.Assign)]
+    assert len(set(names)) == len(names)
+
+
+def test_a_model_of_arrays_needs_no_pandas():
+    trained(LogisticRegression(), GRID).export("out")
+    requires = json.loads(Path("out/model.json").read_text())["requires"]
+    assert list(requires) == ["joblib", "numpy", "scipy", "sklearn"]
 
 
 def test_an_array_of_another_width_is_refused():
@@ -279,7 +328,7 @@ def test_the_command_writes_a_model_that_needs_only_the_libraries():
     expected = pd.read_csv(FIXTURES / "format-1/predicted/sklearn.csv").filter(like="p(")
     assert [f"p({label})" for label in about["classes"]] == list(expected)
     assert about["columns"]["sampled"] == "date"
-    assert list(about["requires"]) == ["joblib", "numpy", "pandas", "sklearn"]
+    assert list(about["requires"]) == ["joblib", "numpy", "pandas", "scipy", "sklearn"]
     answers = joblib.load("out/model.joblib").predict_proba(
         pd.read_csv(FIXTURES / "format-1/test.csv")
     )

@@ -10,16 +10,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from flower_cl.core.arrays import Floats, Ints, PlainRows, stack, take
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.media.items import (
+from flower_cl.data.media.pixels import Pixels
+from flower_cl.data.media.sources import (
+    Chain,
+    Encoded,
+    Held,
     ItemKind,
+    Source,
     as_objects,
     by_field,
-    is_gap,
+    is_missing,
     kind_of_items,
     stacked,
 )
-from flower_cl.data.media.pixels import Pixels
-from flower_cl.data.media.sources import Chain, Encoded, Held, Source
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.errors import SetupError
 
@@ -38,7 +41,7 @@ class Lazy(Rows):
         """A list of texts or of Pillow's images. An array would pad every text to the longest."""
         if not isinstance(given, list | tuple) or not given:
             return None
-        first = next((item for item in given if not is_gap(item)), None)
+        first = next((item for item in given if not is_missing(item)), None)
         if kind_of_items([first]) not in {"texts", "images"}:
             return None
         kind = kind_of_items(given)
@@ -86,7 +89,7 @@ class Lazy(Rows):
         distinct, places = np.unique(self.positions, return_inverse=True)
         read = self.source.read(distinct.tolist())
         if self.kind == "texts":
-            read = ["" if is_gap(text) else text for text in read]
+            read = ["" if is_missing(text) else text for text in read]
         return [read[place] for place in places]
 
     @property

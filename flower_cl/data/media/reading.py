@@ -12,12 +12,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from flower_cl.core.seeds import repeatable
+from flower_cl.data.encoding import word_weights
 from flower_cl.data.media.images import is_image_name, listed_images
-from flower_cl.data.media.items import ItemKind, is_gap, kind_of_items
 from flower_cl.data.media.lazy import Lazy, as_lazy
 from flower_cl.data.media.pixels import Pixels, shape_of
+from flower_cl.data.media.sources import ItemKind, is_missing, kind_of_items
 from flower_cl.data.rows import Rows
-from flower_cl.data.words import word_weights
 from flower_cl.errors import SetupError, listing
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
@@ -53,7 +53,7 @@ class Media:
         if kind is None:
             return None
         if kind == "records":
-            raise SetupError(_only_its_owner_can_read(pool))
+            raise SetupError(_cannot_be_prepared(pool))
         raw = cls(kind)
         seen = [raw.match(pool, "The pool")]
         if own is not None:
@@ -164,7 +164,7 @@ def _weigh_words(seen: list[Lazy]) -> Any:
 
 
 def _weighed(words: Any, texts: list[Any]) -> Any:
-    return words.transform(["" if is_gap(text) else text for text in texts])
+    return words.transform(["" if is_missing(text) else text for text in texts])
 
 
 def _typical_pixels(seen: list[Lazy], side: int) -> Pixels:
@@ -172,7 +172,7 @@ def _typical_pixels(seen: list[Lazy], side: int) -> Pixels:
     return Pixels.typical([shape_of(row.plain[0]) for row in one_by_one], side)
 
 
-def _only_its_owner_can_read(pool: Rows) -> str:
+def _cannot_be_prepared(pool: Rows) -> str:
     first = pool.take(slice(1)).plain[0]
     what = f"the fields {listing(first)}" if isinstance(first, dict) else "rows of several sizes"
     return (

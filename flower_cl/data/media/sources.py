@@ -1,16 +1,131 @@
 """Where lazy rows come from. A source reads the rows that it is asked for, and no others."""
 
+import hashlib
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Ints
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.media.items import ItemKind, hashed, values_in
+from flower_cl.data.tables.plain import plain_values
+
+ItemKind: TypeAlias = Literal["texts", "images", "numbers", "records"]
+"""Numbers are arrays of one shape. Records are all the rest, which we can't prepare."""
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Whether it is of a library's class. Asking doesn't import the library."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_image(item: Any) -> bool:
+    """Whether it is one of Pillow's."""
+    return is_instance(item, "PIL.Image", "Image")
+
+
+def is_missing(item: Any) -> bool:
+    """Whether it is None, NaN or one of pandas' own marks."""
+    return bool(pd.api.types.is_scalar(item) and pd.isna(item))
+
+
+def kind_of_items(items: Sequence[Any]) -> ItemKind:
+    """The kind that all of these are.
+
+    >>> kind_of_items(["a", None]), kind_of_items([[1, 2], [3, 4]]), kind_of_items([[1], [2, 3]])
+    ('texts', 'numbers', 'records')
+    """
+    present = [item for item in items if not is_missing(item)]
+    if present and all(isinstance(item, str) for item in present):
+        return "texts"
+    if present and all(map(is_image, present)):
+        return "images"
+    if stacked(items) is not None:
+        return "numbers"
+    return "records"
+
+
+def stacked(items: Sequence[Any]) -> NDArray[Any] | None:
+    """One array of them all, or None unless they are numbers of one shape."""
+    arrays = [_numbers(item) for item in items]
+    shapes = {None if array is None else array.shape for array in arrays}
+    if len(shapes) != 1 or None in shapes:
+        return None
+    return np.array(arrays)
+
+
+def as_objects(items: Sequence[Any]) -> NDArray[Any]:
+    """An array with one item in each place. NumPy itself would look inside them."""
+    return np.fromiter(items, object, len(items))
+
+
+def by_field(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each field's values: as an array if they are numbers of one shape, and else as a list.
+
+    >>> by_field([{"words": "a", "size": 1}, {"words": "b c", "size": 2}])
+    {'words': ['a', 'b c'], 'size': array([1, 2])}
+    """
+    fields: dict[str, Any] = {}
+    for name in records[0]:
+        values = [record[name] for record in records]
+        numbers = stacked(values)
+        fields[name] = values if numbers is None else numbers
+    return fields
+
+
+def hashed(items: Sequence[Any], kind: ItemKind) -> bytes:
+    """What a fingerprint takes of these rows. Texts and numbers count as they do in an array."""
+    if kind == "texts":
+        texts = plain_values(pd.Series(items, dtype=object), "text")[""]
+        return pd.util.hash_array(texts).tobytes()
+    if kind == "numbers":
+        return b"".join(np.asarray(_numbers(item), np.float32).tobytes() for item in items)
+    return b"".join(map(_digest, items))
+
+
+def values_in(item: Any) -> int:
+    """About how many numbers or letters one row has."""
+    if is_image(item):
+        return int(item.width * item.height * len(item.getbands()))
+    if isinstance(item, Mapping):
+        return sum(map(values_in, item.values()))
+    numbers = _numbers(item)
+    if numbers is not None:
+        return numbers.size
+    return len(item) if hasattr(item, "__len__") else 1
+
+
+def _numbers(item: Any) -> NDArray[Any] | None:
+    if is_instance(item, "torch", "Tensor"):
+        item = item.detach().cpu().numpy()
+    if not isinstance(item, np.ndarray | np.generic | list | tuple | int | float):
+        return None
+    try:
+        array = np.asarray(item)
+    except ValueError:  # its parts differ in length
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _digest(item: Any) -> bytes:
+    numbers = _numbers(item)
+    if numbers is not None:
+        content = numbers.astype(np.float32).tobytes()
+    elif is_image(item):
+        content = f"{item.mode} {item.size}".encode() + item.tobytes()
+    elif isinstance(item, Mapping):
+        content = b"".join(_digest(item[name]) for name in sorted(item))
+    elif isinstance(item, list | tuple):
+        content = b"".join(map(_digest, item))
+    else:
+        content = repr(item).encode()
+    return hashlib.sha256(content).digest()
+
 
 BATCH_VALUES = 2**24
 BATCH_ROWS = (4, 256)

@@ -7,35 +7,119 @@ one line, since a quote that may span lines would let one row swallow the next.
 
 import codecs
 import csv
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flower_cl.data.rows import Table
-from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
-from flower_cl.data.tables.cells import PARQUET, XLSX, check_table_file, chosen_sheet
-from flower_cl.data.tables.columns import find_column, name_key, select
-from flower_cl.data.tables.delimited import SEPARATORS, cut_lines, stated_separator
+from flower_cl.data.tables.cells import (
+    MOST_TITLE_ROWS,
+    PARQUET,
+    SEPARATORS,
+    XLSX,
+    check_distinct,
+    check_table_file,
+    chosen_sheet,
+    cut_lines,
+    stated_separator,
+    text_of,
+)
 from flower_cl.data.tables.files import (
     Roles,
     TableFile,
     keeps_spelling,
-    no_label_marks,
+    no_label_markers,
     set_apart,
     target_in,
 )
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import labels_by_cell
-from flower_cl.data.tables.layout import MOST_TITLE_ROWS, check_distinct
-from flower_cl.data.tables.schema import Schema
+from flower_cl.data.tables.reader import (
+    USUAL,
+    Cells,
+    Column,
+    Markers,
+    Notation,
+    Schema,
+    bare_numbers,
+    find_column,
+    name_key,
+    parse_date,
+    parse_number,
+    select,
+)
 from flower_cl.errors import SetupError, listing, require
+
+SHOWN_LETTERS = 60
+
+
+def read_by_cell(cells: Cells, column: Column, notation: Notation = USUAL) -> NDArray[Any]:
+    """Floats, times or texts, with the column's marks as missing values.
+
+    >>> read_by_cell(pd.Series(["1.5", "?", "many", 2], dtype=object), Column("number"))
+    array([1.5, nan, nan, 2. ])
+    """
+    markers = column.markers | notation.markers
+    if column.kind == "number":
+        numbers = bare_numbers(cells, markers, notation)
+        if numbers is not None:
+            return numbers
+        return np.array(
+            _each_cell(cells, markers, lambda cell: parse_number(cell, notation)), float
+        )
+    if column.kind == "date":
+        dates = notation.applied_to(column)
+        return np.array(_each_cell(cells, markers, lambda cell: parse_date(cell, dates)), "M8[us]")
+    texts = _each_cell(cells, markers, text_of)
+    return np.array([math.nan if text is None else text for text in texts], object)
+
+
+def with_missing_for_misfits(
+    cells: Cells, column: Column, source: object, notation: Notation = USUAL
+) -> Cells:
+    """As ``read_by_cell``, with a warning that names the cells that were lost."""
+    values = read_by_cell(cells, column, notation)
+    markers = column.markers | notation.markers
+    lost = [text_of(cell) for cell in cells[pd.isna(values)].tolist()]
+    misfits = [text[:SHOWN_LETTERS] for text in lost if text and text.casefold() not in markers]
+    if misfits:
+        warnings.warn(
+            f"{source}, column {cells.name!r}: {listing(dict.fromkeys(misfits), most=3)} can't be "
+            f"read as a {column.kind}, and in private sharing counts as missing. Mend that, or "
+            "state the file's format, before the budget is spent.",
+            stacklevel=2,
+        )
+    read: Cells = pd.Series(values, cells.index, dtype=values.dtype, name=cells.name)
+    return read
+
+
+def warn_of_rows(source: object, numbers: Sequence[int], problem: str) -> None:
+    """Tell the site's owner what private sharing does with these rows, if there are any."""
+    if numbers:
+        noun = "row" if len(numbers) == 1 else "rows"
+        warnings.warn(f"{source}, {noun} {listing(numbers, most=5)}: {problem}", stacklevel=3)
+
+
+def _each_cell(cells: Cells, markers: Markers, parse: Callable[[Any], Any]) -> list[Any]:
+    """None for a mark. Each distinct text is parsed once."""
+
+    def read(cell: Any) -> Any:
+        text = text_of(cell)
+        return None if text is None or text.casefold() in markers else parse(cell)
+
+    read_text = cache(read)
+    return [read_text(cell) if type(cell) is str else read(cell) for cell in cells.tolist()]
+
 
 Record: TypeAlias = tuple[int, Any]
 """A row's number in the file, and its line of text or its cells."""
@@ -52,7 +136,7 @@ class ByRow(TableFile):
         assert schema is not None
         cells = select(self.cells, schema, self.path).reset_index(drop=True)
         typed = {
-            name: with_missing_for_misfits(cells[name], column, self.path, self.form)
+            name: with_missing_for_misfits(cells[name], column, self.path, self.form.notation)
             for name, column in schema.items()
         }
         return Table.from_file(pd.DataFrame(typed, cells.index), schema)
@@ -80,9 +164,9 @@ def read_by_row(
     labels = None
     if labeled:
         target = target_in(table, roles, path)
-        marks = no_label_marks(form, roles.classes)
+        markers = no_label_markers(form, roles.classes)
         texts = [text_of(cell) or "" for cell in table[target].tolist()]
-        has_label = np.array([text.casefold() not in marks for text in texts], bool)
+        has_label = np.array([text.casefold() not in markers for text in texts], bool)
         warn_of_rows(path, table.index[~has_label].tolist(), "left out, with no label.")
         table = table[has_label]
         as_typed = keeps_spelling(target, form, roles)

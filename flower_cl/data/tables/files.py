@@ -12,20 +12,28 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flower_cl.data.codes import AMBIGUITY_NOTE, ambiguity_of
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import codes_told_apart
 from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.by_cell import text_of
-from flower_cl.data.tables.cells import check_file, read_cells
-from flower_cl.data.tables.coded_columns import DOUBTS_NOTE, doubt_about
-from flower_cl.data.tables.columns import as_text, find_column, finder
-from flower_cl.data.tables.conversion import conform
+from flower_cl.data.tables.cells import check_file, read_cells, text_of
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import as_quantities, parse_labels
-from flower_cl.data.tables.marks import NO_LABEL, Marks, as_marks
-from flower_cl.data.tables.parsing import distinct_values
-from flower_cl.data.tables.schema import Cells, Column, Schema, kind_of
-from flower_cl.data.tables.zones import with_offsets
+from flower_cl.data.tables.reader import (
+    NO_LABEL,
+    OFFSET,
+    Cells,
+    Column,
+    Markers,
+    Schema,
+    as_markers,
+    as_text,
+    conform,
+    distinct_values,
+    find_column,
+    finder,
+    kind_of,
+)
 from flower_cl.errors import SetupError, listing, suggestion
 
 NUMPY = (".npy", ".npz")
@@ -73,7 +81,7 @@ class TableFile:
                 f"{self.path} is a table, but the pool is not. Use one kind, or say which "
                 "column holds its rows: text_column or image_column."
             )
-        frame = conform(self.cells, schema, self.path, self.form)
+        frame = conform(self.cells, schema, self.path, self.form.notation)
         ids = pd.RangeIndex(len(frame)) if self.ids is None else self.ids
         return Table.from_file(frame.set_axis(ids), schema)
 
@@ -84,22 +92,36 @@ class TableFile:
         """
         frame = pd.DataFrame(self.rows(schema).plain)
         find = finder(self.cells.columns)
-        doubts = []
+        ambiguities = []
         for name, column in schema.items():
             cells = self.cells[find(name)]
             if column.kind == "number" and not self.form.lists_as_numbers(cells.name):
-                doubts.append(doubt_about(cells, self.path))
+                ambiguities.append(ambiguity_of(cells, self.path))
             elif column.kind == "date" and column.zone != "UTC" and kind_of(cells.dtype) == "text":
                 frame[name] = self._as_stated(cells, column).set_axis(frame.index)
         table = Table.from_file(frame, schema)
-        if any(doubts):
-            frame.attrs[DOUBTS_NOTE] = "\n".join(filter(None, doubts))
+        if any(ambiguities):
+            frame.attrs[AMBIGUITY_NOTE] = "\n".join(filter(None, ambiguities))
         return table
 
     def _as_stated(self, cells: Cells, column: Column) -> Cells:
         by_clock = {cells.name: replace(column, zone=None, by_clock=True)}
-        times = conform(cells.to_frame(), by_clock, self.path, self.form)
-        return with_offsets(times.iloc[:, 0], cells)
+        times = conform(cells.to_frame(), by_clock, self.path, self.form.notation)
+        return _with_offsets(times.iloc[:, 0], cells)
+
+
+def _with_offsets(times: Cells, stated: Cells) -> Cells:
+    """Add to each local time the offset that its cell ``stated``.
+
+    No type of pandas holds several offsets, so the times become text if there is any.
+    """
+    found = {cell: OFFSET.search(cell.strip()) for cell in stated.unique() if isinstance(cell, str)}
+    offsets = {cell: f" {match[2]}" for cell, match in found.items() if match}
+    if not offsets:
+        return times
+    ends = stated.map(offsets).fillna("").astype(object)
+    texts = times.astype(object).map(str) + ends
+    return texts.astype(object).where(times.notna())
 
 
 @dataclass(frozen=True)
@@ -161,10 +183,10 @@ def keeps_spelling(target: Hashable, form: TableFormat, roles: Roles) -> bool:
     return form.lists_as_text(target) or bool(codes_told_apart(roles.classes))
 
 
-def no_label_marks(form: TableFormat, classes: Sequence[str]) -> Marks:
+def no_label_markers(form: TableFormat, classes: Sequence[str]) -> Markers:
     """The cells that mean "no label". A class that is named is always a label."""
-    marks = (NO_LABEL - form.lifted_marks) | form.added_marks
-    return marks - (as_marks(classes) - {""})
+    markers = (NO_LABEL - form.lifted_markers) | form.added_markers
+    return markers - (as_markers(classes) - {""})
 
 
 def _parse_ids(cells: Cells) -> "pd.Index[Any]":
@@ -187,9 +209,9 @@ def _required(table: pd.DataFrame, name: str, role: str, path: Path) -> Hashable
 def _labeled_rows(
     table: pd.DataFrame, target: Hashable, path: Path, form: TableFormat, classes: Sequence[str]
 ) -> pd.DataFrame:
-    marks = no_label_marks(form, classes)
+    markers = no_label_markers(form, classes)
     cells = table[target]
-    has_label = cells.isin(distinct_values(cells, marks))
+    has_label = cells.isin(distinct_values(cells, markers))
     if not has_label.any():
         raise SetupError(f"{path} has no rows with a label in {target!r}.{_hint(cells)}")
     left_out = cells[~has_label]

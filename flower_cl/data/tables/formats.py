@@ -1,15 +1,12 @@
 """How a table was saved, where the file alone can't tell."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from flower_cl.core.settings import Natural, Section
-from flower_cl.data.tables.columns import name_key
-from flower_cl.data.tables.marks import Marks, as_marks
-from flower_cl.data.tables.schema import Column
+from flower_cl.data.tables.reader import Markers, Notation, as_markers, name_key
 
 
 class TableFormat(Section):
@@ -34,18 +31,19 @@ class TableFormat(Section):
     image_column: str | None = None
 
     @property
-    def added_marks(self) -> Marks:
+    def added_markers(self) -> Markers:
         """The marks that ``missing`` adds, in every column."""
-        return as_marks(self.missing)
+        return as_markers(self.missing)
 
     @property
-    def lifted_marks(self) -> Marks:
+    def lifted_markers(self) -> Markers:
         """The marks that ``not_missing`` makes values, in text and labels. Blank is never one."""
-        return as_marks(self.not_missing) - {""}
+        return as_markers(self.not_missing) - {""}
 
-    def with_dayfirst(self, column: Column) -> Column:
-        """A column of dates, in this file's own order of day and month if it states one."""
-        return column if self.dayfirst is None else replace(column, dayfirst=self.dayfirst)
+    @property
+    def notation(self) -> Notation:
+        """The settings that say how the file's cells are parsed."""
+        return Notation(self.decimal, self.thousands, self.dayfirst, self.added_markers)
 
     def lists_as_text(self, column: Hashable) -> bool:
         """Whether ``text`` names the column."""

@@ -9,10 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.data.codes import has_leading_zero, merged_as_numbers
-from flower_cl.data.former import with_former
 from flower_cl.data.labels import label_key
-from flower_cl.data.tables.columns import as_text
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.reader import Cells, as_text
+from flower_cl.migrations.labels import with_former_parsing
 
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
 """As ``np.savetxt`` writes every number."""
@@ -38,10 +37,7 @@ def parse_labels(cells: Cells, *, as_typed: bool = False) -> NDArray[Any]:
     else:
         whole = {f"{text}.0": text for text in texts if text.removeprefix("-").isdecimal()}
         labels = np.array([whole.get(text, text) for text in texts], object)
-    former = typed if is_padded else numbers
-    if labels.tolist() == former.tolist():
-        return labels[codes]
-    return with_former(labels[codes], former[codes])
+    return with_former_parsing(labels, typed, numbers, is_padded=is_padded)[codes]
 
 
 def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, PlainRows
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.reader import Cells
 from flower_cl.errors import SetupError
 from flower_cl.learners.introspection import (
     FitClasses,

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl.data.tables.schema import Cells, kind_of
+from flower_cl.data.tables.reader import Cells, kind_of
 from flower_cl.learners.boosters.base import VERBOSITY, Booster, Validation, with_metrics_replaced
 from flower_cl.learners.introspection import FitClasses, positions_of, takes
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
-from flower_cl.data.tables.schema import Cells
+from flower_cl.data.tables.reader import Cells
 from flower_cl.errors import require
 from flower_cl.learners.boosters.base import (
     Booster,

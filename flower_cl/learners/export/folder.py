@@ -1,24 +1,26 @@
 """The files of an export. All are made before the first is written, and none replaces a file."""
 
+import ast
+import io
 import os
 import platform
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
+import cloudpickle
 import joblib
-from sklearn.pipeline import Pipeline
 
 from flower_cl.data.features import Features
-from flower_cl.data.media.pixels import Pixels
+from flower_cl.data.media.reading import Media
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.export.estimators import estimator_pipeline, mean_of
-from flower_cl.learners.export.inputs import given_shape
-from flower_cl.learners.export.media import about_rows, as_arrays, with_reading
-from flower_cl.learners.export.pickling import pickled
+from flower_cl.learners.export.pipelines import Part, estimator_pipeline, given_shape, mean_of
+from flower_cl.learners.export.portable import Portable, portable_source
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sources import is_module
 from flower_cl.storage.files import Files, to_json, write_atomically
@@ -28,17 +30,9 @@ PROGRAM = "model.pt2"
 ABOUT = "model.json"
 
 
-class Part(NamedTuple):
-    """A model, or one of two estimators whose answers are averaged."""
-
-    learner: Learner
-    features: Features
-    calibration: Calibration | None
-
-
 def write_export(folder: Path, parts: Sequence[Part], task: Task) -> list[Path]:
     """Write a model's files, and return their paths."""
-    _check_room(folder)
+    _check_folder_is_free(folder)
     files = _files(parts, task)
     written: list[Path] = []
     try:
@@ -52,7 +46,7 @@ def write_export(folder: Path, parts: Sequence[Part], task: Task) -> list[Path]:
     return written
 
 
-def _check_room(folder: Path) -> None:
+def _check_folder_is_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise SetupError(f"{folder} is a file. An export needs a folder.")
     taken = [name for name in (PIPELINE, PROGRAM, ABOUT) if os.path.lexists(folder / name)]
@@ -69,52 +63,31 @@ def _files(parts: Sequence[Part], task: Task) -> Files:
     about = _about(features, task)
     packages = set()
     pipeline = None
-    media = features.media
     if type(learner) is EstimatorLearner:
-        pipeline = mean_of([_of_estimator(part, task) for part in parts], task)
+        pipeline = mean_of([estimator_pipeline(part, task) for part in parts], task)
     else:
-        features = features if media is None else as_arrays(media)
-        pixels = None if media is None else media.pixels
-        program = _program(learner, features, task, calibration, pixels)
+        program = _program(learner, features, task, calibration)
         files[PROGRAM] = program.content
         dtype = str(program.dtype).removeprefix("torch.")
         about["tensor"] = {"shape": program.shape, "dtype": dtype}
         packages.add("torch")
-        if features.schema is not None or (media is not None and media.words is not None):
-            pipeline = program.pipeline()
-        if pipeline is not None and media is not None:
-            pipeline = with_reading(media, pipeline)
+        pipeline = program.pipeline()
     if pipeline is not None:
-        files[PIPELINE], imported = pickled(pipeline)
+        files[PIPELINE], imported = _pickled(pipeline)
         packages |= imported | {joblib.__name__}
     about["python"] = platform.python_version()
     about["requires"] = {name: _version(name) for name in sorted(packages)}
     return files | {ABOUT: to_json(about)}
 
 
-def _of_estimator(part: Part, task: Task) -> Pipeline:
-    learner, features, calibration = part
-    assert isinstance(learner, EstimatorLearner)
-    if features.media is None:
-        return estimator_pipeline(learner, features, task, calibration)
-    pipeline = estimator_pipeline(learner, as_arrays(features.media), task, calibration)
-    return with_reading(features.media, pipeline)
-
-
-def _program(
-    learner: Any,
-    features: Features,
-    task: Task,
-    calibration: Calibration | None,
-    pixels: Pixels | None,
-) -> Any:
+def _program(learner: Any, features: Features, task: Task, calibration: Calibration | None) -> Any:
     """Only a net's export imports torch."""
     if is_module(getattr(learner, "module", None)):
         from flower_cl.learners.export.nets import Program
         from flower_cl.learners.pytorch import TorchLearner
 
         if type(learner).predict is TorchLearner.predict:
-            return Program(learner, features, task, calibration, pixels)
+            return Program(learner, features, task, calibration)
     raise SetupError(
         f"{type(learner).__name__} is a Learner with its own way of predicting, which can't be "
         "exported. Estimators and torch modules can. Use this model through flower_cl.load."
@@ -127,11 +100,19 @@ def _about(features: Features, task: Task) -> dict[str, Any]:
         "classes": list(task.classes),
     }
     if features.media is not None:
-        return about | about_rows(features.media)
+        return about | _about_media(features.media)
     if features.schema is None:
         return about | {"shape": given_shape(features)}
     columns = {str(name): column.kind for name, column in features.schema.items()}
     return about | {"columns": columns}
+
+
+def _about_media(media: Media) -> dict[str, Any]:
+    if media.pixels is None:
+        return {"rows": f"a list of {media.kind}"}
+    rows = "images as an array of channels, height and width, resized bilinearly"
+    rows += ": 8 bits divided by 255, 16 bits by 65535, and floats as they are"
+    return {"rows": rows, "shape": media.shape}
 
 
 def _version(package: str) -> str | None:
@@ -140,3 +121,57 @@ def _version(package: str) -> str | None:
     if version is None:
         return None
     return str(version)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the package of every class and function that it meets."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.packages: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, MethodType) and getattr(value.__self__, value.__name__, None) == value:
+            return getattr, (value.__self__, value.__name__)  # cloudpickle's way needs cloudpickle
+        reduced = super().reducer_override(value)
+        is_by_name = reduced is NotImplemented
+        if isinstance(value, Portable):
+            self.packages |= _imported_by(portable_source(type(value).__module__))
+        elif isinstance(value, ModuleType):
+            self.packages.add(value.__name__.partition(".")[0])
+        elif is_by_name and isinstance(value, type | FunctionType):
+            self.packages.add(value.__module__.partition(".")[0])
+        return reduced
+
+
+def _imported_by(source: str) -> set[str]:
+    modules = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            modules.append(node.module or "")
+    return {module.partition(".")[0] for module in modules}
+
+
+def _pickled(pipeline: Any) -> tuple[bytes, set[str]]:
+    """What ``joblib.load`` reads, and the packages that it then imports."""
+    buffer = io.BytesIO()
+    pickler = _Pickler(buffer)
+    try:
+        pickler.dump(pipeline)
+    except Exception as error:  # pickling runs the user's code
+        raise SetupError(f"The model can't be pickled: {error}.") from error
+    packages = pickler.packages - sys.stdlib_module_names
+    if "flower_cl" in packages:
+        raise SetupError(
+            "The estimator itself holds a part of flower_cl, such as another Model, and so it "
+            "would not load without it."
+        )
+    if "cloudpickle" in packages:
+        warnings.warn(
+            "The estimator holds a function or a class that can't be imported by name, such as a "
+            "lambda. The export loads only with cloudpickle and this version of Python.",
+            stacklevel=5,
+        )
+    return buffer.getvalue(), packages

@@ -2,25 +2,20 @@
 
 import copy
 import io
-from collections.abc import Callable
-from functools import partial
-from operator import methodcaller
-from typing import Any
 
 import numpy as np
 import torch
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor, nn
 
 from flower_cl.data.features import Features
-from flower_cl.data.media.pixels import Pixels
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import TINY, Calibration
-from flower_cl.learners.export.answers import answering
-from flower_cl.learners.export.inputs import given_shape, reading
-from flower_cl.learners.export.steps import transformer
+from flower_cl.learners.export.pipelines import given_shape, net_pipeline, reading_steps
+from flower_cl.learners.export.portable import Net
 from flower_cl.learners.nets.outputs import answers_in, read, widths_for
 from flower_cl.learners.nets.weights import plainly_weighted
 from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
@@ -41,14 +36,14 @@ class Scaling(nn.Module):
         """In 64 bits, which the parameters have, whatever the rows' type."""
         count = len(self.medians)
         numbers = rows[:, :count]
-        gaps = ~numbers.isfinite()
-        filled = torch.where(gaps, self.medians, numbers)
-        flags = [gaps[:, position : position + 1] for position in self.flagged]
+        missing = ~numbers.isfinite()
+        filled = torch.where(missing, self.medians, numbers)
+        flags = [missing[:, position : position + 1] for position in self.flagged]
         scaled = (torch.cat([filled, *flags], dim=1) - self.centres) / self.spreads
         return torch.cat([scaled, rows[:, count:]], dim=1).float()
 
 
-class Brightening(nn.Module):
+class PixelScaling(nn.Module):
     """Brings the range of the images' values to 0 and 1, as ``Pixels`` does."""
 
     def __init__(self, black: float, white: float) -> None:
@@ -61,16 +56,16 @@ class Brightening(nn.Module):
         return (images.clamp(min=self.black) - self.black) / (self.white - self.black)
 
 
-class Answering(nn.Module):
+class Predicting(nn.Module):
     """The net between its scaling and its probabilities, or its numbers in their own units."""
 
     def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
         super().__init__()
         self.net = plainly_weighted(learner.module).cpu()
-        self.positions = features.positions if features.schema is None else None
+        self.positions = features.positions if _takes_arrays(features) else None
         self.scaling = None
-        if features.encoder is not None and len(features.encoder.medians):
-            self.scaling = Scaling(features.encoder.transformer.named_transformers_["numbers"])
+        if features.encoder is not None and features.encoder.numbers is not None:
+            self.scaling = Scaling(features.encoder.numbers)
         self.net_type = learner.dtype
         self.target_scale = learner.target_scale
         self.ending = traits_of(learner).ending
@@ -122,7 +117,6 @@ class Program:
         features: Features,
         task: Task,
         calibration: Calibration | None,
-        pixels: Pixels | None,
     ) -> None:
         if learner.inputs is not None:
             raise SetupError(
@@ -132,13 +126,14 @@ class Program:
             )
         self._features = features
         self._task = task
-        net = Answering(learner, features, task)
+        net = Predicting(learner, features, task)
         self._scales = net.scaling is not None
         self._net: nn.Module = net
         if calibration is not None:
             self._net = nn.Sequential(net, Calibrating(calibration))
+        pixels = None if features.media is None else features.media.pixels
         if pixels is not None and pixels.white is not None:
-            self._net = nn.Sequential(Brightening(pixels.black, pixels.white), self._net)
+            self._net = nn.Sequential(PixelScaling(pixels.black, pixels.white), self._net)
         self._net.eval().requires_grad_(False)
         self.shape = _input_shape(features)
         self.dtype = learner.dtype
@@ -146,26 +141,17 @@ class Program:
             self.dtype = torch.long
         self.content = self._traced()
 
-    def pipeline(self) -> Pipeline:
-        """From a table to answers. It holds the program, and loads it when it is unpickled."""
-        steps: list[tuple[str, Any]] = [("read", reading(self._features))]
-        if self._features.encoder is not None:
-            steps.append(("encode", _leaving_numbers(self._features.encoder.transformer)))
+    def pipeline(self) -> Pipeline | None:
+        """Build the Pipeline that holds the program, for rows that no tensor can hold."""
+        features = self._features
+        media = features.media
+        if (features.schema if media is None else media.words) is None:
+            return None
+        steps = reading_steps(features)
+        if features.encoder is not None:
+            steps.append(("encode", _leaving_numbers(features.encoder.transformer)))
         dtype = torch.float64 if self._scales else self.dtype
-        loaded = _OnLoading(torch.export.load, io.BytesIO(self.content))
-        module: Any = _OnLoading(methodcaller("module"), loaded)
-        model = transformer(
-            partial(np.array, dtype=np.float64, order="C"),
-            partial(torch.tensor, dtype=dtype),
-            methodcaller("split", PREDICTION_BATCH),
-            partial(map, module),
-            list,
-            torch.cat,
-            methodcaller("double"),
-            methodcaller("numpy", force=True),
-        )
-        known = np.arange(self._task.outputs)
-        return Pipeline([*steps, ("model", model), *answering(self._task, known)])
+        return net_pipeline(steps, Net(self.content, dtype, PREDICTION_BATCH), self._task)
 
     def _takes(self, dtype: torch.dtype) -> bool:
         try:
@@ -190,33 +176,24 @@ class Program:
         return buffer.getvalue()
 
 
-class _OnLoading:
-    """Pickled as a call, whose result takes its place."""
-
-    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
-        self._function = function
-        self._argument = argument
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._function, (self._argument,)
-
-
-def _number_columns(encoder: ColumnTransformer) -> list[str]:
-    _, _, columns = encoder.transformers_[0]
-    return list(columns)
+def _takes_arrays(features: Features) -> bool:
+    return features.schema is None and features.media is None
 
 
 def _input_shape(features: Features) -> tuple[int, ...]:
-    if features.schema is None:
+    if features.schema is None or features.media is not None:
         return given_shape(features)
     if features.encoder is None:
         return features.shape
-    return (features.size - len(features.encoder.flagged),)  # the program adds those marks
+    numbers = features.encoder.numbers
+    indicators = 0 if numbers is None else len(numbers[0].indicator_.features_)
+    return (features.size - indicators,)  # the program adds the indicators of missing values
 
 
 def _leaving_numbers(encoder: ColumnTransformer) -> ColumnTransformer:
-    """A copy that encodes only the text, since the program scales the numbers."""
+    """Copy a fitted encoder without its imputer and scaler, whose work the program does."""
+    (name, _, columns), *others = encoder.transformers_
     changed = copy.copy(encoder)
-    numbers = ("numbers", transformer(np.asarray), _number_columns(encoder))
-    changed.transformers_ = [numbers, *encoder.transformers_[1:]]
+    unchanged = FunctionTransformer(np.asarray).set_output(transform="default")
+    changed.transformers_ = [(name, unchanged, columns), *others]
     return changed

@@ -13,9 +13,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from flower_cl.core.arrays import Floats, PlainRows
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Labeled, names_weights
 from flower_cl.data.rows import Rows
-from flower_cl.data.weighing import names_weights
 from flower_cl.learners.introspection import (
     estimator_kind,
     grids_of,

@@ -4,76 +4,23 @@ A ``Cast`` is fixed at the fit and saved with the model, so a category always ha
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from operator import methodcaller
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 from pandas.api import types
 
 from flower_cl.core.arrays import PlainRows
-from flower_cl.data.tables.columns import as_text
-from flower_cl.data.tables.schema import Cells, kind_of
+from flower_cl.data.tables.plain import Cast
+from flower_cl.data.tables.reader import Cells, as_text, kind_of
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.boosters.base import Booster
-from flower_cl.learners.export.cells import as_typed, filling, plain, spelt
-from flower_cl.learners.export.steps import UNCHANGED, Step, chain, each_cell, fork
 from flower_cl.learners.introspection import (
     last_step,
     names_of,
     positions_of,
     readers_of,
 )
-
-FLAGS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
-
-
-@dataclass(frozen=True)
-class Cast:
-    """What one column becomes. A value that is not among the ``categories`` becomes a gap."""
-
-    position: int
-    kind: Literal["category", "text", "flag", "days"]
-    categories: list[Any] = field(default_factory=list)
-    ordered: bool = False
-
-    @property
-    def step(self) -> Step:
-        """In the libraries' own functions, so that an export can hold it."""
-        if self.kind == "days":
-            return plain("date")[" day"]
-        if self.kind == "text":  # CatBoost takes neither a gap nor a fraction as a category
-            return chain(spelt(), filling("nan"))
-        if self.kind == "flag":
-            lookup = methodcaller("map", FLAGS)
-            return chain(as_typed(), each_cell(str.casefold), lookup, methodcaller("astype", float))
-        by_text = {as_text(category): category for category in reversed(self.categories)}
-        dtype = pd.CategoricalDtype(self.categories, self.ordered)
-        return chain(as_typed(), methodcaller("map", by_text), methodcaller("astype", dtype))
-
-
-def cast(rows: PlainRows, casts: Sequence[Cast]) -> PlainRows:
-    """The rows with those columns changed. Each distinct value is worked out once."""
-    if not casts:
-        return rows
-    table = pd.DataFrame(rows).copy(deep=False)
-    for one in casts:
-        places, values = pd.factorize(table.iloc[:, one.position], use_na_sentinel=False)
-        table.isetitem(one.position, one.step(pd.Series(values)).array.take(places))
-    return table
-
-
-def casting(casts: Sequence[Cast], width: int) -> list[Step]:
-    """``cast`` as the steps of an export."""
-    if not casts:
-        return []
-    steps = {one.position: one.step for one in casts}
-    columns = []
-    for position in range(width):
-        column = [methodcaller("take", [position], axis=1), methodcaller("squeeze", axis=1)]
-        columns.append(chain(*column, steps.get(position, UNCHANGED)))
-    return [fork(*columns), partial(pd.concat, axis="columns")]
 
 
 def casts_for(fresh: Any, rows: PlainRows, arguments: dict[str, Any]) -> list[Cast]:

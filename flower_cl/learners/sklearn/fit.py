@@ -14,6 +14,7 @@ from sklearn.compose import TransformedTargetRegressor
 
 from flower_cl.core.arrays import Floats, Ints, PlainRows, take
 from flower_cl.data.labels import Label, encode
+from flower_cl.data.tables.plain import Cast, cast
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import booster_of, is_booster_error
@@ -38,7 +39,7 @@ from flower_cl.learners.sklearn.arguments import (
     weight_argument,
     weight_name,
 )
-from flower_cl.learners.sklearn.dtypes import Cast, cast, casts_for
+from flower_cl.learners.sklearn.dtypes import casts_for
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.settings import (
     class_changes,

@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline
 from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of, take
 from flower_cl.core.memory import Need
 from flower_cl.data.labels import Label, as_label, distinct, encode
+from flower_cl.data.tables.plain import Cast, cast
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import adapter_of, booster_of, restore_fitted
@@ -34,7 +35,6 @@ from flower_cl.learners.sklearn.arguments import (
     weight_name,
 )
 from flower_cl.learners.sklearn.checks import check_settings, check_takes_sparse
-from flower_cl.learners.sklearn.dtypes import Cast, cast
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.fit import Fit
 from flower_cl.learners.sklearn.predictions import numbers, probabilities

@@ -5,7 +5,7 @@ from functools import partial
 
 from flower_cl.client.fitting import guide_of, trained_on
 from flower_cl.client.pretrained import fitted_model, names_among, offered, trained_model
-from flower_cl.data.choosing import columns_then_and_now
+from flower_cl.data.features import columns_then_and_now
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, agree_on_classes, distinct
 from flower_cl.errors import SetupError

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from flower_cl.client.base import Participant, assessment_archive
 from flower_cl.client.matching import warn_if_unlike_pool
 from flower_cl.client.pretrained import is_known_as_trained
-from flower_cl.data.choosing import columns_to_learn
+from flower_cl.data.features import columns_to_learn
 from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.learners.model import Model
 from flower_cl.methods.private_sharing.messages import (

@@ -15,17 +15,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.core.settings import amended
-from flower_cl.data.former import Reread
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, are_words, encode
 from flower_cl.data.landmarks import check_kind_of_pool
 from flower_cl.data.pairing import by_id_or_missing
 from flower_cl.data.rows import Array, Rows, Table
-from flower_cl.data.tables.by_cell import text_of, warn_of_rows, with_missing_for_misfits
-from flower_cl.data.tables.columns import find_name
-from flower_cl.data.tables.schema import Column, kind_of
+from flower_cl.data.tables.by_row import warn_of_rows, with_missing_for_misfits
+from flower_cl.data.tables.cells import text_of
+from flower_cl.data.tables.reader import Column, find_name, kind_of
 from flower_cl.errors import SetupError
+from flower_cl.migrations.labels import LabelsWithFormer
 from flower_cl.party import Party, holdings_of, with_files_read_by_row
 
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -85,7 +85,7 @@ def _labeled(party: Party, role: str, classes: Sequence[Label]) -> tuple[Rows, A
 
 def _as_stated(labels: Any, classes: Sequence[Label]) -> Any:
     """Each of a data set's labels by its name or, if the classes lack a word, by its number."""
-    if not isinstance(labels, Reread) or labels.declared is None or labels.former is None:
+    if not isinstance(labels, LabelsWithFormer) or labels.declared is None or labels.former is None:
         return labels
     are_stated = encode(labels.declared, classes) >= 0
     return [

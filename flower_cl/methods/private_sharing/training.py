@@ -10,9 +10,8 @@ from scipy.special import ndtr
 from flower_cl.core.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.core.seeds import open_rows
 from flower_cl.core.settings import amended
-from flower_cl.data.holdings import Labeled, groups_of, weights_of
+from flower_cl.data.holdings import Labeled, groups_of, names_weights, weights_of
 from flower_cl.data.landmarks import ONE_ROW, Chart
-from flower_cl.data.weighing import names_weights
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing.aggregation import balance, sharpen
 from flower_cl.methods.prediction_sharing.client import PredictionParticipant

@@ -142,7 +142,7 @@ _read = WeakKeyDictionary[Party, list[OwnColumn]]()
 def columns_of(party: Party) -> list[OwnColumn]:
     """Those of its train rows or, with none, of the rows that stand in for them."""
     if party not in _read:
-        rows = holdings_of(party).stand_in
+        rows = holdings_of(party).placeholder_pool
         check_readable(rows)
         sample = rows.take(_sampled(rows))
         _read[party] = read_columns(sample, party.columns, prepared=is_prepared(party))
@@ -189,7 +189,7 @@ def with_pool(party: Party, store: Store, terms: Terms | None) -> Party:
     assert isinstance(summary, Summary)
     rng = stream(record.fingerprint)
     with repeatable(0):  # for its one thread
-        pool = draw_pool(summary, held.stand_in, columns_of(party), SYNTHETIC_ROWS, rng)
+        pool = draw_pool(summary, held.placeholder_pool, columns_of(party), SYNTHETIC_ROWS, rng)
     return amended(party, pool=DrawnPool(pool, record.fingerprint))
 
 

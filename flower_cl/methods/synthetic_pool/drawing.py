@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from flower_cl.core.arrays import Floats
 from flower_cl.data.labels import Label
 from flower_cl.data.rows import Array, Rows, Table
-from flower_cl.data.tables.schema import Cells, Column, Kind, Schema
+from flower_cl.data.tables.reader import Cells, Column, Kind, Schema
 from flower_cl.errors import SetupError
 from flower_cl.methods.synthetic_pool.histograms import Histogram
 from flower_cl.methods.synthetic_pool.own import GAP, OwnColumn

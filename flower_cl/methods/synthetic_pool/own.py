@@ -10,13 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.choosing import Choice
+from flower_cl.data.features import Choice
 from flower_cl.data.labels import Label
 from flower_cl.data.rows import Array, Rows
-from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.schema import Cells, Kind
-from flower_cl.data.tables.settling import settle
+from flower_cl.data.tables.reader import Cells, Kind, as_text, name_key
+from flower_cl.data.tables.schema import settle
 from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash
 

@@ -19,7 +19,7 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.encoding import MAX_CATEGORIES
 from flower_cl.data.labels import Label
 from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.schema import Kind
+from flower_cl.data.tables.reader import Kind
 from flower_cl.errors import SetupError
 from flower_cl.methods.prediction_sharing.summed import Whole
 from flower_cl.methods.synthetic_pool.drawing import Categories, Numbers, SharedColumn, Summary

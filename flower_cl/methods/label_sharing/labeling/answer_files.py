@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from flower_cl.data.tables.cells import check_file, read_cells
-from flower_cl.data.tables.columns import as_text, find_column, name_key
 from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.reader import as_text, find_column, name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.label_sharing.labeling.label_studio import (
     OWN_COLUMNS,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flower_cl.data.labels import label_key
-from flower_cl.data.tables.columns import as_text, find_name, name_key
+from flower_cl.data.tables.reader import as_text, find_name, name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.label_sharing.labeling.sheets import ANSWER, ID, Answer
 from flower_cl.storage.files import as_cell

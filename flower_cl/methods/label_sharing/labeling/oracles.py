@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, marks_no_label
+from flower_cl.data.kinds import as_pandas
+from flower_cl.data.labels import UNLABELED, Label, as_label, label_key, means_no_label
 from flower_cl.data.tables.cells import read_cells
-from flower_cl.data.tables.columns import as_text, name_key
 from flower_cl.data.tables.files import Roles, read_file
 from flower_cl.data.tables.formats import PLAIN, TableFormat
-from flower_cl.data.tables.frames import as_pandas
+from flower_cl.data.tables.reader import as_text, name_key
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.methods.label_sharing.labeling.ledger import Ledger, Query
 from flower_cl.methods.label_sharing.labeling.sheets import ID
@@ -173,7 +173,7 @@ def _skip_unlabeled(batch: Sequence[Query], ledger: Ledger, classes: Sequence[La
     """Among words, -1 says that the oracle has no label, unless it is a class already."""
     bought = {query.label for query in batch if query.label is not None}
     others = [*classes, *(label for label in bought if label_key(label) != UNLABELED)]
-    marks = {label for label in bought if marks_no_label(label, others)}
+    marks = {label for label in bought if means_no_label(label, others)}
     marked = [query for query in batch if query.label in marks]
     for query in marked:
         ledger.settle(query, None)

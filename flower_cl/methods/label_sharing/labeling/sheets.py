@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pandas as pd
 
 from flower_cl.data.labels import Label, label_key
-from flower_cl.data.tables.columns import as_text, name_key
+from flower_cl.data.tables.reader import as_text, name_key
 from flower_cl.methods.label_sharing.labeling.ledger import Query
 from flower_cl.storage.files import to_csv, write_atomically
 

@@ -1,1 +1,0 @@
-"""Public data sets, and dealing one out to the parties."""

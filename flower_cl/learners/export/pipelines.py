@@ -1,0 +1,123 @@
+"""Builds the scikit-learn Pipeline of an export, which goes from the user's rows to labels."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple, TypeAlias
+
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder
+
+from flower_cl.data.features import Features
+from flower_cl.data.labels import as_array
+from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.boosters import adapter_of
+from flower_cl.learners.calibration import TINY, Calibration
+from flower_cl.learners.export.portable import (
+    Classifier,
+    Layout,
+    Net,
+    ReadArray,
+    Regressor,
+    ScalePixels,
+)
+from flower_cl.learners.export.portable_tables import CastColumns, ReadTable
+from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sklearn.predictions import best_method, without_neighbours
+
+Steps: TypeAlias = list[tuple[str, Any]]
+
+
+class Part(NamedTuple):
+    """A model to export, or one of two estimators whose answers are averaged."""
+
+    learner: Learner
+    features: Features
+    calibration: Calibration | None
+
+
+def estimator_pipeline(part: Part, task: Task) -> Pipeline:
+    """Build the Pipeline that predicts as a fitted estimator's model does."""
+    learner, features, calibration = part
+    assert isinstance(learner, EstimatorLearner)
+    fitted = learner.fitted
+    steps = reading_steps(features)
+    if features.encoder is not None:
+        steps.append(("encode", features.encoder.transformer))
+    layout = _layout(fitted, features)
+    if learner.casts:
+        steps.append(("cast", CastColumns([asdict(one) for one in learner.casts])))
+        layout = "as given"
+    fill_value = without_neighbours(fitted)
+    if task.regression:
+        return Pipeline([*steps, ("model", Regressor(fitted, layout, fill_value))])
+    known = learner.known.tolist()
+    method = best_method(fitted, len(known))
+    if method == "predict_proba" and hasattr(fitted, "decision_function"):
+        fill_value = 0.0  # one-against-the-rest divides 0 by 0 for a row far from every class
+    fields = None if calibration is None else asdict(calibration) | {"tiny": TINY}
+    model = Classifier(fitted, layout, method, as_array(task.classes), known, fill_value, fields)
+    return Pipeline([*steps, ("model", model)])
+
+
+def net_pipeline(steps: Steps, net: Net, task: Task) -> Pipeline:
+    """Build the Pipeline that feeds a net through these steps. The net calibrates by itself."""
+    if task.regression:
+        return Pipeline([*steps, ("model", Regressor(net, "as given"))])
+    known = list(range(task.outputs))
+    model = Classifier(net, "as given", "predict", as_array(task.classes), known)
+    return Pipeline([*steps, ("model", model)])
+
+
+def mean_of(pipelines: list[Pipeline], task: Task) -> Pipeline:
+    """Average the model that learned from its peers and the one trained alone, if both are kept."""
+    if len(pipelines) == 1:
+        return pipelines[0]
+    members = list(zip(("together", "alone"), pipelines, strict=True))
+    if task.regression:
+        mean = VotingRegressor(members)
+    else:
+        mean = VotingClassifier(members, voting="soft")
+        mean.le_ = LabelEncoder()
+        mean.classes_ = mean.le_.classes_ = pipelines[0].classes_
+    mean.estimators_ = pipelines
+    return Pipeline([("mean", mean)])
+
+
+def reading_steps(features: Features) -> Steps:
+    """Build the steps that turn the user's rows into what the encoder or the model takes.
+
+    Images that we prepare are taken as arrays that have the model's size already.
+    """
+    media = features.media
+    if media is None and features.schema is not None:
+        columns = {name: asdict(column) for name, column in features.schema.items()}
+        return [
+            ("read", ReadTable(columns, features.codes_by_column, features.encoder is not None))
+        ]
+    if media is None:
+        return [("read", ReadArray(features.sparse, features.width, features.positions))]
+    if media.words is not None:
+        return [("words", media.words)]
+    if media.pixels is None:
+        return [("read", FunctionTransformer(list).set_output(transform="default"))]
+    steps: Steps = [("read", ReadArray(False, None, None))]
+    if media.pixels.white is not None:
+        steps.append(("scale", ScalePixels(media.pixels.black, media.pixels.white)))
+    return steps
+
+
+def given_shape(features: Features) -> tuple[int, ...]:
+    """The shape of one row of the array that an export takes, with the columns that it ignores."""
+    if features.media is not None:
+        return features.media.shape or (1,)
+    if features.width is None:
+        return features.shape
+    return (features.width, *features.shape[1:])
+
+
+def _layout(fitted: Any, features: Features) -> Layout:
+    if features.encoder is not None:
+        return "float32"
+    if features.schema is not None and features.media is None:
+        return "array" if adapter_of(fitted).was_fitted_on_arrays() else "as given"
+    return "as given" if len(given_shape(features)) == 1 or isinstance(fitted, Pipeline) else "flat"
