@@ -7,8 +7,11 @@ LOWEST := build/lowest
 demo: .venv/ready
 	$(BIN)/flower-cl demo
 
+# Each file runs in one process, so that its fixtures are built once. Tests start many interpreters,
+# each of which would compile its imports again if bytecode were not kept.
 test: .venv/ready
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --maxschedchunk=1 --durations=15
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 \
+		--dist=loadfile --no-loadscope-reorder --durations=15
 
 lint: .venv/ready
 	$(BIN)/ruff check .

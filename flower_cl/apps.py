@@ -1,4 +1,4 @@
-"""The ready ServerApp and ClientApp, for ``flwr run``.
+"""The ready-made ServerApp and ClientApp, for ``flwr run``.
 
 The run config has ``scenario`` and, if wanted, ``out``, ``seed``, ``resume`` and ``answers``.
 A node whose own config has ``site`` reads that file and nothing else. Any other is simulated.
@@ -22,10 +22,10 @@ from flower_cl.exchange.keys import Membership
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.party import Party
 from flower_cl.protocol.refusal import Refusal
-from flower_cl.runtime.failures import explained
+from flower_cl.runtime.diagnostics import showing_party_errors
 from flower_cl.runtime.job import Job
+from flower_cl.runtime.responder import write_site_report_if_possible
 from flower_cl.runtime.simulation import write_report_if_possible
-from flower_cl.runtime.site_report import write_site_report_if_possible
 from flower_cl.scenario.loading import Scenario, load_scenario
 from flower_cl.scenario.site import Site
 from flower_cl.server.strategy import Collaboration
@@ -37,7 +37,7 @@ server_app = ServerApp()
 
 @server_app.main()
 def _coordinate(grid: Grid, context: Context) -> None:
-    scenario = _scenario(*_choice(context))
+    scenario = _scenario(*_scenario_key(context))
     if not isinstance(scenario.strategy, Collaboration):
         scenario.strategy.start(grid)
         return
@@ -45,14 +45,14 @@ def _coordinate(grid: Grid, context: Context) -> None:
     out = _out(context)
     resume = bool(context.run_config.get("resume"))
     if scenario.parties:
-        strategy = _job(*_choice(context)).in_folder(out, resume=resume).strategy
+        strategy = _job(*_scenario_key(context)).in_folder(out, resume=resume).strategy
     else:
         strategy = amended(scenario.strategy, out=out, resume=resume)
     answers = context.run_config.get("answers")
     if isinstance(strategy, LabelSharing) and answers:
         strategy.answers = [str(answers)]
     try:
-        with explained(out / "parties"):
+        with showing_party_errors(out / "parties"):
             strategy.start(grid)
     except Paused as pause:
         log(INFO, "%s\nThen run this again with resume=true and out=%r.", pause, str(out))
@@ -109,10 +109,10 @@ def _simulated_state(context: Context) -> Path:
 
 
 def _simulated_party(context: Context) -> Party | None:
-    return _job(*_choice(context)).party(context)
+    return _job(*_scenario_key(context)).party(context)
 
 
-def _choice(context: Context) -> tuple[str, int, int]:
+def _scenario_key(context: Context) -> tuple[str, int, int]:
     config = context.run_config
     return str(config.get("scenario", "scenario.toml")), int(config.get("seed", -1)), context.run_id
 
@@ -133,7 +133,7 @@ def _job(name: str, seed: int, run_id: int) -> Job:
 
 
 def _find(name: str) -> Path:
-    """A relative path is in the SuperLink's folder, which has the data, or else in the bundle."""
+    """Find a scenario file in the SuperLink's folder, which has the data, or else in the bundle."""
     here = Path(name).absolute()
     bundles = [Path(entry, name) for entry in sys.path if Path(entry).parent.name == "apps"]
     bundled = next((path for path in bundles if path.is_file()), here)

@@ -1,4 +1,3 @@
-import math
 import os
 import tempfile
 
@@ -6,9 +5,11 @@ import joblib
 import pytest
 from hypothesis import settings
 
-from flower_cl.runtime.flower.processes import QUIET
+from flower_cl.runtime.flower.sandbox import QUIET
 
 os.environ.update(QUIET, MLFLOW_DISABLE_TELEMETRY="true")
+# Idle OpenMP and BLAS threads would spin, on cores that other tests need. Their number stays.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
 STATE = tempfile.TemporaryDirectory(prefix="flower-cl-state-")
 os.environ["XDG_STATE_HOME"] = STATE.name  # for fixtures of wider scope: never the real home
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,22 +23,26 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
 
 
-@pytest.fixture(autouse=True)
-def a_slow_machine_starts_no_workers(monkeypatch):
-    """What a test counts or patches in this process would not reach them."""
-    monkeypatch.setattr("flower_cl.runtime.embedded.parallel.HEAVY_RUN_SECONDS", math.inf)
-    monkeypatch.setattr("flower_cl.runtime.embedded.isolated.ALONE_SECONDS", math.inf)
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power. One that checks what is synced patches ``os.fsync`` itself."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
-@pytest.fixture(autouse=True)
-def workers_import_only_what_their_models_need(monkeypatch):
-    """Other tests have imported torch here, and every worker would take seconds to follow."""
-    monkeypatch.setattr("flower_cl.runtime.embedded.briefing.FRAMEWORKS", ())
+@pytest.fixture
+def one_process(monkeypatch):
+    """Make ``workers=1`` the default, for a test that counts or patches what parties do.
+
+    A heavy run would otherwise start workers, which see neither the patches nor the counters.
+    """
+    monkeypatch.setattr("flower_cl.runtime.embedded.engine.default_workers", lambda job: 1)
 
 
 @pytest.fixture(scope="module")
 def no_reports():
-    """For a module of many small runs, each of which takes less time than its report."""
+    """Skip report.html, in a module of small runs that each take less time than their report."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
         yield
@@ -45,10 +50,14 @@ def no_reports():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, since tests of Flower's processes often wait."""
+    """Use one more process than there are cores, since tests of Flower's processes often wait."""
     return joblib.cpu_count() + 1
 
 
 def pytest_collection_modifyitems(items):
-    """The long tests first, so that no core waits for one at the end."""
-    items.sort(key=lambda item: item.get_closest_marker("flower") is None)
+    """Run the files with long tests first, so that no core waits for one at the end.
+
+    A file's tests stay together, so that they share its fixtures.
+    """
+    long_files = {item.path for item in items if item.get_closest_marker("flower")}
+    items.sort(key=lambda item: item.path not in long_files)

@@ -8,8 +8,8 @@ import pandas as pd
 import tomli_w
 
 from flower_cl import load_scenario, simulate
-from flower_cl.runtime.flower.processes import free_port
-from flower_cl.runtime.flower.superlink import CONNECTION, HOST, SuperLink
+from flower_cl.runtime.flower.sandbox import free_port
+from flower_cl.runtime.flower.superlink import CONNECTION, HOST, SuperLinkProcess
 from flower_cl.scenario.consortium import Consortium
 from tests.helpers import ROOT, cli, run
 
@@ -170,7 +170,7 @@ class Deployment:
         """A stock one, as docs/deployment.md sets it up."""
         folder = self.sites.folder
         assert run(KIT / "make-tls.sh", "localhost", cwd=folder).returncode == 0
-        link = SuperLink(
+        link = SuperLinkProcess(
             self.box,
             *("--ssl-ca-certfile", folder / "ca.crt", "--ssl-certfile", folder / "server.pem"),
             *("--ssl-keyfile", folder / "server.key", "--enable-supernode-auth"),

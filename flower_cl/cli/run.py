@@ -16,7 +16,7 @@ from flower_cl.evaluation.assessments import read_assessments
 from flower_cl.evaluation.result import RunResult, load
 from flower_cl.evaluation.scores import standings
 from flower_cl.methods.label_sharing.strategy import LabelSharing
-from flower_cl.runtime.deployment.coordinating import run_on
+from flower_cl.runtime.deployment.grid import run_on
 from flower_cl.runtime.simulation import Engine, simulate, write_report_if_possible
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import override, parse_value, read_toml

@@ -1,1 +1,4 @@
-"""The engines: one Strategy and one ClientApp run on each of them."""
+"""The engines that run a strategy: embedded, Flower's simulation, and a deployment.
+
+The same Strategy and the same ClientApp run on each, and give the same numbers.
+"""

@@ -1,4 +1,4 @@
-"""A strategy with its parties, ready for any engine."""
+"""A job: a strategy with its simulated parties, checked and ready for any engine."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,9 +32,10 @@ from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip
 
 @dataclass(frozen=True)
 class Job:
-    """Its strategy and parties are copies, so that the user's own stay as they were.
+    """A strategy and its parties, copied so that the user's own stay as they were.
 
-    ``refusal`` is why no run can begin with them. One that has begun may still be resumed.
+    ``refusal`` is the error, if any, that forbids a new run with them. A run that has already begun
+    may still be resumed.
     """
 
     strategy: Collaboration
@@ -71,23 +72,23 @@ class Job:
             tasks = {party.task or task_of_model(party) for party in parties}
             changes["task"] = "regression" if "regression" in tasks else "classification"
         strategy = amended(strategy, **changes)
-        parties = [_as_its_owner_would(party, strategy) for party in with_population(parties)]
+        parties = [_with_simulation_defaults(party, strategy) for party in with_population(parties)]
         return replace(cls.of(strategy, parties), refusal=refusal)
 
     def check_can_begin(self) -> None:
-        """Raise its ``refusal``, if it has one."""
+        """Raise the error that forbids a new run, if there is one."""
         if self.refusal is not None:
             raise self.refusal
 
     @classmethod
     def of(cls, strategy: Collaboration, parties: Sequence[Party]) -> Self:
-        """With the strategy's own functions where its exchange needs them."""
+        """Make a job, and give the parties the strategy's functions that they must run."""
         return cls(strategy, [_with_own_functions(party, strategy) for party in parties])
 
     def in_one_process(self) -> Self:
-        """The job for the embedded engine, which skips the cipher where nobody could tell.
+        """Return the job for the embedded engine, without encryption where that changes nothing.
 
-        That is where no exchange is stated, and nothing depends on the parties' own part in it.
+        That is when the user has stated no exchange, and no party acts differently in a sealed one.
         """
         strategy = self.strategy
         if strategy.exchange != "sealed" or is_stated(strategy, "exchange") or strategy.start_from:
@@ -99,7 +100,7 @@ class Job:
         return type(self)(strategy, self.parties)
 
     def in_folder(self, folder: Path, *, resume: bool) -> Self:
-        """The job for that folder. A resumed one has the settings that its run began with."""
+        """Return the job for a run folder. A resumed run keeps the settings that it began with."""
         strategy = amended(self.strategy, out=folder, resume=resume)
         if not (resume and holds_run(folder)):
             self.check_can_begin()
@@ -123,18 +124,18 @@ class Job:
         return Path(self.strategy.out or ".").absolute()
 
     def party(self, context: Context) -> Party | None:
-        """The party of a simulated node."""
+        """Return the party of a simulated node, or None if the node is spare."""
         return simulated_party(self.parties, context)
 
 
 def simulated_party(parties: Sequence[Party], context: Context) -> Party | None:
-    """The party of a simulated node."""
-    place = int(context.node_config["partition-id"])
+    """Return the party of a simulated node, or None if the node is spare."""
+    index = int(context.node_config["partition-id"])
     nodes = int(context.node_config["num-partitions"])
     needed = len(parties)
     if nodes < needed:
         raise Refusal("too-few-nodes", f"{needed} parties can't run on {nodes} nodes.", needed)
-    return parties[place] if place < needed else None
+    return parties[index] if index < needed else None
 
 
 def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[str]:
@@ -155,14 +156,14 @@ def _with_shared(party: Party, shared: dict[str, Any]) -> Party:
 
 
 def with_population(parties: list[Party]) -> list[Party]:
-    """Parties that share one test set plainly have one population, and by default serve that."""
+    """Make parties that share one test set serve the pool by default: they have one population."""
     if not _share_one_test_set(parties):
         return parties
     return [_with_shared(party, {"serves": "pool"}) for party in parties]
 
 
 def _share_one_test_set(parties: list[Party]) -> bool:
-    """Each may have its own columns of it."""
+    """Whether all parties have the same test rows, though each may have its own columns of them."""
     try:
         tests = [holdings_of(party).test for party in parties]
         cells = {str(identity(party)["test"]) for party in parties}
@@ -178,7 +179,7 @@ def _share_one_test_set(parties: list[Party]) -> bool:
 
 
 def _opened(parties: list[Party]) -> list[Party]:
-    """A folder or a data set is opened, and then hashed, once for all the parties that have it."""
+    """Open each folder or data set once for all the parties that have it, so it is hashed once."""
     opened: dict[tuple[int, bool], Any] = {}
 
     def once(given: Any, role: str, *, labeled: bool) -> Any:
@@ -207,7 +208,7 @@ def _open(given: Any, role: str, *, labeled: bool) -> Any:
 
 
 def _about(strategy: Collaboration, parties: Sequence[Party], *, is_new: bool) -> dict[str, Any]:
-    """The user's own facts, and what must stay the same of each party."""
+    """Return the strategy's ``about``, plus what must not change in each party on a resume."""
     described = {}
     by_problem: dict[str, list[str]] = {}
     for party in parties:
@@ -232,7 +233,7 @@ def _check_new(party: Party, strategy: Collaboration) -> None:
 
 
 def _with_former_oracle(strategy: Collaboration) -> Collaboration:
-    """The labels of a data set that was dealt out must be read as the parties' are."""
+    """Read the oracle's labels as a resumed run first did, so that they match the parties'."""
     oracle = getattr(strategy, "oracle", None)
     if not isinstance(oracle, pd.Series) or FORMER_LABELS_NOTE not in oracle.attrs:
         return strategy
@@ -240,34 +241,37 @@ def _with_former_oracle(strategy: Collaboration) -> Collaboration:
 
 
 def _read_once(given: Any) -> Any:
-    """All parties share one copy of a table, and a lazy one may not give the same order twice."""
+    """Load a table once for all parties, since a lazy one may not give the same order twice."""
     if isinstance(given, tuple) and len(given) == 2:
         return tuple(map(as_pandas, given))
     return as_pandas(given)
 
 
 def _by_position(test: Any) -> tuple[Any, SetupError | None]:
-    """One test set for all needs no ids. With it comes any doubt about its labels' order."""
+    """Drop the index of a test set that all parties share, which needs no ids.
+
+    Also returns the error, if any, from pairing its labels with its rows.
+    """
     is_pair = isinstance(test, tuple | list) and len(test) == 2
     if not (is_pair and isinstance(test[0], pd.DataFrame)):
         return test, None
     rows, labels = as_pair(test, "test")
-    doubt = None
+    pairing_error = None
     if isinstance(labels, pd.Series):
         paired = labels
         try:
             paired = in_order_of(rows, labels, "The labels of test")
         except SetupError as error:
-            doubt = error
+            pairing_error = error
         if paired is labels:
             labels = labels.reset_index(drop=True)
         else:
             labels = with_former(label_values(paired), np.asarray(labels), name=labels.name)
-    return (rows.reset_index(drop=True), labels), doubt
+    return (rows.reset_index(drop=True), labels), pairing_error
 
 
-def _as_its_owner_would(party: Party, strategy: Collaboration) -> Party:
-    """Who runs a simulation owns every party, so what a site must declare goes without saying."""
+def _with_simulation_defaults(party: Party, strategy: Collaboration) -> Party:
+    """Fill in what a real site must declare, since whoever simulates owns every party."""
     changes: dict[str, Any] = {}
     if not is_stated(party, "limits"):
         changes["limits"] = None
@@ -284,7 +288,7 @@ def _as_its_owner_would(party: Party, strategy: Collaboration) -> Party:
 
 
 def _needs_sealing(party: Party, strategy: Collaboration) -> bool:
-    """Whether the party would refuse open exchange, or act otherwise in it."""
+    """Whether the party would refuse open exchange, or act differently in it."""
     disclosure = party.disclosure
     if not {"open", "sealed"} <= set(disclosure.exchanges) or party.consensus or party.sampling:
         return True
@@ -296,7 +300,10 @@ def _needs_sealing(party: Party, strategy: Collaboration) -> bool:
 
 
 def _with_own_functions(party: Party, strategy: Collaboration) -> Party:
-    """In sealed exchange they run at each party, and no message names them."""
+    """Give a party the strategy's functions in sealed exchange, where each party runs them.
+
+    No message may name a function, so they can't arrive any other way.
+    """
     if strategy.exchange != "sealed":
         return party
     functions = {name: getattr(strategy, name, None) for name in OWN_FUNCTIONS}

@@ -1,4 +1,4 @@
-"""Running a strategy among parties that are all on this machine."""
+"""``simulate``, which runs a strategy among parties that are all on this machine."""
 
 import importlib.util
 import shutil
@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeAlias, get_args
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.evaluation.result import RunResult, detach, load
 from flower_cl.party import Party
+from flower_cl.runtime.diagnostics import showing_pool_differences
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
-from flower_cl.runtime.pools import naming_differences
 from flower_cl.server.strategy import Collaboration, skip_checkpoints
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
@@ -32,17 +32,19 @@ def simulate(
     resume: bool = False,
     workers: int | None = None,
 ) -> RunResult:
-    """Run to the end. The strategy, the parties and their models are left as they were.
+    """Run a strategy among the parties, and return the result.
+
+    The strategy, the parties and their models are left as they were.
 
     Parameters
     ----------
-    pool, test, validation : for each party that has none of its own. In prediction sharing the
-        pool may be "synthetic", and is then drawn from sums over the parties' train rows.
+    pool, test, validation : the rows for each party that has none of its own. In prediction sharing
+        the pool may be "synthetic", and is then drawn from sums over the parties' train rows.
     seed : by default the strategy's.
     out : a folder to keep the run in, with its report.
     engine : "embedded" calls the parties directly, "flower" is Flower's Simulation Runtime, and
         "rehearsal" is a real deployment on this machine. They give the same numbers.
-    resume : carry on from the checkpoint in ``out``.
+    resume : whether to carry on from the checkpoint in ``out``.
     workers : the most processes for the embedded engine. By default, a heavy run takes all cores.
 
     >>> from sklearn.datasets import load_iris
@@ -63,7 +65,7 @@ def simulate(
     if out is None and resume:
         raise SetupError("To resume, say which run: give its folder as out.")
     if out is None:
-        return _simulate_in_passing(job, engine, workers)
+        return _run_in_temporary_folder(job, engine, workers)
 
     folder = Path(out).absolute()
     result = _run(job.in_folder(folder, resume=resume), engine, workers)
@@ -79,8 +81,8 @@ def write_report_if_possible(folder: Path, runs: Sequence[Path]) -> None:
         write_report(folder, runs)
 
 
-def _simulate_in_passing(job: Job, engine: Engine, workers: int | None) -> RunResult:
-    """In a temporary folder, which stays only if a broken run has bought labels."""
+def _run_in_temporary_folder(job: Job, engine: Engine, workers: int | None) -> RunResult:
+    """Run in a temporary folder, which is kept only if a failed run has bought labels."""
     folder = Path(tempfile.mkdtemp(prefix="flower-cl-")).absolute()
     job = job.in_folder(folder, resume=False)
     skip_checkpoints(job.strategy)
@@ -96,7 +98,7 @@ def _simulate_in_passing(job: Job, engine: Engine, workers: int | None) -> RunRe
 
 
 def _run(job: Job, engine: Engine, workers: int | None) -> RunResult:
-    with naming_differences(job.parties):
+    with showing_pool_differences(job.parties):
         if engine == "embedded":
             run_embedded(job, workers)
         else:

@@ -1,4 +1,7 @@
-"""A study file, and the runs that it stands for. docs/runs.md explains its keys."""
+"""Studies: plans the runs of a study file, runs them, and gathers their results in one table.
+
+docs/runs.md explains the file's keys.
+"""
 
 import json
 import warnings
@@ -48,7 +51,7 @@ class StudyFile(Section):
 
 @dataclass(frozen=True)
 class Trial:
-    """One run. ``variant`` is its case and its place in the grid, as the table shows them."""
+    """One run of a study. ``variant`` is its case and its grid point, as the table shows them."""
 
     scenario: Path
     changes: dict[str, Any]
@@ -57,7 +60,7 @@ class Trial:
 
     @property
     def name(self) -> str:
-        """Equal for equal settings, so that studies share the runs that they have in common."""
+        """The run's folder name. It depends only on the settings, so studies share common runs."""
         document = read_toml(self.scenario)
         override(document, self.changes)
         _drop_trackers(document)
@@ -72,9 +75,10 @@ def plan(
     cases: Sequence[str],
     epsilons: Sequence[float] = (),
 ) -> list[Trial]:
-    """Every run, seed by seed. ``changes`` go over ``[set]`` and ``[grid]``, but under a case.
+    """List a study's runs, seed by seed.
 
-    ``epsilons`` add to the grid. The file may then be a scenario, run by private sharing.
+    ``changes`` override ``[set]`` and ``[grid]``, and a case overrides them. ``epsilons`` add to
+    the grid. With those, the file may be a scenario, which is then run by private sharing.
     """
     document = read_toml(path)
     replaced = {}
@@ -108,7 +112,7 @@ def plan(
 
 
 def _as_private(strategy: Any) -> dict[str, Any]:
-    """A scenario's ``[strategy]``, for private sharing whatever it was for."""
+    """Turn a scenario's ``[strategy]`` table into one for private sharing."""
     if not isinstance(strategy, dict):
         strategy = {}
     if strategy.get("name") == PRIVATE:
@@ -118,7 +122,7 @@ def _as_private(strategy: Any) -> dict[str, Any]:
 
 
 def _drop_trackers(document: dict[str, Any]) -> None:
-    """They change no result, so a run that was made without them is the same run."""
+    """Remove the trackers from a scenario, since a run has the same results without them."""
     strategy = document.get("strategy")
     if isinstance(strategy, dict) and "trackers" in strategy:
         del strategy["trackers"]
@@ -129,7 +133,7 @@ def _drop_trackers(document: dict[str, Any]) -> None:
 def _settings(
     file: StudyFile, changes: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """The keys that every run has, and the grid's lists, after the command line's changes."""
+    """Return the fixed keys and the grid's lists, after the command line's changes."""
     fixed = _dotted(file.set)
     grid = _dotted(file.grid)
     for key, value in _dotted(changes).items():
@@ -146,7 +150,7 @@ def _settings(
 
 
 def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested tables as the keys of ``--set``.
+    """Flatten nested tables into the dotted keys of ``--set``.
 
     >>> _dotted({"data": {"split": "even"}, "gamma": 1})
     {'data.split': 'even', 'strategy.gamma': 1}
@@ -166,7 +170,7 @@ def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]:
-    """Yields as each ends. A finished one is only checked against its scenario and data."""
+    """Run the trials, and yield as each ends. A finished one is only checked against its inputs."""
     distinct = {trial.name: trial for trial in trials}
     cores = effective_n_jobs(jobs)
     at_once = min(cores, len(distinct))
@@ -180,7 +184,7 @@ def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]
 
 
 def _with_classes(scenario: Scenario) -> Any:
-    """Who runs a study holds every party's rows, so private sharing may read its classes there."""
+    """Give private sharing its classes from the parties' rows, all of which a study holds."""
     strategy = scenario.strategy
     if not isinstance(strategy, PrivateSharing) or strategy.classes is not None:
         return strategy
@@ -189,7 +193,7 @@ def _with_classes(scenario: Scenario) -> Any:
 
 
 def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
-    """Returns the run's warnings, which would be lost in a worker process."""
+    """Run one trial, and return its warnings, which would be lost in a worker process."""
     with warnings.catch_warnings(record=True) as warned:
         try:
             scenario = load_scenario(trial.scenario, seed=trial.seed, changes=trial.changes)
@@ -212,7 +216,7 @@ FINAL = ("alone", "together", "standalone", "bytes_sent", "bytes_received")
 
 
 def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
-    """All that these finished trials measured: each one's variant, and then ``MEASURED``."""
+    """Tabulate what finished trials measured: the variant's columns, and then ``MEASURED``."""
     rows = []
     for trial in trials:
         variant = [str(value) for value in trial.variant.values()]
@@ -224,20 +228,20 @@ def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
 
 
 def study_decimals(table: pd.DataFrame) -> int:
-    """Enough to show the final scores of the variant whose are smallest."""
+    """Return enough decimals to show the final scores of the variant with the smallest ones."""
     final = table[table["quantity"].isin(["alone", "together"])]
     by_variant = final["value"].groupby(variants(final))
     return max((decimals_for(scores) for _, scores in by_variant), default=DECIMALS)
 
 
 def metric_names(trials: Sequence[Trial], runs: Path) -> str:
-    """The study's metric or, where its variants differ in that, each of them."""
+    """Name the study's metric, or each of them if its variants differ."""
     names = [metric_name(RunFolder.open(runs / trial.name).summary) for trial in trials]
     return " or ".join(dict.fromkeys(names))
 
 
 def variants(table: pd.DataFrame) -> "pd.Series[str]":
-    """A short name for each row's variant, from the settings that vary."""
+    """Name each row's variant briefly, by the settings that vary."""
     keys = [key for key in table.columns if key not in MEASURED]
     varied = [key for key in keys if table[key].nunique() > 1]
     if not varied:
@@ -248,7 +252,7 @@ def variants(table: pd.DataFrame) -> "pd.Series[str]":
 
 
 def _in_words(table: pd.DataFrame, key: str) -> "pd.Series[str]":
-    """A case by its name, and ``strategy.gamma`` as in "gamma 10"."""
+    """Describe a column's values: a case by its name, and ``strategy.gamma`` as in "gamma 10"."""
     if key == "case":
         return table[key]
     setting = key.rpartition(".")[2]
@@ -266,6 +270,6 @@ def _measurements(result: RunResult) -> Iterator[tuple[str, str, Any, Any]]:
         yield row["party"], f"together by {along}", int(row[along]), row["test"]
         yield row["party"], f"alone by {along}", int(row[along]), row["alone"]
     for party, shares in result.importances.items():
-        voices = {f"from {speaker}": share for speaker, share in shares["parties"].items()}
-        for name, share in (shares["columns"] | voices).items():
+        peers = {f"from {sender}": share for sender, share in shares["parties"].items()}
+        for name, share in (shares["columns"] | peers).items():
             yield party, "importance", name, share

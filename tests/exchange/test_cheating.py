@@ -16,7 +16,7 @@ from flower_cl.exchange.server import delivery
 from flower_cl.protocol.packing import Malformed
 from flower_cl.protocol.private import Introductions, SummedLesson, Vote
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.flower.sandbox import sandbox
 from flower_cl.scenario.consortium import Consortium
 from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_terms
 from tests.helpers import POOL, own

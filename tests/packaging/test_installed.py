@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from flower_cl import load
-from flower_cl.runtime.flower.processes import free_port, sandbox
+from flower_cl.runtime.flower.sandbox import free_port, sandbox
 from tests.helpers import BIN, ROOT, cli, run, same_scores
 
 EXTRAS = ("torch", "xgboost", "ray", "matplotlib", "openpyxl", "pyarrow")

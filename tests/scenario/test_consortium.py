@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from flower_cl import SetupError
-from flower_cl.runtime.deployment.authority import certify, hub_folder
+from flower_cl.runtime.deployment.certificates import certify, hub_folder
 from flower_cl.scenario.consortium import Consortium
 from tests.helpers import cli
 from tests.sites import shake_hands

@@ -12,8 +12,8 @@ import subprocess
 import time
 
 from flower_cl import load
-from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.flower.sandbox import sandbox
 from tests.sites import PATIENCE_SECONDS, SEALED, Deployment, Sites, has_played, same_scores, until
 from tests.soak.machines import addresses, network, on_machine
 
@@ -22,7 +22,7 @@ MACHINES = ["hub", *SITES]
 ADDRESSES = addresses(MACHINES)
 STRATEGY = {"rounds": 60}
 BRIEF_SECONDS = 3
-LONG_SECONDS = 3 * pace.PROMISED_HEARTBEAT
+LONG_SECONDS = 3 * timeouts.PROMISED_HEARTBEAT
 """Past every timeout, so that the hub takes the site for gone."""
 
 DROP_ALL = """

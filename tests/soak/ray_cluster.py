@@ -16,7 +16,7 @@ from pathlib import Path
 import tomli_w
 
 from flower_cl import load, load_scenario, simulate
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.flower.sandbox import sandbox
 from tests.helpers import cli, run, same_numbers
 from tests.sites import DATA, PATIENCE_SECONDS, Deployment, has_played, until
 from tests.soak.machines import addresses, network, on_machine, processes_on

@@ -1,7 +1,7 @@
-"""How a run talks to the hub on its machine.
+"""The private connection between a run and the hub on its machine.
 
 The hub listens on loopback, and writes the port and a secret to its private folder. Each side
-proves to the other that it knows the secret, so no other user of the machine can take either part.
+proves to the other that it knows the secret, so no other user of the machine can pose as either.
 """
 
 import secrets
@@ -23,47 +23,47 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from flower_cl.errors import SetupError
-from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment import timeouts
 from flower_cl.runtime.deployment.connections import Connections
 from flower_cl.storage.files import write_atomically
 
 HOST = "127.0.0.1"
-CONTACT = "operator.json"
+ENDPOINT_FILE = "operator.json"
 SILENCE_SECONDS = 60.0
-MOST_STRANGERS = 64
-BROKEN = (OSError, EOFError, AuthenticationError, ValidationError)
+MOST_ANONYMOUS = 64
+CONNECTION_ERRORS = (OSError, EOFError, AuthenticationError, ValidationError)
 
 
-class Contact(BaseModel):
-    """How to reach the hub, as its private folder has it."""
+class Endpoint(BaseModel):
+    """The hub's loopback port and secret, as stored in its private folder."""
 
     port: int
     secret: str
 
 
 class Greeting(BaseModel):
-    """The hub's first word: which consortium file it started with."""
+    """The hub's first message, which says which consortium file it started with."""
 
     fingerprint: str
 
 
-class Order(BaseModel):
-    """What a run wants. A frame follows for each message in ``send``.
+class RunRequest(BaseModel):
+    """What a run asks of the hub. A frame follows for each message in ``send``.
 
     Attributes
     ----------
     send : the member for each new message, by the message's id.
     forget : the messages whose replies are no longer wanted.
-    linger : the seconds for which the hub may wait for a reply to report.
+    wait : the seconds for which the hub may wait for a reply to report.
     """
 
     send: dict[str, str] = {}
     forget: list[str] = []
-    linger: float = 0.0
+    wait: float = 0.0
 
 
-class Report(BaseModel):
-    """What the hub has for a run. A frame follows for each reply.
+class HubResponse(BaseModel):
+    """The hub's response to a ``RunRequest``. A frame follows for each reply.
 
     Attributes
     ----------
@@ -76,37 +76,41 @@ class Report(BaseModel):
     lost: list[str]
 
 
-Head = TypeVar("Head", bound=BaseModel)
+Header = TypeVar("Header", bound=BaseModel)
 
 
-def send(connection: Connection, head: BaseModel, frames: list[bytes]) -> None:
-    """Send a head and the frames that it announces."""
-    connection.send_bytes(head.model_dump_json().encode())
+def send(connection: Connection, header: BaseModel, frames: list[bytes]) -> None:
+    """Send a header and the frames that it announces."""
+    connection.send_bytes(header.model_dump_json().encode())
     for frame in frames:
         connection.send_bytes(frame)
 
 
-def receive(connection: Connection, kind: type[Head]) -> Head:
-    """The next head. Its frames are still to be read."""
+def receive(connection: Connection, kind: type[Header]) -> Header:
+    """Read the next header. Its frames are still to be read."""
     _await(connection)
     return kind.model_validate_json(connection.recv_bytes())
 
 
-def listen(folder: Path, attend: Callable[[Connection], None]) -> None:
-    """From now on, ``attend`` to each run that connects, in a thread of its own."""
+def listen(folder: Path, serve_run: Callable[[Connection], None]) -> None:
+    """Start listening, and call ``serve_run`` in a new thread for each run that connects."""
     secret = secrets.token_bytes(32)
     listener = socket.create_server((HOST, 0), backlog=socket.SOMAXCONN)
-    listener.settimeout(pace.SWEEP)
-    connections = Connections(MOST_STRANGERS)
+    listener.settimeout(timeouts.SWEEP)
+    connections = Connections(MOST_ANONYMOUS)
 
     def admit(accepted: socket.socket) -> None:
-        with accepted, suppress(*BROKEN), Connection(accepted.dup().detach()) as connection:
+        with (
+            accepted,
+            suppress(*CONNECTION_ERRORS),
+            Connection(accepted.dup().detach()) as connection,
+        ):
             try:
                 deliver_challenge(connection, secret)
                 answer_challenge(connection, secret)
             finally:
                 connections.release(accepted)
-            attend(connection)
+            serve_run(connection)
 
     def accept() -> None:
         while True:
@@ -118,28 +122,28 @@ def listen(folder: Path, attend: Callable[[Connection], None]) -> None:
                 connections.drop_late()
             except (OSError, RuntimeError):  # no more files or threads, for now
                 connections.drop_late()
-                time.sleep(pace.ACCEPT_RETRY)
+                time.sleep(timeouts.ACCEPT_RETRY)
 
     threading.Thread(target=accept, daemon=True).start()
-    contact = Contact(port=listener.getsockname()[1], secret=secret.hex())
-    write_atomically(folder / CONTACT, contact.model_dump_json().encode())
+    endpoint = Endpoint(port=listener.getsockname()[1], secret=secret.hex())
+    write_atomically(folder / ENDPOINT_FILE, endpoint.model_dump_json().encode())
 
 
 def connect(folder: Path) -> Connection:
-    """A connection to the hub whose folder this is. Raises one of ``BROKEN`` if it isn't up."""
+    """Connect to the hub that owns this folder, or raise one of ``CONNECTION_ERRORS``."""
     try:
-        contact = Contact.model_validate_json((folder / CONTACT).read_bytes())
+        endpoint = Endpoint.model_validate_json((folder / ENDPOINT_FILE).read_bytes())
     except PermissionError:
         raise SetupError(
             f"{folder} can't be read. Start the run as the user who runs flower-cl serve."
         ) from None
-    secret = bytes.fromhex(contact.secret)
-    connection = Client((HOST, contact.port))
+    secret = bytes.fromhex(endpoint.secret)
+    connection = Client((HOST, endpoint.port))
     try:
         _await(connection)
         answer_challenge(connection, secret)
         deliver_challenge(connection, secret)
-    except AssertionError as error:  # Python 3.11's word for another program on the port
+    except AssertionError as error:  # Python 3.11 raises this if another program has the port
         connection.close()
         raise AuthenticationError from error
     return connection

@@ -1,7 +1,7 @@
-"""The connections that one of the hub's ports holds open, and when each must go.
+"""Limits how many connections one of the hub's ports holds open, and for how long.
 
-A connection is a stranger's until it proves who it is. When strangers hold too many, one of
-theirs is dropped and the newcomer stays: refusing the newcomer would let them keep members out.
+A connection is anonymous until it authenticates. When too many are, an old one is dropped and the
+new one stays, since refusing new ones would let anyone keep the members out.
 """
 
 import socket
@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv6Address, IPv6Network, ip_address
 
-from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment import timeouts
 
 MOST_PER_MEMBER = 16
 """A site has about five at once."""
 
-FILES_PER_STRANGER = 8
-"""So that strangers, on both ports together, never hold half of the files that may be open."""
+FILES_PER_ANONYMOUS = 8
+"""Keeps anonymous connections, on both ports together, under half of the limit on open files."""
 
 
 @dataclass(frozen=True)
@@ -29,60 +29,62 @@ class _Lease:
 
 
 class Connections:
-    """Drops a connection that is late, or one too many. Any thread may call it.
+    """Tracks a port's connections, and drops those that time out or exceed a limit.
 
-    To drop one is to shut its socket down. Whatever reads the socket then sees its end and
-    closes it, in a TLS handshake as in a request.
+    Any thread may call it. To drop a connection is to shut its socket down. Whatever reads the
+    socket then sees its end and closes it, in a TLS handshake as in a request.
     """
 
-    def __init__(self, most_strangers: int) -> None:
-        self._most_strangers = most_strangers
+    def __init__(self, most_anonymous: int) -> None:
+        self._most_anonymous = most_anonymous
         if sys.platform != "win32":
             import resource
 
             files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
             if files != resource.RLIM_INFINITY:
-                self._most_strangers = min(most_strangers, files // FILES_PER_STRANGER)
-        self._strangers: dict[socket.socket, _Lease] = {}
+                self._most_anonymous = min(most_anonymous, files // FILES_PER_ANONYMOUS)
+        self._anonymous: dict[socket.socket, _Lease] = {}
         self._members: dict[str, dict[socket.socket, _Lease]] = {}
         self._lock = threading.Lock()
 
     def arrive(self, connection: socket.socket, host: str) -> None:
-        """Note a stranger's connection. For room, the source with the most loses its oldest."""
+        """Add an anonymous connection. At the limit, the source with the most loses its oldest."""
         with self._lock:
-            _prune(self._strangers)
-            if len(self._strangers) >= self._most_strangers:
-                held = Counter(lease.holder for lease in self._strangers.values())
-                crowd = max(held, key=held.__getitem__)
-                oldest = next(x for x, lease in self._strangers.items() if lease.holder == crowd)
-                _drop(self._strangers, oldest)
-            self._strangers[connection] = _Lease(source(host), time.monotonic() + pace.PROOF)
+            _prune(self._anonymous)
+            if len(self._anonymous) >= self._most_anonymous:
+                held = Counter(lease.holder for lease in self._anonymous.values())
+                busiest = max(held, key=held.__getitem__)
+                oldest = next(x for x, lease in self._anonymous.items() if lease.holder == busiest)
+                _drop(self._anonymous, oldest)
+            self._anonymous[connection] = _Lease(
+                source(host), time.monotonic() + timeouts.AUTHENTICATION
+            )
 
     def renew(self, connection: socket.socket, member: str) -> None:
-        """Note that a member has sent something. For room, it loses its longest silent one."""
+        """Record that a member sent data. At the limit, it loses its longest idle connection."""
         with self._lock:
-            self._strangers.pop(connection, None)
+            self._anonymous.pop(connection, None)
             own = self._members.setdefault(member, {})
             if own.pop(connection, None) is None:
                 _prune(own)
                 if len(own) >= MOST_PER_MEMBER:
                     _drop(own, next(iter(own)))
-            own[connection] = _Lease(member, time.monotonic() + pace.STALLED)
+            own[connection] = _Lease(member, time.monotonic() + timeouts.STALLED)
 
     def release(self, connection: socket.socket) -> None:
-        """Leave a stranger's connection alone from now on."""
+        """Stop tracking an anonymous connection, so that it is never dropped."""
         with self._lock:
-            self._strangers.pop(connection, None)
+            self._anonymous.pop(connection, None)
 
     def drop_late(self) -> None:
         """Drop each connection whose time is up."""
         with self._lock:
-            for leases in (self._strangers, *self._members.values()):
+            for leases in (self._anonymous, *self._members.values()):
                 _prune(leases)
 
 
 def source(host: str) -> str:
-    """Who an address counts as. One IPv6 machine may have a whole /64.
+    """Return the source that an address counts as. One IPv6 machine may have a whole /64.
 
     >>> source("2001:db8::7"), source("::ffff:192.0.2.7")
     ('2001:db8::/64', '192.0.2.7')

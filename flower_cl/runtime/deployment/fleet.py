@@ -1,6 +1,7 @@
-"""A site's use of Flower's private API: the Fleet calls that fetch messages and return replies.
+"""A site's client for the Fleet API, which fetches messages and returns replies.
 
-The calls that fetch a run's bundle and its config are never made, so no code can arrive.
+This is Flower's private API. The calls that fetch a run's bundle and its config are never made, so
+no code can arrive.
 """
 
 import ssl
@@ -54,8 +55,8 @@ from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.deployment.authority import hub_number
+from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.deployment.certificates import hub_number
 from flower_cl.runtime.deployment.proxies import proxy_for
 from flower_cl.runtime.flower.internals import give_id
 from flower_cl.scenario.consortium import Address
@@ -67,7 +68,7 @@ MOST_BEHIND = SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE
 CONNECT_SECONDS = 5.0
 SILENCE_SECONDS = 20.0
 SLOWEST_BYTES_PER_SECOND = 5000
-"""A request may take this much longer to be answered, as buffers hide how far it has got."""
+"""A request's timeout grows with its size at this rate, since buffers hide how much has arrived."""
 
 MOST_UPLOADS = 3
 IDLE_SECONDS = 0.25
@@ -94,29 +95,34 @@ class Fleet:
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        """Be an active node, and say so from a thread. Flower's own would disturb ``random``."""
+        """Join as an active node for the length of a block.
+
+        A thread of ours sends the heartbeats, since Flower's own draws from the global ``random``.
+        """
         done = threading.Event()
         with self._client:
             request = ActivateNodeRequest(
-                public_key=self._public_key, heartbeat_interval=pace.PROMISED_HEARTBEAT
+                public_key=self._public_key, heartbeat_interval=timeouts.PROMISED_HEARTBEAT
             )
             with _decoding():
                 self._node.node_id = self._client.ActivateNode(request).node_id
-            heart = threading.Thread(target=self._beat, args=[done], daemon=True)
-            heart.start()
+            heartbeat = threading.Thread(target=self._send_heartbeats, args=[done], daemon=True)
+            heartbeat.start()
             try:
                 yield
             except (httpx.HTTPError, Dropped):
-                done.set()  # no goodbye: the key may be another process's by now
+                done.set()  # don't deactivate: another process may have the key by now
                 raise
             finally:
                 if not done.is_set():
                     done.set()
-                    heart.join(pace.HEARTBEAT)  # a later beat would bring the node back
+                    heartbeat.join(
+                        timeouts.HEARTBEAT
+                    )  # a later heartbeat would bring the node back
                     self._leave()
 
     def receive(self) -> Message | None:
-        """The next message, or None after a short wait for one."""
+        """Return the next message, or None after a short wait for one."""
         next_poll = time.monotonic() + IDLE_SECONDS
         with _decoding(), _unless_withdrawn():
             offer = self._client.PullMessages(PullMessagesRequest(node=self._node))
@@ -127,7 +133,7 @@ class Fleet:
         return None
 
     def send(self, reply: Message) -> None:
-        """Return a reply, unless its run has ended. If the hub drops it midway, start again."""
+        """Send a reply, unless its run has ended. If the hub drops it midway, start again."""
         with _decoding(), _unless_withdrawn(), no_object_id_recompute():
             give_id(reply, reply.object_id)
             for _ in range(MOST_UPLOADS):
@@ -137,7 +143,7 @@ class Fleet:
             raise Undelivered
 
     def _upload(self, reply: Message) -> None:
-        """A hub that no longer wants the reply asks for none of its pieces."""
+        """Upload the pieces of a reply that the hub asks for: none, if it is no longer wanted."""
         request = PushMessagesRequest(
             node=self._node,
             messages_list=[message_to_proto(remove_content_from_message(reply))],
@@ -165,12 +171,12 @@ class Fleet:
         give_id(message, tree.object_id)
         return message
 
-    def _beat(self, done: threading.Event) -> None:
+    def _send_heartbeats(self, done: threading.Event) -> None:
         request = SendNodeHeartbeatRequest(
-            node=self._node, heartbeat_interval=pace.PROMISED_HEARTBEAT
+            node=self._node, heartbeat_interval=timeouts.PROMISED_HEARTBEAT
         )
-        while not done.wait(pace.HEARTBEAT):
-            with suppress(Exception):  # the next request for work meets the same trouble
+        while not done.wait(timeouts.HEARTBEAT):
+            with suppress(Exception):  # the next request for work meets the same error
                 self._client.SendNodeHeartbeat(request)
 
     def _leave(self) -> None:
@@ -179,7 +185,7 @@ class Fleet:
 
 
 class _Client(FleetHttpClient):
-    """Flower's client, but one that the hub can't redirect to another host.
+    """Flower's HTTP client, changed so that the hub can't redirect it to another host.
 
     Flower's constructor is not called, since it fails on proxy variables that httpx can't parse.
     """
@@ -191,7 +197,7 @@ class _Client(FleetHttpClient):
         trust.load_verify_locations(cadata=authority.public_bytes(Encoding.DER))
         proxy = proxy_for(address)
         self._base_url = f"https://{address}"
-        self._interceptors = (_Signer(key, hub_number(authority)), _Patience())
+        self._interceptors = (_Signer(key, hub_number(authority)), _SizedTimeout())
         self._retry_invoker = None
         self._client = httpx.Client(
             verify=trust, proxy=proxy.server if proxy else None, trust_env=False
@@ -216,8 +222,8 @@ class _Signer:
         return call_next(context)
 
 
-class _Patience:
-    """Waits longer for the answer to a larger request."""
+class _SizedTimeout:
+    """Gives a larger request a longer timeout."""
 
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
         seconds = SILENCE_SECONDS + len(context.request.content) / SLOWEST_BYTES_PER_SECOND
@@ -249,7 +255,7 @@ def _unless_withdrawn() -> Iterator[None]:
 
 @contextmanager
 def _decoding() -> Iterator[None]:
-    """Flower raises many kinds for bytes that it can't read, and none may end the site."""
+    """Turn Flower's many errors for unreadable bytes into ``Dropped``, so none ends the site."""
     try:
         yield
     except (httpx.HTTPError, Dropped):

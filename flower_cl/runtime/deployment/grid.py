@@ -1,4 +1,4 @@
-"""A Grid whose nodes are the members of a consortium, reached through its hub."""
+"""Runs a strategy among a consortium's sites. It runs in this process, and the hub only relays."""
 
 import math
 import time
@@ -6,36 +6,41 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Self
+from typing import Any, Self
 
 from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
+from flwr.serverapp.strategy import Result
 
-from flower_cl.errors import RunError, SetupError
+from flower_cl.errors import RunError, SetupError, listing
 from flower_cl.protocol.records import sender
 from flower_cl.runtime.deployment import channel
-from flower_cl.runtime.deployment.authority import hub_folder
+from flower_cl.runtime.deployment.certificates import hub_folder
 from flower_cl.runtime.flower.internals import (
+    FIRST_NODE,
+    RUN_ID,
+    StandaloneGrid,
     give_id,
     message_from_bytes,
     message_to_bytes,
+    quiet_flower,
     task_identity,
 )
-from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
 from flower_cl.scenario.consortium import Consortium
 
-LINGER_SECONDS = 0.5
+LONG_POLL_SECONDS = 0.5
 RETRY_SECONDS = 0.2
 START_SECONDS = 10.0
 """How long a run waits for a hub that may have been started with it."""
 
 
-class ConsortiumGrid(OwnGrid):
-    """Use it inside ``with grid.running()``, on the machine that serves.
+class ConsortiumGrid(StandaloneGrid):
+    """A Grid whose nodes are a consortium's members, reached through its hub.
 
-    Each of ``members`` keeps one node id, whatever restarts, and can speak only under the name
-    that the consortium file gives its key. A hub that stops has ``patience`` seconds to come
-    back, and then gets the unanswered messages again. ``watch`` is called at each contact.
+    Use it inside ``with grid.running()``, on the hub's machine. Each of ``members`` keeps one node
+    id across restarts, and can reply only under the name that the consortium file gives its key. A
+    hub that stops has ``patience`` seconds to come back, and then gets the unanswered messages
+    again. ``watch`` is called at each contact with the hub.
     """
 
     def __init__(
@@ -72,10 +77,10 @@ class ConsortiumGrid(OwnGrid):
             with task_identity(RUN_ID):
                 yield self
         finally:
-            self._hang_up()
+            self._disconnect()
 
     def get_node_ids(self) -> list[int]:
-        """The members that are connected."""
+        """Return the node ids of the members that are connected."""
         self._sync()
         present = {name for name, _ in self._online.items() - self._misnamed}
         return [node for node, name in self._members.items() if name in present]
@@ -88,20 +93,20 @@ class ConsortiumGrid(OwnGrid):
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """The replies that have come to these messages."""
+        """Return the replies that have come to these messages."""
         self._sync()
         return self._take(message_ids)
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """The replies that come in time. The other messages are withdrawn."""
+        """Send messages, and return the replies that come in time. The rest are withdrawn."""
         give_up = math.inf
         if timeout is not None:
             give_up = time.monotonic() + timeout
         sent = self.push_messages(messages)
         while self._unanswered.keys() & sent and time.monotonic() < give_up:
-            self._sync(linger=min(LINGER_SECONDS, give_up - time.monotonic()))
+            self._sync(wait=min(LONG_POLL_SECONDS, give_up - time.monotonic()))
         for key in sent:
             self._unanswered.pop(key, None)
         return self._take(sent)
@@ -109,8 +114,8 @@ class ConsortiumGrid(OwnGrid):
     def _take(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]
 
-    def _sync(self, linger: float = 0.0) -> None:
-        """Tell the hub what is wanted, and take what it has, across any restart of the hub."""
+    def _sync(self, wait: float = 0.0) -> None:
+        """Send the hub any new messages and fetch its replies, reconnecting if it has restarted."""
         self._watch()
         while True:
             if self._connection is None and self._connect(self._patience) is None:
@@ -119,30 +124,30 @@ class ConsortiumGrid(OwnGrid):
                 )
             assert self._connection is not None
             try:
-                self._exchange(self._connection, linger)
-            except channel.BROKEN:
-                self._hang_up()
+                self._exchange(self._connection, wait)
+            except channel.CONNECTION_ERRORS:
+                self._disconnect()
             else:
                 return
 
-    def _exchange(self, connection: Connection, linger: float) -> None:
+    def _exchange(self, connection: Connection, wait: float) -> None:
         new = {key: x for key, x in self._unanswered.items() if key not in self._at_hub}
-        order = channel.Order(
+        request = channel.RunRequest(
             send={key: self._members[x.metadata.dst_node_id] for key, x in new.items()},
             forget=list(self._at_hub - self._unanswered.keys()),
-            linger=linger,
+            wait=wait,
         )
-        channel.send(connection, order, [message_to_bytes(message) for message in new.values()])
-        report = channel.receive(connection, channel.Report)
-        self._online = report.online
-        for key in report.answered:
-            self._settle(key, message_from_bytes(connection.recv_bytes()))
-        for key in report.lost:
-            self._settle(key, None)
+        channel.send(connection, request, [message_to_bytes(message) for message in new.values()])
+        response = channel.receive(connection, channel.HubResponse)
+        self._online = response.online
+        for key in response.answered:
+            self._record_reply(key, message_from_bytes(connection.recv_bytes()))
+        for key in response.lost:
+            self._record_reply(key, None)
         self._at_hub = set(self._unanswered)
 
-    def _settle(self, key: str, reply: Message | None) -> None:
-        """Make the reply anew, so that nothing which says who sent it is the sender's own word."""
+    def _record_reply(self, key: str, reply: Message | None) -> None:
+        """Rebuild a reply from its request, so that a site can't forge who sent it."""
         message = self._unanswered.pop(key)
         member = self._members[message.metadata.dst_node_id]
         answer: RecordDict | Error = Error(ErrorCode.NODE_UNAVAILABLE, "The site is not connected.")
@@ -153,7 +158,7 @@ class ConsortiumGrid(OwnGrid):
         self._replies[key] = Message(answer, reply_to=message)
 
     def _is_own_name(self, member: str, name: str) -> bool:
-        """A site that gives another name counts as away, until it joins again."""
+        """Check the name in a member's reply. With a wrong one it is offline until it rejoins."""
         if name in {member, ""}:
             return True
         self._misnamed.add((member, self._online.get(member)))
@@ -169,15 +174,35 @@ class ConsortiumGrid(OwnGrid):
             try:
                 self._connection = channel.connect(hub_folder(self._consortium))
                 return channel.receive(self._connection, channel.Greeting)
-            except channel.BROKEN:
-                self._hang_up()
+            except channel.CONNECTION_ERRORS:
+                self._disconnect()
             if time.monotonic() >= give_up:
                 return None
             self._watch()
             time.sleep(RETRY_SECONDS)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection.close()
         self._connection = None
         self._at_hub = set()
+
+
+def run_on(
+    consortium: Consortium, strategy: Any, watch: Callable[[], None] = lambda: None
+) -> Result:
+    """Run a strategy to its end among the members that it names, or else among all of them.
+
+    ``watch`` is called again and again meanwhile, and may raise to stop the run.
+    """
+    names = list(getattr(strategy, "parties", None) or consortium.members)
+    unknown = [name for name in names if name not in consortium.members]
+    if unknown:
+        raise SetupError(
+            f"{consortium.path} has no member {listing(unknown)}. "
+            f"Its members are {listing(consortium.members)}."
+        )
+    grid = ConsortiumGrid(consortium, names, strategy.wait, watch)
+    with quiet_flower(), grid.running():
+        result: Result = strategy.start(grid)
+    return result

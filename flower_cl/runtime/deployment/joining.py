@@ -1,146 +1,69 @@
-"""A site that answers its hub from one lasting process, with the code installed here."""
+"""``flower-cl join``: a long-lived process that answers a hub with the code installed here."""
 
+import ssl
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import httpx
-from flwr.app import Context, Error, Message, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 
-from flower_cl.client.handlers import Handler, register
 from flower_cl.errors import SetupError
-from flower_cl.party import Party
-from flower_cl.protocol.records import is_declined
-from flower_cl.protocol.refusal import Refusal
-from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.deployment.fleet import Dropped, Fleet, Undelivered
-from flower_cl.runtime.deployment.troubles import diagnose
-from flower_cl.runtime.site_report import write_site_report_if_possible
+from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.deployment.fleet import MOST_AHEAD, MOST_BEHIND, Dropped, Fleet, Undelivered
+from flower_cl.runtime.deployment.proxies import proxy_for
+from flower_cl.runtime.responder import Responder
+from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.site import Site
 
 QUICKEST_RETRY = 0.25
 
 
-class Responder:
-    """Answers messages as a site.
-
-    Its files are read once for each run, and again if the site file changes. So a new batch, or
-    a stricter disclosure, needs no restart.
-    """
-
-    def __init__(self, site: Site, say: Callable[[str], None] = lambda _: None) -> None:
-        self._site = site
-        self._say = say
-        site.membership()  # so that a wrong key shows at the start
-        self._run: int | None = None
-        self._settings = self._read_settings()
-        self._party: Party | None = site.party()  # so that a wrong file shows at the start
-        self._app = self._new_app()
-
-    def answer(self, message: Message) -> Message:
-        """The reply. A message that is not flower-cl's gets an error, which says nothing more."""
-        run = message.metadata.run_id
-        settings = self._read_settings()
-        if run != self._run or settings != self._settings:
-            self._run = run
-            self._settings = settings
-            self._party = None
-            self._app = self._new_app()
-        context = Context(run, message.metadata.dst_node_id, {}, RecordDict(), {})
-        try:
-            return self._app(message, context)
-        except ValueError:
-            refusal = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "This site runs only flower-cl.")
-            return Message(refusal, reply_to=message)
-
-    def why_declined(self, reply: Message) -> str | None:
-        """The site's own words, for a reply that gives the coordinator only a code."""
-        if reply.has_error() or not is_declined(reply.content):
-            return None
-        note = self._site.home() / "last_error.txt"
-        try:
-            return note.read_text(encoding="utf-8")
-        except OSError:
-            return None
-
-    def _new_app(self) -> ClientApp:
-        handler = Handler(
-            self._find_party,
-            self._site.state,
-            audited=True,
-            warm=True,
-            membership=lambda _: Site.read(self._site.path).membership(),
-            finished=self._write_report,
-        )
-        return register(ClientApp(), handler)
-
-    def _write_report(self, run_folder: Path) -> None:
-        report = write_site_report_if_possible(run_folder)
-        if report is None:
-            self._say("A run has finished. For a report, install the report extra.")
-        else:
-            self._say(f"A run has finished. This site's report: {report}")
-
-    def _find_party(self, context: Context) -> Party:
-        if self._party is None:
-            try:
-                self._party = Site.read(self._site.path).party()
-            except Exception as error:  # it runs the user's code
-                raise Refusal("setup", str(error), party=self._site.file.name) from error
-        return self._party
-
-    def _read_settings(self) -> bytes | None:
-        try:
-            return self._site.path.read_bytes()
-        except OSError:
-            return None
-
-
-def join(path: Path, say: Callable[[str], None]) -> NoReturn:
+def join(path: Path, log: Callable[[str], None]) -> NoReturn:
     """Answer the hub until a signal stops the process, and join it again whenever it is lost.
 
-    A wrong key, clock or certificate is an error at the start. Once the site has been in, it is
+    A wrong key, clock or certificate is an error at the start. Once the site has joined, it is
     only reported, since nobody may be there to start the site again.
     """
     site = Site.read(path.absolute())
     consortium = site.consortium()
     if consortium is None:
         raise SetupError(f'{path} names no consortium. Add: consortium = "consortium.toml"')
-    responder = Responder(site, say)
+    responder = Responder(site, log)
     key = site.private_key()
     authority = consortium.certificate()
-    say(f"The consortium's fingerprint is {consortium.fingerprint()}")
-    has_been_in = False
-    last_said = None
+    log(f"The consortium's fingerprint is {consortium.fingerprint()}")
+    has_joined_before = False
+    last_logged = None
     pause = QUICKEST_RETRY
     while True:
         fleet = Fleet(consortium.address, authority, key)
-        is_in = False
+        has_joined = False
         try:
             with fleet.joined():
-                say(f"Joined {consortium.address} as {site.file.name!r}.")
-                is_in = True
-                _answer_all(fleet, responder, say)
+                log(f"Joined {consortium.address} as {site.file.name!r}.")
+                has_joined = True
+                _answer_all(fleet, responder, log)
         except (httpx.HTTPError, Dropped) as error:
-            trouble = diagnose(error, consortium)
-            if is_in:
-                say(f"Lost the hub: {_brief(error)}.")
-                has_been_in = True
-                last_said = None
+            problem = diagnose(error, consortium)
+            if has_joined:
+                log(f"Lost the hub: {_brief(error)}.")
+                has_joined_before = True
+                last_logged = None
                 pause = QUICKEST_RETRY
-            elif trouble.needs_a_person and not has_been_in:
-                raise SetupError(trouble.text) from None
-            elif trouble.kind != last_said:
-                say(f"{trouble.text} Trying again.")
-                last_said = trouble.kind
+            elif problem.needs_a_person and not has_joined_before:
+                raise SetupError(problem.text) from None
+            elif problem.kind != last_logged:
+                log(f"{problem.text} Trying again.")
+                last_logged = problem.kind
         time.sleep(pause)
-        pause = min(1.5 * pause, pace.SLOWEST_RETRY)
+        pause = min(1.5 * pause, timeouts.SLOWEST_RETRY)
 
 
-def _answer_all(fleet: Fleet, responder: Responder, say: Callable[[str], None]) -> NoReturn:
+def _answer_all(fleet: Fleet, responder: Responder, log: Callable[[str], None]) -> NoReturn:
     while True:
         message = fleet.receive()
         if message is None:
@@ -148,7 +71,7 @@ def _answer_all(fleet: Fleet, responder: Responder, say: Callable[[str], None]) 
         reply = responder.answer(message)
         why = responder.why_declined(reply)
         if why:
-            say(f"Declined a request. {why}")
+            log(f"Declined a request. {why}")
         fleet.send(reply)
 
 
@@ -160,3 +83,106 @@ def _brief(error: Exception) -> str:
     if isinstance(error, Dropped):
         return "it sent something unreadable or too large"
     return "the connection broke"
+
+
+# Explaining connection errors.
+
+# OpenSSL's X509_V_ERR codes.
+OUT_OF_DATE = {9, 10}
+OTHER_HOST = {62, 64}
+
+
+@dataclass(frozen=True)
+class ConnectionProblem:
+    """Why a site can't join its hub, and what to do about it."""
+
+    kind: Literal["certificate", "clock", "key", "key-in-use", "network", "protocol"]
+    text: str
+
+    @property
+    def needs_a_person(self) -> bool:
+        """Whether trying again is unlikely to help."""
+        return self.kind in {"certificate", "clock", "key"}
+
+
+def diagnose(error: Exception, consortium: Consortium) -> ConnectionProblem:
+    """Explain a failure to join."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return _refusal(error.response, consortium)
+    place = str(consortium.address)
+    proxy = proxy_for(consortium.address)
+    if proxy is not None:
+        place += f" through the proxy in {proxy.variable}"
+    certificate_error = _certificate_error(error)
+    if certificate_error is not None:
+        return ConnectionProblem(
+            "certificate", _describe_certificate_error(certificate_error, consortium, place)
+        )
+    if isinstance(error, httpx.HTTPError):
+        return ConnectionProblem(
+            "network", f"Can't reach the hub at {place}: {str(error) or 'no answer'}."
+        )
+    return ConnectionProblem("protocol", f"What answers at {place} is not a flower-cl hub.")
+
+
+def _refusal(response: httpx.Response, consortium: Consortium) -> ConnectionProblem:
+    status = response.status_code
+    if status == HTTPStatus.FORBIDDEN:
+        return ConnectionProblem(
+            "key",
+            "The hub does not know this site's key. The coordinator must have this site's line "
+            f"from flower-cl keygen in its {consortium.path.name}, and restart flower-cl serve.",
+        )
+    if status == HTTPStatus.UNAUTHORIZED:
+        return ConnectionProblem("clock", _wrong_clock(response))
+    if status == HTTPStatus.PRECONDITION_FAILED:
+        return ConnectionProblem(
+            "key-in-use",
+            "The hub counts this site's key as connected already. After a crash that passes in a "
+            "few seconds. Otherwise, stop the other process that uses the key.",
+        )
+    return ConnectionProblem(
+        "protocol", f"The hub at {consortium.address} answers with HTTP status {status}."
+    )
+
+
+def _wrong_clock(response: httpx.Response) -> str:
+    """Explain a 401. The hub refuses a member's genuine signature only for the time in it."""
+    remedy = (
+        f"It may be at most {MOST_AHEAD} s ahead, or {MOST_BEHIND} s behind. "
+        "Set both clocks right, as by NTP."
+    )
+    try:
+        lead = time.time() - parsedate_to_datetime(response.headers.get("date", "")).timestamp()
+    except ValueError:
+        return f"The hub refuses the time on this machine's clock. {remedy}"
+    if lead > 0:
+        return f"This machine's clock is about {lead:,.0f} s ahead of the hub's. {remedy}"
+    return f"This machine's clock is about {-lead:,.0f} s behind the hub's. {remedy}"
+
+
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _describe_certificate_error(
+    error: ssl.SSLCertVerificationError, consortium: Consortium, place: str
+) -> str:
+    address = consortium.address
+    if error.verify_code in OUT_OF_DATE:
+        today = time.strftime("%Y-%m-%d")
+        return (
+            f"The hub's certificate is not valid on the date of this machine's clock, {today}. "
+            "Set the clock right, here or at the hub."
+        )
+    if error.verify_code in OTHER_HOST:
+        return (
+            f"The hub's certificate is not for {address.host}. "
+            f"The address in {consortium.path} must be the one in the hub's own copy."
+        )
+    return (
+        f"What answers at {place} does not have the certificate that {consortium.path} gives. "
+        "Get the hub's own files, and compare the fingerprint with the coordinator."
+    )

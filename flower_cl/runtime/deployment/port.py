@@ -1,4 +1,4 @@
-"""The hub's outward port: HTTP over TLS, with limits that hold from the moment of connecting.
+"""The hub's public port: HTTP over TLS, with limits that hold from the moment of connecting.
 
 uvicorn alone sees a connection only after its handshake, and limits neither the number of
 connections nor the time that a request takes to arrive.
@@ -16,23 +16,23 @@ import uvicorn
 from starlette.types import Scope
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from flower_cl.runtime.deployment import pace
+from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.deployment.auth import AuthMiddleware, Refused
 from flower_cl.runtime.deployment.connections import Connections
-from flower_cl.runtime.deployment.door import Door, Refused
 
-MOST_STRANGERS = 128
-"""Each can fill about 0.6 MB of TLS buffers."""
+MOST_ANONYMOUS = 128
+"""The limit on connections that have not authenticated. Each can fill 0.6 MB of TLS buffers."""
 
 HEAD_BYTES = 8 * 1024
-"""For a request's line and headers. A site's take under 1 KiB."""
+"""The limit on a request's line and headers. A site's take under 1 KiB."""
 
 
 class Port(uvicorn.Server):
-    """Serves ``door`` on a listening socket."""
+    """Serves the app behind ``auth`` on a listening socket."""
 
-    def __init__(self, listener: socket.socket, certificate: Path, door: Door) -> None:
+    def __init__(self, listener: socket.socket, certificate: Path, auth: AuthMiddleware) -> None:
         config = uvicorn.Config(
-            door,
+            auth,
             ssl_certfile=certificate,
             lifespan="off",
             ws="none",
@@ -41,16 +41,16 @@ class Port(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             h11_max_incomplete_event_size=HEAD_BYTES - 1,
-            timeout_keep_alive=pace.IDLE,
+            timeout_keep_alive=timeouts.IDLE,
             timeout_graceful_shutdown=1,
         )
         super().__init__(config)
         self._listener = listener
-        self._door = door
-        self._connections = Connections(MOST_STRANGERS)
+        self._auth = auth
+        self._connections = Connections(MOST_ANONYMOUS)
 
     def run_until_stopped(self) -> None:
-        """Serve until a signal comes. uvicorn gets no socket to accept from."""
+        """Serve until a signal comes. uvicorn gets no socket, since ``main_loop`` accepts."""
         self.run(sockets=[])
 
     async def main_loop(self) -> None:
@@ -69,25 +69,25 @@ class Port(uvicorn.Server):
             try:
                 connection, peer = await loop.sock_accept(self._listener)
             except OSError:  # as when no more files can be opened
-                await asyncio.sleep(pace.ACCEPT_RETRY)
+                await asyncio.sleep(timeouts.ACCEPT_RETRY)
                 continue
             self._connections.arrive(connection, peer[0])
-            handshake = loop.create_task(self._shake_hands(connection))
+            handshake = loop.create_task(self._handshake(connection))
             handshakes.add(handshake)
             handshake.add_done_callback(handshakes.discard)
-            await asyncio.sleep(0)  # between any two newcomers, the others are served
+            await asyncio.sleep(0)  # serve the open connections between any two new ones
 
-    async def _shake_hands(self, connection: socket.socket) -> None:
-        def heard(member: str) -> None:
+    async def _handshake(self, connection: socket.socket) -> None:
+        def on_data(member: str) -> None:
             self._connections.renew(connection, member)
 
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: _Protocol(self, self._door, heard),
+                lambda: _Protocol(self, self._auth, on_data),
                 connection,
                 ssl=self.config.ssl,
                 # A slow link may still be taking a response when its connection counts as idle.
-                ssl_shutdown_timeout=pace.STALLED,
+                ssl_shutdown_timeout=timeouts.STALLED,
             )
         except OSError as error:
             # Without uvloop, a cycle through these frames would keep the buffers until collected.
@@ -95,20 +95,22 @@ class Port(uvicorn.Server):
 
     async def _drop_late(self) -> None:
         while True:
-            await asyncio.sleep(pace.SWEEP)
+            await asyncio.sleep(timeouts.SWEEP)
             self._connections.drop_late()
 
 
 class _Protocol(H11Protocol):
-    """Parses only ``HEAD_BYTES`` of a connection, unless its first request passes the door.
+    """Parses only ``HEAD_BYTES`` of a connection, unless its first request authenticates.
 
-    ``heard`` is told whenever a member sends something.
+    ``on_data`` is called with the member's name whenever a member sends something.
     """
 
-    def __init__(self, server: uvicorn.Server, door: Door, heard: Callable[[str], None]) -> None:
+    def __init__(
+        self, server: uvicorn.Server, auth: AuthMiddleware, on_data: Callable[[str], None]
+    ) -> None:
         super().__init__(server.config, server.server_state, app_state={})
-        self._door = door
-        self._heard = heard
+        self._auth = auth
+        self._on_data = on_data
         self._member: str | None = None
         self._unparsed = HEAD_BYTES
 
@@ -119,9 +121,9 @@ class _Protocol(H11Protocol):
             super().data_received(head)
             if self.scope is not None:
                 self._unparsed = 0
-                with suppress(Refused):  # the door says so itself, and closes the connection
-                    self._member = self._door.admit(cast(Scope, self.scope))
+                with suppress(Refused):  # the middleware responds, and closes the connection
+                    self._member = self._auth.admit(cast(Scope, self.scope))
         if self._member is not None:
-            self._heard(self._member)
+            self._on_data(self._member)
             if data:
                 super().data_received(data)

@@ -1,4 +1,4 @@
-"""Which proxy, if any, the environment puts between a site and its hub.
+"""Finds the proxy, if any, that the environment puts between a site and its hub.
 
 httpx would parse every proxy variable, and fail on one that has nothing to do with the hub.
 """
@@ -19,14 +19,14 @@ from flower_cl.scenario.consortium import Address
 
 @dataclass(frozen=True)
 class Proxy:
-    """A proxy, and the variable that names it. Messages give only that: a URL may hold a secret."""
+    """A proxy and its variable. Messages name only the variable, since a URL may hold a secret."""
 
     variable: str
     server: httpx.Proxy
 
 
 def proxy_for(hub: Address) -> Proxy | None:
-    """The proxy in ``https_proxy``, or else ``all_proxy``, unless ``no_proxy`` lists the hub."""
+    """Return the proxy in ``https_proxy`` or ``all_proxy``, unless ``no_proxy`` lists the hub."""
     settings = getproxies()
     exempt = settings.get("no", "").replace(",", " ").split()
     if hub.is_loopback or any(_covers(entry, hub) for entry in exempt):
@@ -53,7 +53,7 @@ def _covers(entry: str, hub: Address) -> bool:
 
 
 def _variable(scheme: str, value: str) -> str:
-    """The variable as the user spelled it. macOS and Windows also have settings of their own."""
+    """Name the variable as the user spelled it. macOS and Windows also have system settings."""
     names = [x for x in os.environ if x.lower() == f"{scheme}_proxy" and os.environ[x] == value]
     return max(names, default="this system's proxy setting")
 

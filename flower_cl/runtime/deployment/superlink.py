@@ -1,8 +1,8 @@
-"""The hub's use of Flower's private API: a SuperLink's state and its Fleet API, and no more.
+"""The hub's SuperLink: Flower's link state and Fleet API, and nothing else.
 
-There is no Control API, Runtime API or SuperExec here, so nothing can submit or run code. The
-state is in memory: the members come from the consortium file, and a run sends again what a
-restart lost.
+This is Flower's private API. There is no Control API, Runtime API or SuperExec here, so nothing can
+submit or run code. The state is in memory: the members come from the consortium file, and a run
+sends again what a restart lost.
 """
 
 import asyncio
@@ -55,12 +55,12 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.types import ASGIApp
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.runtime.deployment import pace
-from flower_cl.runtime.deployment.door import Refused
-from flower_cl.runtime.flower import bundle
+from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.deployment.auth import Refused
 from flower_cl.runtime.flower.internals import give_id
+from flower_cl.runtime.flower.superlink import APP_NAME, APP_PUBLISHER, APP_VERSION, project_file
 
-GLANCE_SECONDS = 0.02
+POLL_SECONDS = 0.02
 SIGNED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d{6}(?P<hub>\d*))?\+00:00", re.ASCII)
 """The time as a stock SuperNode writes it, or with a ``hub_number`` as ``join`` does."""
 
@@ -70,7 +70,7 @@ class Unanswerable(Exception):
 
 
 class SuperLink:
-    """Carries messages between runs and members. ``on_join`` hears of each member that joins."""
+    """Carries messages between runs and members. Calls ``on_join`` for each member that joins."""
 
     def __init__(
         self, members: Mapping[str, EllipticCurvePublicKey], on_join: Callable[[str], None]
@@ -87,16 +87,16 @@ class SuperLink:
                 NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, encoded, 0, name=name
             )
         # A stock SuperNode won't answer without a bundle. flower-cl join never asks for it.
-        project = bundle.project_file("flower_cl.apps:server_app", "flower_cl.apps:client_app", {})
+        project = project_file("flower_cl.apps:server_app", "flower_cl.apps:client_app", {})
         content, _ = build_fab_from_files({"pyproject.toml": project})
         self._bundle = self._state.store_fab(Fab("", content, {}))
 
     def state(self) -> InMemoryLinkState:
-        """What Flower's routes ask their state factory for."""
+        """Return the link state. Flower's routes use this object as their state factory."""
         return self._state
 
     def app(self) -> ASGIApp:
-        """The Fleet API, for requests whose scope has as its user what ``identify`` gave."""
+        """Build the Fleet API. A request's scope must have the member from ``identify`` as user."""
         app = FastAPI(
             openapi_url=None,
             middleware=[
@@ -105,14 +105,14 @@ class SuperLink:
             ],
         )
         app.state.linkstate_factory = self
-        app.include_router(fleet_router, dependencies=[Depends(self._attend)])
+        app.include_router(fleet_router, dependencies=[Depends(self._check_request)])
         return app
 
     def identify(self, hub_number: str, headers: Headers) -> str:
-        """The member who has just signed these headers, for this hub. Else raises ``Refused``.
+        """Return the member who has just signed these headers for this hub, or raise ``Refused``.
 
-        Flower checks the same after it has read the body. So it would hold a stranger's body in
-        memory, and find a member's signature stale after a slow upload.
+        Flower checks the same only after it has read the body. So it would hold a non-member's body
+        in memory, and find a member's signature stale after a slow upload.
         """
         member = self._by_key_header.get(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
         if member is None:
@@ -132,7 +132,7 @@ class SuperLink:
         return member
 
     def online(self) -> dict[str, str]:
-        """When each connected member joined. A new time means that it has been away."""
+        """Return when each connected member joined. A new time means that it has rejoined."""
         nodes = self._state.get_node_info(statuses=[NodeStatus.ONLINE])
         return {node.name: node.last_activated_at for node in nodes}
 
@@ -144,8 +144,8 @@ class SuperLink:
     def begin_run(self) -> int:
         """Start a Flower run, which lasts while ``keep_alive`` is called within each minute."""
         run = self._state.create_run(
-            fab_id=f"{bundle.PUBLISHER}/{bundle.NAME}",
-            fab_version=bundle.VERSION,
+            fab_id=f"{APP_PUBLISHER}/{APP_NAME}",
+            fab_version=APP_VERSION,
             fab_hash=self._bundle,
             override_config={},
             federation_id=NOOP_FEDERATION_ID,
@@ -158,7 +158,7 @@ class SuperLink:
         return run
 
     def keep_alive(self, run: int) -> bool:
-        """False if the run has lapsed, as when the machine slept."""
+        """Renew a run. Returns False if it has already expired, as when the machine slept."""
         return self._state.acknowledge_task_heartbeat(self._task(run))
 
     def end_run(self, run: int) -> None:
@@ -189,7 +189,7 @@ class SuperLink:
         return message_id
 
     def reply(self, message_id: str) -> Message | None:
-        """The reply to a message, once all of it has come."""
+        """Return the reply to a message, or None until all of it has come."""
         with self._state.lock:
             if message_id not in self._state.message_ins_store:
                 raise Unanswerable
@@ -217,7 +217,7 @@ class SuperLink:
                 self._objects.delete(reply_id)
 
     def _contents(self, root: str) -> dict[str, bytes]:
-        """An object and its descendants. Those that are still to come are empty."""
+        """Return an object's content and its descendants'. Those still to come are empty."""
         contents: dict[str, bytes] = {}
         unread = [root]
         while unread:
@@ -237,8 +237,8 @@ class SuperLink:
         assert task is not None
         return task
 
-    async def _attend(self, request: Request) -> None:
-        """Runs before Flower acts on a request, and holds a member to its own node."""
+    async def _check_request(self, request: Request) -> None:
+        """Refuse a member's request for another's node, and hold a poll until there is work."""
         asked = request.state.protobuf_request
         if isinstance(asked, ActivateNodeRequest):
             node = self._state.get_node_id_by_public_key(asked.public_key)
@@ -252,25 +252,25 @@ class SuperLink:
             if senders != {asked.node.node_id}:
                 raise HTTPException(HTTPStatus.FORBIDDEN)
         if isinstance(asked, PullMessagesRequest):
-            give_up = time.monotonic() + pace.HELD_POLL
+            give_up = time.monotonic() + timeouts.LONG_POLL
             while not self._state.unconfirmed(asked.node.node_id) and time.monotonic() < give_up:
-                await asyncio.sleep(GLANCE_SECONDS)
+                await asyncio.sleep(POLL_SECONDS)
 
 
 class _State(InMemoryLinkState):
-    """Flower's state, made to recover quickly from a crash or a broken link, and to bear delay."""
+    """Flower's link state, changed to recover quickly from a lost site, and to allow slow links."""
 
     def __init__(self, objects: InMemoryObjectStore, on_join: Callable[[str], None]) -> None:
         super().__init__(NoOpFederationManager(), objects)
         self._on_join = on_join
 
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
-        """Let a key take the place of its silent self, which Flower refuses until that is gone."""
+        """Let a key rejoin once its heartbeats have stopped. Flower would wait far longer."""
         with self.lock:
             node = self.nodes[node_id]
-            last_heard = node.online_until - HEARTBEAT_PATIENCE * node.heartbeat_interval
-            beats_often = node.heartbeat_interval == pace.PROMISED_HEARTBEAT
-            if beats_often and time.time() - last_heard > pace.TAKEOVER:
+            last_heartbeat = node.online_until - HEARTBEAT_PATIENCE * node.heartbeat_interval
+            beats_often = node.heartbeat_interval == timeouts.PROMISED_HEARTBEAT
+            if beats_often and time.time() - last_heartbeat > timeouts.TAKEOVER:
                 self.deactivate_node(node_id)
             activated = super().activate_node(node_id, heartbeat_interval)
         if activated:
@@ -293,15 +293,15 @@ class _State(InMemoryLinkState):
         with self._lock_object_push_sessions:
             session = self._object_push_sessions.get(session_id)
             if session is not None:
-                session.expires_at = datetime.now(UTC) + timedelta(seconds=pace.STALLED)
+                session.expires_at = datetime.now(UTC) + timedelta(seconds=timeouts.STALLED)
             return super().store_object(run_id, session_id, object_id, object_content)
 
     def get_object(self, run_id: int, object_id: str) -> bytes | None:
-        """An object's content. Flower would also drop each slow reply that is to bring it."""
+        """Return an object's content. Flower would also drop any slow reply that includes it."""
         return self.object_store.get(object_id)
 
     def unconfirmed(self, node_id: int) -> list[Message]:
-        """The messages that a node has yet to confirm, which deletes their objects."""
+        """Return the messages that a node has yet to confirm. Confirming deletes their objects."""
         with self.lock:
             return [
                 message

@@ -1,1 +1,1 @@
-"""The engine that calls the parties directly, on this machine."""
+"""The embedded engine, which calls the parties directly on this machine."""

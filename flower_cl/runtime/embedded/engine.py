@@ -1,7 +1,6 @@
-"""Running a job on the embedded engine."""
+"""Checks or runs a job on the embedded engine."""
 
 import copy
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,20 +9,15 @@ from pathlib import Path
 import joblib
 
 from flower_cl.core.locking import process_lock
-from flower_cl.party import holdings_of
-from flower_cl.runtime.embedded.grid import EmbeddedGrid
-from flower_cl.runtime.embedded.isolated import IsolatedGrid
-from flower_cl.runtime.embedded.parallel import ParallelGrid
-from flower_cl.runtime.failures import explained
+from flower_cl.core.settings import is_stated
+from flower_cl.runtime.diagnostics import showing_party_errors, showing_pool_differences
+from flower_cl.runtime.embedded.worker_grid import WorkerGrid
+from flower_cl.runtime.flower.internals import quiet_flower
 from flower_cl.runtime.job import Job
-from flower_cl.runtime.pools import naming_differences
 from flower_cl.server.journal import exclusive
 from flower_cl.server.origin import open_finished
 from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.provenance import hand_over
-
-LARGE_POOL = 20_000_000
-"""From this many values, a run is taken to need all cores."""
 
 
 def check_job(job: Job) -> None:
@@ -34,8 +28,13 @@ def check_job(job: Job) -> None:
         if job.strategy.start_from is not None:
             earlier = open_finished(Path(job.strategy.start_from).absolute())
             hand_over(earlier, [party.name for party in job.parties], Path(scratch))
-        grid = ParallelGrid(job.parties, folder, workers=1)
-        with explained(folder), naming_differences(job.parties), grid.running(), _quiet_flower():
+        grid = WorkerGrid(job.parties, folder, workers=1)
+        with (
+            showing_party_errors(folder),
+            showing_pool_differences(job.parties),
+            grid.running(),
+            quiet_flower(),
+        ):
             copy.copy(job.strategy).check(grid)
 
 
@@ -43,14 +42,16 @@ def run_embedded(job: Job, workers: int | None = None) -> None:
     """Run the job to its end, with at most ``workers`` processes answering for the parties."""
     job = job.in_one_process()
     folder = job.folder / "parties"
-    with _turn_to_run(job.folder):
-        grid = _choose_grid(job, folder, workers or _free_workers(job))
-        with explained(folder), grid.running(), _quiet_flower():
+    workers = workers or default_workers(job)
+    with _after_other_runs(job.folder):
+        # The grid gets only the parties, since the strategy may hold an oracle that won't pickle.
+        grid = WorkerGrid(job.parties, folder, workers, isolated=_needs_isolation(job.strategy))
+        with showing_party_errors(folder), grid.running(), quiet_flower():
             job.strategy.start(grid)
 
 
 @contextmanager
-def _turn_to_run(folder: Path) -> Iterator[None]:
+def _after_other_runs(folder: Path) -> Iterator[None]:
     """Wait for the runs in other threads to end, but refuse at once a folder that a run holds."""
 
     def refuse_if_held() -> None:
@@ -62,30 +63,13 @@ def _turn_to_run(folder: Path) -> Iterator[None]:
         yield
 
 
-def _choose_grid(job: Job, folder: Path, workers: int) -> EmbeddedGrid:
-    # A grid gets the parties alone: the strategy may hold an oracle that can't be copied.
-    if _expects_faults(job.strategy):
-        return IsolatedGrid(job.parties, folder, workers)
-    heavy = any(holdings_of(party).pool_values > LARGE_POOL for party in job.parties)
-    return ParallelGrid(job.parties, folder, workers, heavy=heavy)
+def _needs_isolation(strategy: Collaboration) -> bool:
+    """Whether the user has set a quorum or a deadline, and so expects a party to fail."""
+    return strategy.quorum is not None or is_stated(strategy, "deadline")
 
 
-def _expects_faults(strategy: Collaboration) -> bool:
-    return strategy.quorum is not None or strategy.deadline != Collaboration.deadline
-
-
-def _free_workers(job: Job) -> int:
+def default_workers(job: Job) -> int:
+    """Return how many of the job's parties can train at once on this machine's cores."""
     threads = max(party.threads for party in job.parties)
     cores: int = joblib.cpu_count()
     return max(cores // threads, 1)
-
-
-@contextmanager
-def _quiet_flower() -> Iterator[None]:
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

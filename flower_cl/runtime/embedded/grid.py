@@ -1,4 +1,4 @@
-"""A Grid that calls the ClientApp on this machine."""
+"""A Grid that calls a ClientApp directly, in this process."""
 
 import threading
 import time
@@ -11,18 +11,23 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 from flower_cl.core.locking import process_lock
-from flower_cl.runtime.flower.internals import give_id, task_identity
-from flower_cl.runtime.flower.own_grid import FIRST_NODE, RUN_ID, OwnGrid
+from flower_cl.runtime.flower.internals import (
+    FIRST_NODE,
+    RUN_ID,
+    StandaloneGrid,
+    give_id,
+    task_identity,
+)
 
 
-class EmbeddedGrid(OwnGrid):
+class EmbeddedGrid(StandaloneGrid):
     """Runs any strategy against any ClientApp in this process, inside ``with grid.running()``.
 
     Its nodes are configured as the Simulation Runtime's are, with a ``partition-id``.
     """
 
     answers_here = True
-    """So a run must find room on this machine for its parties too."""
+    """The parties answer on this machine, so a run's memory check must count them too."""
 
     def __init__(self, app: ClientApp, nodes: int) -> None:
         super().__init__()
@@ -33,21 +38,21 @@ class EmbeddedGrid(OwnGrid):
             config: dict[str, Any] = {"partition-id": place, "num-partitions": nodes}
             self.contexts[node] = Context(RUN_ID, node, config, RecordDict(), {})
         self._waiting: dict[str, Message] = {}
-        self._turn: threading.Lock | None = None
+        self._lock: threading.Lock | None = None
 
     @contextmanager
     def running(self) -> Iterator["EmbeddedGrid"]:
-        """Make Flower's messages usable. A grid in another thread waits until this block ends."""
-        with process_lock() as turn, task_identity(RUN_ID):
-            before = self._turn
-            self._turn = turn
+        """Let Flower make messages in this block. A grid in another thread waits for its end."""
+        with process_lock() as lock, task_identity(RUN_ID):
+            before = self._lock
+            self._lock = lock
             try:
                 yield self
             finally:
-                self._turn = before
+                self._lock = before
 
     def get_node_ids(self) -> list[int]:
-        """Every node, since all are always connected."""
+        """Return every node, since all are always connected."""
         return list(self.contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
@@ -64,21 +69,26 @@ class EmbeddedGrid(OwnGrid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """The replies that took at most ``timeout`` seconds.
+        """Send messages, and return the replies that took at most ``timeout`` seconds.
 
         Nodes queue for the cores, so each has the whole timeout from when its call begins.
         """
         pushed = [self._waiting.pop(key) for key in self.push_messages(messages)]
         return self._replies(pushed, timeout)
 
-    def call_all(self, messages: list[Message]) -> list[tuple[Message, float]]:
-        """The reply to each message, in order, with the seconds that it took."""
+    def call_all(
+        self, messages: list[Message], timeout: float | None
+    ) -> list[tuple[Message, float]]:
+        """Return the reply to each message, in order, with the seconds that it took.
+
+        A subclass that can stop a call after ``timeout`` seconds leaves that reply out.
+        """
         return [self.call(message) for message in messages]
 
     def call(self, message: Message) -> tuple[Message, float]:
-        """One node's reply, with the seconds that it took. An exception becomes an error reply."""
+        """Return one node's reply and its seconds. An exception becomes an error reply."""
         # The strategy may run in another thread than the one that entered ``running``.
-        with process_lock(within=self._turn):
+        with process_lock(within=self._lock):
             start = time.monotonic()
             try:
                 reply = self.app(message, self.contexts[message.metadata.dst_node_id])
@@ -89,9 +99,5 @@ class EmbeddedGrid(OwnGrid):
 
     def _replies(self, messages: list[Message], timeout: float | None) -> list[Message]:
         # A call in this process can't be cut short, so a late reply is dropped afterwards.
-        return in_time(self.call_all(messages), timeout)
-
-
-def in_time(answers: Iterable[tuple[Message, float]], timeout: float | None) -> list[Message]:
-    """The replies that took at most ``timeout`` seconds."""
-    return [reply for reply, seconds in answers if timeout is None or seconds <= timeout]
+        answers = self.call_all(messages, timeout)
+        return [reply for reply, seconds in answers if timeout is None or seconds <= timeout]

@@ -1,159 +1,183 @@
-"""Another process that answers the embedded engine's messages, and that can be killed."""
+"""The program that runs inside a worker process.
 
+A worker loads its ``WorkerConfig``, and writes None when it is ready, or else the reason why it
+can't start. Then it reads a message and writes an ``Answer``, until its input ends. All of these
+are pickles, which pass only between our own processes.
+"""
+
+import faulthandler
+import importlib
 import os
 import pickle
-import signal
-import subprocess
 import sys
-import threading
+import time
+import warnings
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Self
 
-from flwr.app import Message
+import sklearn
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
 
-from flower_cl.runtime.embedded import guard
+from flower_cl.client.handlers import Handler, register
+from flower_cl.core.seeds import repeatable
+from flower_cl.learners.blueprint import Blueprint
+from flower_cl.party import Party
+from flower_cl.runtime import pickling
+from flower_cl.runtime.embedded.grid import EmbeddedGrid
 
-START_SECONDS = 600.0
-PROGRAM = "flower_cl.runtime.embedded.serving"
+FRAMEWORKS = ("torch", "xgboost")
+"""A worker imports those of these that its caller has, since only then can they be seeded."""
+
+IMPORT_SECONDS = 5.0
+"""The CPU time that is not counted as work in a message during which Python imported modules."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A worker's reply to one message, with what it noticed meanwhile."""
+    """A party's reply to one message, with what it cost.
+
+    Attributes
+    ----------
+    seconds : the time on the clock, which the deadline limits.
+    work : the CPU seconds, imports aside. Other programs on the machine don't raise it.
+    used_gpu : whether the process that answered holds GPU memory.
+    warnings : those raised in a worker, for the caller to raise again.
+    """
 
     reply: Message
     seconds: float
-    warned: list[Warning]
+    work: float
     used_gpu: bool
+    warnings: Sequence[Warning] = ()
 
 
-class Lost(Exception):
-    """The worker is gone. The text completes a sentence about it."""
-
-
-class Late(Lost):
-    """The worker was killed for taking too long."""
-
-
-class Killed(Lost):
-    """Someone else ended the worker, as the system does when memory runs out."""
-
-
-class Crashed(Lost):
-    """The worker ended by what it ran, so that code is not safe in any other process either."""
-
-
-class Worker:
-    """A new interpreter that answers for the parties packed in ``folder``.
-
-    It is never a fork, which can hang once the caller has used OpenMP or threads.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        import_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
-        # In sessions of their own, so that Ctrl-C comes to the caller alone.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", PROGRAM, str(folder)],
-            env={**os.environ, "PYTHONPATH": import_path},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
-        try:
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", guard.__file__, str(self._process.pid), str(folder)],
-                stdin=subprocess.PIPE,
-                start_new_session=True,
-            )
-        except OSError:
-            with self._process:
-                self.kill()
-            raise
-        self._overdue = threading.Event()
-        self._undertaker = threading.Thread(target=self._clear_up, daemon=True)
-        self._undertaker.start()
-
-    @property
-    def alive(self) -> bool:
-        """Whether the process is still there."""
-        return self._undertaker.is_alive()
-
-    def wait_until_ready(self) -> None:
-        """Return once it has loaded the parties, or raise ``Lost``."""
-        fault = self._converse(None, START_SECONDS)
-        if fault is not None:
-            raise Lost(f"met {fault}")
-
-    def call(self, message: Message, timeout: float | None) -> Answer:
-        """Its answer, or ``Lost``. After ``timeout`` seconds it is killed."""
-        answer: Answer = self._converse(message, timeout)
-        return answer
-
-    def kill(self) -> None:
-        """End it at once, from any thread."""
-        if self._process.returncode is None:
-            guard.kill_group(self._process.pid)
-
-    def close(self) -> None:
-        """End it, and wait until nothing of it is left."""
-        self.kill()
-        self._undertaker.join()
-        with suppress(OSError), self._process:
-            pass  # leaving the block closes the pipes
-
-    def _converse(self, message: Message | None, timeout: float | None) -> Any:
-        seconds = threading.TIMEOUT_MAX
-        if timeout is not None:
-            seconds = min(timeout, seconds)
-        alarm = threading.Timer(seconds, self._time_out)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            return self._write_and_read(message)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            self._undertaker.join()
-            raise self._loss(seconds) from None
-        finally:
-            alarm.cancel()
-            alarm.join()
-            if self._overdue.is_set():
-                self._undertaker.join()  # it may have answered at the last moment
-
-    def _write_and_read(self, message: Message | None) -> Any:
-        assert self._process.stdin
-        assert self._process.stdout
-        if message is not None:
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
-        return pickle.load(self._process.stdout)
-
-    def _time_out(self) -> None:
-        self._overdue.set()
-        self.kill()
-
-    def _clear_up(self) -> None:
-        self._process.wait()
-        # A process that a model forked would keep the pipe open, and so hide a crash.
-        guard.kill_group(self._process.pid)
-        with self._guard:
-            self._guard.kill()
-
-    def _loss(self, seconds: float) -> Lost:
-        if self._overdue.is_set():
-            return Late(f"took more than {seconds:g} s")
-        status = self._process.returncode
-        if status >= 0:
-            return Crashed(f"ended with status {status}")
-        text = f"died of signal {-status} ({signal.strsignal(-status)})"
-        if -status in {signal.SIGKILL, signal.SIGTERM}:
-            return Killed(text)
-        return Crashed(text)
+def measured_call(grid: EmbeddedGrid, message: Message) -> Answer:
+    """Answer a message in this process, and measure the cost."""
+    modules = len(sys.modules)
+    start = time.thread_time()
+    reply, seconds = grid.call(message)
+    work = time.thread_time() - start
+    if len(sys.modules) > modules:
+        work = max(work - IMPORT_SECONDS, 0.0)
+    return Answer(reply, seconds, work, gpu_in_use())
 
 
 def gpu_in_use() -> bool:
-    """Whether this process holds GPU memory, of which each further one would need its own."""
+    """Whether this process holds GPU memory. Each further process would need its own."""
     if "torch" not in sys.modules:
         return False
     return bool(sys.modules["torch"].cuda.is_initialized())
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """What a worker needs to answer for the parties exactly as its caller would.
+
+    Attributes
+    ----------
+    parties : by partition id, with None for a party that stays in the caller's process.
+    folder : where the parties save their state.
+    frameworks, sklearn_config, torch_dtype : the caller's imports and global settings.
+    """
+
+    parties: Sequence[Party | None]
+    folder: Path
+    frameworks: list[str]
+    sklearn_config: dict[str, Any]
+    torch_dtype: str | None
+
+    @classmethod
+    def from_this_process(cls, parties: Sequence[Party | None], folder: Path) -> Self:
+        """Record which frameworks this process has imported, and how they are set."""
+        frameworks = [name for name in FRAMEWORKS if name in sys.modules]
+        torch_dtype = None
+        if "torch" in frameworks:
+            torch_dtype = str(sys.modules["torch"].get_default_dtype()).removeprefix("torch.")
+        return cls(parties, folder, frameworks, sklearn.get_config(), torch_dtype)
+
+    def set_up(self) -> EmbeddedGrid:
+        """Apply the caller's settings, and return a grid that saves state after every message.
+
+        Whatever is slow only the first time is done here, so that it counts against no deadline.
+        """
+        parties = [party for party in self.parties if party is not None]
+        models = [model for party in parties for model in (party.model, party.ensemble)]
+        # An instance's framework came in with its pickle. A factory may import one when called.
+        may_use_torch = "torch" in sys.modules or any(map(_is_factory, models))
+        for name in self.frameworks:
+            importlib.import_module(name)
+        for model in models:
+            if isinstance(model, Blueprint):
+                with suppress(Exception):  # the party will say what is wrong with its model
+                    model.factory()
+        sklearn.set_config(**self.sklearn_config)
+        if self.torch_dtype is not None:
+            torch = sys.modules["torch"]
+            torch.set_default_dtype(getattr(torch, self.torch_dtype))
+        with repeatable(0):
+            if may_use_torch and "torch" in sys.modules:
+                _warm_up_torch()
+        app = register(ClientApp(), Handler(self._party, self.folder))
+        return EmbeddedGrid(app, len(self.parties))
+
+    def _party(self, context: Context) -> Party | None:
+        return self.parties[int(context.node_config["partition-id"])]
+
+
+def _is_factory(model: Any) -> bool:
+    return isinstance(model, Blueprint) or callable(model)
+
+
+def _warm_up_torch() -> None:
+    """Take one optimizer step. The first makes torch import its compiler, which takes seconds."""
+    import torch
+
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+
+
+def main(folder: str) -> None:
+    """Answer messages for the parties whose ``WorkerConfig`` is saved in ``folder``."""
+    faulthandler.enable()  # a crash shows the line of Python at which it happened
+    requests, answers = _take_streams()
+    try:
+        grid = pickling.load(Path(folder)).set_up()
+    except Exception as error:
+        _write(answers, f"{type(error).__name__}: {error}")
+        return
+    _write(answers, None)
+    with grid.running():
+        while True:
+            try:
+                message = pickle.load(requests)
+            except EOFError:
+                return
+            with warnings.catch_warnings(record=True) as caught:
+                answer = measured_call(grid, message)
+            _write(answers, replace(answer, warnings=[_picklable(x.message) for x in caught]))
+
+
+def _take_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Reserve standard input and output for the caller. What a model prints goes to stderr."""
+    requests = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, answers
+
+
+def _write(stream: BinaryIO, value: Any) -> None:
+    pickle.dump(value, stream)
+    stream.flush()
+
+
+def _picklable(warning: Warning | str) -> Warning:
+    """Keep a warning's class, for the caller's filters, if it pickles. Otherwise keep its text."""
+    try:
+        copied: Warning = pickle.loads(pickle.dumps(warning))
+    except Exception:
+        return UserWarning(str(warning))
+    return copied

@@ -1,1 +1,1 @@
-"""Launching Flower's own engines."""
+"""Starts Flower's own programs, and wraps the private API that our Grids need."""

@@ -1,19 +1,28 @@
-"""The part of Flower's private API that a Grid outside a Flower run needs."""
+"""What a Grid needs when Flower's own runtime did not create it.
 
+Much of this is Flower's private API, which is kept here so that an upgrade touches few files.
+"""
+
+import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as MessageProto
+from flwr.serverapp import Grid
+from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
+
+RUN_ID = 1
+FIRST_NODE = 100
 
 
 @contextmanager
 def task_identity(run_id: int) -> Iterator[None]:
-    """``Message`` takes its sender from these process-wide ids, and raises without them."""
+    """Set the process-wide ids that ``Message`` takes its sender from, and raises without."""
     ours = {"_task_id": 1, "_run_id": run_id, "_node_id": SUPERLINK_NODE_ID}
     before = {name: getattr(TaskIdentity, name) for name in ours}
     try:
@@ -33,11 +42,50 @@ def give_id(message: Message, message_id: str | None = None) -> str:
 
 
 def message_to_bytes(message: Message) -> bytes:
-    """A whole message, in Flower's own encoding."""
+    """Encode a whole message as Flower does."""
     content: bytes = message_to_proto(message).SerializeToString()
     return content
 
 
 def message_from_bytes(content: bytes) -> Message:
-    """Undo ``message_to_bytes``."""
+    """Decode what ``message_to_bytes`` made."""
     return message_from_proto(MessageProto.FromString(content))
+
+
+@contextmanager
+def quiet_flower() -> Iterator[None]:
+    """Let Flower log only warnings and errors for the length of a block."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+class StandaloneGrid(Grid):
+    """The base of our Grids: the methods that don't depend on where the nodes are."""
+
+    def __init__(self) -> None:
+        self._run = Run.create_empty(RUN_ID)
+
+    @property
+    def run(self) -> Run:
+        """An empty placeholder for Flower's record of the run."""
+        return self._run
+
+    def set_run(self, run: Run) -> None:
+        """Replace the record of the run."""
+        self._run = run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        """Make a message for one node, as ``Message(...)`` does."""
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)

@@ -1,7 +1,8 @@
-"""Ends a sandbox's processes once its owner closes our input, as it does even when it is killed.
+"""A script that kills a sandbox's processes, and deletes its folder, when the owner is done.
 
-Flower starts some of its children in sessions of their own, so they are found by a mark in their
-environment. This file runs as a script, and imports nothing of the package.
+The owner holds the script's standard input open, and the system closes it even if the owner is
+killed. Flower starts some of its children in sessions of their own, so they are found by a tag in
+their environment. The script imports nothing of the package.
 """
 
 import shutil
@@ -10,23 +11,23 @@ from contextlib import suppress
 
 import psutil
 
-MARK = "FLOWER_CL_SANDBOX"
+TAG_VARIABLE = "FLOWER_CL_SANDBOX"
 
 
-def marked(mark: str) -> set[psutil.Process]:
-    """The processes that carry the mark, and their descendants."""
+def tagged(tag: str) -> set[psutil.Process]:
+    """Return the processes that have the tag, and their descendants."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == mark:
+            if process.environ().get(TAG_VARIABLE) == tag:
                 found |= {process, *process.children(recursive=True)}
     return found
 
 
-def reap(mark: str) -> None:
-    """Kill the marked processes, and any that they start meanwhile."""
+def reap(tag: str) -> None:
+    """Kill the tagged processes, and any that they start meanwhile."""
     for _ in range(10):
-        processes = marked(mark)
+        processes = tagged(tag)
         if not processes:
             return
         for process in processes:

@@ -1,4 +1,4 @@
-"""A stock SuperLink on loopback, with a Flower config of its own."""
+"""Runs Flower's own SuperLink on loopback, and submits installed apps to it."""
 
 import socket
 import subprocess
@@ -10,18 +10,32 @@ from typing import Any
 import tomli_w
 
 from flower_cl.errors import RunError
-from flower_cl.runtime.flower.bundle import project_file
-from flower_cl.runtime.flower.processes import Sandbox, free_port
+from flower_cl.runtime.flower.sandbox import Sandbox, free_port
+
+APP_PUBLISHER = "flower-cl"
+APP_NAME = "flower-cl-run"
+APP_VERSION = "1.0.0"
 
 HOST = "127.0.0.1"
 CONNECTION = "private"
 START_SECONDS = 120
 
 
-class SuperLink:
+def project_file(server_app: str, client_app: str, config: Mapping[str, Any]) -> bytes:
+    """Return the pyproject.toml of a Flower app that holds no code, and names installed apps."""
+    app = {
+        "publisher": APP_PUBLISHER,
+        "components": {"serverapp": server_app, "clientapp": client_app},
+        "config": dict(config),
+    }
+    project = {"name": APP_NAME, "version": APP_VERSION, "description": "", "dependencies": []}
+    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}).encode()
+
+
+class SuperLinkProcess:
     """Starts ``flower-superlink`` with ``options``, and waits until it listens.
 
-    Without an ``authority``, the file of the certificate that vouches for it, it has no TLS.
+    ``authority`` is the file of the certificate that signed its own. Without one, it has no TLS.
     """
 
     def __init__(self, box: Sandbox, *options: object, authority: Path | None = None) -> None:
@@ -44,7 +58,7 @@ class SuperLink:
     def submit(
         self, server_app: str, client_app: str, config: Mapping[str, Any], *options: str
     ) -> "subprocess.Popen[bytes]":
-        """Run installed apps. The process ends with the run, with 0 even if that failed."""
+        """Start ``flwr run`` on installed apps. It exits with 0 even if the run has failed."""
         project = self._box.folder / "app"
         project.mkdir(exist_ok=True)
         (project / "pyproject.toml").write_bytes(project_file(server_app, client_app, config))

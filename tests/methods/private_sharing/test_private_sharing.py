@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, Party, PrivateSharing, SetupError, load, simulate
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.flower.sandbox import sandbox
 from tests.helpers import POOL, TEST, Wire, X, Y, cli, net, own, quick, trio
 from tests.sites import Deployment, Sites
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from flower_cl import load
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.flower.sandbox import sandbox
 from tests.helpers import ROOT, cli, run
 from tests.sites import (
     DATA,

@@ -1,8 +1,8 @@
-"""Ends a worker whose caller was killed, and removes its copy of the parties' rows.
+"""A script that kills a worker, and deletes its copy of the parties' rows, when the caller dies.
 
-The caller holds our input open, and the system closes it however the caller ends. A worker can't
-watch for that itself: a hung model may never let another of its threads run. This file runs as a
-script, and imports nothing of the package.
+The caller holds the script's standard input open, and the system closes it however the caller
+ends. A worker can't watch for that itself, since a hung model may never let another of its threads
+run. The script imports nothing of the package, so that it starts at once.
 """
 
 import os
@@ -13,7 +13,7 @@ from contextlib import suppress
 
 
 def kill_group(leader: int) -> None:
-    """Kill a worker with the processes that its models started."""
+    """Kill a worker together with the processes that its models started."""
     with suppress(OSError):  # all have ended already
         if sys.platform == "win32":
             os.kill(leader, signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""Runs in several threads take turns, and so give the numbers that they give one by one."""
+"""Runs in several threads wait for each other, and so give the same numbers as one by one."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from flower_cl import LabelSharing, Party, PredictionSharing, simulate
 from flower_cl.core.seeds import repeatable
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_numbers, trio
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 class Noisy(GaussianNB):
@@ -25,17 +25,18 @@ class Noisy(GaussianNB):
 
 
 def noisy_run(rounds):
-    parties = [Party("a", Noisy(), own(0)), Party("b", SGDClassifier(loss="log_loss"), own(1))]
+    descent = SGDClassifier(loss="log_loss", max_iter=3, tol=None)
+    parties = [Party("a", Noisy(), own(0)), Party("b", descent, own(1))]
     strategy = PredictionSharing(rounds=rounds, block=5, validation_share=0)
     return simulate(strategy, parties, POOL, test=TEST, seed=rounds)
 
 
 def in_a_thread(work):
-    """Its result. A deadlock fails the test, and doesn't hang it."""
+    """Return what ``work`` returns. A deadlock fails the test, and doesn't hang it."""
     results = []
     thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
     thread.start()
-    thread.join(PATIENCE_SECONDS)
+    thread.join(TIMEOUT_SECONDS)
     (result,) = results
     return result
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from flower_cl.errors import SetupError
 from flower_cl.runtime.deployment import proxies
-from flower_cl.runtime.deployment.troubles import diagnose
+from flower_cl.runtime.deployment.joining import diagnose
 from flower_cl.scenario.consortium import Address, Consortium
 
 HUB = "hub.example.org:8000"
@@ -75,8 +75,8 @@ def test_a_socks_proxy_says_what_to_install(monkeypatch):
 def test_a_failure_to_connect_names_the_proxy():
     consortium = Consortium(Path("consortium.toml"), Address.parse(HUB), None, {})
     with patch.dict(os.environ, {"https_proxy": "me:secret@a:1"}, clear=True):
-        trouble = diagnose(httpx.ProxyError("407"), consortium)
-    assert trouble.text == f"Can't reach the hub at {HUB} through the proxy in https_proxy: 407."
+        problem = diagnose(httpx.ProxyError("407"), consortium)
+    assert problem.text == f"Can't reach the hub at {HUB} through the proxy in https_proxy: 407."
 
 
 PARTS = ["http://", "socks5://", "xn--", "a", "1", "::1", "é", "\udcff", *":/@[]%.*,#? \n"]

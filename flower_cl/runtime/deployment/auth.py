@@ -1,4 +1,4 @@
-"""All that the hub's outward port lets in. It decides before any of a request's body is read."""
+"""Decides which requests the hub's public port accepts, before any of a request's body is read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-SMALL = 64 * 1024
-LARGE = 16 * 1024**2
+SMALL_BODY = 64 * 1024
+LARGE_BODY = 16 * 1024**2
 """Flower sends an array in pieces of 5 MiB, and any other record whole."""
 
 BODY_LIMITS = {
-    "/v1/fleet/activate-node": SMALL,
-    "/v1/fleet/deactivate-node": SMALL,
-    "/v1/fleet/send-node-heartbeat": SMALL,
-    "/v1/fleet/get-run": SMALL,
-    "/v1/fleet/get-fab": SMALL,
-    "/v1/fleet/pull-messages": SMALL,
-    "/v1/fleet/pull-object": SMALL,
-    "/v1/fleet/confirm-message-received": SMALL,
-    "/v1/fleet/push-messages": LARGE,
-    "/v1/fleet/push-object": LARGE,
+    "/v1/fleet/activate-node": SMALL_BODY,
+    "/v1/fleet/deactivate-node": SMALL_BODY,
+    "/v1/fleet/send-node-heartbeat": SMALL_BODY,
+    "/v1/fleet/get-run": SMALL_BODY,
+    "/v1/fleet/get-fab": SMALL_BODY,
+    "/v1/fleet/pull-messages": SMALL_BODY,
+    "/v1/fleet/pull-object": SMALL_BODY,
+    "/v1/fleet/confirm-message-received": SMALL_BODY,
+    "/v1/fleet/push-messages": LARGE_BODY,
+    "/v1/fleet/push-object": LARGE_BODY,
 }
 
 
 class Refused(Exception):
-    """A request goes no further, and gets this status."""
+    """Raised to refuse a request with this HTTP status."""
 
     def __init__(self, status: HTTPStatus) -> None:
         super().__init__(status.phrase)
@@ -35,11 +35,11 @@ class Refused(Exception):
 
 
 @dataclass(frozen=True)
-class Door:
+class AuthMiddleware:
     """An ASGI app that passes members' requests to ``app``, with the member as the scope's user.
 
     ``identify`` names the member who signed the headers, or raises ``Refused``. A refusal closes
-    the connection, so a stranger pays a TLS handshake for each signature that the hub checks.
+    the connection, so a non-member pays a TLS handshake for each signature that the hub checks.
     """
 
     app: ASGIApp
@@ -56,7 +56,7 @@ class Door:
             await self.app({**scope, "user": member}, receive, send)
 
     def admit(self, scope: Scope) -> str:
-        """The member whose request this is, or ``Refused``."""
+        """Return the member who sent a request, or raise ``Refused``."""
         limit = BODY_LIMITS.get(scope["path"])
         if limit is None or scope["method"] != "POST":
             raise Refused(HTTPStatus.NOT_FOUND)

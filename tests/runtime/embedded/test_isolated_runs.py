@@ -1,4 +1,4 @@
-"""With a quorum or a deadline, parties answer in workers. Each start costs seconds, so few do."""
+"""With a quorum or a deadline, every party answers in a worker, which can be killed."""
 
 import ctypes
 import dataclasses
@@ -21,11 +21,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Party, PredictionSharing, RunError, load, simulate
-from flower_cl.runtime.embedded import briefing, crew, isolated, worker
-from flower_cl.runtime.embedded.briefing import FRAMEWORKS
+from flower_cl.runtime.embedded import worker, worker_grid, worker_pool
+from flower_cl.runtime.embedded.worker import FRAMEWORKS
 from tests.helpers import POOL, TEST, own, same_numbers, trio
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "quick_workers")
 
 
 @pytest.fixture(autouse=True)
@@ -40,19 +40,19 @@ def run(parties, workers=1, out=None, **settings):
     return simulate(strategy, parties, POOL, test=TEST, workers=workers, out=out)
 
 
-def with_troubles(troubles):
-    """Three parties, of which 'bad' has the given trouble at its nth fit with others' targets."""
+def with_faults(faults):
+    """Three parties, of which 'bad' calls ``faults[n]`` in its nth fit with pseudo-labels."""
 
-    class Troubled(LogisticRegression):
+    class Faulty(LogisticRegression):
         def fit(self, rows, *args, **kwargs):
             if len(rows) > 50:
                 with Path("fits").open("a") as fits:
                     fits.write("x")
-                self.troubles.get(len(Path("fits").read_text()), lambda: None)()
+                self.faults.get(len(Path("fits").read_text()), lambda: None)()
             return super().fit(rows, *args, **kwargs)
 
-    Troubled.troubles = troubles  # set at run time, so only a pickle by value carries it
-    return [*trio()[:2], Party("bad", Troubled(), own(2))]
+    Faulty.faults = faults  # set at run time, so only a pickle by value carries it
+    return [*trio()[1:], Party("bad", Faulty(), own(0))]
 
 
 def ended(pid):
@@ -78,7 +78,7 @@ def test_a_hang_and_a_segfault_each_cost_a_party_one_round():
         time.sleep(3600)
 
     with pytest.warns(UserWarning, match="party 'bad' died of signal 11"):
-        result = run(with_troubles({1: hang, 2: segfault}), rounds=3, quorum=2, deadline=3)
+        result = run(with_faults({1: hang, 2: segfault}), rounds=3, quorum=2, deadline=3)
     absences = result.history.dropna(subset="left_out")
     assert absences[["round", "party"]].to_numpy().tolist() == [[1, "bad"], [2, "bad"]]
     late, crashed = absences["left_out"]
@@ -89,7 +89,7 @@ def test_a_hang_and_a_segfault_each_cost_a_party_one_round():
 
 
 def test_below_quorum_a_hang_stops_the_run_which_resumes_to_the_unbroken_numbers():
-    parties = with_troubles({1: partial(time.sleep, 3600)})
+    parties = with_faults({1: partial(time.sleep, 3600)})
     with pytest.raises(RunError, match="'bad' missed the deadline"):
         run(parties, deadline=2, out="run")
     run(parties, out="run", resume=True)
@@ -108,9 +108,9 @@ def test_workers_give_the_numbers_and_the_warnings_of_this_process(monkeypatch):
         warnings.warn(f"{memory} MB in {os.getpid()}", ConvergenceWarning, stacklevel=1)
 
     importlib.import_module("torch")
-    monkeypatch.setattr(briefing, "FRAMEWORKS", FRAMEWORKS)
-    monkeypatch.setattr(isolated, "ALONE_SECONDS", 0)
-    parties = [*with_troubles({1: warn}), Party("net", make_net, own(3))]
+    monkeypatch.setattr(worker, "FRAMEWORKS", FRAMEWORKS)
+    monkeypatch.setattr(worker_grid, "HEAVY_RUN_SECONDS", 0)
+    parties = [*with_faults({1: warn}), Party("net", make_net, own(3))]
     with (
         sklearn.config_context(working_memory=77),
         pytest.warns(ConvergenceWarning, match=rf"^77 MB in (?!{os.getpid()}$)"),
@@ -130,11 +130,11 @@ def test_only_the_party_that_cannot_be_pickled_loses_its_protection(monkeypatch)
     def unlocked(truth, guesses):
         return np.mean(truth == guesses)
 
-    def offer(self, errand, offer=crew.Crew.offer):
-        nodes.add(errand.message.metadata.dst_node_id)
-        offer(self, errand)
+    def submit(self, item, submit=worker_pool.WorkerPool.submit):
+        nodes.add(item.message.metadata.dst_node_id)
+        submit(self, item)
 
-    monkeypatch.setattr(crew.Crew, "offer", offer)
+    monkeypatch.setattr(worker_pool.WorkerPool, "submit", submit)
     a, b, c = trio(metric=unlocked)
     parties = [a, dataclasses.replace(b, metric=locked), c]
     with pytest.warns(UserWarning, match=r"Party 'b' can't be pickled \(.*lock.* can't stop"):
@@ -144,32 +144,33 @@ def test_only_the_party_that_cannot_be_pickled_loses_its_protection(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("target", "name", "value"), [(worker, "PROGRAM", "absent"), (sys, "executable", "/absent")]
+    ("target", "name", "value"),
+    [(worker_pool, "PROGRAM", "import absent"), (sys, "executable", "/absent")],
 )
 def test_if_no_worker_starts_the_run_goes_on_here_and_says_what_is_lost(
     target, name, value, monkeypatch
 ):
     monkeypatch.setattr(target, name, value)
     with pytest.warns(UserWarning, match="could not start .* the deadline can't stop a model"):
-        here = run(trio(), deadline=60)
-    same_numbers(here, run(trio()))
+        here = run(trio()[1:], deadline=3600)  # the default, which counts once it is stated
+    same_numbers(here, run(trio()[1:]))
 
 
 def test_a_hung_worker_and_its_files_go_when_its_caller_is_killed():
-    Path("parcel").mkdir()
+    Path("rows").mkdir()
     Path("hung.py").write_text(
         "import ctypes, os\nprint(os.getpid())\nctypes.PyDLL(None).sleep(99)"
     )
     caller = """
 import pathlib, time
-from flower_cl.runtime.embedded import worker
-worker.PROGRAM = "hung"
-hung = worker.Worker(pathlib.Path("parcel"))
-print(int(hung._process.stdout.readline()), hung._guard.pid, flush=True)
+from flower_cl.runtime.embedded import worker_pool
+worker_pool.PROGRAM = "import hung"
+hung = worker_pool.Worker(pathlib.Path("rows"))
+print(int(hung._process.stdout.readline()), hung._watchdog.pid, flush=True)
 time.sleep(99)
 """
     with subprocess.Popen([sys.executable, "-c", caller], stdout=subprocess.PIPE) as process:
         pids = [int(word) for word in process.stdout.readline().split()]
         process.kill()
     assert [ended(pid) for pid in pids] == [True, True]
-    assert not Path("parcel").exists()
+    assert not Path("rows").exists()

@@ -14,8 +14,8 @@ from flwr.supercore.corestate import in_memory_corestate
 
 from flower_cl.exchange.keys import new_private_key, parse_private_key, public_text
 from flower_cl.runtime.deployment import fleet, superlink
-from flower_cl.runtime.deployment.authority import certify, hub_folder, hub_number
-from flower_cl.runtime.deployment.door import Door
+from flower_cl.runtime.deployment.auth import AuthMiddleware
+from flower_cl.runtime.deployment.certificates import certify, hub_folder, hub_number
 from flower_cl.runtime.deployment.port import Port
 from flower_cl.runtime.flower.internals import task_identity
 from flower_cl.scenario.consortium import Consortium
@@ -37,8 +37,8 @@ def asked():
     hub_folder(consortium).mkdir()
     certificate = certify(consortium, "127.0.0.1")
     link = superlink.SuperLink(consortium.members, on_join=lambda _: None)
-    door = Door(link.app(), partial(link.identify, hub_number(consortium.certificate())))
-    port = Port(listener, certificate, door)
+    auth = AuthMiddleware(link.app(), partial(link.identify, hub_number(consortium.certificate())))
+    port = Port(listener, certificate, auth)
     serving = threading.Thread(target=port.run_until_stopped, daemon=True)
     serving.start()
     site = fleet.Fleet(consortium.address, consortium.certificate(), key)

@@ -1,4 +1,4 @@
-"""Flower's programs, run in a scratch folder, with no outside calls, and never left behind."""
+"""Runs Flower's programs in a scratch folder, without outside calls, and leaves none behind."""
 
 import os
 import secrets
@@ -37,22 +37,22 @@ class Sandbox:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,  # so that Ctrl-C comes to us alone
+                start_new_session=True,  # so that Ctrl-C reaches only the caller
             )
 
     def tail(self, log: str, lines: int = 25) -> str:
-        """The end of a log."""
+        """Return the last lines of a log."""
         text = (self.folder / f"{log}.log").read_text(encoding="utf-8", errors="replace")
         return "\n".join(text.splitlines()[-lines:])
 
 
 @contextmanager
 def sandbox() -> Iterator[Sandbox]:
-    """A sandbox whose processes and folder go when the block ends, or when this process does."""
+    """Yield a sandbox. Its processes and folder go when the block, or this process, ends."""
     from flower_cl.runtime.flower import reaper  # it needs psutil, which is optional
 
     folder = Path(tempfile.mkdtemp(prefix="flower-cl-"))
-    mark = secrets.token_hex(8)
+    tag = secrets.token_hex(8)
     # Unless this file is in its home, Ray asks the cloud metadata addresses who hosts it.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     package_root = str(Path(__file__).parents[3])
@@ -69,16 +69,16 @@ def sandbox() -> Iterator[Sandbox]:
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
         "RAY_ADDRESS": "local",  # a Ray of its own, even beside a running cluster
-        "SPT_NOENV": "1",  # Ray's workers would write their titles over the mark
-        reaper.MARK: mark,
+        "SPT_NOENV": "1",  # Ray's workers would write their titles over the tag
+        reaper.TAG_VARIABLE: tag,
     }
-    command = [sys.executable, "-P", reaper.__file__, mark, str(folder)]
+    command = [sys.executable, "-P", reaper.__file__, tag, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         yield Sandbox(folder, env)
 
 
 def free_port() -> int:
-    """A port on loopback that nothing uses at the moment."""
+    """Return a port on loopback that nothing uses at the moment."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

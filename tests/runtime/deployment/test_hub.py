@@ -33,13 +33,13 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flower_cl.exchange.keys import new_private_key, parse_private_key
 from flower_cl.protocol.messages import Profile
 from flower_cl.protocol.records import ACTION, Header, from_records, sender, to_records
-from flower_cl.runtime.deployment import channel, connections, door, port
-from flower_cl.runtime.deployment.authority import certify, hub_folder, hub_number
+from flower_cl.runtime.deployment import auth, channel, connections, port
+from flower_cl.runtime.deployment.certificates import certify, hub_folder, hub_number
 from flower_cl.runtime.deployment.fleet import Fleet
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
-from flower_cl.runtime.deployment.joining import Responder
-from flower_cl.runtime.flower.bundle import project_file
-from flower_cl.runtime.flower.processes import sandbox
+from flower_cl.runtime.flower.sandbox import sandbox
+from flower_cl.runtime.flower.superlink import project_file
+from flower_cl.runtime.responder import Responder
 from flower_cl.scenario.consortium import Address, Consortium
 from flower_cl.scenario.site import Site
 from tests.helpers import cli
@@ -153,7 +153,7 @@ def test_a_member_can_not_register_another_key(hub, consortium):
 
 @pytest.mark.parametrize(
     ("header", "status"),
-    [(("Content-Length", door.LARGE + 1), 413), (("Transfer-Encoding", "chunked"), 411)],
+    [(("Content-Length", auth.LARGE_BODY + 1), 413), (("Transfer-Encoding", "chunked"), 411)],
 )
 def test_a_body_past_the_cap_is_refused_before_it_is_sent(hub, consortium, header, status):
     connection = http.client.HTTPSConnection(str(consortium.address), context=trusting(hub))
@@ -276,8 +276,8 @@ def test_a_site_joins_by_name_as_by_address(hub, consortium):
 def test_a_run_needs_a_secret_that_only_the_hubs_user_can_read(consortium):
     folder = hub_folder(consortium)
     assert folder.stat().st_mode & 0o777 == 0o700
-    contact = json.loads((folder / channel.CONTACT).read_text())
-    Path(channel.CONTACT).write_text(json.dumps(contact | {"secret": "00" * 32}))
+    contact = json.loads((folder / channel.ENDPOINT_FILE).read_text())
+    Path(channel.ENDPOINT_FILE).write_text(json.dumps(contact | {"secret": "00" * 32}))
     with pytest.raises(AuthenticationError):
         channel.connect(Path.cwd())
 
@@ -334,7 +334,9 @@ def is_let_in(hub, consortium, headers):
 
 
 def operator_address(consortium):
-    return channel.HOST, json.loads((hub_folder(consortium) / channel.CONTACT).read_text())["port"]
+    return channel.HOST, json.loads((hub_folder(consortium) / channel.ENDPOINT_FILE).read_text())[
+        "port"
+    ]
 
 
 def carries(consortium, key, content):
@@ -371,24 +373,24 @@ def test_strangers_hold_little_and_not_for_long_and_members_are_served_meanwhile
         b"",
         b"POST /v1/fleet/push-object HTTP/1.1\r\nHost: h",
         b"POST /v1/fleet/push-object HTTP/1.1\r\nHost: " + filler,
-        head(forged, door.LARGE) + filler,
+        head(forged, auth.LARGE_BODY) + filler,
         head(forged, 0) * 2 + filler,
         head({"Transfer-Encoding": "chunked"}, 1) + b"1\r\na\r\n" * 10**5,
         head({"Transfer-Encoding": "chunked"}, 1) + b"no chunk\r\n",
         head({"Connection": "upgrade", "Upgrade": "websocket", "Expect": "100-continue"}, 9),
     ]
     with ExitStack() as held:
-        for number in range(port.MOST_STRANGERS + 100):
+        for number in range(port.MOST_ANONYMOUS + 100):
             stalled = held.enter_context(socket.create_connection(address))
             stalled.sendall(b"\x16\x03\x01\x02\x00"[: number % 6])  # a handshake's first bytes
-        for _ in range(channel.MOST_STRANGERS + 100):
+        for _ in range(channel.MOST_ANONYMOUS + 100):
             held.enter_context(socket.create_connection(operator_address(consortium)))
         for opening in openings * 25:
             with suppress(OSError):
                 held.enter_context(dial(hub, consortium)).sendall(opening)
         assert carries(consortium, key, profile(1))
         assert process.memory_info().rss - memory < 64 * 2**20
-        assert process.num_fds() - files < port.MOST_STRANGERS + 2 * channel.MOST_STRANGERS + 10
+        assert process.num_fds() - files < port.MOST_ANONYMOUS + 2 * channel.MOST_ANONYMOUS + 10
         until(lambda: process.num_fds() <= files)
     assert "Traceback" not in hub.log("hub")
 
@@ -431,7 +433,7 @@ def test_a_member_holds_only_so_many_connections(hub, consortium):
 
 
 def test_a_crowd_from_one_network_drops_only_its_own():
-    ours = connections.Connections(most_strangers=4)
+    ours = connections.Connections(most_anonymous=4)
     hosts = ["192.0.2.1", *(f"2001:db8::{number}" for number in range(9))]
     pairs = [socket.socketpair() for _ in hosts]
     for (near, _), host in zip(pairs, hosts, strict=True):
@@ -463,7 +465,7 @@ def test_a_garbled_signature_is_refused(hub, consortium, name, value):
     assert not is_let_in(hub, consortium, signed_headers(key_of(hub, "bayes")) | {name: value})
 
 
-@pytest.mark.parametrize("path", door.BODY_LIMITS)
+@pytest.mark.parametrize("path", auth.BODY_LIMITS)
 def test_a_member_can_not_act_as_anothers_node(hub, consortium, path):
     victim = key_of(hub, "bayes")
     public = public_key_to_bytes(victim.public_key())

@@ -1,7 +1,7 @@
-"""The hub's private folder, and its certificates.
+"""The hub's private folder, and its TLS certificates.
 
-Sites pin an authority, which lasts. At each start it signs a new certificate for the hub's
-names, so the hub can move to another address and keep the authority.
+Sites pin a long-lived certificate authority. At each start, that signs a new certificate for the
+hub's host names, so the hub can move to another address and keep the authority.
 """
 
 import codecs
@@ -44,12 +44,12 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 def hub_folder(consortium: Consortium) -> Path:
-    """Where the hub keeps its secrets: consortium.hub beside consortium.toml."""
+    """Return the folder of the hub's secrets: consortium.hub beside consortium.toml."""
     return consortium.path.absolute().with_name(f"{consortium.path.stem}.hub")
 
 
 def hub_number(authority: x509.Certificate) -> str:
-    """Digits that only the hub of this authority has.
+    """Return a number that identifies the hub of this authority.
 
     A node signs nothing but the time, so whoever got its signature could show it to another hub.
     ``join`` therefore writes these after the time's microseconds, where Flower ignores them, and
@@ -67,7 +67,7 @@ def certify(consortium: Consortium, interface: str) -> Path:
     own_key = ec.generate_private_key(ec.SECP256R1())
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
     certificate = (
-        _draft(HUB, own_key)
+        _certificate_builder(HUB, own_key)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(_alternative_names(names), critical=False)
@@ -103,7 +103,7 @@ def _authority(consortium: Consortium) -> tuple[ec.EllipticCurvePrivateKey, x509
 def _create_authority(path: Path) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _draft(AUTHORITY, key)
+        _certificate_builder(AUTHORITY, key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(SIGNS_CERTIFICATES, critical=True)
         .sign(key, hashes.SHA256())
@@ -112,7 +112,7 @@ def _create_authority(path: Path) -> None:
 
 
 def _publish(consortium: Consortium, authority: x509.Certificate) -> None:
-    """Write to the file that the consortium file names, or else into the consortium file."""
+    """Write the authority to the file that the consortium file names, or else into that file."""
     text = authority.public_bytes(Encoding.PEM)
     if isinstance(consortium.certificate_source, Path):
         write_atomically(consortium.certificate_source, text)
@@ -122,7 +122,9 @@ def _publish(consortium: Consortium, authority: x509.Certificate) -> None:
     write_atomically(consortium.path.resolve(), b'certificate = """\n' + text + b'"""\n' + rest)
 
 
-def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+def _certificate_builder(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()

@@ -1,31 +1,31 @@
-"""The timings, in seconds, on which a hub and its sites rely."""
+"""The timeouts and intervals, in seconds, that a hub and its sites rely on."""
 
 HEARTBEAT = 2.0
-"""How often a site says that it is alive."""
+"""How often a site sends a heartbeat."""
 
 PROMISED_HEARTBEAT = 15.0
-"""The interval that it states. Flower takes a node for gone after twice this."""
+"""The heartbeat interval that a site declares. Flower marks a node offline after twice this."""
 
 TAKEOVER = 5.0
 """After this much silence a site's key may join again, as it must after a crash."""
 
-HELD_POLL = 2.0
+LONG_POLL = 2.0
 """How long the hub keeps a site's request for work open while there is none."""
 
 SLOWEST_RETRY = 5.0
 """The longest pause between a site's attempts to join."""
 
-REGATHERING = 3 * SLOWEST_RETRY
+REJOIN = 3 * SLOWEST_RETRY
 """How long a hub that has just started keeps messages for sites that have yet to come back."""
 
-PROOF = 10.0
-"""How long a new connection has to show that it is a member's, or a run's."""
+AUTHENTICATION = 10.0
+"""How long a new connection has to authenticate, as a member or as a run."""
 
 IDLE = 60
 """How long the hub keeps a member's connection between requests. A site keeps it for less."""
 
 STALLED = 3600.0
-"""How long a member may send nothing during a request. Taking a piece on a slow link is such."""
+"""How long a member may send nothing during a request, as while it downloads over a slow link."""
 
 SWEEP = 1.0
 """How often the hub looks for connections whose time is up."""
