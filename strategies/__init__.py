@@ -1,1 +1,1 @@
-"""One short ServerApp for each method, to copy into a Flower project of your own."""
+"""A ServerApp for each method, to copy. Its ClientApp has the same name in clients/."""

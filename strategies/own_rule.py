@@ -1,35 +1,33 @@
-"""Prediction sharing with a consensus rule of your own.
+"""The ServerApp of prediction sharing with your own rule for combining predictions.
 
-The rule runs at each party, and no message names code. So each ``Party`` needs it too, as
-``consensus=surest_voice``.
+Name the two apps in your pyproject.toml, and run them with a node for each party:
+
+    [tool.flwr.app.components]
+    serverapp = "strategies.own_rule:app"
+    clientapp = "clients.own_rule:app"
+
+    flwr run . --stream --federation-config num-supernodes=3
+
+The rule runs at each party, so it is written in clients/own_rule.py. The coordinator can't read
+the encrypted predictions, and no message can make a party run code.
 """
 
-from typing import Any
-
-import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
-from numpy.typing import NDArray
 
-from flower_cl import Heard, PredictionSharing
+from clients.own_rule import most_confident
+from flower_cl import PredictionSharing
 
 app = ServerApp()
 
 
-def surest_voice(heard: Heard) -> NDArray[Any]:
-    """For each row, believe whoever is most confident about it."""
-    surest = heard.predictions.max(axis=2).argmax(axis=0)
-    return np.take_along_axis(heard.predictions, surest[None, :, None], axis=0).squeeze(0)
-
-
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    """Let the run config's ``parties`` teach each other, and print the rounds' metrics."""
-    config = context.run_config
+    """Run three rounds under the rule, and print each round's mean scores."""
     strategy = PredictionSharing(
-        parties=str(config["parties"]).split(","),
-        rounds=int(config.get("rounds", 12)),
-        consensus=surest_voice,
-        out=str(config.get("out", "")) or None,
+        parties=["north", "south", "west"],
+        consensus=most_confident,  # a party that has no rule of its own then refuses the run
+        rounds=3,
+        out=f"runs/own-rule-{context.run_id}",
     )
     print(strategy.start(grid))
