@@ -14,7 +14,6 @@ from flower_cl.evaluation.scores import decimals, doubted, metric_name
 from flower_cl.metrics.assessment import Assessment, Decision
 from flower_cl.metrics.peers import Fault
 
-HEADING = "Each party chose its model by its own labels:"
 MOST_LINES = 12
 """More parties than this are named together, by verdict."""
 FAULTS: dict[Fault, str] = {
@@ -110,12 +109,14 @@ class Verdict:
     alarms : what went wrong for some party.
     caveats : what else a reader must know.
     decisions : which model each party chose by its own rows, and which peers it left out.
+    chosen : what that choice was of. In label sharing it is only of the standalone model.
     """
 
     answer: str
     alarms: list[str]
     caveats: list[str]
     decisions: list[str]
+    chosen: str
 
     @classmethod
     def of(
@@ -124,21 +125,26 @@ class Verdict:
         """Write the verdict from the table of ``standings`` and the available assessments."""
         alarms = [*_losses(table), *_concerns(assessments)]
         decisions = decision_lines(table, assessments)
+        chosen = "standalone model" if summary.get("family") == "label-sharing" else "model"
         if table["together"].isna().all():
+            answer = _count_verdicts(assessments) + _why_no_scores(summary)
             caveats = [*_guarantee(summary), *_absences(table)]
-            return cls(
-                _count_verdicts(assessments) + _why_no_scores(summary), alarms, caveats, decisions
-            )
-        answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
-        caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
-        return cls(answer, alarms, caveats, decisions)
+        else:
+            answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
+            caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
+        return cls(answer, alarms, caveats, decisions, chosen)
+
+    @property
+    def heading(self) -> str:
+        """The line that introduces the ``decisions``."""
+        return f"Each party chose its {self.chosen} by its own labels:"
 
     @property
     def lines(self) -> list[str]:
         """All the sentences, in the order in which they are printed."""
         lines = [self.answer, *self.alarms, *self.caveats]
         if self.decisions:
-            lines += [HEADING, *(f"  {line}" for line in self.decisions)]
+            lines += [self.heading, *(f"  {line}" for line in self.decisions)]
         return lines
 
 

@@ -243,7 +243,7 @@ RUN = """{% extends "frame" %}
 {{ parts.alarms(verdict.alarms) }}
 {% for line in verdict.caveats %}<p>{{ line }}</p>{% endfor %}
 {% if verdict.decisions %}
-<p>Each party chose its model by its own labels:</p>
+<p>{{ verdict.heading }}</p>
 <ul>{% for line in verdict.decisions %}<li>{{ line }}</li>{% endfor %}</ul>
 {% endif %}
 
@@ -288,6 +288,9 @@ RUN = """{% extends "frame" %}
 </table></div>
 <p class="note">The metric is {{ metric }}.
 <span class="roomy">The upright line is a gain of zero.</span>
+{% if "standalone" in filled %}
+<span class="ends">The cost of leaving is how much better together is than standalone.</span>
+{% endif %}
 {% if "low" in filled %}
 The interval comes from redrawing the scored rows, and scoring both models on each draw.
 {% if seeds|length > 1 %}It also covers the differences between seeds.
@@ -402,7 +405,9 @@ OWN = """{% extends "frame" %}
 <p class="answer">{{ answer }}</p>
 {% if card %}
 {{ parts.alarms(card.concerns) }}
-{% if card.decision and card.decision != answer %}<p>{{ card.decision }}</p>{% endif %}
+{% if card.decision and card.decision != answer %}
+<p>It chose its model by its own labels, and never by test rows. {{ card.decision }}</p>
+{% endif %}
 <p>{{ card.rows }}</p>
 {{ parts.details(card) }}
 {% if card.own.scores %}
@@ -427,14 +432,14 @@ each sent under the party's name. The file audit.jsonl and the folder audit/ hol
 {% if disclosed.unreadable %}
 {{ parts.alarms([disclosed.unreadable ~ " of the log's lines can't be read, and aren't counted."])}}
 {% endif %}
-<div class="scrolls"><table class="numbers"><tr><th>What left the site<th>Replies<th>Size
+<div class="scrolls"><table class="numbers"><tr><th>What left the site<th>In replies<th>Size
 {% for what, sent in disclosed.sent.items() %}
 <tr><td>{{ what }}<td>{{ sent.replies|count }}<td>{{ sent.bytes|filesizeformat if sent.bytes }}
 {% endfor %}
 </table></div>
+<p>The coordinator can read all of this, except what is encrypted, masked or hashed.</p>
 {% if kind and kind.exchange == "sealed" %}
-<p>The encrypted messages carry its predictions to the parties that receive them. The coordinator
-passes them on, and can't read them.
+<p>The encrypted messages carry its predictions to the parties that receive them.
 {% if kind.method == "prediction-sharing" %}
 As far as its settings and the run's allow, they also carry its validation score, its class
 counts, and whether its model was pretrained or it has no labels.

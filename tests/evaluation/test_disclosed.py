@@ -1,0 +1,31 @@
+"""A site's page names everything that can leave the site, in plain words."""
+
+import json
+import re
+from pathlib import Path
+
+from flower_cl.evaluation.disclosed import IN_WORDS, Disclosed, in_words
+from flower_cl.privacy import gate
+
+
+def fields_that_can_leave():
+    lists = [*gate.IN_THE_CLEAR.values(), gate.UNDER_PRIVACY, gate.VOICES]
+    return {(kind.__name__, name) for x in lists for kind, names in x.items() for name in names}
+
+
+def test_every_field_that_the_gate_lets_out_has_a_phrase():
+    assert len(fields_that_can_leave()) > 30
+    assert [field for field in fields_that_can_leave() if in_words(*field) is None] == []
+
+
+def test_no_phrase_shows_a_name_from_the_code():
+    from_code = re.compile(r"[_:]|\b(parcel|voice|lesson|listener|landmark)", re.IGNORECASE)
+    assert [phrase for phrase in IN_WORDS.values() if from_code.search(phrase)] == []
+
+
+def test_a_field_with_no_phrase_is_still_listed():
+    entry = {"run": "a" * 12, "kind": "Later", "body": {"secret": [1], "empty": []}, "arrays": {}}
+    Path("audit.jsonl").write_text(json.dumps(entry) + "\n")
+    assert list(Disclosed.read(Path(), "a" * 12).sent) == [
+        "The field 'secret' of a message 'Later'"
+    ]
