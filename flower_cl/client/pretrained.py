@@ -1,4 +1,4 @@
-"""Whether a party's model is trained already and, if so, that model as its owner has it."""
+"""Finding out whether a party's model is already trained, and what its classes are called."""
 
 import warnings
 from collections.abc import Sequence
@@ -27,8 +27,11 @@ from flower_cl.party import Party, holdings_of
 TRIED_ROWS = 2000
 
 
+# The classes of a pretrained model
+
+
 def own_classes(held: Holdings) -> list[Label]:
-    """Those of the party's labels. Test labels add no class: they are only for reporting."""
+    """The classes in the party's train and validation labels. Test labels are only for reports."""
     classes: set[Label] = set()
     for labeled in (held.train, held.validation):
         if labeled is not None:
@@ -37,9 +40,9 @@ def own_classes(held: Holdings) -> list[Label]:
 
 
 def lacks_classes(held: Holdings, classes: Sequence[Label]) -> bool:
-    """Whether these could be taken for all the classes, and its test rows show that they aren't.
+    """Whether ``classes`` look complete, although the party's test rows have more.
 
-    That is for two classes, and for classes that count up from 0 or 1.
+    They look complete if there are two, or if they count up from 0 or 1.
     """
     count = len(classes)
     counts_up = set(map(label_key, classes)) in (set(range(count)), set(range(1, count + 1)))
@@ -49,7 +52,7 @@ def lacks_classes(held: Holdings, classes: Sequence[Label]) -> bool:
 
 
 def is_numbered(model: Model) -> bool:
-    """Whether its classes are 0, 1 and so on, which may stand for others in sorted order."""
+    """Whether a model's classes are 0, 1 and so on, which may stand for others in sorted order."""
     classes = list(model.task.classes)
     if not classes or isinstance(classes[0], bool):
         return False
@@ -57,11 +60,15 @@ def is_numbered(model: Model) -> bool:
 
 
 def offered(model: Model, held: Holdings) -> tuple[list[Label], int | None]:
-    """The classes that the model surely has, and how many it numbers if that may mean others."""
+    """What a party reports of its model's classes, before the run's are agreed.
+
+    That is the classes that the model surely has, and their count if they are only numbers that may
+    stand for others.
+    """
     classes = list(model.task.classes)
     if not is_numbered(model):
         return classes, None
-    best = _best_reading(model, held, [classes, *_possible(model, _own_in_order(held))])
+    best = _best_naming(model, held, [classes, *_possible(model, _own_in_order(held))])
     if best is not classes:
         return best, None
     if _must_number(model):
@@ -70,32 +77,36 @@ def offered(model: Model, held: Holdings) -> tuple[list[Label], int | None]:
 
 
 def names_among(model: Model, held: Holdings, classes: Sequence[Label]) -> list[Label]:
-    """What the run calls each of the model's classes."""
+    """The run's name for each of the model's classes."""
     own = list(model.task.classes)
     if not is_numbered(model):
         return own
     stated: list[Label] = [*class_names(module_of(model.learner))]
-    readings = [*_possible(model, stated), own]
-    readings += _possible(model, _own_in_order(held), list(classes))
-    readings = [names for names in readings if (encode(names, classes) >= 0).all()]
-    if not readings:
+    namings = [*_possible(model, stated), own]
+    namings += _possible(model, _own_in_order(held), list(classes))
+    namings = [names for names in namings if (encode(names, classes) >= 0).all()]
+    if not namings:
         raise SetupError(
             f"Its model numbers {len(own)} classes from 0, and nothing shows which of "
             f"{listing(classes)} they are. Give it train or validation rows of just those classes."
         )
-    return _best_reading(model, held, readings)
+    return _best_naming(model, held, namings)
 
 
-def _possible(model: Model, *readings: list[Label]) -> list[list[Label]]:
-    """A model that could have been fitted on any numbers means those that it has."""
+def _possible(model: Model, *namings: list[Label]) -> list[list[Label]]:
+    """The lists of names for which a model's numbered classes could stand.
+
+    Numbers stand for other numbers only in a model that had to count from 0.
+    """
     return [
         names
-        for names in readings
+        for names in namings
         if len(names) == len(model.task.classes) and (are_words(names) or _must_number(model))
     ]
 
 
 def _must_number(model: Model) -> bool:
+    """Whether the model had to number its classes from 0, as a net and some boosters do."""
     fitted = getattr(model.learner, "fitted", None)
     if fitted is None:
         return True
@@ -105,39 +116,44 @@ def _must_number(model: Model) -> bool:
 
 
 def _own_in_order(held: Holdings) -> list[Label]:
-    """As scikit-learn's LabelEncoder numbers them."""
+    """The party's classes, in the order in which scikit-learn's LabelEncoder numbers them."""
     own = own_classes(held)
     return agree_on_classes(own, own)
 
 
-def _best_reading(model: Model, held: Holdings, readings: list[list[Label]]) -> list[Label]:
-    """That under which the model is most often right. With no labels, or in a tie, the first."""
+def _best_naming(model: Model, held: Holdings, namings: list[list[Label]]) -> list[Label]:
+    """The naming under which the model is most often right. With no labels or a tie, the first."""
     labeled = held.train or held.validation
-    if labeled is None or all(names == readings[0] for names in readings):
-        return readings[0]
+    if labeled is None or all(names == namings[0] for names in namings):
+        return namings[0]
     tried = labeled.at(np.linspace(0, len(labeled.labels) - 1, TRIED_ROWS).astype(np.intp))
-    said = model.outputs(tried.rows).argmax(axis=1)
-    return max(readings, key=lambda names: np.sum(encode(tried.labels, names) == said))
+    predicted = model.outputs(tried.rows).argmax(axis=1)
+    return max(namings, key=lambda names: np.sum(encode(tried.labels, names) == predicted))
 
+
+# Finding the party's pretrained model
 
 LEAST_SKILL = {"trained": 0.1, "unclear": 0.5}
-"""What a net must show on its owner's rows, by how its weights look. A draw can be lucky."""
+"""The skill on its owner's rows from which a net counts as trained, by how its weights look.
+
+It is above zero, since newly drawn weights can be lucky.
+"""
 
 
 def pretrained_model(party: Party, task: Task) -> Model | None:
-    """The party's trained model under the run's classes, or None if it is yet to be trained."""
+    """The party's pretrained model, mapped to the run's classes. None if it is not trained."""
     model = trained_model(party, task.classes, regression=task.regression)
     if model is None:
         return None
-    return _under_the_run(model, party, task)
+    return _mapped_to_run(model, party, task)
 
 
 def trained_model(
     party: Party, classes: Sequence[Label] | None, *, regression: bool
 ) -> Model | None:
-    """The party's trained model, with its own classes.
+    """The party's pretrained model, with its own classes. None if it is not trained.
 
-    Until the run's ``classes`` are agreed they are None, and some nets can't be told.
+    Until the run's ``classes`` are agreed they are None, and some nets can't be judged.
     """
     if party.model is None or party.trained is False:
         return None
@@ -159,14 +175,14 @@ def trained_model(
 
 
 def is_known_as_trained(party: Party) -> bool:
-    """Whether the model or its owner says so. Unlike ``trained_model``, this reads no row."""
+    """Whether the model or its owner says that it is trained. This reads no row."""
     if party.trained or _has_file(party):
         return True
     return not needs_sizes(party.model) and is_fitted(instantiate(party.model, seed=0))
 
 
 def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool) -> Model:
-    """A fitted estimator or a run's ``Model``, tried on two rows of the pool."""
+    """A fitted estimator or an earlier run's ``Model`` as a model, tried on two pool rows."""
     if regression and estimator_kind(fitted) == "classifier":
         raise SetupError("It is a classifier, and the task is regression.")
     if not regression and not len(getattr(fitted, "classes_", ())):
@@ -180,18 +196,19 @@ def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool
     except (ValueError, TypeError, KeyError, SetupError) as error:
         raise SetupError(
             "Its fitted model can't take the pool's rows as they are. Put its preprocessing in a "
-            f"Pipeline with it or, to train it anew, give an unfitted one. It said: {_line(error)}"
+            "Pipeline with it or, to train it anew, give an unfitted one. "
+            f"It said: {_on_one_line(error)}"
         ) from error
     assert isinstance(model, Model)
     return model
 
 
-def _line(error: Exception) -> str:
-    """``flower-cl check`` counts each line as a problem."""
+def _on_one_line(error: Exception) -> str:
+    """An error's text on one line, since ``flower-cl check`` counts each line as a problem."""
     return " ".join(str(error).split())
 
 
-def _under_the_run(model: Model, party: Party, task: Task) -> Model:
+def _mapped_to_run(model: Model, party: Party, task: Task) -> Model:
     return mapped_to_task(model, task, names_among(model, holdings_of(party), task.classes))
 
 
@@ -204,7 +221,7 @@ def _columns(party: Party, made: Any = None) -> Choice:
 
 
 def _features(party: Party, made: Any = None) -> Features:
-    """The rows as they are, unless the owner says that it was trained on prepared ones."""
+    """How the model reads rows: as they are, unless its owner says that they were prepared."""
     held = holdings_of(party)
     pool = for_a_pretrained_model(held.pool)
     raw = Features.of(pool, _columns(party))
@@ -221,7 +238,7 @@ def _has_file(party: Party) -> bool:
 
 
 def _learner(party: Party, learner: Learner, classes: Sequence[Label] | None) -> Model | None:
-    """A user's own Learner is trained if its owner says so, and then in the run's classes."""
+    """A user's own Learner as a model in the run's classes, if its owner calls it trained."""
     if not party.trained or classes is None:
         return None
     task = Task(tuple(classes), seed=0)
@@ -235,7 +252,7 @@ def _learner(party: Party, learner: Learner, classes: Sequence[Label] | None) ->
 def _net(
     party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
 ) -> Model | None:
-    """``made`` is None for a net that must first be told its sizes."""
+    """The party's net, if it is trained. ``made`` is None if it must first be told its sizes."""
     if party.trained:
         return _adopted_net(party, made, classes, regression=regression)
     state = _weight_state(party, made)
@@ -245,7 +262,7 @@ def _net(
     if train is None and state == "unclear":
         raise SetupError(
             "It has no train rows, and its net's weights don't show whether they are trained. "
-            "Set trained = true for it to teach, or trained = false for it to learn."
+            "Set trained = true to use it as it is, or trained = false to train it."
         )
     if train is None:
         return _adopted_net(party, made, classes, regression=regression)
@@ -254,7 +271,7 @@ def _net(
 
     try:
         model = _adopted_net(party, made, classes, regression=regression)
-        skill = _skill(_under_the_run(model, party, Task(tuple(classes), seed=0)), train)
+        skill = _skill(_mapped_to_run(model, party, Task(tuple(classes), seed=0)), train)
     except SetupError:
         skill = None
     if skill is not None and (_has_file(party) or skill > LEAST_SKILL[state]):
@@ -262,7 +279,7 @@ def _net(
     if state == "trained":
         warnings.warn(
             f"{party.name}'s net looks trained, but not on rows like its own, so it is first "
-            "trained on those. To have it speak as it is, set trained = true.",
+            "trained on those. To use it as it is, set trained = true.",
             stacklevel=2,
         )
     return None
@@ -308,7 +325,7 @@ def _adopted_net(
         raise SetupError(
             "Its trained net can't take the pool's rows as they are. Give it the rows in the form "
             "that it was trained on or, to train it as new, set trained = false. "
-            f"It said: {_line(error)}"
+            f"It said: {_on_one_line(error)}"
         ) from error
 
 
@@ -325,19 +342,19 @@ def _skill(model: Model, train: Labeled) -> float:
     return float(1 - missed / blind) if blind else 0.0
 
 
-# Telling whether a brought model is still the same one, by what it says of a few rows.
+# Telling whether a pretrained model is still the same one, by its predictions for a few rows
 
 SIGNATURE_ROWS = 100
 
 
 def signature_of(model: Model, rows: Rows) -> list[float]:
-    """One number a row."""
+    """One number for each row, which sums up the model's prediction."""
     by_row = model.outputs(rows) @ np.arange(1, model.task.outputs + 1)
     return [float(value) for value in by_row]
 
 
 def are_alike(then: list[float] | None, now: list[float] | None) -> bool:
-    """Another machine may round otherwise."""
+    """Whether two signatures agree, to within the rounding of another machine."""
     if then is None or now is None:
         return then is now
     return np.allclose(then, now, rtol=1e-3, atol=1e-3 * np.abs(then).max())

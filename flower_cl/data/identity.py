@@ -25,6 +25,10 @@ class Tagged:
 
     tag: ClassVar[str]
 
+    def stored_tag(self) -> str | None:
+        """The tag on record. With None, the object is described as a user's own would be."""
+        return self.tag
+
     def identity(self) -> dict[str, Any]:
         """The facts that must stay the same while a run is resumed, as plain JSON."""
         raise NotImplementedError
@@ -57,8 +61,8 @@ def describe(value: Any) -> Any:
             return [describe(item) for item in value]
         case PurePath():
             return str(value)
-        case Tagged():
-            return {value.tag: value.identity()}
+        case Tagged() if tag := value.stored_tag():
+            return {tag: value.identity()}
         case partial():
             return describe([value.func, value.args, value.keywords])
     if hasattr(value, "__qualname__"):
@@ -71,7 +75,7 @@ def describe(value: Any) -> Any:
             return {type(value).__name__: describe(value.get_params(deep=False))}
     if repr(value) == object.__repr__(value):
         return {type(value).__name__: describe_attributes(value)}
-    return _text(value)
+    return printed(value)
 
 
 def describe_attributes(instance: object) -> dict[str, str]:
@@ -80,7 +84,7 @@ def describe_attributes(instance: object) -> dict[str, str]:
     for name, old_value in added_to(instance).items():
         if name in public and public[name] is old_value:
             del public[name]
-    return {name: _text(value) for name, value in public.items()}
+    return {name: printed(value) for name, value in public.items()}
 
 
 def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:
@@ -92,7 +96,8 @@ def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:
     return described
 
 
-def _text(value: Any) -> str:
+def printed(value: Any) -> str:
+    """A value as it prints, without the memory addresses that differ from run to run."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 

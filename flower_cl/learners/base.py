@@ -1,4 +1,4 @@
-"""What a model must be able to do to take part."""
+"""The ``Learner`` protocol: what a model must be able to do to take part in a run."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeGuard, runtime_checkable
@@ -10,9 +10,10 @@ from flower_cl.storage.files import Files
 
 @dataclass(frozen=True)
 class Task:
-    """The agreed classes, in the order of the columns, and a seed. Regression has no classes.
+    """The run's classes, in the order of the targets' columns, and a seed.
 
-    With ``keeps_rare``, a soft target's smallest share of two classes is not to be rounded away.
+    Regression has no classes. With ``keeps_rare`` and two classes, a learner must not round away
+    the small share that a soft target gives to a rare class.
     """
 
     classes: tuple[Label, ...]
@@ -21,7 +22,7 @@ class Task:
 
     @property
     def regression(self) -> bool:
-        """Whether the answers are numbers, and not classes."""
+        """Whether the targets are numbers, and not classes."""
         return not self.classes
 
     @property
@@ -46,24 +47,24 @@ class Learner(Protocol):
         """Train on these rows until done. Some classes may have no row."""
 
     def predict(self, rows: Any) -> Floats:
-        """Predict each row, whatever rows come with it."""
+        """Predict each row. The result must not depend on the other rows in the batch."""
 
     def dump(self) -> Files:
         """Everything learned so far, as bytes by file name."""
 
     def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
+        """Take up the state that ``dump`` saved."""
 
 
 class Stepper(Learner, Protocol):
-    """A learner that also learns a batch at a time. The others are refitted each round."""
+    """A learner that can also train a batch at a time. The others are refitted in each round."""
 
     def step(self, rows: Any, targets: Floats, weights: Floats, pace: float) -> None:
         """Make one update, with the learning rate multiplied by ``pace``."""
 
 
 def can_step(learner: Learner) -> TypeGuard[Stepper]:
-    """Whether the learner can take a batch now. One may have to be fitted first."""
+    """Whether the learner can train on a batch now. An estimator has to be fitted first."""
     if not hasattr(learner, "step"):
         return False
     return bool(getattr(learner, "ready_to_step", True))

@@ -1,4 +1,4 @@
-"""A model as a scenario names it: enough to build it again in another process."""
+"""A model as a scenario file names it, with enough to build it again in another process."""
 
 import inspect
 from collections.abc import Callable
@@ -13,14 +13,14 @@ from flower_cl.core.importing import import_callable
 from flower_cl.errors import SetupError
 
 SIZES = ("n_features", "n_classes")
-"""A callable with these parameters is told them, since encoding a table changes its width."""
+"""Parameters that we fill in for a factory, since encoding a table changes its width."""
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """``target(**params)``, with its weights from ``file``, and trained as ``torch`` says.
+    """The model ``target(**params)``, with weights from ``file`` and the ``torch`` options.
 
-    Where its code and its file are is no part of what it is, so a project can move and resume.
+    The paths of its code and its file are not compared, so a project can be moved and resumed.
     """
 
     target: str | None
@@ -31,7 +31,7 @@ class Blueprint:
     file_hash: str | None = None
 
     def factory(self) -> Callable[..., Any]:
-        """What makes the model, with its parameters bound."""
+        """The function that makes the model, with its parameters bound."""
         if self.target is None:
             return partial(joblib.load, self.file)
         make = import_callable(self.target, self.python_path)
@@ -42,7 +42,7 @@ class Blueprint:
         return partial(make, **self.params)
 
     def finish(self, model: Any) -> Any:
-        """Give what the factory made its saved weights and its way of training."""
+        """Load the saved weights into what the factory made, and apply the ``torch`` options."""
         if self.file and hasattr(model, "load_state_dict"):
             import torch
 
@@ -81,7 +81,7 @@ class Blueprint:
 
 
 def sizes_wanted(factory: Callable[..., Any]) -> list[str]:
-    """Those of ``SIZES`` that a factory takes, and has not been given already."""
+    """The names in ``SIZES`` that a factory takes, and has not been given already."""
     wanted = set(inspect.signature(factory).parameters)
     if isinstance(factory, partial):
         wanted -= factory.keywords.keys()

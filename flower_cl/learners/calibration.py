@@ -1,4 +1,4 @@
-"""The last step of a model, which makes its probabilities mean what they say."""
+"""Calibration: a last step that makes a model's probabilities match how often it is right."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,19 +11,20 @@ from scipy.special import expit, logit
 from flower_cl.core.arrays import Floats, Ints, row_softmax
 
 TINY = 1e-30
-"""Added to a probability, so that a tree's zero has a logarithm."""
+"""Added to a probability, so that a zero, such as a tree gives, has a logarithm."""
 NEVER = -1e4
-"""The logit of a class that a model has not met: far below the logarithm of any other."""
+"""The logit of a class that a model was not trained on, far below that of any other."""
 FIRST_MOVES = (0, -5, 5)
 FURTHEST_MOVE = 14
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """``(1 - doubt) * softmax(slope * log(p) + shift) + doubt * mix``
+    """Corrects ``p`` to ``(1 - doubt) * softmax(slope * log(p) + shift) + doubt * mix``.
 
-    The slope suits a model that is too sure, or too timid, and the shift one that misjudges how
-    common a class is. Doubt is for one that says "never". With two classes, rows keep their order.
+    The slope corrects over- or underconfidence, and the shift a wrong idea of how common a class
+    is. ``doubt`` mixes in the class frequencies ``mix``, for a model that gives exact zeros. With
+    two classes, the rows keep their ranking.
 
     >>> halved = Calibration(slope=0.5, shift=[0, 0], doubt=0, mix=[0.5, 0.5])
     >>> halved(np.array([[0.9, 0.1]])).round(2).tolist()
@@ -41,11 +42,11 @@ class Calibration:
         return np.asarray((1 - self.doubt) * shares + self.doubt * np.array(self.mix))
 
     def undoubted(self, logs: Floats) -> Floats:
-        """The corrected probabilities before any doubt, from ``logs_of`` the outputs."""
+        """The probabilities after slope and shift alone. ``logs`` come from ``logs_of``."""
         return row_softmax(self.slope * logs + self.shift)
 
     def widened(self, places: Ints, classes: int) -> Self:
-        """For a task with more classes, among which the present ones are at ``places``."""
+        """This calibration for a task with more classes, among which its own are at ``places``."""
         shift = np.full(classes, NEVER)
         shift[places] = self.shift
         mix = np.zeros(classes)
@@ -54,9 +55,9 @@ class Calibration:
 
 
 class Leeway(NamedTuple):
-    """How far a fit is expected to move each value, as a standard deviation. Zero holds it.
+    """The prior's scale for each value of a calibration. Zero holds the value fixed.
 
-    The slope is measured by its logarithm, and doubt by its logit.
+    The slope is measured by its logarithm, and the doubt by its logit.
     """
 
     slope: float
@@ -67,11 +68,11 @@ class Leeway(NamedTuple):
 def fit(
     start: Calibration, leeway: Leeway, outputs: Floats, truth: Floats, pivot: Floats
 ) -> Calibration:
-    """The likeliest calibration near ``start``. With few rows it stays close, so it can't run wild.
+    """Fit a calibration, under a prior that keeps it near ``start`` when there are few rows.
 
     Parameters
     ----------
-    outputs : for rows that the model has not learned from.
+    outputs : the model's probabilities for rows that it was not trained on.
     truth : how much each of those rows counts for each class.
     pivot : the probabilities that a change of slope leaves as they are.
     """
@@ -115,5 +116,5 @@ def fit(
 
 
 def logs_of(probabilities: Floats) -> Floats:
-    """Their logarithms, which are finite for a zero too."""
+    """The logarithms of probabilities, finite even for a zero."""
     return np.asarray(np.log(probabilities.astype(np.float64) + TINY))

@@ -1,4 +1,4 @@
-"""The one contract that every learner meets."""
+"""``check_learner``, which tests a model against the contract that every learner must meet."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ def check_learner(
 
 
 class _Trial:
-    """Rows in which each class lights its own columns, and the checks that use them."""
+    """The checks, on easy rows in which each class has its own non-zero columns."""
 
     def __init__(self, source: Any, n_features: int, n_classes: int, regression: bool) -> None:
         self.source = source
@@ -59,7 +59,7 @@ class _Trial:
             model = Model.build(self.source, self.task, self.rows)
             return model.learn(self.rows[among], model.targets(self.codes[among]))
 
-    def taught_more(self, model: Model) -> Floats:
+    def trained_further(self, model: Model) -> Floats:
         soft = 0.7 * model.targets(self.codes) + 0.3 / self.task.outputs
         weights = np.linspace(0.5, 1, len(soft), dtype=np.float32)
         with repeatable(1):
@@ -75,13 +75,13 @@ class _Trial:
 
     def predicts_each_row_alone(self) -> bool:
         model = self.trained()
-        in_company = model.outputs(self.rows)[5]
+        in_a_batch = model.outputs(self.rows)[5]
         alone = model.outputs(self.rows[5:6])
-        return np.allclose(in_company, alone, atol=1e-4)
+        return np.allclose(in_a_batch, alone, atol=1e-4)
 
     def repeats_under_one_seed(self) -> bool:
-        first = self.taught_more(self.trained())
-        second = self.taught_more(self.trained())
+        first = self.trained_further(self.trained())
+        second = self.trained_further(self.trained())
         return np.array_equal(first, second)
 
     def carries_on_after_dump_and_restore(self) -> bool:
@@ -89,11 +89,11 @@ class _Trial:
         twin = Model.restore(model.dump(), self.source)
         if not np.array_equal(model.outputs(self.rows), twin.outputs(self.rows)):
             return False
-        return np.array_equal(self.taught_more(model), self.taught_more(twin))
+        return np.array_equal(self.trained_further(model), self.trained_further(twin))
 
     def leaves_its_input_unchanged(self) -> bool:
         before = self.rows.copy()
-        self.taught_more(self.trained())
+        self.trained_further(self.trained())
         return np.array_equal(before, self.rows)
 
     def copes_with_missing_classes(self) -> bool:

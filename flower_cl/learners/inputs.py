@@ -1,4 +1,4 @@
-"""Which form of the rows a model gets: as they are, or prepared as numbers."""
+"""Choosing the form in which a model gets its rows: as they are, or prepared as numbers."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,7 +27,7 @@ from flower_cl.learners.sources import is_module
 
 
 def for_media(model: Any, raw: Features, pool: Rows, own: Any, prepare: bool | None) -> Features:
-    """The features of a model whose pool ``holds_media``."""
+    """How a model reads a pool of texts or images. If ``prepare`` is None, the model decides."""
     if prepare is None:
         prepare = takes_only_numbers(model)
     if not prepare:
@@ -39,7 +39,10 @@ def for_media(model: Any, raw: Features, pool: Rows, own: Any, prepare: bool | N
 
 
 def takes_only_numbers(model: Any) -> bool:
-    """A net with no ``inputs``, or a library's bare estimator. A user's own may read anything."""
+    """Whether the model is a net with no ``inputs``, or a known library's bare estimator.
+
+    A user's own estimator may read anything.
+    """
     if _module(model) is not None:
         return not has_inputs(model)
     if prepares_its_rows(model):
@@ -51,7 +54,10 @@ def takes_only_numbers(model: Any) -> bool:
 
 
 def for_vectorizer(model: Any, features: Features) -> Features:
-    """A Pipeline that starts with a text vectorizer would take a table's names for its texts."""
+    """The features, read as plain texts if the model starts with a text vectorizer.
+
+    Given a table, a vectorizer would take the names of the columns for its texts.
+    """
     schema = features.schema
     starts = list(_first_steps(model))
     vectorizes = any(isinstance(step, CountVectorizer | HashingVectorizer) for step in starts)
@@ -66,7 +72,7 @@ def for_vectorizer(model: Any, features: Features) -> Features:
 
 
 def inputs_for(learner: Learner, inputs: Inputs) -> Any:
-    """A net reads its own batches. Any other learner gets rows that have been read."""
+    """The rows as this learner takes them. A net reads them from disk itself, batch by batch."""
     if not isinstance(inputs, Lazy) or getattr(learner, "reads_batches", False):
         return inputs
     if isinstance(learner, EstimatorLearner) and inputs.kind != "numbers":
@@ -79,7 +85,7 @@ def _module(model: Any) -> Any:
 
 
 def _channels(module: Any) -> int | None:
-    """What its first convolution takes, if that is gray or RGB."""
+    """The number of channels that a net's first convolution takes, if that is gray or RGB."""
     stated = (getattr(layer, "in_channels", None) for layer in module.modules())
     first = next((channels for channels in stated if channels is not None), None)
     return first if first in {1, 3} else None
@@ -98,24 +104,24 @@ def _first_steps(model: Any) -> Iterator[Any]:
 
 
 def reads_tables(model: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether it wants a table as it is, by its own settings or by its ``fit``'s arguments."""
+    """Whether the model wants a table unprepared, by its settings or its fit's ``arguments``."""
     return prepares_its_rows(model) or wants_its_columns(model, arguments)
 
 
 def prepares_its_rows(model: Any) -> bool:
-    """Whether it is a Pipeline, bare or wrapped as by a grid search, or a net with ``inputs``."""
+    """Whether the model is a Pipeline, bare or in a search, or a net with ``inputs``."""
     if has_inputs(model):
         return True
     return isinstance(model, Pipeline) or isinstance(getattr(model, "estimator", None), Pipeline)
 
 
 def has_inputs(model: Any) -> bool:
-    """Whether it is a ``TorchLearner`` that turns raw rows into tensors by its own function."""
+    """Whether the model is a ``TorchLearner`` with its own function from raw rows to tensors."""
     return is_module(getattr(model, "module", None)) and getattr(model, "inputs", None) is not None
 
 
 def wants_its_columns(estimator: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether its settings name or count the table's own columns, which encoding would undo."""
+    """Whether an estimator's settings refer to a table's columns, which encoding would change."""
     if any(isinstance(part, ColumnTransformer) for part in parts_of(estimator).values()):
         return True
     by_column = {name for one in BOOSTERS for name in (one.category_setting, *one.column_settings)}
@@ -127,6 +133,6 @@ def wants_its_columns(estimator: Any, arguments: Mapping[str, Any]) -> bool:
 
 
 def wants_no_scaling(estimator: Any) -> bool:
-    """Whether it takes no number below zero, as one that reads counts or codes."""
+    """Whether an estimator takes no negative numbers, as when it reads counts or codes."""
     tags = (tags_of(part) for part in readers_of(estimator))
     return any(one is not None and one.input_tags.positive_only for one in tags)

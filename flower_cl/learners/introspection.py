@@ -1,4 +1,4 @@
-"""What an estimator is, and what it is made of."""
+"""Reading any estimator: its kind, its parts, and the columns and classes that it refers to."""
 
 import inspect
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ FOR_EACH_TARGET = (ClassifierChain, MultiOutputClassifier, MultiOutputRegressor,
 
 
 def tags_of(model: Any) -> Any:
-    """What it tells scikit-learn of itself, or None."""
+    """The model's scikit-learn tags, or None if it has none."""
     try:
         return model.__sklearn_tags__()
     except (AttributeError, TypeError):
@@ -35,19 +35,19 @@ def tags_of(model: Any) -> Any:
 
 
 def estimator_kind(model: Any) -> str | None:
-    """'classifier' or 'regressor', for a model that says which it is."""
+    """The kind that a model declares, such as 'classifier' or 'regressor', if it declares one."""
     kind: str | None = getattr(tags_of(model), "estimator_type", None)
     return kind
 
 
 def predicts(model: Any) -> bool:
-    """Whether it has a method that answers or, like a stack of estimators, will once fitted."""
+    """Whether a model has a method that predicts or, like a stack, will have one once fitted."""
     has_method = hasattr(model, "predict") or hasattr(model, "predict_proba")
     return has_method or estimator_kind(model) in {"classifier", "regressor"}
 
 
 def for_one_target(estimator: Any) -> Any:
-    """The member of a wrapper that fits a copy for each of several targets. A run has one."""
+    """The estimator inside a multi-output wrapper, since a run has only one target."""
     if not isinstance(estimator, FOR_EACH_TARGET):
         return estimator
     members = (getattr(estimator, name, None) for name in ("estimator", "base_estimator"))
@@ -55,7 +55,7 @@ def for_one_target(estimator: Any) -> Any:
 
 
 def is_fitted(model: Any) -> bool:
-    """Whether it is an estimator that its owner has already trained."""
+    """Whether the model is an estimator that has already been fitted."""
     if hasattr(model, "__sklearn_tags__") and hasattr(model, "fit"):
         try:
             check_is_fitted(model)
@@ -70,14 +70,17 @@ def is_fitted(model: Any) -> bool:
 
 
 def _has_learned(regressor: Any) -> bool:
-    """A Gaussian process passes ``check_is_fitted`` at once, since it can predict its prior."""
+    """Whether a regressor has fitted attributes, if it needs no fit to predict.
+
+    A Gaussian process passes ``check_is_fitted`` at once, since it can predict its prior.
+    """
     if getattr(tags_of(regressor), "requires_fit", True):
         return True
     return any(name.endswith("_") and not name.startswith("_") for name in vars(regressor))
 
 
 def parameters_of(estimator: Any, *, deep: bool = True) -> dict[str, Any]:
-    """Its settings and those of its parts, or none for a model that can't list them."""
+    """The settings of an estimator and of its parts. Empty if it can't list them."""
     try:
         return dict(estimator.get_params() if deep else estimator.get_params(deep=False))
     except (AttributeError, TypeError):
@@ -85,7 +88,7 @@ def parameters_of(estimator: Any, *, deep: bool = True) -> dict[str, Any]:
 
 
 def parts_of(estimator: Any) -> dict[str, Any]:
-    """Itself and each estimator in it that a fit changes, by the prefix of its settings' names."""
+    """An estimator and each unfrozen one inside it, by the prefix of their settings' names."""
     parts = {"": estimator}
     for name, value in parameters_of(estimator).items():
         if _has_settings(value):
@@ -95,7 +98,7 @@ def parts_of(estimator: Any) -> dict[str, Any]:
 
 
 def grids_of(part: Any) -> list[dict[str, Any]]:
-    """The settings among which a search chooses. Any other estimator has none."""
+    """The parameter grids of a search. Any other estimator has none."""
     grids = getattr(part, "param_grid", None) or getattr(part, "param_distributions", None) or []
     return [grids] if isinstance(grids, dict) else list(grids)
 
@@ -109,15 +112,15 @@ def candidates_of(part: Any) -> Iterator[Any]:
 
 
 def readers_of(estimator: Any) -> list[Any]:
-    """The parts that get the rows as the whole does: all that are in no Pipeline."""
+    """The parts that get the same columns as the whole estimator: those in no Pipeline."""
     parts = parts_of(estimator)
     behind = [name for name, part in parts.items() if isinstance(part, Pipeline)]
-    behind += [name for name in parts if name.endswith("final_estimator__")]  # it gets votes
+    behind += [name for name in parts if name.endswith("final_estimator__")]  # it gets predictions
     return [part for name, part in parts.items() if not name.startswith(tuple(behind))]
 
 
 def last_step(estimator: Any) -> tuple[str, Any]:
-    """A Pipeline's model, after the prefix of its arguments. Any other estimator is its own."""
+    """The prefix of a Pipeline's final step, and that step. Any other estimator is its own."""
     prefix = ""
     while isinstance(estimator, Pipeline):
         name, estimator = estimator.steps[-1]
@@ -126,14 +129,14 @@ def last_step(estimator: Any) -> tuple[str, Any]:
 
 
 def takes(estimator: Any, method: str, argument: str) -> bool:
-    """Whether a method names this argument."""
+    """Whether a method of the estimator names this argument."""
     if not hasattr(estimator, method):
         return False
     return argument in inspect.signature(getattr(estimator, method)).parameters
 
 
 def passes_on(estimator: Any, argument: str) -> bool:
-    """Whether its ``fit`` names this argument, or hands its keywords to an ancestor's that does."""
+    """Whether ``fit`` names this argument, or passes its keywords to an inherited one that does."""
     for kind in type(estimator).__mro__:
         if "fit" not in vars(kind):
             continue
@@ -146,7 +149,7 @@ def passes_on(estimator: Any, argument: str) -> bool:
 
 
 def change(part: Any, changes: dict[str, Any]) -> None:
-    """Give one part other settings. A model of the user's own may lack ``set_params``."""
+    """Apply settings to one part. A user's own model may lack ``set_params``."""
     if not changes:
         return
     if hasattr(part, "set_params"):
@@ -160,16 +163,13 @@ def _has_settings(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
-# The names under which an estimator takes a setting. LightGBM has up to eleven for one.
-
-
-# Settings that speak of columns, and what they say of the form in which a model wants a table.
+# Settings that refer to columns
 
 NO_COLUMN = {"auto", "from_dtype", "pairwise", "no_interactions", "", "()"}
 
 
 def positions_of(key: str, stated: Any, names: Sequence[Hashable]) -> list[int]:
-    """Columns by name, by position, by a mask, or in LightGBM's text.
+    """The positions of the columns in a setting: names, positions, a mask, or a text of them.
 
     >>> positions_of("cat_features", ["Plot", 0], ["ph", "plot"])
     [1, 0]
@@ -197,11 +197,12 @@ def positions_of(key: str, stated: Any, names: Sequence[Hashable]) -> list[int]:
 
 
 def names_of(rows: Any) -> list[Hashable]:
-    """A table's columns. An array has none."""
+    """The names of a table's columns. An array has none."""
     return list(rows.columns) if isinstance(rows, pd.DataFrame) else []
 
 
 def refers_to_columns(setting: Any) -> bool:
+    """Whether the value of a setting for columns does refer to any, and isn't just a default."""
     if isinstance(setting, str):
         return setting not in NO_COLUMN
     if hasattr(setting, "__len__"):
@@ -209,9 +210,21 @@ def refers_to_columns(setting: Any) -> bool:
     return setting is True
 
 
+# Settings that refer to classes
+
+
 @dataclass(frozen=True)
 class FitClasses:
-    """Those of one fit, of the party's own rows, and of the run. ``shares`` are the fit's."""
+    """The classes of one fit, into whose numbers the owner's settings must be translated.
+
+    The owner wrote its settings in its own labels, for its own classes. A fit has the classes that
+    occur in its rows, numbered from 0: it may lack some of the party's, and have others from peers.
+
+    Attributes
+    ----------
+    fit, own, run : the classes of this fit, of the party's own rows, and of the whole run.
+    shares : the share of the fit's rows that each of its classes has.
+    """
 
     fit: Sequence[Label]
     own: Sequence[Label]
@@ -219,20 +232,19 @@ class FitClasses:
     shares: Floats
 
     def by_label(self, stated: Mapping[Any, Any]) -> dict[int, Any]:
-        """Values by the owner's labels, as values by the fit's numbers."""
+        """Values that are keyed by the owner's labels, keyed by the fit's numbers instead."""
         places = encode(list(stated), self.fit).tolist()
         pairs = zip(places, stated.values(), strict=True)
         return {place: value for place, value in pairs if place >= 0}
 
     def in_order(self, name: str, stated: Sequence[Any]) -> dict[int, Any]:
-        """The same for a list, which is in the order of the party's classes or of the run's."""
-        return self.by_label(
-            dict(zip(matching_order(name, stated, self.own, self.run), stated, strict=True))
-        )
+        """Values listed for the party's or the run's classes, keyed by the fit's numbers."""
+        order = matching_order(name, stated, self.own, self.run)
+        return self.by_label(dict(zip(order, stated, strict=True)))
 
 
 def matching_order(name: str, stated: Sequence[Any], *orders: Sequence[Label]) -> Sequence[Label]:
-    """The first of these orders of classes that has one for each stated value."""
+    """The first of these orders of classes that is as long as the setting's list of values."""
     for order in orders:
         if len(order) == len(stated):
             return order

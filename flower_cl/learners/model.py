@@ -1,4 +1,4 @@
-"""A learner with its preprocessing and classes: what a party trains, and takes home."""
+"""``Model``: a learner with its preprocessing and classes, which a party trains and keeps."""
 
 import copy
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ CHUNK_ROWS = 20_000
 
 
 class Model(Tagged, BaseEstimator):  # type: ignore[misc]
-    """A party's trained model. It takes rows as the user has them, and answers in their labels.
+    """A party's trained model. It takes rows as the user has them, and predicts their labels.
 
     To scikit-learn it is a fitted classifier or regressor, which can't be fitted again.
 
@@ -92,7 +92,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         prepare: bool | None = None,
         context: FitContext | None = None,
     ) -> Self:
-        """An untrained model, tried on a few rows. ``prepare`` says whether to encode tables."""
+        """Make an untrained model, and try it on a few rows.
+
+        ``own`` are the party's train rows, and ``prepare`` says whether to encode tables.
+        """
         rows = as_rows(pool, "The pool")
         context = context or FitContext(pool=rows)
         learner, features = assembled(source, task, rows, own, columns, prepare, context)
@@ -105,7 +108,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def adopt(cls, fitted: Any, pool: Any, columns: Choice, source: Any) -> Self:
-        """An estimator that its owner fitted, given the columns that it was fitted on."""
+        """Wrap an estimator that its owner fitted, to read the columns that it was fitted on."""
         rows = as_rows(pool, "The pool")
         fitted_on = adapter_of(fitted).columns_fitted_on(rows.names)
         chosen = columns_as_fitted(columns, rows, fitted_on)
@@ -126,12 +129,12 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     @property
     def calibration(self) -> Calibration | None:
-        """The last step of its probabilities, if it has one."""
+        """The correction that is applied to its probabilities, if there is one."""
         return self._calibration
 
     @property
     def averaged_with(self) -> "Model | None":
-        """The party's model alone, if its answers are the mean of that one's and the learner's."""
+        """The model that the party trained alone, if its predictions are averaged in."""
         return self._alone
 
     def predict(self, rows: Any) -> NDArray[Any]:
@@ -164,7 +167,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Nothing: a trained model has no settings left to tune."""
+        """No parameters, since a trained model has none left to tune."""
         return {}
 
     def export(self, folder: str | PathLike[str]) -> list[Path]:
@@ -178,7 +181,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         return write_export(Path(folder), parts, self.task)
 
     def outputs(self, rows: Any) -> Floats:
-        """The learner's answers, checked. Chunks bound the memory that encoding takes."""
+        """The checked predictions, as probabilities or as one column of numbers.
+
+        The rows are encoded in chunks, to bound the memory that this takes.
+        """
         matched = self.features.match(rows)
         outputs = np.empty((len(matched), self.task.outputs), np.float32)
         start = 0
@@ -194,7 +200,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         return outputs if self._alone is None else (outputs + self._alone.outputs(rows)) / 2
 
     def learn(self, rows: Any, targets: Floats, weights: Floats | None = None) -> Self:
-        """Train until done, on targets in the form that ``targets`` gives."""
+        """Train until done, on targets in the form that the method ``targets`` gives."""
         if weights is None:
             weights = np.ones(len(targets), np.float32)
         self.learner.learn(inputs_for(self.learner, self.features(rows)), targets, weights)
@@ -268,7 +274,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         return f"Model({self.task})"
 
     def identity(self) -> dict[str, Any]:
-        """Its classes, seed and columns. A checkpoint also compares its answers for a few rows."""
+        """Its classes, seed and columns. A checkpoint also compares some of its predictions."""
         columns = self.features.schema or self.features.positions or ()
         facts = {"classes": self.task.classes, "seed": self.task.seed, "columns": list(columns)}
         return dict(describe(facts))
@@ -291,7 +297,7 @@ def assembled(
     prepare: bool | None,
     context: FitContext,
 ) -> tuple[Learner, Features]:
-    """An untrained learner that is not yet set up, and the rules for its inputs."""
+    """Make an untrained learner, not yet set up, and the features that prepare its rows."""
     made = None
     if not needs_sizes(source):
         made = instantiate(source, task.seed)
@@ -313,7 +319,7 @@ def assembled(
 
 
 def with_context(model: Model, context: FitContext) -> Model:
-    """The same model, whose estimator's fits from now on may use what the party has."""
+    """Give the model's estimator the party's context for its later fits, and return the model."""
     if isinstance(model.learner, EstimatorLearner):
         read = partial(_inputs, model.learner, model.features)
         model.learner.context = replace(context, read=read)
@@ -335,7 +341,7 @@ def learn_own(
 
 
 def another(model: Model) -> Model:
-    """An untrained model with the estimator, the inputs and the task of one that was built."""
+    """A new, untrained model with the same estimator, inputs and task as one that was built."""
     assert isinstance(model.learner, EstimatorLearner)
     learner = EstimatorLearner(model.learner.blank)
     learner.setup(model.task)
@@ -343,24 +349,24 @@ def another(model: Model) -> Model:
 
 
 def with_learner(model: Model, learner: Learner) -> Model:
-    """Another learner, with the model's inputs and task."""
+    """A model with this one's inputs and task, and another learner."""
     return Model(learner, model.features, model.task, model._blueprint)
 
 
 def with_calibration(model: Model, calibration: Calibration | None) -> Model:
-    """The same learner, whose probabilities end with this step."""
+    """A model that shares this one's learner, and ends with this calibration."""
     changed = copy.copy(model)
     changed._calibration = calibration
     return changed
 
 
 def can_be_averaged(model: Model) -> bool:
-    """Only estimators can, since the mean of a net and another model has no export."""
+    """Whether the model is an estimator. The mean of a net and another model has no export."""
     return type(model.learner) is EstimatorLearner
 
 
 def averaged(model: Model, alone: Model | None) -> Model:
-    """The same learner, whose answers are averaged with those of the party's model alone."""
+    """A model that shares this one's learner, and averages its predictions with ``alone``'s."""
     changed = copy.copy(model)
     changed._alone = alone
     return changed

@@ -1,4 +1,8 @@
-"""What an owner's settings ask of a model's answers, which teaching and calibration would undo."""
+"""The owner's preferences in a model's settings: class weights, a quantile, or a threshold.
+
+Training on peers' predictions, and calibrating, would undo these. So they are read here, for the
+party to keep.
+"""
 
 import math
 from collections.abc import Iterator
@@ -19,17 +23,20 @@ from flower_cl.learners.sklearn.settings import PRIORS
 LOSSES = ("loss", "objective", "loss_function")
 OFF_CENTRE = ("quantile", "expectile")
 LEVELS = ("quantile", "quantile_alpha", "alpha")
-"""The first of these that a model has is the quantile."""
+"""The settings that may hold the quantile. The first that a model has counts."""
 
 
 def class_weights(model: Model, mix: Floats) -> Floats:
-    """How much each class counts to the owner. ``mix`` is that of the people whom it serves."""
+    """The weight that the model's settings give to each class.
+
+    ``mix`` has the frequency of each class among the rows that the model serves.
+    """
     weights = np.ones(len(mix))
     learner = model.learner
     if not isinstance(learner, EstimatorLearner):
         return _of_a_loss(getattr(learner, "loss", None), weights)
     known = learner.known
-    # A fit's settings speak of its own classes, by their positions.
+    # A fit's settings refer to its own classes, by their positions.
     for part in _parts(learner):
         for stated in _stated_weights(part, normalise(mix[known])):
             weights[known] = stated / stated.min()
@@ -37,7 +44,7 @@ def class_weights(model: Model, mix: Floats) -> Floats:
 
 
 def reweighted(calibration: Calibration, weights: Floats) -> Calibration:
-    """As if each class were so many times as common."""
+    """The calibration, shifted as if each class were ``weights`` times as common."""
     return replace(calibration, shift=(calibration.shift + np.log(weights)).tolist())
 
 
@@ -65,7 +72,7 @@ def _stated_weights(part: Any, mix: Floats) -> Iterator[Floats]:
 
 
 def _of_a_loss(loss: Any, even: Floats) -> Floats:
-    """One of torch's, as a module or a partial function."""
+    """The class weights of one of torch's losses, given as a module or a partial function."""
     stated: dict[str, Any] = {name: getattr(loss, name, None) for name in ("weight", "pos_weight")}
     stated |= getattr(loss, "keywords", {})
     if stated.get("pos_weight") is not None and len(even) == 2:
@@ -76,7 +83,7 @@ def _of_a_loss(loss: Any, even: Floats) -> Floats:
 
 
 def predicts_a_quantile(model: Model) -> bool:
-    """Whether its settings ask for one other than the median, or for an expectile."""
+    """Whether a regressor is set to predict an expectile, or a quantile other than the median."""
     if not (model.task.regression and isinstance(model.learner, EstimatorLearner)):
         return False
     for part in _parts(model.learner):
@@ -93,7 +100,7 @@ def predicts_a_quantile(model: Model) -> bool:
 
 
 def threshold_of(model: Model) -> Calibration | None:
-    """For an estimator that decides at a threshold of its own, what moves that to one half."""
+    """The calibration that moves an estimator's own decision threshold to one half, or None."""
     if not isinstance(model.learner, EstimatorLearner) or model.task.outputs != 2:
         return None
     last = last_step(model.learner.fitted)[1]

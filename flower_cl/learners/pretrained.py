@@ -1,4 +1,4 @@
-"""A model that its owner trained: put under a run's classes, and copied to learn on from."""
+"""Pretrained models: mapping one to a run's classes, and copying it for further training."""
 
 import copy
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from flower_cl.learners.sources import copy_of, is_module
 
 
 def module_of(model: Any) -> Any:
-    """The torch module that a model is, or that a ``TorchLearner`` holds, or None."""
+    """The torch module that a model is, or that a ``TorchLearner`` holds. None for any other."""
     if is_module(model):
         return model
     if hasattr(model, "move_to"):
@@ -33,7 +33,7 @@ def module_of(model: Any) -> Any:
 def adopt_net(
     learner: Any, features: Features, pool: Rows, source: Any, *, regression: bool
 ) -> Model:
-    """A trained net, whose classes are the numbers of its outputs."""
+    """Wrap a pretrained net as a ``Model``, whose classes are the numbers of its outputs."""
     from flower_cl.learners.pytorch import width_of
 
     sample = features(pool.take(slice(2)))
@@ -49,7 +49,7 @@ def adopt_net(
 
 
 def mapped_to_task(model: Model, task: Task, names: Sequence[Label]) -> Model:
-    """The same model in the task's classes, among which ``names`` are those of its own."""
+    """The model with a column for each of the task's classes. ``names`` are its own among them."""
     places = encode(names, task.classes)
     if len(set(places.tolist()) - {-1}) < len(places):
         raise SetupError(
@@ -74,7 +74,7 @@ def mapped_to_task(model: Model, task: Task, names: Sequence[Label]) -> Model:
 
 
 def trainable_copy(model: Model) -> Model:
-    """A copy that may be taught. If it can step, it does so from where the model is."""
+    """A copy to train further. One that can take steps starts from the model's state."""
     learner = model.learner
     if isinstance(learner, EstimatorLearner):
         return with_learner(model, learner.successor(_unfitted(learner)))
@@ -82,11 +82,11 @@ def trainable_copy(model: Model) -> Model:
 
 
 def untrained_copy(model: Model) -> Model:
-    """A model of the same kind and with the same inputs, which knows nothing."""
+    """An untrained model of the same kind, with the same settings and inputs."""
     learner = model.learner
     fresh: Learner
     if isinstance(learner, EstimatorLearner):
-        fresh = learner.of_its_kind(_unfitted(learner))
+        fresh = learner.untrained(_unfitted(learner))
     else:
         fresh = copy_of(learner)
     if hasattr(fresh, "forget"):
@@ -97,7 +97,7 @@ def untrained_copy(model: Model) -> Model:
 
 
 def can_be_trained(model: Model) -> bool:
-    """Whether a copy of it can learn. A frozen estimator takes ``fit``, and ignores it."""
+    """Whether a copy of the model can be trained. A frozen estimator ignores its ``fit``."""
     if not isinstance(model.learner, EstimatorLearner):
         return True
     fitted = model.learner.fitted
@@ -108,7 +108,7 @@ def can_be_trained(model: Model) -> bool:
 
 
 def pretraining_rows(model: Model) -> int | None:
-    """How many rows its owner fitted a pretrained estimator on. None if that isn't on record."""
+    """How many rows a pretrained estimator was fitted on. None if that is not on record."""
     learner = model.learner
     if isinstance(learner, EstimatorLearner) and learner.adopted:
         return _rows_seen(learner.fitted)
@@ -146,7 +146,7 @@ def _rows_seen(fitted: Any) -> int | None:
 
 
 def _unfitted(learner: EstimatorLearner) -> Any:
-    """Its estimator's settings, with what its owner told only that fit."""
+    """An unfitted copy of its estimator, with the settings that were given only to ``fit``."""
     fitted = learner.fitted
     if not hasattr(fitted, "get_params"):
         return fitted

@@ -1,10 +1,10 @@
-"""A ``torch.nn.Module``, as its owner wrote it, as a learner. Its parts are in ``nets``."""
+"""``TorchLearner``, which makes a learner of a ``torch.nn.Module``. Its parts are in ``nets``."""
 
 import copy
 import math
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of
+from flower_cl.data.identity import Tagged, printed
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
@@ -49,7 +50,7 @@ PREDICTION_BATCH = 256
 RAW_PREDICTION_BATCH = 32
 
 
-class TorchLearner:
+class TorchLearner(Tagged):
     """A module, and how its owner wants it trained. A bare module gets these defaults.
 
     Parameters
@@ -69,8 +70,9 @@ class TorchLearner:
     cooldown : the last share of training alone, over which the learning rate falls to zero.
     """
 
+    tag = "TorchLearner"
     reads_batches: ClassVar = True
-    """Rows that are on disk reach it unread."""
+    """Rows that are on disk reach it unread, and it reads them a batch at a time."""
 
     def __init__(
         self,
@@ -117,6 +119,35 @@ class TorchLearner:
         self._live_updater: Updater | None = None
         self._saved_updater: Files = {}
 
+    def stored_tag(self) -> str | None:
+        """A user's subclass is known by its name or, if it describes itself, in that way."""
+        kind = type(self)
+        if kind is TorchLearner:
+            return self.tag
+        has_own_repr = kind.__repr__ is not object.__repr__
+        if has_own_repr or is_dataclass(kind) or hasattr(self, "get_params"):
+            return None
+        return kind.__name__
+
+    def identity(self) -> dict[str, Any]:
+        """Its settings as they print, and any public attributes that a subclass adds."""
+        settings = {
+            "module": self.module,
+            "inputs": self.inputs,
+            "optimizer": self.optimizer,
+            "loss": self.loss,
+            "augment": self.augment,
+            "device": self.device,
+            "epochs": self.epochs,
+            "batch_size": self.batch_size,
+            "cooldown": self.cooldown,
+        }
+        added = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        facts = added | settings
+        if self.inputs is None:
+            del facts["inputs"]
+        return {name: printed(value) for name, value in facts.items()}
+
     @property
     def dtype(self) -> torch.dtype:
         """The type of the module's weights, which its input is given too."""
@@ -134,11 +165,11 @@ class TorchLearner:
 
     @property
     def places(self) -> Ints | None:
-        """Where its outputs stand among the task's classes, if it was trained on others."""
+        """The positions of its outputs among the task's classes, if it was trained on others."""
         return self._places
 
     def move_to(self, task: Task, places: Ints) -> None:
-        """Answer in another task's classes, among which the present ones are at ``places``."""
+        """Predict another task's classes, among which the present ones are at ``places``."""
         if self._places is not None:
             places = places[self._places]
         self._task = task
@@ -159,7 +190,7 @@ class TorchLearner:
         self._device = _choose_device(self.device)
         types = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         self._dtype = next(types, torch.float32)
-        self._traits = Traits.on_sight(self.module)
+        self._traits = Traits.from_layers(self.module)
         self._target_scale = None
         self._places = None
         self._training = None
@@ -197,8 +228,8 @@ class TorchLearner:
         for epoch in range(epochs):
             batches = np.array_split(torch.randperm(len(targets)).numpy(), steps)
             for step, batch in enumerate(batches, epoch * steps):
-                pace = self._pace(share_left=1 - step / (epochs * steps))
-                self.step(batch_at(rows, batch), targets[batch], weights[batch], pace)
+                scale = self._rate_scale(share_left=1 - step / (epochs * steps))
+                self.step(batch_at(rows, batch), targets[batch], weights[batch], scale)
 
     def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
         """Make one update, with the learning rate multiplied by ``pace``."""
@@ -253,7 +284,7 @@ class TorchLearner:
 
     def restore(self, files: Files) -> None:
         """Put a dump's weights into this module."""
-        about = net_record(from_json(files["torch.json"]), Traits.on_sight(self.module).lookup)
+        about = net_record(from_json(files["torch.json"]), Traits.from_layers(self.module).lookup)
         try:
             restore_weights(self.module, files)
         except RuntimeError as error:
@@ -273,7 +304,7 @@ class TorchLearner:
         self._live_updater = None
 
     def __deepcopy__(self, copied: dict[int, Any]) -> Self:
-        """With the optimiser as if it was saved, since torch copies only a part of one."""
+        """Copy it, with the optimiser in its saved form, since torch copies only a part of one."""
         state = dict(vars(self))
         if self._live_updater is not None:
             state |= {"_live_updater": None, "_saved_updater": self._live_updater.dump()}
@@ -283,13 +314,13 @@ class TorchLearner:
 
     @property
     def _classes(self) -> int:
-        """How many the net itself has. Regression has none."""
+        """How many classes the net itself has. Regression has none."""
         if self._places is None:
             return len(self._task.classes)
         return len(self._places)
 
     def _updater(self) -> Updater:
-        """Made late: a model that is loaded only to predict need not have its optimiser."""
+        """The optimiser, made at its first use. A model that only predicts never needs one."""
         if self._live_updater is None:
             make = self.optimizer or self._adam
             self._live_updater = Updater(self.module, make, self._saved_updater)
@@ -302,7 +333,7 @@ class TorchLearner:
             rate = huggingface.learning_rate(self.module)
         return torch.optim.Adam(weights, rate, fused=self._device.type in {"cpu", "cuda"})
 
-    def _pace(self, share_left: float) -> float:
+    def _rate_scale(self, share_left: float) -> float:
         if share_left < self.cooldown:
             return share_left / self.cooldown
         return 1.0
@@ -313,7 +344,7 @@ class TorchLearner:
         return rows
 
     def _first_answers(self, rows: Any, widths: Collection[int]) -> Tensor:
-        """Also settles whether whole numbers reach the net as integers."""
+        """Run the net for the first time, and settle whether it takes whole numbers as integers."""
         expected = self._traits.lookup
         errors = []
         for lookup in lookups_to_try(expected, rows, self.inputs):
@@ -326,7 +357,7 @@ class TorchLearner:
         raise refusal(errors[0], rows, expected, self.inputs) from errors[0]
 
     def _check_repeats(self, rows: Any, widths: Collection[int]) -> None:
-        """The rows are read once, since a data set may change them at random."""
+        """Refuse a net whose outputs vary. The rows are read once, as a data set may vary them."""
         two = at_hand(batch_at(rows, np.arange(2) % count_of(rows)))
         feed = Feed(self._device, self._dtype, self._traits.lookup)
 
@@ -368,7 +399,7 @@ def width_of(learner: TorchLearner, rows: Any) -> int:
 
 
 def ends_in_softmax(learner: TorchLearner, rows: Any) -> bool:
-    """Whether a net's answers come from a softmax or a log-softmax. Ask ``width_of`` first."""
+    """Whether a net's outputs come from a softmax or a log-softmax. Call ``width_of`` first."""
     with suppress(RuntimeError):  # a net may run only without gradients
         answers, _ = traced(learner.module, lambda: learner._answers(rows, widths=()))
         return name_of(last_operation(answers)) in {"Softmax", "LogSoftmax"}
@@ -376,7 +407,7 @@ def ends_in_softmax(learner: TorchLearner, rows: Any) -> bool:
 
 
 def traits_of(learner: TorchLearner) -> Traits:
-    """What its trial showed."""
+    """What the net's trial on a few rows showed."""
     return learner._traits
 
 

@@ -1,4 +1,7 @@
-"""From whatever a user calls a model to a learner of our own copy of it."""
+"""Turning what a user gives as a model, be it an instance or a factory, into a learner.
+
+The user's own object is never changed: each party works on a copy.
+"""
 
 import copy
 import sys
@@ -14,7 +17,7 @@ from flower_cl.learners.sklearn.learner import EstimatorLearner
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
-    """A copy of a model, or the model that a factory makes under ``seed``."""
+    """A copy of a model or, given a factory, the model that it makes under ``seed``."""
     factory = _factory(model)
     if factory is None:
         return copy_of(model)
@@ -30,7 +33,7 @@ def instantiate(model: Any, seed: int, **sizes: int) -> Any:
 
 
 def copy_of(model: Any) -> Any:
-    """A deep copy, even of a net that torch alone can't copy."""
+    """A deep copy of a model, even of a net that ``copy.deepcopy`` refuses."""
     if "torch" not in sys.modules:
         return copy.deepcopy(model)
     from flower_cl.learners.nets.weights import deep_copy
@@ -39,19 +42,19 @@ def copy_of(model: Any) -> Any:
 
 
 def needs_sizes(model: Any) -> bool:
-    """Whether it is a factory that must be told the number of features or classes."""
+    """Whether the model is a factory that must be told the number of features or classes."""
     factory = _factory(model)
     return factory is not None and bool(sizes_wanted(factory))
 
 
 def asks_for_classes(model: Any) -> bool:
-    """Whether it is a factory that must be told the number of classes."""
+    """Whether the model is a factory that must be told the number of classes."""
     factory = _factory(model)
     return factory is not None and "n_classes" in sizes_wanted(factory)
 
 
 def as_learner(model: Any) -> Learner:
-    """The model itself, or the adapter for its framework."""
+    """The model as a ``Learner``: itself if it is one, or else wrapped for its library."""
     if isinstance(model, Learner):
         return model
     if is_module(model):
@@ -67,7 +70,7 @@ def as_learner(model: Any) -> Learner:
 
 
 def is_module(model: Any) -> bool:
-    """Whether it is a torch module. Asking doesn't import torch."""
+    """Whether the model is a torch module. Asking doesn't import torch."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 

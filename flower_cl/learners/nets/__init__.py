@@ -1,1 +1,1 @@
-"""The parts of ``TorchLearner``, with which it takes a net as its owner wrote it."""
+"""The parts of ``TorchLearner``, which let it take a net however its owner wrote it."""

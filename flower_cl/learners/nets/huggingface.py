@@ -1,4 +1,4 @@
-"""Hugging Face's models, known by their methods, so that transformers is never imported."""
+"""Hugging Face's models, recognised by their methods, so that transformers is never imported."""
 
 from typing import Any
 
@@ -8,12 +8,15 @@ RATE_TIMES_WIDTH = 0.04
 
 
 def is_hugging_face(module: Any) -> bool:
-    """Whether it is one of transformers' models, or a wrapper that passes for one."""
+    """Whether the module is one of transformers' models, or a wrapper that acts as one."""
     return hasattr(module, "save_pretrained") and hasattr(module, "config")
 
 
 def learning_rate(module: Any) -> float:
-    """Adam's usual rate would wipe out what a pretrained transformer knows."""
+    """The default learning rate, which is lower if a pretrained transformer is being tuned.
+
+    Adam's usual rate would wipe out what the transformer has learned.
+    """
     rates = [USUAL_RATE]
     for part in filter(is_hugging_face, module.modules()):
         config = part.config
@@ -26,7 +29,7 @@ def learning_rate(module: Any) -> float:
 
 
 def class_names(module: Any) -> list[str]:
-    """What its configuration calls its outputs, in their order, if it has one."""
+    """The names that a Hugging Face model's configuration gives its outputs, in their order."""
     if not is_hugging_face(module):
         return []
     names = getattr(module.config, "id2label", None) or {}

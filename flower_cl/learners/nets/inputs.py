@@ -1,4 +1,4 @@
-"""From a model's rows to a net's arguments, a batch at a time."""
+"""Turning a batch of a model's rows into a net's arguments."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ NUMBERS = "biuf"
 
 
 def batch_at(rows: Any, positions: Ints) -> Any:
-    """Some of the rows. No other row is read."""
+    """The rows at these positions. No other row is read from disk."""
     if isinstance(rows, Rows):
         return rows.take(positions)
     if isinstance(rows, list | tuple):
@@ -34,7 +34,7 @@ def batch_at(rows: Any, positions: Ints) -> Any:
 
 
 def raw(batch: Any) -> Any:
-    """A batch as its owner knows it: an array, a DataFrame, or a list of texts or images.
+    """A batch in its owner's form: an array, a DataFrame, or a list of texts or images.
 
     >>> raw(np.array(["one", "two"]))
     ['one', 'two']
@@ -57,7 +57,7 @@ def raw(batch: Any) -> Any:
 
 @dataclass(frozen=True)
 class Feed:
-    """Makes what a net takes, on its device and in the type of its weights."""
+    """Turns a batch into a net's arguments, on its device and in the type of its weights."""
 
     device: torch.device
     dtype: torch.dtype
@@ -106,7 +106,7 @@ class Feed:
 
 
 def call(module: nn.Module, arguments: Any) -> Any:
-    """What the net returns for a ``Feed``'s arguments."""
+    """Run the net on the arguments that a ``Feed`` made."""
     if isinstance(arguments, Mapping):
         return module(**arguments)
     if isinstance(arguments, tuple):
@@ -115,7 +115,11 @@ def call(module: nn.Module, arguments: Any) -> Any:
 
 
 def lookups_to_try(expected: Lookup, rows: Any, inputs: Any) -> list[Lookup]:
-    """An embedding may be for positions alone, and a net with none may still index by its input."""
+    """The ways to pass whole numbers to the net, in the order in which to try them.
+
+    Its layers don't settle this. An embedding may be for positions alone, and a net with none may
+    still index by its input.
+    """
     if inputs is not None or not _are_whole(_numbers(rows)):
         return [expected]
     if expected == "never":
@@ -124,7 +128,7 @@ def lookups_to_try(expected: Lookup, rows: Any, inputs: Any) -> list[Lookup]:
 
 
 def refusal(error: Exception, rows: Any, lookup: Lookup, inputs: Any) -> SetupError:
-    """For a net that raised ``error`` on its first rows."""
+    """The error to show the user for a net that raised ``error`` on its first rows."""
     if inputs is not None:
         return SetupError(f"The net can't take what inputs gives: {error}")
     remedy = (
@@ -160,7 +164,7 @@ def _numbers(batch: Any) -> np.ndarray[Any, Any]:
 
 
 def _is_grid(value: Any) -> bool:
-    """Whether it is equally long lists of numbers, as a tokenizer gives unless told otherwise."""
+    """Whether the value is equally long lists of numbers, as a tokenizer gives by default."""
     if not (isinstance(value, list) and value and all(isinstance(row, list) for row in value)):
         return False
     if len({len(row) for row in value}) > 1:

@@ -1,4 +1,4 @@
-"""The owner's loss, given the answers and the soft targets in the form that it was made for."""
+"""Calling the owner's loss, with the outputs and soft targets in the form that it expects."""
 
 from collections.abc import Callable
 from functools import partial
@@ -60,14 +60,14 @@ def is_for_classes(loss: Any) -> bool | None:
 
 
 def takes_probabilities(loss: Loss | None) -> bool:
-    """Whether its owner would have given it a sigmoid's outputs."""
+    """Whether the loss expects probabilities, such as a sigmoid gives."""
     return _is(loss, nn.BCELoss)
 
 
 def losses_of(
     loss: Loss | None, answers: Tensor, targets: Tensor, classes: int, ending: Ending
 ) -> Tensor:
-    """One for each row, unless ``loss`` reduces them. Regression has no ``classes``."""
+    """Each row's loss, or one number if ``loss`` reduces them. Regression has 0 ``classes``."""
     if classes:
         squashed = ending == "probabilities" and could_be_probabilities(answers)
         logits = logits_of(answers, classes, are_probabilities=squashed)
@@ -78,7 +78,7 @@ def losses_of(
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
-    """A loss that has already been reduced to one number can't be weighted."""
+    """The weighted mean over the rows. A loss that is already one number stays unweighted."""
     if losses.ndim == 0:
         return losses
     by_row = losses.reshape(len(weights), -1).sum(dim=1)
@@ -86,7 +86,10 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
 
 
 def _class_losses(loss: Loss | None, answers: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-    """``answers`` are the net's own. ``logits`` and ``targets`` have a column for each class."""
+    """The losses in classification, from the net's own ``answers`` or from their ``logits``.
+
+    ``logits`` and ``targets`` have a column for each class.
+    """
     if loss is None:
         return functional.cross_entropy(logits, targets, reduction="none")
     if _is(loss, nn.CrossEntropyLoss):
@@ -108,7 +111,10 @@ def _class_losses(loss: Loss | None, answers: Tensor, logits: Tensor, targets: T
 
 
 def _of_its_own_kind(loss: Loss, answers: Tensor, targets: Tensor) -> Tensor:
-    """One that takes only class numbers gets a draw from each target, which is right on average."""
+    """Call a loss that we don't know.
+
+    If it takes only class numbers, it gets a draw from each target, which is right on average.
+    """
     try:
         return loss(answers, targets)
     except (RuntimeError, ValueError, IndexError):

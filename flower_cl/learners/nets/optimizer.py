@@ -1,4 +1,4 @@
-"""The optimiser, whatever the type of the weights and the gradients."""
+"""Running a net's optimiser, whatever the types of the weights and the gradients."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -18,12 +18,15 @@ PRECISE = "precise.pt"
 
 
 def state_in(files: Files) -> Files:
-    """Those of a learner's files that an ``Updater`` dumped."""
+    """The files in a learner's dump that an ``Updater`` wrote."""
     return {name: files[name] for name in (STATE, PRECISE) if name in files}
 
 
 class Updater:
-    """Half precision would round small updates away, so those go to copies in 32 bits."""
+    """Updates a net's weights with its owner's optimiser.
+
+    Half precision would round small updates away, so such weights are updated in 32-bit copies.
+    """
 
     def __init__(self, module: nn.Module, make: MakeOptimizer, saved: Files) -> None:
         self._optimizer = make(module.parameters())
@@ -46,11 +49,11 @@ class Updater:
         """The ids of the weights that it may change."""
         return {id(weight) for weight in self._weights if weight.requires_grad}
 
-    def update(self, loss: Callable[[], Tensor], pace: float) -> None:
-        """One step down ``loss``, with the learning rate multiplied by ``pace``."""
+    def update(self, loss: Callable[[], Tensor], rate_scale: float) -> None:
+        """Take one step down ``loss``, with the learning rate multiplied by ``rate_scale``."""
         for group in self._optimizer.param_groups:
             if group.get("lr") is not None:  # Adafactor may choose its own
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * rate_scale
         if isinstance(self._optimizer, torch.optim.LBFGS):
             self._optimizer.step(lambda: self._gradients(loss))  # type: ignore[no-untyped-call]
         else:
@@ -60,7 +63,7 @@ class Updater:
             weight.detach().copy_(precise.detach())
 
     def dump(self) -> Files:
-        """The optimiser's state."""
+        """The optimiser's state, and any 32-bit copies of the weights."""
         files = {STATE: save(self._optimizer.state_dict())}
         if self._precise:
             files[PRECISE] = save([precise.detach() for _, precise in self._precise])

@@ -1,4 +1,4 @@
-"""Finding a net's answers in whatever its ``forward`` returns."""
+"""Finding a net's outputs in whatever its ``forward`` returns, and telling what they mean."""
 
 import dataclasses
 import math
@@ -18,7 +18,7 @@ REMEDY = f"Have it return its logits alone, or in a mapping under {NAME!r}."
 
 
 def answers_in(returned: Any, rows: int, widths: Collection[int]) -> Tensor:
-    """The answers, with shape ``(rows, width)``. ``widths`` is empty while they aren't known.
+    """The net's outputs, with shape ``(rows, width)``. ``widths`` is empty if any will do.
 
     Among several tensors they are the one called "logits", or else the first that fits.
 
@@ -46,14 +46,14 @@ def answers_in(returned: Any, rows: int, widths: Collection[int]) -> Tensor:
 
 
 def widths_for(classes: int) -> list[int]:
-    """How many outputs a net may have. Regression has no ``classes``."""
+    """The numbers of outputs that a net may have. Regression has 0 ``classes``."""
     if classes == 2:
         return [2, 1]
     return [max(classes, 1)]
 
 
 def check_width(module: Any, width: int, classes: int) -> None:
-    """Refuse a net with another number of outputs."""
+    """Refuse a net whose number of outputs doesn't suit the task."""
     if width in widths_for(classes):
         return
     wanted = f"there are {classes} classes" if classes else "regression needs 1"
@@ -86,7 +86,7 @@ def _width(part: Tensor) -> int:
 
 
 def _likely_widths(found: Collection[int]) -> list[int]:
-    """Features are wider than logits, and a single number beside them is seldom the answer."""
+    """Guess the width of the logits: the narrowest that is more than a single number."""
     return [min((width for width in found if width > 1), default=1)]
 
 
@@ -114,17 +114,17 @@ def _remedy(parts: Mapping[Any, Any]) -> str:
     return REMEDY
 
 
-# What a tensor's autograd graph shows of the net that made it, however that was written.
+# The last operation of a net, which its autograd graph shows however it was written
 
 ONLY_MOVES = {
     *("Alias", "Clamp", "Clone", "Expand", "Permute", "ReshapeAlias", "Select", "Slice"),
     *("Squeeze", "T", "ToCopy", "Transpose", "UnsafeView", "Unsqueeze", "View"),
 }
-"""Steps that leave the meaning of the numbers as it was."""
+"""Operations that leave the meaning of the numbers as it was."""
 
 
 def last_operation(tensor: Tensor) -> Any:
-    """The node that gave the numbers their meaning, or None if no gradient was recorded."""
+    """The autograd node that gave the numbers their meaning. None if no graph was recorded."""
     node: Any = tensor.grad_fn
     while name_of(node) in ONLY_MOVES:
         node, _ = node.next_functions[0]
@@ -132,7 +132,7 @@ def last_operation(tensor: Tensor) -> Any:
 
 
 def name_of(node: Any) -> str:
-    """A step's operation.
+    """The name of an autograd node's operation.
 
     >>> import torch
     >>> name_of(last_operation(torch.ones(2, 1, requires_grad=True).sigmoid().squeeze()))
@@ -141,10 +141,13 @@ def name_of(node: Any) -> str:
     return re.sub(r"Backward\d*$", "", type(node).__name__)
 
 
-# What a net's answers mean: how its ``forward`` ends, and the logits that follow from that.
+# What the outputs mean, which follows from how ``forward`` ends
 
 Ending: TypeAlias = Literal["free", "probabilities", "positive", "bounded"]
-"""Logits, log-probabilities and plain numbers are "free". The last two are for regression."""
+"""The range of a net's outputs. Logits, log-probabilities and plain numbers are "free".
+
+The last two are for regression.
+"""
 
 HALVES = (torch.float16, torch.bfloat16)
 UNSQUASHED = {"Addmm", "Mm", "Convolution", "NativeBatchNorm", "LogSoftmax"}
@@ -158,7 +161,7 @@ SMALLEST_IN_FLOAT16 = 1e-4
 
 
 def ending_of(answers: Tensor, classes: int, *, loss_takes_probabilities: bool) -> Ending:
-    """Told from a few rows' answers, with their graph. Regression has no ``classes``."""
+    """Tell a net's ending from some outputs and their graph. Regression has 0 ``classes``."""
     step = name_of(last_operation(answers))
     if not classes:
         return IN_REGRESSION.get(step, "free")
@@ -174,14 +177,14 @@ def ending_of(answers: Tensor, classes: int, *, loss_takes_probabilities: bool) 
 
 
 def could_be_probabilities(answers: Tensor) -> bool:
-    """A net that gives probabilities in use may give logits while it trains."""
+    """Whether these outputs could be probabilities. A net may give logits only while it trains."""
     if name_of(last_operation(answers)) in UNSQUASHED:
         return False
     return bool(((answers >= 0) & (answers <= 1)).all())
 
 
 def logits_of(answers: Tensor, classes: int, *, are_probabilities: bool) -> Tensor:
-    """A column for each class. A single output speaks of the second of two classes.
+    """The logits, with a column for each class. A single output is for the second of two.
 
     >>> logits_of(torch.tensor([[0.75]]), 2, are_probabilities=True).softmax(dim=1)
     tensor([[0.2500, 0.7500]])
@@ -197,7 +200,7 @@ def logits_of(answers: Tensor, classes: int, *, are_probabilities: bool) -> Tens
 
 
 def read(answers: Tensor, classes: int, ending: Ending) -> Tensor:
-    """A probability for each class or, with no ``classes``, the numbers themselves."""
+    """The predictions: a probability for each class or, with 0 ``classes``, the numbers."""
     if not classes:
         return widened(answers)
     logits = logits_of(answers, classes, are_probabilities=ending == "probabilities")
@@ -205,7 +208,7 @@ def read(answers: Tensor, classes: int, ending: Ending) -> Tensor:
 
 
 def centre_and_spread(targets: Floats, ending: Ending) -> tuple[float, float]:
-    """How regression's targets are scaled for a net, within the range that it can reach."""
+    """The centre and spread that scale regression targets into the range that a net can reach."""
     if ending == "bounded":
         return 0.0, 1.0
     if ending == "positive":
@@ -214,7 +217,7 @@ def centre_and_spread(targets: Floats, ending: Ending) -> tuple[float, float]:
 
 
 def widened(values: Tensor) -> Tensor:
-    """In at least 32 bits. Probabilities and losses are too coarse in half precision."""
+    """The values in at least 32 bits. Probabilities and losses are too coarse in half precision."""
     if values.dtype in HALVES:
         return values.float()
     return values

@@ -1,4 +1,4 @@
-"""What a trial on a few rows shows of a net. It is saved, so a stored model reads as it did."""
+"""Trying a net on a few rows before it is trained, to learn how it is written."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,22 +17,29 @@ from flower_cl.learners.nets.weights import frozen_layers
 
 @dataclass(frozen=True)
 class Traits:
-    """How it takes whole numbers, what its answers mean, and the names of its frozen layers."""
+    """What the trial showed. It is saved with the weights, so a stored model predicts as it did.
+
+    Attributes
+    ----------
+    lookup : which rows reach the net as integers.
+    ending : what its outputs mean.
+    frozen : the names of the layers that training doesn't change.
+    """
 
     lookup: Lookup = "never"
     ending: Ending = "free"
     frozen: tuple[str, ...] = ()
 
     @classmethod
-    def on_sight(cls, module: nn.Module) -> Self:
-        """As far as its layers show, before it has run."""
+    def from_layers(cls, module: nn.Module) -> Self:
+        """The traits as far as the net's layers show them, before it has run."""
         looks_up = any(isinstance(x, nn.Embedding | nn.EmbeddingBag) for x in module.modules())
         learning = {id(weight) for weight in module.parameters() if weight.requires_grad}
         return cls("integers" if looks_up else "never", frozen=frozen_layers(module, learning))
 
 
 def traced(module: nn.Module, answer: Callable[[], Tensor]) -> tuple[Tensor, set[int]]:
-    """Answers with their graph, and the ids of weights that ran but would get no gradient.
+    """The net's outputs with their graph, and the ids of weights that ran but get no gradient.
 
     No random number is used up.
     """
@@ -53,7 +60,7 @@ def traced(module: nn.Module, answer: Callable[[], Tensor]) -> tuple[Tensor, set
 
 @contextmanager
 def _with_a_graph(module: nn.Module) -> Iterator[None]:
-    """A net that is wholly frozen records none."""
+    """Have a wholly frozen net record its graph, which it otherwise would not."""
     weights = [weight for weight in module.parameters() if weight.is_floating_point()]
     with ExitStack() as undo:
         if not any(weight.requires_grad for weight in weights):
@@ -64,7 +71,7 @@ def _with_a_graph(module: nn.Module) -> Iterator[None]:
 
 
 def weights_behind(tensor: Tensor) -> set[int] | None:
-    """The ids of the weights that its gradient would reach, or None where the graph hides some."""
+    """The ids of the weights that a tensor's gradient reaches. None if the graph hides some."""
     seen = set()
     weights = set()
     waiting: list[Any] = [tensor.grad_fn]
@@ -83,7 +90,7 @@ def weights_behind(tensor: Tensor) -> set[int] | None:
 
 @contextmanager
 def noting_calls(module: nn.Module) -> Iterator[set[nn.Module]]:
-    """Gives the layers that run within the block."""
+    """Collect the layers that run within the block."""
     called: set[nn.Module] = set()
 
     def note(layer: nn.Module, _: Any) -> None:
@@ -95,19 +102,21 @@ def noting_calls(module: nn.Module) -> Iterator[set[nn.Module]]:
         yield called
 
 
-# Refusing a net that answers the same rows differently each time it is asked.
-#
-# Its predictions would depend on chance, and a peer that asked again could average away their
-# rounding.
+# Whether the net repeats its outputs
 
 REPEATS_IF_RANDOM = 32
 """A low rate of dropout may spare a small net's units several times in a row."""
 SMALLEST_CHANGE = 1e-4
-"""Of the largest answer. A GPU's sums differ by less from call to call."""
+"""A smaller share of the largest output is no change. A GPU's sums vary by less than this."""
 
 
 def check_repeats(answer: Callable[[], Tensor], device: torch.device) -> None:
-    """Call ``answer`` twice, or more often if it draws random numbers. None is used up."""
+    """Refuse a net that gives different outputs each time for the same rows.
+
+    Its predictions would depend on chance, and a peer that asked again could average away their
+    rounding. ``answer`` is called twice, or more often if it draws random numbers, of which none is
+    used up.
+    """
     with repeatable(0, allowed_threads() or 1), torch.no_grad():
         before = _random_state(device)
         first = answer().clone()

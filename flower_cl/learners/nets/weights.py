@@ -1,4 +1,4 @@
-"""Copies of nets that torch can't copy, and copies that have forgotten their training."""
+"""A net's weights: copying, redrawing and saving them, and which are frozen or trained."""
 
 import copy
 import io
@@ -17,7 +17,7 @@ from flower_cl.storage.frozen import FROZEN
 
 
 class _CopyingAnyTensor(TorchFunctionMode):
-    """Torch refuses a lazy layer's buffer, and a computed tensor, as ``weight_norm`` keeps."""
+    """Copies the tensors that torch refuses to: lazy buffers, and ``weight_norm``'s results."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__:
@@ -31,7 +31,7 @@ class _CopyingAnyTensor(TorchFunctionMode):
 
 
 def deep_copy(value: Any) -> Any:
-    """``copy.deepcopy``, for anything that may hold a net."""
+    """``copy.deepcopy`` for anything that may hold a net, including those that it refuses."""
     parts: dict[int, Any] = {}
     with _CopyingAnyTensor():
         copied = copy.deepcopy(value, parts)
@@ -77,7 +77,7 @@ def _redraw_plain(layer: Any) -> None:
 
 
 def _redraw_parametrized(layer: Any) -> None:
-    """Such a layer computes its weight at each use, so a twin without that does the drawing."""
+    """Redraw a layer that computes its weight at each use, through a plain copy of it."""
     twin: Any = object.__new__(parametrize.type_before_parametrizations(layer))
     drawn = {name: getattr(layer, name).clone() for name in layer.parametrizations}
     vars(twin).update(vars(layer) | drawn)
@@ -93,13 +93,13 @@ def _normed(layer: nn.Module) -> list[str]:
     return [stem for stem in stems if f"{stem}_v" in names and stem in vars(layer)]
 
 
-# A net's weights as files, with those that never change in one of their own.
+# Saving
 
 WEIGHTS = "weights.pt"
 
 
 def dump_weights(module: nn.Module, frozen_layers: Collection[str]) -> Files:
-    """The whole state dict."""
+    """Save the state dict, with the weights that never change in a file of their own."""
     weights = module.state_dict()
     named = module.named_parameters(remove_duplicate=False)
     fixed = {name for name, weight in named if not weight.requires_grad}
@@ -121,26 +121,27 @@ def restore_weights(module: nn.Module, files: Files) -> None:
 
 
 def save(state: Any) -> bytes:
-    """Equal tensors give equal bytes."""
+    """A state as bytes. Equal tensors give equal bytes."""
     buffer = io.BytesIO()
     torch.save(state, buffer)
     return buffer.getvalue()
 
 
 def load(content: bytes) -> Any:
-    """Tensors and plain data only, on the CPU."""
+    """A saved state, on the CPU. Only tensors and plain data are read, so no code runs."""
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
-# Which of a net's layers learn, and the normalising layers that must not while the others do.
+# Frozen layers, and the running statistics of normalising layers
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def frozen_layers(module: nn.Module, learning: Collection[int]) -> tuple[str, ...]:
-    """The layers with weights or statistics, none of which change. ``learning`` has weights' ids.
+    """The names of the layers whose weights or statistics must not change.
 
-    A layer with no weights is frozen if all are in the smallest part around it that has some.
+    ``learning`` has the ids of the weights that are trained. A layer with statistics and no weights
+    is frozen if all the weights are in the smallest part around it that has some.
     """
     frozen = []
     for name, layer in module.named_modules():
@@ -153,7 +154,10 @@ def frozen_layers(module: nn.Module, learning: Collection[int]) -> tuple[str, ..
 
 
 def set_mode(module: nn.Module, frozen: Collection[str], *, training: bool) -> None:
-    """Torch would go on updating a frozen layer's statistics, and so change its features."""
+    """Switch to training or evaluation, but keep frozen normalising layers in evaluation.
+
+    Torch would go on updating their statistics, and so change their features.
+    """
     module.train(training)
     for name, layer in module.named_modules():
         if name in frozen and _keeps_statistics(layer):
@@ -162,7 +166,7 @@ def set_mode(module: nn.Module, frozen: Collection[str], *, training: bool) -> N
 
 @contextmanager
 def taking_one_row(module: nn.Module) -> Iterator[None]:
-    """A single value has no spread, so a BatchNorm that gets one uses its running statistics."""
+    """Have a BatchNorm use its running statistics for a single value, which has no spread."""
     with ExitStack() as undo:
 
         def rest(layer: nn.Module, arguments: Any) -> None:
@@ -189,7 +193,7 @@ def _weights_around(module: nn.Module, name: str) -> list[nn.Parameter]:
     return weights
 
 
-# Whether a torch module's weights are still as they were drawn.
+# Telling trained weights from newly drawn ones
 
 WeightState: TypeAlias = Literal["fresh", "unclear", "trained"]
 LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -197,10 +201,11 @@ ROUNDING = 1.01
 
 
 def weight_state(module: nn.Module) -> WeightState:
-    """Torch draws a layer's weights and biases within 1 / sqrt(its inputs). Training leaves that.
+    """Guess from their sizes whether a net's weights are newly drawn or trained.
 
-    Other ways to begin may draw wider weights, but they leave the biases alone or make them equal.
-    The last layer decides what is fresh, since a new head may sit on a trained body.
+    Torch draws a layer's weights and biases within 1 / sqrt(its inputs), and training takes them
+    beyond that. Other initialisers may draw wider weights, but they leave the biases alone or make
+    them equal. The last layer decides what is fresh, since a new head may sit on a trained body.
     """
     if any(nn.parameter.is_lazy(weight) for weight in module.parameters()):
         return "fresh"

@@ -1,4 +1,4 @@
-"""The arguments of ``fit``: the rows' weights, and the party's ``fit_params``.
+"""What a fit is given besides its rows: their weights, and the party's ``fit_params``.
 
 Fits run with scikit-learn's metadata routing off, so a result never depends on that switch.
 """
@@ -24,8 +24,30 @@ from flower_cl.learners.introspection import (
 )
 
 
+@dataclass(frozen=True)
+class FitContext:
+    """What a party has that its estimator's fits may use. It is no part of a saved model.
+
+    Attributes
+    ----------
+    arguments : the party's ``fit_params``.
+    train : all its labeled rows, for whose classes its settings were written.
+    validation : the rows by which a fit stops early.
+    read : turns any of these rows into what the estimator takes.
+    """
+
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    train: Labeled | None = None
+    validation: Labeled | None = None
+    pool: Rows | None = None
+    read: Callable[[Rows], PlainRows] = field(default=attrgetter("plain"))
+
+
 def weight_name(estimator: Any, method: str, stated: Mapping[str, Any]) -> str | None:
-    """The keyword by which a method takes the rows' weights, if it or its owner says so."""
+    """The keyword by which a method takes the rows' weights, or None if it takes none.
+
+    A keyword among the owner's ``stated`` arguments comes first.
+    """
     for name in addressed(estimator, dict.fromkeys(filter(names_weights, stated))):
         if method == "fit" and name.startswith(last_step(estimator)[0]):
             return name
@@ -44,7 +66,7 @@ def weight_name(estimator: Any, method: str, stated: Mapping[str, Any]) -> str |
 
 
 def weight_argument(name: str | None, weights: Floats) -> dict[str, Any]:
-    """Nothing, where it would change nothing."""
+    """The keyword argument for the weights. Empty if there is no keyword, or they are all 1."""
     if name is None or (weights == 1).all():
         return {}
     if weights.dtype.kind == "i":
@@ -53,13 +75,19 @@ def weight_argument(name: str | None, weights: Floats) -> dict[str, Any]:
 
 
 def further_arguments(estimator: Any, stated: Mapping[str, Any]) -> dict[str, Any]:
-    """Copies, since a callback remembers its fit. The party's weights come with its rows."""
+    """The party's ``fit_params``, except for weights, which come with the rows.
+
+    They are copied, since a callback remembers its fit.
+    """
     others = {name: value for name, value in stated.items() if not names_weights(name)}
     return addressed(estimator, copy.deepcopy(others))
 
 
 def addressed(estimator: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """In a Pipeline, a bare name goes to the last step that names it, or else to its model."""
+    """The arguments, with the prefixes that take them to the steps of a Pipeline.
+
+    A bare name goes to the last step whose ``fit`` names it, or else to the final step.
+    """
     if grids_of(estimator):  # a search passes them on
         return addressed(estimator.estimator, arguments)
     if not isinstance(estimator, Pipeline):
@@ -76,25 +104,3 @@ def addressed(estimator: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
         inner = addressed(taker, {name: value})
         found |= {f"{step}__{key}": value for key in inner}
     return found
-
-
-# What a party has that helps to fit its estimator, beside the rows of each fit.
-
-
-@dataclass(frozen=True)
-class FitContext:
-    """It is the party's to supply, and no part of a saved model.
-
-    Attributes
-    ----------
-    arguments : the party's ``fit_params``.
-    train : all its labeled rows, for whose classes its settings were written.
-    validation : the rows by which a fit stops early.
-    read : turns any of these rows into what the estimator takes.
-    """
-
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    train: Labeled | None = None
-    validation: Labeled | None = None
-    pool: Rows | None = None
-    read: Callable[[Rows], PlainRows] = field(default=attrgetter("plain"))

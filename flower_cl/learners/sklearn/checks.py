@@ -1,4 +1,4 @@
-"""What no fit here could do as its owner means it, refused before any training."""
+"""Refusing, before any training, the settings that no fit in a run could follow."""
 
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
@@ -32,7 +32,10 @@ IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
 def check_settings(
     estimator: Any, task: Task, own: Sequence[Label], names: Sequence[Hashable], context: FitContext
 ) -> None:
-    """``own`` are the party's classes, and ``names`` the columns that the estimator gets."""
+    """Refuse an estimator whose settings or ``fit_params`` can't work in this run.
+
+    ``own`` are the party's classes, and ``names`` the columns that the estimator gets.
+    """
     for part in (estimator, *parameters_of(estimator).values()):
         if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
             part._validate_params()  # scikit-learn itself would wait until the fit
@@ -48,7 +51,10 @@ def check_settings(
 
 
 def check_takes_sparse(estimator: Any) -> None:
-    """Only scikit-learn's own models are sure to say so, and a Pipeline may make rows dense."""
+    """Refuse an estimator that takes no sparse rows.
+
+    Only scikit-learn's own models are sure to say so, and a Pipeline may make the rows dense.
+    """
     for part in readers_of(estimator):
         says_so = type(part).__module__.startswith("sklearn.") and len(parts_of(part)) == 1
         if says_so and estimator_kind(part) and not tags_of(part).input_tags.sparse:
@@ -59,7 +65,7 @@ def check_takes_sparse(estimator: Any) -> None:
 
 
 def check_arguments(estimator: Any, context: FitContext) -> None:
-    """Refuse ``fit_params`` that its ``fit`` doesn't take, or that only its own rows could have."""
+    """Refuse ``fit_params`` that ``fit`` doesn't take, or that only the party's rows could have."""
     size = None if context.train is None else len(context.train.labels)
     for_validation = {key for booster in BOOSTERS for key in booster.validation_keywords}
     for_each_row = {"groups", *(key for booster in BOOSTERS for key in booster.row_keywords)}
@@ -74,7 +80,7 @@ def check_arguments(estimator: Any, context: FitContext) -> None:
         if key in for_each_row or (is_long and key not in {"sample_weight", "classes"}):
             raise SetupError(
                 f"fit_params has {key}, with a value for each row, and the pool's rows have none. "
-                "Leave it out or, for a model that is already trained with it, bring that one."
+                "Leave it out, or give the party a model that is already trained with it."
             )
         _check_taken(estimator, name)
 

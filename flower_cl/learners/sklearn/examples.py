@@ -1,4 +1,4 @@
-"""Targets as an estimator takes them: one answer a row, with a weight."""
+"""Turning soft targets into what an estimator takes: one label or number a row, with a weight."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,14 +10,14 @@ from flower_cl.core.arrays import Floats, Ints, along_rows, normalise
 from flower_cl.learners.base import Task
 
 SMALLEST_SHARE = 0.1
-"""A class with less of a soft target than this gets no copy of the row."""
+"""A class with a smaller share of a soft target than this gets no copy of the row."""
 SMALLEST_RARE_SHARE = 1e-3
-"""The same for two classes, where small shares may be all that there is of a rare one."""
+"""That limit with two classes, where small shares may be all that there is of a rare one."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Each is the position of a row, with a class's position or a number, and a weight."""
+    """Training examples: each a row's position, a class's position or a number, and a weight."""
 
     positions: Ints
     answers: NDArray[Any]
@@ -25,7 +25,7 @@ class Examples:
 
     @classmethod
     def hard(cls, targets: Floats, weights: Floats, task: Task) -> Self:
-        """Each row once."""
+        """One example for each row."""
         answers: NDArray[Any]
         if task.regression:
             answers = targets[:, 0]
@@ -37,7 +37,7 @@ class Examples:
 
     @classmethod
     def soft(cls, targets: Floats, weights: Floats, task: Task) -> Self:
-        """A soft target becomes a weighted copy of the row for each class."""
+        """A weighted copy of each row for each class that has a share of its soft target."""
         if task.regression:
             return cls.hard(targets, weights, task)
         smallest = SMALLEST_RARE_SHARE if _keeps_rare(task) else SMALLEST_SHARE
@@ -50,16 +50,16 @@ class Examples:
         return len(self.positions)
 
     def where(self, chosen: NDArray[np.bool_]) -> Self:
-        """Only these."""
+        """The examples that a mask chooses."""
         return type(self)(self.positions[chosen], self.answers[chosen], self.weights[chosen])
 
     def with_whole_weights(self) -> Self:
-        """Rounded, and never from something to nothing."""
+        """The examples with their weights rounded, though never from above zero to zero."""
         whole = np.maximum(np.rint(self.weights), self.weights > 0)
         return replace(self, weights=whole.astype(np.intp))
 
     def without_rare(self, fewest: float, own: int) -> Self:
-        """Without the classes that have fewer examples, unless the first ``own`` rows have them."""
+        """Drop classes with under ``fewest`` examples, except those of the first ``own`` rows."""
         is_common = np.bincount(self.answers) >= fewest
         is_common[self.answers[self.positions < own]] = True
         if is_common.sum() < 2:

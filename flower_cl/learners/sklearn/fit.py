@@ -1,4 +1,4 @@
-"""One fit of a fresh copy of an estimator, which takes targets in whatever form it can."""
+"""Fitting a fresh copy of an estimator, with the targets in the first form that it accepts."""
 
 import math
 import warnings
@@ -53,13 +53,13 @@ from flower_cl.learners.sklearn.settings import (
 
 DEFAULT_FOLDS = 5
 TOO_FEW = (2, 5, 10, 30, 100, math.inf)
-"""After a failure, classes that the party lacks are left out, the rarest first."""
+"""After a failure, classes that the party lacks are left out if they have fewer rows than these."""
 REFUSALS = (ValueError, TypeError, NotImplementedError, AssertionError)
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """An estimator, or None after only one class, with the classes and the types that it knows."""
+    """A fitted estimator, with its classes and its columns' types. None after a single class."""
 
     estimator: Any = None
     known: Ints = field(default_factory=lambda: np.empty(0, np.intp))
@@ -68,7 +68,9 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fit:
-    """The first of the ``rows`` are the party's, one for each of its ``groups``.
+    """One fit of a copy of ``blank``, the estimator as its owner configured it.
+
+    The first of the ``rows`` are the party's, one for each of its ``groups``.
 
     Attributes
     ----------
@@ -90,7 +92,7 @@ class Fit:
         return len(self.groups)
 
     def to(self, targets: Floats, weights: Floats) -> Fitted:
-        """The first form of the targets that it takes. If it takes none, its first complaint."""
+        """Fit to the first form of the targets that works. If none does, raise the first error."""
         errors = []
         for examples, left_out in self._forms(targets, weights):
             try:
@@ -115,7 +117,7 @@ class Fit:
     # The forms of the targets
 
     def _forms(self, targets: Floats, weights: Floats) -> Iterator[tuple[Examples, list[Label]]]:
-        """Each plainer than the last, with the classes that it gives up."""
+        """Ever simpler forms of the targets, each with the classes that it leaves out."""
         takes_copies = self._weight_name is not None and not self._splits_its_rows(targets)
         form = Examples.soft if takes_copies else Examples.hard
         first = form(targets, weights, self.task)
@@ -138,7 +140,7 @@ class Fit:
                 yield common, [self.task.classes[code] for code in lost]
 
     def _within_own_range(self, plain: Examples) -> Iterator[tuple[Examples, list[Label]]]:
-        """A model of counts takes no target below zero, which another's model may give."""
+        """The targets, clipped to the party's own. A model of counts refuses a negative one."""
         if self.context.train is not None:
             own = self.context.train.labels.astype(np.float32)
             clipped = plain.answers.clip(own.min(), own.max())
@@ -154,7 +156,7 @@ class Fit:
 
     @cached_property
     def _folds(self) -> int:
-        """The most that any part of it cross-validates in. A class needs a row in each."""
+        """The most folds in which any part cross-validates. A class needs a row in each."""
         counts = [0]
         for part in parts_of(self.blank).values():
             folds = getattr(part, "cv", 0)
@@ -165,7 +167,7 @@ class Fit:
     # One attempt
 
     def _attempt(self, examples: Examples) -> Fitted:
-        """A booster's subclass may pass rows to stop by itself, and then ours are one too many."""
+        """Fit, and retry without our validation rows if a booster's subclass passes its own."""
         try:
             return self._to_examples(examples, with_validation=True)
         except TypeError:
@@ -227,7 +229,7 @@ class Fit:
     # Early stopping
 
     def _hold_out_by_themselves(self, boosters: list[Booster], examples: Examples) -> bool:
-        """scikit-learn's booster holds out rows by itself, which is right for the party's own."""
+        """Whether the boosters may choose rows to stop by, as is right if all are the party's."""
         has_only_own = self.own == len(examples) and self.context.validation is None
         return has_only_own and all(booster.holds_out_rows for booster in boosters)
 
@@ -239,6 +241,7 @@ class Fit:
         examples: Examples,
         arguments: dict[str, Any],
     ) -> None:
+        """Fit an estimator in which these boosters stop early."""
         fresh = fitted.estimator
         training, validation = self._divided(fitted, rows, examples)
         inputs = take(rows, training.positions)
@@ -272,7 +275,10 @@ class Fit:
         validation: Validation | None,
         arguments: dict[str, Any],
     ) -> int | None:
-        """None where a trial outside the wrapper can't stand for its fit in it."""
+        """The rounds that a booster needs, from a trial fit outside its wrapper.
+
+        None where such a trial would not be like its fit inside.
+        """
         parts = parts_of(fresh).values()
         changes_targets = any(isinstance(part, TransformedTargetRegressor) for part in parts)
         if validation is None or changes_targets or not _can_run_steps_apart(fresh):
@@ -290,7 +296,7 @@ class Fit:
     def _divided(
         self, fitted: Fitted, rows: PlainRows, examples: Examples
     ) -> tuple[Examples, Validation | None]:
-        """The examples to learn from, and the rows to stop by, if there are any."""
+        """The examples to train on, and the validation rows to stop by, if there are any."""
         validation = self._validation(fitted)
         if validation is not None:
             return examples, validation
@@ -305,7 +311,7 @@ class Fit:
         )
 
     def _validation(self, fitted: Fitted) -> Validation | None:
-        """The party's validation rows, but for those of classes that this fit lacks."""
+        """The party's validation rows, except for those of classes that this fit lacks."""
         validation = self.context.validation
         if validation is None:
             return None
@@ -323,13 +329,13 @@ class Fit:
 
 
 def _takes_only_columns(estimator: Any) -> bool:
-    """Whether it is made for several targets, as ``MultiTaskLasso`` is."""
+    """Whether the estimator is made for several targets, as ``MultiTaskLasso`` is."""
     tags = tags_of(last_step(estimator)[1])
     return tags is not None and not tags.target_tags.single_output
 
 
 def _can_run_steps_apart(estimator: Any) -> bool:
-    """A step that resamples has no ``transform``, so only its own Pipeline can run it."""
+    """Whether no step resamples. Such a step has no ``transform``, so only its Pipeline runs it."""
     return not any(hasattr(part, "fit_resample") for part in parts_of(estimator).values())
 
 

@@ -1,4 +1,4 @@
-"""scikit-learn's estimators and Pipelines, XGBoost's, and anything with ``fit`` and ``predict``."""
+"""``EstimatorLearner``, which makes a learner of anything with ``fit`` and ``predict``."""
 
 import copy
 import math
@@ -41,51 +41,18 @@ from flower_cl.learners.sklearn.predictions import numbers, probabilities
 from flower_cl.learners.sklearn.settings import within_threads
 from flower_cl.storage.files import Files, from_json, to_json
 
-# Many steps as one ``partial_fit``, for the estimators that learn as much from that.
-#
-# scikit-learn models walk through their rows by themselves, and a small call mostly checks its
-# input. Another model may make one update a call, however many rows it is given.
-
-WALKERS = {"BaseSGD", "BaseMultilayerPerceptron"}
-COUNTERS = {"GaussianNB", "_BaseDiscreteNB"}
-WRAPPERS = {"OneVsRestClassifier", "OneVsOneClassifier"}
-LARGEST_AUTOMATIC_BATCH = 200
-
-
-def takes_many_steps(fitted: Any) -> bool:
-    """Whether one long call stands for many short ones."""
-    kinds = WALKERS | COUNTERS | WRAPPERS
-    return all(_ancestors(part) & kinds for part in parts_of(fitted).values())
-
-
-def only_counts(fitted: Any) -> bool:
-    """Whether the order of its rows is nothing to it, so that a weight can stand for repeats."""
-    return bool(_ancestors(fitted) & COUNTERS)
-
-
-@contextmanager
-def updating_each_step(fitted: Any, examples: int, steps: int) -> Iterator[None]:
-    """An MLP would make fewer updates than the steps, and part the copies of a soft target."""
-    if steps == 1 or "BaseMultilayerPerceptron" not in _ancestors(fitted):
-        yield
-        return
-    stated = {"batch_size": fitted.batch_size, "shuffle": fitted.shuffle}
-    fitted.shuffle = False  # the steps' rows were drawn at random already
-    if fitted.batch_size == "auto":
-        fitted.batch_size = min(math.ceil(examples / steps), LARGEST_AUTOMATIC_BATCH)
-    try:
-        yield
-    finally:
-        vars(fitted).update(stated)
-
-
-def _ancestors(estimator: Any) -> set[str]:
-    kinds = type(estimator).__mro__
-    return {kind.__name__ for kind in kinds if kind.__module__.startswith("sklearn.")}
-
 
 class EstimatorLearner:
-    """Fits a fresh copy each time, on the classes that occur, numbered from 0 as XGBoost needs."""
+    """A learner around an estimator, of which it fits a fresh copy each time.
+
+    A fit has only the classes that occur in its rows, numbered from 0, as some libraries need.
+
+    Attributes
+    ----------
+    adopted : whether its owner fitted the estimator.
+    context : what the party has that its fits may use.
+    casts : the types that a table's columns had in the last fit.
+    """
 
     def __init__(self, estimator: Any) -> None:
         self.adopted = False
@@ -108,13 +75,13 @@ class EstimatorLearner:
         return learner
 
     def move_to(self, task: Task, places: Ints) -> None:
-        """Answer in another task's classes, among which the present ones are at ``places``."""
+        """Predict another task's classes, among which the present ones are at ``places``."""
         self._task = task
         if not task.regression:
             self._known = places[self._known]
 
-    def of_its_kind(self, blank: Any) -> "EstimatorLearner":
-        """An untrained learner, whose ``blank`` has the settings of this one's fitted estimator."""
+    def untrained(self, blank: Any) -> "EstimatorLearner":
+        """An untrained learner around ``blank``, a copy of this one's estimator before its fit."""
         learner = EstimatorLearner(blank)
         learner._task = self._task
         learner.context = self.context
@@ -124,8 +91,8 @@ class EstimatorLearner:
         return learner
 
     def successor(self, blank: Any) -> "EstimatorLearner":
-        """A learner that steps on from this one's fit, and refits copies of ``blank``."""
-        learner = self.of_its_kind(blank)
+        """A learner that takes steps from this one's fit, and refits copies of ``blank``."""
+        learner = self.untrained(blank)
         learner.casts = self.casts
         learner._known = self._known
         learner._fitted = self._fitted
@@ -140,16 +107,16 @@ class EstimatorLearner:
 
     @property
     def fitted(self) -> Any:
-        """The fitted estimator, or None if it has met only one class."""
+        """The fitted estimator, or None if its rows had only one class."""
         return self._fitted
 
     @property
     def known(self) -> Ints:
-        """The position among the task's classes of each that the estimator answers with."""
+        """For each class of the fitted estimator, its position among the task's classes."""
         return self._known
 
     def setup(self, task: Task) -> None:
-        """Refuse an estimator that is made for the other kind of task."""
+        """Take the task, and refuse an estimator that is made for the other kind."""
         self._task = task
         kind = estimator_kind(self._blank)
         if kind == "regressor" and not task.regression:
@@ -195,16 +162,16 @@ class EstimatorLearner:
         )
 
     def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
-        """One ``partial_fit``. The estimator keeps its own learning rate, whatever the pace."""
+        """Call ``partial_fit`` once. The estimator ignores ``pace``, and keeps its own rate."""
         self._partial_fit(rows, targets, weights, steps=1)
 
     @property
     def merges_steps(self) -> bool:
-        """Whether ``step_many`` teaches it as well as the steps would one by one."""
+        """Whether ``step_many`` trains it as well as the steps would one by one."""
         return takes_many_steps(self._fitted)
 
     def step_many(self, rows: PlainRows, targets: Floats, weights: Floats, batches: Ints) -> None:
-        """One ``partial_fit`` for many steps. ``batches`` has each step's positions in a row."""
+        """Take many steps in one ``partial_fit``. A row of ``batches`` has a step's positions."""
         positions = batches.ravel()
         repeats: Any = 1
         if only_counts(self._fitted) and self._step_weights is not None:
@@ -239,7 +206,7 @@ class EstimatorLearner:
             fitted.partial_fit(rows, answers, **arguments)
 
     def predict(self, rows: PlainRows) -> Floats:
-        """A column for every class of the task, with zero for those that it has never met."""
+        """Predict a column for each of the task's classes, with zero for those that it lacks."""
         with within_threads(self._fitted) if self.adopted else nullcontext():
             return self._predict(rows)
 
@@ -253,7 +220,7 @@ class EstimatorLearner:
         return files
 
     def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
+        """Take up the state that ``dump`` saved."""
         self._known = np.array(from_json(files["known.json"])["classes"], np.intp)
         self._fitted = restore_fitted(files)
         self.casts = ()
@@ -276,14 +243,14 @@ class EstimatorLearner:
         return wide
 
     def _as_it_names(self, codes: Ints) -> Any:
-        """An estimator that its owner fitted has the owner's labels, and not our numbers."""
+        """Classes as the fitted estimator names them. A pretrained one has its owner's labels."""
         columns = np.argsort(self._known)[codes]
         if not hasattr(self._fitted, "classes_"):
             return columns
         return np.asarray(self._fitted.classes_)[columns]
 
     def _flat(self, rows: PlainRows) -> PlainRows:
-        """Images as vectors. A Pipeline may want them as they are."""
+        """The rows, with images flattened to vectors. A Pipeline gets them as they are."""
         is_pipeline = isinstance(self._blank, Pipeline) or isinstance(self._fitted, Pipeline)
         if is_pipeline or not isinstance(rows, np.ndarray):
             return rows
@@ -292,7 +259,7 @@ class EstimatorLearner:
         return rows.reshape(len(rows), -1)
 
     def _own_classes(self) -> Sequence[Label]:
-        """Those for which its settings were written, in their order."""
+        """The classes for which the estimator's settings were written, in their order."""
         if self._owners_classes:
             return list(self._owners_classes.values())
         train = self.context.train
@@ -302,20 +269,63 @@ class EstimatorLearner:
         return [self._task.classes[code] for code in codes]
 
     def _spelling(self) -> Sequence[Label]:
-        """The task's classes as its settings call them. A brought model's may be only numbered."""
+        """The task's classes as its settings name them. A pretrained model may only number them."""
         if not self._owners_classes:
             return self._task.classes
         codes = range(self._task.outputs)
         return [self._owners_classes.get(code, f"new class {code}") for code in codes]
 
 
-# A rough figure for the memory that teaching an estimator takes.
+# Many steps as one ``partial_fit``. A small call spends most of its time on checking its input.
+# These estimators go through a large batch in small pieces by themselves, so they learn as much
+# from one call. Any other may make a single update, however many rows it is given.
+
+TAKE_SMALL_BATCHES = {"BaseSGD", "BaseMultilayerPerceptron"}
+ONLY_COUNT = {"GaussianNB", "_BaseDiscreteNB"}
+WRAPPERS = {"OneVsRestClassifier", "OneVsOneClassifier"}
+LARGEST_AUTOMATIC_BATCH = 200
+
+
+def takes_many_steps(fitted: Any) -> bool:
+    """Whether one large ``partial_fit`` trains the estimator as many small ones do."""
+    kinds = TAKE_SMALL_BATCHES | ONLY_COUNT | WRAPPERS
+    return all(_ancestors(part) & kinds for part in parts_of(fitted).values())
+
+
+def only_counts(fitted: Any) -> bool:
+    """Whether the order of the rows doesn't matter, so that a weight can replace repeats."""
+    return bool(_ancestors(fitted) & ONLY_COUNT)
+
+
+@contextmanager
+def updating_each_step(fitted: Any, examples: int, steps: int) -> Iterator[None]:
+    """Have an MLP make an update for each step, and keep the copies of a soft target together."""
+    if steps == 1 or "BaseMultilayerPerceptron" not in _ancestors(fitted):
+        yield
+        return
+    stated = {"batch_size": fitted.batch_size, "shuffle": fitted.shuffle}
+    fitted.shuffle = False  # the steps' rows were drawn at random already
+    if fitted.batch_size == "auto":
+        fitted.batch_size = min(math.ceil(examples / steps), LARGEST_AUTOMATIC_BATCH)
+    try:
+        yield
+    finally:
+        vars(fitted).update(stated)
+
+
+def _ancestors(estimator: Any) -> set[str]:
+    kinds = type(estimator).__mro__
+    return {kind.__name__ for kind in kinds if kind.__module__.startswith("sklearn.")}
+
+
+# The memory that a fit takes
+
 
 SAMPLE_ROWS = 10
 USUAL_COPIES = 3
-"""Of a row with a soft target. Each has a tenth of it or more, so there are at most ten."""
+"""The usual number of copies of a row with a soft target. There are at most ten."""
 ROW_COPIES = 2
-"""A fit gets the rows, and most libraries convert them."""
+"""A fit holds the rows twice, since most libraries convert them."""
 CLASS_BYTES = 16
 """A fit holds a score and a gradient for each example and class."""
 NODES_PER_ROW = 0.5
@@ -323,7 +333,7 @@ NODE_BYTES = 64
 
 
 def need_of(estimator: Any, sample: Any, rows: int, classes: int) -> Need:
-    """For a fit to so many pool rows like the ``sample``, with targets of so many columns."""
+    """Estimate the memory for a fit to so many ``rows`` like the ``sample``, and ``classes``."""
     copies = 1
     if weight_name(estimator, "fit", {}) is not None:
         copies = min(classes, USUAL_COPIES)
@@ -343,7 +353,7 @@ def _bytes_of(rows: Any) -> int:
 
 
 def _trees(part: Any, rows: int, classes: int) -> float:
-    """scikit-learn's trees and forests keep a number for each class at each node."""
+    """The bytes of a scikit-learn tree or forest, which keeps a number for each class and node."""
     settings = parameters_of(part, deep=False)
     if booster_of(part) or not {"min_samples_leaf", "max_depth"} <= settings.keys():
         return 0

@@ -1,4 +1,4 @@
-"""A fitted estimator's answers, as probabilities or numbers."""
+"""Reading a fitted estimator's predictions as probabilities, or as numbers."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def best_method(fitted: Any, n_classes: int) -> str:
 
 
 def ask(fitted: Any, method: str, rows: PlainRows) -> Any:
-    """What one of its methods says, within the party's threads."""
+    """Call one of the estimator's methods of prediction, within the party's threads."""
     threads = allowed_threads()
     adapter = adapter_of(last_step(fitted)[1])
     arguments = {} if threads is None else adapter.predict_arguments(method, threads)
@@ -41,7 +41,7 @@ def ask(fitted: Any, method: str, rows: PlainRows) -> Any:
 
 
 def without_neighbours(fitted: Any) -> float | None:
-    """What replaces the NaN that some models give for a row with no train row near it.
+    """The value for the NaN that some models give for a row with no train row near it.
 
     That is the mean target, or for each class a 0, which becomes even shares. None for other
     models, whose NaN is a fault.
@@ -53,12 +53,12 @@ def without_neighbours(fitted: Any) -> float | None:
 
 
 def numbers(fitted: Any, rows: PlainRows) -> Floats:
-    """A regressor's answers, as one column."""
+    """A regressor's predictions, as one column."""
     return np.reshape(_filled(fitted, ask(fitted, "predict", rows)), (count_of(rows), 1))
 
 
 def probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
-    """From the best that the estimator offers. NaN stays NaN, for ``Model`` to refuse."""
+    """A classifier's probabilities, by its best method. NaN stays NaN, for ``Model`` to refuse."""
     method = best_method(fitted, n_classes)
     if method == "predict_proba":
         return _stated_probabilities(fitted, rows)
@@ -69,7 +69,10 @@ def probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
 
 
 def _from_predict(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:
-    """``predict`` gives labels or, as in Keras, probabilities. Of two classes, one's will do."""
+    """Probabilities from a ``predict`` that gives labels or, as in Keras, probabilities.
+
+    With two classes, the second's probability alone will do.
+    """
     answers = np.asarray(fitted.predict(rows)).reshape(count_of(rows), -1)
     if answers.dtype.kind == "f" and not np.isfinite(answers).all():
         return np.full((count_of(rows), n_classes), np.nan)
@@ -109,7 +112,7 @@ def _stated_probabilities(fitted: Any, rows: PlainRows) -> Floats:
 
 
 def _margins(fitted: Any, rows: PlainRows) -> Floats:
-    """A column for each class. With two classes, estimators give only the second's."""
+    """``decision_function`` with a column for each class. Of two, it gives only the second's."""
     margins = np.asarray(fitted.decision_function(rows)).reshape(count_of(rows), -1)
     if margins.shape[1] == 1:
         return np.hstack([-margins, margins])

@@ -1,4 +1,8 @@
-"""Unfitted copies of an estimator, seeded, and ready for rows that its owner has not seen."""
+"""Copying an estimator, and adapting the copy's settings to one fit.
+
+A fit has other rows and classes than those for which the owner wrote the settings. A function whose
+name ends in ``_changes`` returns the settings to apply to one part of the estimator.
+"""
 
 import copy
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -32,7 +36,7 @@ from flower_cl.learners.sklearn.arguments import FitContext
 
 
 def unfitted(estimator: Any) -> Any:
-    """A copy to fit. ``clone`` would lose whatever is no parameter, so it only undoes a fit."""
+    """An unfitted copy. Only a fitted estimator is cloned, since that loses other attributes."""
     if not (hasattr(estimator, "get_params") and is_fitted(estimator)):
         return copy.deepcopy(estimator)
     try:
@@ -45,7 +49,7 @@ def unfitted(estimator: Any) -> Any:
 
 
 def seed_changes(part: Any, prefix: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
-    """A seed for a part that has none of its own."""
+    """A seed for a part whose owner gave it none."""
     stated = (settings.get(name) for name in adapter_of(part).aliases(["random_state"]))
     if "random_state" in settings and all(value is None for value in stated):
         return {"random_state": derive_seed(seed, f"{prefix}random_state")}
@@ -53,7 +57,7 @@ def seed_changes(part: Any, prefix: str, settings: dict[str, Any], seed: int) ->
 
 
 def pool_changes(part: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings by which a part answers for categories and values that the party's rows lack."""
+    """Settings that let a part predict for categories and values that the party's rows lack."""
     if isinstance(part, Pipeline) and settings.get("transform_input"):
         return {"transform_input": None}  # we pass validation rows through the steps ourselves
     if isinstance(part, IsotonicRegression):
@@ -81,7 +85,7 @@ def count_categories(reader: Any, context: FitContext) -> None:
 
 
 def _rebuilt(estimator: Any) -> Any:
-    """CatBoost can't be cloned if a setting is a list, nor be changed once it is fitted."""
+    """An unfitted copy of an estimator that can't be cloned, as CatBoost with a list can't."""
     if adapter_of(estimator).is_fixed_once_fitted:
         return type(estimator)(**estimator.get_params())
     fresh = copy.deepcopy(estimator)
@@ -143,7 +147,7 @@ FOR_MANY_CLASSES = {
 
 
 def class_changes(part: Any, settings: dict[str, Any], classes: FitClasses) -> dict[str, Any]:
-    """The changes to one part's settings. A search's grid is changed in place."""
+    """A part's settings, translated to the classes of one fit. A search's grid changes in place."""
     for grid in grids_of(part):
         for name, choices in grid.items():
             if isinstance(choices, list | tuple):
@@ -160,7 +164,7 @@ def class_changes(part: Any, settings: dict[str, Any], classes: FitClasses) -> d
 
 
 def _renumbered(name: str, value: Any, classes: FitClasses) -> Any:
-    """The very same value, if it needs no change."""
+    """One setting's value for the fit's classes: the very same object, if it needs no change."""
     if value is None:
         return None
     if name == "class_weight" and isinstance(value, dict):
@@ -177,7 +181,10 @@ def _renumbered(name: str, value: Any, classes: FitClasses) -> Any:
 
 
 def _priors(name: str, stated: Sequence[float], classes: FitClasses) -> Floats | list[float]:
-    """A class with no stated prior gets its share of the rows. The rest keep their proportions."""
+    """The priors for the fit's classes, in which the stated ones keep their proportions.
+
+    A class with no stated prior gets its share of the rows.
+    """
     known = classes.in_order(name, stated)
     if len(known) == len(stated) == len(classes.fit):
         return [known[place] for place in range(len(known))]
@@ -216,7 +223,10 @@ def _scoring(scoring: Any, classes: FitClasses) -> Any:
 def constraint_changes(
     part: Any, settings: dict[str, Any], names: Sequence[Hashable]
 ) -> dict[str, Any]:
-    """Constraints by name or by position, from Python or from TOML, as each library takes them."""
+    """A part's monotone and interaction constraints, in the form that its library takes.
+
+    The owner may give the columns by name or by position, in Python or in TOML.
+    """
     adapter = adapter_of(part)
     changes: dict[str, Any] = {}
     for key in adapter.aliases(["monotone_constraints", "monotonic_cst"]):

@@ -1,4 +1,4 @@
-"""Early stopping: who asks for it, and how each booster is given the rows to stop by."""
+"""Early stopping: choosing the validation rows, and getting them to a booster."""
 
 import copy
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def boosters_that_stop(estimator: Any, arguments: Mapping[str, Any]) -> list[Boo
 
 
 def splits_its_rows(estimator: Any) -> bool:
-    """Whether a part of it holds out rows by itself, and so must get no row twice."""
+    """Whether a part of the estimator holds out rows by itself, and so must get no row twice."""
     for part in parts_of(estimator).values():
         settings = parameters_of(part, deep=False)
         if settings.get("eval_fraction"):
@@ -43,10 +43,10 @@ def splits_its_rows(estimator: Any) -> bool:
 
 
 def held_out(examples: Examples, groups: Ints, seed: int, *, by_class: bool) -> NDArray[np.bool_]:
-    """The examples of a share of the party's rows or, if it has too few, of all the rows.
+    """A mask of the examples to stop by: a share of the party's rows or, with too few, of all.
 
     The party's rows come first, and each has one of the ``groups``. A group is held out whole, and
-    every class keeps a row to learn from.
+    every class keeps a row to train on.
     """
     own = len(groups)
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
@@ -94,7 +94,7 @@ def fit_stopping(
 
 
 def unwrapped(estimator: Any, booster: Any) -> Any:
-    """A copy of one of its boosters, behind only the steps through which that gets its rows."""
+    """A copy of a booster in the estimator, behind only the steps that prepare its rows."""
     steps = []
     for part in parts_of(estimator).values():
         if isinstance(part, Pipeline) and any(

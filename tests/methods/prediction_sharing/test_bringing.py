@@ -308,7 +308,7 @@ def test_weights_show_whether_a_net_is_trained(table_net):
     new_head = nn.Sequential(table_net[:-1], nn.Linear(24, 10))
     nets = [table_net, net(), zeroed, new_head, nn.LazyLinear(10), wide]
     assert list(map(weight_state, nets)) == ["trained", *["fresh"] * 4, "unclear"]
-    with pytest.raises(SetupError, match="Set trained = true for it to teach"):
+    with pytest.raises(SetupError, match="Set trained = true to use it as it is"):
         run(Party("owner", wide), *weak())
 
 
