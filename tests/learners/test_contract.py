@@ -79,13 +79,13 @@ def test_regressors_meet_the_contract(model):
     assert check_learner(model, regression=True) is None
 
 
-class Forgetful(Centroids):
+class RestoresWrongly(Centroids):
     def restore(self, files):
         super().restore(files)
         self.state["spread"] = self.state["spread"] * 1000
 
 
-class Nosy(Centroids):
+class DependsOnOtherRows(Centroids):
     def predict(self, rows):
         return 0.9 * super().predict(rows) + 0.1 * super().predict(rows[:1])
 
@@ -96,7 +96,7 @@ class Unseeded(Centroids):
         self.state["spread"] *= 100
 
 
-class Clueless(Centroids):
+class LearnsNothing(Centroids):
     def predict(self, rows):
         return np.full((len(rows), 3), 1 / 3)
 
@@ -104,10 +104,10 @@ class Clueless(Centroids):
 @pytest.mark.parametrize(
     ("model", "promise"),
     [
-        (Forgetful, "dump and restore"),
-        (Nosy, "each row alone"),
+        (RestoresWrongly, "dump and restore"),
+        (DependsOnOtherRows, "each row alone"),
         (Unseeded, "one seed"),
-        (Clueless, "learns"),
+        (LearnsNothing, "learns"),
     ],
 )
 def test_a_broken_promise_is_named(model, promise):

@@ -41,7 +41,7 @@ def test_any_model_takes_an_untidy_table(source):
     )
 
 
-def test_a_rows_prediction_does_not_depend_on_its_company():
+def test_a_rows_prediction_does_not_depend_on_the_other_rows():
     model = trained(LogisticRegression())
     alone = np.concatenate([model.outputs(POOL[i : i + 1]) for i in range(len(POOL))])
     np.testing.assert_allclose(alone, model.outputs(POOL), atol=1e-6)

@@ -13,6 +13,7 @@ from sklearn.semi_supervised import LabelSpreading
 from sklearn.utils import all_estimators
 
 from flower_cl import Model, Party, PredictionSharing, Task, simulate
+from flower_cl.core.seeds import repeatable
 
 pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.filterwarnings("ignore")]
 
@@ -41,6 +42,8 @@ def made(name, member):
     settings = {key: value for key, value in QUICK.items() if key in parameters}
     if name.startswith(("MLP", "Hist")):
         settings["max_iter"] = 20
+    if name.endswith(("LassoCV", "ElasticNetCV")):
+        settings["alphas"] = [0.001, 0.1]
     if "estimators" in parameters:
         settings["estimators"] = [("one", member)]
     elif not name.startswith(("AdaBoost", "Bagging", "RANSAC")):
@@ -64,25 +67,27 @@ def fitted_outside(estimator, labels):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_what_fits_outside_runs_inside_and_first_answers_as_it_does_there(name):
+def test_what_fits_outside_runs_inside_and_first_predicts_as_it_does_there(name):
     member, labels = (GaussianNB(), SOILS) if name in CLASSIFIERS else (Ridge(), NUMBERS)
     estimator = made(name, member)
-    outside, columns, labels = fitted_outside(estimator, labels)
+    with repeatable(0):
+        outside, columns, labels = fitted_outside(estimator, labels)
     rows = ROWS[:, columns]
+    # The peer is pretrained, which saves cross-validating the same model in every case.
     parties = [
         Party("own", estimator, (rows[OWN], labels[OWN])),
-        Party("peer", member, (rows[PEERS], labels[PEERS])),
+        Party("peer", clone(member).fit(rows[PEERS], labels[PEERS])),
     ]
     strategy = PredictionSharing(rounds=1, block=2, validation_share=0)
     test = (rows[OWN], labels[OWN])
     result = simulate(strategy, parties, POOL[:, columns], test=test, workers=1)
 
     alone, together = result.scores.loc["own", ["alone", "together"]]
-    said = np.ravel(outside.predict(rows[OWN]))
+    predicted = np.ravel(outside.predict(rows[OWN]))
     if name in CLASSIFIERS:
-        expected = np.mean(said == labels[OWN])
+        expected = np.mean(predicted == labels[OWN])
     else:
-        expected = 1 - np.mean((said - labels[OWN]) ** 2) / labels[OWN].var()
+        expected = 1 - np.mean((predicted - labels[OWN]) ** 2) / labels[OWN].var()
     assert alone >= expected - 0.1
     assert together == pytest.approx(result.models["own"].score(*test), abs=1e-4)
 

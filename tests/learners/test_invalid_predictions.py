@@ -1,4 +1,4 @@
-"""A model that answers NaN or infinity is refused, whatever kind of learner it is."""
+"""A model that predicts NaN or infinity is refused, whatever kind of learner it is."""
 
 import numpy as np
 import pytest
@@ -73,7 +73,7 @@ def trained(source):
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("kind", [Predicts, Margins, Probabilities, SoundMargins, OwnLearner, net])
-def test_an_answer_that_is_no_number_is_refused(kind):
+def test_a_prediction_that_is_no_number_is_refused(kind):
     assert trained(kind(np.nan, slice(0))).predict_proba(ROWS).shape == (30, 3)
     for value in (np.nan, np.inf, -np.inf):
         for where in (slice(None), 7):
@@ -97,7 +97,7 @@ def test_a_row_that_is_far_from_every_class_gets_even_shares():
     assert shares[8].std() > 0.01
 
 
-def test_a_run_names_the_party_whose_model_answers_nan():
+def test_a_run_names_the_party_whose_model_predicts_nan():
     parties = [*trio()[:2], Party("bad", Probabilities(), own(2))]
     with pytest.raises(PartiesFailed) as raised:
         simulate(PredictionSharing(rounds=1), parties, POOL)

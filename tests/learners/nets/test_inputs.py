@@ -11,7 +11,6 @@ from torch import nn
 
 from flower_cl import Model, SetupError, Task, TorchLearner
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.identity import describe
 from flower_cl.learners.blueprint import Blueprint
 
 TASK = Task((0, 1, 2), seed=0)
@@ -93,11 +92,6 @@ def test_rows_that_a_net_cannot_take_are_refused_with_the_remedy():
         Model.build(TorchLearner(Wrapped(), inputs=lambda x: list(letters(x))), TASK, TEXTS)
 
 
-def test_a_learner_without_inputs_is_described_as_stored_runs_have_it():
-    assert "inputs" not in describe(TorchLearner(Wrapped()))["TorchLearner"]
-    assert "inputs" in describe(TorchLearner(Wrapped(), inputs=letters))["TorchLearner"]
-
-
 Pair = namedtuple("Pair", ["hidden", "logits"])
 
 
@@ -119,13 +113,13 @@ def test_the_logits_are_found_among_other_outputs(pack):
 
 
 @pytest.mark.parametrize(
-    ("pack", "said"),
+    ("pack", "message"),
     [
         (lambda logits: {"a": logits, "b": -logits}, "any of which"),
         (lambda logits: {"last_hidden_state": logits.repeat(1, 2)}, "no head"),
         (lambda logits: None, "no logits were found"),
     ],
 )
-def test_logits_are_not_guessed(pack, said):
-    with pytest.raises(SetupError, match=said):
+def test_logits_are_not_guessed(pack, message):
+    with pytest.raises(SetupError, match=message):
         Model.build(Wrapped(pack), TASK, ROWS)

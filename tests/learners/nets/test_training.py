@@ -1,4 +1,4 @@
-"""Nets as their owners write them, through training, saving, bringing and export."""
+"""Nets as their owners write them, through training, saving, pretraining and export."""
 
 import io
 import pickle
@@ -58,16 +58,16 @@ def trained(source, classes=4, rows=ROWS):
 def assert_learns_and_carries_on(source, classes=4, rows=ROWS):
     """Returns its probabilities."""
     model = trained(source, classes, rows)
-    said = model.predict_proba(rows)
-    assert said[np.arange(48), CODES % classes].mean() > 0.75
-    assert np.allclose(model.predict_proba(rows[:1]), said[:1], atol=0.01)
+    predicted = model.predict_proba(rows)
+    assert predicted[np.arange(48), CODES % classes].mean() > 0.75
+    assert np.allclose(model.predict_proba(rows[:1]), predicted[:1], atol=0.01)
     twins = [model, Model.restore(model.dump(), source), trainable_copy(model)]
     for twin in twins:
         with repeatable(1):
-            twin.learner.step(rows[:8], said[8:16], np.ones(8), pace=1)
-            twin.learner.step(rows[:1], said[1:2], np.ones(1), pace=1)
+            twin.learner.step(rows[:8], predicted[8:16], np.ones(8), pace=1)
+            twin.learner.step(rows[:1], predicted[1:2], np.ones(1), pace=1)
         assert np.array_equal(twin.predict_proba(rows), model.predict_proba(rows))
-    return said
+    return predicted
 
 
 def by_hand(logits):
@@ -93,9 +93,9 @@ class SoftmaxInUse(Ends):
     ],
 )
 def test_an_ending_and_its_loss_give_what_logits_give(make, loss):
-    said = assert_learns_and_carries_on(learner(make, loss=loss))
+    predicted = assert_learns_and_carries_on(learner(make, loss=loss))
     plain = trained(learner(partial(Ends, 4))).predict_proba(ROWS)
-    assert np.allclose(said, plain, atol=0.05)
+    assert np.allclose(predicted, plain, atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ def test_an_ending_and_its_loss_give_what_logits_give(make, loss):
         (lambda x: 1 / (1 + (-x).exp()), functional.binary_cross_entropy),
     ],
 )
-def test_one_output_speaks_of_the_second_class(end, loss):
-    said = assert_learns_and_carries_on(learner(partial(Ends, 1, end), loss=loss), classes=2)
+def test_one_output_is_for_the_second_class(end, loss):
+    predicted = assert_learns_and_carries_on(learner(partial(Ends, 1, end), loss=loss), classes=2)
     net = trained(learner(partial(Ends, 1)), classes=2).learner.module
-    assert np.allclose(said[:, 1:], net(torch.tensor(ROWS)).sigmoid().detach(), atol=1e-3)
+    assert np.allclose(predicted[:, 1:], net(torch.tensor(ROWS)).sigmoid().detach(), atol=1e-3)
 
 
 def test_the_class_weights_of_nll_loss_count():
@@ -123,7 +123,7 @@ def test_the_class_weights_of_nll_loss_count():
 
 
 @pytest.mark.parametrize(
-    ("source", "classes", "said"),
+    ("source", "classes", "message"),
     [
         (Ends(4, nn.Softmax(dim=0)), 4, "over the rows"),
         (Ends(1, nn.Softmax(dim=1)), 2, "always 1"),
@@ -131,12 +131,12 @@ def test_the_class_weights_of_nll_loss_count():
         (TorchLearner(Ends(4), optimizer=lambda _: FAST(Ends(4).parameters())), 4, "another net"),
     ],
 )
-def test_a_net_that_could_never_learn_is_refused(source, classes, said):
-    with pytest.raises(SetupError, match=said):
+def test_a_net_that_could_never_learn_is_refused(source, classes, message):
+    with pytest.raises(SetupError, match=message):
         trained(source, classes)
 
 
-def test_a_model_saved_without_traits_answers_as_it_did():
+def test_a_model_saved_without_traits_predicts_as_it_did():
     source = learner(partial(Ends, 4, nn.Softmax(dim=1)))
     model = trained(source)
     files = model.dump()
@@ -178,10 +178,10 @@ def lazy():
         learner(partial(Ends, 4), optimizer=partial(torch.optim.LBFGS, max_iter=2), epochs=3),
     ],
 )
-def test_awkward_layers_train_and_travel(source):
-    travelled = pickle.loads(pickling.dumps(source))
+def test_awkward_layers_train_and_can_be_pickled(source):
+    unpickled = pickle.loads(pickling.dumps(source))
     assert np.array_equal(
-        assert_learns_and_carries_on(source), trained(travelled).predict_proba(ROWS)
+        assert_learns_and_carries_on(source), trained(unpickled).predict_proba(ROWS)
     )
 
 
@@ -279,7 +279,7 @@ def parties(source):
     ]
 
 
-def test_frozen_weights_are_written_once_and_read_at_each_turn(tmp_path, monkeypatch):
+def test_frozen_weights_are_written_once_and_read_for_each_message(tmp_path, monkeypatch):
     written = []
     write = FolderStore.write
 
@@ -293,7 +293,7 @@ def test_frozen_weights_are_written_once_and_read_at_each_turn(tmp_path, monkeyp
     both = parties(learner(frozen_net, epochs=1))
     whole = simulate(strategy, both, workers=1)
     monkeypatch.setattr(FolderStore, "write", watched)
-    Wire(both, folder=tmp_path / "sites").start(strategy)  # which rebuilds it at each turn
+    Wire(both, folder=tmp_path / "sites").start(strategy)  # which rebuilds it for each message
     (saved,) = tmp_path.glob("sites/net/*/model.zip")
     rebuilt = Model.restore(read_archive(saved), both[0].model)
     assert np.array_equal(rebuilt.predict_proba(ROWS), whole.models["net"].predict_proba(ROWS))
@@ -312,7 +312,7 @@ def test_frozen_weights_that_change_or_are_damaged_are_saved_again(tmp_path):
     assert frozen.put_back(store, second)["a/frozen.pt"] == b"two"
 
 
-def test_a_brought_net_with_one_sigmoid_speaks_and_exports_as_its_owner_has_it():
+def test_a_pretrained_net_with_one_sigmoid_predicts_and_exports_as_its_owner_has_it():
     def make():
         return Ends(1, lambda x: (x.sigmoid().squeeze(1), None), older_norm())
 
@@ -320,11 +320,11 @@ def test_a_brought_net_with_one_sigmoid_speaks_and_exports_as_its_owner_has_it()
     labels = np.array(["no", "yes"])[CODES % 2]
     party = Party("a", net, (ROWS, labels), pool=ROWS, trained=True)
     model = pretrained_model(party, Task(("maybe", "no", "yes"), seed=0))
-    said = model.predict_proba(ROWS)
-    assert np.allclose(said[:, 2], net(torch.tensor(ROWS))[0], atol=1e-6)
+    predicted = model.predict_proba(ROWS)
+    assert np.allclose(predicted[:, 2], net(torch.tensor(ROWS))[0], atol=1e-6)
     model.export("out")
     exported = torch.export.load("out/model.pt2").module()
-    assert np.allclose(exported(torch.tensor(ROWS[:1])), said[:1], atol=1e-6)
+    assert np.allclose(exported(torch.tensor(ROWS[:1])), predicted[:1], atol=1e-6)
 
 
 def test_a_hugging_face_model_is_fine_tuned_unless_it_is_said_to_be_trained():
@@ -348,9 +348,9 @@ def test_a_hugging_face_model_is_fine_tuned_unless_it_is_said_to_be_trained():
 
     task = Task(("a", "b", "c", "d"), seed=0)
     assert pretrained_model(Party("a", load(), (texts, texts), pool=texts), task) is None
-    teacher = pretrained_model(Party("a", load, pool=texts, trained=True), task)
-    assert teacher.predict(texts).tolist() == texts.tolist()
-    state = torch.load(io.BytesIO(teacher.dump()["learner/optimizer.pt"]))
+    pretrained = pretrained_model(Party("a", load, pool=texts, trained=True), task)
+    assert pretrained.predict(texts).tolist() == texts.tolist()
+    state = torch.load(io.BytesIO(pretrained.dump()["learner/optimizer.pt"]))
     assert state["param_groups"][0]["lr"] == pytest.approx(5e-4)
     with pytest.raises(SetupError, match="num_labels=2"):
         trained(load, classes=2, rows=texts)
@@ -364,12 +364,12 @@ def test_a_hugging_face_model_is_fine_tuned_unless_it_is_said_to_be_trained():
         (lambda logits: logits, lambda rows: rows + np.random.normal(size=rows.shape)),
     ],
 )
-def test_a_net_whose_answers_vary_is_refused_before_it_is_trained(end, inputs):
+def test_a_net_whose_outputs_vary_is_refused_before_it_is_trained(end, inputs):
     source = learner(partial(Ends, 4, end), inputs=inputs)
     with pytest.raises(SetupError, match=r"different answers.*training=self\.training"):
         Model.build(source, Task((0, 1, 2, 3), seed=0), ROWS)
 
 
-def test_a_net_may_draw_random_numbers_that_do_not_change_its_answers():
+def test_a_net_may_draw_random_numbers_that_do_not_change_its_outputs():
     source = learner(partial(Ends, 4, lambda logits: logits + 0 * torch.rand([]), nn.Dropout(0.1)))
     assert_learns_and_carries_on(source)
