@@ -21,7 +21,7 @@ from flower_cl.evaluation.result import load
 from flower_cl.exchange.keys import Membership
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.party import Party
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 from flower_cl.runtime.diagnostics import showing_party_errors
 from flower_cl.runtime.job import Job
 from flower_cl.runtime.responder import write_site_report_if_possible

@@ -6,13 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
+from flower_cl.core.arrays import Floats
 from flower_cl.core.settings import Count, Name, Natural, Stated, amended, check_fields
 from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of, stated_weights
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.errors import SetupError
-from flower_cl.methods.label_sharing.queries import Sampling
-from flower_cl.methods.prediction_sharing.heard import Rule
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.privacy.disclosure import Disclosure, Limits
 
@@ -83,8 +82,8 @@ class Party(Stated):
     disclosure: Disclosure = field(default_factory=Disclosure)
     task: Literal["classification", "regression"] | None = None
     limits: Limits | None = field(default_factory=Limits)
-    consensus: Rule | None = None
-    sampling: Sampling | None = None
+    consensus: Callable[[Any], Floats] | None = None
+    sampling: Callable[[Floats], Floats] | None = None
     trained: bool | None = None
     fit_params: dict[str, Any] | None = field(default=None, repr=False)
     serves: Literal["own", "pool"] | None = None

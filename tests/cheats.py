@@ -7,34 +7,36 @@ from flwr.app import Message
 from scipy.stats import chisquare
 
 from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.server import delivery
-from flower_cl.methods.prediction_sharing.aggregation import Recipe
-from flower_cl.protocol.messages import Declined, Hello, Lesson, PredictionTerms, Save
-from flower_cl.protocol.private import (
-    Audience,
-    GroupSecret,
-    Hearing,
-    Introductions,
-    SealedLesson,
-    SummedLesson,
-    Vote,
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator
+from flower_cl.methods.prediction_sharing.messages import (
+    Incoming,
+    Outgoing,
+    PredictionConfig,
+    SumVotes,
+    SumWeights,
+    TargetsRequest,
+    TrainRequest,
 )
 from flower_cl.protocol.records import ACTION, Header, from_records, to_records
+from flower_cl.protocol.replies import Declined
+from flower_cl.protocol.requests import Delivery, GroupSecret, Hello, PeerKeys, Save
+from tests.helpers import payloads
 
-RECIPE = Recipe(
+AGGREGATOR = Aggregator(
     consensus="class-wise", gamma=10, blending="probabilities", sharpening="power",
-    temperature=0.5, balance=True, class_mix=None, hard=False, regression=False, seed=0,
+    temperature=0.5, balance=True, class_mix=None, targets="soft", regression=False, seed=0,
 )  # fmt: skip
 
 
-def prediction_terms(**changes):
+def prediction_config(**changes):
     usual = {
         "seed": 0, "classes": list(range(10)), "metric": "accuracy", "precision": "float32",
         "rows": 100, "steps": 4, "batch_size": 64, "own_batch_size": 32, "score_every": None,
         "review_every": 0, "anneal": None, "confidence": True, "validation_share": 0.0,
         "refits": None, "refit_rows": 1000, "keep_own": False, "class_counts": True,
+        "merge_steps": False, "smooth": False,
     }  # fmt: skip
-    return PredictionTerms(**usual | changes)
+    return PredictionConfig(**usual | changes)
 
 
 class Caller:
@@ -47,8 +49,8 @@ class Caller:
         self.replies = []
         self.arrays = []
 
-    def send(self, node, request, turn=0):
-        content = to_records(Header(run=self.run, turn=turn), request)
+    def send(self, node, request, sequence=0, stage=None):
+        content = to_records(Header(run=self.run, sequence=sequence, stage=stage), request)
         message = Message(content, node, f"{request.category}.{ACTION}")
         (reply,) = self.grid.send_and_receive([message], timeout=600)
         header, body = from_records(reply.content)
@@ -66,64 +68,68 @@ class Cheat(Caller):
         self.nodes = {}
         self.classes = set()
         for node in grid.get_node_ids():
-            name, profile = self.send(node, Hello(family="prediction-sharing", exchange="sealed"))
+            name, profile = self.send(node, Hello(method="prediction-sharing", exchange="sealed"))
             self.nodes[name] = node
             self.classes |= set(profile.classes)
         self.names = sorted(self.nodes)
 
-    def ask(self, name, request, turn):
-        return self.send(self.nodes[name], request, turn)[1]
+    def ask(self, name, request, sequence):
+        return self.send(self.nodes[name], request, sequence)[1]
 
-    def ask_all(self, request, turn):
-        return {name: self.ask(name, request, turn) for name in self.names}
+    def ask_all(self, request, sequence):
+        return {name: self.ask(name, request, sequence) for name in self.names}
 
-    def refused(self, name, request, turn, code, words):
-        assert self.ask(name, request, turn).code == code
+    def refused(self, name, request, sequence, code, words):
+        assert self.ask(name, request, sequence).code == code
         assert words in self.why(name)
 
-    def terms(self, exchange, parties=None, **recipe):
-        return prediction_terms(
+    def config(self, exchange, parties=None, **aggregator):
+        return prediction_config(
             exchange=exchange,
             parties=parties or self.names,
             nonce=secrets.token_hex(16),
             classes=sorted(self.classes),
-            recipe=RECIPE.model_copy(update=recipe),
+            aggregator=AGGREGATOR.model_copy(update=aggregator),
         )
 
-    def own_key(self, name, terms):
-        return Keyring.agree(name, self.run, terms, membership=None).offer(membership=None)
+    def own_key(self, name, config):
+        return Keyring.agree(name, self.run, config, membership=None).offer(membership=None)
 
-    def lesson(self, step, listeners, deliveries=()):
+    def train(self, step, receivers, deliveries=()):
         edges = dict.fromkeys(self.names, 1.0)
-        heard = Hearing(span=[max(step - 1, 0), step], edges=edges, deliveries=list(deliveries))
+        incoming = Incoming(span=[max(step - 1, 0), step], edges=edges, deliveries=list(deliveries))
         ahead = [step, step + 1]
-        return SealedLesson(
-            hearings=[heard] if deliveries else [],
+        return TrainRequest(
+            incoming=[incoming] if deliveries else [],
             made_in=0,
             ahead=ahead,
-            audiences=[Audience(span=ahead, listeners=listeners)],
+            outgoing=[Outgoing(span=ahead, receivers=receivers)],
             test=False,
         )
 
-    def begin_sealed(self, **recipe):
+    def begin_sealed(self, **aggregator):
         """Up to turn 2."""
-        self.ask_all(Introductions(keys=self.ask_all(self.terms("sealed", **recipe), 1)), 2)
+        self.ask_all(PeerKeys(keys=self.ask_all(self.config("sealed", **aggregator), 1)), 2)
 
     def begin_summed(self):
         """Up to turn 4. Returns the shares of the weights."""
         first = self.names[0]
-        keys = self.ask_all(self.terms("summed"), 1)
-        (parcel,) = self.ask_all(Introductions(keys=keys), 2)[first].parcels
+        keys = self.ask_all(self.config("summed"), 1)
+        (envelope,) = self.ask_all(PeerKeys(keys=keys), 2)[first].envelopes
         for name in self.names:
-            self.ask(name, GroupSecret(delivery=delivery(parcel, first, name, 2)), 3)
-        return self.ask_all(SummedLesson(total=None, ahead=[0, 1], test=False), 4)
+            self.ask(name, GroupSecret(delivery=delivery(envelope, first, name, 2)), 3)
+        return self.ask_all(SumWeights(total=None, ahead=[0, 1], test=False), 4)
 
     def has_read_nothing(self):
-        """No reply has a field for a voice, and the arrays' bytes are evenly spread."""
-        assert not [x for x in self.replies if {"predictions", "voices"} & x.model_fields_set]
+        """No reply has a plaintext, and the arrays' bytes are evenly spread."""
+        assert not [x for x in self.replies if payloads(x)]
         assert {array.dtype.name for array in self.arrays} <= {"uint8", "uint64"}
         for array in self.arrays:
             assert looks_random(array)
+
+
+def delivery(envelope, sender, receiver, sequence):
+    return Delivery(sender=sender, sequence=sequence, envelope=envelope).to(receiver)
 
 
 def looks_random(array):
@@ -138,83 +144,81 @@ def add(shares):
 
 def swaps_a_key(cheat):
     a, b, _ = cheat.names
-    terms = cheat.terms("sealed")
-    keys = cheat.ask_all(terms, 1)
-    own = cheat.own_key(b, terms)
+    config = cheat.config("sealed")
+    keys = cheat.ask_all(config, 1)
+    own = cheat.own_key(b, config)
     for forged in (own, own.model_copy(update={"signature": keys[b].signature}), keys[a]):
-        cheat.refused(
-            a, Introductions(keys=keys | {b: forged}), 2, "bad-key", f"{b!r} isn't signed"
-        )
-    cheat.refused(a, cheat.lesson(0, [b]), 3, "bad-request", "before the keys")
+        cheat.refused(a, PeerKeys(keys=keys | {b: forged}), 2, "bad-key", f"{b!r} isn't signed")
+    cheat.refused(a, cheat.train(0, [b]), 3, "bad-request", "before the keys")
 
 
-def brings_a_key_from_other_terms(cheat):
+def brings_a_key_from_another_config(cheat):
     a, b, _ = cheat.names
-    old = cheat.ask(b, cheat.terms("sealed"), 1)
-    keys = cheat.ask_all(cheat.terms("sealed"), 1)
-    cheat.refused(a, Introductions(keys=keys | {b: old}), 2, "bad-key", "these terms")
+    old = cheat.ask(b, cheat.config("sealed"), 1)
+    keys = cheat.ask_all(cheat.config("sealed"), 1)
+    cheat.refused(a, PeerKeys(keys=keys | {b: old}), 2, "bad-key", "this config")
 
 
-def adds_itself_as_a_listener(cheat):
+def adds_itself_as_a_receiver(cheat):
     a, *_ = cheat.names
-    with_eve = cheat.terms("sealed", [*cheat.names, "eve"])
+    with_eve = cheat.config("sealed", [*cheat.names, "eve"])
     cheat.refused(a, with_eve, 1, "stranger", "'eve', whom its consortium file doesn't")
-    keys = cheat.ask_all(cheat.terms("sealed"), 1)
+    keys = cheat.ask_all(cheat.config("sealed"), 1)
     more = keys | {"eve": cheat.own_key("eve", with_eve)}
-    cheat.refused(a, Introductions(keys=more), 2, "stranger", "'eve'")
-    cheat.ask(a, Introductions(keys=keys), 2)
-    cheat.refused(a, cheat.lesson(0, [a, "eve"]), 3, "stranger", "'eve', whom the run's terms")
+    cheat.refused(a, PeerKeys(keys=more), 2, "stranger", "'eve'")
+    cheat.ask(a, PeerKeys(keys=keys), 2)
+    cheat.refused(a, cheat.train(0, [a, "eve"]), 3, "stranger", "'eve', whom the run's config")
 
 
 def asks_in_the_open(cheat):
     a, *_ = cheat.names
-    in_the_open = Lesson(spans=[], targets=None, ahead=[0, 1], test=False)
+    in_the_open = TargetsRequest(spans=[], targets=None, ahead=[0, 1], outgoing=[], test=False)
     cheat.begin_sealed()
     cheat.refused(a, in_the_open, 3, "bad-request", "no place in sealed exchange")
-    cheat.refused(a, prediction_terms(), 1, "exchange", "allows only 'sealed', 'summed'")
+    cheat.refused(a, prediction_config(), 1, "exchange", "allows only 'sealed', 'summed'")
 
 
 def redirects_and_replays_a_ciphertext(cheat):
     a, b, c = cheat.names
     cheat.begin_sealed()
-    (parcel,) = cheat.ask(a, cheat.lesson(0, [b]), 3).parcels
-    for_b = delivery(parcel, a, b, 3)
-    assert cheat.ask(b, cheat.lesson(1, [b], [for_b]), 4).dropped == []
+    (envelope,) = cheat.ask(a, cheat.train(0, [b]), 3).envelopes
+    for_b = delivery(envelope, a, b, 3)
+    assert cheat.ask(b, cheat.train(1, [b], [for_b]), 4).dropped == []
 
-    assert cheat.ask(c, cheat.lesson(1, [c], [for_b]), 4).dropped == [a]
-    assert f"dropped the voice of {a!r}" in cheat.why(c)
+    assert cheat.ask(c, cheat.train(1, [c], [for_b]), 4).dropped == [a]
+    assert f"dropped the predictions of {a!r}" in cheat.why(c)
     as_if_from_c = for_b.model_copy(update={"sender": c})
-    assert cheat.ask(b, cheat.lesson(1, [b], [as_if_from_c]), 4).dropped == [c]
-    assert cheat.ask(b, cheat.lesson(1, [b], [for_b]), 5).dropped == [a]
-    assert "didn't seal for this listener, turn and topic" in cheat.why(b)
+    assert cheat.ask(b, cheat.train(1, [b], [as_if_from_c]), 4).dropped == [c]
+    assert cheat.ask(b, cheat.train(1, [b], [for_b]), 5).dropped == [a]
+    assert "didn't seal for this receiver, request and topic" in cheat.why(b)
 
 
-def rewinds_a_turn(cheat):
+def rewinds_a_request(cheat):
     a, *_ = cheat.names
     weights = cheat.begin_summed()
-    again = cheat.ask(a, SummedLesson(total=None, ahead=[0, 1], test=False), 4)
+    again = cheat.ask(a, SumWeights(total=None, ahead=[0, 1], test=False), 4)
     np.testing.assert_array_equal(again.share, weights[a].share)
-    other_rows = SummedLesson(total=None, ahead=[1, 2], test=False)
+    other_rows = SumWeights(total=None, ahead=[1, 2], test=False)
     cheat.refused(a, other_rows, 4, "rewound", "A second sum")
-    cheat.refused(a, Vote(total=add(weights.values())), 9, "rewound", "out of order")
+    cheat.refused(a, SumVotes(total=add(weights.values())), 9, "rewound", "out of order")
 
     # A repeat brings an older turn back into memory, and saving that must not erase the later.
-    cheat.ask(a, Vote(total=add(weights.values())), 5)
-    cheat.ask(a, SummedLesson(total=None, ahead=[0, 1], test=False), 4)
+    cheat.ask(a, SumVotes(total=add(weights.values())), 5)
+    cheat.ask(a, SumWeights(total=None, ahead=[0, 1], test=False), 4)
     cheat.ask(a, Save(), 4)
-    cheat.refused(a, Vote(total=weights[a].share), 5, "rewound", "A second sum")
+    cheat.refused(a, SumVotes(total=weights[a].share), 5, "rewound", "A second sum")
 
 
 def sums_over_fewer_parties(cheat):
     a, b, c = cheat.names
-    cheat.refused(a, cheat.terms("summed", [a, b]), 1, "few-parties", "would hide nobody")
-    keys = cheat.ask_all(cheat.terms("summed"), 1)
-    without_c = Introductions(keys={a: keys[a], b: keys[b]})
+    cheat.refused(a, cheat.config("summed", [a, b]), 1, "few-parties", "would hide nobody")
+    keys = cheat.ask_all(cheat.config("summed"), 1)
+    without_c = PeerKeys(keys={a: keys[a], b: keys[b]})
     cheat.refused(a, without_c, 2, "few-parties", f"no key for {c!r}")
 
     weights = cheat.begin_summed()
-    cheat.refused(a, Vote(total=add([weights[a], weights[b]])), 5, "bad-sum", "every party's")
-    votes = cheat.ask_all(Vote(total=add(weights.values())), 5)
+    cheat.refused(a, SumVotes(total=add([weights[a], weights[b]])), 5, "bad-sum", "every party's")
+    votes = cheat.ask_all(SumVotes(total=add(weights.values())), 5)
     assert not [vote for vote in votes.values() if isinstance(vote, Declined)]
     for some in ([a, b], [a, c], [a, b, c]):
         assert looks_random(add([votes[name] for name in some]))
@@ -223,21 +227,21 @@ def sums_over_fewer_parties(cheat):
 def shifts_a_sum(cheat):
     """Were a shifted sum taken, the point at which a target turned negative would show it."""
     a, *_ = cheat.names
-    total = add(cheat.ask_all(Vote(total=add(cheat.begin_summed().values())), 5).values())
+    total = add(cheat.ask_all(SumVotes(total=add(cheat.begin_summed().values())), 5).values())
     for place, shift in ((0, 1), (5, 2**63), (-1, 1)):
         shifted = total.copy()
         shifted[[place]] += np.uint64(shift)
-        lesson = SummedLesson(total=shifted, ahead=[1, 2], test=False)
-        cheat.refused(a, lesson, 6, "bad-sum", "every party's")
+        train = SumWeights(total=shifted, ahead=[1, 2], test=False)
+        cheat.refused(a, train, 6, "bad-sum", "every party's")
 
 
 WAYS = [
     swaps_a_key,
-    brings_a_key_from_other_terms,
-    adds_itself_as_a_listener,
+    brings_a_key_from_another_config,
+    adds_itself_as_a_receiver,
     asks_in_the_open,
     redirects_and_replays_a_ciphertext,
-    rewinds_a_turn,
+    rewinds_a_request,
     sums_over_fewer_parties,
     shifts_a_sum,
 ]

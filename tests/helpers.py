@@ -19,8 +19,9 @@ from typer.testing import CliRunner
 from flower_cl import Disclosure, Party, add_handlers
 from flower_cl.cli import app
 from flower_cl.core.settings import amended, is_stated
-from flower_cl.methods.prediction_sharing.client import PredictionParticipant
+from flower_cl.methods.prediction_sharing.local import PredictionModel
 from flower_cl.protocol.records import from_records, to_records
+from flower_cl.protocol.replies import Plaintext
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.job import with_population
 
@@ -151,20 +152,34 @@ class Wire(EmbeddedGrid):
         return reply if changed is None else changed
 
     def start(self, strategy, **options):
-        lesson_from = PredictionParticipant.lesson_from
+        aggregate = PredictionModel.aggregate
 
-        def noting(participant, *arguments):
-            lesson = lesson_from(participant, *arguments)
-            self.targets.setdefault(participant.party.name, []).append(lesson.targets)
-            return lesson
+        def noting(local, *arguments):
+            block = aggregate(local, *arguments)
+            self.targets.setdefault(local.party.name, []).append(block.targets)
+            return block
 
-        with self.running(), patch.object(PredictionParticipant, "lesson_from", noting):
+        with self.running(), patch.object(PredictionModel, "aggregate", noting):
             return strategy.start(self, **options)
 
     def exchanged(self, kind, name=None):
+        """The requests of this class, or whose replies are of it, each with its reply."""
         return [
-            (x, y) for party, x, y in self.log if type(x).__name__ == kind and name in {None, party}
+            (x, y)
+            for party, x, y in self.log
+            if name in {None, party} and (isinstance(x, kind) or isinstance(y, kind))
         ]
+
+
+def payloads(reply):
+    """What the coordinator can read in a reply's envelopes."""
+    return [x.payload for x in getattr(reply, "envelopes", ()) if isinstance(x, Plaintext)]
+
+
+def with_payloads(reply, change):
+    """The reply of an open exchange, with ``change(payload)`` in each of its envelopes."""
+    envelopes = [Plaintext.model_construct(payload=change(x)) for x in payloads(reply)]
+    return reply.model_copy(update={"envelopes": envelopes})
 
 
 def cli(*words):

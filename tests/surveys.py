@@ -9,7 +9,6 @@ from flwr.clientapp import ClientApp
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Party, PredictionSharing, add_handlers
-from flower_cl.methods.synthetic_pool.client import SurveyRecord, with_pool
 from flower_cl.party import holdings_of
 from flower_cl.runtime.job import simulated_party
 from flower_cl.storage.stores import FolderStore

@@ -26,6 +26,7 @@ LAYERS = [
     {"data"},
     {"migrations"},
     {"storage"},
+    {"migrations.runs"},
     {"core"},
     {"errors"},
 ]
@@ -33,7 +34,11 @@ LAYERS = [
 
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 AT_THE_ROOT = {"__init__.py", "apps.py", "party.py", "errors.py"}
-KNOWS_FLOWER = {"apps", "runtime", "serverapp", "clientapp", "protocol"}
+KNOWS_FLOWER = {"apps", "runtime", "server", "client", "exchange", "protocol"}
+TABLE = {f"flower_cl.methods.{name}" for name in ("METHODS", "ExchangeName", "Family")}
+"""The table of methods imports nothing, and so every layer may read it."""
+COORDINATORS = {"strategy", "variants", "server", "labeling"}
+"""The parts of a method's folder that run at the coordinator."""
 
 FLOWERS_PUBLIC_MODULES = {"flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy"}
 ALSO_OPEN_TO_ALL = {
@@ -56,7 +61,14 @@ def imports(files):
 
 
 def part_of(name):
-    return name.partition(".")[2].partition(".")[0]
+    two = ".".join(name.split(".")[1:3])
+    return two if two in DEPTH else two.partition(".")[0]
+
+
+def at_the_coordinator(name):
+    return within(name, "flower_cl.server") or (
+        within(name, "flower_cl.methods") and bool(COORDINATORS & set(name.split(".")[3:4]))
+    )
 
 
 def misplaced(files):
@@ -72,27 +84,44 @@ def against_the_layers(files):
     for path, name in imports(files):
         if name.startswith("."):
             yield f"{path} imports {name} by a relative name"
-        elif within(name, "flower_cl"):
+        elif within(name, "flower_cl") and name not in TABLE:
             own = part_of(module_name(path))
             other = part_of(name)
             if other != own and DEPTH.get(other, -1) <= DEPTH[own]:
                 yield f"{path} imports {name}"
 
 
-def circles(files):
+def import_graph(files):
     modules = {module_name(path) for path in files}
     graph = nx.DiGraph()
     for path, name in imports(files):
         source = name if name in modules else name.rpartition(".")[0]
         graph.add_edge(module_name(path), source)
-    for group in nx.strongly_connected_components(graph):
+    return graph
+
+
+def circles(files):
+    for group in nx.strongly_connected_components(import_graph(files)):
         if len(group) > 1:
             yield f"{sorted(group)} import each other"
 
 
+def sides_that_meet(files):
+    """No module reaches both the coordinator's code and a party's, below those that run both."""
+    graph = import_graph(files)
+    for module in graph:
+        reached = {module, *nx.descendants(graph, module)}
+        has_party = any(within(name, "flower_cl.client") for name in reached)
+        has_both = has_party and any(map(at_the_coordinator, reached))
+        if has_both and within(module, "flower_cl.methods"):
+            yield f"{module} imports both sides"
+
+
 def flower_too_low(files):
     for path, name in imports(files):
-        if within(name, "flwr") and part_of(module_name(path)) not in KNOWS_FLOWER:
+        module = module_name(path)
+        may_know = part_of(module) in KNOWS_FLOWER or at_the_coordinator(module)
+        if within(name, "flwr") and not may_know:
             yield f"{path} imports {name}"
 
 
@@ -116,7 +145,15 @@ def uninstalled(files):
             yield f"{path} imports {name}, which the wheel lacks"
 
 
-CHECKS = [misplaced, against_the_layers, circles, flower_too_low, flowers_insides, uninstalled]
+CHECKS = [
+    misplaced,
+    against_the_layers,
+    circles,
+    sides_that_meet,
+    flower_too_low,
+    flowers_insides,
+    uninstalled,
+]
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -130,8 +167,11 @@ def test_the_package_keeps_its_layout(check):
         (misplaced, {"utils.py": ""}),
         (misplaced, {"misc/tools.py": ""}),
         (against_the_layers, {"data/a.py": "def f():\n from flower_cl.learners import base"}),
-        (against_the_layers, {"serverapp/a.py": "import flower_cl.client.handlers"}),
-        (against_the_layers, {"clientapp/a.py": "from flower_cl import serverapp"}),
+        (against_the_layers, {"server/a.py": "import flower_cl.client.handlers"}),
+        (against_the_layers, {"client/a.py": "from flower_cl import server"}),
+        (against_the_layers, {"client/a.py": "from flower_cl.methods import label_sharing"}),
+        (sides_that_meet, {"methods/a/server.py": "import flower_cl.client.base.Client"}),
+        (flower_too_low, {"methods/a/client.py": "from flwr.app import Message"}),
         (against_the_layers, {"data/a.py": "from flower_cl import simulate"}),
         (against_the_layers, {"data/a.py": "from ..cli import app"}),
         (

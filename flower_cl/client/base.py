@@ -1,272 +1,122 @@
-"""What the two families' parties have in common."""
+"""What a method implements at a party. ``client/dispatcher.py`` calls it."""
 
-import warnings
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, Generic, TypeAlias, TypeVar
 
-import numpy as np
-
-from flower_cl.client.matching import differences_from_pool
-from flower_cl.core.arrays import Floats
-from flower_cl.core.seeds import derive_seed
-from flower_cl.data.holdings import Labeled
-from flower_cl.data.labels import Label, encode
-from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
-from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
-from flower_cl.metrics.builtin import CUSTOM, UserMetric, is_loss
-from flower_cl.metrics.scoring import Metric, as_metric
+from flower_cl.client.matching import as_matched
+from flower_cl.core.seeds import derive_seed, repeatable
+from flower_cl.exchange.client import Exchange, RequestContext
+from flower_cl.methods import METHODS
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Body, Outcome, PredictionTerms, Request, Terms
-from flower_cl.storage.files import Files, pack_arrays, unpack_arrays
+from flower_cl.privacy.gate import Gate, Released
+from flower_cl.protocol.base import Body
+from flower_cl.protocol.records import Header
+from flower_cl.protocol.replies import Outcome, Profile
+from flower_cl.protocol.requests import Hello, Request, RunConfig
+from flower_cl.storage.files import Files
+from flower_cl.storage.stores import Store
 
-Role: TypeAlias = Literal["alone", "together", "standalone"]
-
-
-class Evidence:
-    """The outputs behind its final scores, so that its assessment needs no model to run again."""
-
-    def __init__(self) -> None:
-        self.truth: Labeled | None = None
-        self.classes: list[Label] = []
-        self.outputs: dict[str, Floats] = {}
-
-    def note(self, role: Role, truth: Labeled, outputs: Floats, classes: Sequence[Label]) -> None:
-        """Keep a model's outputs, in place of any earlier ones in that role."""
-        self.truth = truth
-        self.classes = list(classes)
-        self.outputs[role] = outputs
-
-    def dump(self) -> Files:
-        """Only the outputs alone, since the others are all noted in the last turn."""
-        if "alone" not in self.outputs:
-            return {}
-        return pack_arrays({"alone": self.outputs["alone"]})
-
-    def restore(self, files: Files) -> None:
-        """Carry on from a dump. An earlier release's checkpoint has none."""
-        self.outputs = dict(unpack_arrays(files))
+C = TypeVar("C", bound=RunConfig)
+Archives: TypeAlias = dict[str, Files]
+"""What a party keeps of a finished run, by name. "model" is its final model."""
 
 
-# Which metric a party uses for what, where the run has one and the party has its own.
+class Client(ABC, Generic[C]):
+    """A method's side of one run at a party. It starts with ``begin``, or goes on with ``restore``.
 
-
-@dataclass(frozen=True)
-class Judging:
-    """Test scores are by the ``run``'s metric, and the party judges its model by its ``own``."""
-
-    run: Metric
-    own: Metric
-
-    @classmethod
-    def of(
-        cls,
-        agreed: str,
-        own: str | UserMetric | None,
-        classes: Sequence[Label],
-        *,
-        regression: bool,
-    ) -> Self:
-        """From the name in the terms, and the party's setting."""
-        if own is None or own in tuple(CUSTOM):
-            if agreed in CUSTOM:
-                raise SetupError(
-                    f'The metric is "{agreed}", but this party has no metric of its own.'
-                )
-            run = as_metric(agreed, classes, regression=regression)
-            return cls(run, run)
-
-        metric = as_metric(own, classes, regression=regression)
-        if agreed not in CUSTOM:
-            run = as_metric(agreed, classes, regression=regression)
-            return cls(run, run if metric == run else metric)
-        if not metric.tried and is_loss(agreed):
-            metric = replace(metric, name=agreed, is_share=False)
-        return cls(metric, metric)
-
-    @property
-    def told(self) -> Metric:
-        """That of the validation score, which is weighed against the others' and must be alike."""
-        if self.own.is_share and self.run.is_share:
-            return self.own
-        return self.run
-
-    def check_direction(self, agreed: str) -> None:
-        """Refuse a loss where the others' scores are better when higher, and the reverse."""
-        if self.run.is_loss == is_loss(agreed):
-            return
-        better = "lower" if self.run.is_loss else "higher"
-        fitting = "custom-loss" if self.run.is_loss else "custom"
-        raise SetupError(
-            f"By this party's metric {better} is better, but by the run's it is not. "
-            f'Give it another, or give the strategy metric = "{fitting}".'
-        )
-
-
-T = TypeVar("T", bound=Terms)
-
-
-class Participant(ABC, Generic[T]):
-    """A party's side of one run. It starts with ``begin``, or carries on with ``restore``.
-
-    ``finish`` sets its ``decision``, unless the method leaves it no choice of model.
+    The dispatcher does the rest: it checks the party's disclosure, passes keys, seeds the random
+    generators, saves the client after each request, and puts each reply through the gate.
     """
 
-    def __init__(self, party: Party, terms: T) -> None:
+    def __init__(self, party: Party, config: C, store: Store) -> None:
         self.party = party
-        self.terms = terms
-        self.held = holdings_of(party)
-        self.evidence = Evidence()
-        self.decision: Decision | None = None
-        self._judgings: dict[tuple[Label, ...], Judging] = {}
+        self.config = config
+
+    # Before a run, when there is no client yet
+
+    @classmethod
+    def with_pool(cls, party: Party, store: Store, config: C | None) -> Party:
+        """The party with the pool of this run. ``config`` is None while it is only greeted."""
+        return party
+
+    @classmethod
+    @abstractmethod
+    def describe(
+        cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
+    ) -> Profile:
+        """Answer ``Hello``. If the run is being resumed, ``began`` is the config that it holds."""
+
+    @classmethod
+    @abstractmethod
+    def admit(cls, party: Party, config: C, context: RequestContext) -> C:
+        """Refuse a config that doesn't suit the party, or return it as the party will keep it."""
+
+    @classmethod
+    def rows_sent(cls, party: Party, config: C) -> dict[str, int]:
+        """How many rows it sends predictions for, by fingerprint, to count against ``max_rows``."""
+        held = holdings_of(party)
+        return {held.fingerprint: len(held.pool)}
+
+    # In a run
+
+    def check_config(self) -> None:
+        """Refuse what the party can't do in the run's exchange. A renewal calls this again."""
 
     @abstractmethod
     def begin(self) -> None:
         """Build the models and try them on a few rows, without training."""
 
     @abstractmethod
-    def answer(self, request: Request) -> Body:
-        """Take one turn of a round."""
+    def answer(self, request: Request, exchange: Exchange) -> Body:
+        """Answer one request of a round. ``exchange`` is the way to the other parties."""
 
     @abstractmethod
-    def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        """The final scores, and the archives that the party keeps, by name."""
+    def finish(self) -> tuple[Outcome, Archives]:
+        """Return the final scores, and what the party keeps."""
 
     @abstractmethod
     def dump(self) -> Files:
-        """All that it has learned and heard so far."""
+        """Return all that it has learned and received so far."""
 
     @abstractmethod
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
 
-    def take_home(
-        self, outcome: Outcome, archives: dict[str, Files]
-    ) -> tuple[Outcome, dict[str, Files]]:
-        """After ``finish``, the scores and archives that stay with it. ``outcome`` is sent."""
-        return outcome, archives
+    def gate(self, usual: Gate, context: RequestContext) -> Gate:
+        """The gate for its replies, with any further caps that the method has."""
+        return usual
 
-    def check_unlabeled_rows(self) -> None:
-        """Say before the run if they won't be used."""
-        self.leave_unlabeled_rows("this method doesn't learn from them")
-
-    def leave_unlabeled_rows(self, reason: str) -> None:
-        """Tell the party's owner, if it has any."""
-        if self.party.unlabeled is not None:
-            name = self.party.name
-            warnings.warn(f"{name}'s unlabeled rows are not used: {reason}.", stacklevel=2)
-
-    @property
-    def serves_pool(self) -> bool:
-        """Whether its model is for rows like the pool's, and not like its own."""
-        has_labels = self.held.train is not None or self.held.validation is not None
-        return self.party.serves == "pool" or not has_labels
-
-    @cached_property
-    def unlike_pool(self) -> list[str]:
-        """A phrase for each column in which its rows don't resemble the pool."""
-        return differences_from_pool(self.party)
-
-    def task(self, classes: Sequence[Label], purpose: str) -> Task:
-        """The task for one of the party's models, with a seed of that model's own."""
-        seed = derive_seed(self.terms.seed, self.party.name, purpose)
-        return Task(tuple(classes), seed, keeps_rare=self.terms.calibrate)
-
-    def score(
-        self, truth: Labeled, outputs: Floats, classes: Sequence[Label], role: Role | None = None
-    ) -> float | None:
-        """Score by the run's metric. With a ``role``, the outputs are kept for the assessment."""
-        if role is not None:
-            self.evidence.note(role, truth, outputs, classes)
-        return self.judging(classes).run(truth.labels, outputs, classes)
-
-    def judging(self, classes: Sequence[Label]) -> Judging:
-        """Its metrics for these classes, to which a bought label may add."""
-        key = tuple(classes)
-        if key not in self._judgings:
-            regression = isinstance(self.terms, PredictionTerms) and self.terms.regression
-            self._judgings[key] = Judging.of(
-                self.terms.metric, self.party.metric, classes, regression=regression
-            )
-        return self._judgings[key]
-
-    def check_metrics(self) -> None:
-        """Refuse metrics that don't fit the task, or each other."""
-        self.judging(self.terms.classes).check_direction(self.terms.metric)
-
-
-# A party's assessment of a run, which it keeps in its own folder and sends to nobody.
-
-
-def assessment_archive(participant: Participant[Any], outcome: Outcome) -> dict[str, Files]:
-    """By its name. A trained model is never lost for the want of its assessment."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the party's own scoring has given them
-            return {"assessment": assess(participant, outcome).dump()}
-    except Exception as error:
-        name = participant.party.name
-        warnings.warn(f"The report will have no details for {name!r}: {error!r}", stacklevel=2)
+    def provenance(self, model: Files, outcome: Outcome) -> dict[str, Any]:
+        """Further fields of its final model's ``Provenance``, for a run that starts from it."""
         return {}
 
-
-def assess(participant: Participant[Any], outcome: Outcome) -> Assessment:
-    """For a party that has just finished with that outcome."""
-    terms = participant.terms
-    held = participant.held
-    shares_predictions = isinstance(terms, PredictionTerms)
-    rows = {role: len(pair.labels) for role, pair in held.labeled.items() if pair is not None}
-
-    trial = _trial(participant, outcome)
-    classes = terms.classes
-    figures: dict[str, Any] = {}
-    targets = [Target(label=str(label)) for label in classes]
-    if trial is not None:
-        classes = trial.classes
-        judging = participant.judging(classes)
-        lead = judging.told if outcome.scored_on == "validation" else judging.run
-        targets = trial.targets()
-        figures = {
-            "scored_on": outcome.scored_on,
-            "scored_rows": len(trial.labels),
-            "scores": trial.scores(lead),
-            "reliability": trial.reliability(),
-        }
-    return Assessment(
-        party=participant.party.name,
-        family="prediction-sharing" if shares_predictions else "label-sharing",
-        exchange=terms.exchange,
-        regression=shares_predictions and terms.regression,
-        rows=rows | {"pool": len(held.pool)},
-        kept_own=bool(outcome.kept_own),
-        decision=participant.decision,
-        targets=_with_class_mix(targets, held.train, classes),
-        unlike_pool=participant.unlike_pool,
-        disclosure=asdict(participant.party.disclosure),
-        **figures,
-    )
+    def seeded(self, header: Header) -> AbstractContextManager[None]:
+        """Seed the global generators. Control requests don't count, so all exchanges draw alike."""
+        seed = derive_seed(self.config.seed, self.party.name, header.sequence - header.control)
+        return repeatable(seed, self.party.threads)
 
 
-def _trial(participant: Participant[Any], outcome: Outcome) -> ScoredRows | None:
-    evidence = participant.evidence
-    outputs = dict(evidence.outputs)
-    if outcome.kept_own and outcome.scored_on == "validation":
-        # The model that it kept has learned these rows, so the outcome repeats the score alone.
-        outputs.pop("together", None)
-        if "alone" in outputs:
-            outputs["together"] = outputs["alone"]
-    if evidence.truth is None or "together" not in outputs:
-        return None
-    return ScoredRows(evidence.truth.labels, evidence.classes, outputs)
+class Stage(ABC):
+    """A method that comes before or after a run, and keeps its own state in the run's folder."""
+
+    def __init__(self, context: RequestContext) -> None:
+        self.context = context
+        self.party = context.party
+        self.store = context.store
+
+    @abstractmethod
+    def answer(self, request: Request) -> Released:
+        """Answer one request."""
 
 
-def _with_class_mix(
-    targets: list[Target], train: Labeled | None, classes: Sequence[Label]
-) -> list[Target]:
-    if train is None or not classes:
-        return targets
-    counts = np.bincount(encode(train.labels, classes) + 1, minlength=len(classes) + 1)[1:]
-    pairs = zip(targets, counts.tolist(), strict=True)
-    return [target.model_copy(update={"train": count}) for target, count in pairs]
+def client_class(method: str) -> Any:
+    """The ``Client`` or ``Stage`` of a listed method, which is imported when first needed."""
+    return pkgutil.resolve_name(METHODS[method].client)
+
+
+def new_client(party: Party, config: RunConfig, store: Store) -> Client[Any]:
+    """The client for a config, with the party's rows as that run matches them."""
+    kind: type[Client[Any]] = client_class(config.method)
+    return kind(as_matched(kind.with_pool(party, store, config), config), config, store)

@@ -1,29 +1,29 @@
-"""A party's progress through one run, turn by turn."""
+"""Saves a party's state in one run after each request, and reads it back."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
+from flower_cl.client.base import Client, new_client
 from flower_cl.errors import Damaged
-from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.links.choosing import link_for
-from flower_cl.exchange.links.open import Link
-from flower_cl.methods.private_sharing.messages import PrivateTerms
-from flower_cl.methods.synthetic_pool.client import with_pool
-from flower_cl.migrations.settings import carried_on, differences, without_removed
+from flower_cl.exchange.client import ExchangeState
+from flower_cl.migrations.checkpoints import upgraded_checkpoint
+from flower_cl.migrations.settings import carried_on, differences
 from flower_cl.party import OWN_FUNCTIONS, Party, identity
 from flower_cl.privacy.gate import Released
-from flower_cl.protocol.messages import Outcome, Predictions, PredictionTerms, Renewal, Terms
-from flower_cl.protocol.records import Header, dump_body, restore_body
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.base import WithTag
+from flower_cl.protocol.records import Header
+from flower_cl.protocol.replies import Outcome, Refusal
+from flower_cl.protocol.requests import Renewal, RunConfig
 from flower_cl.storage import frozen
-from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.files import Files, nest, unnest
+from flower_cl.storage.state import Saved
 from flower_cl.storage.stores import Store
 
-START = "start"
-"""The archive with the earlier run's model, which every turn of a run that carries on may need."""
+CHECKPOINT = "turn-"
+"""How the name of a checkpoint's archive begins. Its sequence number follows."""
+
 START_AGAIN = (
     "Delete checkpoint.zip in the coordinator's folder and resume, which runs again from the first "
     "round, with any labels that were bought."
@@ -31,186 +31,157 @@ START_AGAIN = (
 
 
 @dataclass
-class Turn:
-    """The state after one request, with the reply, which a repeat of that request gets again.
+class Checkpoint:
+    """A party's state after one request, with the reply that a repeat of the request gets again.
 
     Attributes
     ----------
-    request : its hash. None for a turn of format 1, whose saved reply has not passed the gate.
-    last : whether only the finishing was to follow.
-    aside : how many of the turns so far were aside.
+    request : the request's hash, or None if the reply is not to be given again.
+    last, control : as in the request's header.
     """
 
-    number: int
+    sequence: int
     request: str | None
     reply: Released
-    link: Link[Any]
+    client: Client[Any]
+    exchange: ExchangeState
     last: bool
-    aside: int
+    control: int
 
 
-class Renewed(NamedTuple):
-    """A change of a run's terms, with the party's key if they are sealed from now on."""
+@dataclass
+class CheckpointRecord(Saved):
+    """The part of a saved ``Checkpoint`` that can be read without building its client.
 
-    request: Renewal
-    keyring: Keyring | None
+    Attributes
+    ----------
+    party : the party's identity in the run. In a private run even a change of rows is a secret, so
+        it is empty.
+    same_client : whether the client's files are those of the checkpoint before, and left out here.
+    """
+
+    file = "checkpoint.json"
+
+    request: str | None
+    reply: Released
+    config: WithTag[RunConfig]
+    exchange: ExchangeState
+    last: bool
+    control: int
+    party: dict[str, Any]
+    same_client: bool
 
 
 class Checkpoints:
-    """Saved turns. All since the coordinator's own checkpoint are kept: it may go back to that."""
+    """A party's saved checkpoints. All since the coordinator's own are kept, for a resume."""
 
-    def __init__(self, store: Store, party: Party) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._party = party
 
-    def numbers(self) -> list[int]:
-        """The saved turns, ascending."""
-        names = (name.partition("-") for name in self._store.names())
-        return sorted(
-            int(number) for kind, _, number in names if kind == "turn" and number.isdigit()
+    def sequences(self) -> list[int]:
+        """The sequence numbers of the saved checkpoints, ascending."""
+        numbers = (name.removeprefix(CHECKPOINT) for name in self._store.names())
+        return sorted(int(number) for number in numbers if number.isdigit())
+
+    def record(self, sequence: int) -> CheckpointRecord | None:
+        """The record of one checkpoint, or None if that is missing or damaged."""
+        files = self._files(sequence)
+        return None if files is None else CheckpointRecord.restore(files)
+
+    def newest(self) -> CheckpointRecord | None:
+        """The newest sound record, or None if the run has not begun."""
+        return next(filter(None, map(self.record, reversed(self.sequences()))), None)
+
+    def before(self, header: Header, party: Party, renewal: Renewal | None = None) -> Checkpoint:
+        """The state from which to answer that request, perhaps under a renewed config."""
+        sequence = max((n for n in self.sequences() if n < header.sequence), default=0)
+        if sequence < max(header.after, 1):
+            lost = f"Its state after request {header.after} is not in its folder."
+            raise Refusal("state-lost", f"{lost} {START_AGAIN}")
+        return self.read(sequence, party, renewal)
+
+    def read(self, sequence: int, party: Party, renewal: Renewal | None = None) -> Checkpoint:
+        """Rebuild a checkpoint, with the party's settings as they were when the run began."""
+        files = self._whole(sequence)
+        saved = CheckpointRecord.restore(files)
+        if saved.same_client:
+            files = self._whole(sequence - 1)
+        if not saved.config.is_private:
+            party = self._as_it_began(party, saved)
+        config = saved.config if renewal is None else renewal.applied_to(saved.config)
+        client = new_client(party, config, self._store)
+        client.restore(unnest("client", files))
+        return Checkpoint(
+            sequence, saved.request, saved.reply, client, saved.exchange, saved.last, saved.control
         )
 
-    def terms(self) -> Terms | None:
-        """Those on which the run began, if it has."""
-        for number in reversed(self.numbers()):
-            files = self._files(number)
-            if files is not None:
-                return _terms_in(files)
-        return None
-
-    def party_then(self) -> dict[str, Any]:
-        """The party's identity in the run. Empty if that has not begun, or is private."""
-        for number in reversed(self.numbers()):
-            files = self._files(number)
-            if files is not None:
-                return dict(from_json(files["turn.json"])["party"])
-        return {}
-
-    def at_finish(self) -> tuple[Terms, dict[str, Any]] | None:
-        """The terms, and the party as it was, if its latest turn saved its model."""
-        files = self._files(max(self.numbers(), default=0))
-        if files is None or not isinstance(restore_body(unnest("reply", files)), Outcome):
-            return None
-        return _terms_in(files), from_json(files["turn.json"])["party"]
-
-    def request_in(self, number: int) -> str | None:
-        """The hash of what was answered in that turn, if its reply can be given again."""
-        files = self._files(number)
-        if files is None:
-            return None
-        request: str | None = from_json(files["turn.json"]).get("answers")
-        return request
-
-    def before(self, header: Header, renewed: Renewed | None = None) -> Turn:
-        """The state from which to take that turn, perhaps under ``renewed`` terms."""
-        number = max((n for n in self.numbers() if n < header.turn), default=0)
-        if number < max(header.after, 1):
-            lost = f"Its state after turn {header.after} is not in its folder."
-            raise Refusal("state-lost", f"{lost} {START_AGAIN}")
-        return self.read(number, renewed)
-
-    def read(self, number: int, renewed: Renewed | None = None) -> Turn:
-        """A saved turn, for the party as it was when the run began."""
-        files = self._whole(number)
-        about = from_json(files["turn.json"])
-        if about.get("role_as_before"):
-            files |= nest("role", unnest("role", self._whole(number - 1)))
-        terms = _terms_in(files)
-        party = self._party
-        if not isinstance(terms, PrivateTerms):  # in which even a change of rows is a secret
-            party = self._as_it_began(about["party"], terms)
-
-        of_link = unnest("link", files)
-        keyring = Keyring.restore(of_link) if of_link and terms.exchange != "open" else None
-        if renewed is not None:
-            terms = renewed.request.applied_to(terms)
-            keyring = renewed.keyring
-        link = link_for(with_pool(party, self._store, terms), terms, keyring, self._start(terms))
-        link.participant.restore(unnest("role", files))
-        link.participant.evidence.restore(unnest("evidence", files))
-        link.restore(of_link)
-
-        reply = Released.restore(unnest("reply", files))
-        # Format 1 doesn't mark the last turn, but only that one predicts nothing.
-        ended = isinstance(reply.body, Predictions) and reply.body.predictions is None
-        last = about.get("last", ended)
-        return Turn(number, about.get("answers"), reply, link, last, about.get("aside", 0))
-
-    def save(self, turn: Turn, settled: int) -> None:
-        """Keep a turn. Later ones grew from another past, and those before ``settled`` are over."""
-        participant = turn.link.participant
-        about = {
-            "answers": turn.request,
-            "party": {} if turn.link.is_private else identity(participant.party),
-            "last": turn.last,
-            "aside": turn.aside,
-        }
-        # The finishing teaches the model nothing, so it needn't be kept once more.
-        if isinstance(turn.reply.body, Outcome) and turn.number - 1 in self.numbers():
-            about["role_as_before"] = True
-        role = {} if "role_as_before" in about else participant.dump()
-        files = {
-            "turn.json": to_json(about),
-            **nest("terms", dump_body(participant.terms)),
-            **nest("reply", turn.reply.dump()),
-            **nest("role", role),
-            **nest("evidence", participant.evidence.dump()),
-            **nest("link", turn.link.dump()),
-        }
-        self._forget([number for number in self.numbers() if number > turn.number])
+    def save(self, checkpoint: Checkpoint, settled: int) -> None:
+        """Write a checkpoint. Later ones grew from another past, and are removed."""
+        client = checkpoint.client
+        sequence = checkpoint.sequence
+        # Finishing trains nothing, so the client needn't be written once more.
+        same_client = (
+            isinstance(checkpoint.reply.body, Outcome) and sequence - 1 in self.sequences()
+        )
+        files = CheckpointRecord(
+            checkpoint.request,
+            checkpoint.reply,
+            client.config,
+            checkpoint.exchange,
+            checkpoint.last,
+            checkpoint.control,
+            {} if client.config.is_private else identity(client.party),
+            same_client,
+        ).dump()
+        if not same_client:
+            files |= nest("client", client.dump())
+        self._forget([number for number in self.sequences() if number > sequence])
         files = frozen.set_aside(self._store, files)
-        self._store.write(f"turn-{turn.number}", files)
-        self.forget_settled(turn, settled)
-        others = (self._files(number) or {} for number in self.numbers())
+        self._store.write(f"{CHECKPOINT}{sequence}", files)
+        self.forget_settled(checkpoint, settled)
+        others = (self._as_stored(number) or {} for number in self.sequences())
         frozen.remove_unused(self._store, chain([files], others))
 
-    def _as_it_began(self, began: dict[str, Any], terms: Terms) -> Party:
-        party = carried_on(self._party, began)
+    def forget_settled(self, latest: Checkpoint, settled: int) -> None:
+        """Drop the checkpoints that the coordinator can no longer go back to.
+
+        A private run keeps all, so that one which starts again gets the same replies at no cost.
+        """
+        if not latest.client.config.is_private:
+            self._forget([number for number in self.sequences() if number <= settled][:-1])
+
+    def _as_it_began(self, party: Party, saved: CheckpointRecord) -> Party:
+        began = saved.party
+        party = carried_on(party, began)
         now = identity(party)
-        if terms.exchange == "open":  # in which a party's own functions had no part
+        if saved.config.coordinator_reads:  # and so a party's own functions had no part
             began = began | {name: now[name] for name in OWN_FUNCTIONS if name in now}
         changes = list(differences(began, now))
         if changes:
             raise Refusal("changed", f"It has changed since the run began: {'; '.join(changes)}.")
         return party
 
-    def forget_settled(self, latest: Turn, settled: int) -> None:
-        """Drop the turns that the coordinator can no longer go back to. A private run keeps all."""
-        if not latest.link.is_private:
-            self._forget([number for number in self.numbers() if number <= settled][:-1])
-
-    def _whole(self, number: int) -> Files:
-        files = self._files(number)
+    def _whole(self, sequence: int) -> Files:
+        """A checkpoint's files, with the frozen weights that lie beside it put back."""
+        files = self._as_stored(sequence)
         if files is None:
-            raise Refusal("state-lost", f"Its file turn-{number}.zip is damaged. {START_AGAIN}")
+            name = f"{CHECKPOINT}{sequence}.zip"
+            raise Refusal("state-lost", f"Its file {name} is damaged. {START_AGAIN}")
         try:
-            return frozen.put_back(self._store, files)
+            return upgraded_checkpoint(frozen.put_back(self._store, files))
         except Damaged as error:
             raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
 
-    def _start(self, terms: Terms) -> Files:
-        if not isinstance(terms, PredictionTerms) or terms.start_from is None:
-            return {}
-        if START in self._store.names():
+    def _files(self, sequence: int) -> Files | None:
+        files = self._as_stored(sequence)
+        return None if files is None else upgraded_checkpoint(files)
+
+    def _as_stored(self, sequence: int) -> Files | None:
+        if sequence in self.sequences():
             with suppress(Damaged):
-                return self._store.read(START)
-        raise Refusal("state-lost", f"Its file {START}.zip is missing or damaged. {START_AGAIN}")
+                return self._store.read(f"{CHECKPOINT}{sequence}")
+        return None
 
-    def _forget(self, numbers: list[int]) -> None:
-        for number in numbers:
-            self._store.remove(f"turn-{number}")
-
-    def _files(self, number: int) -> Files | None:
-        if number not in self.numbers():
-            return None
-        try:
-            return self._store.read(f"turn-{number}")
-        except Damaged:
-            return None
-
-
-def _terms_in(turn: Files) -> Terms:
-    files = unnest("terms", turn)
-    body = json.loads(files["body.json"], object_hook=without_removed)
-    terms: Terms = restore_body(files | {"body.json": json.dumps(body).encode()})
-    return terms
+    def _forget(self, sequences: list[int]) -> None:
+        for sequence in sequences:
+            self._store.remove(f"{CHECKPOINT}{sequence}")

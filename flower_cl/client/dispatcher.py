@@ -1,288 +1,234 @@
-"""One request at one party: from what came, to what may leave.
+"""Routes one request to its method's client, and saves the reply so that a repeat gets the same.
 
-The coordinator numbers its exchanges, and after a crash goes back to its own checkpoint. So a
-party may be asked again for a turn that it has taken. It then does one of three things:
+The coordinator numbers its requests, and after a crash goes back to its own checkpoint. So a party
+may get a sequence number that it has answered before. It then does one of three things:
 
 - If the request is the same, it sends the saved reply, and nothing is trained or released twice.
-- If the request differs, as when another party was away this time, it takes the turn anew from its
-  state before it, and forgets the turns after it. Summed exchange refuses this.
+- If the request differs, as when another party was away this time, it answers from its state before
+  that number, and forgets its later states. Summed exchange refuses this.
 - If it no longer has that state, it says so.
 """
 
 import traceback
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from flower_cl.client import admission
-from flower_cl.client.checkpoints import START, Checkpoints, Renewed, Turn
+from flower_cl.client.base import Client, Stage, client_class, new_client
+from flower_cl.client.checkpoints import CHECKPOINT, Checkpoint, Checkpoints
 from flower_cl.client.former_reading import as_read_then
 from flower_cl.client.id_matching import IdMatcher, MatchRequest
-from flower_cl.client.start_from import Inheritance, provenance_of
 from flower_cl.errors import Damaged
-from flower_cl.exchange.keys import Keyring, Membership
-from flower_cl.exchange.links.choosing import link_for
-from flower_cl.exchange.links.open import Link, Occasion
-from flower_cl.exchange.links.votes import OpenVotes
+from flower_cl.exchange.client import Exchange, ExchangeState, RequestContext, exchange_for
 from flower_cl.learners.blueprint import Blueprint
-from flower_cl.methods.joint_scoring import client as joint_scoring
-from flower_cl.methods.private_sharing.messages import Ballot, Cancel, PrivateTerms, Scouting
-from flower_cl.methods.synthetic_pool.client import Surveyed, SurveyRequest, with_pool
-from flower_cl.party import Party, holdings_of
-from flower_cl.privacy.budget import Budget
+from flower_cl.methods import METHODS
+from flower_cl.party import Party, identity
 from flower_cl.privacy.gate import Gate, Released
-from flower_cl.privacy.noise import scale_for
-from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import (
-    Body,
-    Finish,
-    Hello,
-    LabelTerms,
-    Opener,
-    Outcome,
-    PredictionTerms,
-    Ready,
-    Renewal,
-    Request,
-    Save,
-    Terms,
-)
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.base import Body
 from flower_cl.protocol.records import Header
+from flower_cl.protocol.replies import Outcome, Profile, Ready
+from flower_cl.protocol.requests import Cancel, Finish, Hello, Renewal, Request, RunConfig, Save
 from flower_cl.storage import frozen
-from flower_cl.storage.files import Files
+from flower_cl.storage.provenance import Provenance
 from flower_cl.storage.stores import FolderStore, Store
 
 
-@dataclass
-class Desk:
-    """It lasts for one request.
+class Dispatcher:
+    """Answers one request at one party.
 
     Attributes
     ----------
-    store : the run's files.
-    store_of : the party's own files of another run, by its id.
-    latest : the party's last turn, if that is still in memory. Afterwards, the one that it took.
-    saves : whether each turn is written at once, and not only when the coordinator asks.
+    latest : the party's last checkpoint, if that is still in memory. Afterwards, the new one.
+    saves : whether each checkpoint is written at once, and not only when the coordinator asks.
     """
 
-    party: Party
-    header: Header
-    store: Store
-    store_of: Callable[[str], Store]
-    tally: Tally
-    budget: Budget
-    membership: Callable[[], Membership | None]
-    complain: Callable[[str], None]
-    latest: Turn | None = None
-    saves: bool = True
-    simulated: bool = False
+    def __init__(
+        self, context: RequestContext, latest: Checkpoint | None = None, *, saves: bool = True
+    ) -> None:
+        if latest is None:
+            import_frameworks(context.party)
+        if latest is None or saves:
+            began = Checkpoints(context.store).newest()
+            context = replace(
+                context, party=as_read_then(context.party, began.party if began else {})
+            )
+        self.latest = latest
+        self.saves = saves
+        self._context = context
+        self._header = context.header
+        self._checkpoints = Checkpoints(context.store)
 
-    def answer(self, request: Request, digest: str) -> Released:
-        """The reply to a request with that hash."""
-        if self.latest is None:
-            import_frameworks(self.party)
-        if self.latest is None or self.saves:
-            self.party = as_read_then(self.party, self._checkpoints.party_then())
-        if isinstance(request, Hello):
-            return self._gate().release(self._profile(request))
+    def answer(self, request: Request) -> Released:
+        """The reply, as it may leave the party."""
+        context = self._context
         if isinstance(request, MatchRequest):
-            return self._matcher.answer(request)
-        if isinstance(request, joint_scoring.REQUESTS):
-            scoring = joint_scoring.Scoring(self.party, self.header, self.store, self.tally)
-            return scoring.answer(request, self.membership)
-        if isinstance(request, SurveyRequest):
-            gate = Gate(self.party.disclosure, "summed")
-            occasion = Occasion(self.header, digest, False, gate, self.membership, self.complain)
-            return Surveyed(self.party, self.store, occasion).answer(request)
-        if isinstance(request, Save):
-            if self.latest is not None and not self._saves:
-                self._checkpoints.save(self.latest, self.header.settled)
-            return self._gate().release(Ready())
-        if isinstance(request, Cancel):
-            self.budget.free(self.header.run)
-            return self._gate().release(Ready())
+            return IdMatcher(context).answer(request)
+        stage = request.method if isinstance(request, Hello) else self._header.stage
+        if stage is not None and not METHODS[stage].has_checkpoints:
+            responder: Stage = client_class(stage)(context)
+            return responder.answer(request)
 
-        if isinstance(request, PrivateTerms):
-            self.budget.check(self.header.run, scale_for(request.epsilon, request.delta))
-        self.latest = self._repeat(request, digest) or self._take_turn(request, digest)
-        self._reserve_or_free(request, self.latest.link)
+        gate = Gate(context.party.disclosure)
+        match request:
+            case Hello():
+                private = METHODS[request.method].private
+                return replace(gate, private=private).release(self._profile(request))
+            case Save():
+                if self.latest is not None and not self._writes_at_once:
+                    self._checkpoints.save(self.latest, self._header.settled)
+                return gate.release(Ready())
+            case Cancel():
+                context.budget.free(self._header.run)
+                return gate.release(Ready())
+            case RunConfig() if request.is_private:
+                context.budget.check(self._header.run, request.noise_scale)
+        self.latest = self._repeated(request) or self._answered(request)
+        self._reserve_or_free(request, self.latest)
         return self.latest.reply
 
-    def _reserve_or_free(self, request: Request, link: Link[Any]) -> None:
-        """Keep a private run's cost reserved from just before its ballot. A repeat does so too."""
-        if not isinstance(link, OpenVotes):
-            return
-        terms = link.participant.terms
-        if isinstance(request, Scouting):
-            self.budget.reserve(self.header.run, scale_for(terms.epsilon, terms.delta), link.keys)
-        elif isinstance(request, Finish):  # with a quorum, a run may end without its votes
-            self.budget.free(self.header.run)
+    def _profile(self, hello: Hello) -> Profile:
+        context = self._context
+        party = client_class(hello.method).with_pool(context.party, context.store, None)
+        began = self._checkpoints.newest()
+        return IdMatcher(context).profile(party, hello, began.config if began else None)
+
+    def _repeated(self, request: Request) -> Checkpoint | None:
+        """The checkpoint whose reply is given again, if the party has answered this request."""
+        if self._request_answered() != self._context.digest:
+            return None
+        if request.spends_budget:  # the budget has the noisy values, and all must mask them alike
+            self._context.budget.check_charged(self._header.run)
+            return None
+        if isinstance(request, Finish) and not has_model(self._context.store):
+            return None
+        if self.latest is not None and self.latest.sequence == self._header.sequence:
+            return self.latest
+        return self._readmitted(self._checkpoints.read(self._header.sequence, self._context.party))
+
+    def _answered(self, request: Request) -> Checkpoint:
+        header = self._header
+        client, state = self._state_before(request)
+        exchange = exchange_for(state, self._context, self._gate(client))
+        reply = exchange.gate.release(self._reply(request, client, exchange))
+        checkpoint = Checkpoint(
+            header.sequence, self._context.digest, reply, client, state, header.last, header.control
+        )
+        if self.saves or client.config.is_private:
+            self._checkpoints.save(checkpoint, header.settled)
+        elif isinstance(request, Finish):
+            self._checkpoints.forget_settled(checkpoint, header.settled)
+        return checkpoint
+
+    def _reply(self, request: Request, client: Client[Any], exchange: Exchange) -> Body:
+        header = self._header
+        if isinstance(request, RunConfig | Renewal):
+            client.check_config()
+            if isinstance(request, RunConfig):
+                with client.seeded(header):
+                    client.begin()
+            return exchange.accept()
+        if isinstance(request, Finish):
+            ending = _finish_silently if client.config.is_private else _finish
+            return ending(client, header, self._context.store)
+
+        def seeded(request: Request, exchange: Exchange) -> Body:
+            with client.seeded(header):
+                return client.answer(request, exchange)
+
+        return exchange.answer(request, seeded, rewound=self._has_answered())
+
+    def _state_before(self, request: Request) -> tuple[Client[Any], ExchangeState]:
+        context = self._context
+        if isinstance(request, RunConfig):
+            state = ExchangeState.begin(request, context)
+            config = admission.admit(IdMatcher(context).as_kept(request), context)
+            if config.is_private and state.keyring is not None:
+                kept = context.budget.key_for(state.keyring.run, state.keyring.private)
+                state.keyring = replace(state.keyring, private=kept)
+            return new_client(context.party, config, context.store), state
+        if isinstance(request, Renewal):
+            state = ExchangeState.begin(request, context)
+            return self._readmitted(
+                self._checkpoints.before(self._header, context.party, request)
+            ).client, state
+        before = self.latest
+        if before is None or not self._header.after <= before.sequence < self._header.sequence:
+            before = self._readmitted(self._checkpoints.before(self._header, context.party))
+        return before.client, before.exchange
+
+    def _gate(self, client: Client[Any]) -> Gate:
+        context = self._context
+        config = client.config
+        usual = Gate(
+            context.party.disclosure,
+            config.exchange,
+            private=config.is_private,
+            precision=config.precision,
+            regression=config.regression,
+            run=self._header.run,
+            tally=context.tally,
+            budget=context.budget,
+        )
+        return client.gate(usual, context)
+
+    def _reserve_or_free(self, request: Request, checkpoint: Checkpoint) -> None:
+        """Keep a private run's cost reserved from just before it is spent. So does a repeat."""
+        config = checkpoint.client.config
+        budget = self._context.budget
+        if config.is_private and request.reserves_budget:
+            budget.reserve(self._header.run, config.noise_scale, checkpoint.exchange.peer_keys)
+        elif config.is_private and isinstance(request, Finish):
+            budget.free(self._header.run)  # with a quorum, a run may end without this party's votes
+
+    def _readmitted(self, checkpoint: Checkpoint) -> Checkpoint:
+        admission.readmit(checkpoint.client, self._context.tally)
+        return checkpoint
 
     @property
-    def _checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.store, self.party)
-
-    @property
-    def _matcher(self) -> IdMatcher:
-        return IdMatcher(self.party, self.header.run, self.store, self.membership, self.simulated)
-
-    @property
-    def _saves(self) -> bool:
-        return self.saves or (self.latest is not None and self.latest.link.is_private)
-
-    def _profile(self, hello: Hello) -> Body:
-        if hello.private:
-            return admission.private_profile(
-                self.party, hello, self.tally, self._checkpoints.terms()
-            )
-        if hello.family == "joint-scoring":
-            return joint_scoring.profile(self.party, hello, self.tally, self._matcher.key(hello))
-        party = with_pool(self.party, self.store, terms=None)
-        profile = self._matcher.profile(party, hello, self.tally, self._checkpoints.terms())
-        if hello.start_from is None:
-            return profile
-        inheritance = self._inheritance(hello.start_from, hello.family)
-        if hello.family == "label-sharing":
-            inheritance.check_pool()
-            return profile
-        return profile.model_copy(update={"start": inheritance.start(hello.exchange)})
-
-    def _inheritance(self, run: str, family: str) -> Inheritance:
-        if run == self.header.run:
-            raise Malformed("a run that starts from itself")
-        return Inheritance.find(self.party, self.store_of(run), family)
+    def _writes_at_once(self) -> bool:
+        return self.saves or (self.latest is not None and self.latest.client.config.is_private)
 
     def _request_answered(self) -> str | None:
-        """The hash of what the party has already answered in this turn, if anything."""
-        if self.latest is not None and self.latest.number == self.header.turn:
-            return self.latest.request
-        if self.latest is not None and self.latest.number < self.header.turn and not self._saves:
-            return None  # any saved turn beyond the latest is from before a crash
-        return self._checkpoints.request_in(self.header.turn)
-
-    def _has_taken_turn(self) -> bool:
-        """Even if its file is damaged, so that nothing shows what the request was."""
-        if self.latest is not None and not self._saves:
-            return self.latest.number >= self.header.turn
-        return self.header.turn in self._checkpoints.numbers()
-
-    def _repeat(self, request: Request, digest: str) -> Turn | None:
-        if self._request_answered() != digest:
-            return None
-        if isinstance(request, Ballot):  # the budget has the votes, and all must mask them alike
-            self.budget.check_charged(self.header.run)
-            return None
-        if isinstance(request, Finish) and not has_model(self.store):
-            return None
-        if self.latest is not None and self.latest.number == self.header.turn:
-            return self.latest
-        return self._readmitted(self._checkpoints.read(self.header.turn))
-
-    def _take_turn(self, request: Request, digest: str) -> Turn:
-        header = self.header
-        link = self._link_for(request)
-        gate = self._gate(link.participant.terms)
-        rewound = self._has_taken_turn()
-        occasion = Occasion(
-            header, digest, rewound, gate, self.membership, self.complain, self.simulated
-        )
-
-        reply: Body
-        if isinstance(request, Terms):
-            reply = link.begin(occasion)
-        elif isinstance(request, Renewal):
-            reply = link.accept(occasion)
-        elif isinstance(request, Finish) and link.is_private:
-            reply = finish_silently(link, header, self.store)
-        elif isinstance(request, Finish):
-            reply = finish(link, header, self.store)
-        else:
-            reply = link.answer(request, occasion)
-
-        turn = Turn(header.turn, digest, gate.release(reply), link, header.last, header.aside)
-        if self.saves or link.is_private:
-            self._checkpoints.save(turn, header.settled)
-        elif isinstance(request, Finish):
-            self._checkpoints.forget_settled(turn, header.settled)
-        return turn
-
-    def _link_for(self, request: Request) -> Link[Any]:
-        if isinstance(request, Terms):
-            return self._new_link(request)
-        if isinstance(request, Renewal):
-            renewed = Renewed(request, self._keyring_for(request))
-            return self._readmitted(self._checkpoints.before(self.header, renewed)).link
-        return self._link_before()
-
-    def _keyring_for(self, opener: Opener) -> Keyring | None:
-        if opener.exchange == "open":
-            return None
-        return Keyring.agree(self.party.name, self.header.run, opener, self.membership())
-
-    def _new_link(self, terms: Terms) -> Link[Any]:
-        keyring = self._keyring_for(terms)
-        party = with_pool(self.party, self.store, terms)
-        admitted = admission.admit(party, self._matcher.as_kept(terms), self.tally, self.header.run)
-        if isinstance(terms, PrivateTerms) and keyring is not None:
-            keyring = replace(keyring, private=self.budget.key_for(keyring.run, keyring.private))
-        start: Files = {}
-        if isinstance(terms, PredictionTerms) and terms.start_from is not None:
-            inheritance = self._inheritance(terms.start_from, admission.family_of(terms))
-            start = inheritance.taken_over(terms.exchange)
-            self.store.write(START, start)
-        return link_for(party, admitted, keyring, start)
-
-    def _link_before(self) -> Link[Any]:
+        """The hash of what the party has answered with this sequence number, if anything."""
         latest = self.latest
-        if latest is not None and self.header.after <= latest.number < self.header.turn:
-            return latest.link
-        return self._readmitted(self._checkpoints.before(self.header)).link
+        if latest is not None and latest.sequence == self._header.sequence:
+            return latest.request
+        if (
+            latest is not None
+            and latest.sequence < self._header.sequence
+            and not self._writes_at_once
+        ):
+            return None  # any saved checkpoint beyond the latest is from before a crash
+        record = self._checkpoints.record(self._header.sequence)
+        return None if record is None else record.request
 
-    def _readmitted(self, turn: Turn) -> Turn:
-        participant = turn.link.participant
-        admission.readmit(participant.party, participant.terms, self.tally)
-        return turn
-
-    def _gate(self, terms: Terms | None = None) -> Gate:
-        if terms is None:
-            return Gate(self.party.disclosure)
-        disclosure = self.party.disclosure
-        pool = holdings_of(self.party).fingerprint if isinstance(terms, LabelTerms) else ""
-        run = self.header.run
-        return Gate(disclosure, terms.exchange, terms, self.tally, run, self.budget, pool)
-
-
-def finish(link: Link[Any], header: Header, store: Store) -> Outcome:
-    """Write what the party keeps. The model comes last, as the sign that all is there."""
-    outcome, archives = link.finish(header)
-    if "model" in archives:
-        archives["model"] |= provenance_of(link.participant, archives["model"], outcome).dump()
-    if "scores" in store.names() and "scores" not in archives:
-        store.remove("scores")  # from an earlier finish, with other unlabeled rows
-    for name in sorted(archives, key=lambda name: name == "model"):
-        store.write(name, archives[name])
-    return outcome
+    def _has_answered(self) -> bool:
+        """Whether it has answered this sequence number, even if that checkpoint is now damaged."""
+        if self.latest is not None and not self._writes_at_once:
+            return self.latest.sequence >= self._header.sequence
+        return self._header.sequence in self._checkpoints.sequences()
 
 
-def finish_silently(link: Link[Any], header: Header, store: Store) -> Outcome:
-    """Training may fail on one row, so only the party's owner may learn that it has."""
-    try:
-        finish(link, header, store)
-    except (Exception, SystemExit) as error:
-        with suppress(Exception):
-            store.write("failure", {"error.txt": traceback.format_exc().encode(errors="replace")})
-            name = link.participant.party.name
-            warnings.warn(f"{name!r} has voted, but has no model: {error}", stacklevel=2)
-    return Outcome()
+def finish_from_checkpoint(party: Party, run_folder: Path) -> bool:
+    """Write the model at a site that missed only ``Finish``. False if rounds were still to come."""
+    store = FolderStore(run_folder)
+    checkpoints = Checkpoints(store)
+    import_frameworks(party)
+    for sequence in reversed(checkpoints.sequences()[-2:]):  # the newest may be of Finish itself
+        checkpoint = checkpoints.read(sequence, party)
+        if checkpoint.last:
+            header = Header(sequence=sequence + 1, control=checkpoint.control)
+            _finish(checkpoint.client, header, store)
+            return True
+    return False
 
 
 def has_model(store: Store) -> bool:
     """Whether the run's model is there, and all that was kept with it is sound."""
-    kept = [name for name in store.names() if not name.startswith(("turn-", frozen.PREFIX))]
+    kept = [name for name in store.names() if not name.startswith((CHECKPOINT, frozen.PREFIX))]
     try:
         for name in kept:
             store.read(name)
@@ -292,23 +238,36 @@ def has_model(store: Store) -> bool:
 
 
 def import_frameworks(party: Party) -> None:
-    """A framework must be imported before it can be seeded."""
+    """Import what the party's models are built with, since only then can it be seeded."""
     for model in (party.model, party.ensemble):
         if isinstance(model, Blueprint):
             model.factory()
 
 
-# Finishing a run at a site that missed only its last exchange.
+def _finish(client: Client[Any], header: Header, store: Store) -> Outcome:
+    """Write what the party keeps. The model comes last, as the sign that all is there."""
+    with client.seeded(header):
+        outcome, archives = client.finish()
+    if "model" in archives:
+        config = client.config
+        facts: dict[str, Any] = {"landmarks": {}, "kept_own": bool(outcome.kept_own)}
+        facts |= client.provenance(archives["model"], outcome)
+        provenance = Provenance(config.family, config.exchange, identity(client.party), **facts)
+        archives["model"] |= provenance.dump()
+    if "scores" in store.names() and "scores" not in archives:
+        store.remove("scores")  # from an earlier finish, with other unlabeled rows
+    for name in sorted(archives, key=lambda name: name == "model"):
+        store.write(name, archives[name])
+    return outcome
 
 
-def finish_from_checkpoint(party: Party, run_folder: Path) -> bool:
-    """Write the model that the last exchange would have. False if rounds were still to come."""
-    store = FolderStore(run_folder)
-    checkpoints = Checkpoints(store, party)
-    import_frameworks(party)
-    for number in reversed(checkpoints.numbers()[-2:]):  # the newest may be the finishing itself
-        turn = checkpoints.read(number)
-        if turn.last:
-            finish(turn.link, Header(turn=number + 1, aside=turn.aside), store)
-            return True
-    return False
+def _finish_silently(client: Client[Any], header: Header, store: Store) -> Outcome:
+    """Finish a private run. Training may fail on one row, so only the owner may learn of that."""
+    try:
+        _finish(client, header, store)
+    except (Exception, SystemExit) as error:
+        with suppress(Exception):
+            store.write("failure", {"error.txt": traceback.format_exc().encode(errors="replace")})
+            name = client.party.name
+            warnings.warn(f"{name!r} has voted, but has no model: {error}", stacklevel=2)
+    return Outcome()

@@ -14,22 +14,23 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.logger import log
 
-from flower_cl.client.checkpoints import Checkpoints, Turn
-from flower_cl.client.dispatcher import Desk
+from flower_cl.client.checkpoints import Checkpoint, Checkpoints
+from flower_cl.client.dispatcher import Dispatcher
 from flower_cl.client.limits import check_disk, check_memory
 from flower_cl.client.logs import audit, log_error
 from flower_cl.data.ids import BadIds
 from flower_cl.errors import SetupError
+from flower_cl.exchange.client import RequestContext
 from flower_cl.exchange.keys import Membership
 from flower_cl.party import Party
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import Declined, Outcome, Request
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_files, to_records
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Declined, Outcome, Refusal
+from flower_cl.protocol.requests import Request
 from flower_cl.storage.files import (
     content_hash,
     folder_name,
@@ -98,7 +99,7 @@ def register(app: ClientApp, handler: Callable[[Message, Context], Message]) -> 
 
 
 @dataclass
-class _Visit:
+class _Incoming:
     """As much as is known of a message so far, which is what a refusal can be addressed by."""
 
     root: Path | None = None
@@ -128,64 +129,67 @@ class Handler:
     find_party: PartyFinder
     folder: Folder | Callable[[Context], Folder]
     audited: bool = False
-    live: dict[tuple[str, str], Turn] | None = None
+    live: dict[tuple[str, str], Checkpoint] | None = None
     warm: bool = False
     membership: Callable[[Context], Membership | None] = lambda _: None
     finished: Callable[[Path], object] = lambda _: None
-    _written: dict[tuple[str, str], Turn] = field(default_factory=dict, init=False, repr=False)
+    _written: dict[tuple[str, str], Checkpoint] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def __call__(self, message: Message, context: Context) -> Message:
         """The reply, which is at worst a code for what went wrong."""
-        visit = _Visit()
+        incoming = _Incoming()
         try:
-            released = self._answer(message.content, context, visit)
+            released = self._answer(message.content, context, incoming)
         except (Exception, SystemExit) as error:
             if isinstance(error, Refusal):
-                visit.name = visit.name or error.party
+                incoming.name = incoming.name or error.party
             released = _declined(error)
             has_room = not (isinstance(error, Refusal) and error.code == "disk-full")
-            log_error(visit.home, error, at_length=has_room)
+            log_error(incoming.home, error, at_length=has_room)
             if not has_room:
-                return Message(self._content(released, visit), reply_to=message)
-        content = self._recorded(released, visit)
+                return Message(self._content(released, incoming), reply_to=message)
+        content = self._recorded(released, incoming)
         if isinstance(released.body, Outcome):
-            self._note_finish(visit)
+            self._note_finish(incoming)
         return Message(content, reply_to=message)
 
     def write_through(self) -> None:
         """Save the live turns, and keep none from now on, so that another process can take over."""
         assert isinstance(self.folder, Path)
-        for (name, run), turn in (self.live or {}).items():
+        for (name, run), checkpoint in (self.live or {}).items():
             store = self._run_store(self.folder, name, run)
-            Checkpoints(store, turn.link.participant.party).save(turn, settled=0)
+            Checkpoints(store, checkpoint.client.party).save(checkpoint, settled=0)
         self.live = None
 
     def keep_live(self) -> None:
         """Undo ``write_through``. Each party's next message reads its state back."""
         self.live = self.live or {}
 
-    def _answer(self, content: RecordDict, context: Context, visit: _Visit) -> Released:
-        root = visit.root = Path(self.folder(context) if callable(self.folder) else self.folder)
+    def _answer(self, content: RecordDict, context: Context, incoming: _Incoming) -> Released:
+        root = incoming.root = Path(self.folder(context) if callable(self.folder) else self.folder)
         party = self.find_party(context)
         if party is None:
             return _release(Declined(code="no-party"))
-        visit.name = party.name
+        incoming.name = party.name
         home = self._home(root / folder_name(party.name))
         try:
-            visit.header, request = from_records(content)
+            incoming.header, request = from_records(content)
         finally:  # a full folder has no room to log a bad request either
             check_disk(party, home)
         if not isinstance(request, Request):
             raise Malformed("a reply in place of a request")
 
         check_memory(party, size(content))
-        desk = self._desk(party, context, visit, root, home)
-        released = desk.answer(request, digest=content_hash(*to_files(content).values()))
-        key = (party.name, visit.header.run)
-        if desk.latest is not None and self.live is not None:
-            self.live[key] = desk.latest
-        elif desk.latest is not None and self.warm:
-            self._written = {key: desk.latest}
+        digest = content_hash(*to_files(content).values())
+        dispatcher = self._dispatcher(party, context, incoming, home, digest)
+        released = dispatcher.answer(request)
+        key = (party.name, incoming.header.run)
+        if dispatcher.latest is not None and self.live is not None:
+            self.live[key] = dispatcher.latest
+        elif dispatcher.latest is not None and self.warm:
+            self._written = {key: dispatcher.latest}
         return released
 
     def _home(self, folder: Path) -> Store:
@@ -194,55 +198,58 @@ class Handler:
             make_folder(folder, mode=0o700)
         return FolderStore(folder)
 
-    def _desk(self, party: Party, context: Context, visit: _Visit, root: Path, home: Store) -> Desk:
-        run = visit.header.run
-        store_of = partial(self._run_store, root, party.name)
-        # A turn that fails halfway spoils the state in memory, so a written one is taken out.
-        latest = self._written.pop((party.name, run), None)
+    def _dispatcher(
+        self, party: Party, context: Context, incoming: _Incoming, home: Store, digest: str
+    ) -> Dispatcher:
+        assert incoming.root is not None
+        key = (party.name, incoming.header.run)
+        # A request that fails halfway spoils the state in memory, so a written one is taken out.
+        latest = self._written.pop(key, None)
         if self.live is not None:
-            latest = self.live.get((party.name, run))
-        return Desk(
+            latest = self.live.get(key)
+        request_context = RequestContext(
             party,
-            visit.header,
-            store_of(run),
-            store_of,
+            incoming.header,
+            digest,
+            partial(self._run_store, incoming.root, party.name),
             Tally(home),
             Budget(home, party.disclosure, simulated=not self.audited),
             membership=partial(self.membership, context),
-            complain=lambda text: log_error(visit.home, SetupError(text)),
-            latest=latest,
-            saves=self.live is None,
+            log_error=lambda text: log_error(incoming.home, SetupError(text)),
             simulated=not self.audited,
         )
+        return Dispatcher(request_context, latest, saves=self.live is None)
 
     def _run_store(self, root: Path, name: str, run: str) -> Store:
         """A site's folder holds all that it needs, and counts against its limit."""
         return FolderStore(party_run_folder(root, name, run), shares=not self.audited)
 
-    def _note_finish(self, visit: _Visit) -> None:
-        assert visit.root is not None
+    def _note_finish(self, incoming: _Incoming) -> None:
+        assert incoming.root is not None
         try:
-            self.finished(party_run_folder(visit.root, visit.name, visit.header.run))
+            self.finished(party_run_folder(incoming.root, incoming.name, incoming.header.run))
         except Exception as error:  # the model is saved, and the reply must still leave
-            log_error(visit.home, error)
+            log_error(incoming.home, error)
 
-    def _header(self, visit: _Visit) -> Header:
-        asked = visit.header
-        return Header(party=visit.name, run=asked.run, turn=asked.turn, saved=self.live is None)
+    def _header(self, incoming: _Incoming) -> Header:
+        asked = incoming.header
+        return Header(
+            party=incoming.name, run=asked.run, sequence=asked.sequence, saved=self.live is None
+        )
 
-    def _content(self, released: Released, visit: _Visit) -> RecordDict:
-        return to_records(self._header(visit), released.body)
+    def _content(self, released: Released, incoming: _Incoming) -> RecordDict:
+        return to_records(self._header(incoming), released.body)
 
-    def _recorded(self, released: Released, visit: _Visit) -> RecordDict:
+    def _recorded(self, released: Released, incoming: _Incoming) -> RecordDict:
         """What can't be recorded doesn't leave."""
-        content = self._content(released, visit)
-        if not self.audited or visit.home is None:
+        content = self._content(released, incoming)
+        if not self.audited or incoming.home is None:
             return content
         try:
-            audit(visit.home, self._header(visit), content)
+            audit(incoming.home, self._header(incoming), content)
         except OSError as error:
             log_error(None, error)
-            return self._content(_release(Declined(code="error")), visit)
+            return self._content(_release(Declined(code="error")), incoming)
         return content
 
 

@@ -8,11 +8,10 @@ import hashlib
 import hmac
 import json
 import re
-import secrets
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,27 +25,32 @@ from flower_cl.data.media.images import is_image_name
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.reader import Cells, as_text, name_key
 from flower_cl.errors import Damaged
-from flower_cl.exchange.keys import KEY_BYTES, Keyring, Membership, derive, statement
-from flower_cl.exchange.sealing import seal, unseal
+from flower_cl.exchange.client import RequestContext
+from flower_cl.exchange.keys import Keyring, derive, statement
+from flower_cl.exchange.sealing import offer_secret, take_secret
+from flower_cl.methods import METHODS
+from flower_cl.migrations.checkpoints import upgraded_matching
 from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.gate import Gate, Released
-from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import (
+from flower_cl.protocol.base import Body, Malformed
+from flower_cl.protocol.replies import (
     MOST_ID_COLUMNS,
-    Body,
-    Digests,
-    Hello,
     IdColumn,
     KeyedDigests,
     Profile,
     Ready,
-    Terms,
+    Refusal,
+    Sent,
 )
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.private import MatchKeys, MatchSecret, MatchTerms, Sealed
-from flower_cl.protocol.refusal import Refusal
-from flower_cl.storage.files import from_json, to_json
-from flower_cl.storage.stores import Store
+from flower_cl.protocol.requests import (
+    Digests,
+    Hello,
+    MatchConfig,
+    MatchKeys,
+    MatchSecret,
+    RunConfig,
+)
+from flower_cl.storage.state import Saved
 
 # Hashing ids under a secret that the parties share and the coordinator lacks, by HMAC-SHA256.
 #
@@ -137,16 +141,16 @@ def _is_code(text: str) -> bool:
     return has_digit and len(text.split()) == 1 and not is_image_name(text)
 
 
-MatchRequest: TypeAlias = MatchTerms | MatchKeys | MatchSecret
+MatchRequest: TypeAlias = MatchConfig | MatchKeys | MatchSecret
 
 ARCHIVE = "matching"
 TOPIC = "secret for ids"
-TURN = 0
-"""The keys are made for this one parcel, so it needs no turn to tell it from others."""
+SEQUENCE = 0
+"""The keys are made for this one envelope, so it needs no number to tell it from others."""
 
 
 @dataclass
-class Record:
+class MatchRecord(Saved):
     """What a party keeps of a run's latest matching, in matching.zip.
 
     Attributes
@@ -155,41 +159,27 @@ class Record:
     vouched : the fingerprint of the ids that a partner has vouched for in this run, if any.
     """
 
+    file = "matching.json"
+
     keyring: Keyring
     secret: str = ""
     vouched: str = ""
 
-    def save(self, store: Store) -> None:
-        """Replace the run's record."""
-        about = to_json({"secret": self.secret, "vouched": self.vouched})
-        store.write(ARCHIVE, {"matching.json": about, **self.keyring.dump()})
 
-    @classmethod
-    def find(cls, store: Store) -> Self | None:
-        """The run's record, if it has a sound one."""
-        if ARCHIVE in store.names():
-            with suppress(Damaged):
-                files = store.read(ARCHIVE)
-                about = from_json(files["matching.json"])
-                return cls(Keyring.restore(files), about["secret"], about["vouched"])
-        return None
-
-
-@dataclass(frozen=True)
 class IdMatcher:
-    """Answers one request about a party's ids. ``store`` has the party's files of the run."""
+    """Answers one request about a party's ids."""
 
-    party: Party
-    run: str
-    store: Store
-    membership: Callable[[], Membership | None]
-    simulated: bool
+    def __init__(self, context: RequestContext) -> None:
+        self.context = context
+        self.party = context.party
+        self.store = context.store
+        self.membership = context.membership
 
     def answer(self, request: MatchRequest) -> Released:
         """Take one step in agreeing the key. New terms, as on a resume, begin a new key."""
-        record = Record.find(self.store)
+        record = self._record()
         reply: Body
-        if isinstance(request, MatchTerms):
+        if isinstance(request, MatchConfig):
             reply = self._offer_key(request, vouched=record.vouched if record else "")
         elif record is None:
             raise Refusal("state-lost", f"Its file {ARCHIVE}.zip is missing or damaged.")
@@ -203,11 +193,11 @@ class IdMatcher:
         """The parties' key, if the hello calls for it and this party has it."""
         return self._key() if hello.keyed and hello.is_by_id else None
 
-    def profile(self, party: Party, hello: Hello, tally: Tally, began: Terms | None) -> Profile:
+    def profile(self, party: Party, hello: Hello, began: RunConfig | None) -> Profile:
         """Who the party is, with as much about its ids as the matching has come to."""
         key = self.key(hello)
         hello = self._as_kept(hello, key, began)
-        profile = admission.profile(party, hello, tally, began)
+        profile = admission.profile(hello, self.context, party, began)
         if key is None:
             return profile
 
@@ -224,20 +214,20 @@ class IdMatcher:
                 pool=np.sort(key.digests(pool, "pool")),
                 test=None if test is None else np.sort(key.digests(test, "test")),
             )
-        elif hello.family == "label-sharing":
+        elif METHODS[hello.method].sends_ids:
             told["voucher"] = key.voucher(party.name, pool)
             if hello.vouchers is not None:
                 self._check_shared(pool, hello.vouchers, key)
                 told["ids"] = pool.values
         return profile.model_copy(update=told)
 
-    def as_kept(self, terms: Terms) -> Terms:
+    def as_kept(self, config: RunConfig) -> RunConfig:
         """The terms as checkpoints hold them, with common ids that need no key to be found."""
-        if terms.common is None:
-            return terms
-        return terms.model_copy(update={"common": self._kept(terms.common, self._key())})
+        if config.common is None:
+            return config
+        return config.model_copy(update={"common": self._kept(config.common, self._key())})
 
-    def _as_kept(self, hello: Hello, key: IdKey | None, began: Terms | None) -> Hello:
+    def _as_kept(self, hello: Hello, key: IdKey | None, began: RunConfig | None) -> Hello:
         if hello.common is not None:
             return hello.model_copy(update={"common": self._kept(hello.common, key)})
         if not (hello.resumed and hello.match == "common-ids"):
@@ -258,52 +248,55 @@ class IdMatcher:
             test = _unkeyed(common.test, held.test_ids, key, "test")
         return Digests(pool=_unkeyed(common.pool, held.pool_ids, key, "pool"), test=test)
 
+    def _record(self) -> MatchRecord | None:
+        if ARCHIVE in self.store.names():
+            with suppress(Damaged):
+                return MatchRecord.restore(upgraded_matching(self.store.read(ARCHIVE)))
+        return None
+
     def _key(self) -> IdKey | None:
-        record = Record.find(self.store)
+        record = self._record()
         if record is None or not record.secret:
             return None
         record.keyring.check_members(self.membership())
         return IdKey(bytes.fromhex(record.secret))
 
-    def _offer_key(self, terms: MatchTerms, vouched: str) -> Body:
-        family = "label-sharing" if terms.family == "joint-scoring" else terms.family
-        admission.check_family(self.party, family)
+    def _offer_key(self, config: MatchConfig, vouched: str) -> Body:
+        admission.check_method(self.party, config.method)
+        if METHODS[config.method].private:
+            raise Malformed("a request to compare ids in a private method")
         membership = self.membership()
-        keyring = Keyring.agree(self.party.name, self.run, terms, membership)
-        Record(keyring, vouched=vouched).save(self.store)
+        keyring = Keyring.agree(self.party.name, self.context.header.run, config, membership)
+        self.store.write(ARCHIVE, MatchRecord(keyring, vouched=vouched).dump())
         return keyring.offer(membership)
 
-    def _offer_secret(self, keyring: Keyring, request: MatchKeys) -> Sealed:
+    def _offer_secret(self, keyring: Keyring, request: MatchKeys) -> Sent:
         keyring.accept(request.keys, self.membership())
-        if keyring.name != keyring.parties[0]:
-            return Sealed()
-        secret = secrets.token_bytes(KEY_BYTES)
-        return Sealed(parcels=[seal(keyring, secret, keyring.parties, TURN, TOPIC)])
+        return offer_secret(keyring, SEQUENCE, TOPIC)
 
-    def _take_secret(self, record: Record, request: MatchSecret) -> Ready:
+    def _take_secret(self, record: MatchRecord, request: MatchSecret) -> Ready:
         """It checks only the first party's key, and that party has checked all the others."""
         keyring = record.keyring
         first = keyring.parties[0]
         keyring.accept_one(first, request.key, self.membership())
-        from_first = request.delivery.model_copy(update={"sender": first})
-        record.secret = unseal(keyring, from_first, TURN, TOPIC).hex()
-        record.save(self.store)
+        record.secret = take_secret(keyring, request.delivery, SEQUENCE, TOPIC)
+        self.store.write(ARCHIVE, record.dump())
         return Ready()
 
     def _check_shared(self, ids: Ids, vouchers: Mapping[str, str], key: IdKey) -> None:
         """The coordinator's word that a party is alone doesn't count: it could always say so."""
-        record = Record.find(self.store)
+        record = self._record()
         assert record is not None
         if record.vouched == ids.fingerprint:  # so a run can resume while its partners are away
             return
         partners = vouchers.keys() - {self.party.name}
         if any(key.confirms(vouchers[name], name, ids) for name in partners):
             record.vouched = ids.fingerprint
-            record.save(self.store)
+            self.store.write(ARCHIVE, record.dump())
             return
         membership = self.membership()
         is_only_member = membership is not None and len(membership.members) == 1
-        if not (self.simulated or is_only_member):
+        if not (self.context.simulated or is_only_member):
             raise Refusal(
                 "no-partner",
                 "It was asked for its pool's ids, and no other party has vouched for the same. "

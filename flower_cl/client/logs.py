@@ -10,7 +10,7 @@ from pathlib import Path
 from flwr.app import RecordDict
 
 from flower_cl.errors import SetupError
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import Header, to_files
 from flower_cl.storage.files import FORMAT, append_line, content_hash, write_atomically
 

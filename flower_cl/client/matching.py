@@ -16,21 +16,14 @@ from flower_cl.data.rows import Rows, Table
 from flower_cl.errors import SetupError
 from flower_cl.learners.inputs import reads_tables
 from flower_cl.party import Party, holdings_of, with_holdings
-from flower_cl.protocol.messages import Digests, Hello, Outline, Profile, Terms
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import Outline, Profile, Refusal
+from flower_cl.protocol.requests import Digests, Hello, RunConfig
 
 TRIED_ROWS = 1000
 
 
-def check_ids_may_leave(party: Party, request: Hello | Terms, family: str) -> None:
-    """Refuse a run that needs its ids, or a digest of each, if it keeps them at home."""
-    needs_them = family == "label-sharing" or request.match == "common-ids"
-    if needs_them and not party.disclosure.ids:
-        raise Refusal("ids", "It was asked for its pool's ids, and its disclosure has ids = false.")
-
-
-def as_matched(party: Party, request: Hello | Terms) -> Party:
+def as_matched(party: Party, request: Hello | RunConfig) -> Party:
     """The party with only the rows that the run is about, in the order that all parties share.
 
     A request that has just come goes through ``IdMatcher.as_kept`` first.

@@ -6,28 +6,26 @@ and none from a closed exchange into an open one.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from flower_cl.client.admission import family_of
-from flower_cl.client.base import Participant
 from flower_cl.client.checkpoints import Checkpoints
-from flower_cl.client.pretrained import SIGNATURE_ROWS, are_alike, pretrained_model, signature_of
+from flower_cl.client.pretrained import are_alike, pretrained_model, signature_of
 from flower_cl.data.features import Features
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError
+from flower_cl.exchange.client import RequestContext
 from flower_cl.learners.base import Task
-from flower_cl.methods.prediction_sharing.client import PredictionParticipant
-from flower_cl.methods.prediction_sharing.pretrained import BringingParticipant
+from flower_cl.methods import ExchangeName, Family
 from flower_cl.migrations.settings import carried_on, differences
 from flower_cl.party import Party, holdings_of, identity
-from flower_cl.protocol.messages import Exchange, LabelTerms, Outcome, Start
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import Outcome, Refusal, Start
 from flower_cl.storage.files import Files, from_json, to_json, unnest
 from flower_cl.storage.provenance import BEFORE_SELF_TRAINING, Provenance
 from flower_cl.storage.stores import Store
@@ -45,18 +43,21 @@ class Inheritance:
     provenance: Provenance | None
 
     @classmethod
-    def find(cls, party: Party, store: Store, family: str) -> Self:
+    def find(cls, context: RequestContext, run: str, family: Family) -> Self:
         """What the party's own files of that run hold, if it finished one of this family."""
+        if run == context.header.run:
+            raise Malformed("a run that starts from itself")
+        party, store = context.party, context.store_of(run)
         if "model" not in store.names():
             return cls(party, {}, None)
         model = store.read("model")
-        provenance = Provenance.find(model) or _from_checkpoint(party, store)
+        provenance = Provenance.find(model) or _from_checkpoint(store)
         if provenance is None or provenance.family != family:
             return cls(party, {}, None)
         # What it goes on to say must not depend on its unlabeled rows.
         return cls(party, unnest(BEFORE_SELF_TRAINING, model) or model, provenance)
 
-    def start(self, exchange: Exchange) -> Start:
+    def start(self, exchange: ExchangeName) -> Start:
         """Whether the party carries on from the model, in a run with this exchange."""
         if self.provenance is None:
             return "no-model"
@@ -69,7 +70,7 @@ class Inheritance:
             )
         return "carries-on"
 
-    def taken_over(self, exchange: Exchange) -> Files:
+    def taken_over(self, exchange: ExchangeName) -> Files:
         """The new run's start.zip, which has the model only if the party carries on from it."""
         start = self.start(exchange)
         files = {"start.json": to_json({"start": start})}
@@ -122,29 +123,19 @@ class Inheritance:
         return 2 * len(moved) > len(now)  # a few corrected cells make no other pool
 
 
-def provenance_of(participant: Participant[Any], model: Files, outcome: Outcome) -> Provenance:
-    """That of the model which the participant has just finished."""
-    terms = participant.terms
-    held = participant.held
-    facts: dict[str, Any] = {"landmarks": {}, "kept_own": bool(outcome.kept_own)}
-    if isinstance(terms, LabelTerms) and not held.has_ids:
-        positions = np.linspace(0, len(held.pool) - 1, LANDMARKS).astype(int)
-        facts["landmarks"] = _landmarks(held.pool, model, [str(place) for place in positions])
-    if isinstance(participant, PredictionParticipant) and not outcome.kept_own:
-        facts["held_back"] = participant.alone.held_back
-    if isinstance(participant, BringingParticipant) and held.train is not None:
-        first_rows = held.train.rows.take(slice(SIGNATURE_ROWS))
-        facts["signature"] = signature_of(participant.brought, first_rows)
-    return Provenance(family_of(terms), terms.exchange, identity(participant.party), **facts)
+def pool_landmarks(held: Holdings, model: Files) -> dict[str, str]:
+    """The fingerprints of a few pool rows, by which a pool with no ids is known again."""
+    positions = np.linspace(0, len(held.pool) - 1, LANDMARKS).astype(int)
+    return _landmarks(held.pool, model, [str(place) for place in positions])
 
 
-def _from_checkpoint(party: Party, store: Store) -> Provenance | None:
-    """For a model that an earlier release saved."""
-    finished = Checkpoints(store, party).at_finish()
-    if finished is None:
+def _from_checkpoint(store: Store) -> Provenance | None:
+    """The provenance of a model that was saved without one, from the checkpoint that saved it."""
+    checkpoints = Checkpoints(store)
+    last = checkpoints.record(max(checkpoints.sequences(), default=0))
+    if last is None or not isinstance(last.reply.body, Outcome):
         return None
-    terms, described = finished
-    return Provenance(family_of(terms), terms.exchange, described)
+    return Provenance(last.config.family, last.config.exchange, last.party)
 
 
 def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:

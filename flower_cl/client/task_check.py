@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from flower_cl.client.pretrained import offered, own_classes, trained_model
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.features import Features, columns_then_and_now
-from flower_cl.data.labels import Key, check_not_sentences, label_key
+from flower_cl.data.holdings import Holdings
+from flower_cl.data.labels import Key, Label, check_not_sentences, label_key
 from flower_cl.data.tables.schema import LIKE_NUMBER
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
@@ -24,7 +26,7 @@ from flower_cl.learners.pretrained import module_of
 from flower_cl.learners.sklearn.arguments import FitContext
 from flower_cl.learners.sources import asks_for_classes, instantiate, needs_sizes
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 
 TaskName: TypeAlias = Literal["classification", "regression"]
 
@@ -152,3 +154,40 @@ def _last_layer(party: Party, task: Task) -> tuple[int, bool]:
         except (RuntimeError, TypeError, ValueError, SetupError) as error:
             errors.append(error)
     raise SetupError(f"Its net can't be tried on the pool's rows: {errors[0]}") from errors[0]
+
+
+def known_classes(party: Party) -> list[Label]:
+    """Those of its labels, and of its model if that is trained."""
+    if party.model is None:  # a refusal that counted them would confirm a guess at its labels
+        return []
+    classes, numbered = offered_classes(party)
+    return list(dict.fromkeys([*classes, *range(numbered or 0)]))
+
+
+def offered_classes(party: Party) -> tuple[list[Label], int | None]:
+    """The classes of its labels and its trained model, and how many that model only numbers."""
+    held = holdings_of(party)
+    own = own_classes(held)
+    try:
+        model = trained_model(party, None, regression=False)
+    except Exception:  # it runs the user's code
+        if held.train is None:
+            raise
+        return own, None  # the terms will show what is wrong, unless the run began by refitting
+    if model is None:
+        return own, None
+    classes, numbered = offered(model, held)
+    return list(dict.fromkeys([*own, *classes])), numbered
+
+
+def check_quantities(held: Holdings) -> None:
+    """Refuse labels that aren't numbers, for a regression."""
+    for role, labeled in held.labeled.items():
+        if labeled is None:
+            continue
+        kind = pd.api.types.infer_dtype(labeled.labels)
+        if kind not in {"integer", "integer-na", "floating", "mixed-integer-float"}:
+            raise SetupError(
+                f"Regression needs numbers, but {role} has {labeled.labels[0]!r}. If a file's "
+                'targets were taken for codes, give the party task = "regression".'
+            )

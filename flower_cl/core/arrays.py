@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Whole: TypeAlias = NDArray[np.int64]
+"""Whole numbers of one width everywhere, as a secure sum takes them."""
 Ints: TypeAlias = NDArray[np.integer[Any]]
 PlainRows: TypeAlias = NDArray[Any] | pd.DataFrame
 """Rows as users give them, and as their models take them. A CSR matrix may stand for an array."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from flower_cl.protocol.messages import RUN_ID, Outcome, Profile
+from flower_cl.migrations.checkpoints import upgraded_reply
+from flower_cl.protocol.base import RUN_ID
+from flower_cl.protocol.replies import Outcome, Profile
 
 LOG = "audit.jsonl"
 
@@ -16,6 +18,7 @@ TEST_SET = "The size of its test set, and a hash of its ids"
 KEY = "Its public key for the run"
 DECLINED = "A short code for a request that it declined"
 LEVEL_ONE = "The predictions of its base model, and of the models fitted on its own columns"
+ENCRYPTED = "Encrypted messages for other parties"
 FINAL_SCORES = "Its final scores"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
@@ -36,15 +39,11 @@ IN_WORDS = {
     "RunKey.signature": KEY,
     "Predictions.predictions": "Predictions for pool rows",
     "Predictions.class_counts": "How many train rows it has of each class",
-    "Predictions.origin": "That its model was pretrained, or that it has no labels",
+    "Predictions.source": "That its model was pretrained, or that it has no labels",
     "Predictions.ceiling": "Its pretrained model's score on its own rows",
-    "Voices.voices": LEVEL_ONE,
-    "Voice.party": LEVEL_ONE,
-    "Voice.view": LEVEL_ONE,
-    "Voice.classes": LEVEL_ONE,
-    "Voice.predictions": LEVEL_ONE,
-    "Verdict.predictions": "Predictions for pool rows, combined from its own and its peers'",
-    "Sealed.parcels": "Encrypted messages for other parties",
+    "LevelOnePredictions.views": LEVEL_ONE,
+    "Ciphertext.ciphertext": ENCRYPTED,
+    "Ciphertext.keys": ENCRYPTED,
     "Masked.share": "Masked shares of a sum, which can't be read one by one",
     "Landmarks.positions": "The pool rows that it chose for the parties to vote on",
     "Votes.share": "Its rows' votes, with noise",
@@ -63,14 +62,11 @@ IN_WORDS = {
     "passed": "Whether it skipped a round's training, having nothing new to learn",
     "dropped": "Which peers sent messages that it could not use",
 }
-"""A plain phrase for every field that the gate lets out, by message and field or by field alone.
-
-Audit logs keep the names that messages had when they were sent, so a renamed one keeps its key.
-"""
+"""A plain phrase for every field that the gate lets out, by message and field or by field alone."""
 
 
 @dataclass
-class Sent:
+class Amount:
     """How many replies carried one kind of information, and the total size of its arrays."""
 
     replies: int = 0
@@ -91,7 +87,7 @@ class Disclosed:
     replies: int = 0
     unreadable: int = 0
     finished: bool = False
-    sent: dict[str, Sent] = field(default_factory=dict)
+    sent: dict[str, Amount] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -109,22 +105,19 @@ class Disclosed:
         return disclosed
 
     def _add(self, entry: dict[str, Any], home: Path) -> None:
-        kind = entry["kind"]
-        stated = {name: value for name, value in entry["body"].items() if _says_something(value)}
+        tag, body = upgraded_reply(entry["kind"], entry["body"])
         sizes: dict[str, int] = {}
-        for name, value in stated.items():
+        for kind, name, value in _stated(tag, body):
             files = (home / file for file in _cited(value, entry["arrays"]))
             what = in_words(kind, name) or f"The field {name!r} of a message {kind!r}"
             sizes[what] = sizes.get(what, 0) + sum(map(_size, files))
         for what, size in sizes.items():
-            sent = self.sent.setdefault(what, Sent())
+            sent = self.sent.setdefault(what, Amount())
             sent.replies += 1
             sent.bytes += size
-        if kind == Outcome.__name__:
+        if tag == Outcome.tag:
             self.finished = True
-            self.scores = {
-                name: value for name, value in stated.items() if isinstance(value, float)
-            }
+            self.scores = {name: value for name, value in body.items() if isinstance(value, float)}
         self.replies += 1
 
 
@@ -134,7 +127,7 @@ def latest_run(home: Path) -> str | None:
         return None
     latest = None
     for entry in _entries(home):
-        if entry.get("kind") == Profile.__name__ and re.fullmatch(RUN_ID, str(entry.get("run"))):
+        if entry.get("kind") == Profile.tag and re.fullmatch(RUN_ID, str(entry.get("run"))):
             latest = entry["run"]
     return latest
 
@@ -147,6 +140,21 @@ def _entries(home: Path) -> Iterator[dict[str, Any]]:
                 yield dict(json.loads(line))
             except (ValueError, TypeError):
                 yield {}
+
+
+def _stated(kind: str, body: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """The kind, name and value of each field that says something, inside envelopes too."""
+    for name, value in body.items():
+        if name != "envelopes" and _says_something(value):
+            yield kind, name, value
+    for envelope in body.get("envelopes", ()):
+        payload = envelope.get("payload")
+        if payload is None:
+            yield from _stated("Ciphertext", envelope)
+        else:
+            yield from _stated(
+                "LevelOnePredictions" if "views" in payload else "Predictions", payload
+            )
 
 
 def _says_something(value: object) -> bool:

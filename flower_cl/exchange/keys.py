@@ -6,7 +6,7 @@ run's id and terms, by the P-384 key that the others' consortium files list for 
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Self
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -18,13 +18,10 @@ from cryptography.hazmat.primitives.hashes import SHA256, SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from flower_cl.errors import listing
-from flower_cl.methods.private_sharing.messages import PrivateTerms
-from flower_cl.protocol.messages import Opener
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.private import RunKey
-from flower_cl.protocol.records import dump_body
-from flower_cl.protocol.refusal import Refusal
-from flower_cl.storage.files import Files, content_hash, from_json, to_json
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.records import body_hash
+from flower_cl.protocol.replies import Refusal, RunKey
+from flower_cl.protocol.requests import Config
 
 CURVE = ec.SECP384R1()
 """The curve of Flower's node keys, so that one key serves for joining and for signing."""
@@ -87,9 +84,6 @@ def parse_public_key(text: str) -> ec.EllipticCurvePublicKey | None:
 
 
 KEY_BYTES = 32
-FEWEST_TO_SUM = 3
-"""Of two, each would take its own voice from the sum and have the other's."""
-FEWEST_TO_SUM_WITH_NOISE = 2
 
 
 def statement(purpose: str, *facts: object) -> bytes:
@@ -114,11 +108,11 @@ def is_usable(key: RunKey) -> bool:
 
 @dataclass
 class Keyring:
-    """It stays at the party, in its checkpoints.
+    """A party's private key for one run, and its peers' public keys. It never leaves the party.
 
     Attributes
     ----------
-    terms : the hash of the terms as they came.
+    config : the hash of the terms as they came.
     parties : everyone who may listen, by those terms.
     private : the party's key for this run, in hex.
     publics : everyone's public key, in hex, once they have been introduced.
@@ -126,7 +120,7 @@ class Keyring:
 
     name: str
     run: str
-    terms: str
+    config: str
     parties: list[str]
     private: str = field(repr=False)
     publics: dict[str, str] = field(default_factory=dict)
@@ -138,12 +132,12 @@ class Keyring:
         self._keys: dict[tuple[str, str], bytes] = {}
 
     @classmethod
-    def agree(cls, name: str, run: str, terms: Opener, membership: Membership | None) -> Self:
+    def agree(cls, name: str, run: str, config: Config, membership: Membership | None) -> Self:
         """Make a key for these terms, if all whom they name may listen."""
-        _check_parties(name, terms, membership)
+        _check_parties(name, config, membership)
         private = X25519PrivateKey.generate().private_bytes_raw().hex()
-        digest = content_hash(*dump_body(terms).values())
-        return cls(name, run, digest, terms.parties, private)
+        digest = body_hash(config)
+        return cls(name, run, digest, config.parties, private)
 
     def offer(self, membership: Membership | None) -> RunKey:
         """The public key, for the others."""
@@ -156,7 +150,7 @@ class Keyring:
     def accept(self, keys: Mapping[str, RunKey], membership: Membership | None) -> None:
         """Take the others' keys. With no consortium to check them against, they are trusted."""
         self.check_members(membership)
-        self.check_listeners(list(keys))
+        self.check_receivers(list(keys))
         absent = [name for name in self.parties if name not in keys]
         if absent:
             raise Refusal("few-parties", f"It was given no key for {listing(absent)}.")
@@ -174,7 +168,7 @@ class Keyring:
     def accept_one(self, name: str, key: RunKey, membership: Membership | None) -> None:
         """Take one party's key alone, where checking every key at every party would be waste."""
         self.check_members(membership)
-        self.check_listeners([name])
+        self.check_receivers([name])
         if membership is not None:
             self._verify(name, key, membership)
         self.publics = {name: key.public, self.name: self._public} | self.publics
@@ -187,13 +181,13 @@ class Keyring:
         if former:
             raise Refusal("stranger", f"Its consortium file no longer has {listing(former)}.")
 
-    def check_listeners(self, listeners: Sequence[str]) -> None:
+    def check_receivers(self, receivers: Sequence[str]) -> None:
         """Refuse anyone whom the terms don't name."""
-        strangers = sorted(set(listeners).difference(self.parties))
+        strangers = sorted(set(receivers).difference(self.parties))
         if strangers:
             raise Refusal(
                 "stranger",
-                f"It was asked to speak to {listing(strangers)}, whom the run's terms don't name.",
+                f"It was asked to send to {listing(strangers)}, whom the run's config lacks.",
             )
 
     def secret_with(self, other: str) -> bytes:
@@ -207,7 +201,7 @@ class Keyring:
             except ValueError:
                 raise self._bad_key(other, "is one that hides nothing") from None
             pair = [[name, self.publics[name]] for name in sorted([self.name, other])]
-            self._secrets[other] = derive(shared, "pair", self.run, self.terms, pair)
+            self._secrets[other] = derive(shared, "pair", self.run, self.config, pair)
         return self._secrets[other]
 
     def key_with(self, other: str, purpose: str) -> bytes:
@@ -216,17 +210,8 @@ class Keyring:
             self._keys[other, purpose] = derive(self.secret_with(other), purpose)
         return self._keys[other, purpose]
 
-    def dump(self) -> Files:
-        """Its part of a checkpoint."""
-        return {"keyring.json": to_json(asdict(self))}
-
-    @classmethod
-    def restore(cls, files: Files) -> Self:
-        """Read back a dump."""
-        return cls(**from_json(files["keyring.json"]))
-
     def _claim(self, name: str, public: str) -> bytes:
-        return statement("run key", self.run, self.terms, name, public)
+        return statement("run key", self.run, self.config, name, public)
 
     def _verify(self, name: str, key: RunKey, membership: Membership) -> None:
         signature = bytes.fromhex(key.signature)
@@ -234,7 +219,7 @@ class Keyring:
             claim = self._claim(name, key.public)
             membership.members[name].verify(signature, claim, ECDSA(SHA384()))
         except InvalidSignature:
-            why = "isn't signed, for this run and these terms, by its key in the consortium file"
+            why = "isn't signed, for this run and this config, by its key in the consortium file"
             raise self._bad_key(name, why) from None
 
     def _bad_key(self, name: str, why: str) -> Refusal:
@@ -242,12 +227,11 @@ class Keyring:
         return Refusal("bad-key", text, count=self.parties.index(name))
 
 
-def _check_parties(name: str, terms: Opener, membership: Membership | None) -> None:
-    named = set(terms.parties)
-    if name not in named or len(named) < len(terms.parties):
-        raise Malformed("terms that don't name each party once")
-    fewest = FEWEST_TO_SUM_WITH_NOISE if isinstance(terms, PrivateTerms) else FEWEST_TO_SUM
-    if terms.exchange == "summed" and len(named) < fewest:
+def _check_parties(name: str, config: Config, membership: Membership | None) -> None:
+    named = set(config.parties)
+    if name not in named or len(named) < len(config.parties):
+        raise Malformed("a config that doesn't name each party once")
+    if config.is_summed and len(named) < config.fewest_to_sum:
         raise Refusal("few-parties", f"A sum over {len(named)} parties would hide nobody.")
     if membership is None:
         return
@@ -255,12 +239,12 @@ def _check_parties(name: str, terms: Opener, membership: Membership | None) -> N
     strangers = sorted(named.difference(membership.members))
     if strangers:
         raise Refusal(
-            "stranger", f"The terms name {listing(strangers)}, whom its consortium file doesn't."
+            "stranger", f"The config names {listing(strangers)}, whom its consortium file doesn't."
         )
     absent = sorted(set(membership.members) - named)
-    if terms.exchange == "summed" and absent:
+    if config.is_summed and absent:
         raise Refusal(
             "few-parties",
             f"The sum would leave out {listing(absent)}. It sums only over all the members of its "
-            "consortium file, since the difference of two sums would be a single voice.",
+            "consortium file, since the difference of two sums would be a single party's values.",
         )

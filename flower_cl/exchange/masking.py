@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
 from numpy.typing import NDArray
 
 from flower_cl.exchange.keys import Keyring, derive
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 
 WORD = np.dtype("<u8")
 SINGLE_USE = bytes(16)

@@ -1,110 +1,139 @@
-"""Passing on keys and parcels, which the coordinator can check for shape and nothing else."""
+"""The coordinator's end of an exchange: it passes keys and envelopes on, and adds up shares.
+
+Unless the exchange is open, it can check what it carries for shape, and for nothing else.
+"""
 
 import secrets
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from logging import WARNING
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from flwr.common.logger import log
 
-from flower_cl.core.graph import SenderWeights
 from flower_cl.errors import listing
 from flower_cl.exchange.keys import is_usable
 from flower_cl.exchange.masking import TAG_WORDS, WORD
-from flower_cl.protocol.messages import Exchange, Ready
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.private import Delivery, Parcel, RunKey, Sealed
-from flower_cl.server.failures import Failure
+from flower_cl.methods import ExchangeName
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import Ciphertext, Envelope, Plaintext, RunKey, Sent
+from flower_cl.protocol.requests import Config, Delivery, GroupSecret, MatchKeys, PeerKeys, Request
 
 ENVELOPE_BYTES = 2**20
-"""Room for all of a voice but its predictions."""
-REFUSED_KEY = Failure("has a key that the others refuse, as not signed by its key in their files")
+"""Room for all of a payload but its predictions."""
+
+Ask: TypeAlias = Callable[[Mapping[str, Request]], dict[str, Any]]
+"""Sends each party its request, and returns all their replies."""
 
 
-def opener_fields(exchange: Exchange, parties: Collection[str]) -> dict[str, Any]:
-    """What an ``Opener`` needs for this exchange."""
+def opening_fields(exchange: ExchangeName, parties: Collection[str]) -> dict[str, Any]:
+    """The fields with which a ``Config`` opens this exchange among these parties."""
     if exchange == "open":
         return {}
     return {"exchange": exchange, "parties": sorted(parties), "nonce": secrets.token_hex(16)}
 
 
-def check_key(reply: Ready) -> None:
-    """Refuse here a key that would make all the others fail."""
-    if not (isinstance(reply, RunKey) and is_usable(reply)):
-        raise Malformed("no usable key")
+class Router:
+    """Carries what the parties send each other, in the exchange that the ``config`` opens."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def pass_keys(self, keys: dict[str, RunKey], ask: Ask) -> None:
+        """Give each party the others' keys and, for sums, the secret that the first one makes."""
+        if self._config.coordinator_reads:
+            return
+        offers = ask(dict.fromkeys(keys, PeerKeys(keys=keys)))
+        if self._config.is_summed:
+            offered = secret_deliveries(offers, self._config.parties)
+            ask({name: GroupSecret(delivery=x) for name, x in offered.items()})
+
+    def check_handshake(self, name: str, request: Request, reply: Any) -> None:
+        """Refuse here a key or a secret that would make all the other parties fail."""
+        config = self._config
+        needs_key = isinstance(request, Config) and not request.coordinator_reads
+        if needs_key and not (isinstance(reply, RunKey) and is_usable(reply)):
+            raise Malformed("no usable key")
+        has_secret = isinstance(request, MatchKeys) or (
+            isinstance(request, PeerKeys) and config.is_summed
+        )
+        if has_secret and name == config.parties[0]:
+            self.check_envelopes(reply, [config.parties], largest=0)
+
+    def check_envelopes(
+        self, reply: Sent, receivers: Sequence[Sequence[str]], largest: int
+    ) -> list[Any]:
+        """Require an envelope for each list of receivers, of ``largest`` bytes of predictions.
+
+        Returns the payloads in open exchange, for the method to check further, and otherwise none.
+        """
+        if len(reply.envelopes) != len(receivers):
+            raise Malformed("the wrong number of envelopes")
+        payloads = self.read(reply)
+        if self._config.coordinator_reads:
+            if len(payloads) < len(receivers):
+                raise Malformed("an envelope that is no plaintext")
+            return payloads
+        for envelope, names in zip(reply.envelopes, receivers, strict=True):
+            _check_ciphertext(envelope, names, largest)
+        return []
+
+    def read(self, reply: Sent) -> list[Any]:
+        """The payloads in a reply that the coordinator can read."""
+        return [x.payload for x in reply.envelopes if isinstance(x, Plaintext)]
+
+    def check_share(self, share: Any, length: int | None) -> None:
+        """Refuse anything but a share of a sum of so many values, or with None of any number."""
+        dtype, extra = (WORD, TAG_WORDS) if self._config.is_summed else (np.dtype(np.int64), 0)
+        is_share = share is not None and share.dtype == dtype and share.ndim == 1
+        if not is_share or (length is not None and len(share) != length + extra):
+            raise Malformed("a share of the wrong shape")
+
+    def total(self, shares: Iterable[Any]) -> Any:
+        """Add up shares. Masked ones add up modulo 2^64, as NumPy adds such integers."""
+        return np.sum(list(shares), axis=0)
 
 
-def blamed(failures: Mapping[str, str], parties: Sequence[str]) -> dict[str, str]:
-    """Where most parties refuse one party's key, the failure is that party's and not theirs."""
-    accusers = {
-        name: failure.number
-        for name, failure in failures.items()
-        if isinstance(failure, Failure) and failure.cause == "bad-key"
-    }
-    for place, count in Counter(accusers.values()).items():
-        if place in range(len(parties)) and count > len(parties) / 2:
-            assert place is not None
-            rest = {name: x for name, x in failures.items() if accusers.get(name) != place}
-            return rest | {parties[place]: REFUSED_KEY}
-    return dict(failures)
+def deliveries_to(receiver: str, deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """Those of the deliveries that the receiver can open, each with its own key alone."""
+    return list(filter(None, (delivery.to(receiver) for delivery in deliveries)))
 
 
-def listeners_of(graph: SenderWeights, parties: Collection[str]) -> dict[str, list[str]]:
-    """Who hears each of the ``parties``, itself too.
+def secret_deliveries(offers: Mapping[str, Sent], parties: Sequence[str]) -> dict[str, Delivery]:
+    """The secret that the first party has sealed for everyone, by receiver."""
+    first = parties[0]
+    sealed = Delivery(sender=first, sequence=0, envelope=offers[first].envelopes[0])
+    return {name: deliveries_to(name, [sealed])[0] for name in parties}
 
-    >>> listeners_of({"a": {"a": 1.0}, "b": {"a": 1.0, "b": 1.0}}, ["a", "b"])
+
+def receivers_of(
+    senders: Mapping[str, Collection[str]], parties: Collection[str]
+) -> dict[str, list[str]]:
+    """Turn each party's senders round, into each party's receivers.
+
+    >>> receivers_of({"a": {"a": 1.0}, "b": {"a": 1.0, "b": 1.0}}, ["a", "b"])
     {'a': ['a', 'b'], 'b': ['b']}
     """
-    listeners: dict[str, list[str]] = {name: [] for name in parties}
-    for listener in parties:
-        for speaker in graph[listener].keys() & listeners.keys():
-            listeners[speaker].append(listener)
-    return listeners
+    receivers: dict[str, list[str]] = {name: [] for name in parties}
+    for receiver in parties:
+        for sender in receivers.keys() & senders[receiver]:
+            receivers[sender].append(receiver)
+    return receivers
 
 
-def check_parcels(reply: Sealed, audiences: Sequence[Sequence[str]], largest: int) -> None:
-    """One parcel for each audience, with ``largest`` bytes of predictions at most."""
-    if len(reply.parcels) != len(audiences):
-        raise Malformed("the wrong number of parcels")
-    for parcel, listeners in zip(reply.parcels, audiences, strict=True):
-        ciphertext = parcel.ciphertext
-        if ciphertext.dtype != np.uint8 or ciphertext.ndim != 1:
-            raise Malformed("a parcel that is no ciphertext")
-        if ciphertext.size > largest + ENVELOPE_BYTES:
-            raise Malformed("a parcel that is too large")
-        if parcel.keys.keys() != set(listeners):
-            raise Malformed("a parcel for other listeners")
-
-
-def delivery(parcel: Parcel, sender: str, listener: str, turn: int) -> Delivery:
-    """A parcel with one listener's key alone."""
-    key = parcel.keys[listener]
-    return Delivery(sender=sender, turn=turn, ciphertext=parcel.ciphertext, key=key)
-
-
-def report_dropped(replies: Mapping[str, Any]) -> None:
-    """Only a listener can tell, and it may lie. So its word is logged, and nobody is left out."""
+def log_dropped(replies: Mapping[str, Any]) -> None:
+    """Log whose envelopes each party couldn't use. A party may lie, so nobody is left out."""
     for name, reply in replies.items():
         if reply.dropped:
-            log(
-                WARNING,
-                "%r says that it couldn't use the voice of %s.",
-                name,
-                listing(reply.dropped),
-            )
+            senders = listing(reply.dropped)
+            log(WARNING, "%r says that it couldn't use the predictions of %s.", name, senders)
 
 
-# The coordinator's part in any masked sum: it passes the group's secret on, and adds shares.
-
-
-def check_share(share: Any, length: int) -> None:
-    """Refuse anything but a masked share of so many values."""
-    if share is None or share.dtype != WORD or share.shape != (length + TAG_WORDS,):
-        raise Malformed("a share of the wrong shape")
-
-
-def add_shares(replies: Iterable[Any]) -> Any:
-    """Modulo 2^64, as NumPy adds such integers."""
-    return np.sum([reply.share for reply in replies], axis=0, dtype=WORD)
+def _check_ciphertext(envelope: Envelope, receivers: Sequence[str], largest: int) -> None:
+    is_bytes = isinstance(envelope, Ciphertext) and envelope.ciphertext.dtype == np.uint8
+    if not (isinstance(envelope, Ciphertext) and is_bytes and envelope.ciphertext.ndim == 1):
+        raise Malformed("an envelope that is no ciphertext")
+    if envelope.ciphertext.size > largest + ENVELOPE_BYTES:
+        raise Malformed("an envelope that is too large")
+    if envelope.keys.keys() != set(receivers):
+        raise Malformed("an envelope for other receivers")

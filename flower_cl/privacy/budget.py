@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from flower_cl.errors import Damaged, listing
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.noise import epsilon_of, scale_among
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 from flower_cl.storage.files import Files, from_json, pack_arrays, to_json, unpack_arrays
 from flower_cl.storage.stores import Store
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from flower_cl.core.arrays import Floats, along_rows, normalise, one_hot
 from flower_cl.core.settings import Count, Delta, Epsilon, Natural, Stated, check_fields
 from flower_cl.errors import SetupError
-from flower_cl.protocol.messages import Exchange
+from flower_cl.methods import ExchangeName
 
 # Rounding predictions to a few levels, since exact ones can be solved for a model's rows.
 #
@@ -116,7 +116,7 @@ class Disclosure(Stated):
     ids: bool = True
     max_rows: Count | None = None
     family: Literal["prediction-sharing", "label-sharing"] | None = None
-    exchanges: Sequence[Exchange] = ("sealed", "summed")
+    exchanges: Sequence[ExchangeName] = ("sealed", "summed")
     max_views: Natural | None = None
     max_nominations: Natural | None = None
     epsilon: Epsilon | None = None

@@ -1,30 +1,27 @@
 """The only way out of a party.
 
-Only a ``Gate`` makes a ``Released``, and the handlers send nothing else. It lets out the fields
-that are listed here for the run's exchange and that the owner discloses, and no others. It rounds
-probabilities. Numbers arrive coarse, since that needs the model: see ``predictions/coarse.py``.
+Only a ``Gate`` makes a ``Released``, and a party sends or encrypts nothing else. The gate lets out
+the fields that are listed here for the run's exchange and that the owner discloses, and no others.
+It rounds probabilities. Numbers arrive coarse already, since making them so needs the model.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats
-from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.sealing import seal
-from flower_cl.methods.private_sharing import messages as votes
+from flower_cl.methods import ExchangeName
 from flower_cl.privacy import noise
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.disclosure import Disclosure, most_nominations
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol import messages, private
-from flower_cl.protocol.messages import Body, Exchange, LabelTerms, PredictionTerms, Terms, Voices
+from flower_cl.protocol import replies
+from flower_cl.protocol.base import Body, WithTag
 from flower_cl.protocol.packing import Precision, pack
-from flower_cl.protocol.records import dump_body, restore_body, to_bytes
-from flower_cl.storage.files import Files, content_hash
+from flower_cl.storage.files import content_hash
 
 B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
@@ -32,96 +29,104 @@ Listed = dict[type[Body], set[str]]
 FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
 SCORES = {"score", "ceiling", "test", "passed", *FINAL_SCORES}
 
-VOICES: Listed = {
-    messages.Predictions: {
-        *("predictions", "score", "test", "class_counts"),
-        *("origin", "ceiling", "passed"),
-    },
-    messages.Voice: {"party", "view", "classes", "predictions"},
-    messages.Voices: {"voices"},
-    messages.Verdict: {"predictions", "test", "alone"},
+TO_PEERS: Listed = {
+    replies.Predictions: {"predictions", "score", "class_counts", "source", "ceiling"},
+    replies.LevelOnePredictions: {"views"},
+    replies.ViewPredictions: {"party", "view", "classes", "predictions"},
 }
-"""What a listener may hear."""
+"""What a receiver may read."""
 
 _ALWAYS: Listed = {
-    messages.Declined: {"code", "count"},
-    messages.Ready: set(),
-    messages.Profile: {
+    replies.Declined: {"code", "count"},
+    replies.Ready: set(),
+    replies.Profile: {
         *("classes", "numbered", "rows", "fingerprint", "max_rows"),
         *("ids", "test_rows", "test_fingerprint", "start", "digests", "voucher", "outline"),
         *("lacks_classes", "id_columns"),
     },
 }
-_KEYS: Listed = {private.RunKey: {"public", "signature"}}
-IN_THE_CLEAR: dict[Exchange, Listed] = {
-    "open": {**_ALWAYS, **VOICES, messages.Outcome: FINAL_SCORES},
+_KEYS: Listed = {
+    replies.RunKey: {"public", "signature"},
+    replies.Sent: {"envelopes"},
+    replies.Ciphertext: {"ciphertext", "keys"},
+}
+_ROUNDS_AND_SCORES: Listed = {
+    replies.Sent: {"envelopes", "dropped", "score", "test", "alone", "passed"},
+    replies.Outcome: FINAL_SCORES,
+}
+TO_COORDINATOR: dict[ExchangeName, Listed] = {
+    "open": {**_ALWAYS, **_ROUNDS_AND_SCORES, replies.Plaintext: {"payload"}, **TO_PEERS},
     "sealed": {
         **_ALWAYS,
         **_KEYS,
-        private.Sealed: {"parcels", "dropped", "score", "test", "alone", "passed"},
-        private.Nominations: {"places", "dropped"},
-        messages.Outcome: FINAL_SCORES,
+        **_ROUNDS_AND_SCORES,
+        replies.Nominations: {"places", "dropped"},
     },
     "summed": {
         **_ALWAYS,
         **_KEYS,
-        private.Sealed: {"parcels"},
-        private.Masked: {"share", "passed"},
-        messages.Outcome: set(),
+        replies.MaskedShare: {"share", "passed"},
+        replies.Outcome: set(),
     },
 }
 """What the coordinator may read."""
 
 UNDER_PRIVACY: Listed = {
     **_KEYS,
-    messages.Declined: {"code", "count"},
-    messages.Ready: set(),
-    messages.Profile: {"rows", "fingerprint", "max_rows"},
-    private.Sealed: {"parcels"},
-    votes.Landmarks: {"positions"},
-    votes.Votes: {"share"},
-    messages.Outcome: set(),
+    replies.Declined: {"code", "count"},
+    replies.Ready: set(),
+    replies.Profile: {"rows", "fingerprint", "max_rows"},
+    replies.Landmarks: {"positions"},
+    replies.Votes: {"share"},
+    replies.Outcome: set(),
 }
-"""What it may read in private sharing, and all that ever leaves a party with a budget."""
+"""What it may read in a private method, and all that ever leaves a party with a budget."""
+
+NESTED = {"envelopes", "payload", "views"}
+"""The fields that hold further bodies, each of which must be listed too."""
 
 
 @dataclass(frozen=True)
 class Released:
-    """A reply that has passed the gate. It is saved as it is, and a repeat gets the same bytes."""
+    """A body that has passed the gate. A reply is saved so, and a repeat gets the same bytes."""
 
-    body: Body
-
-    def dump(self) -> Files:
-        """Its part of a checkpoint."""
-        return dump_body(self.body)
-
-    @classmethod
-    def restore(cls, files: Files) -> "Released":
-        """Read back a dump."""
-        return cls(restore_body(files))
+    body: WithTag[Body]
 
 
 @dataclass(frozen=True)
 class Gate:
-    """One party's gate, for one reply. Before ``terms`` are agreed it needs only a disclosure."""
+    """One party's gate, for one reply.
+
+    Attributes
+    ----------
+    private : whether the run is under differential privacy.
+    precision, regression : how predictions are packed.
+    pool, views : in label sharing, the fingerprint by which its caps count, and the run's own cap.
+    """
 
     disclosure: Disclosure
-    exchange: Exchange = "open"
-    terms: Terms | None = None
-    tally: Tally | None = None
+    exchange: ExchangeName = "open"
+    private: bool = False
+    precision: Precision = "float32"
+    regression: bool = False
     run: str = ""
+    tally: Tally | None = None
     budget: Budget | None = None
-    pool: str = ""  # in label sharing, the fingerprint by which its caps count
-    precision: Precision = "float32"  # where there are no terms, as when a finished run scores rows
+    pool: str = ""
+    views: int | None = None
 
     def release(self, reply: Body) -> Released:
-        """A reply as the coordinator may read it."""
-        listed = UNDER_PRIVACY if self._is_private else IN_THE_CLEAR[self.exchange]
+        """Cut a reply down to what the coordinator may read."""
+        listed = UNDER_PRIVACY if self._is_private else TO_COORDINATOR[self.exchange]
         return Released(self._cut(reply, listed))
 
-    def as_heard(self, voice: B) -> B:
-        """A voice as a listener may hear it: blurred, packed and charged for."""
-        return self._cut(voice, {} if self._is_private else VOICES)
+    def release_to_peers(self, payload: Body) -> Released:
+        """Cut a payload down to what a receiver may read: rounded, packed and charged for."""
+        return Released(self._cut(payload, {} if self._is_private else TO_PEERS))
+
+    def as_received(self, payload: B) -> B:
+        """The payload as a receiver would get it, for a party that must work with the same."""
+        return cast(B, self.release_to_peers(payload).body)
 
     def nominations(self, ids: Sequence[object], pool_rows: int) -> list[bool]:
         """For each of these rows, best first, whether its cap lets the party nominate it."""
@@ -131,26 +136,23 @@ class Gate:
         rows = [str(row) for row in ids]
         return self.tally.take_nominations(self.pool, rows, cap, in_all=stated is not None)
 
-    def with_noise(self, true_votes: NDArray[np.int64], charge: Charge) -> NDArray[np.int64]:
-        """Votes as they may leave, charged for. One question always gets the same noisy votes."""
+    def with_noise(self, values: NDArray[np.int64], charge: Charge) -> NDArray[np.int64]:
+        """Add noise, and charge the budget. One question always gets the same noisy values.
+
+        Two words are appended: 1 and 0 if the party added all the noise, or else 0 and 1.
+        """
         assert self.budget is not None
         sharing = charge.share is not None
 
         def draw() -> NDArray[np.int64]:
-            noisy = noise.with_noise(true_votes, charge.share or charge.scale)
+            noisy = noise.with_noise(values, charge.share or charge.scale)
             return np.append(noisy, [not sharing, sharing])
 
         return self.budget.release(charge, draw)
 
-    def seal(
-        self, keyring: Keyring, heard: Body, listeners: Sequence[str], turn: int, topic: str
-    ) -> private.Parcel:
-        """Encrypt what ``as_heard`` gave, or some rows of it."""
-        return seal(keyring, to_bytes(heard), listeners, turn, topic)
-
     @property
     def _is_private(self) -> bool:
-        return self.disclosure.epsilon is not None or isinstance(self.terms, votes.PrivateTerms)
+        return self.private or self.disclosure.epsilon is not None
 
     def _cut(self, body: B, listed: Listed) -> B:
         kind = type(body)
@@ -159,10 +161,13 @@ class Gate:
         kept = {name: getattr(body, name) for name in listed[kind] - self._withheld()}
         if kept.get("predictions") is not None:
             kept["predictions"] = self._pack(kept["predictions"])
-        if "voices" in kept:
-            kept["voices"] = [self._cut(voice, listed) for voice in kept["voices"]]
+        for name in kept.keys() & NESTED:
+            if isinstance(kept[name], list):
+                kept[name] = [self._cut(inner, listed) for inner in kept[name]]
+            else:
+                kept[name] = self._cut(kept[name], listed)
         cut = kind(**kept)
-        if isinstance(cut, Voices):
+        if isinstance(cut, replies.LevelOnePredictions) and self.pool:
             self._charge_views(cut)
         return cut
 
@@ -175,19 +180,15 @@ class Gate:
         return withheld
 
     def _pack(self, outputs: Floats) -> Any:
-        terms = self.terms
-        regression = isinstance(terms, PredictionTerms) and terms.regression
-        blurred = self.disclosure.blur(outputs, regression=regression)
-        if self.disclosure.predictions == "labels" and not regression:
+        blurred = self.disclosure.blur(outputs, regression=self.regression)
+        if self.disclosure.predictions == "labels" and not self.regression:
             return pack(blurred, "labels")
-        return pack(blurred, terms.precision if terms else self.precision)
+        return pack(blurred, self.precision)
 
-    def _charge_views(self, said: Voices) -> None:
-        if not isinstance(self.terms, LabelTerms):
-            return
-        views = [voice.predictions.tobytes() for voice in said.voices if voice.view != "base"]
+    def _charge_views(self, level_one: replies.LevelOnePredictions) -> None:
+        views = [x.predictions.tobytes() for x in level_one.views if x.view != "base"]
         if views:
             assert self.tally is not None
-            cap = self.disclosure.views_within(self.terms.views)
+            cap = self.disclosure.views_within(self.views)
             digest = content_hash(*views)
             self.tally.charge_views(self.run, self.pool, digest, cap, self.disclosure.max_views)

@@ -7,7 +7,7 @@ from typing import Any
 
 from flower_cl.errors import Damaged
 from flower_cl.privacy.disclosure import VIEWS_IN_A_RUN, VIEWS_OF_A_POOL
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 from flower_cl.storage.files import from_json, to_json
 from flower_cl.storage.stores import Store
 

@@ -1,4 +1,4 @@
-"""Predictions as they travel: in full, in fewer bits, or as one label a row."""
+"""Packs predictions for travel, and checks those that arrive, with the scores beside them."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -6,16 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, are_probabilities, normalise, one_hot
+from flower_cl.metrics.builtin import MetricName, is_possible
+from flower_cl.protocol.base import Malformed
+
+LARGEST_SCORE = 1e100
+"""No honest metric goes past this, and sums of larger ones overflow."""
 
 Precision: TypeAlias = Literal["float32", "float16", "8-bit", "labels"]
 
 
-class Malformed(ValueError):
-    """A message that breaks the protocol. The text is ours, and quotes nothing from it."""
-
-
 def pack(outputs: Floats, precision: Precision) -> NDArray[Any]:
-    """In 8 bits a row's largest value is 255, and square roots keep its small values apart.
+    """Pack outputs in full, in fewer bits, or as one label a row.
+
+    In 8 bits a row's largest value is 255, and square roots keep its small values apart.
 
     >>> pack(np.array([[0.8, 0.2]]), "8-bit").tolist(), pack(np.array([[0.8, 0.2]]), "labels")
     ([[255, 128]], array([0], dtype=uint8))
@@ -58,3 +61,11 @@ def unpack(
     if not (regression or are_probabilities(packed)):
         raise Malformed("values that are no probabilities")
     return packed.astype(np.float32, copy=False)
+
+
+def check_scores(metric: MetricName, *scores: float | None, validation: bool = False) -> None:
+    """Refuse scores that no honest party could have reported."""
+    for score in scores:
+        possible = is_possible(metric, score, validation=validation)
+        if not possible or abs(score or 0) > LARGEST_SCORE:
+            raise Malformed("an impossible score")

@@ -14,11 +14,11 @@ from pydantic import Field, ValidationError
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.core.settings import Natural
-from flower_cl.methods.private_sharing import messages as votes
-from flower_cl.protocol import messages, private
-from flower_cl.protocol.messages import VERSION, Body, RunId
-from flower_cl.protocol.packing import Malformed
-from flower_cl.storage.files import Files, pack_arrays
+from flower_cl.migrations.checkpoints import upgraded_payload
+from flower_cl.protocol.base import Body, Malformed, RunId, body_class, tag_of
+from flower_cl.protocol.replies import Declined
+from flower_cl.protocol.requests import MethodName
+from flower_cl.storage.files import Files, content_hash, pack_arrays
 
 # Arrays as .npy bytes, read quickly where many have the same header.
 #
@@ -50,6 +50,7 @@ def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return np.lib.format.read_array_header_1_0(io.BytesIO(header))
 
 
+VERSION = 5
 ACTION = "flower_cl"
 TEXT = "flower_cl"
 ARRAYS = "flower_cl.arrays"
@@ -58,11 +59,6 @@ LONG_TEXT_BYTES = 4 * 1024**2
 """A longer body travels as an array, which Flower cuts into pieces. Other records go whole."""
 
 PADDING_BYTES = 512
-KINDS = {
-    name: kind
-    for name, kind in (vars(messages) | vars(private) | vars(votes)).items()
-    if isinstance(kind, type) and issubclass(kind, Body)
-}
 
 B = TypeVar("B", bound=Body)
 
@@ -74,19 +70,21 @@ class Header(Body):
     ----------
     party : the sender of a reply.
     run : our own id, which outlasts Flower's when a run is resumed.
-    turn : counts the exchanges.
-    aside : how many of them only passed keys or sums. Seeds skip those.
-    last : whether only the finishing is to follow.
-    after : the last turn that this party is known to have answered.
-    settled : the turn of the coordinator's checkpoint. Earlier states can be forgotten.
+    stage : the method that answers, if it is one that runs before or after the run itself.
+    sequence : counts the requests that the coordinator has made of the parties.
+    control : how many of those only passed keys or sums.
+    last : whether only ``Finish`` is to follow.
+    after : the last sequence number that this party is known to have answered.
+    settled : the sequence number of the coordinator's checkpoint. Earlier states can be forgotten.
     saved : whether the sender's state would now outlast its process.
     """
 
     version: int = VERSION
     party: Annotated[str, Field(max_length=100)] = ""
     run: RunId = "0" * 12
-    turn: Natural = 0
-    aside: Natural = 0
+    stage: MethodName | None = None
+    sequence: Natural = 0
+    control: Natural = 0
     last: bool = False
     after: Natural = 0
     settled: Natural = 0
@@ -111,8 +109,8 @@ def to_records(header: Header, body: Body, pack: Callable[[Any], Array] = Array)
     """A message's content."""
     text, arrays = _write(body)
     # Flower can't count the bytes of an empty string.
-    fields = {key: value for key, value in header.model_dump().items() if value != ""}
-    record = ConfigRecord({**fields, "kind": type(body).__name__})
+    fields = {key: value for key, value in header.model_dump().items() if value not in ("", None)}
+    record = ConfigRecord({**fields, "kind": tag_of(body)})
     cited = ArrayRecord({key: pack(array) for key, array in arrays.items()})
     content = RecordDict({TEXT: record, ARRAYS: cited})
     if len(text) > LONG_TEXT_BYTES:
@@ -140,7 +138,9 @@ def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[H
         raise Malformed("an invalid header") from error
 
     arrays = dict(content.array_records.get(ARRAYS, {}))
-    body = _read(kind, text, lambda key: read_npy(io.BytesIO(arrays.pop(key).data)))
+    body = _read(
+        lambda: body_class(kind), text, lambda key: read_npy(io.BytesIO(arrays.pop(key).data))
+    )
     if arrays:
         raise Malformed("arrays that were not asked for")
     return header, body
@@ -154,7 +154,7 @@ def sender(content: RecordDict) -> str:
 
 def is_declined(content: RecordDict) -> bool:
     """Whether one of our own replies is a refusal."""
-    return bool(content.config_records[TEXT]["kind"] == messages.Declined.__name__)
+    return bool(content.config_records[TEXT]["kind"] == Declined.tag)
 
 
 def size(content: RecordDict) -> int:
@@ -173,19 +173,10 @@ def to_files(content: RecordDict) -> Files:
     }
 
 
-def dump_body(body: Body) -> Files:
-    """A body as a checkpoint holds it."""
+def body_hash(body: Body) -> str:
+    """A hash of a body, which is equal for all the parties that were sent the same."""
     text, arrays = _write(body)
-    return {"kind": type(body).__name__.encode(), "body.json": text.encode(), **pack_arrays(arrays)}
-
-
-def restore_body(files: Files) -> Any:
-    """What ``dump_body`` was given."""
-
-    def load(key: str) -> Any:
-        return np.load(io.BytesIO(files[f"{key}.npy"]))
-
-    return _read(files["kind"].decode(), files["body.json"], load)
+    return content_hash(tag_of(body).encode(), text.encode(), *pack_arrays(arrays).values())
 
 
 def to_bytes(body: Body) -> bytes:
@@ -198,7 +189,7 @@ def to_bytes(body: Body) -> bytes:
 def from_bytes(content: bytes, kind: type[B]) -> B:
     """What ``to_bytes`` was given, or ``Malformed``. Arrays follow in the order cited."""
     stream = io.BytesIO(content)
-    body = _read(kind.__name__, stream.readline(), lambda _: read_npy(stream))
+    body = _read(lambda: kind, stream.readline(), lambda _: read_npy(stream), upgraded_payload)
     assert isinstance(body, kind)
     return body
 
@@ -236,7 +227,12 @@ def _write(body: Body) -> tuple[str, dict[str, Any]]:
     return json.dumps(body.model_dump(), default=cite, separators=(",", ":")), arrays
 
 
-def _read(kind_name: Any, text: Any, load: Callable[[str], Any]) -> Body:
+def _read(
+    find_class: Callable[[], type[Body]],
+    text: Any,
+    load: Callable[[str], Any],
+    upgrade: Callable[[Any], Any] = lambda document: document,
+) -> Body:
     def cited(item: dict[str, Any]) -> Any:
         key = item.get("array")
         # A party may be called "array", but its wrapped key is far longer than any citation.
@@ -245,9 +241,9 @@ def _read(kind_name: Any, text: Any, load: Callable[[str], Any]) -> Body:
         return item
 
     try:
-        kind = KINDS[kind_name]
+        kind = find_class()
         with np.errstate(all="ignore"):
-            return kind.model_validate(json.loads(text, object_hook=cited))
+            return kind.model_validate(upgrade(json.loads(text, object_hook=cited)))
     except ValidationError as error:
         place = error.errors()[0]["loc"]
         is_ours = bool(place) and place[0] in kind.model_fields

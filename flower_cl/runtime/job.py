@@ -18,14 +18,14 @@ from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
 from flower_cl.data.labels import check_not_sentences, label_values
 from flower_cl.data.pairing import in_order_of
 from flower_cl.errors import SetupError, listing
+from flower_cl.methods import ExchangeName
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
 from flower_cl.migrations.labels import FORMER_LABELS_NOTE, with_former
 from flower_cl.migrations.settings import carried_on
 from flower_cl.party import OWN_FUNCTIONS, Party, check_columns, holdings_of, identity
 from flower_cl.privacy.disclosure import most_nominations
-from flower_cl.protocol.messages import Exchange
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 from flower_cl.server.journal import exclusive, holds_run, stored_run
 from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip_cipher
 
@@ -283,7 +283,7 @@ def _with_simulation_defaults(party: Party, strategy: Collaboration) -> Party:
     if isinstance(strategy, LabelSharing) and disclosure.family is None:
         disclosure = amended(disclosure, family="label-sharing")
     if not is_stated(disclosure, "exchanges"):
-        disclosure = amended(disclosure, exchanges=get_args(Exchange))
+        disclosure = amended(disclosure, exchanges=get_args(ExchangeName))
     return amended(party, disclosure=disclosure, **changes)
 
 

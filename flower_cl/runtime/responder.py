@@ -11,7 +11,7 @@ from flwr.common.constant import ErrorCode
 from flower_cl.client.handlers import Handler, register
 from flower_cl.party import Party
 from flower_cl.protocol.records import is_declined
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Refusal
 from flower_cl.scenario.site import Site
 
 

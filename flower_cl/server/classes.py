@@ -17,9 +17,7 @@ from flower_cl.data.labels import (
 )
 from flower_cl.data.tables.reader import as_text
 from flower_cl.errors import SetupError, listing
-from flower_cl.protocol.messages import (
-    Profile,
-)
+from flower_cl.protocol.replies import Profile
 
 Coding: TypeAlias = frozenset[Key]
 

@@ -1,6 +1,8 @@
 """Reading what a node sent back. Every reason given here is our own text, never the node's."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Literal, Self, TypeAlias
 
 from flwr.app import Message
@@ -8,9 +10,11 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.protocol.messages import Body, Code, Declined, Request
-from flower_cl.protocol.packing import Malformed
+from flower_cl.errors import PartiesFailed, PartiesUnfit
+from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.records import Header, from_records
+from flower_cl.protocol.replies import Code, Declined
+from flower_cl.protocol.requests import Request
 
 Cause: TypeAlias = Code | Literal["gone", "late", "crashed", "malformed"]
 NAMELESS = "A node"
@@ -20,7 +24,7 @@ DECLINED: dict[Code, str] = {
     "bad-key": "refused a key that isn't its owner's, as its own log explains",
     "bad-request": "could not read the request",
     "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
-    "bad-voice": "was given a voice that it couldn't use, and its own log says whose",
+    "bad-predictions": "was given a voice that it couldn't use, and its own log says whose",
     "budget": "has too little left of its privacy budget, or can't keep count of it",
     "changed": "has other rows or another model than when the run began",
     "disk-full": "has used up the disk space that it allows itself",
@@ -70,6 +74,7 @@ class Failure(str):
 
 GONE = Failure("is not connected", "gone")
 LATE = Failure("missed the deadline", "late")
+REFUSED_KEY = Failure("has a key that the others refuse, as not signed by its key in their files")
 _RAISED = Failure("has a ClientApp that failed, or that lacks add_handlers", "crashed")
 _FLOWER_ERRORS = {
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: _RAISED,
@@ -146,3 +151,30 @@ def _subject(names: list[str], most: int) -> str:
     if len(others) > most:
         last = f"{len(names) - most} more"
     return f"{', '.join(others[:most])} and {last}: each"
+
+
+@contextmanager
+def blaming(parties: Sequence[str]) -> Iterator[None]:
+    """Report a failure before the first round as that of the parties at fault.
+
+    Where most parties refuse one party's key, the failure is that party's and not theirs.
+    """
+    try:
+        yield
+    except PartiesFailed as error:
+        failures = _blamed(error.failures, parties)
+        raise PartiesUnfit(sentences(failures), failures) from None
+
+
+def _blamed(failures: Mapping[str, str], parties: Sequence[str]) -> dict[str, str]:
+    accusers = {
+        name: failure.number
+        for name, failure in failures.items()
+        if isinstance(failure, Failure) and failure.cause == "bad-key"
+    }
+    for place, count in Counter(accusers.values()).items():
+        if place in range(len(parties)) and count > len(parties) / 2:
+            assert place is not None
+            rest = {name: x for name, x in failures.items() if accusers.get(name) != place}
+            return rest | {parties[place]: REFUSED_KEY}
+    return dict(failures)

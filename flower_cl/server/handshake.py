@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from flower_cl.data.labels import label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
-from flower_cl.protocol.messages import Profile
+from flower_cl.methods import METHODS
+from flower_cl.protocol.replies import Profile
 from flower_cl.server.failures import GONE, Failure, sentences
 from flower_cl.server.matching import (
     IdMatching,
@@ -18,7 +19,7 @@ from flower_cl.server.matching import (
     count_left_out,
 )
 from flower_cl.server.nodes import GREETING_SECONDS, Nodes
-from flower_cl.server.run import Opening, Run
+from flower_cl.server.run import Run, RunContext
 from flower_cl.storage.files import from_json
 
 Compare: TypeAlias = Callable[[dict[str, Profile]], object]
@@ -28,33 +29,35 @@ MISMATCHED = Failure("has a pool or classes that don't go with the others'")
 STRANGE_CLASSES = Failure("has classes that no other party has, and that the others refuse")
 
 
-def convene(opening: Opening, compare: Compare, build: Callable[[Opening], Run[Any]]) -> Run[Any]:
+def handshake(
+    context: RunContext, compare: Compare, build: Callable[[RunContext], Run[Any]]
+) -> Run[Any]:
     """Meet the parties and, unless the run is resumed, agree its terms.
 
     Where the quorum allows, a party whose answers would stop the others is dismissed.
     """
-    nodes = opening.nodes
-    spare = len(nodes.names) - opening.patience.quorum
-    if opening.saved:
-        _meet_again(opening, spare)
-        _match_by_id(opening, compare, spare - len(nodes.missing))
-        return build(opening)
+    nodes = context.nodes
+    spare = len(nodes.names) - context.tolerance.quorum
+    if context.saved:
+        _meet_again(context, spare)
+        _match_by_id(context, compare, spare - len(nodes.missing))
+        return build(context)
 
-    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
-    refuse_absences(nodes, opening.patience.wait, allowed=0)
-    _match_by_id(opening, compare, spare)
+    nodes.meet(context.tolerance.wait, context.tolerance.deadline, spare)
+    refuse_absences(nodes, context.tolerance.wait, allowed=0)
+    _match_by_id(context, compare, spare)
     while True:
         if len(nodes.dismissed) < spare:
-            nodes.dismiss(_odd_one_out(opening.profiles, compare))
+            nodes.dismiss(_odd_one_out(context.profiles, compare))
         try:
-            run = build(opening)
+            run = build(context)
         except PoolsDiffer:
-            _say_how_pools_differ(opening)
+            _say_how_pools_differ(context)
             raise
         try:
             run.agree()
         except PartiesUnfit as refusal:
-            culprits = _culprits(refusal, opening.profiles, spare - len(nodes.dismissed))
+            culprits = _culprits(refusal, context.profiles, spare - len(nodes.dismissed))
             if not culprits:
                 raise
             nodes.dismiss(culprits)
@@ -69,15 +72,15 @@ def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
         raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
 
 
-def _match_by_id(opening: Opening, compare: Compare, spare: int) -> None:
+def _match_by_id(context: RunContext, compare: Compare, spare: int) -> None:
     """Compare the parties' ids, if the run matches by those.
 
     Whenever a party has to be dismissed, the rest begin again, with a key that it lacks.
     """
-    nodes = opening.nodes
+    nodes = context.nodes
     while nodes.hello.is_by_id:
         try:
-            culprits = _compare_ids(opening, compare, spare)
+            culprits = _compare_ids(context, compare, spare)
         except PartiesUnfit as refusal:
             culprits = _culprits(refusal, {}, spare - len(nodes.dismissed))
             if not culprits:
@@ -87,23 +90,23 @@ def _match_by_id(opening: Opening, compare: Compare, spare: int) -> None:
         nodes.dismiss(culprits)
 
 
-def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Failure]:
+def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str, Failure]:
     """Bring the profiles up to date, or return a party that leaves the others no id in common."""
-    nodes = opening.nodes
-    may_dismiss = len(nodes.dismissed) < spare and not opening.saved
-    matching = IdMatching(nodes, opening.patience)
+    nodes = context.nodes
+    may_dismiss = len(nodes.dismissed) < spare and not context.saved
+    matching = IdMatching(nodes, context.tolerance)
     matching.agree_key()
     profiles = matching.ask_profiles()
     if may_dismiss and (odd := _odd_one_out(profiles, check_id_columns)):
         return odd
-    opening.insist(check_id_columns, profiles)
+    context.insist(check_id_columns, profiles)
     if matching.hello.asks_for_digests:
         if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
             return odd
         common = common_digests(profiles)
-        opening.journal.note(ids_left_out=count_left_out(profiles, common))
+        context.journal.note(ids_left_out=count_left_out(profiles, common))
         profiles = matching.ask_profiles(common)
-    if matching.hello.family == "label-sharing":
+    if METHODS[matching.hello.method].sends_ids:
         if may_dismiss:
             nodes.dismiss(_odd_one_out(profiles, compare))
         profiles = {name: x for name, x in profiles.items() if name not in nodes.dismissed}
@@ -113,29 +116,29 @@ def _compare_ids(opening: Opening, compare: Compare, spare: int) -> dict[str, Fa
     return {}
 
 
-def _say_how_pools_differ(opening: Opening) -> None:
+def _say_how_pools_differ(context: RunContext) -> None:
     """That takes more hashes, which are asked for only now that the run can't begin."""
-    nodes = opening.nodes
+    nodes = context.nodes
     if nodes.hello.is_by_id:
         return
-    profiles = opening.profiles
+    profiles = context.profiles
     nodes.ask_anew(outline=True)
-    nodes.greet(lost=(), timeout=min(opening.patience.deadline, GREETING_SECONDS))
+    nodes.greet(lost=(), timeout=min(context.tolerance.deadline, GREETING_SECONDS))
     try:
-        check_same_pool(profiles | opening.profiles, "rows")
+        check_same_pool(profiles | context.profiles, "rows")
     except PoolsDiffer as better:
         raise better from None
 
 
-def _meet_again(opening: Opening, spare: int) -> None:
-    assert opening.saved is not None
-    nodes = opening.nodes
-    if "dismissed.json" in opening.saved:
-        reasons = from_json(opening.saved["dismissed.json"])["parties"]
+def _meet_again(context: RunContext, spare: int) -> None:
+    assert context.saved is not None
+    nodes = context.nodes
+    if "dismissed.json" in context.saved:
+        reasons = from_json(context.saved["dismissed.json"])["parties"]
         nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
     nodes.ask_anew(resumed=True)
-    nodes.meet(opening.patience.wait, opening.patience.deadline, spare)
-    refuse_absences(nodes, opening.patience.wait, allowed=spare - len(nodes.dismissed))
+    nodes.meet(context.tolerance.wait, context.tolerance.deadline, spare)
+    refuse_absences(nodes, context.tolerance.wait, allowed=spare - len(nodes.dismissed))
 
 
 def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:

@@ -46,7 +46,7 @@ BEFORE_ROUND_0 = (
     *("labels.json", "labels.csv", ".labels-bought.json"),  # so far only copies of first labels
 )
 PACKAGES = ("flower-cl", "flwr", "numpy", "pandas", "scikit-learn", "torch", "xgboost")
-CHECKPOINT_PARTS = {"journal.json", "history.json", "turns.json"}
+CHECKPOINT_PARTS = {"journal.json", "history.json"}
 
 
 class Journal:

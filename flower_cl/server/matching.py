@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
-from flower_cl.exchange.server import blamed, check_key, check_parcels, delivery, opener_fields
-from flower_cl.protocol.messages import Hello, KeyedDigests, Match, Profile, Request
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.private import MatchKeys, MatchSecret, MatchTerms
-from flower_cl.server.failures import Failure, sentences
-from flower_cl.server.messenger import Exchanges, Patience, Turns
+from flower_cl.errors import PartiesUnfit, SetupError, listing
+from flower_cl.exchange.server import opening_fields, secret_deliveries
+from flower_cl.methods import METHODS
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import KeyedDigests, Profile
+from flower_cl.protocol.requests import Hello, Match, MatchConfig, MatchKeys, MatchSecret, Request
+from flower_cl.server.failures import Failure, blaming, sentences
+from flower_cl.server.messenger import FaultTolerance, Messenger
 from flower_cl.server.nodes import Nodes
 
 BY_ID = 'For parties with their own views of the same rows, PredictionSharing has match = "id".'
@@ -160,18 +161,19 @@ class IdMatching:
     hello : what greets a party once the key is agreed, with any common ids.
     """
 
-    def __init__(self, nodes: Nodes, patience: Patience) -> None:
+    def __init__(self, nodes: Nodes, tolerance: FaultTolerance) -> None:
         self.hello = nodes.hello.model_copy(update={"keyed": True})
         self._nodes = nodes
         self._parties = sorted(nodes.profiles)
-        self._exchanges = Exchanges(nodes, patience, self._check, Turns())
+        opening = opening_fields("sealed", self._parties)
+        self._config = MatchConfig(**opening, method=self.hello.method)
+        self._messenger = Messenger(nodes, tolerance, self._config, self._check)
 
     def agree_key(self) -> None:
         """Have the first party seal a secret for all. Only it needs the others' public keys."""
         parties = self._parties
         first = parties[0]
-        terms = MatchTerms(**opener_fields("sealed", parties), family=self.hello.family)
-        keys = self._ask(dict.fromkeys(parties, terms))
+        keys = self._ask(dict.fromkeys(parties, self._config))
         try:
             offers = self._ask({first: MatchKeys(keys=keys)})
         except PartiesUnfit as refusal:
@@ -180,8 +182,7 @@ class IdMatching:
                 raise
             # One party's word can't tell whose key or file is wrong, so all check the keys.
             offers = self._ask(dict.fromkeys(parties, MatchKeys(keys=keys)))
-        (parcel,) = offers[first].parcels
-        sealed = {name: delivery(parcel, first, name, turn=0) for name in parties}
+        sealed = secret_deliveries(offers, parties)
         self._ask({name: MatchSecret(key=keys[first], delivery=x) for name, x in sealed.items()})
 
     def ask_profiles(self, common: KeyedDigests | None = None) -> dict[str, Profile]:
@@ -210,20 +211,14 @@ class IdMatching:
 
     def _ask(self, requests: Mapping[str, Request]) -> dict[str, Any]:
         try:
-            return self._exchanges.exchange(requests, everyone=True)
-        except PartiesFailed as error:
-            failures = blamed(error.failures, self._parties)
-            raise PartiesUnfit(sentences(failures), failures) from None
+            with blaming(self._parties):
+                return self._messenger.ask(requests, everyone=True)
         finally:
-            self._nodes.profile_bytes.update(self._exchanges.bytes_sent)
-            self._exchanges.bytes_sent.clear()
+            self._nodes.profile_bytes.update(self._messenger.bytes_sent)
+            self._messenger.bytes_sent.clear()
 
     def _check(self, name: str, request: Any, reply: Any) -> None:
-        if isinstance(request, MatchTerms):
-            check_key(reply)
-        elif isinstance(request, MatchKeys) and name == self._parties[0]:
-            check_parcels(reply, [self._parties], largest=0)
-        elif isinstance(request, Hello):
+        if isinstance(request, Hello):
             _check_profile(request, reply)
 
 
@@ -233,7 +228,7 @@ def _check_profile(hello: Hello, profile: Profile) -> None:
     if hello.asks_for_digests:
         if profile.digests is None:
             raise Malformed("no digests of its pool's ids")
-    elif hello.family == "label-sharing" and profile.voucher is None:
+    elif METHODS[hello.method].sends_ids and profile.voucher is None:
         raise Malformed("no voucher for its pool's ids")
     if hello.vouchers is not None and len(profile.ids or ()) != profile.rows:
         raise Malformed("ids that don't match its pool")
@@ -252,3 +247,32 @@ def common_rows(profiles: Mapping[str, Profile], match: Match) -> int:
     text = f"Using {caps[strictest]:,} of {rows:,} pool rows: {strictest!r} caps them."
     warnings.warn(text, stacklevel=2)
     return caps[strictest]
+
+
+def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
+    """The pool's ids, if they have been asked for, and the number of test rows.
+
+    It refuses parties that don't all have the same.
+    """
+    check_same_pool(profiles, "id")
+    lead, reference = next(iter(profiles.items()))
+    ids = list(reference.ids or ())
+    if all(profile.test_rows for profile in profiles.values()):
+        problems = [
+            f"The {profile.test_rows} test rows of {name!r} don't have the ids of the "
+            f"{reference.test_rows} of {lead!r}. All need the same test rows, or none."
+            for name, profile in profiles.items()
+            if profile.test_fingerprint != reference.test_fingerprint
+        ]
+        if problems:
+            raise SetupError("\n".join(problems) + f" {CUT_DOWN}")
+        return ids, reference.test_rows
+
+    lacking = [name for name, profile in profiles.items() if not profile.test_rows]
+    if len(lacking) < len(profiles):
+        warnings.warn(
+            f"No test rows are used, since {listing(lacking)} offered none. A site speaks about "
+            'its test rows only if its disclosure has family = "label-sharing".',
+            stacklevel=2,
+        )
+    return ids, 0

@@ -1,27 +1,39 @@
-"""Exchanges with parties that may be slow, wrong or away."""
+"""Sends numbered requests to parties that may be slow, wrong or away, and checks their replies."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from flwr.app import Message
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.errors import PartiesFailed
-from flower_cl.protocol.messages import Request, Save
-from flower_cl.protocol.packing import Malformed
+from flower_cl.exchange.server import Router
+from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import ACTION, Header, Packer, from_records, size, to_records
-from flower_cl.server.failures import GONE, LATE, Failure, Unusable, read_reply, send, sentences
+from flower_cl.protocol.requests import Config, Request, Save
+from flower_cl.server.failures import (
+    GONE,
+    LATE,
+    Failure,
+    Unusable,
+    blaming,
+    read_reply,
+    send,
+    sentences,
+)
 from flower_cl.server.nodes import GREETING_SECONDS, POLL_SECONDS, Nodes
+from flower_cl.storage.state import Saved
 
 Check: TypeAlias = Callable[[str, Any, Any], None]
 """``check(party, request, reply)`` raises ``Malformed`` for a reply that can't be right."""
 
 
 @dataclass(frozen=True)
-class Patience:
+class FaultTolerance:
     """How many parties must answer, and how long they have to do so or to come back."""
 
     quorum: int
@@ -31,44 +43,67 @@ class Patience:
 
 
 @dataclass
-class Turns:
-    """How far the exchanges have come, as the checkpoint holds it.
+class Progress(Saved):
+    """How far the requests have come.
 
     Attributes
     ----------
-    turn : the latest exchange.
+    sequence : the number of the latest request.
     answered : the latest that each party answered.
-    aside : how many of them only passed keys or sums, and trained nothing.
+    control : how many of them only passed keys or sums, and trained nothing.
     """
 
-    turn: int = 0
+    file = "progress.json"
+
+    sequence: int = 0
     answered: dict[str, int] = field(default_factory=dict)
-    aside: int = 0
+    control: int = 0
 
 
-class Exchanges:
-    """An exchange is ``address``, then ``deliver``, then ``read``."""
+class Messenger:
+    """Asks the parties in three steps: ``address``, ``deliver`` and ``read``.
 
-    def __init__(self, nodes: Nodes, patience: Patience, check: Check, turns: Turns) -> None:
+    They are apart because Flower's hooks come between them. ``config`` opens the exchange, and
+    ``stage`` names the method that answers, if that isn't the run's own.
+    """
+
+    def __init__(
+        self,
+        nodes: Nodes,
+        tolerance: FaultTolerance,
+        config: Config,
+        check: Check,
+        progress: Progress | None = None,
+        stage: str | None = None,
+    ) -> None:
         self.nodes = nodes
-        self.turns = turns
-        self.settled = turns.turn
+        self.router = Router(config)
+        self.progress = progress = progress or Progress()
+        self._stage = stage
+        self.settled = progress.sequence
         self.unsaved: set[str] = set()
         self.failures: dict[str, Failure] = {}
         self.bytes_sent = Counter[str]()
         self.bytes_received = Counter[str]()
-        self._patience = patience
+        self._tolerance = tolerance
         self._check = check
         self._requests: Mapping[str, Request] = {}
         self._last = False
         self._excused = 0
         self._lost = set(nodes.missing)
 
-    def exchange(
-        self, requests: Mapping[str, Request], *, everyone: bool = False
-    ) -> dict[str, Any]:
-        """All three steps at once."""
+    def handshake(self, config: Config) -> None:
+        """Send the config to all who are here, and pass their keys round."""
+        with blaming(config.parties):
+            self.router.pass_keys(self.ask_everyone(config), partial(self.ask, everyone=True))
+
+    def ask(self, requests: Mapping[str, Request], *, everyone: bool = False) -> dict[str, Any]:
+        """Take all three steps at once."""
         return self.read(self.deliver(self.address(requests), everyone=everyone))
+
+    def ask_everyone(self, request: Request) -> dict[str, Any]:
+        """Send one request to all who are here, each of whom must answer."""
+        return self.ask(dict.fromkeys(self.nodes.profiles, request), everyone=True)
 
     def address(
         self, requests: Mapping[str, Request], without: Collection[str] = (), *, last: bool = False
@@ -84,19 +119,19 @@ class Exchanges:
             return []
         request = next(iter(self._requests.values()))
         if not isinstance(request, Save):
-            self.turns.turn += 1
-        if request.aside:
-            self.turns.aside += 1
+            self.progress.sequence += 1
+        if request.control:
+            self.progress.control += 1
         return self._messages(self._requests)
 
     def deliver(self, messages: Iterable[Message], *, everyone: bool = False) -> list[Message]:
         """The usable replies. Below quorum, waits for those that are away, and then gives up."""
-        spare = len(self.nodes.names) - self._patience.quorum - self._excused
+        spare = len(self.nodes.names) - self._tolerance.quorum - self._excused
         if everyone:
             spare = 0
         accepted, failures = self._collect(list(messages), self._requests)
 
-        give_up = time.monotonic() + self._patience.wait
+        give_up = time.monotonic() + self._tolerance.wait
         while len(failures) > spare and time.monotonic() < give_up:
             away = [name for name, failure in failures.items() if failure.cause == "gone"]
             if len(failures) - len(away) > spare:
@@ -127,7 +162,7 @@ class Exchanges:
 
     def _messages(self, names: Iterable[str]) -> list[Message]:
         online = self._online()
-        ttl = self._patience.deadline + 60
+        ttl = self._tolerance.deadline + 60
         pack = Packer()
         messages = []
         for name in names:
@@ -142,9 +177,10 @@ class Exchanges:
     def _header(self, name: str) -> Header:
         return Header(
             run=self.nodes.run,
-            turn=self.turns.turn,
-            aside=self.turns.aside,
-            after=self.turns.answered.get(name, 0),
+            stage=self._stage,
+            sequence=self.progress.sequence,
+            control=self.progress.control,
+            after=self.progress.answered.get(name, 0),
             settled=self.settled,
             last=self._last,
         )
@@ -156,7 +192,7 @@ class Exchanges:
         self._lost |= {name for name, node in nodes.ids.items() if node not in online}
         if not self._lost:
             return online
-        nodes.greet(self._lost, timeout=min(self._patience.deadline, GREETING_SECONDS))
+        nodes.greet(self._lost, timeout=min(self._tolerance.deadline, GREETING_SECONDS))
         return set(nodes.grid.get_node_ids())
 
     def _collect(
@@ -170,7 +206,7 @@ class Exchanges:
         if not messages:
             return accepted, failures
 
-        for node, reply in send(self.nodes.grid, messages, self._patience.deadline):
+        for node, reply in send(self.nodes.grid, messages, self._tolerance.deadline):
             name = name_at[node]
             if name in accepted:
                 continue
@@ -186,12 +222,13 @@ class Exchanges:
 
     def _accept(self, name: str, message: Message, reply: Message) -> None:
         request = self._requests[name]
-        header, body = read_reply(reply, request, self._patience.reply_bytes)
-        if (header.run, header.turn) != (self.nodes.run, self.turns.turn):
+        header, body = read_reply(reply, request, self._tolerance.reply_bytes)
+        if (header.run, header.sequence) != (self.nodes.run, self.progress.sequence):
             raise Unusable(LATE)
         if header.party != name:
             raise Unusable(Failure("answered under another name"))
         try:
+            self.router.check_handshake(name, request, body)
             self._check(name, request, body)
         except Malformed as fault:
             raise Unusable(Failure(f"sent {fault}")) from None
@@ -201,6 +238,6 @@ class Exchanges:
             return
         if not header.saved:
             self.unsaved.add(name)
-        self.turns.answered[name] = self.turns.turn
+        self.progress.answered[name] = self.progress.sequence
         self.bytes_received[name] += size(message.content)
         self.bytes_sent[name] += size(reply.content)

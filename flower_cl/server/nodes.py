@@ -10,8 +10,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from flower_cl.errors import PartiesUnfit, SetupError
-from flower_cl.protocol.messages import Hello, Profile
 from flower_cl.protocol.records import ACTION, Header, sender, size, to_records
+from flower_cl.protocol.replies import Profile
+from flower_cl.protocol.requests import Hello
 from flower_cl.server.failures import NAMELESS, Failure, Unusable, read_reply, send, sentences
 
 POLL_SECONDS = 0.5

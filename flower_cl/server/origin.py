@@ -10,7 +10,9 @@ from typing import Any, Self
 
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import Damaged, SetupError, listing
-from flower_cl.protocol.messages import RUN_ID, Hello, Profile
+from flower_cl.protocol.base import RUN_ID
+from flower_cl.protocol.replies import Profile
+from flower_cl.protocol.requests import Hello
 from flower_cl.server.journal import Journal
 from flower_cl.storage.provenance import hand_over
 from flower_cl.storage.run_folder import RunFolder

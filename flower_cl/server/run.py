@@ -5,65 +5,64 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from logging import INFO, WARNING
 from statistics import fmean
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from warnings import warn
 
-from flwr.app import MetricRecord
+from flwr.app import Message, MetricRecord
 from flwr.common.logger import log
 
 from flower_cl.core.graph import PeerGraph
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.data.labels import Label
-from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError
-from flower_cl.exchange.server import blamed, check_key, delivery
+from flower_cl.errors import SetupError
+from flower_cl.methods import ExchangeName
 from flower_cl.metrics.builtin import MetricName
 from flower_cl.metrics.scoring import agreed_name
-from flower_cl.protocol.messages import (
-    Exchange,
+from flower_cl.migrations.checkpoints import upgraded_progress
+from flower_cl.protocol.packing import check_scores
+from flower_cl.protocol.replies import Outcome, Profile
+from flower_cl.protocol.requests import (
     Finish,
-    Opener,
-    Outcome,
-    Profile,
     Renewal,
-    Request,
+    RunConfig,
     Save,
-    Terms,
 )
-from flower_cl.protocol.private import GroupSecret, Introductions, RunKey
-from flower_cl.protocol.voices import check_scores
 from flower_cl.server.classes import agreed_classes, check_codings, warn_of_joined_codes
 from flower_cl.server.failures import sentences
 from flower_cl.server.journal import Journal
-from flower_cl.server.messenger import Exchanges, Patience, Turns
+from flower_cl.server.messenger import FaultTolerance, Messenger, Progress
 from flower_cl.server.nodes import Nodes
 from flower_cl.server.origin import Origin
 from flower_cl.storage.files import Files, from_json, nest, to_json
+from flower_cl.storage.state import Saved
 
-T = TypeVar("T", bound=Terms)
+T = TypeVar("T", bound=RunConfig)
 
 
 @dataclass
-class History:
+class History(Saved):
     """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms.
 
     ``exchange`` is that of the terms which the parties hold. Formats 1 and 2 have none.
     """
 
+    file = "history.json"
+
     round: int = -1
     seconds: float = 0.0
     rows: int = 0
-    exchange: Exchange | None = None
+    exchange: ExchangeName | None = None
     classes: list[Label] = field(default_factory=list)
     totals: dict[str, dict[str, int]] = field(default_factory=dict)
     metrics: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Opening:
+class RunContext:
     """What a run is built from, beside its strategy's settings.
 
     Attributes
@@ -76,7 +75,7 @@ class Opening:
     nodes: Nodes
     journal: Journal
     saved: Files | None
-    patience: Patience
+    tolerance: FaultTolerance
     peers: PeerGraph
     num_rounds: int | None
     checkpoint_seconds: float
@@ -87,7 +86,7 @@ class Opening:
         return dict(sorted(self.nodes.profiles.items()))
 
     @property
-    def exchange(self) -> Exchange:
+    def exchange(self) -> ExchangeName:
         """How the predictions travel."""
         return self.nodes.hello.exchange
 
@@ -96,7 +95,7 @@ class Opening:
         """The run up to its checkpoint."""
         if self.saved is None:
             return History()
-        return History(**from_json(self.saved["history.json"]))
+        return History.restore(self.saved)
 
     @property
     def has_begun_before(self) -> bool:
@@ -145,36 +144,50 @@ class Run(ABC, Generic[T]):
     ----------
     rounds : how many are planned.
     names : all the parties, even those that were dismissed.
-    renewal : the request that changes its terms, for a method that has one.
     notes : by party, this round's line of metrics.csv.
     """
 
-    renewal: ClassVar[type[Renewal] | None] = None
-
     def __init__(
-        self, opening: Opening, terms: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
+        self, context: RunContext, config: T, rounds: int, reply_bytes: int = MAX_MESSAGE_BYTES
     ) -> None:
-        hello = opening.nodes.hello
-        self.terms = terms.model_copy(update={"match": hello.match, "common": hello.common})
+        hello = context.nodes.hello
+        self.config = config.model_copy(update={"match": hello.match, "common": hello.common})
         self.rounds = rounds
-        self.names = list(opening.nodes.names)
-        self.peers = opening.peers
-        self.journal = opening.journal
-        self.history = replace(opening.history, classes=terms.classes)
+        self.names = list(context.nodes.names)
+        self.peers = context.peers
+        self.journal = context.journal
+        self.history = replace(context.history, classes=config.classes)
         self.notes: dict[str, dict[str, Any]] = {}
-        was_open = exchange_so_far(opening.saved, opening.journal) == "open"
-        self._holds_other_terms = was_open and self.history.exchange != terms.exchange
-        self.history.exchange = terms.exchange
+        was_open = exchange_so_far(context.saved, context.journal) == "open"
+        self._holds_other_config = was_open and self.history.exchange != config.exchange
+        self.history.exchange = config.exchange
 
-        turns = Turns()
-        if opening.saved:
-            turns = Turns(**from_json(opening.saved["turns.json"]))
-        patience = replace(opening.patience, reply_bytes=reply_bytes)
-        self.exchanges = Exchanges(opening.nodes, patience, self._check, turns)
+        progress = Progress.restore(upgraded_progress(context.saved)) if context.saved else None
+        tolerance = replace(context.tolerance, reply_bytes=reply_bytes)
+        self.messenger = Messenger(context.nodes, tolerance, self.config, self._check, progress)
+        self.router = self.messenger.router
 
-        self._checkpoint_seconds = opening.checkpoint_seconds
+        self._checkpoint_seconds = context.checkpoint_seconds
         self._counted_until = time.monotonic()
         self._saved_at = time.monotonic()
+
+    @abstractmethod
+    def configure_train(self, server_round: int) -> list[Message]:
+        """Address the round's requests."""
+
+    @abstractmethod
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        """Take their replies, and return the round's metrics."""
+
+    def configure_evaluate(self, server_round: int) -> list[Message]:
+        """Address the round's second requests, if the method has any."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Take their replies, and return the metrics of those."""
+        return None
 
     @abstractmethod
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
@@ -191,52 +204,37 @@ class Run(ABC, Generic[T]):
     @property
     def parties(self) -> list[str]:
         """Those that have not been dismissed, in order."""
-        return sorted(set(self.names) - self.exchanges.nodes.dismissed.keys())
+        return sorted(set(self.names) - self.messenger.nodes.dismissed.keys())
 
     def goes_on_after(self, server_round: int) -> bool:
         """Whether another round follows."""
         return server_round < self.rounds
 
     def agree(self) -> None:
-        """Send the terms, on which each party builds and checks its model, and pass keys round."""
-        nodes = self.exchanges.nodes
-        self.exchanges.bytes_sent.update(nodes.profile_bytes)
-        try:
-            keys = self.ask_everyone(self.terms)
-            if self.terms.exchange != "open":
-                self.introduce(keys)
-        except PartiesFailed as error:
-            failures = blamed(error.failures, self.terms.parties)
-            raise PartiesUnfit(sentences(failures), failures) from None
+        """Send the config, on which each party builds and checks its model, and pass keys round."""
+        self.messenger.bytes_sent.update(self.messenger.nodes.profile_bytes)
+        self.messenger.handshake(self.config)
 
-    def renew_terms(self) -> None:
-        """Bring the parties of a resumed run from open exchange to today's terms.
+    def renew_config(self) -> None:
+        """Bring the parties of a resumed run from open exchange to today's config.
 
         That is for a run that now has to be sealed, or that an earlier format began. Each party
         keeps what it has learned. All must answer, since one without a key could not come back.
         """
-        if not (self._holds_other_terms and self.renewal):
+        if not (self._holds_other_config and self.config.renewable):
             return
-        renewal = self.renewal.of(self.terms.model_copy(update={"parties": self.parties}))
+        messenger = self.messenger
+        renewal = Renewal.of(self.config.model_copy(update={"parties": self.parties}))
         last = not self.goes_on_after(self.history.round)
-        requests = self.exchanges.address(dict.fromkeys(self.parties, renewal), last=last)
-        keys = self.exchanges.read(self.exchanges.deliver(requests, everyone=True))
-        if self.terms.exchange == "sealed":
-            self.introduce(keys)
-            self.seal_what_is_held()
+        requests = messenger.address(dict.fromkeys(self.parties, renewal), last=last)
+        keys = messenger.read(messenger.deliver(requests, everyone=True))
+        self.router.pass_keys(keys, partial(messenger.ask, everyone=True))
+        if not self.config.coordinator_reads:
+            self.resend_sealed()
         self.checkpoint()
 
-    def seal_what_is_held(self) -> None:
+    def resend_sealed(self) -> None:
         """Replace the predictions that came in the clear, and have yet to be passed on."""
-
-    def introduce(self, keys: dict[str, RunKey]) -> None:
-        """Give each party the others' keys."""
-        self.ask_everyone(Introductions(keys=keys))
-
-    def ask_everyone(self, request: Request) -> dict[str, Any]:
-        """An exchange in which all who are here must answer the same request."""
-        present = self.exchanges.nodes.profiles
-        return self.exchanges.exchange(dict.fromkeys(present, request), everyone=True)
 
     def keep(self, kind: str, server_round: int, metrics: MetricRecord | None) -> None:
         """Keep a round's metrics for Flower's ``Result``."""
@@ -246,7 +244,7 @@ class Run(ABC, Generic[T]):
 
     def close_round(self, server_round: int) -> None:
         """Record the round and, if that is free or overdue, take a checkpoint."""
-        for name, reason in self.exchanges.failures.items():
+        for name, reason in self.messenger.failures.items():
             log(WARNING, "Round %d went on without %r, which %s.", server_round, name, reason)
         traffic = self._tally()
         self.journal.record(
@@ -258,27 +256,27 @@ class Run(ABC, Generic[T]):
         log(INFO, "[ROUND %d/%d]", server_round, max(self.rounds, server_round))
 
         overdue = time.monotonic() - self._saved_at > self._checkpoint_seconds
-        if overdue or not self.exchanges.unsaved:
+        if overdue or not self.messenger.unsaved:
             self.checkpoint()
 
     def checkpoint(self) -> None:
         """The parties first: the coordinator must never be ahead of what they have saved."""
-        exchanges = self.exchanges
+        messenger = self.messenger
         if self.journal.folder:
-            exchanges.exchange(dict.fromkeys(sorted(exchanges.unsaved), Save()))
+            messenger.ask(dict.fromkeys(sorted(messenger.unsaved), Save()))
             self._count_time()
             files = {
-                "history.json": to_json(asdict(self.history)),
-                "turns.json": to_json(asdict(exchanges.turns)),
-                "dismissed.json": to_json({"parties": exchanges.nodes.dismissed}),
+                **self.history.dump(),
+                **messenger.progress.dump(),
+                "dismissed.json": to_json({"parties": messenger.nodes.dismissed}),
             }
             self.journal.checkpoint(files | nest("method", self.dump()))
-        exchanges.settled = exchanges.turns.turn
+        messenger.settled = messenger.progress.sequence
         self._saved_at = time.monotonic()
 
     def finish(self, strategy: str) -> dict[str, Any]:
         """Have each party save its model, and write summary.json."""
-        outcomes: dict[str, Outcome] = self.exchanges.exchange(dict.fromkeys(self.names, Finish()))
+        outcomes: dict[str, Outcome] = self.messenger.ask(dict.fromkeys(self.names, Finish()))
         self._warn_of_unfinished()
         self._tally()
         self._count_time()
@@ -287,18 +285,19 @@ class Run(ABC, Generic[T]):
         self.keep("evaluate", self.history.round, means)
         exchange = self.journal.about["settings"]["exchange"]
         summary = {
-            "metric": self.terms.metric,
+            "metric": self.config.metric,
             "strategy": strategy,
             "exchange": exchange,
-            "seed": self.terms.seed,
+            "seed": self.config.seed,
             "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
             "rounds": self.history.round,
-            "exchanges": self.exchanges.turns.turn + 1,
+            "exchanges": self.messenger.progress.sequence + 1,
             "seconds": round(self.history.seconds, 2),
             "metrics": self.history.metrics,
+            "family": self.config.family,
             **self.findings(),
         }
-        if exchange != self.terms.exchange:
+        if exchange != self.config.exchange:
             summary["cipher"] = "skipped"
         if "ids_left_out" in self.journal.about:
             summary["ids_left_out"] = self.journal.about["ids_left_out"]
@@ -311,15 +310,13 @@ class Run(ABC, Generic[T]):
     def _check(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(reply, Outcome):
             scores = (reply.alone, reply.together, reply.standalone, reply.base)
-            check_scores(self.terms.metric, *scores, validation=reply.scored_on == "validation")
-        elif isinstance(request, Opener) and request.exchange != "open":
-            check_key(reply)
+            check_scores(self.config.metric, *scores, validation=reply.scored_on == "validation")
         else:
             self.check_reply(name, request, reply)
 
     def _warn_of_unfinished(self) -> None:
-        dismissed = self.exchanges.nodes.dismissed
-        absent = {name: x for name, x in self.exchanges.failures.items() if name not in dismissed}
+        dismissed = self.messenger.nodes.dismissed
+        absent = {name: x for name, x in self.messenger.failures.items() if name not in dismissed}
         if absent:
             warn(
                 f"Some parties missed the last exchange, in which each saves its model:\n"
@@ -335,14 +332,14 @@ class Run(ABC, Generic[T]):
 
     def _tally(self) -> dict[str, dict[str, Any]]:
         """Move the counts since the last round into the totals, and return them."""
-        exchanges = self.exchanges
+        messenger = self.messenger
         traffic: dict[str, dict[str, Any]] = {}
         for name in self.names:
             counts = {
-                "bytes_sent": exchanges.bytes_sent.pop(name, 0),
-                "bytes_received": exchanges.bytes_received.pop(name, 0),
+                "bytes_sent": messenger.bytes_sent.pop(name, 0),
+                "bytes_received": messenger.bytes_received.pop(name, 0),
             }
-            reason = exchanges.failures.pop(name, None)
+            reason = messenger.failures.pop(name, None)
             totals = Counter(self.history.totals.get(name))
             totals.update(counts, rounds_left_out=int(reason is not None))
             self.history.totals[name] = dict(totals)
@@ -350,12 +347,12 @@ class Run(ABC, Generic[T]):
         return traffic
 
 
-def exchange_so_far(saved: Files | None, journal: Journal) -> Exchange | None:
+def exchange_so_far(saved: Files | None, journal: Journal) -> ExchangeName | None:
     """That of the terms which the parties hold at a checkpoint. None if there is no checkpoint."""
     if saved is None:
         return None
     recorded = from_json(saved["history.json"]).get("exchange")
-    exchange: Exchange = recorded or journal.about["settings"].get("exchange", "open")
+    exchange: ExchangeName = recorded or journal.about["settings"].get("exchange", "open")
     return exchange
 
 
@@ -368,14 +365,3 @@ def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:
         if given:
             means[key] = fmean(given)
     return means
-
-
-def introduce_group(run: Run[Any], keys: dict[str, RunKey]) -> None:
-    """Give each party the others' keys, and then the secret that the first one makes."""
-    first = run.terms.parties[0]
-    (parcel,) = run.ask_everyone(Introductions(keys=keys))[first].parcels
-    turn = run.exchanges.turns.turn
-    requests = {
-        name: GroupSecret(delivery=delivery(parcel, first, name, turn)) for name in run.names
-    }
-    run.exchanges.exchange(requests, everyone=True)

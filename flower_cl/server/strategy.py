@@ -3,9 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from logging import INFO
 from os import PathLike
@@ -24,16 +22,20 @@ from flower_cl.core.settings import Count, Name, NonNegative, Positive, Stated, 
 from flower_cl.data.identity import describe
 from flower_cl.data.labels import Label, as_label
 from flower_cl.errors import SetupError, listing
+from flower_cl.exchange.server import opening_fields
+from flower_cl.methods import METHODS, ExchangeName
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.migrations.settings import carried_on, differences, settings_today
-from flower_cl.protocol.messages import Exchange, Hello, Profile
 from flower_cl.protocol.packing import Precision
-from flower_cl.server.handshake import convene
+from flower_cl.protocol.replies import Profile
+from flower_cl.protocol.requests import Hello
+from flower_cl.server.handshake import handshake
 from flower_cl.server.journal import Journal
-from flower_cl.server.messenger import Patience
+from flower_cl.server.matching import check_same_pool
+from flower_cl.server.messenger import FaultTolerance
 from flower_cl.server.nodes import Nodes
 from flower_cl.server.origin import Origin, check_same_origin, take_over
-from flower_cl.server.run import Opening, Run, exchange_so_far
+from flower_cl.server.run import Run, RunContext, exchange_so_far
 from flower_cl.server.tracking.base import Heading, Tracker
 from flower_cl.server.tracking.trackers import (
     TrackerLike,
@@ -43,84 +45,6 @@ from flower_cl.server.tracking.trackers import (
 )
 from flower_cl.storage.files import Files
 
-R = TypeVar("R")
-
-_current = ContextVar[object]("flower_cl_run", default=None)
-
-
-@contextmanager
-def running(run: object) -> Iterator[None]:
-    """Let the hooks find their run. Flower passes them none, and a strategy keeps no state."""
-    token = _current.set(run)
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-def current(kind: Callable[..., R]) -> R:
-    """The run that has called a hook. ``kind`` is its class, which may be abstract."""
-    run = _current.get()
-    if not isinstance(run, cast(type, kind)):
-        raise SetupError("A strategy's hooks work only during its start().")
-    return cast(R, run)
-
-
-def planned_rounds() -> int | None:
-    """The length of the run that is going on, if one is."""
-    run = _current.get()
-    return run.rounds if isinstance(run, Run) else None
-
-
-@dataclass(frozen=True)
-class Extras:
-    """What the caller of ``start`` gave for the hooks."""
-
-    arrays: ArrayRecord
-    train_config: ConfigRecord | None = None
-    evaluate_config: ConfigRecord | None = None
-
-
-def play(strategy: Strategy, run: Run[Any], extras: Extras, tracker: Tracker) -> dict[str, Any]:
-    """Play the rounds that are left, from round 0 in a new run. Returns summary.json."""
-    with running(run):
-        strategy.summary()
-        while run.history.round < 0 or run.goes_on_after(run.history.round):
-            _play_round(strategy, run, run.history.round + 1, extras)
-            tracker.add([{**row, "rounds": run.rounds} for row in run.journal.latest_rows])
-        return run.finish(type(strategy).__name__)
-
-
-def as_result(summary: dict[str, Any], arrays: ArrayRecord) -> Result:
-    """A finished run, as Flower's strategies return theirs."""
-
-    def by_round(kind: str) -> dict[int, MetricRecord]:
-        kept = summary["metrics"].get(kind, {})
-        return {int(number): MetricRecord(metrics) for number, metrics in kept.items()}
-
-    return Result(arrays, by_round("train"), by_round("evaluate"), by_round("server"))
-
-
-def _play_round(strategy: Strategy, run: Run[Any], number: int, extras: Extras) -> None:
-    def exchange(configure: Callable[..., Iterable[Message]], config: ConfigRecord | None) -> Any:
-        grid = run.exchanges.nodes.grid
-        messages = list(configure(number, extras.arrays, config or ConfigRecord(), grid))
-        if config:
-            for message in messages:
-                message.content["config"] = ConfigRecord(dict(config))
-        return run.exchanges.deliver(messages)
-
-    replies = exchange(strategy.configure_train, extras.train_config)
-    _, trained = strategy.aggregate_train(number, replies)
-    replies = exchange(strategy.configure_evaluate, extras.evaluate_config)
-    evaluated = strategy.aggregate_evaluate(number, replies)
-
-    if number > 0:  # as in Flower, the clients' metrics start at round 1
-        run.keep("train", number, trained)
-        run.keep("evaluate", number, evaluated)
-    run.close_round(number)
-
-
 FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "start_from", "trackers"}
 
 C = TypeVar("C", bound="Collaboration")
@@ -128,7 +52,7 @@ C = TypeVar("C", bound="Collaboration")
 
 @dataclass(kw_only=True, eq=False)
 class Collaboration(Strategy, Stated):
-    """The settings of every strategy. It holds nothing of a run, and can be started again.
+    """The settings of every strategy. It keeps nothing of a run, and can be started again.
 
     Parameters
     ----------
@@ -160,7 +84,7 @@ class Collaboration(Strategy, Stated):
     classes: Annotated[Sequence[Label] | None, SkipValidation] = None
     metric: MetricName | UserMetric | None = None
     precision: Precision = "float32"
-    exchange: Exchange = "sealed"
+    exchange: ExchangeName = "sealed"
     quorum: Count | None = None
     deadline: Positive = 3600.0
     wait: NonNegative = 120.0
@@ -170,10 +94,14 @@ class Collaboration(Strategy, Stated):
     about: Mapping[str, Any] | None = None
     trackers: Annotated[Sequence[TrackerLike] | None, SkipValidation] = None
 
+    method: ClassVar[str]
+    """Its key in ``METHODS``."""
+
     _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME
     _checkpoint_seconds = 3.0
     _keeps_folder = True
     _skips_cipher = False
+    _run = cast("Run[Any] | None", None)  # while it is started
     _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
 
     def __post_init__(self) -> None:
@@ -183,6 +111,12 @@ class Collaboration(Strategy, Stated):
                 'out="runs/first", and give that.'
             )
         check_fields(self, type(self).__name__)
+        allowed = METHODS[self.method].exchanges
+        if self.exchange not in allowed:
+            choices = " or ".join(f'"{name}"' for name in allowed)
+            raise SetupError(
+                f'exchange = "{self.exchange}" can\'t be used in {self.method}. Use {choices}.'
+            )
         check_trackers(self.trackers)
         if isinstance(self.classes, str):
             raise SetupError(f"classes = {self.classes!r} must be a list.")
@@ -218,7 +152,6 @@ class Collaboration(Strategy, Stated):
                 stacklevel=2,
             )
         arrays = ArrayRecord() if initial_arrays is None else initial_arrays
-        extras = Extras(arrays, train_config, evaluate_config)
         settings = self.settings(num_rounds)
         journal = self._journal()
         require_libraries(self.trackers)
@@ -233,20 +166,20 @@ class Collaboration(Strategy, Stated):
             summary = journal.summary()
             if summary is None:
                 saved = journal.saved()
-                run = strategy._convene(grid, journal, saved, num_rounds, timeout)
+                run = strategy._meet(grid, journal, saved, num_rounds, timeout)
                 journal.rewind(saved)
-                run.renew_terms()
+                run.renew_config()
                 journal.note(rounds=run.rounds, settings=strategy.settings(num_rounds))
                 if self._scenario:
                     journal.keep_scenario(_with_settings(self._scenario, strategy))
-                heading = self._heading(journal, run.terms.metric, run.rounds)
+                heading = self._heading(journal, run.config.metric, run.rounds)
                 trackers.begin(heading, journal.rows())
-                summary = play(strategy, run, extras, trackers)
+                summary = strategy._play(run, trackers, arrays, train_config, evaluate_config)
             else:
                 heading = self._heading(journal, summary["metric"], summary["rounds"])
                 trackers.begin(heading, journal.rows())
             trackers.end("finished", summary)
-        return as_result(summary, arrays)
+        return _as_result(summary, arrays)
 
     def check(self, grid: Grid) -> None:
         """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
@@ -254,7 +187,7 @@ class Collaboration(Strategy, Stated):
         self._start_from_earlier(journal)
         journal.open(self.settings())
         require_libraries(self.trackers)
-        self._convene(grid, journal, saved=None, num_rounds=None, timeout=None)
+        self._meet(grid, journal, saved=None, num_rounds=None, timeout=None)
 
     def settings(self, num_rounds: int | None = None) -> dict[str, Any]:
         """What the results depend on, with every default filled in."""
@@ -274,32 +207,100 @@ class Collaboration(Strategy, Stated):
         text = type(self).__name__
         if self.parties:
             text += f" among {listing(self.parties)}"
-        rounds = planned_rounds()
-        if rounds is not None:
-            text += f", in {rounds} rounds"
+        if self._run is not None:
+            text += f", in {self._run.rounds} rounds"
         log(INFO, "%s", text)
+
+    # Flower's hooks. Each hands its work to the run, which never calls back.
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Address the round's requests."""
+        return self._running().configure_train(server_round)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Take their replies. There is no global model, so only metrics come back."""
+        return None, self._running().aggregate_train(server_round, replies)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """A round has no second exchange, unless a family gives it one."""
-        return []
+        """Address the round's second requests, if the method has any."""
+        return self._running().configure_evaluate(server_round)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """There are no replies, unless a family has asked for some."""
-        return None
+        """Take their replies."""
+        return self._running().aggregate_evaluate(server_round, replies)
+
+    # What a method supplies
 
     @abstractmethod
-    def _hello(self) -> Hello: ...
+    def _new_run(self, context: RunContext) -> Run[Any]:
+        """Build the config from the parties' profiles, and the run that sends it."""
 
-    @abstractmethod
+    def _hello(self) -> Hello:
+        """The request that asks each node which party it is."""
+        return Hello(method=self.method, exchange=self.exchange)
+
     def _compare(self, profiles: dict[str, Profile]) -> None:
         """Refuse parties that don't go together."""
+        check_same_pool(profiles, "rows")
 
-    @abstractmethod
-    def _build_run(self, opening: Opening) -> Run[Any]: ...
+    def _common_config(self, context: RunContext, classes: list[Label]) -> dict[str, Any]:
+        """The fields of a ``RunConfig`` that every method fills in alike."""
+        common = {"seed": self.seed, "classes": classes, "precision": self.precision}
+        return opening_fields(context.exchange, context.profiles) | common
+
+    # The run
+
+    def _play(
+        self,
+        run: Run[Any],
+        tracker: Tracker,
+        arrays: ArrayRecord,
+        train_config: ConfigRecord | None,
+        evaluate_config: ConfigRecord | None,
+    ) -> dict[str, Any]:
+        """Play the rounds that are left, through the hooks as Flower does. Returns summary.json."""
+
+        def ask(configure: Callable[..., Iterable[Message]], config: ConfigRecord | None) -> Any:
+            grid = run.messenger.nodes.grid
+            messages = list(configure(number, arrays, config or ConfigRecord(), grid))
+            if config:
+                for message in messages:
+                    message.content["config"] = ConfigRecord(dict(config))
+            return run.messenger.deliver(messages)
+
+        if self._run is not None:
+            raise SetupError(
+                "This strategy is already running. Give each run a strategy of its own."
+            )
+        self._run = run
+        try:
+            self.summary()
+            while run.history.round < 0 or run.goes_on_after(run.history.round):
+                number = run.history.round + 1
+                _, trained = self.aggregate_train(number, ask(self.configure_train, train_config))
+                replies = ask(self.configure_evaluate, evaluate_config)
+                evaluated = self.aggregate_evaluate(number, replies)
+                if number > 0:  # as in Flower, the clients' metrics start at round 1
+                    run.keep("train", number, trained)
+                    run.keep("evaluate", number, evaluated)
+                run.close_round(number)
+                tracker.add([{**row, "rounds": run.rounds} for row in run.journal.latest_rows])
+            return run.finish(type(self).__name__)
+        finally:
+            self._run = None
+
+    def _running(self) -> Run[Any]:
+        if self._run is None:
+            raise SetupError("A strategy's hooks work only during its start().")
+        return self._run
 
     def _journal(self) -> Journal:
         return Journal(None if self.out is None else Path(self.out).absolute())
@@ -317,7 +318,7 @@ class Collaboration(Strategy, Stated):
         else:
             take_over(earlier, self._hello(), list(self.parties or ()), journal)
 
-    def _convene(
+    def _meet(
         self,
         grid: Grid,
         journal: Journal,
@@ -332,16 +333,18 @@ class Collaboration(Strategy, Stated):
         origin = Origin.recorded(journal)
         if origin is not None and saved is None:
             hello = hello.model_copy(update={"start_from": origin.run})
-        opening = Opening(
+        context = RunContext(
             nodes=Nodes(grid, names, journal.run, hello),
             journal=journal,
             saved=saved,
-            patience=Patience(self.quorum or len(names), timeout or self.deadline, self.wait),
+            tolerance=FaultTolerance(
+                self.quorum or len(names), timeout or self.deadline, self.wait
+            ),
             peers=PeerGraph(self.graph, names, self.seed),
             num_rounds=num_rounds,
             checkpoint_seconds=self._checkpoint_seconds,
         )
-        return convene(opening, self._compare, self._build_run)
+        return handshake(context, self._compare, self._new_run)
 
 
 def as_begun(strategy: C, stored: Mapping[str, Any], num_rounds: int | None = None) -> C:
@@ -395,3 +398,13 @@ def _with_settings(scenario: dict[str, Any], strategy: Collaboration) -> dict[st
         if isinstance(value, str | int | float):
             table[key] = value
     return scenario | {"strategy": table}
+
+
+def _as_result(summary: dict[str, Any], arrays: ArrayRecord) -> Result:
+    """A finished run, as Flower's strategies return theirs."""
+
+    def by_round(kind: str) -> dict[int, MetricRecord]:
+        kept = summary["metrics"].get(kind, {})
+        return {int(number): MetricRecord(metrics) for number, metrics in kept.items()}
+
+    return Result(arrays, by_round("train"), by_round("evaluate"), by_round("server"))

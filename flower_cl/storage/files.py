@@ -10,7 +10,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.migrations.runs import has_unshortened_name
 
-FORMAT = 3
+FORMAT = 4
 
 RESTORE = "Put back a copy from a backup, or run again in a new folder."
 """The remedy for a damaged file that has no other copy."""
@@ -148,11 +148,14 @@ def to_json(document: Mapping[str, Any]) -> bytes:
 
 
 def from_json(
-    content: bytes, source: object = "A saved file", needs: Iterable[str] = ()
+    content: bytes,
+    source: object = "A saved file",
+    needs: Iterable[str] = (),
+    object_hook: Callable[[dict[str, Any]], Any] | None = None,
 ) -> dict[str, Any]:
     """Decode a document of this format or an earlier one, which must have the keys ``needs``."""
     try:
-        document = json.loads(content)
+        document = json.loads(content, object_hook=object_hook)
     except ValueError as error:
         raise Damaged(f"{source} is damaged: {error}. {RESTORE}") from error
     found = None

@@ -24,7 +24,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.cli.display import show_results
-from flower_cl.client.base import Evidence
+from flower_cl.client.local import Evidence
 from flower_cl.evaluation.report import page as diagnostics
 from flower_cl.evaluation.report import plots
 from flower_cl.evaluation.report.page import write_report

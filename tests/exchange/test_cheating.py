@@ -12,13 +12,13 @@ from flower_cl import Disclosure, EmbeddedGrid, Party, PredictionSharing, SetupE
 from flower_cl.client.handlers import Handler, register
 from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal, unseal
-from flower_cl.exchange.server import delivery
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.private import Introductions, SummedLesson, Vote
+from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.requests import PeerKeys
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.flower.sandbox import sandbox
 from flower_cl.scenario.consortium import Consortium
-from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_terms
+from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_config
 from tests.helpers import POOL, own
 from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
@@ -91,13 +91,13 @@ def test_a_sum_must_be_over_all_the_members():
 def test_parties_that_were_told_different_things_add_up_to_noise():
     with members() as grid:
         cheat = Cheat(grid, Path("sites"))
-        votes = cheat.ask_all(Vote(total=add(cheat.begin_summed().values())), 5)
+        votes = cheat.ask_all(SumVotes(total=add(cheat.begin_summed().values())), 5)
         total = add(votes.values())
         weights = [
-            cheat.ask(name, SummedLesson(total=total, ahead=[1, 2], test=name == "a"), 6)
+            cheat.ask(name, SumWeights(total=total, ahead=[1, 2], test=name == "a"), 6)
             for name in "abc"
         ]
-        cheat.refused("b", Vote(total=add(weights)), 7, "bad-sum", "every party's share")
+        cheat.refused("b", SumVotes(total=add(weights)), 7, "bad-sum", "every party's share")
 
 
 def test_no_mask_comes_from_anything_that_the_coordinator_chooses():
@@ -115,7 +115,7 @@ def test_no_mask_comes_from_anything_that_the_coordinator_chooses():
 
 
 def test_a_listener_cannot_forge_a_voice_for_another_listener():
-    terms = prediction_terms(exchange="sealed", parties=list("abc"))
+    terms = prediction_config(exchange="sealed", parties=list("abc"))
     rings = {name: Keyring.agree(name, "0" * 12, terms, None) for name in "abc"}
     keys = {name: ring.offer(None) for name, ring in rings.items()}
     for ring in rings.values():
@@ -138,9 +138,9 @@ def test_keys_cannot_be_changed_in_the_middle_of_a_run():
         cheat = Cheat(grid, Path("sites"))
         terms = cheat.terms("sealed")
         keys = cheat.ask_all(terms, 1)
-        cheat.ask("a", Introductions(keys=keys), 2)
+        cheat.ask("a", PeerKeys(keys=keys), 2)
         later = cheat.ask("b", terms, 5)  # b makes and signs a second key for the same terms
-        cheat.refused("a", Introductions(keys=keys | {"b": later}), 3, "rewound", "other keys")
+        cheat.refused("a", PeerKeys(keys=keys | {"b": later}), 3, "rewound", "other keys")
 
 
 def test_a_party_with_a_wrong_key_is_blamed_and_not_those_who_refuse_it():

@@ -24,7 +24,7 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.protocol.private import Sealed
+from flower_cl.protocol.replies import Sent
 from tests.cheats import looks_random
 from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, quick, same_scores, trio
 
@@ -145,7 +145,7 @@ def test_a_voice_travels_only_along_its_edges():
 
 def test_listeners_drop_a_bad_voice_and_go_on(caplog):
     def garbled(name, request, reply):
-        if name == "a" and isinstance(reply, Sealed) and reply.parcels:
+        if name == "a" and isinstance(reply, Sent) and reply.parcels:
             (parcel,) = reply.parcels
             bad = parcel.model_copy(update={"ciphertext": parcel.ciphertext[::-1]})
             return reply.model_copy(update={"parcels": [bad]})

@@ -27,11 +27,10 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.exchange.links import group
 from flower_cl.exchange.masking import Masks
 from flower_cl.methods.prediction_sharing import aggregation as recipes
 from flower_cl.methods.prediction_sharing import summed
-from flower_cl.methods.prediction_sharing.heard import Said, hear
+from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
 from flower_cl.methods.prediction_sharing.weights import by_class
 from tests.cheats import RECIPE, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
@@ -65,7 +64,9 @@ def targets_both_ways(recipe, voices, made_in):
 def test_the_sum_gives_the_targets_that_the_voices_would(changes, made_in):
     rng = np.random.RandomState(0)
     voices = {
-        name: Said(rng.dirichlet([0.3] * 4, 50), rng.uniform(0.4, 0.9), [*rng.randint(40, size=4)])
+        name: SenderPredictions(
+            rng.dirichlet([0.3] * 4, 50), rng.uniform(0.4, 0.9), [*rng.randint(40, size=4)]
+        )
         for name in "abcde"
     }
     plain, from_sum = targets_both_ways(RECIPE.model_copy(update=changes), voices, made_in)
@@ -75,8 +76,8 @@ def test_the_sum_gives_the_targets_that_the_voices_would(changes, made_in):
 @pytest.mark.parametrize("unit", [1e-9, 1, -1e12])
 def test_numbers_of_any_size_are_summed_in_full_precision(unit):
     rng = np.random.RandomState(0)
-    voices = {name: Said(unit * (1 + rng.rand(50, 1)), 0.5, [30]) for name in "ab"}
-    voices["c"] = Said(np.zeros((50, 1)), 0.4, [30])
+    voices = {name: SenderPredictions(unit * (1 + rng.rand(50, 1)), 0.5, [30]) for name in "ab"}
+    voices["c"] = SenderPredictions(np.zeros((50, 1)), 0.4, [30])
     plain, from_sum = targets_both_ways(RECIPE.model_copy(update={"regression": True}), voices, 0)
     np.testing.assert_allclose(from_sum, plain, rtol=1e-6)
 

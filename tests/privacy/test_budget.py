@@ -28,19 +28,20 @@ from flower_cl import (
 from flower_cl.client.handlers import Handler, register
 from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
-from flower_cl.methods.private_sharing.messages import Ballot, Votes
+from flower_cl.methods.label_sharing.level_two import Lesson
+from flower_cl.methods.private_sharing.messages import VoteRequest
 from flower_cl.methods.private_sharing.voting import Voter
+from flower_cl.methods.synthetic_pool.messages import SurveyConfig
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.gate import Gate
 from flower_cl.privacy.noise import scale_for
-from flower_cl.protocol.messages import Hello, Lesson, Outcome, Predictions, Profile, Speak
-from flower_cl.protocol.private import SurveyTerms
 from flower_cl.protocol.records import to_files
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Outcome, Predictions, Profile, Refusal, Votes
+from flower_cl.protocol.requests import Hello
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive, unpack_arrays
 from flower_cl.storage.stores import FolderStore
-from tests.cheats import Caller, looks_random, prediction_terms
+from tests.cheats import Caller, looks_random, prediction_config
 from tests.helpers import POOL, Wire, cli, own
 from tests.sites import Sites
 from tests.soak.audit import private_terms
@@ -50,7 +51,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 CLASSES = list(range(10))
 SMALL_POOL = POOL[:60]
 THREE = Disclosure(epsilon=3, exchanges=["open", "sealed", "summed"])
-BALLOT = Ballot(landmarks=list(range(20)))
+BALLOT = VoteRequest(landmarks=list(range(20)))
 
 
 def party(name="a", train=None, model=None, **more):
@@ -143,7 +144,7 @@ def test_a_repeat_or_a_rewind_gets_the_same_bytes_and_another_question_costs_aga
         caller.ask(terms(), 1)
         assert caller.ask(BALLOT, 5).share.tobytes() == first
         assert caller.ask(BALLOT, 6).code == "bad-request"
-        assert caller.ask(Ballot(landmarks=[1, 2]), 5).code == "budget"
+        assert caller.ask(VoteRequest(landmarks=[1, 2]), 5).code == "budget"
         caller.ask(terms(seed=1), 1)
         assert caller.ask(BALLOT, 2).code == "budget"
     assert spent() == pytest.approx(3, abs=1e-3)
@@ -235,12 +236,12 @@ def test_and_a_synthetic_pool(run):
 def test_and_every_other_request_even_of_a_run_that_began_without_one():
     lesson = Lesson(spans=[], targets=None, ahead=[0, 1], test=False)
     with one_site(party(disclosure=Disclosure(exchanges=["open"]))) as before:
-        before.ask(prediction_terms(rows=60), 1)
+        before.ask(prediction_config(rows=60), 1)
         assert isinstance(before.ask(lesson, 2), Predictions)
     with one_site() as caller:
         caller.run = before.run
         hello = Hello(family="joint-scoring")
-        survey = SurveyTerms(parties=list("abc"), seed=0, classes=CLASSES)
+        survey = SurveyConfig(parties=list("abc"), seed=0, classes=CLASSES)
         for request, turn in [(lesson, 2), (lesson, 3), (Speak(), 0), (hello, 0), (survey, 1)]:
             assert caller.ask(request, turn).code == "private-only"
         caller.run = "c" * 12

@@ -25,8 +25,7 @@ from flower_cl import (
 )
 from flower_cl.core.settings import amended
 from flower_cl.evaluation.report.page import sections
-from flower_cl.protocol.messages import PredictionRenewal, PredictionTerms
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.base import Malformed
 from flower_cl.runtime.job import with_population
 from flower_cl.storage.run_folder import RunFolder
 from tests.helpers import POOL, TEST, Consortium, Wire, same_scores, trio

@@ -25,23 +25,15 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.privacy.gate import IN_THE_CLEAR, Gate
+from flower_cl.methods.label_sharing.level_two import Lesson
+from flower_cl.methods.label_sharing.messages import Bought, LabelConfig
+from flower_cl.privacy.gate import Gate
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.messages import (
-    Bought,
-    Combine,
-    Hello,
-    LabelTerms,
-    Lesson,
-    Outcome,
-    Predictions,
-    Ready,
-    Refit,
-)
-from flower_cl.protocol.refusal import Refusal
+from flower_cl.protocol.replies import Outcome, Predictions, Ready, Refusal
+from flower_cl.protocol.requests import Hello
 from flower_cl.storage.files import to_json
 from flower_cl.storage.stores import FolderStore
-from tests.cheats import Caller, prediction_terms
+from tests.cheats import Caller, prediction_config
 from tests.helpers import POOL, TEST, Consortium, Wire, X, listing_open, net, own, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
@@ -69,7 +61,7 @@ def north(model=None, **settings):
 
 def label_terms(**changes):
     usual = {"seed": 0, "classes": [0, 1], "metric": "auc", "precision": "float32"}
-    return LabelTerms(**{"method": "stack", **usual, **changes})
+    return LabelConfig(**{"method": "stack", **usual, **changes})
 
 
 def refit(seed, rows=40, server_round=1):
@@ -106,7 +98,7 @@ def test_only_listed_fields_leave():
 )
 def test_measured_values_are_never_listed_as_classes(model, targets):
     with site(north(model, train=(X[:50], targets))) as caller:
-        guess = prediction_terms(classes=targets[:20].tolist())
+        guess = prediction_config(classes=targets[:20].tolist())
         for request in (PREDICTIONS, LABELS, guess):
             assert caller.ask(request, turn=1).code == "task"
         assert caller.ask(Hello(family="label-sharing", regression=True)).code == "bad-request"
@@ -132,14 +124,14 @@ def test_a_site_refuses_other_families_and_exchanges():
     with site(north(disclosure=only, batch=POOL)) as caller:
         for request in (LABELS, Hello(family="joint-scoring"), label_terms()):
             assert caller.ask(request, turn=1).code == "family"
-        for request in (PREDICTIONS, prediction_terms()):
+        for request in (PREDICTIONS, prediction_config()):
             assert caller.ask(request, turn=1).code == "exchange"
         assert "allows only 'summed'" in caller.why("north")
 
 
 def test_a_site_that_tightens_its_disclosure_stops_the_run_that_it_is_in():
     with site(north()) as caller:
-        caller.ask(prediction_terms(), 1)
+        caller.ask(prediction_config(), 1)
     with site(north(disclosure=Disclosure(exchanges=["sealed"]))) as later:
         later.run = caller.run
         assert later.ask(lesson(0, 1), 2).code == "exchange"
@@ -186,10 +178,10 @@ def test_max_rows_counts_the_pool_the_test_rows_and_every_batch():
 def test_a_new_pool_gets_only_what_is_left_of_max_rows():
     capped = Disclosure(max_rows=130)
     with site(north(disclosure=capped)) as caller:
-        assert caller.ask(prediction_terms(rows=100), 1) == Ready()
+        assert caller.ask(prediction_config(rows=100), 1) == Ready()
     with site(north(disclosure=capped, pool=X[800:1200])) as caller:
         assert caller.ask(PREDICTIONS).max_rows == 30
-        assert caller.ask(prediction_terms(rows=31), 1).code == "row-cap"
+        assert caller.ask(prediction_config(rows=31), 1).code == "row-cap"
 
 
 @pytest.mark.parametrize(
@@ -207,13 +199,13 @@ def test_a_new_pool_gets_only_what_is_left_of_max_rows():
 def test_terms_past_a_limit_are_refused_before_any_work(changes, limit, monkeypatch):
     monkeypatch.setattr("flower_cl.Model.build", lambda *_: pytest.fail("It began to work."))
     with site(north()) as caller:
-        assert caller.ask(prediction_terms(**changes), 1).code == "too-costly"
+        assert caller.ask(prediction_config(**changes), 1).code == "too-costly"
         assert f"asked for {limit} = " in caller.why("north")
 
 
 def test_a_lesson_past_the_memory_limit_is_refused():
     with site(north(limits=Limits(memory_mb=1))) as caller:
-        caller.ask(prediction_terms(steps=1000), 1)
+        caller.ask(prediction_config(steps=1000), 1)
         assert caller.ask(lesson(0, 1000), 2).code == "too-costly"
         assert caller.ask(lesson(0, 1, targets=np.zeros(10**6)), 2).code == "too-costly"
         assert caller.ask(lesson(0, 1, spans=[[0, 5]] * 2), 2).code == "bad-request"
@@ -226,7 +218,7 @@ def test_a_full_folder_grows_no_further():
         return sum(path.stat().st_size for path in Path("sites").rglob("*"))
 
     with site(north(limits=Limits(disk_mb=1))) as caller:
-        caller.ask(prediction_terms(classes=list(range(250)), rows=400, steps=100), 1)
+        caller.ask(prediction_config(classes=list(range(250)), rows=400, steps=100), 1)
         replies = [caller.ask(lesson(0, 10), turn) for turn in range(2, 60)]
         codes = [getattr(reply, "code", None) for reply in replies]
         assert (codes[0], codes[-1]) == (None, "disk-full")
@@ -317,7 +309,7 @@ def test_a_site_nominates_no_more_rows_than_its_cap_and_the_run_goes_on():
 
 def test_a_damaged_tally_refuses():
     with site(north(disclosure=Disclosure(max_rows=100))) as caller:
-        caller.ask(prediction_terms(), 1)
+        caller.ask(prediction_config(), 1)
         Path("sites/north/tally.zip").write_bytes(b"")
         assert caller.ask(PREDICTIONS).code == "setup"
         assert "tally.zip" in caller.why("north")

@@ -28,16 +28,17 @@ from flower_cl import (
 )
 from flower_cl.cli.trained import _newest_run
 from flower_cl.client.handlers import Handler, register
-from flower_cl.client.id_matching import TOPIC, TURN, IdKey, Record
+from flower_cl.client.id_matching import TOPIC, IdKey
 from flower_cl.core.settings import amended
 from flower_cl.data.ids import Ids
 from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal
-from flower_cl.exchange.server import delivery
-from flower_cl.protocol.messages import Digests, Hello, KeyedDigests, LabelTerms
-from flower_cl.protocol.private import MatchKeys, MatchSecret, MatchTerms
+from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.protocol.records import TEXT
+from flower_cl.protocol.replies import KeyedDigests
+from flower_cl.protocol.requests import Digests, Hello, MatchConfig, MatchKeys, MatchSecret
 from flower_cl.runtime.job import Job
+from flower_cl.server.tracking.base import Record
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller
 from tests.helpers import ROOT, Consortium, Wire
@@ -195,7 +196,7 @@ class Matcher(Caller):
         return self.send(self.nodes[name], request.model_copy(update=changes), turn)[1]
 
     def terms(self, parties=NAMES):
-        return MatchTerms(parties=parties, nonce=secrets.token_hex(16), family="label-sharing")
+        return MatchConfig(parties=parties, nonce=secrets.token_hex(16), family="label-sharing")
 
     def agree_key(self, parties=NAMES):
         terms, first = self.terms(parties), parties[0]
@@ -217,7 +218,7 @@ def cheat():
 def label_terms(common):
     usual = {"seed": 0, "classes": [0, 1], "metric": "auc", "precision": "float32"}
     signed = {"exchange": "sealed", "parties": NAMES}
-    return LabelTerms(method="stack", match="common-ids", common=common, **usual, **signed)
+    return LabelConfig(method="stack", match="common-ids", common=common, **usual, **signed)
 
 
 def test_it_cant_claim_that_all_of_a_sites_ids_are_common(cheat):

@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn import functional
 
 from flower_cl import Disclosure, Limits, Party, TorchLearner
-from flower_cl.protocol.messages import Hello
-from flower_cl.protocol.private import SurveyTerms
-from tests.cheats import Caller, prediction_terms
+from flower_cl.methods.synthetic_pool.messages import SurveyConfig
+from flower_cl.protocol.requests import Hello
+from tests.cheats import Caller, prediction_config
 from tests.helpers import Wire
 
 ROWS = np.random.RandomState(0).randn(160, 4).astype(np.float32)
@@ -92,7 +92,7 @@ def test_numbers_stay_at_the_site_unless_its_model_says_that_they_are_classes(mo
     party = Party("north", model, (ROWS[:60], labels), pool=ROWS[60:])
     guess = [2, 3, 412]
     said = replies(party, PREDICTIONS, LABELS)
-    survey = SurveyTerms(parties=["north", "b", "c"], seed=0, classes=guess)
+    survey = SurveyConfig(parties=["north", "b", "c"], seed=0, classes=guess)
     said += replies(Party("north", model, (ROWS[:60], labels), pool="synthetic"), survey)
     assert [reply.code for reply in said] == ["task"] * 3
     sent = Path("sites/north/audit.jsonl").read_text().splitlines()
@@ -144,5 +144,5 @@ def test_its_task_speaks_for_a_model_that_does_not():
 def test_a_refusal_confirms_no_guess_at_the_labels_of_a_party_with_no_model():
     settings = {"disclosure": Disclosure(exchanges=["open"]), "limits": Limits(classes=2)}
     party = Party("north", validation=(ROWS[:60], DAYS), pool=ROWS[60:], **settings)
-    right, wrong = (prediction_terms(classes=[guess, 500, 501]) for guess in (412, 413))
+    right, wrong = (prediction_config(classes=[guess, 500, 501]) for guess in (412, 413))
     assert [reply.code for reply in replies(party, right, wrong)] == ["too-costly"] * 2

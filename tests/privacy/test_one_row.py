@@ -25,9 +25,10 @@ from sklearn.tree import DecisionTreeClassifier
 from flower_cl import Disclosure, EmbeddedGrid, Limits, Party, SetupError, add_handlers
 from flower_cl.core.settings import amended
 from flower_cl.data.landmarks import ONE_ROW
-from flower_cl.methods.private_sharing.messages import Ballot, Outturn, Scouting, Votes
+from flower_cl.methods.private_sharing.messages import ReserveRequest, VoteRequest, VoteTotal
 from flower_cl.methods.private_sharing.voting import Voter
-from flower_cl.protocol.messages import Declined, Finish, Hello
+from flower_cl.protocol.replies import Declined, Votes
+from flower_cl.protocol.requests import Finish, Hello
 from flower_cl.scenario.site import Site
 from tests.cheats import Caller
 from tests.helpers import cli
@@ -109,9 +110,12 @@ def replies(party, *requests):
 
 def all_that_leaves(party, *, finish=False):
     shutil.rmtree("state", ignore_errors=True)
-    requests = [PRIVATE, TERMS, Scouting(scout="a"), Ballot(landmarks=LANDMARKS)]
+    requests = [PRIVATE, TERMS, ReserveRequest(scout="a"), VoteRequest(landmarks=LANDMARKS)]
     if finish:
-        requests += [Outturn(total=np.zeros(len(LANDMARKS) * len(CLASSES) + 2, np.int64)), Finish()]
+        requests += [
+            VoteTotal(total=np.zeros(len(LANDMARKS) * len(CLASSES) + 2, np.int64)),
+            Finish(),
+        ]
     said = replies(party, *requests)
     assert not [body for body in said if isinstance(body, Declined)]
     return said

@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from flower_cl.cli.console import messages
 from flower_cl.core.arrays import are_probabilities
-from flower_cl.protocol import messages
-from flower_cl.protocol.packing import Malformed, pack, unpack
+from flower_cl.data.kinds import KINDS
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.packing import pack, unpack
 from flower_cl.protocol.records import (
-    KINDS,
     LONG_TEXT,
     LONG_TEXT_BYTES,
     TEXT,
     Header,
-    dump_body,
     from_records,
     size,
     to_files,
@@ -25,7 +25,7 @@ from flower_cl.protocol.records import (
 )
 
 SHARES = np.array([[0.25, 0.75]], np.float32)
-VOICE = messages.Voice(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
+VOICE = messages.ViewPredictions(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
 BOUGHT = messages.Bought(classes=[True, 2.5], positions=[3], codes=[0])
 SAMPLES = [
     messages.Hello(family="label-sharing"),

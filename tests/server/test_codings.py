@@ -5,7 +5,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Party, PredictionSharing, SetupError, simulate
-from flower_cl.protocol.messages import Profile
+from flower_cl.protocol.replies import Profile
 from flower_cl.server.classes import classes_of
 
 

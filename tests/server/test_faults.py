@@ -11,8 +11,8 @@ from flwr.common.constant import ErrorCode
 from clients.centroids import Centroids
 from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, load, simulate
 from flower_cl.core.settings import amended
-from flower_cl.protocol.messages import Combine, OpenLesson, Refit
-from flower_cl.protocol.private import SealedCombine, SealedLesson, SealedRefit
+from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, same_numbers, trio
 
 ABC = list("abc")
@@ -31,7 +31,7 @@ def parties():
 
 
 def in_round_one(name, request):
-    return name == "b" and isinstance(request, OpenLesson | SealedLesson) and request.ahead[0] == 2
+    return name == "b" and isinstance(request, OpenLesson | TrainRequest) and request.ahead[0] == 2
 
 
 def is_for_b_in_round_one(message):
@@ -220,7 +220,7 @@ def test_another_protocol_version_is_named_before_training(version, where):
     assert not wire.exchanged("Terms")
 
 
-@pytest.mark.parametrize("kind", [Refit, Combine, SealedRefit, SealedCombine])
+@pytest.mark.parametrize("kind", [Refit, Combine, RefitRequest, CombineRequest])
 @pytest.mark.parametrize("labels", [0, 10])
 def test_label_sharing_goes_on_without_a_party_which_then_catches_up(kind, labels):
     def tamper(name, request, reply):

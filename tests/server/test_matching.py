@@ -20,9 +20,9 @@ from flower_cl import (
 )
 from flower_cl.core.settings import amended
 from flower_cl.errors import PartiesFailed
-from flower_cl.protocol.messages import KeyedDigests
-from flower_cl.protocol.private import SealedLesson
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.protocol.records import TEXT
+from flower_cl.protocol.replies import KeyedDigests
 from flower_cl.scenario.site import Site
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_scores
 
@@ -240,7 +240,7 @@ def test_a_party_that_claims_other_ids_is_found_out():
 @pytest.mark.filterwarnings("ignore:Using the")
 def test_a_resumed_run_keeps_its_common_ids(cut_by_hand, tmp_path):
     def stops(name, request, reply):
-        if isinstance(request, SealedLesson) and request.ahead[0] == 4:
+        if isinstance(request, TrainRequest) and request.ahead[0] == 4:
             raise KeyboardInterrupt
 
     parties = viewers(PARTLY, shuffled=True)
@@ -295,7 +295,7 @@ def test_a_party_is_let_back_in_only_with_the_ids_that_it_had(renamed, is_back, 
     parties = viewers()
 
     def restarts(name, request, reply):
-        if name == "c" and isinstance(request, SealedLesson) and request.ahead[0] == 0:
+        if name == "c" and isinstance(request, TrainRequest) and request.ahead[0] == 0:
             parties[0] = amended(parties[0], pool=parties[0].pool.rename(index=renamed))
             wire.contexts[999] = wire.contexts.pop(min(wire.contexts))
 

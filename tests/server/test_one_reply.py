@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, load, simulate
-from flower_cl.protocol.messages import Declined, Ready
+from flower_cl.protocol.replies import Declined, Ready
 from tests.helpers import POOL, TEST, Consortium, Wire, X, own
 
 NAMES = list("abcd")

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.stats import beta
 
 from flower_cl import Disclosure, Party
-from flower_cl.methods.private_sharing.messages import NOISE_WORDS, PrivateTerms
+from flower_cl.methods.private_sharing.messages import NOISE_WORDS, PrivateConfig
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy import noise
 from flower_cl.privacy.budget import Budget, Charge
@@ -34,7 +34,7 @@ def private_terms(**changes):
         "seed": 0, "classes": [0, 1], "metric": "accuracy", "precision": "float32", "rows": 100,
         "epsilon": 3.0, "delta": DELTA, "exchange": "open", "parties": list("abcd"),
     }  # fmt: skip
-    return PrivateTerms(**usual | changes)
+    return PrivateConfig(**usual | changes)
 
 
 def true_votes(terms, rows, labels):

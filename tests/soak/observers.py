@@ -10,14 +10,13 @@ import numpy as np
 
 from flower_cl.core.arrays import normalise
 from flower_cl.data.landmarks import ONE_ROW
-from flower_cl.exchange.links import sealed_labels, sealed_lessons
 from flower_cl.exchange.masking import TAG_WORDS, Masks
 from flower_cl.exchange.sealing import unseal
 from flower_cl.methods.private_sharing.training import Poll
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import scale_for
-from flower_cl.protocol.messages import Predictions, Voices
 from flower_cl.protocol.records import from_bytes
+from flower_cl.protocol.replies import Predictions
 from simulations.benchmarks.columns import Overheard
 from simulations.benchmarks.views import for_all_rows, overheard
 from simulations.benchmarks.wire import tapped

@@ -4,21 +4,18 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from flower_cl.client.admission import family_of
+from flower_cl.client.checkpoints import Checkpoints
 from flower_cl.errors import Damaged, SetupError
 from flower_cl.evaluation.changes import Change, change_of, places_of, written, written_interval
 from flower_cl.evaluation.disclosed import Disclosed
 from flower_cl.evaluation.report.cards import Card, importance_bars
 from flower_cl.evaluation.report.templates import write_page
 from flower_cl.evaluation.scores import metric_name
-from flower_cl.methods.private_sharing.messages import PrivateTerms
 from flower_cl.metrics.assessment import Assessment
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.records import restore_body
-from flower_cl.storage.files import from_json, unnest
+from flower_cl.storage.files import from_json
 from flower_cl.storage.stores import FolderStore
 
 MOST_CLASSES = 250
@@ -74,12 +71,9 @@ def write_own_report(
 
 def _kind(card: Card | None, store: FolderStore) -> dict[str, str] | None:
     """The run's method and exchange, or None if it stopped before it had a run config."""
-    for name in store.names():
-        if name.startswith("turn-"):
-            with suppress(Damaged, Malformed):
-                terms = restore_body(unnest("terms", store.read(name)))
-                method = "private-sharing" if isinstance(terms, PrivateTerms) else family_of(terms)
-                return {"method": method, "exchange": terms.exchange}
+    with suppress(Damaged):
+        if began := Checkpoints(store).newest():
+            return {"method": began.config.method, "exchange": began.config.exchange}
     return None if card is None else {"method": card.own.family, "exchange": card.own.exchange}
 
 

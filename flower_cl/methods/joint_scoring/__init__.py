@@ -1,1 +1,1 @@
-"""Joint scoring."""
+"""Joint scoring: the parties of a finished label-sharing run score a new batch of rows together."""

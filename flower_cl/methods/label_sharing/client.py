@@ -1,269 +1,239 @@
-"""A party in label sharing: it shares level 1, combines what it hears, and shares level 2."""
+"""A party's side of a round of label sharing: send level 1, combine it, and nominate rows."""
 
-from functools import cached_property, partial
+import warnings
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier
 
-from flower_cl.client.base import Participant
-from flower_cl.client.limits import check_classes, check_stack
-from flower_cl.client.selection import kept
-from flower_cl.data.labels import Label
-from flower_cl.data.rows import Rows
-from flower_cl.data.scaled import Scaled
+from flower_cl.client.admission import check_own_function
+from flower_cl.client.base import Archives, Client
+from flower_cl.client.limits import check_batch, check_classes
+from flower_cl.client.local import assessment_archive
+from flower_cl.client.start_from import Inheritance, pool_landmarks
+from flower_cl.client.task_check import check_task
+from flower_cl.core.arrays import Floats
+from flower_cl.core.seeds import stream
+from flower_cl.data.identity import describe
 from flower_cl.errors import SetupError
-from flower_cl.learners.model import Model, averaged, can_be_averaged, with_calibration
-from flower_cl.methods.label_sharing.base_model import (
-    base_classes,
-    build_base,
-    came_trained,
-    fitted_base,
+from flower_cl.exchange.client import Exchange, RequestContext
+from flower_cl.methods.label_sharing.base_model import base_classes
+from flower_cl.methods.label_sharing.level_two import LabelRound
+from flower_cl.methods.label_sharing.local import LabelModels
+from flower_cl.methods.label_sharing.messages import (
+    CombineRequest,
+    LabelConfig,
+    NominateRequest,
+    RefitRequest,
+    check_level_one,
+    on_topic,
 )
-from flower_cl.methods.label_sharing.collective import (
-    CollectivePart,
-    CommonRows,
-    as_spoken,
-    as_voices,
-)
-from flower_cl.methods.label_sharing.level_one import LevelOne
-from flower_cl.methods.label_sharing.level_two import Lesson, LevelTwo, Scores, importances
-from flower_cl.methods.label_sharing.standalone import (
-    Audition,
-    distil,
-    in_classes,
-    on_own_rows,
-    with_class_weights,
-)
-from flower_cl.metrics.assessment import Decision
-from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import (
-    Bought,
-    Combine,
-    LabelTerms,
+from flower_cl.methods.label_sharing.queries import Sampling, SamplingName, rank
+from flower_cl.metrics.peers import PartyLog
+from flower_cl.party import Party, check_columns, holdings_of
+from flower_cl.privacy.disclosure import VIEWS_OF_A_POOL
+from flower_cl.privacy.gate import Gate
+from flower_cl.protocol.base import Body, Malformed
+from flower_cl.protocol.packing import unpack
+from flower_cl.protocol.replies import (
+    LevelOnePredictions,
+    Nominations,
     Outcome,
+    Predictions,
     Profile,
-    Refit,
-    Request,
-    Verdict,
-    Voices,
+    Sent,
 )
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.records import dump_body, restore_body
-from flower_cl.storage.files import Files, nest, to_json, unnest
-from flower_cl.storage.provenance import KEPT_BASE
+from flower_cl.protocol.requests import Hello, Request, RunConfig
+from flower_cl.storage.files import Files
+from flower_cl.storage.stores import Store
 
-DEFAULT_ENSEMBLE = partial(ExtraTreesClassifier, n_estimators=100, min_samples_leaf=3)
-SAMPLED_ROWS = 300
+LEVEL_TWO = "level 2"
 
 
-class LabelParticipant(Participant[LabelTerms]):
-    """``latest`` is the last ``Combine`` that it got, without the voices."""
+class LabelClient(Client[LabelConfig]):
+    """Passes predictions between the exchange and the party's ``local`` models.
 
-    def __init__(self, party: Party, terms: LabelTerms) -> None:
-        super().__init__(party, terms)
-        self.rows = CommonRows(self.held, terms)
-        nothing = Bought(classes=[], positions=[], codes=[])
-        self.latest = Combine(round=0, bought=nothing, hears={}, voices=[])
-        self._part: CollectivePart | None = None
+    Attributes
+    ----------
+    log : a sample of its level 2, for a simulation's report, where the coordinator can't read that.
+    """
 
-    @property
-    def part(self) -> CollectivePart:
-        """Its part of the collective model, from ``begin`` or ``restore`` on."""
-        assert self._part is not None
-        return self._part
+    def __init__(self, party: Party, config: LabelConfig, store: Store) -> None:
+        super().__init__(party, config, store)
+        check_batch(party, config.batch_size)
+        self.local = LabelModels(party, config)
+        self.log = PartyLog()
 
-    @cached_property
-    def level_one(self) -> LevelOne:
-        """All the voices that it holds."""
-        return LevelOne(self.party, self.terms, self.rows, self.part)
+    # A round
+
+    def answer(self, request: Request, exchange: Exchange) -> Body:
+        """Take one of the round's three steps."""
+        match request:
+            case RefitRequest():
+                return self._send_level_one(request, exchange)
+            case CombineRequest():
+                return self._combine(request, exchange)
+            case NominateRequest():
+                return self._nominate(request, exchange)
+        raise Malformed("a request from another method")
+
+    def _send_level_one(self, request: RefitRequest, exchange: Exchange) -> Sent:
+        topics = {"views": request.receivers}
+        if request.base_receivers is not None:
+            topics["base"] = request.base_receivers
+        views = self.local.refit(request)
+        envelopes = [
+            exchange.send(LevelOnePredictions(views=on_topic(views, topic)), receivers, topic)
+            for topic, receivers in topics.items()
+        ]
+        return Sent(envelopes=envelopes)
+
+    def _combine(self, request: CombineRequest, exchange: Exchange) -> Sent:
+        if self.config.sampling != "committee" and request.receivers != [self.party.name]:
+            raise Malformed("receivers for a level 2 that only a committee needs")
+        read = partial(check_level_one, rows=len(self.local.rows), classes=request.bought.classes)
+        views = []
+        for topic, deliveries in (("base", request.bases), ("views", request.views)):
+            is_frozen = topic == "base"  # and so it may have been sent in any earlier round
+            opened = exchange.receive(
+                deliveries, LevelOnePredictions, topic, read, of_any_age=is_frozen
+            )
+            views += on_topic(chain(*opened.values()), topic)
+
+        this_round = LabelRound(request.round, request.bought, request.edges)
+        predictions, test, alone = self.local.combine(this_round, views)
+        if predictions is not None and not self.config.coordinator_reads:
+            self.log.sent(exchange.context.header.sequence, predictions)
+        envelope = exchange.send(Predictions(predictions=predictions), request.receivers, LEVEL_TWO)
+        return Sent(envelopes=[envelope], dropped=exchange.dropped, test=test, alone=alone)
+
+    def _nominate(self, request: NominateRequest, exchange: Exchange) -> Nominations:
+        name = self.party.name
+        latest = self.local.latest
+        held = self.local.held
+        unlabeled = np.delete(np.arange(len(held.pool)), latest.bought.positions)
+        free = np.flatnonzero(~np.isin(np.arange(len(unlabeled)), request.skipped))
+
+        def read(sender: str, sent: Predictions) -> Floats | None:
+            if sent.predictions is None:
+                return None
+            return unpack(sent.predictions, len(unlabeled), len(latest.bought.classes))[free]
+
+        opened = exchange.receive(request.deliveries, Predictions, LEVEL_TWO, read)
+        level_two = {sender: x for sender, x in opened.items() if x is not None}
+        senders = {party: list(latest.edges) for party in [*request.parties, name]}
+        ties = stream(self.config.seed, latest.number)
+        rankings = rank(
+            level_two, self._sampling(), senders, self.config.batch_size, ties, only=name
+        )
+        places = rankings.get(name, free[:0])
+        ids = [held.pool_ids.values[row] for row in unlabeled[free[places]]]
+        allowed = exchange.gate.nominations(ids, len(held.whole_pool))
+        return Nominations(places=places[allowed].tolist(), dropped=exchange.dropped)
+
+    def _sampling(self) -> SamplingName | Sampling:
+        """The party's own function if it has one, or else that of the config."""
+        if self.party.sampling is not None:
+            return self.party.sampling
+        if self.config.sampling == "own":
+            raise SetupError(
+                "The run uses a sampling function of the user's own. A message never names code, "
+                "so give the party that function as its sampling."
+            )
+        return self.config.sampling
+
+    # Before and after the rounds
+
+    @classmethod
+    def describe(
+        cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
+    ) -> Profile:
+        """The base model's classes, and the sizes of the pool and the test set."""
+        if hello.regression:
+            raise Malformed("a request for regression in label sharing")
+        if began is None:
+            check_columns(party)
+        if began is None or began.regression:
+            check_task(party, regression=False)
+        test_rows = began.test_rows if isinstance(began, LabelConfig) else _shares_test_rows(party)
+        cap = party.disclosure.max_rows
+        if cap is not None and not hello.asks_for_digests:
+            context.tally.check_rows(_rows_sent(party, test_rows=test_rows), cap)
+        held = holdings_of(party)
+        rows = len(held.pool_ids.values)
+        test_size = len(held.test_ids.values) if test_rows and held.test_ids is not None else 0
+        classes, numbered = base_classes(party)
+        if hello.start_from is not None:
+            Inheritance.find(context, hello.start_from, hello.family).check_pool()
+        return Profile(classes=classes, numbered=numbered, rows=rows, test_rows=test_size)
+
+    @classmethod
+    def admit(cls, party: Party, config: LabelConfig, context: RequestContext) -> LabelConfig:
+        """The party keeps the config as narrowed by its cap on views, and by its test rows."""
+        check_task(party, regression=False)
+        check_own_function(party.sampling, "sampling", config)
+        check_batch(party, config.batch_size)
+        known, numbered = base_classes(party)
+        check_classes(party, config.classes, known or range(numbered or 0))
+        max_views = party.disclosure.max_views
+        pool = holdings_of(context.party).fingerprint
+        views = context.tally.views_left(context.header.run, pool, max_views)
+        if not views and max_views is None and config.level_two == "stack":
+            warnings.warn(
+                f"{party.name!r} has released views of this pool in {VIEWS_OF_A_POOL} runs, so it "
+                "now shares only its base model's predictions. To release more, state max_views.",
+                stacklevel=2,
+            )
+        test_rows = config.test_rows and _shares_test_rows(party)
+        return config.model_copy(update={"views": views, "test_rows": test_rows})
+
+    @classmethod
+    def rows_sent(cls, party: Party, config: LabelConfig) -> dict[str, int]:
+        return _rows_sent(party, test_rows=config.test_rows)
+
+    def check_config(self) -> None:
+        if not self.config.coordinator_reads:
+            self._sampling()  # so that a missing function is found before any label is bought
+
+    def gate(self, usual: Gate, context: RequestContext) -> Gate:
+        """Its caps on views and nominations count by the whole pool, whatever part a run uses."""
+        return replace(usual, pool=holdings_of(context.party).fingerprint, views=self.config.views)
 
     def begin(self) -> None:
-        """Learn to scale its columns, and try its base model and its ensemble."""
-        party = self.party
-        classes = self.terms.classes
-        pool = self.rows.pool()
-        self._part = CollectivePart(party.name, Scaled.learn(pool, party.columns))
-        if self.rows.test is not None:
-            self.part.scaled.features.match(self.rows.test.rows, "test")
-        build_base(party, classes, seed=0, train=False)
-        if len(classes) > 1:
-            self._untrained_standalone(pool, classes)
+        self.local.build()
+        self.local.check()
+        self.local.warn_if_unlike_pool()
 
-    def answer(self, request: Request) -> Voices | Verdict:
-        """Level 1 for a ``Refit``, and level 2 for a ``Combine``."""
-        if not isinstance(request, Refit | Combine):
-            raise Malformed("a request from another method")
-        self.level_one.bring_base()
-        self._check_bought(request.bought)
-        if isinstance(request, Refit):
-            return as_voices(self.level_one.refit(request))
-        self._hear(request)
-        return self._verdict()
+    def finish(self) -> tuple[Outcome, Archives]:
+        outcome, archives = self.local.finish()
+        archives |= assessment_archive(self.local, outcome)
+        if self.log:
+            archives["listening"] = self.log.dump()
+        return outcome, archives
 
-    def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        """Keep its part of the collective, and a standalone model that the collective teaches."""
-        bought = self.latest.bought
-        if not bought.classes:
-            raise SetupError("There is no base model and no label, so nothing was learned.")
-        self.level_one.catch_up(bought)
-        level_two = self._level_two()
-        lesson = level_two.whole_lesson()
-        if self.part.combiner is None:
-            self.part.combiner = level_two.fit(lesson)
-        together = self.part.combiner
-
-        pool = self.rows.pool()
-        standalone = distil(
-            self._untrained_standalone(pool, bought.classes),
-            pool,
-            partial(together.predict, lesson.inputs),
-            bought,
-            calibrate=self.terms.calibrate,
-        )
-        sample = lesson.inputs.at(np.random.permutation(len(pool))[:SAMPLED_ROWS])
-        reliance = {"importances.json": to_json(importances(self.part, sample))}
-        self.part.disclosure = self.party.disclosure
-        self.part.precision = self.terms.precision
-        archives = {"collective": self.part.dump() | reliance}
-
-        self.decision, model = self._decide(standalone, pool, level_two, lesson)
-        kept_own = self.decision is not None and self.decision.verdict == "kept its own"
-        if not kept_own:
-            model = with_class_weights(model)
-        archives["model"] = model.dump()
-        outcome = Scores(self, self.rows, level_two).outcome(lesson, together, model)
-        if not kept_own:
-            return outcome, archives
-        archives["model"] |= {KEPT_BASE: to_json({})}
-        return outcome.model_copy(update={"kept_own": True}), archives
+    def provenance(self, model: Files, outcome: Outcome) -> dict[str, Any]:
+        held = self.local.held
+        return {} if held.has_ids else {"landmarks": pool_landmarks(held, model)}
 
     def dump(self) -> Files:
-        """The voices that it holds, the last request to combine them, and its models."""
-        return {
-            **self.level_one.dump(),
-            **nest("latest", dump_body(self.latest)),
-            **nest("member", self.part.dump()),
-        }
+        return self.local.dump() | self.local.evidence.dump() | self.log.dump()
 
     def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
-        party = self.party
-        self._part = CollectivePart.restore(unnest("member", files), party.model, party.ensemble)
-        self.level_one.restore(files)
-        self.latest = restore_body(unnest("latest", files))
-
-    def _check_bought(self, bought: Bought) -> None:
-        paired = len(bought.positions) == len(bought.codes)
-        rows_exist = max(bought.positions, default=-1) < self.rows.size
-        classes_exist = max(bought.codes, default=-1) < len(bought.classes)
-        if not (paired and rows_exist and classes_exist):
-            raise Malformed("labels for rows or classes that don't exist")
-        if len(set(bought.positions)) < len(bought.positions):
-            raise Malformed("two labels for one row")
-        own = self.part.base.task.classes if self.part.base else ()
-        check_classes(self.party, bought.classes, own)
-        check_stack(self.party, len(self.rows), len(bought.classes), widths=[])
-
-    def _hear(self, request: Combine) -> None:
-        name = self.party.name
-        if name not in request.hears:
-            raise Malformed("a graph in which it doesn't hear itself")
-        widths = self.level_one.widths_kept() + [len(voice.classes) for voice in request.voices]
-        check_stack(self.party, len(self.rows), len(request.bought.classes), widths)
-        others = [voice for voice in request.voices if voice.party != name]
-        self.level_one.hear(as_spoken(others, len(self.rows)))
-        self.latest = request.model_copy(update={"voices": []})
-
-    def _verdict(self) -> Verdict:
-        if not self.latest.bought.classes:
-            return Verdict()
-        level_two = self._level_two()
-        if self.level_one.is_behind:
-            self.part.combiner = None
-            return Verdict(predictions=level_two.to_share(None))
-        lesson = level_two.least_lesson()
-        combiner = level_two.fit(lesson)
-        self.part.combiner = combiner
-        # Level 2 would give a withheld view or a hidden column away, so what leaves is made anew.
-        shows_all = self.party.disclosure.is_exact and not self.part.withholds
-        predictions = level_two.to_share(combiner if shows_all else None)
-        if self.rows.test is None:
-            return Verdict(predictions=predictions)
-        scores = Scores(self, self.rows, level_two)
-        test = scores.test(combiner, lesson)
-        return Verdict(predictions=predictions, test=test, alone=scores.alone(lesson))
-
-    def _level_two(self) -> LevelTwo:
-        party = self.party
-        task = self.task(self.latest.bought.classes, "ensemble")
-        build = partial(Model.build, self._ensemble, task, prepare=party.prepare)
-        return LevelTwo(party, self.terms, self.latest, self.level_one, self.rows.size, build)
-
-    def _decide(
-        self, standalone: Model, pool: Rows, level_two: LevelTwo, lesson: Lesson
-    ) -> tuple[Decision | None, Model]:
-        """Between the standalone model and the base model. C2AL asks that only of a brought one."""
-        party = self.party
-        bought = self.latest.bought
-        base = self.part.base and in_classes(self.part.base, bought.classes)
-        is_brought = came_trained(party, self.terms.classes)
-        if self.terms.method != "stack" and not (base and is_brought):
-            return None, standalone
-        if base is not None and party.trained is False:
-            why = "it states trained = false, so its base model was not tried"
-            return Decision(verdict="no clear change", why=why), standalone
-        if base is None:
-            why = "alone it had no model of these classes"
-            return Decision(verdict="gained", why=why), standalone
-
-        contest = None
-        if not self.serves_pool and self.terms.method == "stack":
-            refit = None if is_brought else partial(fitted_base, party, base.task)
-            contest = on_own_rows(party, standalone, base, pool, refit)
-        if contest is None:
-            audition = Audition(
-                pool,
-                bought,
-                self.rows.folds,
-                untrained=partial(self._untrained_standalone, pool, bought.classes),
-                collective=lambda rows, known: level_two.fit(lesson, known).predict(
-                    lesson.inputs, rows
-                ),
-            )
-            contest = audition.contest(standalone, base)
-        if contest is None:
-            return kept("too few labels were bought to try a standalone model on"), base
-        can_average = can_be_averaged(base) and can_be_averaged(standalone)
-        decision = contest.decide(self.judging(bought.classes).own, can_average=can_average)
-        if decision.verdict == "kept its own":
-            return decision, base
-        taught = with_calibration(standalone, contest.final_calibration())
-        if decision.averaged:
-            return decision, averaged(taught, contest.alone_to_average(base))
-        return decision, taught
-
-    def _untrained_standalone(self, pool: Rows, classes: list[Label]) -> Model:
-        party = self.party
-        task = self.task(classes, "standalone")
-        return Model.build(self._ensemble, task, pool, None, party.columns, party.prepare)
-
-    @property
-    def _ensemble(self) -> Any:
-        if self.party.ensemble is None:
-            return DEFAULT_ENSEMBLE
-        return self.party.ensemble
+        self.local.restore(files)
+        self.local.evidence.restore(files)
+        self.log = PartyLog.restore(files)
 
 
-# What a party says of itself before a run of label sharing.
+def _shares_test_rows(party: Party) -> bool:
+    """Whether its test rows are common to all. A prediction-sharing party's are its secret."""
+    return party.disclosure.family == "label-sharing"
 
 
-def profile(party: Party, *, test_rows: bool) -> Profile:
-    """The base model's classes, and the sizes of the pool and the test set."""
+def _rows_sent(party: Party, *, test_rows: bool) -> dict[str, int]:
     held = holdings_of(party)
-    rows = len(held.pool_ids.values)
-    test_size = 0
-    if test_rows and held.test_ids is not None:
-        test_size = len(held.test_ids.values)
-    classes, numbered = base_classes(party)
-    return Profile(classes=classes, numbered=numbered, rows=rows, test_rows=test_size)
+    sets = {held.fingerprint: len(held.pool)}
+    if test_rows and held.test is not None:
+        sets[describe(held.test.rows)] = len(held.test.labels)
+    return sets

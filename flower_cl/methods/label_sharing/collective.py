@@ -16,12 +16,13 @@ from flower_cl.data.scaled import Scaled
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
 from flower_cl.methods.label_sharing.combiners import Combiner, Inputs, Spoken, without_tails
+from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.methods.label_sharing.relevance import Mask
 from flower_cl.methods.label_sharing.views import FOLDS, Views
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate
-from flower_cl.protocol.messages import LabelTerms, Voice, Voices
 from flower_cl.protocol.packing import Precision, unpack
+from flower_cl.protocol.replies import LevelOnePredictions, ViewPredictions
 from flower_cl.storage.files import (
     Files,
     from_json,
@@ -49,16 +50,16 @@ def held_once(spoken: Spoken) -> Spoken:
     return shared
 
 
-def as_voices(spoken: Spoken) -> Voices:
+def as_voices(spoken: Spoken) -> LevelOnePredictions:
     """What a party says, as a reply."""
     voices = []
     for (party, view), (classes, predictions) in spoken.items():
         fields = {"party": party, "view": view, "classes": classes, "predictions": predictions}
-        voices.append(Voice.model_validate(fields))
-    return Voices(voices=voices)
+        voices.append(ViewPredictions.model_validate(fields))
+    return LevelOnePredictions(views=voices)
 
 
-def as_spoken(voices: list[Voice], rows: int) -> Spoken:
+def as_spoken(voices: list[ViewPredictions], rows: int) -> Spoken:
     """What a party hears, checked to be probabilities for that many rows."""
     spoken: Spoken = {}
     for voice in voices:
@@ -139,7 +140,7 @@ class CollectivePart:
     def as_heard(self, rows: Rows) -> Spoken:
         """What ``speak`` gives, as the others heard such voices in the run."""
         gate = Gate(self.disclosure, precision=self.precision)
-        return as_spoken(gate.as_heard(as_voices(self.speak(rows))).voices, len(rows))
+        return as_spoken(gate.as_received(as_voices(self.speak(rows))).views, len(rows))
 
     def view(self, matched: Rows) -> Spoken:
         """What its newest views say, about rows that have the party's own columns."""
@@ -237,13 +238,13 @@ class CommonRows:
     It keeps no copy of the pool, of which a simulation would then hold one for each party.
     """
 
-    def __init__(self, held: Holdings, terms: LabelTerms) -> None:
+    def __init__(self, held: Holdings, config: LabelConfig) -> None:
         self.size = len(held.pool)
         self.test: Labeled | None = None
-        if terms.test_rows and held.test is not None and held.test_ids is not None:
+        if config.test_rows and held.test is not None and held.test_ids is not None:
             self.test = held.test.at(held.test_ids.order)
         self._held = held
-        self._seed = terms.seed
+        self._seed = config.seed
 
     def __len__(self) -> int:
         if self.test is None:

@@ -19,10 +19,10 @@ from flower_cl.methods.label_sharing.collective import (
 )
 from flower_cl.methods.label_sharing.combiners import Inputs, Spoken
 from flower_cl.methods.label_sharing.masking import Masking
+from flower_cl.methods.label_sharing.messages import Bought, LabelConfig, RefitRequest
 from flower_cl.methods.label_sharing.relevance import Mask
 from flower_cl.methods.label_sharing.views import FOLDS, Views
 from flower_cl.party import Party
-from flower_cl.protocol.messages import Bought, LabelTerms, Refit
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 
@@ -36,10 +36,10 @@ class LevelOne:
     """
 
     def __init__(
-        self, party: Party, terms: LabelTerms, rows: CommonRows, part: CollectivePart
+        self, party: Party, config: LabelConfig, rows: CommonRows, part: CollectivePart
     ) -> None:
         self._party = party
-        self._terms = terms
+        self._config = config
         self._rows = rows
         self._part = part
         self._voices: Spoken = {}  # its base model's, and the others'
@@ -55,20 +55,20 @@ class LevelOne:
         if self._base_tried:
             return
         name = self._party.name
-        seed = derive_seed(self._terms.seed, name, "base")
-        base = build_base(self._party, self._terms.classes, seed, train=True)
+        seed = derive_seed(self._config.seed, name, "base")
+        base = build_base(self._party, self._config.classes, seed, train=True)
         if base is not None:
             said = np.concatenate([base.outputs(rows) for rows in self._rows.with_test()])
             self._voices |= held_once({(name, "base"): (list(base.task.classes), said)})
         self._part.base = base
         self._base_tried = True
 
-    def refit(self, request: Refit) -> Spoken:
+    def refit(self, request: RefitRequest) -> Spoken:
         """Refit the views to the labels. Returns what the others may hear."""
         shared: Spoken = {}
-        if request.base:
+        if request.base_receivers is not None:
             shared |= self._base_as_shown()
-        if self._terms.method != "stack" or len(set(request.bought.codes)) < 2:
+        if self._config.level_two != "stack" or len(set(request.bought.codes)) < 2:
             return shared
         releases = self._may_release(request.round)
         self.is_behind = True
@@ -167,8 +167,8 @@ class LevelOne:
 
     def _may_release(self, planned_round: int) -> bool:
         """A cap's releases are spread evenly, so that the last falls in the last round."""
-        cap = self._party.disclosure.views_within(self._terms.views)
-        rounds = max(self._terms.rounds, 1)
+        cap = self._party.disclosure.views_within(self._config.views)
+        rounds = max(self._config.rounds, 1)
         due = cap * min(planned_round, rounds) // rounds
         return self._releases < due
 
@@ -211,7 +211,7 @@ class LevelOne:
         matched = scaled.features.match(self._rows.pool(labeled))
         whole = scaled.encode(matched)
         values = [scaled.encode(mask(matched)) if mask.constants else whole for mask in masks]
-        seed = derive_seed(self._terms.seed, self._party.name, len(labeled))
+        seed = derive_seed(self._config.seed, self._party.name, len(labeled))
         folds = self._rows.folds[labeled]
         return Views.fit(values, np.array(bought.codes), folds, bought.classes, seed)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flower_cl.client.base import Participant, Role
 from flower_cl.client.fitting import stratified_folds
+from flower_cl.client.local import LocalModel, Role
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import stream
 from flower_cl.data.holdings import Labeled
@@ -16,9 +16,22 @@ from flower_cl.learners.model import Model
 from flower_cl.methods.label_sharing.collective import CollectivePart, CommonRows
 from flower_cl.methods.label_sharing.combiners import Combiner, Ensemble, Inputs, Spoken
 from flower_cl.methods.label_sharing.level_one import LevelOne
+from flower_cl.methods.label_sharing.messages import Bought, LabelConfig
 from flower_cl.methods.label_sharing.views import FOLDS
 from flower_cl.party import Party
-from flower_cl.protocol.messages import Combine, LabelTerms, Outcome
+from flower_cl.protocol.replies import Outcome
+from flower_cl.storage.state import Saved
+
+
+@dataclass(frozen=True)
+class LabelRound(Saved):
+    """A round's number, the labels bought by then, and the weights of a party's incoming edges."""
+
+    file = "round.json"
+
+    number: int
+    bought: Bought
+    edges: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -47,33 +60,33 @@ class LevelTwo:
     """``build`` makes the party's own ensemble for some rows. The pool has ``size`` of them."""
 
     party: Party
-    terms: LabelTerms
-    request: Combine
+    config: LabelConfig
+    this_round: LabelRound
     level_one: LevelOne
     size: int
     build: Callable[[Rows], Ensemble]
 
     def whole_lesson(self) -> Lesson:
         """Every row, with the party's newest views."""
-        inputs = self.level_one.with_newest_views(self.request.hears)
+        inputs = self.level_one.with_newest_views(self.this_round.edges)
         return Lesson(inputs, self.size, self._labeled)
 
     def least_lesson(self) -> Lesson:
         """Enough to fit and to test."""
         labeled = self._labeled
-        if self.terms.method != "stack" or not len(labeled):
+        if self.config.level_two != "stack" or not len(labeled):
             return self.whole_lesson()
-        inputs = self.level_one.with_newest_views(self.request.hears, labeled)
+        inputs = self.level_one.with_newest_views(self.this_round.edges, labeled)
         return Lesson(inputs, len(labeled), np.arange(len(labeled)))
 
     def fit(self, lesson: Lesson, among: Ints | slice = slice(None)) -> Combiner:
         """From the bought labels, or from some of them."""
-        bought = self.request.bought
+        bought = self.this_round.bought
         codes = np.array(bought.codes, np.intp)[among]
         labeled = lesson.inputs.at(lesson.labeled[among])
-        if self.terms.method == "stack":
-            return Combiner.stacked(labeled, codes, bought.classes, self.request.hears)
-        if self.request.round < self.party.ensemble_from or len(np.unique(codes)) < 2:
+        if self.config.level_two == "stack":
+            return Combiner.stacked(labeled, codes, bought.classes, self.this_round.edges)
+        if self.this_round.number < self.party.ensemble_from or len(np.unique(codes)) < 2:
             return self._stand_in(lesson.inputs)
         pool = lesson.inputs.at(slice(lesson.pool))
         return Combiner.learned(labeled, codes, bought.classes, pool, self.build)
@@ -83,9 +96,9 @@ class LevelTwo:
         unlabeled = np.delete(np.arange(self.size), self._labeled)
         if not len(unlabeled):
             return None
-        with_columns = self.terms.method == "ensemble"
+        with_columns = self.config.level_two == "ensemble"
         inputs = self.level_one.as_released(
-            self.request.hears, self.request.bought, with_columns=with_columns
+            self.this_round.edges, self.this_round.bought, with_columns=with_columns
         )
         if combiner is None:
             combiner = self.fit(Lesson(inputs, self.size, self._labeled))
@@ -95,11 +108,11 @@ class LevelTwo:
 
     @property
     def _labeled(self) -> Ints:
-        return np.array(self.request.bought.positions, np.intp)
+        return np.array(self.this_round.bought.positions, np.intp)
 
     def _stand_in(self, inputs: Inputs) -> Combiner:
         """Its own level 1, as level 2."""
-        return Combiner(self.request.bought.classes, list(inputs.only(self.party.name).voices))
+        return Combiner(self.this_round.bought.classes, list(inputs.only(self.party.name).voices))
 
 
 # A party's scores in label sharing: on the test set or, with none, on the bought labels.
@@ -107,9 +120,9 @@ class LevelTwo:
 
 @dataclass(frozen=True)
 class Scores:
-    """The ``participant`` judges, and keeps the outputs that have a role for its assessment."""
+    """The ``local`` judges, and keeps the outputs that have a role for its assessment."""
 
-    participant: Participant[LabelTerms]
+    local: LocalModel[LabelConfig]
     rows: CommonRows
     level_two: LevelTwo
 
@@ -117,16 +130,16 @@ class Scores:
         """A level 2 on the test set, which the party must have."""
         assert self.rows.test is not None
         outputs = combiner.predict(lesson.test)
-        return self.participant.score(self.rows.test, outputs, combiner.classes, role)
+        return self.local.score(self.rows.test, outputs, combiner.classes, role)
 
     def alone(self, lesson: Lesson, role: Role | None = None) -> float | None:
         """The same, for a level 2 that hears nobody else."""
-        own = lesson.only(self.participant.party.name)
+        own = lesson.only(self.local.party.name)
         return self.test(self.level_two.fit(own), own, role)
 
     def outcome(self, lesson: Lesson, together: Combiner, standalone: Model) -> Outcome:
         """The final scores."""
-        name = self.participant.party.name
+        name = self.local.party.name
         test = self.rows.test
         if test is None:
             return Outcome(
@@ -134,7 +147,7 @@ class Scores:
                 alone=self._estimate(lesson.only(name), "alone"),
                 together=self._estimate(lesson, "together"),
             )
-        classes = self.level_two.request.bought.classes
+        classes = self.level_two.this_round.bought.classes
         base = (name, "base")
         base_score = None
         if base in lesson.inputs.voices:
@@ -143,19 +156,17 @@ class Scores:
             scored_on="test",
             alone=self.alone(lesson, "alone"),
             together=self.test(together, lesson, "together"),
-            standalone=self.participant.score(
-                test, standalone.outputs(test.rows), classes, "standalone"
-            ),
+            standalone=self.local.score(test, standalone.outputs(test.rows), classes, "standalone"),
             base=base_score,
         )
 
     def _estimate(self, lesson: Lesson, role: Role) -> float | None:
         """Cross-validate level 2 on the bought labels."""
-        bought = self.level_two.request.bought
+        bought = self.level_two.this_round.bought
         codes = np.array(bought.codes, np.intp)
         if len(codes) < 2 * FOLDS:
             return None
-        folds = stratified_folds(codes, FOLDS, stream(self.participant.terms.seed, "estimate"))
+        folds = stratified_folds(codes, FOLDS, stream(self.local.config.seed, "estimate"))
         outputs = np.empty((len(codes), len(bought.classes)), np.float32)
         for fold in range(FOLDS):
             held_out = folds == fold
@@ -163,7 +174,7 @@ class Scores:
             outputs[held_out] = combiner.predict(lesson.inputs, lesson.labeled[held_out])
         labeled = self.rows.pool(np.array(bought.positions, np.intp))
         truth = Labeled(labeled, as_array(bought.classes)[codes])
-        return self.participant.score(truth, outputs, bought.classes, role)
+        return self.local.score(truth, outputs, bought.classes, role)
 
 
 # How much a party's level 2 relies on each of its own columns, and on each party.

@@ -18,9 +18,9 @@ from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model, with_calibration
 from flower_cl.learners.preferences import class_weights, reweighted
 from flower_cl.learners.pretrained import mapped_to_task
+from flower_cl.methods.label_sharing.messages import Bought
 from flower_cl.methods.label_sharing.views import FOLDS
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Bought
 
 DISTILLED_ROWS = 10_000
 HELD_OUT_SHARE = 0.1

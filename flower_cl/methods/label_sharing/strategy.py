@@ -1,39 +1,33 @@
 """Parties with their own columns about the same rows share one labelling budget."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
 from flower_cl.core.settings import Count, Natural, Share
 from flower_cl.errors import SetupError
-from flower_cl.exchange.server import opener_fields
 from flower_cl.methods.label_sharing.labeling.first_labels import open_ledger
 from flower_cl.methods.label_sharing.labeling.ledger import Ledger
 from flower_cl.methods.label_sharing.labeling.oracles import Function, Person, as_oracle
+from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.methods.label_sharing.queries import Sampling, SamplingName
-from flower_cl.methods.label_sharing.server import (
-    Buying,
-    LabelRun,
-    OpenLabelRun,
-    SealedLabelRun,
-    common_ids,
-)
-from flower_cl.protocol.messages import Hello, LabelTerms, Profile
+from flower_cl.methods.label_sharing.server import Buying, LabelRun
+from flower_cl.protocol.replies import Profile
+from flower_cl.protocol.requests import Hello
 from flower_cl.server.classes import classes_of
-from flower_cl.server.run import Opening, mean_metrics
-from flower_cl.server.strategy import FREE_ON_RESUME, Collaboration, current
+from flower_cl.server.matching import common_ids
+from flower_cl.server.run import RunContext
+from flower_cl.server.strategy import FREE_ON_RESUME, Collaboration
 
 
 @dataclass(kw_only=True, eq=False)
 class LabelSharing(Collaboration):
-    """The best recipe that we know. Each round buys a batch, and takes two exchanges.
+    """Parties share one labeling budget. Each round buys a batch that they choose together.
 
     Every party refits two small models to the labels, and shares their out-of-fold predictions.
     Each then stacks all that it hears, starting from the plain average.
@@ -65,7 +59,8 @@ class LabelSharing(Collaboration):
     answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
     match: Literal["id", "common-ids"] = "id"
 
-    _method: ClassVar[Literal["stack", "ensemble"]] = "stack"
+    method = "label-sharing"
+    _level_two: ClassVar[Literal["stack", "ensemble"]] = "stack"
     _free_on_resume: ClassVar[set[str]] = FREE_ON_RESUME | {
         "oracle",
         "known_labels",
@@ -77,73 +72,34 @@ class LabelSharing(Collaboration):
         if isinstance(self.answers, str | PathLike):
             self.answers = [self.answers]
         super().__post_init__()
-        if self.exchange == "summed":
-            raise SetupError(
-                'exchange = "summed" can\'t be used: in label sharing a party weighs each voice '
-                'that it hears, so it must hear them apart. Use "sealed".'
-            )
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Buy the round's labels, and ask for the level-1 predictions that are new."""
-        run = current(LabelRun)
-        run.buy(server_round)
-        return run.address_refits(server_round)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Keep the level-1 predictions, to pass them on."""
-        run = current(LabelRun)
-        run.take_level_one(replies)
-        return None, MetricRecord({"labels": len(run.bought.codes)})
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Pass level 1 along the graph's edges, and ask for level 2."""
-        return current(LabelRun).address_combines(server_round)
-
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        """Rank the rows for the next round. The metrics are the parties' means."""
-        run = current(LabelRun)
-        run.take_level_two(server_round, replies)
-        return mean_metrics(run.notes.values(), "labels", "test")
 
     def _hello(self) -> Hello:
         if self.match == "common-ids":
-            return Hello(family="label-sharing", exchange=self.exchange, match=self.match)
-        return Hello(family="label-sharing", exchange=self.exchange)
+            return Hello(method=self.method, exchange=self.exchange, match=self.match)
+        return super()._hello()
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
         common_ids(profiles)
         classes_of(profiles, self.classes)
 
-    def _build_run(self, opening: Opening) -> LabelRun:
-        ids, test_rows = common_ids(opening.profiles)
-        ledger = open_ledger(opening, self.known_labels, ids)
+    def _new_run(self, context: RunContext) -> LabelRun:
+        ids, test_rows = common_ids(context.profiles)
+        ledger = open_ledger(context, self.known_labels, ids)
         rounds = math.ceil(self._labels_to_buy(ledger, ids) / self.batch_size)
-        if opening.num_rounds is not None:
-            rounds = min(rounds, opening.num_rounds)
-        classes = opening.classes(self.classes)
-        terms = LabelTerms(
-            **opener_fields(opening.exchange, opening.profiles),
-            seed=self.seed,
-            classes=classes,
-            metric=opening.metric(self.metric or "auc", classes),
-            precision=self.precision,
+        if context.num_rounds is not None:
+            rounds = min(rounds, context.num_rounds)
+        classes = context.classes(self.classes)
+        config = LabelConfig(
+            **self._common_config(context, classes),
+            metric=context.metric(self.metric or "auc", classes),
             calibrate=self.calibrate,
-            method=self._method,
+            level_two=self._level_two,
             rounds=rounds,
             test_rows=test_rows > 0,
             sampling="own" if callable(self.sampling) else self.sampling,
             batch_size=min(self.batch_size, len(ids)),
         )
-        kind = OpenLabelRun if opening.exchange == "open" else SealedLabelRun
-        return kind(opening, terms, self._buying(opening, terms, ledger), ids, test_rows)
+        return LabelRun(context, config, self._buying(context, config, ledger), ids, test_rows)
 
     def _labels_to_buy(self, ledger: Ledger, ids: list[Any]) -> int:
         spent = ledger.spent(until=0)
@@ -169,14 +125,14 @@ class LabelSharing(Collaboration):
             return 0.0  # it draws its rows already
         return 0.5
 
-    def _buying(self, opening: Opening, terms: LabelTerms, ledger: Ledger) -> Buying:
+    def _buying(self, context: RunContext, config: LabelConfig, ledger: Ledger) -> Buying:
         oracle = self._oracle(ledger)
         classes = list(self.classes or ())
-        if opening.origin is not None:
-            classes += opening.origin.kept_classes([*terms.classes, *classes])
+        if context.origin is not None:
+            classes += context.origin.kept_classes([*config.classes, *classes])
         if isinstance(oracle, Person):
             first = {query.label for query in ledger.having("labeled", until=0)}
-            if len({*terms.classes, *classes, *first}) < 2:
+            if len({*config.classes, *classes, *first}) < 2:
                 raise SetupError("To check a person's answers, the strategy needs classes = [...].")
             if self.out is None:
                 raise SetupError("A person's labels take time, so the run needs a folder, out.")
@@ -211,4 +167,4 @@ class C2AL(LabelSharing):
     explore: Share = 0.0
     calibrate: bool = False
 
-    _method = "ensemble"
+    _level_two = "ensemble"

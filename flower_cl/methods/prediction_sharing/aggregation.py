@@ -10,13 +10,14 @@ from scipy.special import softmax
 
 from flower_cl.core.arrays import Floats, are_probabilities, normalise, one_hot
 from flower_cl.core.seeds import stream
-from flower_cl.core.settings import NonNegative, Positive, Section, Share
+from flower_cl.core.settings import Section, Share
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods.prediction_sharing.class_mix import class_mix, under_mix
 from flower_cl.methods.prediction_sharing.heard import Heard, Rule, among
 from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
 from flower_cl.methods.prediction_sharing.peers import Probe, Rating, rate
+from flower_cl.methods.prediction_sharing.settings import AggregationSettings
 from flower_cl.methods.prediction_sharing.weights import WEIGHTS, RuleName, credible, evenly
 
 BlendName: TypeAlias = Literal["probabilities", "logits", "votes"]
@@ -157,23 +158,24 @@ class Consensus(NamedTuple):
     ratings: Mapping[str, Rating] = {}
 
 
-class Recipe(Section):
+class Aggregator(Section, AggregationSettings):
     """Plain data, with the meanings of ``PredictionSharing``'s settings.
 
     A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
     """
 
     consensus: RuleName | Literal["own"]
-    gamma: NonNegative
     blending: BlendName
     sharpening: SharpeningName
-    temperature: Positive
-    balance: bool
     class_mix: list[Share] | None
-    hard: bool
     regression: bool
     seed: int
     sharpen_once: bool = False
+
+    @property
+    def hard(self) -> bool:
+        """Whether each pseudo-label is one class."""
+        return self.targets == "hard" and not self.regression
 
     @property
     def blend(self) -> Blend:
@@ -190,7 +192,7 @@ class Recipe(Section):
         """Whether a party that receives each peer's predictions judges them by its own labels."""
         return self.consensus == "class-wise"
 
-    def teach(
+    def aggregate(
         self,
         spans: Sequence[Heard],
         rule: Rule | None = None,

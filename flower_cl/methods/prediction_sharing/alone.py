@@ -13,8 +13,8 @@ from flower_cl.learners.base import Task
 from flower_cl.learners.model import Model, another, with_context
 from flower_cl.learners.pretrained import pretraining_rows, untrained_copy
 from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import PredictionTerms
 
 ALIKE = 1.25
 """A refit may differ from a brought model by this many times what two refits differ by."""
@@ -30,10 +30,10 @@ class Alone:
     """
 
     def __init__(
-        self, party: Party, terms: PredictionTerms, task: Task, *, scores_again: bool
+        self, party: Party, config: PredictionConfig, task: Task, *, scores_again: bool
     ) -> None:
         self._party = party
-        self._terms = terms
+        self._config = config
         self._task = task
         self._prepare = party.prepare
         self._first_built: dict[bool | None, Model] = {}
@@ -75,7 +75,7 @@ class Alone:
     def model(self) -> Model:
         """Trained on every row that the party owns, even if some are then held back."""
         assert self._held.train is not None
-        seed = derive_seed(self._terms.seed, self._party.name, "alone")
+        seed = derive_seed(self._config.seed, self._party.name, "alone")
         with repeatable(seed, self._party.threads):
             model = self.fitted(self._held.train)
         self.follow(model)
@@ -98,10 +98,10 @@ class Alone:
         """That model as it was at first, fitted anew."""
         return self.first_student(self.model())
 
-    def held_out(self, student: Model) -> tuple[Labeled, Floats] | None:
+    def held_out(self, trainer: Model) -> tuple[Labeled, Floats] | None:
         """Rows that a model trained alone has not seen, and what it predicts for them."""
         if self.validation is not None:
-            return self.validation, student.outputs(self.validation.rows)
+            return self.validation, trainer.outputs(self.validation.rows)
         folds = self._folds()
         if folds is None:
             return None
@@ -129,20 +129,20 @@ class Alone:
         return Model.build(party.model, self._task, pool, own, columns, prepare, guide)
 
     def _folds(self) -> Folds | None:
-        terms = self._terms
-        if self._held.train is None or terms.validation_share == 0:
+        config = self._config
+        if self._held.train is None or config.validation_share == 0:
             return None
-        count = max(round(1 / terms.validation_share), 2)
-        rng = stream(terms.seed, self._party.name, "folds")
-        folds = Folds.of(self._held.train, terms.classes, count, rng)
+        count = max(round(1 / config.validation_share), 2)
+        rng = stream(config.seed, self._party.name, "folds")
+        folds = Folds.of(self._held.train, config.classes, count, rng)
         return None if folds is None else folds.scoring(ENOUGH_ROWS)
 
 
 class BroughtAlone(Alone):
     """Its model alone is the one that it brought. No row is held back: that may know them all."""
 
-    def __init__(self, party: Party, terms: PredictionTerms, brought: Model) -> None:
-        super().__init__(party, terms, brought.task, scores_again=False)
+    def __init__(self, party: Party, config: PredictionConfig, brought: Model) -> None:
+        super().__init__(party, config, brought.task, scores_again=False)
         self._brought = brought
 
     @property

@@ -11,10 +11,10 @@ from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.model import Model, with_learner
 from flower_cl.learners.pretrained import mapped_to_task
 from flower_cl.learners.sklearn.learner import EstimatorLearner
-from flower_cl.methods.prediction_sharing.schedule import Timetable
-from flower_cl.methods.prediction_sharing.training import Course, Proxies
+from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
+from flower_cl.methods.prediction_sharing.training import PseudoLabels, TrainingConfig
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.packing import Malformed
+from flower_cl.protocol.base import Malformed
 from flower_cl.storage.files import Files
 from flower_cl.storage.provenance import Provenance
 
@@ -63,24 +63,24 @@ class Earlier:
         model = self._as_saved()
         return mapped_to_task(model, task, model.task.classes)
 
-    def student(self, task: Task) -> Model:
+    def trainer(self, task: Task) -> Model:
         """As it was taught, without what was added to it for use."""
         model = self.final(task)
         if isinstance(self.party.model, Blueprint):  # its code may have moved since
             return Model(model.learner, model.features, model.task, self.party.model)
         return with_learner(model, model.learner)
 
-    def answers(self, course: Course, most: int) -> Proxies:
+    def answers(self, training: TrainingConfig, most: int) -> PseudoLabels:
         """What it says of so many pool rows. That stands for the targets that it was taught."""
-        terms = course.terms
-        count = min(most, terms.rows, terms.refit_rows)
-        check_memory(self.party, count * terms.width * 4)
-        positions = Timetable(terms.seed, terms.rows, count).rows(0, 1)
+        config = training.config
+        count = min(most, config.rows, config.refit_rows)
+        check_memory(self.party, count * config.width * 4)
+        positions = BatchSchedule(config.seed, config.rows, count).rows(0, 1)
         saved = self._as_saved()
-        said = with_learner(saved, saved.learner).outputs(course.rows(positions))
-        if terms.regression:
-            return Proxies(positions, said)
-        return Proxies(positions, widen(said, saved.task.classes, terms.classes))
+        said = with_learner(saved, saved.learner).outputs(training.rows(positions))
+        if config.regression:
+            return PseudoLabels(positions, said)
+        return PseudoLabels(positions, widen(said, saved.task.classes, config.classes))
 
     def _as_saved(self) -> Model:
         return Model.restore(self.files, self.party.model)

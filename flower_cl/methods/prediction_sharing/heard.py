@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats
 from flower_cl.metrics.builtin import merits
-
-Origin: TypeAlias = Literal["brought", "taught"]
-"""Where a voice's knowledge is from, if not from its party's rows: its owner, or the others."""
+from flower_cl.protocol.replies import Source
 
 UNSCORED_GAP = 0.1
 MOST_VALUES = 100_000
@@ -54,13 +52,13 @@ Rule: TypeAlias = Callable[[Heard], Floats]
 """A consensus rule returns the listener's targets: (rows, classes) probabilities."""
 
 
-class Said(NamedTuple):
+class SenderPredictions(NamedTuple):
     """One party's voice: its predictions for some rows, and what it reports of itself."""
 
     predictions: Floats
     score: float | None
     class_counts: Sequence[int] | None
-    origin: Origin | None = None
+    source: Source | None = None
     ceiling: float | None = None
 
 
@@ -68,7 +66,7 @@ def hear(
     listener: str,
     made_in: int,
     edges: Mapping[str, float],
-    voices: Mapping[str, Said],
+    voices: Mapping[str, SenderPredictions],
     metric: str = "custom",
 ) -> Heard | None:
     """The ``voices`` that reach a listener along its ``edges``, or None if all of them are away."""
@@ -88,14 +86,16 @@ def hear(
     )
 
 
-def _worth_hearing(listener: str, names: list[str], voices: Mapping[str, Said]) -> list[str]:
+def _worth_hearing(
+    listener: str, names: list[str], voices: Mapping[str, SenderPredictions]
+) -> list[str]:
     """A taught voice is only an echo, so it counts only for a listener that hears no other."""
-    first_hand = [name for name in names if voices[name].origin != "taught"]
+    first_hand = [name for name in names if voices[name].source != "peers"]
     return first_hand or [name for name in names if name != listener]
 
 
-def _scores(present: Sequence[Said], metric: str) -> Floats:
-    unproven = np.array([said.origin == "brought" and said.score is None for said in present])
+def _scores(present: Sequence[SenderPredictions], metric: str) -> Floats:
+    unproven = np.array([said.source == "pretrained" and said.score is None for said in present])
     told = [said.ceiling if x else said.score for said, x in zip(present, unproven, strict=True)]
     scores = merits(metric, np.array(told, float))
     known = ~np.isnan(scores)
@@ -106,13 +106,13 @@ def _scores(present: Sequence[Said], metric: str) -> Floats:
     return np.where(unproven, np.fmin(scores, best), scores)
 
 
-def _class_counts(present: Sequence[Said]) -> Floats:
+def _class_counts(present: Sequence[SenderPredictions]) -> Floats:
     width = present[0].predictions.shape[1]
     withheld = [np.nan] * width
     counts = np.array([said.class_counts or withheld for said in present], float)
     size = np.nanmax([PRESUMED_ROWS, *counts.sum(axis=1)])
     for place, said in enumerate(present):
-        if said.origin == "brought" and said.class_counts is None:
+        if said.source == "pretrained" and said.class_counts is None:
             counts[place] = size * (said.predictions.mean(axis=0) if width > 1 else 1)
     return counts
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,15 +19,15 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.scaled import Scaled
 from flower_cl.data.sparse import Sparse
 from flower_cl.learners.model import Model
-from flower_cl.methods.prediction_sharing.aggregation import Recipe
-from flower_cl.methods.prediction_sharing.heard import Said, hear
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator
+from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.peers import Probe, Rating
-from flower_cl.methods.prediction_sharing.training import Course
+from flower_cl.methods.prediction_sharing.training import TrainingConfig
 from flower_cl.metrics.peers import Fault, PartyLog
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import PredictionTerms
-from flower_cl.protocol.packing import Malformed
-from flower_cl.storage.files import Files, from_json, to_json
+from flower_cl.protocol.base import Malformed
+from flower_cl.storage.state import Saved
 
 MOST_OWN_ROWS = 1000
 MOST_POOL_ROWS = 2000
@@ -37,7 +37,6 @@ MOST_VALUES = 2_000_000
 """Of pool rows in memory at once. Wide rows are judged by fewer."""
 SPARSE_DIMENSIONS = 50
 USUAL_SHARE = 1 / 3
-RATINGS = "ratings.json"
 
 
 class Received(NamedTuple):
@@ -45,91 +44,89 @@ class Received(NamedTuple):
 
     span: list[int]
     edges: Mapping[str, float]
-    voices: Mapping[str, Said]
+    voices: Mapping[str, SenderPredictions]
 
 
-def recipe_of(party: Party, terms: PredictionTerms) -> Recipe:
+def aggregator_of(party: Party, config: PredictionConfig) -> Aggregator:
     """That of the terms, with the party's own rule if it has one."""
-    if terms.recipe is None:
-        raise Malformed("terms with no recipe")
+    if config.aggregator is None:
+        raise Malformed("a config with no aggregator")
     if party.consensus is not None:
-        return terms.recipe.model_copy(update={"consensus": "own"})
-    return terms.recipe
+        return config.aggregator.model_copy(update={"consensus": "own"})
+    return config.aggregator
 
 
-class Aggregator:
-    """What it works out never leaves the party.
+@dataclass
+class PeerRatings(Saved):
+    """What a party has made of its peers so far. It never leaves the party.
 
     Attributes
     ----------
-    ratings : what the party has made of each peer so far.
-    own_share : its own weight in its latest targets. A rule of the user's shows none.
+    own_share : its own weight in its latest pseudo-labels. A rule of the user's shows none.
     """
 
-    def __init__(self, party: Party, course: Course, *, for_pool: bool) -> None:
-        self.ratings: dict[str, Rating] = {}
-        self.own_share = USUAL_SHARE
+    file = "ratings.json"
+
+    ratings: dict[str, Rating] = field(default_factory=dict)
+    own_share: float = USUAL_SHARE
+
+
+class Receiver:
+    """Aggregates the predictions that a party receives, weighing its peers by its own labels."""
+
+    def __init__(self, party: Party, training: TrainingConfig, *, for_pool: bool) -> None:
+        self.state = PeerRatings()
         self._for_pool = for_pool
         self._party = party
-        self._course = course
+        self._training = training
         self._own: OwnLabels | None = None
 
     @property
     def left_out(self) -> dict[str, Fault]:
         """The peers that have no weight, and why."""
-        return {name: rating.fault for name, rating in self.ratings.items() if rating.fault}
+        return {name: rating.fault for name, rating in self.state.ratings.items() if rating.fault}
 
     @property
     def trusts_nobody(self) -> bool:
         """Whether it has peers, and has left them all out."""
-        return 0 < len(self.left_out) == len(self.ratings.keys() - {self._party.name})
+        return 0 < len(self.left_out) == len(self.state.ratings.keys() - {self._party.name})
 
     def targets(
         self, received: Sequence[Received], made_in: int, model: Model, log: PartyLog
     ) -> tuple[list[list[int]], Floats | None]:
         """The spans about which anything came, and their targets in turn."""
         party = self._party
-        terms = self._course.terms
-        each = [hear(party.name, made_in, x.edges, x.voices, terms.metric) for x in received]
+        config = self._training.config
+        each = [hear(party.name, made_in, x.edges, x.voices, config.metric) for x in received]
         spans = [x.span for x, heard in zip(received, each, strict=True) if heard]
         if not spans:
             return [], None
-        recipe = recipe_of(party, terms)
+        aggregator = aggregator_of(party, config)
         probes = []
-        if recipe.rates_peers:
-            self._own = self._own or OwnLabels(party, self._course, model)
-            probes = [self._own.probe(terms.timetable.rows(*span)) for span in spans]
+        if aggregator.rates_peers:
+            self._own = self._own or OwnLabels(party, self._training, model)
+            probes = [self._own.probe(config.schedule.rows(*span)) for span in spans]
             probes = [probe and probe._replace(for_own=not self._for_pool) for probe in probes]
         with np.errstate(all="ignore"):
             heard = list(filter(None, each))
-            targets, parts = recipe.teach(heard, party.consensus, probes, self.ratings)
+            targets, parts = aggregator.aggregate(
+                heard, party.consensus, probes, self.state.ratings
+            )
         for part in parts:
             log.received(part.say)
-            self.ratings |= part.ratings
-            if recipe.consensus != "own":
-                self.own_share = part.say.get(party.name, 0.0) / (sum(part.say.values()) or 1)
+            self.state.ratings |= part.ratings
+            if aggregator.consensus != "own":
+                self.state.own_share = part.say.get(party.name, 0.0) / (sum(part.say.values()) or 1)
         return spans, targets
-
-    def dump(self) -> Files:
-        """Its part of a checkpoint."""
-        by_name = {name: asdict(rating) for name, rating in self.ratings.items()}
-        return {RATINGS: to_json({"ratings": by_name, "own_share": self.own_share})}
-
-    def restore(self, files: Files) -> None:
-        """Carry on from a dump. One of format 2 has no ratings."""
-        if RATINGS in files:
-            saved = from_json(files[RATINGS])
-            self.ratings = {name: Rating(**rating) for name, rating in saved["ratings"].items()}
-            self.own_share = saved["own_share"]
 
 
 class OwnLabels:
     """A sample of a party's labeled rows, in the columns that its ``model`` sees."""
 
-    def __init__(self, party: Party, course: Course, model: Model) -> None:
+    def __init__(self, party: Party, training: TrainingConfig, model: Model) -> None:
         held = holdings_of(party)
         self._labeled = [rows for rows in (held.train, held.validation) if rows is not None]
-        self._course = course
+        self._training = training
         self._model = model
         self._latest: tuple[Ints, Probe | None] | None = None
 
@@ -151,12 +148,12 @@ class OwnLabels:
         places = np.linspace(0, len(positions) - 1, count).astype(np.intp)
         own = np.concatenate([self._numbers(sample.rows) for sample in samples])
         targets = np.concatenate([self._model.targets(sample.labels) for sample in samples])
-        probe = Probe.of(own, targets, self._numbers(self._course.rows(positions[places])))
+        probe = Probe.of(own, targets, self._numbers(self._training.rows(positions[places])))
         return probe._replace(nearest=places[probe.nearest])
 
     @cached_property
     def _most_rows(self) -> int:
-        pool = self._course.pool
+        pool = self._training.pool
         width = SPARSE_DIMENSIONS if isinstance(pool, Sparse) else math.prod(pool.shape)
         if self._model.features.holds_media(pool):
             width = 2 * MOST_VALUES // MOST_POOL_ROWS
@@ -181,7 +178,7 @@ class OwnLabels:
     @cached_property
     def _standardised(self) -> Callable[[Rows], Floats]:
         """By rules from the pool. Sparse rows are placed in its main directions."""
-        sample = self._model.features.match(self._course.sample(self._most_rows))
+        sample = self._model.features.match(self._training.sample(self._most_rows))
         if not isinstance(sample, Sparse):
             scaled = Scaled.learn(sample, columns=None)
             return lambda rows: scaled.encode(scaled.features.match(rows))

@@ -4,7 +4,7 @@ The coordinator and every party work this out from the seed, so it never crosses
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,12 +15,12 @@ from flower_cl.core.seeds import stream
 
 
 @dataclass(frozen=True)
-class Timetable:
+class BatchSchedule:
     """Passes over the pool, each in a new order, cut into batches.
 
     The first step comes after ``drawn_before`` rows, where an earlier run left off.
 
-    >>> first_pass = Timetable(seed=0, pool_size=6, batch_size=2).batches(0, 3)
+    >>> first_pass = BatchSchedule(seed=0, pool_size=6, batch_size=2).batches(0, 3)
     >>> first_pass.shape, sorted(first_pass.ravel().tolist())
     ((3, 2), [0, 1, 2, 3, 4, 5])
     """
@@ -45,11 +45,15 @@ class Timetable:
         """The distinct pool positions of those steps, ascending: the order used in messages."""
         return _distinct_rows(self, start, stop)
 
+    def places(self, span: Sequence[int], within: Sequence[int]) -> Ints:
+        """Where the ``rows`` of a span of steps are, among those of a span that holds it."""
+        return np.searchsorted(self.rows(*within), self.rows(*span))
+
 
 @lru_cache(maxsize=4)
-def _distinct_rows(timetable: Timetable, start: int, stop: int) -> Ints:
+def _distinct_rows(schedule: BatchSchedule, start: int, stop: int) -> Ints:
     """Every party in a process asks for the same, so the answer is shared and can't be changed."""
-    drawn = np.sort(timetable.batches(start, stop), axis=None)
+    drawn = np.sort(schedule.batches(start, stop), axis=None)
     rows: Ints = drawn[np.diff(drawn, prepend=-1) > 0]
     rows.flags.writeable = False
     return rows

@@ -24,7 +24,7 @@ from flower_cl.learners.model import Model, can_be_averaged
 from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
-from flower_cl.methods.prediction_sharing.training import Student
+from flower_cl.methods.prediction_sharing.training import Trainer
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.comparison import gain
 from flower_cl.metrics.scoring import Metric
@@ -61,9 +61,9 @@ class Trial:
     """
 
     def __init__(
-        self, student: Student, alone: Alone, own_share: float, brought: Model | None
+        self, trainer: Trainer, alone: Alone, own_share: float, brought: Model | None
     ) -> None:
-        self._student = student
+        self._trainer = trainer
         self._alone = alone
         self._own_share = own_share
         self._brought = brought
@@ -71,17 +71,17 @@ class Trial:
     @cached_property
     def pool(self) -> Rows:
         """A sample of it."""
-        return self._student.course.sample(SAMPLE_ROWS)
+        return self._trainer.training.sample(SAMPLE_ROWS)
 
     @cached_property
     def on_pool(self) -> Floats:
         """The taught model's outputs for that sample."""
-        return self._student.model.outputs(self.pool)
+        return self._trainer.model.outputs(self.pool)
 
     @cached_property
     def tried(self) -> Tried | None:
         """None if the party has too few rows."""
-        model = self._student.model
+        model = self._trainer.model
         if self._alone.validation is not None:
             return self._as_they_are(self._alone.validation)
         train = self._alone.train
@@ -93,7 +93,7 @@ class Trial:
             is_enough = len(classes) == 2 or len(train.labels) >= MIN_ROWS
             return self._as_they_are(train) if is_enough else None
         is_small = len(train.labels) < FEW_ROWS and isinstance(model.learner, EstimatorLearner)
-        rng = stream(self._student.course.terms.seed, "understudies")
+        rng = stream(self._trainer.training.config.seed, "understudies")
         folds = Folds.of(train, classes, FOLDS * (2 if is_small else 1), rng)
         if folds is None:
             return None
@@ -104,18 +104,18 @@ class Trial:
 
     def _as_they_are(self, judges: Labeled) -> Tried:
         alone = self._brought or self._alone.before_teaching()
-        return Tried(judges, self._student.model.outputs(judges.rows), alone.outputs(judges.rows))
+        return Tried(judges, self._trainer.model.outputs(judges.rows), alone.outputs(judges.rows))
 
     def _by_folds(self, small: Folds, large: Folds) -> Tried:
         """A ``large`` fold is made of ``small`` ones, on which the model alone is tried."""
-        student = self._student
-        shape = (len(large.fold_of_row), student.course.terms.width)
+        trainer = self._trainer
+        shape = (len(large.fold_of_row), trainer.training.config.width)
         taught, alone = np.zeros((2, *shape), np.float32)
-        steps = can_step(student.model.learner)
+        steps = can_step(trainer.model.learner)
         for fold in np.unique(large.fold_of_row[large.tried]):
             is_held = large.fold_of_row == fold
             rest, held_out = large.split(fold)
-            targets = student.proxies.targets
+            targets = trainer.pseudo_labels.targets
             same_rows = None
             if self._brought is not None:
                 alone[is_held] = self._brought.outputs(held_out.rows)
@@ -148,21 +148,21 @@ class Trial:
     def _teach(self, model: Model, rest: Labeled, targets: Floats, *, stepping: bool) -> Model:
         if not model.task.regression:
             targets = normalise(targets.clip(0))
-        return self._student.teach_another(model, rest, targets, stepping=stepping)
+        return self._trainer.teach_another(model, rest, targets, stepping=stepping)
 
     def _moved(self, targets: Floats, said: Floats, instead: Model) -> Floats:
         """The targets, had the party sent that model's predictions in place of those it said."""
         echo = ECHO_IN_NUMBERS if instead.task.regression else ECHO_IN_CLASSES
-        change = instead.outputs(self._student.proxy_rows) - said
+        change = instead.outputs(self._trainer.pseudo_labeled_rows) - said
         return targets + min(echo * self._own_share, 1) * change
 
     @cached_property
     def _by_model_alone(self) -> Floats:
-        return self._alone.before_teaching().outputs(self._student.proxy_rows)
+        return self._alone.before_teaching().outputs(self._trainer.pseudo_labeled_rows)
 
     @cached_property
     def _by_student(self) -> Floats:
-        return self._student.model.outputs(self._student.proxy_rows)
+        return self._trainer.model.outputs(self._trainer.pseudo_labeled_rows)
 
 
 # Calibrating a taught model, for the people whom it serves.
@@ -171,11 +171,16 @@ MOST_LAZY_COLUMNS = 1024
 MOST_SPARSE_COLUMNS = 64
 
 
-def calibration_for(student: Student, trial: Trial, *, for_pool: bool) -> Calibration | None:
+def calibration_for(trainer: Trainer, trial: Trial, *, for_pool: bool) -> Calibration | None:
     """None unless the model was taught classes, and the party has rows to try it on."""
-    model = student.model
-    terms = student.course.terms
-    if not terms.calibrate or terms.regression or not student.proxies or trial.tried is None:
+    model = trainer.model
+    config = trainer.training.config
+    if (
+        not config.calibrate
+        or config.regression
+        or not trainer.pseudo_labels
+        or trial.tried is None
+    ):
         return None
     judges, outputs, _ = trial.tried
     truth = model.targets(judges.labels)
@@ -183,7 +188,7 @@ def calibration_for(student: Student, trial: Trial, *, for_pool: bool) -> Calibr
         return calibrate_for_own(outputs, truth, trial.on_pool)
     if model.task.outputs > 2 and truth.mean(axis=0).max() == 1:
         return None
-    heard = student.proxies.targets.mean(axis=0)
+    heard = trainer.pseudo_labels.targets.mean(axis=0)
     gap = _gap(model, judges.rows, trial.pool)
     return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, heard, gap))
 
@@ -209,12 +214,12 @@ OFF_CENTRE_ERRORS = 4
 
 @dataclass
 class Choice:
-    """Between the ``student``'s model and the one alone, once the lessons are over.
+    """Between the ``trainer``'s model and the one alone, once the lessons are over.
 
     A model that was ``brought`` may know more than the party's rows show, and those by heart.
     """
 
-    student: Student
+    trainer: Trainer
     alone: Alone
     metric: Metric
     for_pool: bool
@@ -223,7 +228,7 @@ class Choice:
 
     def decide(self) -> Decision:
         """By the party's own rows, wherever they can tell."""
-        model = self.student.model
+        model = self.trainer.model
         if threshold_of(model) is not None:
             return kept("its estimator has a threshold of its own, which a refit would not suit")
         if predicts_a_quantile(model) or self._is_off_centre():
@@ -256,25 +261,25 @@ class Choice:
 
     @cached_property
     def _trial(self) -> Trial:
-        return Trial(self.student, self.alone, self.own_share, self.brought)
+        return Trial(self.trainer, self.alone, self.own_share, self.brought)
 
     @cached_property
     def _plain_calibration(self) -> Calibration | None:
-        return calibration_for(self.student, self._trial, for_pool=self.for_pool)
+        return calibration_for(self.trainer, self._trial, for_pool=self.for_pool)
 
     @cached_property
     def _contest(self) -> Contest | None:
         if self._trial.tried is None:
             return None
         judges, taught, alone = self._trial.tried
-        model = self.student.model
-        mix = self.student.proxies.targets.mean(axis=0) if self.for_pool else None
+        model = self.trainer.model
+        mix = self.trainer.pseudo_labels.targets.mean(axis=0) if self.for_pool else None
         taught = self._unless_flattered(judges, taught)
         return Contest(model, judges, alone, taught, self._plain_calibration, mix)
 
     def _unless_flattered(self, judges: Labeled, by_understudies: Floats) -> Floats:
         """A student that does worse on rows that it has learned than they do has gone wrong."""
-        model = self.student.model
+        model = self.trainer.model
         if not can_step(model.learner) or self.alone.validation is not None:
             return by_understudies
         own = model.outputs(judges.rows)
@@ -283,7 +288,7 @@ class Choice:
 
     def _is_off_centre(self) -> bool:
         """Whether its model alone misses the mean and the median on one side, as by design."""
-        if not self.student.model.task.regression or self._contest is None:
+        if not self.trainer.model.task.regression or self._contest is None:
             return False
         if self.alone.validation is not None:  # whose people may differ from its train rows'
             return False
@@ -298,7 +303,9 @@ class Choice:
         learner = self.brought.learner
         if self.brought.task.regression or not isinstance(learner, EstimatorLearner):
             return 0.0
-        return float(np.mean(~np.isin(self.student.proxies.targets.argmax(axis=1), learner.known)))
+        return float(
+            np.mean(~np.isin(self.trainer.pseudo_labels.targets.argmax(axis=1), learner.known))
+        )
 
 
 def is_ahead(taught: Model, brought: Model, judges: Labeled, metric: Metric) -> bool:

@@ -22,8 +22,9 @@ from flower_cl.learners.model import Model, learn_own, with_calibration, with_le
 from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone, BroughtAlone
-from flower_cl.methods.prediction_sharing.training import Student, sureness
-from flower_cl.protocol.messages import Outcome, PredictionTerms
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig
+from flower_cl.methods.prediction_sharing.training import Trainer, sureness
+from flower_cl.protocol.replies import Outcome
 
 # Learning from a party's own unlabeled rows, once all that it sends has been worked out.
 #
@@ -77,8 +78,8 @@ def obstacle(model: Model, alone: Alone, pool: Rows) -> str | None:
 class OwnRows:
     """Refits a party's models with its ``unlabeled`` rows."""
 
-    def __init__(self, alone: Alone, terms: PredictionTerms, pool: Rows, unlabeled: Rows) -> None:
-        self._terms = terms
+    def __init__(self, alone: Alone, config: PredictionConfig, pool: Rows, unlabeled: Rows) -> None:
+        self._config = config
         self._blank = alone.untrained()
         self._scaled = Scaled.learn(self._blank.features.match(sample_of(pool)), columns=None)
         self._rows = unlabeled.take(np.sort(np.random.permutation(len(unlabeled))[:MOST_ROWS]))
@@ -136,7 +137,7 @@ class OwnRows:
             joined(examples.inputs, inputs),
             np.concatenate([examples.numbers, numbers]),
             np.concatenate([examples.targets, targets]),
-            np.concatenate([examples.weights, sureness(targets, self._terms)]),
+            np.concatenate([examples.weights, sureness(targets, self._config)]),
             examples.groups,
         )
 
@@ -164,25 +165,25 @@ def _errors(model: Model, tried: Examples) -> Floats:
 class Homework:
     """Each model is None where the rows don't help it. ``outcome`` is the one that is sent."""
 
-    def __init__(self, student: Student, alone: Alone, outcome: Outcome, unlabeled: Rows) -> None:
+    def __init__(self, trainer: Trainer, alone: Alone, outcome: Outcome, unlabeled: Rows) -> None:
         assert alone.train is not None
         assert alone.every_row is not None
         self._train = alone.train
         self._every_row = alone.every_row
-        self._student = student
+        self._trainer = trainer
         self._alone = alone
         self._outcome = outcome
-        self._own_rows = OwnRows(alone, student.course.terms, student.course.pool, unlabeled)
+        self._own_rows = OwnRows(alone, trainer.training.config, trainer.training.pool, unlabeled)
 
     def final(self, calibration: Calibration | None, *, carried_on: bool) -> Model | None:
         """The one that the party leaves with."""
-        student = self._student
+        trainer = self._trainer
         if self._outcome.kept_own:
             return self._on_every_row
-        if not student.proxies:
+        if not trainer.pseudo_labels:
             return None if carried_on else self._without_held_back_rows
-        heard = (student.proxy_rows, student.proxies.targets)
-        improved = self._own_rows.improved(student.model, self._train, heard)
+        heard = (trainer.pseudo_labeled_rows, trainer.pseudo_labels.targets)
+        improved = self._own_rows.improved(trainer.model, self._train, heard)
         if improved is None:
             return None
         return with_calibration(improved, calibration)

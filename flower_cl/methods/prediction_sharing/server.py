@@ -1,422 +1,365 @@
-"""A run of prediction sharing: each round's lessons, from the last round's predictions."""
+"""The coordinator's side of a round of prediction sharing. It trains nothing, and only passes on.
+
+``RelayedRun`` carries each party's predictions along the graph's edges, in sealed or open exchange.
+``SummedRun`` adds up the parties' shares.
+"""
 
 import math
 import secrets
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, cast
 
-import numpy as np
-from flwr.app import Message
+from flwr.app import Message, MetricRecord
 
-from flower_cl.core.graph import SenderWeights
+from flower_cl.core.arrays import Ints
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.core.memory import Need, collect_needs, shortage
 from flower_cl.errors import SetupError
-from flower_cl.exchange.keys import FEWEST_TO_SUM
-from flower_cl.exchange.server import (
-    ENVELOPE_BYTES,
-    add_shares,
-    check_parcels,
-    check_share,
-    delivery,
-    listeners_of,
-    report_dropped,
+from flower_cl.exchange.server import ENVELOPE_BYTES, deliveries_to, log_dropped, receivers_of
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator
+from flower_cl.methods.prediction_sharing.heard import Rule, SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.messages import (
+    Incoming,
+    Outgoing,
+    PredictionConfig,
+    PredictRequest,
+    ResendRequest,
+    SumVotes,
+    SumWeights,
+    TargetsRequest,
+    TrainRequest,
+    read_predictions,
 )
-from flower_cl.methods.prediction_sharing.aggregation import Recipe
-from flower_cl.methods.prediction_sharing.heard import Heard, Rule, hear
 from flower_cl.methods.prediction_sharing.summed import Standing, obstacle
 from flower_cl.methods.synthetic_pool.server import Survey, wants_synthetic
 from flower_cl.metrics.peers import PeerStatistics
-from flower_cl.protocol.messages import (
-    Forwarded,
-    Lesson,
-    OpenLesson,
-    PredictionRenewal,
-    Predictions,
-    PredictionTerms,
-    Request,
-)
-from flower_cl.protocol.packing import pack
-from flower_cl.protocol.private import (
-    Audience,
-    Hearing,
-    Introductions,
-    Masked,
-    RunKey,
-    SealedLesson,
-    SealedRepeat,
-    SummedLesson,
-    Vote,
-)
-from flower_cl.protocol.records import dump_body, restore_body
-from flower_cl.protocol.voices import check_scores, read_said
-from flower_cl.server.run import Opening, Run, introduce_group
-from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.migrations.checkpoints import upgraded_predictions
+from flower_cl.protocol.base import Array, Malformed
+from flower_cl.protocol.packing import check_scores
+from flower_cl.protocol.replies import MaskedShare, Predictions, Sent
+from flower_cl.protocol.requests import Delivery, Request
+from flower_cl.server.run import Run, RunContext, mean_metrics
+from flower_cl.storage.files import Files, unnest
+from flower_cl.storage.state import Saved
 
 CURVE_POINTS = 20
-VOICES_IN_TRANSIT = 3
-"""Beside a voice as it was read: as it came, its lesson, and the next voice."""
+COPIES_IN_TRANSIT = 3
+"""Beside predictions as they were read: as they came, as they go on, and the next ones."""
 SHARE_OF_FLOAT32 = {"float32": 1, "float16": 0.5, "8-bit": 0.25, "labels": 0}
+KEY_BYTES = 600
+"""A receiver's name and wrapped key, at their longest."""
+COUNTS_BYTES = 2**14
+"""What an envelope holds beside its predictions, for the most classes."""
+
+SpanGraph: TypeAlias = tuple[list[int], dict[str, dict[str, float]]]
+"""A span of steps, and each party's senders during it with the weights of their edges."""
 
 
-@dataclass(frozen=True)
-class Teaching:
-    """How the parties are taught, with the meanings of ``PredictionSharing``'s settings.
-
-    ``rule`` is the user's own consensus function, if there is one.
-    """
-
-    recipe: Recipe
-    rule: Rule | None
-    block: int
-    test_every: int | None
-
-
-class PredictionRun(Run[PredictionTerms]):
-    """What the three exchanges share. Each has its own ``lessons``.
+@dataclass
+class PredictionState(Saved):
+    """What the coordinator carries from one round to the next.
 
     Attributes
     ----------
-    said : each party's latest reply.
+    rounds : the run's length, if it is to stop early.
+    sent : each party's latest reply, with an envelope for each span of the block ahead.
+    total : in summed exchange, the total of the latest shares.
     """
 
-    renewal = PredictionRenewal
+    file = "predictions.json"
 
-    def __init__(self, opening: Opening, terms: PredictionTerms, teaching: Teaching) -> None:
-        rounds = math.ceil(terms.steps / teaching.block)
-        opening.peers.check(terms.steps)
-        reply_bytes, lesson_bytes = self.message_sizes(opening, terms, teaching.block)
-        if max(reply_bytes, lesson_bytes) > MAX_MESSAGE_BYTES:
-            limit = f"{MAX_MESSAGE_BYTES:,} bytes"
-            raise SetupError(f"A block's predictions pass {limit}. Lower block.")
+    rounds: int | None = None
+    sent: dict[str, Sent] = field(default_factory=dict)
+    total: Array | None = None
+    peers: PeerStatistics = field(default_factory=PeerStatistics)
+
+
+class PredictionRun(Run[PredictionConfig]):
+    """A run of prediction sharing, in which each round trains on one block of steps."""
+
+    def __init__(
+        self, context: RunContext, config: PredictionConfig, block: int, test_every: int | None
+    ) -> None:
+        self._block = block
+        rounds = math.ceil(config.steps / block)
+        context.peers.check(config.steps)
+        reply_bytes, request_bytes = self._message_sizes(context, config)
+        if max(reply_bytes, request_bytes) > MAX_MESSAGE_BYTES:
+            raise SetupError(
+                f"A block's predictions pass {MAX_MESSAGE_BYTES:,} bytes. Lower block."
+            )
         self._survey = None
-        if wants_synthetic(opening.profiles) and not opening.saved:
-            terms = terms.model_copy(update={"nonce": secrets.token_hex(16)})
-            self._survey = Survey(opening, terms)
-        super().__init__(opening, terms, rounds, reply_bytes)
+        if wants_synthetic(context.profiles) and not context.saved:
+            config = config.model_copy(update={"nonce": secrets.token_hex(16)})
+            self._survey = Survey(context, config)
+        super().__init__(context, config, rounds, reply_bytes)
+        self.history.rows = config.rows
+        self._test_every = test_every or math.ceil(rounds / CURVE_POINTS) or 1
+        self.state = PredictionState()
+        if context.saved:
+            saved = upgraded_predictions(unnest("method", context.saved), self._rows_by_span)
+            self.state = PredictionState.restore(saved)
+            self.rounds = rounds if self.state.rounds is None else self.state.rounds
 
-        self.history.rows = terms.rows
-        self.teaching = teaching
-        self.timetable = terms.timetable
-        self.said: dict[str, Any] = {}
-        self.listening = PeerStatistics()
-        self._test_every = teaching.test_every or math.ceil(rounds / CURVE_POINTS) or 1
-        if opening.saved:
-            self._restore(unnest("method", opening.saved))
+    def configure_train(self, server_round: int) -> list[Message]:
+        """Ask each party to train on the last block, and to predict the next."""
+        is_last = server_round == self.rounds
+        test = is_last or server_round % self._test_every == 0
+        requests = self._requests(self.block(server_round - 1), self.block(server_round), test=test)
+        return self.messenger.address(requests, last=is_last)
 
-    @abstractmethod
-    def lessons(self, behind: list[int], ahead: list[int], *, test: bool) -> Mapping[str, Request]:
-        """For each party to learn about the steps ``behind``, and speak about those ``ahead``."""
-
-    def message_sizes(
-        self, opening: Opening, terms: PredictionTerms, block: int
-    ) -> tuple[int, int]:
-        """The bytes past which a reply counts as none, and the most that a lesson takes."""
-        size = block_bytes(terms, block) + ENVELOPE_BYTES
-        return size, size
-
-    def agree(self) -> None:
-        """A synthetic pool comes first, since the parties build their models on it."""
-        if self._survey is not None:
-            self._survey.hold()
-            self.exchanges.bytes_sent.update(self._survey.exchanges.bytes_sent)
-            self.exchanges.bytes_received.update(self._survey.exchanges.bytes_received)
-        with collect_needs() as needs:
-            super().agree()
-        self._check_room(needs)
-
-    @property
-    def made_in(self) -> int:
-        """The round of the latest voices, counted on from any earlier run's."""
-        return self.terms.rounds_before + max(self.history.round, 0)
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
+        """Keep the replies for the next round. The metrics are the parties' means."""
+        answers = self.messenger.read(replies)
+        passed = {name for name, reply in answers.items() if reply.passed}
+        if self.config.stops_early and passed.issuperset(self.parties):
+            # No party had anything new to learn, so the next round is the last.
+            self.rounds = self.state.rounds = min(self.rounds, server_round + 1)
+            self.journal.note(rounds=self.rounds)
+        self.notes = {name: {"steps": self.block(server_round)[0]} for name in answers}
+        self._take(server_round, answers)
+        return mean_metrics(self.notes.values(), "steps", "validation", "test")
 
     def block(self, number: int) -> list[int]:
         """The first step of a block, and the first after it. Outside the run, it is empty."""
-        first = min(max(number * self.teaching.block, 0), self.terms.steps)
-        last = min(max((number + 1) * self.teaching.block, 0), self.terms.steps)
+        first = min(max(number * self._block, 0), self.config.steps)
+        last = min(max((number + 1) * self._block, 0), self.config.steps)
         return [first, last if number < self.rounds else first]
 
-    def address_lessons(self, server_round: int) -> list[Message]:
-        """Ask each party to learn its targets for the last block, and to predict the next."""
-        is_last = server_round == self.rounds
-        test = is_last or server_round % self._test_every == 0
-        lessons = self.lessons(self.block(server_round - 1), self.block(server_round), test=test)
-        return self.exchanges.address(lessons, last=is_last)
-
-    def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
-        """Keep the replies for the next round, and their scores for this one's record."""
-        self.said = self.exchanges.read(replies)
-        self.end_if_all_passed(server_round, self.said)
-        steps = self.block(server_round)[0]
-        for name, said in self.said.items():
-            self.notes[name] = {"steps": steps, "validation": said.score, "test": said.test}
-
-    def end_if_all_passed(self, server_round: int, replies: Mapping[str, Any]) -> None:
-        """Once a lesson had nothing new for any party, the next is the last."""
-        passed = {name for name, reply in replies.items() if reply.passed}
-        if self.terms.stops_early and passed.issuperset(self.parties):
-            self.rounds = min(self.rounds, server_round + 1)
-            self.journal.note(rounds=self.rounds)
+    def agree(self) -> None:
+        """A synthetic pool is drawn first, since the parties build their models on it."""
+        if self._survey is not None:
+            self._survey.run()
+            self.messenger.bytes_sent.update(self._survey.messenger.bytes_sent)
+            self.messenger.bytes_received.update(self._survey.messenger.bytes_received)
+        with collect_needs() as needs:
+            super().agree()
+        self._check_memory(needs)
 
     def dump(self) -> Files:
-        """The latest replies, the run's length by now, and who has listened to whom."""
-        about = {"names": list(self.said), "rounds": self.rounds, **asdict(self.listening)}
-        files = {"said.json": to_json(about)}
-        for place, said in enumerate(self.said.values()):
-            files |= nest(str(place), dump_body(said))
-        return files
+        return self.state.dump()
 
     def findings(self) -> dict[str, Any]:
-        """The classes and, where the coordinator can tell, who listened to whom."""
-        facts = {"family": "prediction-sharing", "classes": self.terms.classes}
-        return facts | self.listening.findings()
+        """The classes and, where the coordinator can tell, the peers' weights and agreement."""
+        return {"classes": self.config.classes} | self.state.peers.findings()
 
-    def _check_room(self, parties_here: list[Need]) -> None:
-        terms = self.terms
-        voices = len(self.names) * block_bytes(terms, min(self.teaching.block, terms.steps))
-        in_transit = VOICES_IN_TRANSIT * voices * SHARE_OF_FLOAT32[terms.precision]
-        lacking = shortage(Need(round(voices + in_transit), passing=0), *parties_here)
+    @abstractmethod
+    def _requests(
+        self, behind: list[int], ahead: list[int], *, test: bool
+    ) -> Mapping[str, Request]:
+        """Each party's request to train on the steps ``behind`` and predict those ``ahead``."""
+
+    @abstractmethod
+    def _take(self, server_round: int, answers: dict[str, Any]) -> None:
+        """Keep what the next round's requests will bring."""
+
+    @abstractmethod
+    def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
+        """The bytes past which a reply counts as none, and the most that a request takes."""
+
+    def _spans(self, block: list[int]) -> list[SpanGraph]:
+        """The block, cut where the graph changes."""
+        if block[0] == block[1]:
+            return []
+        return [([first, last], graph) for first, last, graph in self.peers.spans(*block)]
+
+    def _rows_by_span(self) -> list[Ints]:
+        ahead = self.block(self.history.round)
+        return [self.config.schedule.places(span, ahead) for span, _ in self._spans(ahead)]
+
+    def _check_memory(self, parties_here: list[Need]) -> None:
+        config = self.config
+        held = len(self.names) * _block_bytes(config, min(self._block, config.steps))
+        in_transit = COPIES_IN_TRANSIT * held * SHARE_OF_FLOAT32[config.precision]
+        lacking = shortage(Need(round(held + in_transit), passing=0), *parties_here)
         if lacking:
             raise SetupError(
                 f"The run of {len(self.names):,} parties needs {lacking}. Lower block or "
                 'refit_rows, or use fewer parties, smaller models, or precision = "8-bit".'
             )
 
-    def _restore(self, files: Files) -> None:
-        saved = from_json(files["said.json"])
-        for place, name in enumerate(saved.pop("names")):
-            self.said[name] = restore_body(unnest(str(place), files))
-        self.rounds = saved.pop("rounds", self.rounds)
-        self.listening = PeerStatistics(**saved)
 
+class RelayedRun(PredictionRun):
+    """Carries each party's envelopes along the graph's edges.
 
-def block_bytes(terms: PredictionTerms, steps: int) -> int:
-    """The most that float32 predictions for so many steps take."""
-    return min(steps * terms.batch_size, terms.rows) * terms.width * 4
+    ``aggregate`` is the user's own rule with its aggregator, which the coordinator applies in open
+    exchange since the parties don't have it.
+    """
 
-
-# Open exchange: the coordinator can read the predictions that it passes on.
-#
-# It works out targets only by a rule of the user's own, which the parties don't have.
-
-
-class OpenPredictionRun(PredictionRun):
-    """Each reply is ``Predictions``."""
-
-    def message_sizes(
-        self, opening: Opening, terms: PredictionTerms, block: int
-    ) -> tuple[int, int]:
-        reply, _ = super().message_sizes(opening, terms, block)
-        most_heard = max(map(len, opening.peers.at(0).values())) if terms.recipe else 1
-        return reply, block_bytes(terms, block) * most_heard
-
-    def lessons(
-        self, behind: list[int], ahead: list[int], *, test: bool
-    ) -> dict[str, Lesson | OpenLesson]:
-        stretches = self._stretches(behind)
-        lessons: dict[str, Lesson | OpenLesson] = {}
-        for name in self.names:
-            hearings = [
-                Forwarded(
-                    span=span,
-                    edges=graph[name],
-                    voices={peer: voices[peer] for peer in graph[name] if peer in voices},
-                )
-                for span, graph, voices in stretches
-            ]
-            lesson = OpenLesson(hearings=hearings, made_in=self.made_in, ahead=ahead, test=test)
-            lessons[name] = lesson if self.teaching.rule is None else self._taught(name, lesson)
-        return lessons
+    def __init__(
+        self,
+        context: RunContext,
+        config: PredictionConfig,
+        block: int,
+        test_every: int | None,
+        aggregate: tuple[Aggregator, Rule] | None = None,
+    ) -> None:
+        super().__init__(context, config, block, test_every)
+        self._aggregate = aggregate
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
-        if not isinstance(reply, Predictions):
+        if not isinstance(request, PredictRequest):
             return
-        check_scores(self.terms.metric, reply.score, validation=True)
-        check_scores(self.terms.metric, reply.test)
-        rows = len(self.timetable.rows(*request.ahead))
-        if rows and not reply.is_silent:
-            read_said(reply, rows, self.terms)
+        config = self.config
+        check_scores(config.metric, reply.score, validation=True)
+        check_scores(config.metric, reply.test)
+        receivers = [outgoing.receivers for outgoing in request.outgoing]
+        readable = self.router.check_envelopes(reply, receivers, _block_bytes(config, self._block))
+        for payload, outgoing in zip(readable, request.outgoing, strict=False):
+            if not isinstance(payload, Predictions):
+                raise Malformed("the wrong kind of envelope")
+            self._read(payload, outgoing.span)
 
-    def _taught(self, name: str, lesson: OpenLesson) -> Lesson:
-        spans = []
-        heard: list[Heard] = []
-        for hearing in lesson.hearings:
-            rows = len(self.timetable.rows(*hearing.span))
-            voices = {peer: read_said(x, rows, self.terms) for peer, x in hearing.voices.items()}
-            about_span = hear(name, self.made_in, hearing.edges, voices, self.terms.metric)
-            if about_span:
-                spans.append(hearing.span)
-                heard.append(about_span)
-        packed = None
-        if heard:
-            recipe = self.teaching.recipe
-            targets, parts = recipe.teach(heard, self.teaching.rule)
-            packed = pack(targets, self.terms.precision_of(recipe))
-            for part in parts:
-                self.listening.add(name, part.say)
-        return Lesson(spans=spans, targets=packed, ahead=lesson.ahead, test=lesson.test)
-
-    def _stretches(
-        self, block: list[int]
-    ) -> list[tuple[list[int], SenderWeights, dict[str, Predictions]]]:
-        """Each span of the block in which the graph is fixed, that graph, and the span's voices."""
-        if block[0] == block[1]:
-            return []
-        rows = self.timetable.rows(*block)
-        said = {name: reply for name, reply in self.said.items() if not reply.is_silent}
-        self.listening.compare(
-            {name: read_said(x, len(rows), self.terms).predictions for name, x in said.items()}
-        )
-        stretches = []
-        for first, last, graph in self.peers.spans(*block):
-            positions = np.searchsorted(rows, self.timetable.rows(first, last))
-            about_span = {
-                name: x.model_copy(update={"predictions": x.predictions[positions], "test": None})
-                for name, x in said.items()
-            }
-            stretches.append(([first, last], graph, about_span))
-        return stretches
-
-
-# Sealed exchange: the coordinator carries each voice along the graph's edges, and reads none.
-
-KEY_BYTES = 600
-"""A listener's name and wrapped key, at their longest."""
-COUNTS_BYTES = 2**14
-"""What a parcel holds beside its predictions, for the most classes."""
-
-
-class SealedPredictionRun(PredictionRun):
-    """Each reply is ``Sealed``, with a parcel for each span of the block ahead."""
-
-    def message_sizes(
-        self, opening: Opening, terms: PredictionTerms, block: int
-    ) -> tuple[int, int]:
-        spans = opening.peers.most_spans(block)
-        predictions = min(block * terms.batch_size, spans * terms.rows) * terms.width * 4
-        envelopes = spans * len(terms.parties) * KEY_BYTES + spans * COUNTS_BYTES + ENVELOPE_BYTES
-        most_heard = max(map(len, opening.peers.at(0).values()))
-        return predictions + envelopes, predictions * most_heard
-
-    def lessons(
-        self, behind: list[int], ahead: list[int], *, test: bool
-    ) -> dict[str, SealedLesson]:
-        past = self._spans(behind)
-        coming = [(span, listeners_of(graph, self.parties)) for span, graph in self._spans(ahead)]
-        return {
-            name: SealedLesson(
-                hearings=[self._hearing(name, place, *each) for place, each in enumerate(past)],
-                made_in=self.made_in,
-                ahead=ahead,
-                audiences=[
-                    Audience(span=span, listeners=listeners.get(name, []))
-                    for span, listeners in coming
-                ],
-                test=test,
-            )
-            for name in self.names
-        }
-
-    def seal_what_is_held(self) -> None:
+    def resend_sealed(self) -> None:
         played = self.history.round
         ahead = self.block(played)
-        lessons = self.lessons([ahead[0], ahead[0]], ahead, test=False)
-        repeats = {name: SealedRepeat(**dict(lesson)) for name, lesson in lessons.items()}
-        requests = self.exchanges.address(repeats, last=not self.goes_on_after(played))
-        self.said = self.exchanges.read(self.exchanges.deliver(requests))
+        requests = self._relaying([ahead[0], ahead[0]], ahead, test=False)
+        again = {name: ResendRequest(**dict(request)) for name, request in requests.items()}
+        messages = self.messenger.address(again, last=not self.goes_on_after(played))
+        self.state.sent = self.messenger.read(self.messenger.deliver(messages))
 
-    def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
-        super().take_predictions(server_round, replies)
-        report_dropped(self.said)
+    def _requests(
+        self, behind: list[int], ahead: list[int], *, test: bool
+    ) -> Mapping[str, Request]:
+        requests = self._relaying(behind, ahead, test=test)
+        if self._aggregate is None:
+            return requests
+        return {name: self._aggregated(name, x, *self._aggregate) for name, x in requests.items()}
 
-    def check_reply(self, name: str, request: Any, reply: Any) -> None:
-        if isinstance(request, SealedLesson):
-            check_scores(self.terms.metric, reply.score, validation=True)
-            check_scores(self.terms.metric, reply.test)
-            audiences = [audience.listeners for audience in request.audiences]
-            check_parcels(reply, audiences, block_bytes(self.terms, self.teaching.block))
-
-    def _spans(self, block: list[int]) -> list[tuple[list[int], SenderWeights]]:
-        if block[0] == block[1]:
-            return []
-        return [([first, last], graph) for first, last, graph in self.peers.spans(*block)]
-
-    def _hearing(self, name: str, place: int, span: list[int], graph: SenderWeights) -> Hearing:
-        turn = self.exchanges.turns.turn
-        parcels = {
-            speaker: self.said[speaker].parcels[place]
-            for speaker in graph[name]
-            if speaker in self.said
-        }
-        deliveries = [
-            delivery(parcel, speaker, name, turn)
-            for speaker, parcel in parcels.items()
-            if name in parcel.keys
+    def _relaying(
+        self, behind: list[int], ahead: list[int], *, test: bool
+    ) -> dict[str, TrainRequest]:
+        past = [
+            (span, graph, self._sent_for(place))
+            for place, (span, graph) in enumerate(self._spans(behind))
         ]
-        return Hearing(span=span, edges=graph[name], deliveries=deliveries)
+        coming = [(span, receivers_of(graph, self.parties)) for span, graph in self._spans(ahead)]
+        requests = {}
+        for name in self.names:
+            incoming = [
+                Incoming(
+                    span=span,
+                    edges=graph[name],
+                    deliveries=deliveries_to(name, (sent[x] for x in graph[name] if x in sent)),
+                )
+                for span, graph, sent in past
+            ]
+            requests[name] = TrainRequest(
+                incoming=incoming,
+                made_in=self.config.rounds_before + max(self.history.round, 0),
+                ahead=ahead,
+                outgoing=[Outgoing(span=span, receivers=x.get(name, [])) for span, x in coming],
+                test=test,
+            )
+        return requests
+
+    def _sent_for(self, place: int) -> dict[str, Delivery]:
+        """Each party's envelope for one span of the last block."""
+        sequence = self.messenger.progress.sequence
+        return {
+            name: Delivery(sender=name, sequence=sequence, envelope=reply.envelopes[place])
+            for name, reply in self.state.sent.items()
+        }
+
+    def _take(self, server_round: int, answers: dict[str, Sent]) -> None:
+        self.state.sent = answers
+        log_dropped(answers)
+        for name, reply in answers.items():
+            self.notes[name] |= {"validation": reply.score, "test": reply.test}
+        for span, _ in self._spans(self.block(server_round))[:1]:
+            readable = {name: x[0] for name in answers if (x := self.router.read(answers[name]))}
+            read = {name: self._read(payload, span) for name, payload in readable.items()}
+            self.state.peers.compare({name: x.predictions for name, x in read.items() if x})
+
+    def _aggregated(
+        self, name: str, request: TrainRequest, aggregator: Aggregator, rule: Rule
+    ) -> TargetsRequest:
+        """The request with pseudo-labels by the user's rule, in place of the predictions."""
+        spans = []
+        heard = []
+        for part in request.incoming:
+            payloads = {x.sender: cast(Any, x.envelope).payload for x in part.deliveries}
+            read = {sender: self._read(payload, part.span) for sender, payload in payloads.items()}
+            by_sender = {sender: x for sender, x in read.items() if x}
+            if in_span := hear(name, request.made_in, part.edges, by_sender, self.config.metric):
+                spans.append(part.span)
+                heard.append(in_span)
+        packed = None
+        if heard:
+            targets, parts = aggregator.aggregate(heard, rule)
+            packed = self.config.pack_targets(targets, aggregator)
+            for consensus in parts:
+                self.state.peers.add(name, consensus.say)
+        asked = {field: getattr(request, field) for field in PredictRequest.model_fields}
+        return TargetsRequest(spans=spans, targets=packed, **asked)
+
+    def _read(self, payload: Predictions, span: list[int]) -> SenderPredictions | None:
+        if payload.is_untrained:
+            return None
+        return read_predictions(payload, len(self.config.schedule.rows(*span)), self.config)
+
+    def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
+        spans = context.peers.most_spans(self._block)
+        predictions = min(self._block * config.batch_size, spans * config.rows) * config.width * 4
+        around = spans * (len(config.parties) * KEY_BYTES + COUNTS_BYTES) + ENVELOPE_BYTES
+        most_senders = max(map(len, context.peers.at(0).values())) if config.aggregator else 1
+        return predictions + around, predictions * most_senders
 
 
-# Summed exchange: the coordinator adds up masked shares, and can read neither them nor the sum.
+class SummedRun(PredictionRun):
+    """Adds up the parties' masked shares, and can read neither them nor their sum."""
 
-EVERYONE = "everyone"
-
-
-class SummedPredictionRun(PredictionRun):
-    """``said`` holds one share, the sum of the votes, under the name "everyone"."""
-
-    def __init__(self, opening: Opening, terms: PredictionTerms, teaching: Teaching) -> None:
-        reason = obstacle(teaching.recipe) or _obstacle_among_parties(opening, terms.steps)
+    def __init__(
+        self, context: RunContext, config: PredictionConfig, block: int, test_every: int | None
+    ) -> None:
+        assert config.aggregator is not None
+        reason = obstacle(config.aggregator) or _obstacle_among_parties(context, config.steps)
         if reason:
             raise SetupError(f'exchange = "summed" can\'t be used: {reason}, or use "sealed".')
-        super().__init__(opening, terms, teaching)
+        super().__init__(context, config, block, test_every)
         self._rows_ahead = 0
 
-    def message_sizes(
-        self, opening: Opening, terms: PredictionTerms, block: int
-    ) -> tuple[int, int]:
-        size = 2 * block_bytes(terms, block) + ENVELOPE_BYTES
+    def check_reply(self, name: str, request: Any, reply: Any) -> None:
+        if isinstance(request, SumWeights) and self._rows_ahead:
+            self.router.check_share(reply.share, Standing.length(self.config.width))
+        if isinstance(request, SumVotes):
+            self.router.check_share(reply.share, self._rows_ahead * self.config.width)
+
+    def _requests(
+        self, behind: list[int], ahead: list[int], *, test: bool
+    ) -> Mapping[str, Request]:
+        self._rows_ahead = len(self.config.schedule.rows(*ahead))
+        return dict.fromkeys(self.names, SumWeights(total=self.state.total, ahead=ahead, test=test))
+
+    def _take(self, server_round: int, answers: dict[str, MaskedShare]) -> None:
+        """The answers are shares of the weights, with whose sum the parties can vote."""
+        self.state.total = None
+        if self._rows_ahead:
+            weights = self.router.total(x.share for x in answers.values())
+            votes = self.messenger.ask_everyone(SumVotes(total=weights))
+            self.state.total = self.router.total(x.share for x in votes.values())
+
+    def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
+        size = 2 * _block_bytes(config, self._block) + ENVELOPE_BYTES
         return size, size
 
-    def introduce(self, keys: dict[str, RunKey]) -> None:
-        introduce_group(self, keys)
 
-    def lessons(
-        self, behind: list[int], ahead: list[int], *, test: bool
-    ) -> dict[str, SummedLesson]:
-        self._rows_ahead = len(self.timetable.rows(*ahead))
-        total = self.said.get(EVERYONE, Masked()).share
-        return dict.fromkeys(self.names, SummedLesson(total=total, ahead=ahead, test=test))
-
-    def take_predictions(self, server_round: int, replies: Iterable[Message]) -> None:
-        """The replies are shares of the weights, with whose sum the parties can vote."""
-        weights = self.exchanges.read(replies)
-        self.end_if_all_passed(server_round, weights)
-        self.said = {}
-        if self._rows_ahead:
-            votes = self.ask_everyone(Vote(total=add_shares(weights.values())))
-            self.said = {EVERYONE: Masked(share=add_shares(votes.values()))}
-        self.notes = {name: {"steps": self.block(server_round)[0]} for name in self.names}
-
-    def check_reply(self, name: str, request: Any, reply: Any) -> None:
-        if isinstance(request, Introductions) and name == self.terms.parties[0]:
-            check_parcels(reply, [self.terms.parties], largest=0)
-        if not (isinstance(reply, Masked) and self._rows_ahead):
-            return
-        length = Standing.length(self.terms.width)
-        if isinstance(request, Vote):
-            length = self._rows_ahead * self.terms.width
-        check_share(reply.share, length)
-
-
-def _obstacle_among_parties(opening: Opening, steps: int) -> str | None:
-    count = len(opening.nodes.names)
-    if count < FEWEST_TO_SUM:
-        return "of two parties, each could work out the other's voice. Add a third"
-    if opening.patience.quorum < count:
-        return "a sum without one party would give that party's voice away. Leave quorum out"
-    for _, _, graph in opening.peers.spans(0, steps):
-        if any(list(heard.values()) != [1] * count for heard in graph.values()):
-            return "all hear one sum, so the graph must be complete and unweighted. Leave graph out"
+def _obstacle_among_parties(context: RunContext, steps: int) -> str | None:
+    count = len(context.nodes.names)
+    if count < PredictionConfig.fewest_to_sum:
+        return "of two parties, each could work out the other's predictions. Add a third"
+    if context.tolerance.quorum < count:
+        return "a sum without one party would give that party's predictions away. Leave quorum out"
+    for _, _, graph in context.peers.spans(0, steps):
+        if any(list(edges.values()) != [1] * count for edges in graph.values()):
+            return (
+                "all receive one sum, so the graph must be complete and unweighted. Leave graph out"
+            )
     return None
+
+
+def _block_bytes(config: PredictionConfig, steps: int) -> int:
+    """The most that float32 predictions for so many steps take."""
+    return min(steps * config.batch_size, config.rows) * config.width * 4

@@ -1,60 +1,47 @@
 """Parties teach each other through their predictions on the pool."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
 from pydantic import SkipValidation
 
 from flower_cl.core.graph import PeerGraph, with_bounded_peers
-from flower_cl.core.settings import Count, Natural, NonNegative, Positive, Share
+from flower_cl.core.settings import Count, Natural, NonNegative
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
-from flower_cl.exchange.server import opener_fields
 from flower_cl.methods.prediction_sharing.aggregation import (
+    Aggregator,
     BlendName,
-    Recipe,
     SharpeningName,
     stated_mix,
 )
 from flower_cl.methods.prediction_sharing.heard import Rule
-from flower_cl.methods.prediction_sharing.server import (
-    OpenPredictionRun,
-    PredictionRun,
-    SealedPredictionRun,
-    SummedPredictionRun,
-    Teaching,
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig
+from flower_cl.methods.prediction_sharing.server import PredictionRun, RelayedRun, SummedRun
+from flower_cl.methods.prediction_sharing.settings import (
+    AggregationSettings,
+    TrainingSettings,
+    values_of,
 )
 from flower_cl.methods.prediction_sharing.weights import RuleName
 from flower_cl.methods.synthetic_pool.server import wants_synthetic
 from flower_cl.metrics.builtin import MetricName
-from flower_cl.protocol.messages import Hello, Match, PredictionTerms, Profile
+from flower_cl.protocol.replies import Profile
+from flower_cl.protocol.requests import Hello, Match
 from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import check_same_pool, common_rows
-from flower_cl.server.run import Opening, mean_metrics
-from flower_cl.server.strategy import Collaboration, current
+from flower_cl.server.run import RunContext
+from flower_cl.server.strategy import Collaboration
 
-PASSED_ON = (
-    *("seed", "precision", "batch_size", "own_batch_size", "score_every", "review_every"),
-    *("anneal", "confidence", "validation_share", "refits", "refit_rows", "keep_own"),
-    *("calibrate", "merge_steps", "smooth"),
-)
-"""The settings that the parties get as they are."""
 MOST_PEERS = 30
 """Whom a party hears, where no graph is stated."""
-RUNS: dict[str, Callable[[Opening, PredictionTerms, Teaching], PredictionRun]] = {
-    "open": OpenPredictionRun,
-    "sealed": SealedPredictionRun,
-    "summed": SummedPredictionRun,
-}
 
 
 @dataclass(kw_only=True, eq=False)
-class PredictionSharing(Collaboration):
-    """The best recipe that we know. Each round is one exchange, and one block of steps.
+class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
+    """Parties learn from each other's predictions on the pool, one block of steps in each round.
 
     Parameters
     ----------
@@ -96,29 +83,14 @@ class PredictionSharing(Collaboration):
     rounds: Natural | None = None
     epochs: NonNegative | None = None
     block: Count = 100
-    batch_size: Count = 64
-    own_batch_size: Natural = 32
     consensus: RuleName | Rule = "class-wise"
-    gamma: NonNegative = 10.0
-    targets: Literal["soft", "hard"] = "soft"
-    temperature: Positive = 0.5
-    balance: bool = True
     class_mix: Annotated[Mapping[Label, float] | Literal["even"] | None, SkipValidation] = None
-    confidence: bool = True
-    anneal: Positive | None = 2.0
-    score_every: Natural | None = None
-    review_every: Natural = 0
-    validation_share: Share = 0.2
-    refits: Count | None = None
-    refit_rows: Count = 20_000
-    keep_own: bool = True
     calibrate: bool = True
     test_every: Count | None = None
     task: Literal["classification", "regression"] | None = None
     match: Match = "rows"
-    merge_steps: bool = True
-    smooth: bool = True
 
+    method = "prediction-sharing"
     _usual_length: ClassVar[tuple[int | None, float | None]] = (12, None)  # rounds, or epochs
     _may_stop_early: ClassVar[bool] = True
     _bounds_peers: ClassVar[bool] = True
@@ -133,27 +105,13 @@ class PredictionSharing(Collaboration):
         if self.validation_share > 0.5:
             raise SetupError(f"validation_share = {self.validation_share} is more than half.")
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Ask each party to learn its targets for the last block, and to predict the next."""
-        return current(PredictionRun).address_lessons(server_round)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Keep the predictions for the next round. The metrics are the parties' means."""
-        run = current(PredictionRun)
-        run.take_predictions(server_round, replies)
-        return None, mean_metrics(run.notes.values(), "steps", "validation", "test")
-
     @property
     def _regression(self) -> bool:
         return self.task == "regression"
 
     def _hello(self) -> Hello:
         return Hello(
-            family="prediction-sharing",
+            method=self.method,
             regression=self._regression,
             exchange=self.exchange,
             match=self.match,
@@ -163,9 +121,9 @@ class PredictionSharing(Collaboration):
         common_rows(profiles, self.match)
         classes_of(profiles, self.classes)
 
-    def _build_run(self, opening: Opening) -> PredictionRun:
-        wants_synthetic(opening.profiles, stated=self._expects_synthetic_pool)
-        classes = [] if self._regression else self._classes(opening)
+    def _new_run(self, context: RunContext) -> PredictionRun:
+        wants_synthetic(context.profiles, stated=self._expects_synthetic_pool)
+        classes = [] if self._regression else self._classes(context)
         if not (classes or self._regression):
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
@@ -175,78 +133,77 @@ class PredictionSharing(Collaboration):
         if self._regression and self.precision in {"8-bit", "labels"}:
             raise SetupError(f"precision = {self.precision!r} is for classes, not regression.")
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
-            check_same_pool(opening.profiles, self.match)
-        rows = opening.history.rows or common_rows(opening.profiles, self.match)
-        recipe = self._recipe(classes)
-        opening = self._with_bounded_peers(opening)
+            check_same_pool(context.profiles, self.match)
+        rows = context.history.rows or common_rows(context.profiles, self.match)
+        aggregator = self._aggregator(classes)
+        context = self._with_bounded_peers(context)
         rule = self.consensus if callable(self.consensus) else None
-        terms = PredictionTerms(
-            **opener_fields(opening.exchange, opening.profiles),
-            **{name: getattr(self, name) for name in PASSED_ON},
-            **_carrying_on(opening),
-            classes=classes,
-            metric=self._metric(opening, classes),
+        applied_here = (aggregator, rule) if rule and context.exchange == "open" else None
+        config = PredictionConfig(
+            **self._common_config(context, classes),
+            **values_of(self, TrainingSettings),
+            **_carrying_on(context),
+            metric=self._metric(context, classes),
+            calibrate=self.calibrate,
             rows=rows,
-            steps=self._steps(opening, rows),
-            stops_early=self._stops_early(opening),
+            steps=self._steps(context, rows),
+            stops_early=self._stops_early(context),
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
-            recipe=None if rule and opening.exchange == "open" else recipe,
+            aggregator=None if applied_here else aggregator,
         )
-        teaching = Teaching(recipe, rule, self.block, self.test_every)
-        return RUNS[opening.exchange](opening, terms, teaching)
+        if config.is_summed:
+            return SummedRun(context, config, self.block, self.test_every)
+        return RelayedRun(context, config, self.block, self.test_every, applied_here)
 
-    def _with_bounded_peers(self, opening: Opening) -> Opening:
+    def _with_bounded_peers(self, context: RunContext) -> RunContext:
         """Each party judges all its peers, so the work would grow as the parties' square."""
-        names = opening.nodes.names
-        is_stated = self.graph is not None or opening.exchange == "summed"
+        names = context.nodes.names
+        is_stated = self.graph is not None or context.exchange == "summed"
         if is_stated or not self._bounds_peers or len(names) <= MOST_PEERS + 1:
-            return opening
+            return context
         graph = with_bounded_peers(names, MOST_PEERS, self.seed)
-        return replace(opening, peers=PeerGraph(graph, names, self.seed))
+        return replace(context, peers=PeerGraph(graph, names, self.seed))
 
-    def _classes(self, opening: Opening) -> list[Label]:
-        classes = opening.classes(self.classes)
-        if opening.origin is None:
+    def _classes(self, context: RunContext) -> list[Label]:
+        classes = context.classes(self.classes)
+        if context.origin is None:
             return classes
-        kept = opening.origin.kept_classes(classes)
-        return opening.classes([*(self.classes or ()), *kept])
+        kept = context.origin.kept_classes(classes)
+        return context.classes([*(self.classes or ()), *kept])
 
-    def _recipe(self, classes: list[Label]) -> Recipe:
+    def _aggregator(self, classes: list[Label]) -> Aggregator:
         class_mix = None
         if self.class_mix is not None:
             class_mix = stated_mix(self.class_mix, classes).tolist()
-        return Recipe(
+        return Aggregator(
             consensus="own" if callable(self.consensus) else self.consensus,
-            gamma=self.gamma,
+            **values_of(self, AggregationSettings),
             blending=self._blending,
             sharpening=self._sharpening,
-            temperature=self.temperature,
-            balance=self.balance,
             class_mix=class_mix,
-            hard=self.targets == "hard" and not self._regression,
             regression=self._regression,
             seed=self.seed,
             # Hard targets of a rare class would vanish without sharpening.
             sharpen_once=self.calibrate and len(classes) == 2 and self.targets == "soft",
         )
 
-    def _metric(self, opening: Opening, classes: list[Label]) -> MetricName:
+    def _metric(self, context: RunContext, classes: list[Label]) -> MetricName:
         if self._regression and self.metric is None:
             return "r2"
-        return opening.metric(self.metric, classes, regression=self._regression)
+        return context.metric(self.metric, classes, regression=self._regression)
 
-    def _stops_early(self, opening: Opening) -> bool:
+    def _stops_early(self, context: RunContext) -> bool:
         """Not on a sparser graph, where small changes are how knowledge travels."""
         has_stated_length = any(
-            x is not None for x in (opening.num_rounds, self.rounds, self.epochs)
+            x is not None for x in (context.num_rounds, self.rounds, self.epochs)
         )
         if has_stated_length or not self._may_stop_early:
             return False
-        return self.graph is None or opening.peers.is_complete
+        return self.graph is None or context.peers.is_complete
 
-    def _steps(self, opening: Opening, rows: int) -> int:
+    def _steps(self, context: RunContext, rows: int) -> int:
         """The length is the first that is given: by ``start``, by the settings, or by default."""
-        lengths = [(opening.num_rounds, None), (self.rounds, self.epochs), self._usual_length]
+        lengths = [(context.num_rounds, None), (self.rounds, self.epochs), self._usual_length]
         for rounds, epochs in lengths:
             if rounds is not None:
                 return int(rounds * self.block)
@@ -255,13 +212,13 @@ class PredictionSharing(Collaboration):
         return 0
 
 
-def _carrying_on(opening: Opening) -> dict[str, Any]:
+def _carrying_on(context: RunContext) -> dict[str, Any]:
     """The terms that name an earlier run. Who can't carry on from it is noted in run.json."""
-    origin = opening.origin
+    origin = context.origin
     if origin is None:
         return {}
-    if opening.saved is None:
-        opening.journal.note(afresh=origin.afresh(opening.profiles))
+    if context.saved is None:
+        context.journal.note(afresh=origin.afresh(context.profiles))
     return {"start_from": origin.run, "rounds_before": origin.rounds, "drawn_before": origin.drawn}
 
 

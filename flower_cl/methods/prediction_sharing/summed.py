@@ -5,15 +5,14 @@ equation 4's weighted sum. Both are whole numbers, so that masks cancel exactly.
 """
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flower_cl.core.arrays import Floats
+from flower_cl.core.arrays import Floats, Whole
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing import weights as class_wise
-from flower_cl.methods.prediction_sharing.aggregation import Consensus, Recipe
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator, Consensus
 from flower_cl.methods.prediction_sharing.class_mix import (
     PASSES,
     SMALLEST_SHARE,
@@ -24,8 +23,6 @@ from flower_cl.methods.prediction_sharing.class_mix import (
 )
 from flower_cl.methods.prediction_sharing.heard import Heard
 from flower_cl.methods.prediction_sharing.paper import log_accent
-
-Whole: TypeAlias = NDArray[np.int64]
 
 RULES = ("class-wise", "score", "even")
 LARGEST_GAMMA = 20
@@ -41,17 +38,17 @@ VOTE_BITS = 36
 LARGEST_VOTE = 2.0**62
 
 
-def obstacle(recipe: Recipe) -> str | None:
+def obstacle(aggregator: Aggregator) -> str | None:
     """Why a recipe can't be summed, if it can't."""
-    if recipe.consensus not in RULES:
+    if aggregator.consensus not in RULES:
         return (
             "its rule must see each voice. Choose a consensus that is a weighted sum: "
             f"{listing(RULES)}"
         )
-    if recipe.consensus != "even" and recipe.gamma > LARGEST_GAMMA:
+    if aggregator.consensus != "even" and aggregator.gamma > LARGEST_GAMMA:
         return (
-            f"at gamma = {recipe.gamma:g} the sum is little more than the best party's own voice. "
-            f"Set gamma to at most {LARGEST_GAMMA}"
+            f"at gamma = {aggregator.gamma:g} the sum is little more than the best party's own "
+            f"predictions. Set gamma to at most {LARGEST_GAMMA}"
         )
     return None
 
@@ -74,16 +71,16 @@ class Standing:
     purity: Whole
 
     @classmethod
-    def of(cls, own: Heard, recipe: Recipe) -> Self:
+    def of(cls, own: Heard, aggregator: Aggregator) -> Self:
         """A party's standing, from its own voice alone."""
         counts = class_wise.class_counts(own)
-        weights = np.ceil(_weights(own, counts, recipe) * WEIGHT_UNITS)
+        weights = np.ceil(_weights(own, counts, aggregator) * WEIGHT_UNITS)
         counted = np.zeros(counts.shape[1])
-        if own.round == 0 and recipe.balances and recipe.class_mix is None:
+        if own.round == 0 and aggregator.balances and aggregator.class_mix is None:
             counted = np.round(counts[0] * COUNT_UNITS)
         sizes = [0, 0]
         largest = np.abs(own.predictions).max()
-        if recipe.regression and largest > 0:
+        if aggregator.regression and largest > 0:
             sizes = [1, np.frexp(largest)[1]]
         purity = [counted.any(), np.round(purity_of(counted))]
         return cls(*(np.array(part, np.int64) for part in (weights, counted, sizes, purity)))
@@ -110,48 +107,48 @@ class Standing:
         return 2.0 ** (VOTE_BITS - min(max(usual, -150), 150))
 
 
-def cast(own: Heard, everyone: Standing, recipe: Recipe) -> Whole:
+def cast(own: Heard, everyone: Standing, aggregator: Aggregator) -> Whole:
     """A party's share of the weighted sum, by row and class."""
-    weights = Standing.of(own, recipe).weights
+    weights = Standing.of(own, aggregator).weights
     share = np.minimum(weights / np.maximum(everyone.weights, 1), 1)
-    if recipe.balances:
-        own = under_mix(own, _prior(everyone, recipe).mix)
-    ballots = recipe.blend.ballots(own.predictions)[0].astype(np.float64)
+    if aggregator.balances:
+        own = under_mix(own, _prior(everyone, aggregator).mix)
+    ballots = aggregator.blend.ballots(own.predictions)[0].astype(np.float64)
     units = np.clip(ballots * everyone.vote_units, -LARGEST_VOTE, LARGEST_VOTE)
     return np.asarray(np.round(units * share), np.int64)
 
 
-def targets_from(votes: Whole, own: Heard, everyone: Standing, recipe: Recipe) -> Floats:
+def targets_from(votes: Whole, own: Heard, everyone: Standing, aggregator: Aggregator) -> Floats:
     """A party's targets, from the sum of all the shares."""
     total: Floats = votes / everyone.vote_units
     mix = None
-    if recipe.balances:
-        prior = _prior(everyone, recipe)
+    if aggregator.balances:
+        prior = _prior(everyone, aggregator)
         mix = prior.mix
-        if recipe.class_mix is None and own.round > 0:
+        if aggregator.class_mix is None and own.round > 0:
             mix = shown_mix(total)
-        elif recipe.class_mix is None:
+        elif aggregator.class_mix is None:
             total, mix = _settle_mix(total, prior)
-    blended = recipe.blend.decide(total, own, recipe.seed)
-    return recipe.shape([Consensus(blended, {}, mix)], own.round)
+    blended = aggregator.blend.decide(total, own, aggregator.seed)
+    return aggregator.shape([Consensus(blended, {}, mix)], own.round)
 
 
-def _weights(own: Heard, counts: Floats, recipe: Recipe) -> Floats:
+def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
     """Not yet normalised. A party can't see the others' scores, so with none it counts as 0."""
     by_class = np.ones(counts.shape[1])
-    if recipe.consensus == "even":
+    if aggregator.consensus == "even":
         return by_class
     score = own.scores
-    if recipe.consensus == "class-wise":
+    if aggregator.consensus == "class-wise":
         score = score - class_wise.ease(counts)
         by_class = class_wise.on_each_class(class_wise.breadth(counts), counts)[0]
     below_perfect = np.clip(np.nan_to_num(score), -1, 1) - 1
-    return np.asarray(np.exp(log_accent(below_perfect, recipe.gamma)) * by_class)
+    return np.asarray(np.exp(log_accent(below_perfect, aggregator.gamma)) * by_class)
 
 
-def _prior(everyone: Standing, recipe: Recipe) -> Prior:
-    if recipe.class_mix is not None:
-        return Prior(np.array(recipe.class_mix))
+def _prior(everyone: Standing, aggregator: Aggregator) -> Prior:
+    if aggregator.class_mix is not None:
+        return Prior(np.array(aggregator.class_mix))
     return Prior.allowing_for_skew(everyone.counts.astype(float), *everyone.purity.tolist())
 
 

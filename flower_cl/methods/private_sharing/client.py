@@ -1,114 +1,166 @@
-"""A party in private sharing: it votes once, and does all its training after the last message."""
+"""A party's side of private sharing: it votes once, and trains only after the last message."""
 
 import warnings
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flower_cl.client.base import Participant, assessment_archive
-from flower_cl.client.matching import warn_if_unlike_pool
+from flower_cl.client.admission import check_own_function, pool_rows_left
+from flower_cl.client.base import Archives, Client
+from flower_cl.client.limits import check_classes
+from flower_cl.client.local import LocalModel, assessment_archive
 from flower_cl.client.pretrained import is_known_as_trained
+from flower_cl.core.seeds import repeatable
+from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.features import columns_to_learn
 from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.exchange.client import Exchange, RequestContext
 from flower_cl.learners.model import Model
 from flower_cl.methods.private_sharing.messages import (
     NOISE_WORDS,
-    Landmarks,
-    PrivateTerms,
-    Scouting,
+    PrivateConfig,
+    ReserveRequest,
+    VoteRequest,
+    VoteTotal,
 )
 from flower_cl.methods.private_sharing.rows import read_by_row
-from flower_cl.methods.private_sharing.training import Count, taught
-from flower_cl.methods.private_sharing.voting import Voter
-from flower_cl.party import Party
-from flower_cl.privacy.noise import scale_for, share_of
-from flower_cl.protocol.messages import Outcome, Request
-from flower_cl.protocol.packing import Malformed
-from flower_cl.storage.files import Files, from_json, pack_arrays, to_json, unpack_arrays
+from flower_cl.methods.private_sharing.training import PeerVotes, taught
+from flower_cl.methods.private_sharing.voting import Voter, check_classifier, voting_pool
+from flower_cl.party import Party, holdings_of
+from flower_cl.privacy.noise import share_of
+from flower_cl.protocol.base import Array, Body, Malformed
+from flower_cl.protocol.replies import Landmarks, Outcome, Profile, Ready, Votes
+from flower_cl.protocol.requests import Hello, Request, RunConfig
+from flower_cl.storage.files import Files
 from flower_cl.storage.run_folder import dump_own_scores
+from flower_cl.storage.state import Saved
+from flower_cl.storage.stores import Store
 
 
-class VotingParticipant(Participant[PrivateTerms]):
-    """It holds only what is public or has noise in it.
+@dataclass
+class VoteState(Saved):
+    """All that a party holds during a private run, which is public or has noise in it.
 
     Attributes
     ----------
     landmarks : those at which it has voted, if it has.
-    heard : the others' votes and noise words, summed.
+    sent : its noisy votes and noise words.
+    others : its peers', summed.
     """
 
-    def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        super().__init__(read_by_row(party, terms.classes), terms)
-        self.landmarks: list[int] = []
-        self.heard: NDArray[np.int64] | None = None
+    file = "votes.json"
 
-    @property
-    def words(self) -> int:
-        """How many a party sends."""
-        return len(self.landmarks) * len(self.terms.classes) + NOISE_WORDS
+    landmarks: list[int] = field(default_factory=list)
+    sent: Array | None = None
+    others: Array | None = None
+
+
+class PrivateClient(Client[PrivateConfig]):
+    """Until the last message, whether any step fails never depends on one of the party's rows."""
+
+    def __init__(self, party: Party, config: PrivateConfig, store: Store) -> None:
+        super().__init__(read_by_row(party, config.classes), config, store)
+        self.state = VoteState()
+
+    def answer(self, request: Request, exchange: Exchange) -> Body:
+        """Choose landmarks if it is the scout, then vote, then take the total."""
+        state = self.state
+        if isinstance(request, ReserveRequest) and not state.landmarks:
+            is_scout = request.scout == self.party.name
+            return Landmarks(positions=self._voter.space.choose_landmarks() if is_scout else [])
+        if isinstance(request, VoteRequest) and not state.landmarks:
+            return self._vote(request.landmarks, exchange)
+        if isinstance(request, VoteTotal) and state.sent is not None:
+            state.others = exchange.read_sum(request.total, len(state.sent)) - state.sent
+            return Ready()
+        raise Malformed("a request that has no place in private sharing, or not now")
+
+    def _vote(self, landmarks: list[int], exchange: Exchange) -> Votes:
+        config = self.config
+        with repeatable(seed=0, threads=self.party.threads):
+            votes = self._voter.votes(self._voter.chart(landmarks))
+        question = (config.seed, config.rows, config.classes, landmarks)
+        self.state.sent, share = exchange.add_with_noise(votes, config.noise_scale, question)
+        self.state.landmarks = landmarks
+        return Votes(share=share)
+
+    @classmethod
+    def describe(
+        cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
+    ) -> Profile:
+        """The size and fingerprint of the pool, and no classes: one may be that of a single row."""
+        if began is None:
+            check_no_ambiguous_codes(party.pool)
+        max_rows = pool_rows_left(read_by_row(party), context.tally)
+        check_classifier(party)
+        pool = voting_pool(party)
+        return Profile(rows=len(pool), fingerprint=pool.fingerprint(), max_rows=max_rows)
+
+    @classmethod
+    def admit(cls, party: Party, config: PrivateConfig, context: RequestContext) -> PrivateConfig:
+        """No check here reads the party's labels, since a refusal would tell of them."""
+        check_classifier(party)
+        check_own_function(party.consensus, "consensus", config)
+        check_classes(party, config.classes, own=[])
+        if len(config.classes) < 2:
+            raise Malformed("a config with fewer than two classes")
+        return config
+
+    @classmethod
+    def rows_sent(cls, party: Party, config: PrivateConfig) -> dict[str, int]:
+        held = holdings_of(read_by_row(party))
+        return {held.fingerprint: min(config.rows, len(held.pool))}
 
     def begin(self) -> None:
         """Find now what would waste its budget, as far as that shows without a labeled row."""
         self._voter.check()
         party = self.party
+        local = LocalModel(party, self.config)
         if party.model is None:
             warnings.warn(f"{party.name!r} has no model, so it only gives its votes.", stacklevel=2)
-            return
-        pool = self.held.pool
-        columns = party.columns
-        if self.held.given_train is not None:
-            columns = columns_to_learn(party.name, columns, pool, self.held.given_train.rows)
-        if not is_known_as_trained(party):  # a trained model's faults may come from its rows
-            task = self.task(self.terms.classes, "model")
-            Model.build(party.model, task, pool, None, columns, party.prepare)
+        else:
+            pool = local.held.pool
+            columns = party.columns
+            if local.held.given_train is not None:
+                columns = columns_to_learn(party.name, columns, pool, local.held.given_train.rows)
+            if not is_known_as_trained(party):  # a trained model's faults may come from its rows
+                task = local.task(self.config.classes, "model")
+                Model.build(party.model, task, pool, None, columns, party.prepare)
+        local.check()
 
-    def answer(self, request: Request) -> Landmarks:
-        """Only the scout chooses any."""
-        if not isinstance(request, Scouting):
-            raise Malformed("a request that has no place in private sharing")
-        if request.scout != self.party.name:
-            return Landmarks(positions=[])
-        return Landmarks(positions=self._voter.space.choose_landmarks())
-
-    def votes(self, landmarks: list[int]) -> NDArray[np.int64]:
-        """Its true votes, for the gate to add noise to."""
-        return self._voter.votes(self._voter.chart(landmarks))
-
-    def finish(self) -> tuple[Outcome, dict[str, Files]]:
+    def finish(self) -> tuple[Outcome, Archives]:
         """Train, alone and then on the votes. A party that never voted keeps nothing."""
-        if not self.landmarks or self.party.model is None:
+        if not self.state.landmarks or self.party.model is None:
             return Outcome(), {}
-        student = taught(self.party, self.terms, self._voter, self._count())
-        warn_if_unlike_pool(self.party.name, student.unlike_pool)
-        outcome, archives = student.finish()
+        local = taught(self.party, self.config, self._voter, self._count())
+        local.warn_if_unlike_pool()
+        outcome, archives = local.finish()
         curve: list[float | None] = [None, None]
         if outcome.scored_on == "test":
             curve = [outcome.alone, outcome.together]
         rounds = [{"validation": None, "test": score} for score in curve]
         scores = dump_own_scores(outcome.model_dump(), rounds, self.party.disclosure.scores)
-        return outcome, archives | assessment_archive(student, outcome) | {"scores": scores}
+        return outcome, archives | assessment_archive(local, outcome) | {"scores": scores}
 
     def dump(self) -> Files:
-        """What it was sent."""
-        heard = {} if self.heard is None else pack_arrays({"heard": self.heard})
-        return {"landmarks.json": to_json({"landmarks": self.landmarks}), **heard}
+        return self.state.dump()
 
     def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
-        self.landmarks = from_json(files["landmarks.json"])["landmarks"]
-        self.heard = unpack_arrays(files).get("heard")
+        self.state = VoteState.restore(files)
 
     @cached_property
     def _voter(self) -> Voter:
-        return Voter(self.party, self.terms)
+        return Voter(self.party, self.config)
 
-    def _count(self) -> Count:
-        heard = np.zeros(self.words, np.int64) if self.heard is None else self.heard
-        whole, partial = heard[-NOISE_WORDS:].clip(0).tolist()
-        scale = scale_for(self.terms.epsilon, self.terms.delta)
+    def _count(self) -> PeerVotes:
+        landmarks, received = self.state.landmarks, self.state.others
+        if received is None:
+            received = np.zeros(len(landmarks) * len(self.config.classes) + NOISE_WORDS, np.int64)
+        whole, partial = received[-NOISE_WORDS:].clip(0).tolist()
+        scale = self.config.noise_scale
         variance = whole * scale**2
         if partial:
-            variance += partial * share_of(scale, max(len(self.terms.parties), 2)) ** 2
-        others = heard[:-NOISE_WORDS].reshape(len(self.landmarks), -1) / ONE_ROW
-        return Count(self.landmarks, others, variance / ONE_ROW**2)
+            variance += partial * share_of(scale, max(len(self.config.parties), 2)) ** 2
+        others = received[:-NOISE_WORDS].reshape(len(landmarks), -1) / ONE_ROW
+        return PeerVotes(landmarks, others, variance / ONE_ROW**2)

@@ -1,23 +1,28 @@
-"""The messages of private sharing. None of them carries a scale: a site works out its own noise."""
+"""The requests of private sharing. None carries a scale: a site works out its own noise."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from flower_cl.core.settings import Delta, Epsilon, Name, Natural
-from flower_cl.data.landmarks import MAX_LANDMARKS
-from flower_cl.protocol.messages import Array, Body, Ready, Request, Terms
-
-Positions = Annotated[list[Natural], Field(max_length=MAX_LANDMARKS)]
+from flower_cl.core.settings import Delta, Epsilon, Name
+from flower_cl.privacy.noise import scale_for
+from flower_cl.protocol.base import Array
+from flower_cl.protocol.replies import Landmarks, Positions, Ready, Votes
+from flower_cl.protocol.requests import Request, RunConfig
 
 MAX_POOL_ROWS = 10_000
 """Of a larger pool, a fixed part is used."""
+
 NOISE_WORDS = 2
 """After its votes, a party sends 1 and 0 if it added all the noise, or else 0 and 1."""
 
 
-class PrivateTerms(Terms):
+class PrivateConfig(RunConfig):
     """``PrivateSharing``'s settings, with the pool ``rows`` that the run has."""
+
+    tag = "PrivateTerms"
+    method = "private-sharing"
+    fewest_to_sum = 2  # since each party's votes have noise
 
     epsilon: Epsilon
     delta: Delta
@@ -25,46 +30,39 @@ class PrivateTerms(Terms):
     exchange: Literal["open", "summed"] = "summed"
     match: Literal["rows"] = "rows"
 
-
-class Landmarks(Body):
-    """Positions among the run's pool rows. They depend on the pool alone."""
-
-    positions: Positions
+    @property
+    def noise_scale(self) -> int:
+        return scale_for(self.epsilon, self.delta)
 
 
-class Scouting(Request):
-    """Asks each party to reserve the run's cost, and the one that is named for the landmarks."""
+class ReserveRequest(Request):
+    """Asks each party to reserve the run's cost, and the ``scout`` to choose the landmarks."""
 
-    aside = True
+    tag = "Scouting"
     reply = Landmarks
+    control = True
+    reserves_budget = True
+
     scout: Name
 
 
-class Cancel(Request):
-    """Tells a party that nobody was asked to vote, so that it frees what it has reserved."""
-
-    aside = True
-    reply = Ready
-
-
-class Votes(Body):
-    """A party's votes by landmark and class, with noise and, if they are to be summed, masks."""
-
-    share: Array
-
-
-class Ballot(Request):
+class VoteRequest(Request):
     """Asks for the votes at these landmarks. This is the one request that costs privacy."""
 
-    aside = True
-    category = "train"
+    tag = "Ballot"
     reply = Votes
+    category = "train"
+    control = True
+    spends_budget = True
+
     landmarks: Annotated[Positions, Field(min_length=1)]
 
 
-class Outturn(Request):
-    """Brings the sum of the votes: everyone's under the pad or, in the open, the others'."""
+class VoteTotal(Request):
+    """Brings the total of the party's own share and its peers'."""
 
-    category = "train"
+    tag = "VoteTotal"
     reply = Ready
+    category = "train"
+
     total: Array

@@ -14,12 +14,13 @@ from flower_cl.data.holdings import Labeled, groups_of, names_weights, weights_o
 from flower_cl.data.landmarks import ONE_ROW, Chart
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing.aggregation import balance, sharpen
-from flower_cl.methods.prediction_sharing.client import PredictionParticipant
-from flower_cl.methods.prediction_sharing.pretrained import BringingParticipant, participant_for
-from flower_cl.methods.private_sharing.messages import PrivateTerms
+from flower_cl.methods.prediction_sharing.local import PredictionModel
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig
+from flower_cl.methods.prediction_sharing.pretrained import PretrainedModel, local_model_for
+from flower_cl.methods.prediction_sharing.training import BlockTargets
+from flower_cl.methods.private_sharing.messages import PrivateConfig
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Lesson, PredictionTerms
 from flower_cl.protocol.packing import pack
 
 # From everyone's noisy votes, and a party's own model, to targets for the pool.
@@ -152,7 +153,7 @@ OWN_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Count:
+class PeerVotes:
     """The sum of the others' votes at the ``landmarks``, and its noise's ``variance``, in rows."""
 
     landmarks: list[int]
@@ -160,7 +161,7 @@ class Count:
     variance: float
 
 
-def taught(party: Party, terms: PrivateTerms, voter: Voter, count: Count) -> PredictionParticipant:
+def taught(party: Party, config: PrivateConfig, voter: Voter, count: PeerVotes) -> PredictionModel:
     """The party, once it has trained alone and learned as much as the noise lets it trust."""
     chart = voter.chart(count.landmarks)
     train = holdings_of(party).train
@@ -170,55 +171,46 @@ def taught(party: Party, terms: PrivateTerms, voter: Voter, count: Count) -> Pre
 
     party = _with_stated_classes(party, voter)
     trust = 1.0 if train is None else poll.trust
-    lesson_terms = _lesson_terms(party, terms, rows=round(trust * terms.rows))
-    student = participant_for(party, lesson_terms, start={})
+    training = _training_config(party, config, rows=round(trust * config.rows))
+    student = local_model_for(party, training, start={})
     # A held-out train row has voted, so it is used to calibrate only for its own class mix.
     student.calibrates = holdings_of(party).validation is not None or not student.serves_pool
-    student.aggregator.own_share = OWN_SHARE
-    student.begin()
+    student.receiver.state.own_share = OWN_SHARE
+    student.build()
     own = student.opinion(student.held.pool.take(voter.positions))
-    if lesson_terms.steps == 0:
+    if training.steps == 0:
         return student
 
     believed = poll.targets(own, _merit(student, poll, voter, chart))
     sharp = sharpen(believed, TEMPERATURE)
     # Sharpening takes from the rarer classes. That is given back as far as the votes are trusted.
     targets = balance(sharp, trust * believed.mean(axis=0) + (1 - trust) * sharp.mean(axis=0))
-    lesson_rows = open_rows(len(student.held.pool), lesson_terms.rows)
+    lesson_rows = open_rows(len(student.held.pool), training.rows)
     targets = targets[np.searchsorted(voter.positions, lesson_rows)]
-    steps = lesson_terms.steps
-    lesson = Lesson(
-        spans=[[0, steps]], targets=pack(targets, "float32"), ahead=[steps, steps], test=False
-    )
-    student.answer(lesson)
+    steps = training.steps
+    student.train(BlockTargets([[0, steps]], pack(targets, "float32")))
     return student
 
 
-def _lesson_terms(party: Party, terms: PrivateTerms, rows: int) -> PredictionTerms:
+def _training_config(party: Party, config: PrivateConfig, rows: int) -> PredictionConfig:
     """The more noise, the fewer pool ``rows``. With none, the party keeps its own model."""
-    return PredictionTerms(
-        **terms.model_dump(include={"seed", "classes", "metric", "precision", "exchange"}),
+    return PredictionConfig(
+        **config.model_dump(include={"seed", "classes", "metric", "precision", "exchange"}),
         calibrate=True,
         rows=max(rows, 1),
         steps=min(math.ceil(EPOCHS * rows / BATCH_SIZE), MOST_STEPS),
         batch_size=BATCH_SIZE,
-        own_batch_size=BATCH_SIZE // 2,
-        score_every=None,
-        review_every=0,
-        anneal=2.0,
-        confidence=True,
-        validation_share=0.2,
-        refits=None,
-        refit_rows=terms.rows,
-        keep_own=True,
+        refit_rows=config.rows,
+        merge_steps=False,
+        smooth=False,
         class_counts=False,
     )
 
 
-def _merit(student: PredictionParticipant, poll: Poll, voter: Voter, chart: Chart) -> float:
+def _merit(student: PredictionModel, poll: Poll, voter: Voter, chart: Chart) -> float:
     """Untried, a model that was brought is believed, and one of a handful of rows is not."""
     if student.tried is None:
-        return float(isinstance(student, BringingParticipant))
+        return float(isinstance(student, PretrainedModel))
     judges, said = student.tried
     nearness = voter.nearness(chart, judges.rows)
     voted = holdings_of(student.party).validation is None

@@ -14,19 +14,11 @@ from flower_cl.data.labels import encode
 from flower_cl.data.landmarks import ONE_ROW, Chart, Space
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.methods.private_sharing.messages import PrivateTerms
+from flower_cl.methods.private_sharing.messages import PrivateConfig
 from flower_cl.methods.private_sharing.rows import label_text, read_by_row
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.messages import Profile
-from flower_cl.protocol.packing import Malformed
-from flower_cl.protocol.refusal import Refusal
-
-
-def profile(party: Party, max_rows: int | None) -> Profile:
-    """The size and fingerprint of the pool, and no classes."""
-    check_classifier(party)
-    pool = voting_pool(party)
-    return Profile(classes=[], rows=len(pool), fingerprint=pool.fingerprint(), max_rows=max_rows)
+from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import Refusal
 
 
 def check_classifier(party: Party) -> None:
@@ -49,13 +41,15 @@ def voting_pool(party: Party) -> Rows:
 class Voter:
     """Whether any step here fails depends on the pool and the columns, and never on a row."""
 
-    def __init__(self, party: Party, terms: PrivateTerms) -> None:
-        self._party = read_by_row(party, terms.classes)
-        self._terms = terms
+    def __init__(self, party: Party, config: PrivateConfig) -> None:
+        self._party = read_by_row(party, config.classes)
+        self._config = config
         self._held = holdings_of(self._party)
-        if terms.rows > len(self._held.pool):
-            raise Refusal("row-cap", f"It was asked about {terms.rows:,} pool rows, and has fewer.")
-        self.positions = open_rows(len(self._held.pool), terms.rows)
+        if config.rows > len(self._held.pool):
+            raise Refusal(
+                "row-cap", f"It was asked about {config.rows:,} pool rows, and has fewer."
+            )
+        self.positions = open_rows(len(self._held.pool), config.rows)
 
     @cached_property
     def space(self) -> Space:
@@ -68,13 +62,13 @@ class Voter:
 
     def chart(self, landmarks: list[int]) -> Chart:
         """For the landmarks that it was sent."""
-        if max(landmarks) >= self._terms.rows:
+        if max(landmarks) >= self._config.rows:
             raise Malformed("landmarks outside the pool")
         return Chart(self.space, landmarks)
 
     def votes(self, chart: Chart) -> NDArray[np.int64]:
         """The true ones, which must never leave."""
-        classes = len(self._terms.classes)
+        classes = len(self._config.classes)
         train = self._held.given_train
         if train is None:
             return chart.votes(self._pool, np.empty(0, np.intp), classes)
@@ -88,7 +82,7 @@ class Voter:
     def codes(self, labeled: Labeled) -> Ints:
         """Each label is read by itself. One that is none of the stated classes has the code -1."""
         as_typed = np.array([label_text(label) for label in labeled.labels.tolist()], object)
-        return encode(as_typed, self._terms.classes)
+        return encode(as_typed, self._config.classes)
 
     @cached_property
     def _pool(self) -> Rows:

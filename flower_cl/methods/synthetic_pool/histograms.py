@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from flower_cl.core.arrays import Floats, Ints
-from flower_cl.methods.prediction_sharing.summed import Whole
+from flower_cl.core.arrays import Floats, Ints, Whole
 from flower_cl.methods.synthetic_pool.own import FEW
 
 _POWERS = np.ldexp(1.0, np.arange(-128, 128))

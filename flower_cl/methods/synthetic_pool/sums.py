@@ -15,13 +15,12 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
-from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.arrays import Floats, Ints, Whole
 from flower_cl.data.encoding import MAX_CATEGORIES
 from flower_cl.data.labels import Label
 from flower_cl.data.tables.plain import plain_values
 from flower_cl.data.tables.reader import Kind
 from flower_cl.errors import SetupError
-from flower_cl.methods.prediction_sharing.summed import Whole
 from flower_cl.methods.synthetic_pool.drawing import Categories, Numbers, SharedColumn, Summary
 from flower_cl.methods.synthetic_pool.histograms import STEPS, Histogram
 from flower_cl.methods.synthetic_pool.own import FEW, FEWEST_ROWS, GAP, OwnColumn, filled

@@ -36,7 +36,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.learners.nets.weights import weight_state
-from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, Said, hear
+from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, hear
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
 

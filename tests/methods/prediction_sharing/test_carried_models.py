@@ -14,9 +14,9 @@ from sklearn.tree import DecisionTreeClassifier
 from flower_cl import Party, PredictionSharing, SetupError, load, simulate
 from flower_cl.core.settings import amended
 from flower_cl.errors import PartiesFailed, PartiesUnfit
-from flower_cl.protocol.messages import Hello
-from flower_cl.protocol.private import SealedLesson
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.protocol.records import to_files
+from flower_cl.protocol.requests import Hello
 from flower_cl.storage.files import read_archive, write_archive
 from tests.helpers import ROOT, TEST, Wire, X, Y, cli, contents, net, own, quick, same_scores
 
@@ -161,7 +161,7 @@ def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     at_sites(members, "unbroken", start_from="first", rounds=2)
 
     def crash(name, request, reply):
-        if isinstance(request, SealedLesson) and request.hearings:
+        if isinstance(request, TrainRequest) and request.hearings:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

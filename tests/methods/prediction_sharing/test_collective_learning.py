@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from torch.nn.functional import cross_entropy
 
 from flower_cl import CollectiveLearning, Party, TorchLearner, simulate
-from flower_cl.methods.prediction_sharing.schedule import Timetable
+from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
 from tests.helpers import EXACT, POOL, TEST, Wire, net, own, quick, trio
 
 STEPS, BATCH, GAMMA, RATE, SCORE_EVERY = 12, 10, 20.0, 0.2, {"a": 2, "b": 3, "c": 5}
@@ -33,7 +33,7 @@ def transcription(nets, validation, targets):
         return np.mean(nets[name](torch.tensor(rows)).argmax(1).numpy() == labels)
 
     score = {name: accuracy(name) for name in nets}
-    for t, batch in enumerate(Timetable(0, len(POOL), BATCH).batches(0, STEPS)):
+    for t, batch in enumerate(BatchSchedule(0, len(POOL), BATCH).batches(0, STEPS)):
         x, graph = torch.tensor(POOL[batch]), GRAPHS[t % 2]
         z = {i: f(x).softmax(1).detach() for i, f in nets.items()}  # equation 3
         weight = {j: np.exp(GAMMA * score[j]) for j in nets}  # equation 7

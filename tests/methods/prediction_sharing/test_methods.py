@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import DSFL, FedCT, FedMD, Party, PredictionSharing, load, simulate
-from flower_cl.protocol.messages import Predictions
+from flower_cl.protocol.replies import Predictions
 from tests.helpers import POOL, TEST, Wire, X, Y, own, trio
 
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 from flower_cl.core.settings import amended
-from flower_cl.methods.prediction_sharing.aggregation import SHARPENINGS, Recipe, blend_for
+from flower_cl.methods.prediction_sharing.aggregation import SHARPENINGS, Aggregator, blend_for
 from tests.helpers import ROOT, Wire
 
 PAGE = (ROOT / "docs/one-round.md").read_text(encoding="utf-8")
@@ -32,7 +32,7 @@ class Watched:
         usual_blend = blend_for("probabilities", regression=False)
         usual_sharpen = SHARPENINGS["power"]
         wire = Wire([replace(party, pool=pool) for party in parties])
-        blending = patch.object(Recipe, "blend", staticmethod(blend))
+        blending = patch.object(Aggregator, "blend", staticmethod(blend))
         with blending, patch.dict(SHARPENINGS, power=sharpen):
             wire.start(amended(strategy, parties=[x.name for x in parties], exchange="open"))
         self.heard = seen["heard"]

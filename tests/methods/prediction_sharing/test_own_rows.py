@@ -12,7 +12,6 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from flower_cl import Party, PredictionSharing, SetupError, load, load_scenario, simulate
 from flower_cl.methods.prediction_sharing import self_training as own_rows
-from flower_cl.protocol.records import dump_body
 from flower_cl.storage.files import read_archive
 from tests.helpers import Wire, X, Y, own
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from flower_cl import PredictionSharing, simulate
-from flower_cl.methods.prediction_sharing.aggregation import Recipe
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator
 from tests.cheats import RECIPE
 from tests.helpers import POOL, TEST, same_scores, trio
 from tests.methods.prediction_sharing.test_rules import heard
@@ -66,8 +66,8 @@ def test_one_huge_number_moves_no_target(spike):
 
 def test_each_party_works_out_its_own_targets_in_either_exchange(monkeypatch):
     taught = []
-    teach = Recipe.teach
-    monkeypatch.setattr(Recipe, "teach", lambda *args: taught.append(1) or teach(*args))
+    teach = Aggregator.teach
+    monkeypatch.setattr(Aggregator, "teach", lambda *args: taught.append(1) or teach(*args))
     results = []
     for stated in ({}, {"exchange": "sealed"}):
         taught.clear()

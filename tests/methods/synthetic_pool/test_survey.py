@@ -11,11 +11,10 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.data.holdings import UNDRAWN
-from flower_cl.exchange.server import delivery
+from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
 from flower_cl.methods.synthetic_pool.sums import Holder, read_names
-from flower_cl.protocol.messages import Hello
-from flower_cl.protocol.private import SurveyKeys, SurveySecret, SurveySum, SurveyTerms
-from tests.cheats import Cheat, add, looks_random, prediction_terms
+from flower_cl.protocol.requests import Hello
+from tests.cheats import Cheat, add, looks_random, prediction_config
 from tests.helpers import POOL, Wire, trio
 from tests.surveys import ABC, Surveyed, clinics, numbers, patients
 
@@ -143,7 +142,7 @@ def test_a_quorum_sums_over_nobody_less():
 
 
 def terms(parties=ABC):
-    return SurveyTerms(parties=parties, nonce="first", seed=0, classes=["ill", "well"])
+    return SurveyConfig(parties=parties, nonce="first", seed=0, classes=["ill", "well"])
 
 
 def test_a_site_with_a_real_pool_sums_nothing(tmp_path):
@@ -166,7 +165,7 @@ def first_shares(cheat):
 
 
 def test_a_party_never_speaks_about_the_rows_that_stand_in_for_its_pool(cheat):
-    run_terms = prediction_terms(classes=["ill", "well"], rows=50, nonce="first")
+    run_terms = prediction_config(classes=["ill", "well"], rows=50, nonce="first")
     cheat.refused("a", run_terms, 1, "state-lost", "no sound survey.zip")
     first_shares(cheat)
     cheat.refused("a", run_terms, 1, "state-lost", "no sound survey.zip")

@@ -31,8 +31,8 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from flower_cl.exchange.keys import new_private_key, parse_private_key
-from flower_cl.protocol.messages import Profile
 from flower_cl.protocol.records import ACTION, Header, from_records, sender, to_records
+from flower_cl.protocol.replies import Profile
 from flower_cl.runtime.deployment import auth, channel, connections, port
 from flower_cl.runtime.deployment.certificates import certify, hub_folder, hub_number
 from flower_cl.runtime.deployment.fleet import Fleet

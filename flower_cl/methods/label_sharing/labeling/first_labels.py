@@ -17,7 +17,7 @@ from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.methods.label_sharing.labeling.ledger import Ledger, Query
 from flower_cl.methods.label_sharing.labeling.oracles import KnownLabels, read_labels
 from flower_cl.server.origin import open_finished
-from flower_cl.server.run import Opening
+from flower_cl.server.run import RunContext
 from flower_cl.storage.queries import CSV_COPY, JSON_COPY
 from flower_cl.storage.run_folder import RunFolder
 
@@ -126,20 +126,20 @@ def _is_same(label: Label | None, other: Label | None) -> bool:
 # The ledger with which a label-sharing run opens, whether it is new or resumed.
 
 
-def open_ledger(opening: Opening, known_labels: Any, ids: Sequence[Any]) -> Ledger:
+def open_ledger(context: RunContext, known_labels: Any, ids: Sequence[Any]) -> Ledger:
     """A new run's first labels are in it, but not yet on disk: its parties may still refuse."""
-    journal = opening.journal
+    journal = context.journal
     # Labels cost money: even a run with no folder writes them down.
     folder = journal.folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{journal.run}")
     ledger = Ledger(folder)
     known = known_queries(known_labels, ids)
-    if ledger.queries or opening.has_begun_before:
+    if ledger.queries or context.has_begun_before:
         if ledger.queries:  # otherwise they are lost, which the run says in its own words
             check_still_known(known, ledger)
         return ledger
 
     carried = []
-    origin = opening.origin
+    origin = context.origin
     if origin is not None:
         earlier = open_finished(Path(origin.folder))
         if earlier.id != origin.run:

@@ -1,0 +1,251 @@
+"""A party's own model in one run: the metrics by which it is judged, and its assessment."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from flower_cl.client.matching import differences_from_pool, warn_if_unlike_pool
+from flower_cl.core.arrays import Floats
+from flower_cl.core.seeds import derive_seed
+from flower_cl.data.holdings import Labeled
+from flower_cl.data.labels import Label, encode
+from flower_cl.errors import SetupError
+from flower_cl.learners.base import Task
+from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
+from flower_cl.metrics.builtin import CUSTOM, UserMetric, is_loss
+from flower_cl.metrics.scoring import Metric, as_metric
+from flower_cl.party import Party, holdings_of
+from flower_cl.protocol.replies import Outcome
+from flower_cl.protocol.requests import RunConfig
+from flower_cl.storage.files import Files
+from flower_cl.storage.state import dump_document, read_document
+
+EVIDENCE = "evidence.json"
+Role: TypeAlias = Literal["alone", "together", "standalone"]
+
+
+class Evidence:
+    """The outputs behind its final scores, so that its assessment needs no model to run again."""
+
+    def __init__(self) -> None:
+        self.truth: Labeled | None = None
+        self.classes: list[Label] = []
+        self.outputs: dict[str, Floats] = {}
+
+    def note(self, role: Role, truth: Labeled, outputs: Floats, classes: Sequence[Label]) -> None:
+        """Keep a model's outputs, in place of any earlier ones in that role."""
+        self.truth = truth
+        self.classes = list(classes)
+        self.outputs[role] = outputs
+
+    def dump(self) -> Files:
+        """Save only the outputs alone, since the others are all noted when the run finishes."""
+        return dump_document(
+            EVIDENCE, {x: self.outputs[x] for x in self.outputs.keys() & {"alone"}}
+        )
+
+    def restore(self, files: Files) -> None:
+        """Carry on from a dump."""
+        self.outputs = read_document(files, EVIDENCE)
+
+
+# Which metric a party uses for what, where the run has one and the party has its own.
+
+
+@dataclass(frozen=True)
+class Judging:
+    """Test scores are by the ``run``'s metric, and the party judges its model by its ``own``."""
+
+    run: Metric
+    own: Metric
+
+    @classmethod
+    def of(
+        cls,
+        agreed: str,
+        own: str | UserMetric | None,
+        classes: Sequence[Label],
+        *,
+        regression: bool,
+    ) -> Self:
+        """From the name in the terms, and the party's setting."""
+        if own is None or own in tuple(CUSTOM):
+            if agreed in CUSTOM:
+                raise SetupError(
+                    f'The metric is "{agreed}", but this party has no metric of its own.'
+                )
+            run = as_metric(agreed, classes, regression=regression)
+            return cls(run, run)
+
+        metric = as_metric(own, classes, regression=regression)
+        if agreed not in CUSTOM:
+            run = as_metric(agreed, classes, regression=regression)
+            return cls(run, run if metric == run else metric)
+        if not metric.tried and is_loss(agreed):
+            metric = replace(metric, name=agreed, is_share=False)
+        return cls(metric, metric)
+
+    @property
+    def told(self) -> Metric:
+        """That of the validation score, which is weighed against the others' and must be alike."""
+        if self.own.is_share and self.run.is_share:
+            return self.own
+        return self.run
+
+    def check_direction(self, agreed: str) -> None:
+        """Refuse a loss where the others' scores are better when higher, and the reverse."""
+        if self.run.is_loss == is_loss(agreed):
+            return
+        better = "lower" if self.run.is_loss else "higher"
+        fitting = "custom-loss" if self.run.is_loss else "custom"
+        raise SetupError(
+            f"By this party's metric {better} is better, but by the run's it is not. "
+            f'Give it another, or give the strategy metric = "{fitting}".'
+        )
+
+
+T = TypeVar("T", bound=RunConfig)
+
+
+class LocalModel(Generic[T]):
+    """What every method needs to build and score a party's models. It sends nothing.
+
+    A method subclasses it with its training, and sets ``decision`` when it chooses the final model.
+    """
+
+    def __init__(self, party: Party, config: T) -> None:
+        self.party = party
+        self.config = config
+        self.held = holdings_of(party)
+        self.evidence = Evidence()
+        self.decision: Decision | None = None
+        self._judgings: dict[tuple[Label, ...], Judging] = {}
+
+    def check(self) -> None:
+        """Refuse metrics that don't fit the task, and say if unlabeled rows won't be used."""
+        self.judging(self.config.classes).check_direction(self.config.metric)
+        self.check_unlabeled_rows()
+
+    def warn_if_unlike_pool(self) -> None:
+        """Tell the party's owner if its rows don't resemble the pool."""
+        warn_if_unlike_pool(self.party.name, self.unlike_pool)
+
+    def check_unlabeled_rows(self) -> None:
+        """Say before the run if they won't be used."""
+        self.leave_unlabeled_rows("this method doesn't learn from them")
+
+    def leave_unlabeled_rows(self, reason: str) -> None:
+        """Tell the party's owner, if it has any."""
+        if self.party.unlabeled is not None:
+            name = self.party.name
+            warnings.warn(f"{name}'s unlabeled rows are not used: {reason}.", stacklevel=2)
+
+    @property
+    def serves_pool(self) -> bool:
+        """Whether its model is for rows like the pool's, and not like its own."""
+        has_labels = self.held.train is not None or self.held.validation is not None
+        return self.party.serves == "pool" or not has_labels
+
+    @cached_property
+    def unlike_pool(self) -> list[str]:
+        """A phrase for each column in which its rows don't resemble the pool."""
+        return differences_from_pool(self.party)
+
+    def task(self, classes: Sequence[Label], purpose: str) -> Task:
+        """The task for one of the party's models, with a seed of that model's own."""
+        seed = derive_seed(self.config.seed, self.party.name, purpose)
+        return Task(tuple(classes), seed, keeps_rare=self.config.calibrate)
+
+    def score(
+        self, truth: Labeled, outputs: Floats, classes: Sequence[Label], role: Role | None = None
+    ) -> float | None:
+        """Score by the run's metric. With a ``role``, the outputs are kept for the assessment."""
+        if role is not None:
+            self.evidence.note(role, truth, outputs, classes)
+        return self.judging(classes).run(truth.labels, outputs, classes)
+
+    def judging(self, classes: Sequence[Label]) -> Judging:
+        """Its metrics for these classes, to which a bought label may add."""
+        key = tuple(classes)
+        if key not in self._judgings:
+            self._judgings[key] = Judging.of(
+                self.config.metric, self.party.metric, classes, regression=self.config.regression
+            )
+        return self._judgings[key]
+
+
+# A party's assessment of a run, which it keeps in its own folder and sends to nobody.
+
+
+def assessment_archive(local: LocalModel[Any], outcome: Outcome) -> dict[str, Files]:
+    """By its name. A trained model is never lost for the want of its assessment."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the party's own scoring has given them
+            return {"assessment": assess(local, outcome).dump()}
+    except Exception as error:
+        name = local.party.name
+        warnings.warn(f"The report will have no details for {name!r}: {error!r}", stacklevel=2)
+        return {}
+
+
+def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
+    """For a party that has just finished with that outcome."""
+    config = local.config
+    held = local.held
+    rows = {role: len(pair.labels) for role, pair in held.labeled.items() if pair is not None}
+
+    trial = _trial(local, outcome)
+    classes = config.classes
+    figures: dict[str, Any] = {}
+    targets = [Target(label=str(label)) for label in classes]
+    if trial is not None:
+        classes = trial.classes
+        judging = local.judging(classes)
+        lead = judging.told if outcome.scored_on == "validation" else judging.run
+        targets = trial.targets()
+        figures = {
+            "scored_on": outcome.scored_on,
+            "scored_rows": len(trial.labels),
+            "scores": trial.scores(lead),
+            "reliability": trial.reliability(),
+        }
+    return Assessment(
+        party=local.party.name,
+        family=config.family,
+        exchange=config.exchange,
+        regression=config.regression,
+        rows=rows | {"pool": len(held.pool)},
+        kept_own=bool(outcome.kept_own),
+        decision=local.decision,
+        targets=_with_class_mix(targets, held.train, classes),
+        unlike_pool=local.unlike_pool,
+        disclosure=asdict(local.party.disclosure),
+        **figures,
+    )
+
+
+def _trial(local: LocalModel[Any], outcome: Outcome) -> ScoredRows | None:
+    evidence = local.evidence
+    outputs = dict(evidence.outputs)
+    if outcome.kept_own and outcome.scored_on == "validation":
+        # The model that it kept has learned these rows, so the outcome repeats the score alone.
+        outputs.pop("together", None)
+        if "alone" in outputs:
+            outputs["together"] = outputs["alone"]
+    if evidence.truth is None or "together" not in outputs:
+        return None
+    return ScoredRows(evidence.truth.labels, evidence.classes, outputs)
+
+
+def _with_class_mix(
+    targets: list[Target], train: Labeled | None, classes: Sequence[Label]
+) -> list[Target]:
+    if train is None or not classes:
+        return targets
+    counts = np.bincount(encode(train.labels, classes) + 1, minlength=len(classes) + 1)[1:]
+    pairs = zip(targets, counts.tolist(), strict=True)
+    return [target.model_copy(update={"train": count}) for target, count in pairs]

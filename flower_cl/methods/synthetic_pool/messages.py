@@ -1,0 +1,26 @@
+"""The requests of the survey from which a synthetic pool is drawn."""
+
+from typing import Literal
+
+from flower_cl.protocol.base import Array, Classes
+from flower_cl.protocol.replies import MaskedShare
+from flower_cl.protocol.requests import Config, Request
+
+
+class SurveyConfig(Config):
+    """Opens the survey's sums. The run's own config will have the same ``nonce``."""
+
+    tag = "SurveyConfig"
+
+    exchange: Literal["summed"] = "summed"
+    seed: int
+    classes: Classes
+
+
+class SurveySum(Request):
+    """Brings the last sum, and asks for a share of the next. After the last there is none."""
+
+    tag = "SurveySum"
+    reply = MaskedShare
+
+    total: Array | None
