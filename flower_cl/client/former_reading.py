@@ -1,7 +1,6 @@
-"""A party's labels as release 0.2.0 read them, which a run that it began goes on with.
+"""Resumes a run that release 0.2.0 began with a party's labels as that release read them.
 
-That release took codes for numbers, knew a data set's classes by number, and paired a Series with
-its rows by position. A run's models and classes were made from that reading.
+``migrations.labels`` has that reading. Choosing it needs a ``Party``, which lies in a higher layer.
 """
 
 import warnings
@@ -27,7 +26,7 @@ _former_parties = WeakKeyDictionary[Party, Party]()
 
 
 def as_read_then(party: Party, began: Mapping[str, Any]) -> Party:
-    """The party in whichever reading has the rows that ``began`` describes, or else as it is."""
+    """Give the party in the reading whose rows ``began`` describes, or else as it is."""
     if not began or _has_rows(party, began):
         return party
     if party not in _former_parties:

@@ -1,1 +1,1 @@
-"""Tables, labels, data sets and splits."""
+"""Reads users' rows and labels, whatever holds them, and prepares them for models."""

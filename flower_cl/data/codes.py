@@ -17,7 +17,7 @@ _EXPONENT = re.compile(r"\d+[eE]\d+")
 
 
 def merged_as_numbers(texts: Iterable[str]) -> list[str]:
-    """Two different texts that may be two codes, and are one float. Empty if there are none.
+    """Find two different texts that may be two codes but are one float, if there are any.
 
     Programs write a whole number both as 1 and as 1.0, so those two are no such pair.
 
@@ -36,7 +36,7 @@ def merged_as_numbers(texts: Iterable[str]) -> list[str]:
 
 
 def written_as_codes(texts: Collection[str]) -> list[str]:
-    """The texts that show a column to hold codes, since no program writes a quantity so.
+    """Find the texts that show a column to hold codes, since no program writes numbers so.
 
     Those have leading zeros or more digits than a float holds, or most of them look like 1E3.
 
@@ -50,32 +50,32 @@ def written_as_codes(texts: Collection[str]) -> list[str]:
 
 
 def has_leading_zero(number: str) -> bool:
-    """Whether it starts as 07 does, and not as 0.7."""
+    """Whether a text starts as 07 does, and not as 0.7."""
     return number.startswith("0") and number[1:2].isdigit()
 
 
-# Columns of features whose cells look like numbers, and may be codes such as 02139 or 345.10.
+# Columns of features
 
 AMBIGUITY_NOTE = "flower_cl.doubts"
-"""The key in ``DataFrame.attrs`` under which a file's table keeps what must be asked about it."""
+"""The key in ``DataFrame.attrs`` under which a file's table notes columns that may be codes."""
 FEW_CODES = 64
-"""As categories, so many values are each kept apart. More may be zero-padded amounts."""
+"""The most values that the encoder keeps apart as categories. More may be zero-padded amounts."""
 
 
 def holds_codes(cells: Cells) -> bool:
-    """Whether the column plainly holds codes: a few of them, which no quantity is written as."""
+    """Whether a column plainly holds codes: few distinct values, written as no quantity is."""
     texts = _repeated_texts(cells)
     return len(texts) <= FEW_CODES and bool(written_as_codes(texts))
 
 
 def may_hold_codes(cells: Cells) -> list[str]:
-    """Cells that speak against reading the column as numbers. Empty if there are none."""
+    """Find cells that suggest that a column holds codes and not numbers, if there are any."""
     texts = _repeated_texts(cells)
     return merged_as_numbers(texts) or written_as_codes(texts)[:2]
 
 
 def ambiguity_of(cells: Cells, source: object) -> str | None:
-    """What to ask where reading a file's column as numbers may lose what its cells say."""
+    """Write the question for the user, if reading a column as numbers may lose its codes."""
     doubtful = may_hold_codes(cells)
     if not doubtful:
         return None
@@ -86,14 +86,14 @@ def ambiguity_of(cells: Cells, source: object) -> str | None:
 
 
 def check_no_ambiguous_codes(*given: object) -> None:
-    """Refuse tables that have a ``AMBIGUITY_NOTE``. A run that has begun is not asked."""
+    """Refuse tables that have an ``AMBIGUITY_NOTE``. This is not called for a resumed run."""
     notes = [rows.attrs.get(AMBIGUITY_NOTE) for rows in given if isinstance(rows, pd.DataFrame)]
     if any(notes):
         raise SetupError("\n".join(dict.fromkeys(filter(None, notes))))
 
 
 def as_numbers(cells: Cells) -> Cells:
-    """The numbers that a ``numbered`` column stands for. If it has other texts, the same cells."""
+    """Convert a ``numbered`` column to its numbers. One with other texts is returned as it is."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return cells.cat.codes
     values = distinct_values(cells, NO_VALUE)
@@ -120,7 +120,7 @@ def _is_lost_as_number(text: str) -> bool:
 
 
 def _repeated_texts(cells: Cells) -> list[str]:
-    """The distinct texts of a column whose values repeat, as codes do. Otherwise none."""
+    """List a column's distinct texts if its values repeat, as codes do, and otherwise none."""
     values = cells.unique()
     if 2 * len(values) > len(cells):
         return []

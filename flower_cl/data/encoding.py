@@ -125,11 +125,13 @@ SEVERAL_WORDS = rf"\w\W* \W*\w|(?:(?=\w)[{UNSPACED}]\W*){{3}}"
 PAIRS_FROM = 0.05
 """The share of all words that must be such letters, for pairs to be worth their columns."""
 COLUMNS_PER_WORD = 4
-"""A word that is not set apart takes one for each of its letters, and for each of their pairs."""
+"""In a script without spaces, a word needs a column for each letter and each pair of letters."""
 
 
 def word_weights(texts: Sequence[str], most: int, **settings: Any) -> TfidfVectorizer:
-    """An unfitted vectorizer for the ``most`` commonest words of texts like these.
+    """Make an unfitted vectorizer for the ``most`` commonest words of texts like these.
+
+    It is scikit-learn's own, set up by a pattern alone, so that an export can hold it.
 
     A word includes its combining marks. In a script without spaces each letter counts as a word,
     and so does each pair of neighbours.
@@ -152,7 +154,7 @@ def word_weights(texts: Sequence[str], most: int, **settings: Any) -> TfidfVecto
 
 @cache
 def _combining_marks() -> str:
-    """Vowel signs, tones and accents, as ranges. Python's own patterns take them for no letter."""
+    """List vowel signs, tones and accents as ranges, since Python's ``\\w`` leaves them out."""
     ranges = []
     for is_mark, run in groupby(map(chr, range(0x20000)), _is_combining):
         if is_mark:

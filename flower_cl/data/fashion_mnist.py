@@ -1,4 +1,4 @@
-"""Fashion-MNIST, by H. Xiao, K. Rasul and R. Vollgraf (MIT licence)."""
+"""Loads Fashion-MNIST, by H. Xiao, K. Rasul and R. Vollgraf (MIT licence)."""
 
 import gzip
 import hashlib
@@ -30,7 +30,7 @@ SHA256 = {  # of the unpacked files, which every mirror has in common
 
 
 def load(folder: Path | None = None) -> tuple[tuple[Floats, Ints], tuple[Floats, Ints]]:
-    """The training and test sets, as rows of 784 pixels in [0, 1] and labels from 0 to 9.
+    """Load the training and test sets, as rows of 784 pixels in [0, 1] and labels from 0 to 9.
 
     Without a ``folder``, takes Debian's package if it is installed, and otherwise downloads once.
     """
@@ -40,7 +40,7 @@ def load(folder: Path | None = None) -> tuple[tuple[Floats, Ints], tuple[Floats,
 
 
 def cache_folder() -> Path:
-    """Where a download is kept."""
+    """The folder in which a download is kept."""
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root, "flower-cl", "fashion-mnist")
 

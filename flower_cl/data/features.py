@@ -1,4 +1,4 @@
-"""Turning the rows that a user has into the rows that a model takes."""
+"""Turns the rows that a user has into the rows that a model takes, and chooses their columns."""
 
 import math
 import warnings
@@ -30,66 +30,23 @@ from flower_cl.migrations.labels import with_markers_of_0_1_0
 from flower_cl.storage.estimators import dump_estimator, restore_estimator
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
-Choice: TypeAlias = Sequence[Hashable] | None
-"""Names in a table, and positions in an array."""
-
-
-def columns_to_learn(party: str, chosen: Choice, pool: Rows, own: Rows) -> Choice:
-    """In prediction sharing: the party's choice, or else the columns that its own rows have."""
-    if chosen is not None or not (pool.names and own.names):
-        return chosen
-    used = set(pool.locate(own.names, "The pool"))
-    unused = [name for position, name in enumerate(pool.names) if position not in used]
-    if unused:
-        warnings.warn(f"{party}'s rows lack {listing(unused)}: unused.", stacklevel=2)
-    return own.names
-
-
-def columns_then_and_now(chosen: Choice, pool: Rows, old: Rows) -> Choice:
-    """For a base model, whose old rows may have only some of the party's columns."""
-    if not (pool.names and old.names):
-        return chosen
-    now = pool.names
-    if chosen is not None:
-        now = [now[position] for position in pool.locate(chosen, "The pool")]
-    find_then = finder(old.names)
-    shared = [name for name in now if find_then(name) is not None]
-    if not shared:
-        raise SetupError("Its train rows have none of the columns that it has in the pool.")
-    return shared
-
-
-def columns_as_fitted(chosen: Choice, pool: Rows, fitted_on: Choice) -> Choice:
-    """For a model that its owner fitted: the columns that it names, if they are the party's."""
-    if fitted_on is None or pool.schema is None:
-        return chosen
-    allowed = narrowed(pool.schema, chosen, "The pool")
-    locate(allowed, fitted_on, "The party's data")
-    return list(fitted_on)
-
-
-def narrowed(schema: Schema, chosen: Choice, source: object) -> Schema:
-    """The part of a schema that a party chose, in the order of its choice."""
-    if chosen is None:
-        return schema
-    names = list(schema)
-    kept = [names[position] for position in locate(names, chosen, source)]
-    return {name: schema[name] for name in kept}
-
-
 SAMPLE_ROWS = 50_000
 
 
+Choice: TypeAlias = Sequence[Hashable] | None
+"""A choice of columns: names in a table, positions in an array, or None for all of them."""
+
+
 def sample_of(pool: Rows) -> Rows:
-    """Evenly spaced rows, as many as the rules for scaling need."""
+    """Take evenly spaced rows of the pool, as many as fitting the preprocessing needs."""
     stride = math.ceil(len(pool) / SAMPLE_ROWS)
     return pool.take(slice(None, None, stride))
 
 
 def for_a_pretrained_model(rows: Rows) -> Rows:
-    """A model that was trained elsewhere gets a file's codes as numbers, and its times in UTC.
+    """Give a pretrained model a file's codes as numbers, and its times in UTC.
 
-    Nothing shows how it read them, and a stopped run needs it to answer as it did.
+    Nothing shows how it read them in training, and a resumed run needs it to predict as it did.
     """
     schema = rows.schema
     if schema is None:
@@ -105,7 +62,7 @@ def for_a_pretrained_model(rows: Rows) -> Rows:
 
 @dataclass(frozen=True)
 class Features:
-    """One model's inputs. Each row is treated alone, by rules that are fixed in ``learn``.
+    """One model's preprocessing, which treats each row alone by rules fixed in ``learn``.
 
     Arrays pass as they are. A table's columns are matched by name and, with an ``encoder``,
     filled in, scaled and encoded. A model that sees only some of the pool's ``width`` columns
@@ -118,11 +75,11 @@ class Features:
     positions: list[int] | None = None
     encoder: Encoder | None = None
     media: Media | None = None
-    sparse: bool = False  # whether its pool is
+    sparse: bool = False  # whether its pool is sparse
 
     @classmethod
     def of(cls, pool: Rows, columns: Choice = None) -> Self:
-        """Some of the pool's columns, as the pool reads them, with nothing learned from them."""
+        """Make features that only select some of the pool's columns, with nothing learned."""
         first = pool.take(slice(1))
         sparse = isinstance(pool, Sparse)
         if columns is None:
@@ -163,11 +120,11 @@ class Features:
         return kind_to_prepare(self._seen(pool)) is not None
 
     def reading(self, media: Media | None) -> Self:
-        """The same columns, read as texts or images."""
+        """Copy these features, to read the same columns as texts or images."""
         return replace(self, media=media)
 
     def prepared(self, pool: Rows, own: Any = None, **pixels: Any) -> Self:
-        """For a pool that ``holds_media``: with rules that make numbers of its rows."""
+        """Add rules that make numbers of texts or images, for a pool that ``holds_media``."""
         if own is not None:
             own = self._seen(as_rows(own, "train"))
         return self.reading(Media.prepared(self._seen(pool), own, **pixels))
@@ -191,11 +148,11 @@ class Features:
         return {names[at]: codes for at, met in known if (codes := codes_lost_as_numbers(met))}
 
     def __call__(self, rows: Any) -> Inputs:
-        """Any rows, matched and encoded."""
+        """Match and encode any rows."""
         return self.encode(self.match(rows))
 
     def match(self, given: Any, source: str = "The input") -> Rows:
-        """The rows with this model's columns, in their order, of their types, with their gaps."""
+        """Give the rows this model's columns, in its order, with its types and missing values."""
         rows = as_rows(given, source)
         if self.media is not None:
             return self.media.match(self._seen(rows, source), source)
@@ -206,7 +163,7 @@ class Features:
         return rows.conformed(self.schema, source)
 
     def encode(self, matched: Rows) -> Inputs:
-        """What the model takes, for rows that came from ``match``. Lazy rows stay unread."""
+        """Make the model's input from rows that came from ``match``. Lazy rows stay unread."""
         if self.media is not None:
             return self.media.encode(matched)
         if self.encoder is None:
@@ -215,7 +172,7 @@ class Features:
         return self.encoder(matched)
 
     def dump(self) -> Files:
-        """The rules, as files."""
+        """Save the rules as files."""
         about: dict[str, Any] = {"columns": None}
         if self.schema is not None:
             about = dump_schema(self.schema)
@@ -245,13 +202,13 @@ class Features:
         return replace(features, media=Media.restore(files), sparse=saved.get("sparse", False))
 
     def _seen(self, rows: Rows, source: str = "The pool") -> Rows:
-        """For a model that reads one column: that column of a table, and other rows as they are."""
+        """Pick a table's column, for a model that reads only one. Other rows stay as they are."""
         if self.schema is None or len(rows.names) < 2:
             return rows
         return rows.pick(rows.locate(list(self.schema), source))
 
     def _by_position(self, rows: Rows, source: str) -> Rows:
-        """Rows without names have all the pool's columns, or only this model's."""
+        """Match rows without names, which have all the pool's columns or only this model's."""
         if self.positions and rows.shape[:1] == (self.width,):
             rows = rows.pick(self.positions)
         if rows.shape != self.shape:
@@ -272,3 +229,49 @@ def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
         elif column.kind == "date" and prepared:
             settled[name] = settle_zone(column, [frame[name] for frame in frames])
     return settled
+
+
+# Which of the pool's columns a party's model sees
+
+
+def columns_to_learn(party: str, chosen: Choice, pool: Rows, own: Rows) -> Choice:
+    """Choose columns in prediction sharing: the party's choice, or else those of its own rows."""
+    if chosen is not None or not (pool.names and own.names):
+        return chosen
+    used = set(pool.locate(own.names, "The pool"))
+    unused = [name for position, name in enumerate(pool.names) if position not in used]
+    if unused:
+        warnings.warn(f"{party}'s rows lack {listing(unused)}: unused.", stacklevel=2)
+    return own.names
+
+
+def columns_then_and_now(chosen: Choice, pool: Rows, old: Rows) -> Choice:
+    """Choose columns for a base model, whose old rows may have only some of the party's."""
+    if not (pool.names and old.names):
+        return chosen
+    now = pool.names
+    if chosen is not None:
+        now = [now[position] for position in pool.locate(chosen, "The pool")]
+    find_then = finder(old.names)
+    shared = [name for name in now if find_then(name) is not None]
+    if not shared:
+        raise SetupError("Its train rows have none of the columns that it has in the pool.")
+    return shared
+
+
+def columns_as_fitted(chosen: Choice, pool: Rows, fitted_on: Choice) -> Choice:
+    """Choose columns for a pretrained model: those that it names, if the party has them."""
+    if fitted_on is None or pool.schema is None:
+        return chosen
+    allowed = narrowed(pool.schema, chosen, "The pool")
+    locate(allowed, fitted_on, "The party's data")
+    return list(fitted_on)
+
+
+def narrowed(schema: Schema, chosen: Choice, source: object) -> Schema:
+    """Keep the part of a schema that a party chose, in the order of its choice."""
+    if chosen is None:
+        return schema
+    names = list(schema)
+    kept = [names[position] for position in locate(names, chosen, source)]
+    return {name: schema[name] for name in kept}

@@ -1,4 +1,4 @@
-"""Which of a party's rows belong together, so that none of them is used to score another."""
+"""Finds which of a party's rows belong together, so that none is used to score another."""
 
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,7 @@ FEWEST_DISTINCT = 10
 
 
 class Grouping:
-    """Of one labeled set. ``stated`` is the owner's name for each row's group, if any."""
+    """The groups of one labeled set. ``stated`` is the owner's group for each row, if any."""
 
     def __init__(self, rows: Rows, labels: NDArray[Any], stated: NDArray[Any] | None) -> None:
         self._rows = rows
@@ -28,7 +28,7 @@ class Grouping:
 
     @cached_property
     def numbers(self) -> Ints:
-        """One for each row, which it shares with its stated group and with its copies.
+        """A group number for each row, which it shares with its stated group and its duplicates.
 
         If that leaves only one group, the model is for that one person or device, and each row
         stands by itself.
@@ -48,7 +48,7 @@ class Grouping:
         return pd.factorize(self._rows.row_hashes())[0]
 
     def _copies(self) -> Ints:
-        """Equal rows whose labels differ are no copies: they are cases that look alike."""
+        """Number the duplicates. Equal rows whose labels differ are only cases that look alike."""
         alike = self.alike
         if alike.max() + 1 < FEWEST_DISTINCT:
             return np.arange(len(alike))
@@ -58,12 +58,12 @@ class Grouping:
 
 
 def _own_where_missing(codes: Ints) -> Ints:
-    """Numbered from 0, with a number of its own for each -1."""
+    """Renumber codes from 0, and give each -1 a number of its own."""
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
 def checked_groups(given: Any, rows: int) -> NDArray[Any]:
-    """One name or number for each of so many rows. A row with none is a group by itself."""
+    """Check that there is one group for each row. A row with none is a group by itself."""
     groups = np.asarray(as_pandas(given), dtype=object)
     if groups.shape not in {(rows,), (rows, 1)}:
         raise SetupError(

@@ -1,4 +1,4 @@
-"""A party's rows, checked once and put into one form."""
+"""Checks a party's pool, labeled sets and weights once, and puts them into one form."""
 
 import copy
 import warnings
@@ -24,37 +24,10 @@ from flower_cl.data.tables.reader import find_name
 from flower_cl.errors import SetupError, listing
 from flower_cl.storage.files import content_hash
 
-
-def names_weights(argument: str) -> bool:
-    """Whether this argument of ``fit`` is the rows' weights, for a model or a Pipeline's step."""
-    return argument.rpartition("__")[2] == "sample_weight"
-
-
-def stated_weights(arguments: Mapping[str, Any] | None) -> Any:
-    """A weight for each train row, or None."""
-    stated = [value for name, value in (arguments or {}).items() if names_weights(name)]
-    if len(stated) > 1:
-        raise SetupError("fit_params has more than one sample_weight. Give only the model's.")
-    return next(iter(stated), None)
-
-
-def checked_weights(given: Any, rows: int) -> Floats:
-    """One number for each of so many rows, none of them negative."""
-    try:
-        weights = np.asarray(given, np.float32)
-    except (TypeError, ValueError) as error:
-        raise SetupError(f"sample_weight must be numbers: {error}") from error
-    if weights.shape != (rows,):
-        raise SetupError(f"train has {rows} rows, but sample_weight has shape {weights.shape}.")
-    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-        raise SetupError("sample_weight has a gap or a negative number, or is all zero.")
-    return weights
-
-
 SYNTHETIC = "synthetic"
 SYNTHETIC_ROWS = 2000
 UNDRAWN = content_hash(SYNTHETIC.encode())
-"""The fingerprint of a synthetic pool until it is drawn, and all that a party ever tells of it."""
+"""The fingerprint of a synthetic pool until it is drawn, and all that a party discloses of it."""
 ONE_LABEL = "A row has one label. Where rows have several tags, make a run for each tag."
 
 
@@ -67,7 +40,7 @@ class DrawnPool:
 
 
 def is_synthetic(pool: Any) -> bool:
-    """Whether a party's ``pool`` is synthetic, be it drawn yet or not."""
+    """Whether a party's ``pool`` is synthetic, before or after it is drawn."""
     return isinstance(pool, DrawnPool) or (isinstance(pool, str) and pool == SYNTHETIC)
 
 
@@ -78,7 +51,7 @@ class Labeled(NamedTuple):
     labels: NDArray[Any]
 
     def at(self, positions: Ints) -> "Labeled":
-        """Only these rows."""
+        """Take the rows and labels at these positions."""
         return Labeled(self.rows.take(positions), self.labels[positions])
 
 
@@ -94,33 +67,33 @@ class Owned(Labeled):
 
     @classmethod
     def of(cls, labeled: Labeled, weights: Floats, grouping: Grouping, places: Ints) -> Self:
-        """These rows, with what goes with them."""
+        """Attach weights and groups to labeled rows."""
         owned = cls(*labeled)
         owned.weights, owned.grouping, owned.places = weights, grouping, places
         return owned
 
     def at(self, positions: Ints) -> "Owned":
-        """Only these rows."""
+        """Take the rows at these positions, with their labels, weights and groups."""
         rows = super().at(positions)
         return Owned.of(rows, self.weights[positions], self.grouping, self.places[positions])
 
 
 def weights_of(labeled: Labeled) -> Floats:
-    """Its owner's, or else one for each row."""
+    """Get the rows' weights: those that their owner gave, or else 1 for each."""
     if isinstance(labeled, Owned):
         return labeled.weights
     return np.ones(len(labeled.labels), np.float32)
 
 
 def groups_of(labeled: Labeled) -> Ints:
-    """A number for each row. Rows that have the same are not independent."""
+    """Get a group number for each row. Rows with the same number are not independent."""
     if isinstance(labeled, Owned):
         return labeled.grouping.numbers[labeled.places]
     return np.arange(len(labeled.labels))
 
 
 def distinct_rows(labeled: Labeled) -> int:
-    """How many rows there are, where equal ones count once."""
+    """Count the rows, with equal ones counted once."""
     if isinstance(labeled, Owned):
         return len(np.unique(labeled.grouping.alike[labeled.places]))
     return len(labeled.labels)
@@ -197,7 +170,7 @@ class Holdings:
 
     @cached_property
     def given_train(self) -> Labeled | None:
-        """With the unlabeled rows too: which those are can depend on the other rows."""
+        """All train rows, since which of them count as unlabeled can depend on the others."""
         if "train" not in self._pairs:
             return None
         rows, labels = self._given("train")
@@ -210,7 +183,7 @@ class Holdings:
         return self._features(rows), label_values(labels)
 
     def _features(self, rows: Rows) -> Rows:
-        """Without the target, and without the column of groups."""
+        """Drop the target and the column of groups."""
         rows = _without(self._targets, rows)
         group = find_name(rows.names, self._groups) if isinstance(self._groups, str) else None
         if group is None:
@@ -230,7 +203,7 @@ class Holdings:
         return rows.pick(rows.locate([self._groups], "groups: train")).plain
 
     def view(self, positions: Ints, test_positions: Ints | None = None) -> Self:
-        """With only these rows of the pool, in this order, and perhaps only these test rows."""
+        """Keep only these pool rows, in this order, and perhaps to these test rows."""
         if test_positions is None and np.array_equal(positions, np.arange(len(self.pool))):
             return self
         chosen = [positions] if test_positions is None else [positions, test_positions]
@@ -245,7 +218,7 @@ class Holdings:
         state["labeled"] = self.labeled
         state.pop("pool_ids", None)
         state.pop("test_ids", None)
-        # A cap on rows counts by this, and another choice or order of rows speaks about others.
+        # A cap on rows counts by this, and another choice or order of rows discloses others.
         state["fingerprint"] = content_hash(self.fingerprint.encode(), positions.tobytes())
         state["has_ids"] = self.has_ids
         state.update(pool=self.pool.take(positions), index=self.index[positions], _views={})
@@ -273,7 +246,7 @@ class Holdings:
 
     @cached_property
     def fingerprint(self) -> str:
-        """That of the pool as it was given, since not every party may know the target's name."""
+        """The hash of the pool as given, since not every party may know the target's name."""
         if self._drawn is not None:
             return self._drawn.fingerprint
         return UNDRAWN if self.is_synthetic else self.whole_pool.fingerprint()
@@ -315,7 +288,7 @@ def _pool(given: Any) -> Rows:
 
 
 def indexed_by(ids: Any, rows: Rows) -> Rows:
-    """A table with its ids set apart, if a party's ``pool_ids`` names one of its columns."""
+    """Make a table's ids its index, if a party's ``pool_ids`` names one of its columns."""
     found = find_name(rows.names, ids) if isinstance(ids, str) else None
     if found is None or not isinstance(rows, Table):
         return rows
@@ -336,7 +309,7 @@ def _index(ids: Any, pool: Rows) -> "pd.Index[Any]":
 
 
 def as_pair(pair: Any, role: str) -> tuple[Any, Any]:
-    """The rows and the labels of a labeled set, as they were given."""
+    """Split a labeled set into its rows and labels, as they were given."""
     if is_collection(pair):
         return open_labeled(pair, role)
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
@@ -398,3 +371,32 @@ def _check_one_coding(labeled: dict[str, Labeled | None]) -> None:
             f"{listing(sets[numbered[0]], most=3)}. Use the names in both, or the numbers. A data "
             "set's labels go by its own class names, unless it is given as (dataset, labels)."
         )
+
+
+# The weights that a party states among its fit_params
+
+
+def names_weights(argument: str) -> bool:
+    """Whether this argument of ``fit`` is the rows' weights, for a model or a Pipeline's step."""
+    return argument.rpartition("__")[2] == "sample_weight"
+
+
+def stated_weights(arguments: Mapping[str, Any] | None) -> Any:
+    """Find the train rows' weights among a party's ``fit_params``, or None if there are none."""
+    stated = [value for name, value in (arguments or {}).items() if names_weights(name)]
+    if len(stated) > 1:
+        raise SetupError("fit_params has more than one sample_weight. Give only the model's.")
+    return next(iter(stated), None)
+
+
+def checked_weights(given: Any, rows: int) -> Floats:
+    """Check that there is one finite weight for each row, and that none is negative."""
+    try:
+        weights = np.asarray(given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"sample_weight must be numbers: {error}") from error
+    if weights.shape != (rows,):
+        raise SetupError(f"train has {rows} rows, but sample_weight has shape {weights.shape}.")
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise SetupError("sample_weight has a missing or negative value, or is all zero.")
+    return weights

@@ -1,4 +1,4 @@
-"""Settings and models as plain JSON, to record them and to notice when they change."""
+"""Describes settings and models as plain JSON, to record them and to notice when they change."""
 
 import dataclasses
 import math
@@ -35,7 +35,7 @@ class Tagged:
 
 
 def describe(value: Any) -> Any:
-    """Rows become a fingerprint, and a function its name.
+    """Describe any value as plain JSON. Rows become a fingerprint, and a function its name.
 
     >>> describe({"pair": (1, math.sqrt)})
     {'pair': [1, 'math:sqrt']}
@@ -79,7 +79,7 @@ def describe(value: Any) -> Any:
 
 
 def describe_attributes(instance: object) -> dict[str, str]:
-    """The public attributes as they print. A user's own objects offer nothing better to go by."""
+    """Describe an object by its public attributes as they print, for lack of anything better."""
     public = {k: v for k, v in getattr(instance, "__dict__", {}).items() if k[0] != "_"}
     for name, old_value in added_to(instance).items():
         if name in public and public[name] is old_value:
@@ -88,7 +88,7 @@ def describe_attributes(instance: object) -> dict[str, str]:
 
 
 def describe_settings(instance: object, names: Iterable[str]) -> dict[str, Any]:
-    """A setting newer than format 1 is left out while it behaves as format 1 did."""
+    """Describe the named settings, without newer ones that still behave as format 1 did."""
     described = {name: describe(getattr(instance, name)) for name in names}
     for name, old_value in added_to(instance).items():
         if name in described and described[name] == old_value:
@@ -102,5 +102,5 @@ def printed(value: Any) -> str:
 
 
 def _is_graph(value: Any) -> bool:
-    """A site has no graph, and is spared networkx's memory."""
+    """Whether this is a networkx graph. It doesn't import networkx, which a site has no use for."""
     return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)

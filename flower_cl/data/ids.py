@@ -1,4 +1,4 @@
-"""Rows by id. Every party sorts its own by id, so that the order of its file never matters."""
+"""Checks, sorts and hashes row ids. Each party sorts its own, so its file's order never matters."""
 
 import hashlib
 import hmac
@@ -18,7 +18,7 @@ from flower_cl.errors import SetupError
 
 
 class BadIds(SetupError):
-    """``count`` rows have no id or, if ``repeated``, the id of an earlier row."""
+    """An error for ``count`` rows that have no id or, if ``repeated``, an earlier row's."""
 
     def __init__(self, text: str, count: int, *, repeated: bool) -> None:
         super().__init__(text)
@@ -28,7 +28,10 @@ class BadIds(SetupError):
 
 @dataclass(frozen=True)
 class Ids:
-    """``values`` are sorted as text, so that 7 meets "7". ``order`` has their rows' positions."""
+    """Row ids in sorted order.
+
+    ``values`` are sorted as text, so that 7 matches "7". ``order`` has their rows' positions.
+    """
 
     values: list[Any]
     order: Ints
@@ -42,7 +45,7 @@ class Ids:
 
     @classmethod
     def of_index(cls, index: "pd.Index[Any]", source: str) -> "Ids":
-        """The same, for ids that are given apart from their rows."""
+        """Check and sort ids that are given apart from their rows."""
         known = _in_use.get(len(index))
         if known is None or not known.index.identical(index):
             known = _in_use[len(index)] = cls._sorted(index, source)
@@ -63,7 +66,7 @@ class Ids:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash that is equal for equal sets of ids. It can confirm a guess, so it stays home."""
+        """A hash of the set of ids. It can confirm a guess, so it never leaves the party."""
         texts = [str(value) for value in self.values]
         return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
@@ -75,11 +78,11 @@ class Ids:
 
     @cached_property
     def digests(self) -> list[int]:
-        """63 bits of a hash of each value, for checkpoints. With no key, these stay home too."""
+        """63 bits of a hash of each id, for checkpoints. Unkeyed, they never leave the party."""
         return [_digest(str(value)) for value in self.values]
 
     def digests_under(self, key: bytes) -> NDArray[np.uint64]:
-        """64 bits of each value's HMAC-SHA256. Those under the latest key are kept."""
+        """Give 64 bits of each id's HMAC-SHA256. Those for the latest key are cached."""
         digests = self._keyed.get(key)
         if digests is None:
             texts = (str(value).encode(errors="surrogatepass") for value in self.values)
@@ -91,7 +94,7 @@ class Ids:
 
 
 _in_use = WeakValueDictionary[int, Ids]()
-"""By their number. Simulated parties mostly have the same ids, which are then sorted once."""
+"""Sorted ids by their count. Simulated parties mostly share ids, which are then sorted once."""
 
 
 def _digest(text: str) -> int:

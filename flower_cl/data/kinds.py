@@ -1,4 +1,4 @@
-"""Telling which kind of ``Rows`` a user gave."""
+"""Turns whatever a user gave as rows into ``Rows``: arrays, tables, folders and data sets."""
 
 from os import PathLike
 from pathlib import Path
@@ -17,12 +17,34 @@ from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.reader import Cells
 from flower_cl.errors import SetupError
 
+KINDS: list[type[Rows]] = [Table, Sparse, Array]
+"""The kinds of rows, tried in order. ``Array`` comes last, because NumPy takes almost anything."""
+
+
 WIDE = 100
-"""From so many columns, it matters whether pandas keeps them together."""
+"""From this many columns on, it matters for speed whether pandas keeps them in one array."""
+
+
+def as_rows(given: Any, source: str) -> Rows:
+    """Wrap whatever a user gave as rows. ``source`` names it in an error."""
+    if isinstance(given, Rows):
+        return given
+    given = as_pandas(given)
+    opened = open_rows(given, source)
+    if opened is not None:
+        return opened
+    for kind in KINDS:
+        rows = kind.wrap(given)
+        if rows is not None:
+            return rows
+    raise SetupError(f"{source} must be an array or a DataFrame, not {given!r:.60}.")
+
+
+# polars and Arrow
 
 
 def as_pandas(given: Any) -> Any:
-    """A table as a pandas DataFrame, and a column as a Series. Anything else stays as it is."""
+    """Convert a polars or Arrow table to a DataFrame, or a column to a Series. Leave all else."""
     if isinstance(given, pd.DataFrame):
         return _kept_together(given)
     if given is None or isinstance(given, pd.Series | np.ndarray | list | tuple):
@@ -38,7 +60,7 @@ def as_pandas(given: Any) -> Any:
 
 
 def _chunked(given: Any) -> Any:
-    """narwhals knows Arrow's tables and their columns, but not the pieces that those consist of."""
+    """Wrap Arrow's batches and arrays as tables and columns, which are what narwhals knows."""
     pyarrow = nw.dependencies.get_pyarrow()
     if pyarrow is not None and isinstance(given, pyarrow.RecordBatch):
         return pyarrow.Table.from_batches([given])
@@ -60,7 +82,7 @@ def _frame(table: "nw.DataFrame[Any]") -> pd.DataFrame:
 
 
 def _cells(column: "nw.Series[Any]") -> Cells:
-    """polars' own conversion needs pyarrow, which a site may not have."""
+    """Convert a polars column without pyarrow, which polars itself needs and a site may lack."""
     dtype = column.dtype
     if isinstance(dtype, nw.Enum):
         return pd.Series(pd.Categorical(column.to_list(), list(dtype.categories)))
@@ -75,7 +97,7 @@ def _cells(column: "nw.Series[Any]") -> Cells:
 
 
 def _kept_together(frame: pd.DataFrame) -> pd.DataFrame:
-    """``read_csv`` leaves an array for each column, and every step then loops over them all."""
+    """Join a wide table's columns in one array. ``read_csv`` leaves one for each, which is slow."""
     if frame.shape[1] < WIDE:
         return frame
     dtypes = frame.dtypes
@@ -89,16 +111,19 @@ def _kept_together(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.copy()  # which joins the columns of each type
 
 
-# From a folder, a data set or a list of texts to rows, and to their labels if it has them.
+# Folders, data sets, and lists of texts or images
 
 
 def is_collection(given: Any) -> bool:
-    """Whether it is a path or a data set, either of which may hold its own labels."""
+    """Whether this is a path or a data set, either of which may hold its own labels."""
     return isinstance(given, str | PathLike) or is_dataset(given)
 
 
 def open_rows(given: Any, source: str, **fields: Any) -> Rows | None:
-    """Its rows, or None if it is none of these. ``fields`` are for ``OpenDataset``."""
+    """Open a folder, a data set, or a list of texts or images. Anything else gives None.
+
+    ``fields`` are passed to ``OpenDataset``.
+    """
     if not is_collection(given):
         return Lazy.wrap(given)
     if is_image_name(given) and not Path(given).is_dir():
@@ -110,7 +135,7 @@ def open_rows(given: Any, source: str, **fields: Any) -> Rows | None:
 
 
 def open_labeled(given: Any, source: str, **fields: Any) -> tuple[Rows, NDArray[Any]]:
-    """The rows and labels of a collection."""
+    """Open a folder or a data set as rows and their labels."""
     found = _located(given, source)
     if isinstance(found, Path):
         return images_by_class(found)
@@ -119,7 +144,7 @@ def open_labeled(given: Any, source: str, **fields: Any) -> tuple[Rows, NDArray[
 
 
 def _located(given: Any, source: str) -> Any:
-    """A data set, or the path of a folder of images."""
+    """Find the data set, or the path of the folder of images, that a user means."""
     if is_dataset(given):
         return given
     folder = Path(given).expanduser()
@@ -136,22 +161,3 @@ def _is_folder(path: Path) -> bool:
         return path.is_dir()
     except OSError:  # a text, and too long for a name
         return False
-
-
-KINDS: list[type[Rows]] = [Table, Sparse, Array]
-"""Tried in order. ``Array`` comes last, because NumPy takes almost anything."""
-
-
-def as_rows(given: Any, source: str) -> Rows:
-    """Whatever a user gave as rows. ``source`` names it in an error."""
-    if isinstance(given, Rows):
-        return given
-    given = as_pandas(given)
-    opened = open_rows(given, source)
-    if opened is not None:
-        return opened
-    for kind in KINDS:
-        rows = kind.wrap(given)
-        if rows is not None:
-            return rows
-    raise SetupError(f"{source} must be an array or a DataFrame, not {given!r:.60}.")

@@ -1,4 +1,4 @@
-"""Classes: one spelling for each, and a position in every row of probabilities."""
+"""Gives each class one spelling, and a position in every row of probabilities."""
 
 import math
 import re
@@ -20,19 +20,19 @@ Label: TypeAlias = bool | int | float | str
 Key: TypeAlias = str | float
 
 UNLABELED = -1
-"""How scikit-learn marks a row with no label."""
+"""The label that scikit-learn gives a row that has none."""
 
 # A longer run of digits is text: no float holds it, and int() may refuse it.
 _LONGEST_NUMBER = 200
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]\d\d)?")
-# Three words or, for scripts that have no spaces, many letters or a closing mark.
+# Three words or, for scripts that have no spaces, many letters or a final punctuation mark.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\0-\x7f]{12}|[\u3002\uff01\uff1f]$")
 _FEW_CLASSES = 20
 _UNREPEATED_SHARE = 0.8
 
 
 def as_label(value: Any) -> Label:
-    """A label as a plain Python value, which JSON can carry."""
+    """Convert a label to a plain Python value, which JSON can carry."""
     if isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, Label) or (isinstance(value, float) and not math.isfinite(value)):
@@ -41,7 +41,7 @@ def as_label(value: Any) -> Label:
 
 
 def as_array(classes: Sequence[Label]) -> NDArray[Any]:
-    """Classes as an array, from which positions pick the user's own labels.
+    """Put classes in an array, from which positions pick the user's own labels.
 
     >>> as_array([0, 1, "unsure"])[[1, 0]].tolist()
     [1, 0]
@@ -52,7 +52,7 @@ def as_array(classes: Sequence[Label]) -> NDArray[Any]:
 
 
 def label_values(given: Any) -> NDArray[Any]:
-    """The labels as an array that keeps each one, where some are missing.
+    """Put labels in an array without changing any, even where some are missing.
 
     NumPy would turn a NaN among text into "nan", and pandas would round long numbers beside it.
 
@@ -68,7 +68,7 @@ def label_values(given: Any) -> NDArray[Any]:
 
 
 def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """For each row, whether it has a label. Among words, -1 says that it has none."""
+    """Say for each row whether it has a label. Among words, -1 means that it has none."""
     known: NDArray[np.bool_] = ~pd.isna(values)
     if values.dtype.kind not in "OU":
         return known
@@ -92,7 +92,7 @@ def are_words(labels: Iterable[Label]) -> bool:
 
 
 def means_no_label(label: Label, others: Iterable[Label]) -> bool:
-    """Whether a label is -1, where all the others are words.
+    """Whether a label is -1 where all the others are words, and so means "no label".
 
     >>> means_no_label(-1, ["clay", "sand"]), means_no_label(-1, [0, 1])
     (True, False)
@@ -101,7 +101,7 @@ def means_no_label(label: Label, others: Iterable[Label]) -> bool:
 
 
 def label_key(label: Label) -> Key:
-    """What is left of a label without its case, padding, final full stop or number format.
+    """Reduce a label so that case, padding, a final full stop and number format don't count.
 
     >>> label_key(" Yes.") == label_key("yes"), label_key("1.0") == label_key(1)
     (True, True)
@@ -119,7 +119,7 @@ def label_key(label: Label) -> Key:
 
 
 def distinct(labels: NDArray[Any]) -> list[Label]:
-    """The spellings that occur, refused if there are too many to be classes."""
+    """List the spellings that occur, or refuse if there are too many to be classes."""
     found = pd.unique(labels)
     if len(found) > MAX_CLASSES:
         check_not_sentences(labels)
@@ -145,7 +145,7 @@ def check_not_sentences(labels: NDArray[Any]) -> None:
 
 
 def codes_told_apart(labels: Iterable[Label]) -> list[Label]:
-    """Those of one source's labels that spell the same number in different ways, as text.
+    """Find those of one source's text labels that spell the same number in different ways.
 
     >>> codes_told_apart(["345.1", "345.10", "379.50", "yes", "Yes"])
     ['345.1', '345.10']
@@ -160,7 +160,7 @@ def codes_told_apart(labels: Iterable[Label]) -> list[Label]:
 
 
 def agree_on_classes(spellings: Iterable[Label], *stated: Sequence[Label]) -> list[Label]:
-    """Sorted classes, each in its first spelling. Warns where it joins different texts.
+    """Make the sorted classes, each in its first spelling, and warn where texts are joined.
 
     ``stated`` are lists that name classes outright, as the user's own does. Texts that one such
     list tells apart stay apart. They add no class that is not among the ``spellings``.
@@ -190,7 +190,7 @@ def agree_on_classes(spellings: Iterable[Label], *stated: Sequence[Label]) -> li
 
 
 def encode(labels: Sequence[Label] | NDArray[Any], classes: Sequence[Label]) -> Ints:
-    """Each label's position among ``classes``, or -1 for one that isn't there.
+    """Find each label's position among ``classes``, or -1 for one that isn't there.
 
     An exact spelling wins. Any other must fit one class only.
 
@@ -237,7 +237,7 @@ def _keys_spelt_twice(labels: Sequence[Label]) -> list[Key]:
 
 
 def _split(group: list[Label], named: set[Label]) -> list[list[Label]]:
-    """A class for each spelling, since nothing says which of the named ones another means."""
+    """Make a class of each spelling, since nothing says which named class another one means."""
     texts = list(dict.fromkeys(map(str, group)))
     unnamed = [text for text in texts if text not in named]
     if unnamed:
@@ -260,7 +260,7 @@ def _warn_if_joined(group: list[Label]) -> None:
 
 
 def _spell(groups: list[list[Label]], named: set[Label]) -> list[Label]:
-    """One spelling for each class: the first, unless that would turn numbers into text.
+    """Choose a spelling for each class: the first, unless that would turn numbers into text.
 
     One word in a file makes the whole column text, which must not spread to the other parties.
     """
@@ -276,7 +276,7 @@ def _spell(groups: list[list[Label]], named: set[Label]) -> list[Label]:
 
 
 def _is_code(label: Label) -> bool:
-    """Whether it is a text such as 07, which its number would spell otherwise."""
+    """Whether a label is a text such as 07, which its number would spell otherwise."""
     return isinstance(label, str) and bool(merged_as_numbers([label, str(label_key(label))]))
 
 
@@ -312,7 +312,7 @@ def _warn_of_strays(classes: list[Label], named: set[Label]) -> None:
 
 
 def _warn_of_unlabeled_marker(classes: list[Label], named: set[Label]) -> None:
-    """For a -1 that came with no words beside it, as from a party that has no other label."""
+    """Warn of a class -1 among words, as comes from a party that has no other label."""
     others = [label for label in classes if label_key(label) != UNLABELED]
     if any(means_no_label(label, others) for label in classes if label not in named):
         warnings.warn(

@@ -13,7 +13,7 @@ from flower_cl.errors import SetupError
 
 
 def _index_of(rows: Any, ids: Any, values: Any) -> "pd.Index[Any] | None":
-    """What the index of a Series of ``values`` must agree with, if it doesn't yet.
+    """Find the index that a Series of ``values`` must agree with, or None if it does already.
 
     That is the rows' own index or, if that only counts them, the column that ``ids`` names.
     """
@@ -31,7 +31,7 @@ def _index_of(rows: Any, ids: Any, values: Any) -> "pd.Index[Any] | None":
 
 
 def in_order_of(rows: Any, values: Any, source: str, ids: Any = None) -> Any:
-    """The values in the order of the rows. ``source`` names them in an error.
+    """Put the values in the order of the rows. ``source`` names them in an error.
 
     Values that are no Series, or whose index has nothing to do with the rows', go by position.
 
@@ -59,9 +59,9 @@ def in_order_of(rows: Any, values: Any, source: str, ids: Any = None) -> Any:
 
 
 def by_id_or_missing(rows: Any, labels: Any, ids: Any = None) -> Any:
-    """For private sharing, where no row may decide how the others are paired, or raise an error.
+    """Pair labels with rows for private sharing, where no row may affect another or raise an error.
 
-    So the labels go by id unless either index is pandas' default, and a row may find none.
+    The labels go by id unless either index is pandas' default, and a row may be left with none.
     """
     index = _index_of(rows, ids, labels)
     if index is None:
@@ -69,15 +69,15 @@ def by_id_or_missing(rows: Any, labels: Any, ids: Any = None) -> Any:
     if _is_default(index) or _is_default(labels.index):
         try:
             in_order_of(rows, labels, "The labels", ids)
-        except SetupError as doubt:
-            warnings.warn(f"{doubt} Private sharing pairs them by position.", stacklevel=2)
+        except SetupError as ambiguity:
+            warnings.warn(f"{ambiguity} Private sharing pairs them by position.", stacklevel=2)
         return labels
     values = np.append(labels.to_numpy(object), np.array([None]))
     return pd.Series(values[_places(index, labels.index)], dtype=object, name=labels.name)
 
 
 def _places(wanted: "pd.Index[Any]", held: "pd.Index[Any]") -> Ints:
-    """Where each wanted id is held, or -1. Ids are compared as text, and repeats pair in turn."""
+    """Find each wanted id's position, or -1. Ids compare as text, and repeats pair in order."""
     waiting: dict[str, deque[int]] = defaultdict(deque)
     for place, key in enumerate(held.tolist()):
         waiting[as_text(key)].append(place)
@@ -90,5 +90,5 @@ def _is_default(index: "pd.Index[Any]") -> bool:
 
 
 def _counts(index: "pd.Index[Any]") -> bool:
-    """Whether it is 0, 1 and so on, which may be ids or only positions."""
+    """Whether an index is 0, 1 and so on, which may be ids or only positions."""
     return index.equals(pd.RangeIndex(len(index)))

@@ -1,7 +1,8 @@
-"""Whether a party's rows could have come from where the pool did.
+"""Compares rows with a pool, so that a message can say how they differ.
 
-A party may be any slice of the pool: one age band, or one class. So a shifted distribution is no
-finding. Values that the pool doesn't have at all are one, and so is a column on another scale.
+A party's own rows may be any slice of the pool, such as one age band or one class, so a shifted
+distribution is not reported. Values that the pool doesn't have at all are, and so is a column on
+another scale. Two parties' pools are compared by the fingerprints at the end of this module.
 """
 
 import difflib
@@ -46,7 +47,7 @@ FEWEST_PIXELS = 32
 def unlike_pool(
     pool: Rows, own: Mapping[str, Rows], columns: Choice, *, exact_text: bool = False
 ) -> list[str]:
-    """A phrase for each column in which some of a party's ``own`` rows, by role, differ.
+    """Describe each column in which a party's ``own`` rows, by role, differ from the pool.
 
     With ``exact_text`` case and padding count, as they do for a model that prepares its own rows.
 
@@ -77,7 +78,7 @@ def unlike_pool(
 
 
 class _Sample:
-    """Some of the rows, as a model with these features reads them."""
+    """A sample of rows, as a model with these features reads them."""
 
     def __init__(self, whole: Rows, features: Features) -> None:
         self.whole = whole
@@ -108,7 +109,7 @@ class _Sample:
 
     @cached_property
     def is_image(self) -> bool:
-        """Or any rows whose many values have one scale, which shows in a common ceiling."""
+        """Whether the rows are images, or other values on one scale with a common maximum."""
         if len(self.features.shape) > 1 or self.features.sparse:
             return True
         if self.numbers.shape[1] < FEWEST_PIXELS:
@@ -129,7 +130,7 @@ class _Sample:
 
 @dataclass(frozen=True)
 class _Sizes:
-    """For each column, its values without sign in ascending order, and then its gaps."""
+    """Each column's absolute values in ascending order, followed by its missing values."""
 
     ordered: Floats
     counts: NDArray[Any]
@@ -174,7 +175,7 @@ def _as_one_column(values: Floats) -> Floats:
 
 
 def _fillers(pooled: Floats) -> Floats:
-    """For each column a value that fills much of it, as -1 for "never" may. It has no units."""
+    """Find for each column a value that fills much of it and has no units, as -1 for "never"."""
     ordered = np.sort(pooled, axis=0)
     span = max(int(FILLER_SHARE * len(ordered)), 1)
     runs_that_long = ordered[span:] == ordered[:-span]
@@ -196,7 +197,10 @@ def _lies_outside(own: Floats, pooled: Floats) -> NDArray[np.bool_]:
 
 
 def _has_other_scale(own: _Sizes, pooled: _Sizes) -> NDArray[np.bool_]:
-    """Amounts of money spread so widely that they overlap in any units, but keep their shape."""
+    """Find the columns that seem to be in other units.
+
+    Amounts of money spread so widely that they overlap in any units, but they keep their shape.
+    """
     factors = np.log(own.quartiles) - np.log(pooled.quartiles)
     distance = np.abs(factors[1])
     same_shape = np.ptp(factors, axis=0) <= math.log(SAME_SHAPE)
@@ -262,18 +266,18 @@ def _describe_unknown(own: "pd.Series[int]", known: "pd.Series[int]", role: str)
     return f"{phrase}, which has {listing((f'{word:.40}' for word in alike or spare), most=3)}"
 
 
-# Two hashes of a pool, from which it can be told how it differs from another.
+# Two hashes of a pool, which show how it differs from another party's
 
 
 def columns_fingerprint(rows: Rows) -> str:
-    """Equal for the same names in any order or, without names, for one shape, sparse or dense."""
+    """Hash the columns' names in any order or, without names, the shape and the sparsity."""
     names = sorted(map(name_key, rows.names))
     form = [names, rows.shape, isinstance(rows, Sparse)]
     return hashlib.sha256(json.dumps(form).encode()).hexdigest()
 
 
 def unordered_fingerprint(rows: Rows) -> str:
-    """Equal for the same rows in any order."""
+    """Hash the rows, equally for the same rows in any order."""
     if not isinstance(rows, Table):
         each = sorted(row.fingerprint() for row in rows.batches(1))
         return hashlib.sha256("".join(each).encode()).hexdigest()

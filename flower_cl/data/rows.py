@@ -1,7 +1,7 @@
-"""Rows of any kind behind one type, so that no other module asks what holds them.
+"""One type, ``Rows``, for rows of any kind, so that no other module asks what holds them.
 
-A new kind is a subclass of ``Rows`` with its five abstract methods, and a place in ``kinds.py``.
-Everything else has a default that goes through ``plain``.
+A new kind is a subclass with the five abstract methods, and an entry in ``kinds.KINDS``. Every
+other method has a default that goes through ``plain``.
 """
 
 import hashlib
@@ -39,48 +39,13 @@ from flower_cl.errors import SetupError, listing
 CELLS_AT_ONCE = 2**18
 
 
-def cell_hashes(frame: pd.DataFrame, schema: Schema) -> Iterator[NDArray[np.uint64]]:
-    """Column by column, in the order of their names."""
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()].unique()
-        raise SetupError(f"More than one column is called {listing(repeated)}.")
-    ordered = sorted(schema, key=lambda name: (name_key(name), str(name)))
-    for are_numbers, names in groupby(ordered, lambda name: schema[name].kind == "number"):
-        if are_numbers:
-            yield from _of_numbers(frame, list(names))
-        else:
-            for name in names:
-                yield from _of_column(frame[name], schema[name])
-
-
-def _of_numbers(frame: pd.DataFrame, names: list[Hashable]) -> Iterator[NDArray[np.uint64]]:
-    step = max(CELLS_AT_ONCE // max(len(frame), 1), 1)
-    for start in range(0, len(names), step):
-        columns = plain_numbers(frame[names[start : start + step]]).T.astype(np.float32)
-        yield from pd.util.hash_array(columns.ravel()).reshape(columns.shape)
-
-
-def _of_column(cells: Cells, column: Column) -> Iterator[NDArray[np.uint64]]:
-    if column.numbered and (numbers := as_numbers(cells)) is not cells:
-        cells, column = numbers, Column("number")
-    if column.kind == "date" and kind_of(cells.dtype) == "text":
-        cells = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
-    if column.kind == "text" and column.missing is not None:
-        # Format 1 read these words in a file as gaps, and its runs must still resume.
-        cells = cells.mask(cells.isin(markers_in(cells, ALSO_WORDS)))
-    for part in plain_values(cells, column.kind).values():
-        if part.dtype != object:
-            part = part.astype(np.float32)
-        yield pd.util.hash_array(part)
-
-
 SCHEMA_NOTE = "flower_cl.schema"
 """The key in ``DataFrame.attrs`` under which a file's table keeps its schema in users' hands."""
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands for rows that could not be read. Taking them as rows raises their ``problem``."""
+    """A placeholder for rows that could not be read. Using them raises their ``problem``."""
 
     problem: str
 
@@ -91,18 +56,18 @@ class Rows(ABC):
     @classmethod
     @abstractmethod
     def wrap(cls, given: Any) -> "Rows | None":
-        """What a user gave as rows of this kind, or None if it is something else."""
+        """Wrap what a user gave as rows of this kind, or give None if it is something else."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def take(self, positions: Ints | slice) -> Self:
-        """These rows, in this order, whatever their ids."""
+        """Take the rows at these positions, in this order, whatever their ids."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash that is equal for equal rows. Stored runs hold it, so it can never change."""
+        """Hash the rows, equally for equal ones. Stored runs hold the hash, so it can't change."""
 
     @property
     @abstractmethod
@@ -115,21 +80,21 @@ class Rows(ABC):
         return self.plain
 
     def batches(self, size: int) -> Iterator[Self]:
-        """Every row in order, at most ``size`` at a time."""
+        """Go through the rows in order, at most ``size`` at a time."""
         for start in range(0, len(self), size):
             yield self.take(slice(start, start + size))
 
     def row_hashes(self) -> NDArray[Any]:
-        """A value for each row, which is equal for equal rows."""
+        """Give a value for each row, which is equal for equal rows."""
         return np.array([row.fingerprint() for row in self.batches(1)], object)
 
     def followed_by(self, *others: "Rows") -> "Rows":
-        """These rows and then the others', which are of the same kind. Ids are not kept."""
+        """Append other rows of the same kind. Ids are not kept."""
         return Array(np.concatenate([part.plain for part in (self, *others)]))
 
     @property
     def ids(self) -> "pd.Index[Any]":
-        """What each row is called. Rows with no ids of their own are known by position."""
+        """The id of each row. Rows with no ids of their own are known by position."""
         return pd.RangeIndex(len(self))
 
     @property
@@ -155,33 +120,33 @@ class Rows(ABC):
         return []
 
     def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
-        """The positions of the columns that a user chose."""
+        """Find the positions of the columns that a user chose."""
         if not self.shape or not all(column in range(self.shape[0]) for column in columns):
             shape = (len(self), *self.shape)
             raise SetupError(f"{source} is an array of shape {shape}, with no columns {columns}.")
         return [int(position) for position in np.array(columns)]
 
     def pick(self, positions: list[int]) -> "Rows":
-        """Only these columns."""
+        """Keep only the columns at these positions."""
         return Array(np.asarray(self.plain)[:, positions])
 
     def named(self, names: list[Hashable]) -> "Table":
-        """A table in which the columns have these names, in order."""
+        """Make a table in which the columns have these names, in order."""
         return Table.of(pd.DataFrame(self.plain).set_axis(names, axis="columns"))
 
     def beside(self, added: Mapping[str, Floats]) -> "Rows":
-        """Each row as a vector, with more columns of numbers at its end."""
+        """Flatten each row to a vector, and add columns of numbers at its end."""
         flat = np.asarray(self.plain).reshape(len(self), -1)
         return Array(np.column_stack([flat, *added.values()]))
 
     def with_column_of(self, other: "Rows", position: int) -> "Rows":
-        """A copy in which one column is the other rows'."""
+        """Copy the rows, with one column taken from the other rows."""
         values = np.array(self.plain)
         values[:, position] = np.asarray(other.plain)[:, position]
         return Array(values)
 
     def conformed(self, schema: Schema | None, source: str) -> "Rows":
-        """The rows as a model with this schema, or with none, reads them."""
+        """Convert the rows to what a model with this schema, or with none, reads."""
         if schema is None:
             return self
         return self.named(list(schema)).conformed(schema, source)
@@ -195,7 +160,7 @@ class Array(Rows):
 
     @classmethod
     def wrap(cls, given: Any) -> Rows | None:
-        """Whatever NumPy can read. A grid with text in it is a table without names."""
+        """Wrap whatever NumPy can read. A grid with text in it becomes a table without names."""
         if isinstance(given, Unreadable):
             raise SetupError(given.problem)
         try:
@@ -215,11 +180,11 @@ class Array(Rows):
         return len(self._values)
 
     def take(self, positions: Ints | slice) -> Self:
-        """These rows, in this order."""
+        """Take the rows at these positions, in this order."""
         return type(self)(self._values[positions])
 
     def fingerprint(self) -> str:
-        """Numbers are hashed as float32, whatever their type."""
+        """Hash the rows, with numbers as float32 whatever their type."""
         if self._values.dtype.kind not in "biuf":
             return Table.of(pd.DataFrame(self._values)).fingerprint()
         digest = hashlib.sha256(str(len(self)).encode())
@@ -241,14 +206,14 @@ class Table(Rows):
 
     @classmethod
     def wrap(cls, given: Any) -> Rows | None:
-        """A pandas DataFrame."""
+        """Wrap a pandas DataFrame."""
         if isinstance(given, pd.DataFrame):
             return cls.of(given)
         return None
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
-        """A DataFrame with the types that it has, and the schema of its file if it is from one."""
+        """Wrap a DataFrame with the types that it has, and its file's schema if it is from one."""
         noted: Schema = {}
         if SCHEMA_NOTE in frame.attrs:
             noted = restore_schema(json.loads(frame.attrs[SCHEMA_NOTE]))
@@ -263,7 +228,7 @@ class Table(Rows):
 
     @classmethod
     def from_file(cls, frame: pd.DataFrame, schema: Schema) -> Self:
-        """A file's typed cells. The frame keeps the schema, since a ``Party`` is given frames."""
+        """Wrap a file's typed cells. The frame keeps the schema, since a ``Party`` gets frames."""
         # As text, because pandas copies attrs at every step and writes them to Parquet as JSON.
         frame.attrs = {SCHEMA_NOTE: json.dumps(dump_schema(schema))}
         return cls.of(frame)
@@ -272,25 +237,25 @@ class Table(Rows):
         return len(self._frame)
 
     def take(self, positions: Ints | slice) -> Self:
-        """These rows, in this order, with their ids."""
+        """Take the rows at these positions, in this order, with their ids."""
         return type(self)(self._frame.iloc[positions], self._schema)
 
     def fingerprint(self) -> str:
-        """The order of the columns, the case of text and the width of numbers don't count."""
+        """Hash the rows, ignoring the columns' order, the case of text and the width of numbers."""
         digest = hashlib.sha256(str(len(self)).encode())
         for hashes in self.cell_hashes():
             digest.update(hashes.tobytes())
         return digest.hexdigest()
 
     def row_hashes(self) -> NDArray[Any]:
-        """From the hashes of its cells."""
+        """Combine the hashes of each row's cells."""
         hashes = np.zeros(len(self), np.uint64)
         for column in self.cell_hashes():
             hashes = pd.util.hash_array(hashes) ^ column
         return hashes
 
     def cell_hashes(self) -> Iterator[NDArray[np.uint64]]:
-        """A hash of each cell, column by column in the order of their names."""
+        """Hash each cell, column by column in the order of their names."""
         return cell_hashes(self._frame, self._schema)
 
     @property
@@ -299,13 +264,13 @@ class Table(Rows):
         return self._frame
 
     def followed_by(self, *others: Rows) -> Self:
-        """These rows and then those of other tables with the same columns. Ids are not kept."""
+        """Append other tables with the same columns. Ids are not kept."""
         frames = [self._frame, *(pd.DataFrame(other.plain) for other in others)]
         return type(self)(pd.concat(frames, ignore_index=True), self._schema)
 
     @property
     def ids(self) -> "pd.Index[Any]":
-        """The index."""
+        """The DataFrame's index."""
         return self._frame.index
 
     @property
@@ -326,16 +291,16 @@ class Table(Rows):
         return list(self._frame.columns.tolist())
 
     def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
-        """The positions of the columns with these names."""
+        """Find the positions of the columns with these names."""
         return locate(self._frame.columns, columns, source)
 
     def pick(self, positions: list[int]) -> Self:
-        """Only these columns."""
+        """Keep only the columns at these positions."""
         frame = self._frame.iloc[:, positions]
         return type(self)(frame, {name: self._schema[name] for name in frame.columns.tolist()})
 
     def beside(self, added: Mapping[str, Floats]) -> Self:
-        """With more columns of numbers. All names become text, and ids are not kept."""
+        """Add columns of numbers. All names become text, and ids are not kept."""
         frame = self._frame.reset_index(drop=True).rename(columns=str)
         schema: Schema = {str(name): column for name, column in self._schema.items()}
         if added:
@@ -345,13 +310,13 @@ class Table(Rows):
         return type(self)(frame, schema)
 
     def with_column_of(self, other: Rows, position: int) -> Self:
-        """A copy in which one column is the other table's."""
+        """Copy the table, with one column taken from the other table."""
         frame = self._frame.copy()
         frame.isetitem(position, pd.DataFrame(other.plain).iloc[:, position].array)
         return type(self)(frame, self._schema)
 
     def conformed(self, schema: Schema | None, source: str) -> Rows:
-        """Columns are matched by name. A model that has no schema was trained on arrays."""
+        """Match the columns by name, and convert them. With no schema, the model takes arrays."""
         frame = self._frame
         for name, own in self._schema.items():
             if own.numbered and _takes_numbers(schema, name):
@@ -372,3 +337,41 @@ def _takes_numbers(schema: Schema | None, name: Hashable) -> bool:
         return True
     found = find_name(schema, name)
     return found is not None and schema[found].kind == "number"
+
+
+def cell_hashes(frame: pd.DataFrame, schema: Schema) -> Iterator[NDArray[np.uint64]]:
+    """Hash each cell of a table, column by column in the order of their names.
+
+    Stored runs hold fingerprints that are made of these hashes, so they can never change.
+    """
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise SetupError(f"More than one column is called {listing(repeated)}.")
+    ordered = sorted(schema, key=lambda name: (name_key(name), str(name)))
+    for are_numbers, names in groupby(ordered, lambda name: schema[name].kind == "number"):
+        if are_numbers:
+            yield from _of_numbers(frame, list(names))
+        else:
+            for name in names:
+                yield from _of_column(frame[name], schema[name])
+
+
+def _of_numbers(frame: pd.DataFrame, names: list[Hashable]) -> Iterator[NDArray[np.uint64]]:
+    step = max(CELLS_AT_ONCE // max(len(frame), 1), 1)
+    for start in range(0, len(names), step):
+        columns = plain_numbers(frame[names[start : start + step]]).T.astype(np.float32)
+        yield from pd.util.hash_array(columns.ravel()).reshape(columns.shape)
+
+
+def _of_column(cells: Cells, column: Column) -> Iterator[NDArray[np.uint64]]:
+    if column.numbered and (numbers := as_numbers(cells)) is not cells:
+        cells, column = numbers, Column("number")
+    if column.kind == "date" and kind_of(cells.dtype) == "text":
+        cells = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
+    if column.kind == "text" and column.missing is not None:
+        # Format 1 read these words in a file as missing, and its runs must still resume.
+        cells = cells.mask(cells.isin(markers_in(cells, ALSO_WORDS)))
+    for part in plain_values(cells, column.kind).values():
+        if part.dtype != object:
+            part = part.astype(np.float32)
+        yield pd.util.hash_array(part)

@@ -13,14 +13,14 @@ from flower_cl.errors import SetupError
 
 
 class Sparse(Rows):
-    """A CSR matrix in one form, whatever came: sorted, with no zero stored and no place twice."""
+    """A CSR matrix in canonical form: sorted, with no zero stored and no entry twice."""
 
     def __init__(self, matrix: Any) -> None:
         self._matrix = matrix
 
     @classmethod
     def wrap(cls, given: Any) -> Rows | None:
-        """A SciPy matrix or array of any format."""
+        """Wrap a SciPy matrix or array of any format."""
         if not sparse.issparse(given):
             return None
         if given.ndim != 2:
@@ -29,7 +29,7 @@ class Sparse(Rows):
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """From dense or sparse values, which are left as they are."""
+        """Make sparse rows from dense or sparse values, without changing those."""
         rows = sparse.csr_matrix(values)
         # Built anew, it has 32-bit indices where they suffice, as many estimators demand.
         matrix = sparse.csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
@@ -43,11 +43,11 @@ class Sparse(Rows):
         return int(self._matrix.shape[0])
 
     def take(self, positions: Ints | slice) -> Self:
-        """These rows, in this order."""
+        """Take the rows at these positions, in this order."""
         return type(self)(self._matrix[positions])
 
     def fingerprint(self) -> str:
-        """Of the stored values as float32, with their places. It is not that of the dense rows."""
+        """Hash the stored values as float32, with their positions. Dense rows hash differently."""
         matrix = self._matrix
         digest = hashlib.sha256(f"sparse {len(self)} {self.shape[0]}".encode())
         for places in (matrix.indptr, matrix.indices):
@@ -67,40 +67,40 @@ class Sparse(Rows):
 
     @property
     def stored_values(self) -> int:
-        """Those that are not zero."""
+        """The number of values that are not zero."""
         return int(self._matrix.nnz)
 
     def fullest_columns(self, count: int) -> list[int]:
-        """The positions of at most so many, which store the most values."""
+        """Find the positions of the ``count`` columns that store the most values."""
         positions: list[int] = np.argsort(-self._matrix.getnnz(axis=0), kind="stable").tolist()
         return positions[:count]
 
     def dense(self) -> Array:
-        """For a model whose pool is dense."""
+        """Convert the rows to an array, for a model whose pool is dense."""
         return Array(self._matrix.toarray())
 
     def followed_by(self, *others: Rows) -> Self:
-        """These rows and then the others'."""
+        """Append other sparse rows."""
         later = [other.plain for other in others]
         return type(self)(sparse.vstack([self._matrix, *later], "csr"))
 
     def pick(self, positions: list[int]) -> Self:
-        """Only these columns."""
+        """Keep only the columns at these positions."""
         return self.of(self._matrix[:, positions])
 
     def named(self, names: list[Hashable]) -> Table:
-        """For a model whose pool is a table."""
+        """Convert the rows to a table with these names, for a model whose pool is a table."""
         return self.dense().named(names)
 
     def beside(self, added: Mapping[str, Floats]) -> Self:
-        """With more columns of numbers at each row's end."""
+        """Add columns of numbers at each row's end."""
         if not added:
             return self
         more = sparse.csr_matrix(np.column_stack(list(added.values())))
         return self.of(sparse.hstack([self._matrix, more], "csr"))
 
     def with_column_of(self, other: Rows, position: int) -> Self:
-        """A copy in which one column is the other rows'."""
+        """Copy the rows, with one column taken from the other rows."""
         width = self.shape[0]
         chosen = np.arange(width)
         chosen[position] += width
@@ -108,7 +108,7 @@ class Sparse(Rows):
 
 
 def stored_as(rows: Rows, source: str, *, sparsely: bool) -> Rows:
-    """A model always gets rows in its pool's form, since to XGBoost an absent zero is a gap."""
+    """Make rows sparse or dense, as a model's pool is. XGBoost reads an absent zero as missing."""
     if isinstance(rows, Sparse):
         return rows if sparsely else rows.dense()
     if not sparsely:

@@ -1,4 +1,4 @@
-"""Dealing one labeled data set out to the parties, the pool and the test set."""
+"""Splits one labeled data set among the parties, the pool and the test set."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from flower_cl.errors import SetupError
 def split_among_parties(
     codes: Ints, parties: int, size: int, rng: np.random.RandomState, alpha: float | None = None
 ) -> tuple[list[Ints], Ints]:
-    """Deal ``size`` row positions to each of ``parties`` parties. Also returns those left over.
+    """Draw ``size`` row positions for each of the parties, and return the rest too.
 
     With ``alpha``, each party's classes follow the data's shares times a Dirichlet(alpha) draw:
     the smaller, the more skewed. A class that runs out is made up from the others.
@@ -43,7 +43,7 @@ def split_among_parties(
 
 
 def _draw_counts(size: int, preference: Floats, left: Ints, rng: np.random.RandomState) -> Ints:
-    """How many rows of each class a party gets, drawn again for the classes that run out."""
+    """Draw how many rows of each class a party gets, and draw again for classes that run out."""
     counts = np.zeros(len(left), int)
     while counts.sum() < size:
         chances = normalise(preference * (counts < left))

@@ -1,4 +1,4 @@
-"""A party's rows, from the files that its section and ``[data]`` name."""
+"""Reads a party's rows from the files that its section and ``[data]`` name."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -37,7 +37,7 @@ def rows_from_files(
     pool_by_id: bool = False,
     by_row: bool = False,
 ) -> dict[str, Any]:
-    """A party's pool, labeled sets and batch.
+    """Read a party's pool, labeled sets and batch, as arguments for ``Party``.
 
     ``by_id`` is true for label sharing, and None at a site, which may do either. ``pool_by_id``
     says that prediction sharing matches the pools by id. With ``by_row``, as always under a
@@ -59,7 +59,7 @@ def rows_from_files(
             _check_ids(pool)
         if by_id and section.test and "test" in files:
             _check_ids(files["test"])
-    # How the pool is read shows in what the party sends, so its unlabeled rows have no say.
+    # How the pool is read shows in what the party sends, so its unlabeled rows don't count.
     others = [file for role, file in files.items() if role != "unlabeled"]
     schema = _pools_own_schema(pool, others) if by_row else reader.schema(pool, others)
     arguments: dict[str, Any] = {}
@@ -71,7 +71,7 @@ def rows_from_files(
 
 
 def _pools_own_schema(pool: RowsFile, others: Iterable[RowsFile]) -> Schema | None:
-    """The other files' settings count, and none of their rows."""
+    """Infer the schema from the pool's rows and the other files' settings, but not their rows."""
     if not isinstance(pool, TableFile):
         return None
     headers = [(file.cells[:0], file.form) for file in others if isinstance(file, TableFile)]
@@ -79,14 +79,14 @@ def _pools_own_schema(pool: RowsFile, others: Iterable[RowsFile]) -> Schema | No
 
 
 def is_synthetic_for(section: MemberSection, data: DataSection) -> bool:
-    """Whether the party's pool is, by its own section or else by the shared one."""
+    """Whether the party's pool is synthetic, by its own section or else by the shared one."""
     return isinstance(section.pool or data.pool, SyntheticSection)
 
 
 def _without_a_pool(
     section: MemberSection, reader: Reader, files: dict[str, RowsFile], problems: Problems
 ) -> dict[str, Any]:
-    """Its first labeled file decides the columns and their types."""
+    """Read the rows of a party whose pool is synthetic. Its first file decides the columns."""
     if not files:
         return {"pool": SYNTHETIC}
     lead = next(iter(files.values()))
@@ -105,7 +105,7 @@ def _own_rows(
     *,
     by_id: bool | None,
 ) -> dict[str, Any]:
-    """The labeled sets and the batch, read as the ``lead`` is."""
+    """Read the labeled sets and the batch with the schema of the ``lead``."""
     if schema is not None:
         with problems.noting(f"Party {section.name!r}"):
             schema = narrowed(schema, section.columns, lead.path)
@@ -131,7 +131,7 @@ def _own_rows(
 def _read_all(
     section: MemberSection, reader: Reader, problems: Problems, *, by_row: bool
 ) -> dict[str, RowsFile]:
-    """By role, the party's own file or else the shared one."""
+    """Read for each role the party's own file, or else the shared one."""
     files: dict[str, RowsFile] = {}
     for role in ("pool", *OWN):
         named = getattr(section, role) or getattr(reader.data, role, None)
@@ -184,20 +184,20 @@ def _compare_columns(train: TableFile, pool: TableFile, wanted: Schema) -> None:
     unused = [name for name in train.cells.columns if find_in_pool(name) is None]
     lost = [name for name in wanted if find_in_train(name) is None]
     if lost:
-        mend = f" {suggestion(lost[0], unused)}" if unused else ""
+        hint = f" {suggestion(lost[0], unused)}" if unused else ""
         raise SetupError(
-            f"{train.path} has no column {listing(lost)}, which the pool has.{mend} To do without "
+            f"{train.path} has no column {listing(lost)}, which the pool has.{hint} To do without "
             "a column, list it in drop, or give the party its columns."
         )
     if unused:
         warnings.warn(f"{train.path}: the pool lacks {listing(unused)}: unused.", stacklevel=2)
 
 
-# Reads a file's targets such as 12.50 as numbers, once the task shows that they are no codes.
+# Targets that look like codes
 
 
 def with_numeric_targets(parties: Sequence[Party], stated_task: object) -> list[Party]:
-    """The parties, with numbers for targets if the run is one of regression."""
+    """Read targets such as 12.50 as numbers and not as codes, if the task is regression."""
     numbers = [_as_numbers(party) for party in parties]
     if not any(numbers):
         return list(parties)
@@ -208,7 +208,7 @@ def with_numeric_targets(parties: Sequence[Party], stated_task: object) -> list[
 
 
 def with_numeric_targets_at_site(party: Party) -> Party:
-    """The same for a site. If it shows no task, targets that seldom repeat are numbers."""
+    """Read a site's targets as numbers, in regression or, with no task, if they seldom repeat."""
     numbers = _as_numbers(party)
     if not numbers:
         return party
@@ -220,7 +220,7 @@ def with_numeric_targets_at_site(party: Party) -> Party:
 
 
 def _as_numbers(party: Party) -> dict[str, Any]:
-    """By role, the labeled sets whose labels are all numbers and were kept as text."""
+    """Convert, by role, the labeled sets whose labels are all numbers but were kept as text."""
     if party.disclosure.epsilon is not None:  # no label may change how another is read
         return {}
     changes = {}

@@ -1,4 +1,4 @@
-"""The files that a scenario or a site names, each read once, with one type for every column."""
+"""Reads the files that a scenario or a site names, each once, with one type for every column."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -22,9 +22,10 @@ FUNCTION = re.compile(r"[\w.]+:[A-Za-z_][\w.]*")
 
 
 class Reader:
-    """Paths are relative to ``folder``. ``classes`` are labels, even those that look like gaps.
+    """Reads and caches a scenario's files. Paths are relative to ``folder``.
 
-    ``groups`` are the parties' own names for their column of groups, which is no feature.
+    ``classes`` are always labels, even those that look like missing values. ``groups`` are the
+    parties' own names for their column of groups, which is no feature.
     """
 
     def __init__(
@@ -45,19 +46,19 @@ class Reader:
         self._schemas: dict[int, Schema] = {}
 
     def path(self, file: File) -> Path:
-        """Where a file is."""
+        """Resolve a file's path."""
         name = file if isinstance(file, str) else file.path
         return self.folder / Path(name).expanduser()
 
     def form(self, file: File) -> TableFormat:
-        """The format under ``[data]``, with what the file states for itself."""
+        """Combine the format under ``[data]`` with what the file states for itself."""
         if isinstance(file, str):
             return self.data.form
         own = file.model_dump(exclude={"path", "id"}, exclude_unset=True)
         return self.data.form.model_copy(update=own)
 
     def read(self, file: File, *, labeled: bool, to_answer: bool = False) -> RowsFile:
-        """A file's cells, labels and ids. Of rows ``to_answer`` by position, none is left out."""
+        """Read a file's cells, labels and ids. Rows ``to_answer`` by position keep empty rows."""
         key = (repr(file), labeled, "batch" if to_answer else "")
         if key not in self._files:
             path = self.path(file)
@@ -74,7 +75,7 @@ class Reader:
         return self._files[key]
 
     def read_by_row(self, file: File, pool: RowsFile, *, labeled: bool) -> RowsFile:
-        """As ``read``, but for private sharing. Rows that are no table have their types already."""
+        """Read a table row by row, for private sharing. Other files have their types already."""
         path = self.path(file)
         if not isinstance(pool, TableFile) or not path.is_file() or path.suffix.lower() in NUMPY:
             return self.read(file, labeled=labeled)
@@ -86,7 +87,7 @@ class Reader:
         return self._files[key]
 
     def schema(self, lead: RowsFile, others: Iterable[RowsFile] = ()) -> Schema | None:
-        """The types of the lead's columns. The others decide only where it has no values."""
+        """Infer the types of the lead's columns. The others decide only where it has no values."""
         if not isinstance(lead, TableFile):
             return None
         if id(lead) not in self._schemas:
@@ -95,7 +96,7 @@ class Reader:
         return self._schemas[id(lead)]
 
     def rows(self, file: RowsFile, schema: Schema | None) -> Rows:
-        """A file's typed rows. Parties that read it alike share one copy."""
+        """Give a file's typed rows. Parties that read it alike share one copy."""
         key = (id(file), tuple((schema or {}).items()))
         if key not in self._rows:
             if isinstance(file, TableFile) and schema is not None:

@@ -62,7 +62,18 @@ def dated_table(size: int, rng: np.random.Generator) -> tuple[Any, Any]:
     return rows.assign(day=pd.to_datetime(rng.integers(18_000, 19_825, size), unit="D")), labels
 
 
-CASES = {"table": table, "dated-table": dated_table, "array": array}
+def two_class_array(size: int, rng: np.random.Generator) -> tuple[Any, Any]:
+    """Join two of the classes of ``array``."""
+    rows, labels = array(size, rng)
+    return rows, labels > 0
+
+
+CASES = {
+    "table": table,
+    "dated-table": dated_table,
+    "array": array,
+    "two-class-array": two_class_array,
+}
 
 
 def plain_pipeline(estimator: Any, rows: Any) -> Any:

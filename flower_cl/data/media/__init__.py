@@ -1,1 +1,1 @@
-"""Texts, images and data sets: rows that stay where they are until a batch of them is needed."""
+"""Texts, images and data sets as rows that are read only when a batch of them is needed."""

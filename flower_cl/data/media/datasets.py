@@ -1,4 +1,4 @@
-"""torch's and Hugging Face's data sets. Their labels are set apart, and never reach a model."""
+"""Opens torch and Hugging Face data sets. Their labels are set apart, and never reach a model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -21,100 +21,6 @@ from flower_cl.data.tables.reader import Column
 from flower_cl.errors import SetupError, listing, require, suggestion
 from flower_cl.migrations.labels import former_of, with_former
 
-
-def named_labels(dataset: Any, key: str | int, values: list[Any]) -> NDArray[Any]:
-    """The labels, with each class's name in place of its number, if the set has names.
-
-    Those are a Hugging Face ``ClassLabel``'s, or torchvision's ``class_to_idx`` or ``classes``.
-    They are found through torch's ``Subset`` and ``ConcatDataset`` too.
-    """
-    labels, former = list(values), list(values)
-    declared = np.full(len(values), None, object)
-    has_names = False
-    for owner, places in _by_owner(dataset):
-        own = _declared(owner, key)
-        names = own or _stated(owner)
-        if not names:
-            continue
-        has_names = True
-        parsed = parse_labels(pd.Series(list(names.values()), dtype=object))
-        by_code = dict(zip(names, parsed.tolist(), strict=True))
-        codes = [values[place] if is_integer(values[place]) else None for place in places]
-        found = [by_code.get(code) for code in codes]  # type: ignore[arg-type]
-        declared[places] = found
-        if own or all(code in names or code == UNLABELED for code in codes):
-            for place, label in zip(places, found, strict=True):
-                labels[place] = label
-        if own and owner is dataset:
-            then = former_of(parsed)
-            by_code = dict(enumerate((parsed if then is None else then).tolist()))
-            former = [by_code.get(code) for code in values]
-    if not has_names:
-        return label_values(values)
-    return with_former(label_values(labels), np.asarray(pd.Series(former)), declared)
-
-
-def named_table(dataset: Any, cells: dict[str, list[Any]], ids: "pd.Index[Any] | None") -> Table:
-    """The set's fields. A ``ClassLabel`` has its names, as categories in their order."""
-    owners = _by_owner(dataset)
-    columns: dict[str, Any] = dict(cells)
-    numbered = []
-    for key, values in cells.items():
-        names = [_declared(owner, key) for owner, _ in owners]
-        if not all(names):
-            continue
-        texts = np.full(len(values), None, object)
-        for own, (_, places) in zip(names, owners, strict=True):
-            texts[places] = [own.get(values[place]) for place in places]
-        order = dict.fromkeys(name for own in names for name in own.values())
-        columns[key] = pd.Categorical(texts, list(order))
-        numbered.append(key)
-    table = Table.of(pd.DataFrame(columns, ids))
-    if not numbered:
-        return table
-    schema = table.schema | dict.fromkeys(numbered, Column("text", numbered=True))
-    return Table.from_file(table.plain, schema)
-
-
-def _by_owner(dataset: Any) -> list[tuple[Any, list[int]]]:
-    """Each data set that items come from, with their positions."""
-    by_owner: dict[int, tuple[Any, list[int]]] = {}
-    for place, owner in enumerate(_owners(dataset)):
-        by_owner.setdefault(id(owner), (owner, []))[1].append(place)
-    return list(by_owner.values())
-
-
-def _owners(dataset: Any) -> list[Any]:
-    """For each item, the data set that it comes from."""
-    if is_instance(dataset, "torch.utils.data", "Subset"):
-        inner = _owners(dataset.dataset)
-        return [inner[int(position)] for position in dataset.indices]
-    if is_instance(dataset, "torch.utils.data", "ConcatDataset"):
-        return [owner for part in dataset.datasets for owner in _owners(part)]
-    return [dataset] * len(dataset)
-
-
-def _declared(dataset: Any, key: str | int) -> dict[int, str]:
-    if not is_instance(dataset, "datasets", "Dataset"):
-        return {}
-    return dict(enumerate(getattr(dataset.features.get(key), "names", ())))
-
-
-def _stated(dataset: Any) -> dict[int, str]:
-    """No names if the labels may be other numbers than those, as after a ``target_transform``."""
-    numbering = getattr(dataset, "class_to_idx", None)
-    classes: Any = getattr(dataset, "classes", None)
-    if isinstance(numbering, Mapping):
-        pairs = [(code, name) for name, code in numbering.items()]
-    else:
-        pairs = list(enumerate(classes)) if pd.api.types.is_list_like(classes) else []
-    names = {code: str(name) for code, name in pairs if isinstance(name, str)}
-    is_one_to_one = len(set(names.values())) == len(pairs)
-    if not is_one_to_one or getattr(dataset, "target_transform", None) is not None:
-        return {}
-    return names
-
-
 LABEL_FIELDS = ("label", "labels", "target")
 ID_FIELDS = ("id", "idx")
 SAMPLE_ROWS = 8
@@ -122,7 +28,7 @@ LABELS_AT_ONCE = 16
 
 
 def is_dataset(given: Any) -> bool:
-    """Whether it is one, or something from those libraries that users take for one."""
+    """Whether this is a data set, or something from those libraries that users take for one."""
     kinds = [
         *(("torch.utils.data", name) for name in ("Dataset", "DataLoader")),
         *(("datasets", name) for name in ("Dataset", "DatasetDict", "IterableDataset", "Column")),
@@ -136,7 +42,7 @@ def is_saved_dataset(folder: Path) -> bool:
 
 
 def load_saved(folder: Path) -> Any:
-    """The data set that ``save_to_disk`` wrote, which stays on disk."""
+    """Open the data set that ``save_to_disk`` wrote, which stays on disk."""
     require("datasets", f"Reading {folder.name}", "datasets")
     import datasets
 
@@ -147,7 +53,7 @@ def load_saved(folder: Path) -> Any:
 
 
 class Items(Source):
-    """What ``pick`` takes of each of a data set's items."""
+    """A source of what ``pick`` takes from each of a data set's items."""
 
     def __init__(
         self,
@@ -161,7 +67,7 @@ class Items(Source):
         self._pick = pick
 
     def read(self, positions: list[int]) -> list[Any]:
-        """These rows, without their labels."""
+        """Read the rows at these positions, without their labels."""
         return [self._pick(item) for item in _fetch(self._dataset, positions)]
 
 
@@ -202,7 +108,7 @@ class OpenDataset:
             self._own = [only]
 
     def rows(self) -> Rows:
-        """Several plain columns are a table, which is read whole. All else is lazy."""
+        """Give the rows. Several plain columns are read whole as a table, and all else is lazy."""
         if not self.fields:
             return Lazy(Items(self._dataset, self._row_of_item(), self._sample, None))
         if not self._own:
@@ -215,7 +121,7 @@ class OpenDataset:
         return Lazy(Items(self._dataset, pick, self._sample, ids))
 
     def labels(self) -> NDArray[Any]:
-        """One for each row. Classes go by name where the set has names: each numbers its own."""
+        """Give each row's label, by name if possible, since data sets number them differently."""
         if self._target is None and not self._is_pair:
             has = f"Its fields are {listing(self.fields)}. " if self.fields else ""
             raise SetupError(
@@ -243,7 +149,7 @@ class OpenDataset:
         return next((name for name in names if name in self.fields), None)
 
     def _class_field(self) -> str | None:
-        """Of two fields, the one that is declared to hold classes."""
+        """Find which of two fields is declared to hold classes."""
         fields = [name for name in self.fields if name != self._id]
         declared = [name for name in fields if hasattr(self._features.get(name), "names")]
         return declared[0] if (len(fields), len(declared)) == (2, 1) else None
@@ -260,7 +166,7 @@ class OpenDataset:
         return itemgetter(0)
 
     def _column(self, key: str | int) -> list[Any]:
-        """One part of every item. Hugging Face can give it without reading the rest."""
+        """Read one part of every item. Hugging Face can give it without reading the rest."""
         dataset = self._dataset
         if key in self._features:
             return list(dataset.with_format(None)[key][:])
@@ -288,14 +194,14 @@ def _check_indexable(dataset: Any, source: str) -> None:
 
 
 def _fetch(dataset: Any, positions: list[int]) -> list[Any]:
-    """In one call where the data set offers that, as torch's own loader does."""
+    """Read items, in one call where the data set offers that, as torch's own loader does."""
     if positions and getattr(dataset, "__getitems__", None):
         return list(dataset.__getitems__(positions))
     return [dataset[position] for position in positions]
 
 
 def _plain(value: Any) -> Any:
-    """A tensor or an array of one number, as that number."""
+    """Convert a tensor or an array of one number to that number."""
     if hasattr(value, "shape") and np.prod(tuple(value.shape)) == 1:
         return value.item()
     return value
@@ -313,3 +219,99 @@ def _only(names: list[str], item: Mapping[str, Any]) -> dict[str, Any]:
 
 def _itself(item: Any) -> Any:
     return item
+
+
+# Class names. Each data set numbers only the classes that it has.
+
+
+def named_labels(dataset: Any, key: str | int, values: list[Any]) -> NDArray[Any]:
+    """Replace each class's number by its name, if the data set has names.
+
+    Those are a Hugging Face ``ClassLabel``'s, or torchvision's ``class_to_idx`` or ``classes``.
+    They are found through torch's ``Subset`` and ``ConcatDataset`` too.
+    """
+    labels, former = list(values), list(values)
+    declared = np.full(len(values), None, object)
+    has_names = False
+    for owner, places in _by_owner(dataset):
+        own = _declared(owner, key)
+        names = own or _stated(owner)
+        if not names:
+            continue
+        has_names = True
+        parsed = parse_labels(pd.Series(list(names.values()), dtype=object))
+        by_code = dict(zip(names, parsed.tolist(), strict=True))
+        codes = [values[place] if is_integer(values[place]) else None for place in places]
+        found = [by_code.get(code) for code in codes]  # type: ignore[arg-type]
+        declared[places] = found
+        if own or all(code in names or code == UNLABELED for code in codes):
+            for place, label in zip(places, found, strict=True):
+                labels[place] = label
+        if own and owner is dataset:
+            then = former_of(parsed)
+            by_code = dict(enumerate((parsed if then is None else then).tolist()))
+            former = [by_code.get(code) for code in values]
+    if not has_names:
+        return label_values(values)
+    return with_former(label_values(labels), np.asarray(pd.Series(former)), declared)
+
+
+def named_table(dataset: Any, cells: dict[str, list[Any]], ids: "pd.Index[Any] | None") -> Table:
+    """Make a table of a data set's fields. A ``ClassLabel`` becomes categories with its names."""
+    owners = _by_owner(dataset)
+    columns: dict[str, Any] = dict(cells)
+    numbered = []
+    for key, values in cells.items():
+        names = [_declared(owner, key) for owner, _ in owners]
+        if not all(names):
+            continue
+        texts = np.full(len(values), None, object)
+        for own, (_, places) in zip(names, owners, strict=True):
+            texts[places] = [own.get(values[place]) for place in places]
+        order = dict.fromkeys(name for own in names for name in own.values())
+        columns[key] = pd.Categorical(texts, list(order))
+        numbered.append(key)
+    table = Table.of(pd.DataFrame(columns, ids))
+    if not numbered:
+        return table
+    schema = table.schema | dict.fromkeys(numbered, Column("text", numbered=True))
+    return Table.from_file(table.plain, schema)
+
+
+def _by_owner(dataset: Any) -> list[tuple[Any, list[int]]]:
+    """List each underlying data set that items come from, with their positions."""
+    by_owner: dict[int, tuple[Any, list[int]]] = {}
+    for place, owner in enumerate(_owners(dataset)):
+        by_owner.setdefault(id(owner), (owner, []))[1].append(place)
+    return list(by_owner.values())
+
+
+def _owners(dataset: Any) -> list[Any]:
+    """List for each item the underlying data set that it comes from."""
+    if is_instance(dataset, "torch.utils.data", "Subset"):
+        inner = _owners(dataset.dataset)
+        return [inner[int(position)] for position in dataset.indices]
+    if is_instance(dataset, "torch.utils.data", "ConcatDataset"):
+        return [owner for part in dataset.datasets for owner in _owners(part)]
+    return [dataset] * len(dataset)
+
+
+def _declared(dataset: Any, key: str | int) -> dict[int, str]:
+    if not is_instance(dataset, "datasets", "Dataset"):
+        return {}
+    return dict(enumerate(getattr(dataset.features.get(key), "names", ())))
+
+
+def _stated(dataset: Any) -> dict[int, str]:
+    """Find a torch data set's class names, unless a ``target_transform`` may renumber them."""
+    numbering = getattr(dataset, "class_to_idx", None)
+    classes: Any = getattr(dataset, "classes", None)
+    if isinstance(numbering, Mapping):
+        pairs = [(code, name) for name, code in numbering.items()]
+    else:
+        pairs = list(enumerate(classes)) if pd.api.types.is_list_like(classes) else []
+    names = {code: str(name) for code, name in pairs if isinstance(name, str)}
+    is_one_to_one = len(set(names.values())) == len(pairs)
+    if not is_one_to_one or getattr(dataset, "target_transform", None) is not None:
+        return {}
+    return names

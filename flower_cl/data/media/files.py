@@ -1,4 +1,7 @@
-"""What a scenario names as rows: a folder, a table's texts or images, or else a plain file."""
+"""Reads what a scenario names as rows: a folder, a table's texts or images, or a plain file.
+
+A column of texts is kept in a temporary file, so that it needn't fit in memory.
+"""
 
 import hashlib
 import tempfile
@@ -28,8 +31,84 @@ SHORT_CELL = 40
 PARQUET_ROWS = 256
 
 
+@dataclass(frozen=True)
+class MediaFile:
+    """Rows that need no schema, with their labels. ``ids`` is None if they have none."""
+
+    path: Path
+    cells: Rows
+    labels: NDArray[Any] | None
+    ids: "pd.Index[Any] | None"
+    dropped: tuple[str, ...] = ()
+
+    def rows(self, schema: Schema | None) -> Rows:
+        """Give the rows, still unread."""
+        return self.cells
+
+
+RowsFile: TypeAlias = DataFile | MediaFile
+
+
+def read_rows(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> RowsFile:
+    """Read a file as ``read_file`` does, or a folder, or the one column that ``form`` names."""
+    if path.is_dir() or (is_image_name(path) and not labeled):
+        return collection_file(path, path, form, roles, labeled=labeled)
+    if path.suffix.lower() in {".npy", ".npz"} or not (form.text_column or form.image_column):
+        return read_file(path, form, roles, labeled=labeled)
+    if form.text_column and form.image_column:
+        raise SetupError(
+            f"{path}: rows are texts or images, so set one of text_column and image_column. "
+            'For one file, "" unsets what [data] says.'
+        )
+    if form.text_column:
+        return _texts(path, form, roles, labeled=labeled)
+    return _images(path, form, roles, labeled=labeled)
+
+
+def collection_file(
+    given: Any, path: Path, form: TableFormat, roles: Roles, *, labeled: bool
+) -> MediaFile:
+    """Open a folder or a data set, which messages call by ``path``."""
+    only = form.text_column or form.image_column
+    fields = {"target": roles.target, "id": roles.id, "only": only, "drop": roles.drop}
+    labels = None
+    if labeled:
+        rows, labels = open_labeled(given, str(path), **fields)
+    else:
+        opened = open_rows(given, str(path), **fields)
+        assert opened is not None
+        rows = opened
+    ids = None if isinstance(rows.ids, pd.RangeIndex) else rows.ids
+    return MediaFile(path, rows, labels, ids, tuple(roles.drop))
+
+
+def _texts(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> MediaFile:
+    table, name, spool = read_spooled(path, form)
+    for role, stated in {"target": roles.target, "id": roles.id}.items():
+        found = find_column(table, stated) if stated else None
+        if found == name:
+            raise SetupError(f"{path}: {name!r} can't be both its text_column and its {role}.")
+        if found is not None:
+            table[found] = restored(table[found], spool)
+    file = set_apart(table, path, form, roles, labeled=labeled)
+    texts = TextColumn(path, form, spool, table[name].loc[file.cells.index], file.ids)
+    return MediaFile(path, Lazy(texts), file.labels, file.ids, file.dropped)
+
+
+def _images(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> MediaFile:
+    table = read_cells(path, form)
+    (position,) = locate(table.columns, [form.image_column], path)
+    file = set_apart(table, path, form, roles, labeled=labeled)
+    names = table.iloc[:, position].loc[file.cells.index].map(as_text, na_action="ignore")
+    images = listed_images(names, path.parent, file.ids, path)
+    return MediaFile(path, images, file.labels, file.ids, file.dropped)
+
+
+# Texts on disk
+
+
 class Place(int):
-    """Stands in a table for the text with this number in a ``Spool``."""
+    """The number of a text in a ``Spool``, which a table holds in place of the text."""
 
     __slots__ = ()
 
@@ -45,7 +124,7 @@ class Spool:
         self.digest = hashlib.sha256()
 
     def add(self, text: str) -> Place:
-        """Keep a text. All are added before the first is read."""
+        """Store a text. All texts must be added before the first is read."""
         content = text.encode()
         self._file.write(content)
         self.digest.update(content + b"\0")
@@ -53,14 +132,14 @@ class Spool:
         return Place(len(self._ends) - 2)
 
     def text(self, place: int) -> str:
-        """The text that was added with that number."""
+        """Read the text that was added with that number."""
         with self._seeking:
             self._file.seek(self._ends[place])
             return self._file.read(self._ends[place + 1] - self._ends[place]).decode()
 
 
 class TextColumn(Source):
-    """The texts of ``form.text_column``. Another process reads the file again for its own copy."""
+    """A source of the texts in ``form.text_column``. Another process reads the file again."""
 
     def __init__(
         self,
@@ -81,7 +160,7 @@ class TextColumn(Source):
         return vars(self) | {"_spool": None}
 
     def read(self, positions: list[int]) -> list[Any]:
-        """These texts, in this order."""
+        """Read the texts at these positions, in this order."""
         if self._spool is None:
             _, _, spool = read_spooled(self._path, self._form)
             if spool.digest.digest() != self._digest:
@@ -91,7 +170,7 @@ class TextColumn(Source):
 
 
 def read_spooled(path: Path, form: TableFormat) -> tuple[pd.DataFrame, Hashable, Spool]:
-    """A file's cells and the name of its column of texts, which holds their places in the spool."""
+    """Read a file's cells, with its column of texts in a spool. Also gives that column's name."""
     spool = Spool()
     if path.suffix.lower() in PARQUET:
         table, name = _from_parquet(path, form, spool)
@@ -104,7 +183,7 @@ def read_spooled(path: Path, form: TableFormat) -> tuple[pd.DataFrame, Hashable,
 
 
 def restored(cells: "pd.Series[Any]", spool: Spool) -> "pd.Series[Any]":
-    """Another column, such as the ids, with its long cells back in their places."""
+    """Put the long cells of another column, such as the ids, back from the spool."""
     if cells.dtype != object:
         return cells
     values = [spool.text(cell) if isinstance(cell, Place) else cell for cell in cells]
@@ -112,7 +191,7 @@ def restored(cells: "pd.Series[Any]", spool: Spool) -> "pd.Series[Any]":
 
 
 def _spooled(lines: Iterable[Line], form: TableFormat, spool: Spool) -> Iterator[Line]:
-    """Which column is the text shows only once the header is found, so every long cell goes."""
+    """Spool every long cell, since the text column is known only once the header is found."""
     for number, cells in lines:
         may_be_header = number <= form.skip_rows + 2 * MOST_TITLE_ROWS
         if not may_be_header:
@@ -152,76 +231,3 @@ def _from_parquet(path: Path, form: TableFormat, spool: Spool) -> tuple[pd.DataF
     table = table.reindex(pd.RangeIndex(1, len(places) + 1))
     table[name] = places
     return table, name
-
-
-@dataclass(frozen=True)
-class MediaFile:
-    """Rows that need no schema, with their labels. ``ids`` is None if they have none."""
-
-    path: Path
-    cells: Rows
-    labels: NDArray[Any] | None
-    ids: "pd.Index[Any] | None"
-    dropped: tuple[str, ...] = ()
-
-    def rows(self, schema: Schema | None) -> Rows:
-        """The rows, still unread."""
-        return self.cells
-
-
-RowsFile: TypeAlias = DataFile | MediaFile
-
-
-def read_rows(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> RowsFile:
-    """As ``read_file``, but also for a folder, and a ``form`` that names a column as the rows."""
-    if path.is_dir() or (is_image_name(path) and not labeled):
-        return collection_file(path, path, form, roles, labeled=labeled)
-    if path.suffix.lower() in {".npy", ".npz"} or not (form.text_column or form.image_column):
-        return read_file(path, form, roles, labeled=labeled)
-    if form.text_column and form.image_column:
-        raise SetupError(
-            f"{path}: rows are texts or images, so set one of text_column and image_column. "
-            'For one file, "" unsets what [data] says.'
-        )
-    if form.text_column:
-        return _texts(path, form, roles, labeled=labeled)
-    return _images(path, form, roles, labeled=labeled)
-
-
-def collection_file(
-    given: Any, path: Path, form: TableFormat, roles: Roles, *, labeled: bool
-) -> MediaFile:
-    """A folder or a data set, which messages call by ``path``."""
-    only = form.text_column or form.image_column
-    fields = {"target": roles.target, "id": roles.id, "only": only, "drop": roles.drop}
-    labels = None
-    if labeled:
-        rows, labels = open_labeled(given, str(path), **fields)
-    else:
-        opened = open_rows(given, str(path), **fields)
-        assert opened is not None
-        rows = opened
-    ids = None if isinstance(rows.ids, pd.RangeIndex) else rows.ids
-    return MediaFile(path, rows, labels, ids, tuple(roles.drop))
-
-
-def _texts(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> MediaFile:
-    table, name, spool = read_spooled(path, form)
-    for role, stated in {"target": roles.target, "id": roles.id}.items():
-        found = find_column(table, stated) if stated else None
-        if found == name:
-            raise SetupError(f"{path}: {name!r} can't be both its text_column and its {role}.")
-        if found is not None:
-            table[found] = restored(table[found], spool)
-    file = set_apart(table, path, form, roles, labeled=labeled)
-    texts = TextColumn(path, form, spool, table[name].loc[file.cells.index], file.ids)
-    return MediaFile(path, Lazy(texts), file.labels, file.ids, file.dropped)
-
-
-def _images(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> MediaFile:
-    table = read_cells(path, form)
-    (position,) = locate(table.columns, [form.image_column], path)
-    file = set_apart(table, path, form, roles, labeled=labeled)
-    names = table.iloc[:, position].loc[file.cells.index].map(as_text, na_action="ignore")
-    images = listed_images(names, path.parent, file.ids, path)
-    return MediaFile(path, images, file.labels, file.ids, file.dropped)

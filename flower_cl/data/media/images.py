@@ -1,4 +1,4 @@
-"""Image files, each opened when its row is needed."""
+"""Reads image files from a list or a folder. Each is opened only when its row is needed."""
 
 import hashlib
 import io
@@ -22,7 +22,7 @@ from flower_cl.data.tables.labelling import parse_labels
 from flower_cl.errors import SetupError, listing, require
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-"""Pillow knows more, and would start another program to read some of them."""
+"""The formats that are read. Pillow knows more, and would start another program for some."""
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"),
@@ -30,7 +30,7 @@ SUFFIXES = (
 
 
 def image_files(paths: Any, folder: str | PathLike[str] = ".") -> Any:
-    """Images as rows, read a batch at a time. Give the result wherever rows go.
+    """Make rows of image files, which are read a batch at a time. Use them wherever rows go.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ def image_files(paths: Any, folder: str | PathLike[str] = ".") -> Any:
 def listed_images(
     paths: Iterable[Any], folder: Path, ids: "pd.Index[Any] | None", source: object
 ) -> Lazy:
-    """The files that a list names, all of which must be there."""
+    """Make rows of the files that a list names, all of which must exist."""
     folder = folder.expanduser().absolute()
     names = [_found(folder, "" if is_missing(path) else str(path)) for path in paths]
     absent = [name or "(blank)" for name in names if not (folder / name).is_file()]
@@ -62,12 +62,12 @@ def listed_images(
 
 
 def is_image_name(name: object) -> bool:
-    """Whether it ends as an image file does, in any case."""
+    """Whether a name ends as an image file's does, in any case."""
     return isinstance(name, str | PathLike) and str(name).lower().endswith(SUFFIXES)
 
 
 class ImageFiles(Source):
-    """Each is read upright and in RGB, at its own size."""
+    """A source of image files. Each is read upright and in RGB, at its own size."""
 
     def __init__(self, folder: Path, names: list[str], ids: "pd.Index[Any] | None") -> None:
         require("images", "Reading images", "PIL")
@@ -76,7 +76,7 @@ class ImageFiles(Source):
         self._names = names
 
     def read(self, positions: list[int]) -> list[Any]:
-        """Pillow's images."""
+        """Read the files at these positions as Pillow images."""
         images = []
         for position in positions:
             with self._opening(position) as content:
@@ -84,7 +84,7 @@ class ImageFiles(Source):
         return images
 
     def hashed(self, positions: list[int]) -> bytes:
-        """The files' bytes, since decoders round differently. A broken file shows here."""
+        """Hash the files' bytes, since decoders round differently. A broken file is an error."""
         digests = []
         for position in positions:
             with self._opening(position) as content:
@@ -120,7 +120,7 @@ class ImageFiles(Source):
             if isinstance(error, UnidentifiedImageError):
                 why = f"it is none of {', '.join(FORMATS)}"
             raise SetupError(
-                f"{path} can't be read as an image: {why}. Mend it or remove it."
+                f"{path} can't be read as an image: {why}. Repair it or remove it."
             ) from error
 
 
@@ -136,27 +136,27 @@ def _decoded(content: bytes, *, roughly: bool = False) -> Any:
 
 
 def _found(folder: Path, name: str) -> str:
-    """A table that was made on Windows has backslashes."""
+    """Resolve a file's name, which has backslashes in a table that was made on Windows."""
     name = os.path.expanduser(name)  # noqa: PTH111
     if "\\" in name and not (folder / name).exists():
         return name.replace("\\", "/")
     return name
 
 
-# A folder of images. If they are labeled, each class has a folder of its own in it.
+# Folders of images. If they are labeled, each class has a subfolder.
 
 SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
-"""What file managers leave behind. Like hidden files, it goes without a word."""
+"""Files that file managers leave behind. Like hidden files, they are skipped silently."""
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "pool"}
 
 
 def images_in(folder: Path) -> Lazy:
-    """Every image at any depth. Its id is its path in the folder, and that gives the order too."""
+    """Find every image at any depth. Its path in the folder is its id, and gives the order."""
     return _rows(folder, _image_names(folder))
 
 
 def images_by_class(folder: Path) -> tuple[Lazy, NDArray[Any]]:
-    """The images in each of its folders, whose name is their label."""
+    """Find the images in each subfolder, whose name is their label."""
     names = _image_names(folder)
     loose = [name for name in names if "/" not in name]
     if len(loose) == len(names):
@@ -178,7 +178,7 @@ def _rows(folder: Path, names: list[str]) -> Lazy:
 
 
 def _spelling(name: str) -> str:
-    """A Mac stores an accent apart from its letter."""
+    """Normalise a file's name, since a Mac stores an accent apart from its letter."""
     return normalize("NFC", name)
 
 
@@ -198,7 +198,7 @@ def _image_names(folder: Path) -> list[str]:
 
 
 def _walk(folder: Path) -> list[tuple[str, list[str]]]:
-    """Each folder's files, after the path that leads there. Links are followed, but not round."""
+    """List each folder's files with the path that leads there. Links are followed, but no loops."""
     found = []
     seen = set()
     for root, inner, files in os.walk(folder, onerror=_refuse, followlinks=True):
@@ -222,7 +222,7 @@ def _is_users(name: str) -> bool:
 
 
 def _check_classes(folder: Path, classes: list[str], names: list[str]) -> None:
-    """One level too high, the splits or a single wrapping folder would be taken for classes."""
+    """Refuse a folder one level too high, whose splits or wrapper would be taken for classes."""
     are_splits = len(classes) > 1 and {name.lower() for name in classes} <= SPLITS
     inner = {name.split("/")[1] for name in names if name.count("/") > 1}
     only_wraps = len(classes) == 1 and len(inner) > 1 and all(x.count("/") > 1 for x in names)

@@ -30,7 +30,7 @@ THUMBNAIL = Pixels(channels=3, height=16, width=16)
 
 
 class Lazy(Rows):
-    """Taking rows, and putting them below each other, reads none of them."""
+    """Rows that are read on demand. Selecting or appending rows reads none of them."""
 
     def __init__(self, source: Source, positions: Ints | None = None) -> None:
         self.source = source
@@ -38,7 +38,7 @@ class Lazy(Rows):
 
     @classmethod
     def wrap(cls, given: Any) -> "Lazy | None":
-        """A list of texts or of Pillow's images. An array would pad every text to the longest."""
+        """Wrap a list of texts or Pillow images. An array would pad every text to the longest."""
         if not isinstance(given, list | tuple) or not given:
             return None
         first = next((item for item in given if not is_missing(item)), None)
@@ -63,15 +63,15 @@ class Lazy(Rows):
 
     @property
     def kind(self) -> ItemKind:
-        """What each row is."""
+        """The kind of item that each row is."""
         return self.source.kind
 
     def take(self, positions: Ints | slice) -> Self:
-        """These rows, in this order, with their ids."""
+        """Take the rows at these positions, in this order, with their ids."""
         return type(self)(self.source, self.positions[positions])
 
     def fingerprint(self) -> str:
-        """It reads every row, once for all who share the source."""
+        """Hash the rows. That reads them all, so the source caches the result."""
         if len(self) == 1:
             return self._hash()
         key = hashlib.sha256(self.positions.tobytes()).digest()
@@ -85,7 +85,7 @@ class Lazy(Rows):
 
     @property
     def items(self) -> list[Any]:
-        """Every row, read. One that comes several times is read once. A text's gap is blank."""
+        """Every row, read. A repeated row is read once, and a missing text becomes an empty one."""
         distinct, places = np.unique(self.positions, return_inverse=True)
         read = self.source.read(distinct.tolist())
         if self.kind == "texts":
@@ -94,7 +94,7 @@ class Lazy(Rows):
 
     @property
     def batch(self) -> Any:
-        """As libraries take them: a list of texts or images, an array, or records by field."""
+        """The rows as libraries take them: a list of texts or images, an array, or a dict."""
         if self.kind == "numbers":
             return self.plain
         items = self.items
@@ -118,40 +118,40 @@ class Lazy(Rows):
 
     @property
     def as_given(self) -> Self:
-        """Itself, still unread."""
+        """These same rows, still unread."""
         return self
 
     @property
     def ids(self) -> "pd.Index[Any]":
-        """The source's names for them, if it has any."""
+        """The source's ids for these rows, if it has any."""
         if self.source.ids is None:
             return super().ids
         return self.source.ids[self.positions]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Only numbers have one."""
+        """The shape of one row of numbers. Other kinds have an empty shape."""
         if self.kind != "numbers":
             return ()
         return tuple(np.shape(self.source.first))
 
     def followed_by(self, *others: Rows) -> "Lazy":
-        """These rows and then the others. Ids are not kept."""
+        """Append other rows. Ids are not kept."""
         parts = [self, *(as_lazy(other, self.kind) for other in others)]
         return Lazy(Chain([(part.source, part.positions) for part in parts]))
 
     def encoded(self, encode: Any) -> "Lazy":
-        """The numbers that ``encode`` makes of each list of these rows, once they are read."""
+        """Make lazy rows of the numbers that ``encode`` makes of each list of these rows."""
         return Lazy(Encoded(self.source, encode), self.positions)
 
     def locate(self, columns: Sequence[Hashable], source: str) -> list[int]:
-        """Only numbers have columns."""
+        """Find the positions of columns, which only rows of numbers have."""
         if self.kind != "numbers":
             raise SetupError(f"{source} holds {self.kind}, which have no columns to choose from.")
         return super().locate(columns, source)
 
     def beside(self, added: Mapping[str, Floats]) -> Rows:
-        """With columns of numbers: a text is then a table's column, and an image a thumbnail."""
+        """Add columns of numbers. A text becomes a table's column, and an image a thumbnail."""
         if self.kind == "texts":
             return Table.of(pd.DataFrame({"text": self.plain})).beside(added)
         if self.kind == "images":
@@ -170,11 +170,11 @@ class Lazy(Rows):
 
 
 Inputs: TypeAlias = PlainRows | Lazy
-"""What a learner gets. Only one that ``reads_batches`` gets rows that are yet to be read."""
+"""A learner's input. Only a learner that ``reads_batches`` gets rows that are still unread."""
 
 
 def as_lazy(rows: Rows, kind: ItemKind) -> Lazy:
-    """Rows that are in memory, as lazy ones of this kind."""
+    """Wrap rows that are in memory as lazy rows of this kind."""
     if isinstance(rows, Lazy):
         return rows
     values: Any = np.asarray(rows.plain)
@@ -184,19 +184,19 @@ def as_lazy(rows: Rows, kind: ItemKind) -> Lazy:
 
 
 def at_hand(inputs: Any) -> Any:
-    """The inputs, read if they were lazy."""
+    """Read the inputs if they are lazy, and leave them as they are otherwise."""
     return inputs.batch if isinstance(inputs, Lazy) else inputs
 
 
 def some_of(inputs: Inputs, positions: Ints | slice) -> Inputs:
-    """Some of a model's inputs, by position."""
+    """Take some of a model's inputs, by position."""
     if isinstance(inputs, Lazy):
         return inputs.take(positions)
     return take(inputs, positions)
 
 
 def joined(first: Inputs, second: Inputs) -> Inputs:
-    """Two sets of one model's inputs below each other, unread if either is."""
+    """Append one set of a model's inputs to another. The result is lazy if either is."""
     if isinstance(first, Lazy):
         later = second if isinstance(second, Lazy) else Array(np.asarray(second))
         return first.followed_by(later)

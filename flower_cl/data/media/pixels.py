@@ -1,4 +1,4 @@
-"""Images of any size and mode as arrays of one shape."""
+"""Converts images of any size and mode to arrays of one shape."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class Pixels:
 
     @classmethod
     def typical(cls, seen: Sequence[Shape], longest_side: int) -> Self:
-        """The commonest size among these shapes, shrunk to fit, and in colour if any has colour.
+        """Choose the commonest of these sizes, shrunk to fit, in colour if any image has colour.
 
         >>> Pixels.typical([Shape(1, 40, 80), Shape(1, 40, 80), Shape(3, 9, 9)], 32).shape
         (3, 16, 32)
@@ -63,11 +63,11 @@ class Pixels:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Channels first, as torch has them."""
+        """The shape of one image, with channels first as torch has them."""
         return (self.channels, self.height, self.width)
 
     def __call__(self, images: Sequence[Any]) -> Floats:
-        """An array with a row for each image."""
+        """Convert images to an array with a row for each."""
         pixels = np.empty((len(images), self.height, self.width, self.channels), np.float32)
         for place, image in enumerate(images):
             pixels[place] = np.atleast_3d(self._resized(image))
@@ -91,7 +91,7 @@ class Pixels:
 
 
 def shape_of(image: Any) -> Shape:
-    """Its size and its values. It has one channel if it is gray, whatever its mode."""
+    """Measure an image's size and values. A gray image has one channel, whatever its mode."""
     deep = _deep_values(image)
     if deep is not None:
         values = deep[np.isfinite(deep)] if np.isfinite(deep).any() else np.zeros(1)
@@ -105,7 +105,10 @@ def shape_of(image: Any) -> Shape:
 
 
 def _range_of(seen: Sequence[Shape]) -> tuple[float, float | None]:
-    """A camera may use 10 of its file's 16 bits, and a mask 1 of 8. Floats have any range."""
+    """Find the values that should become 0 and 1.
+
+    A camera may use 10 of its file's 16 bits, and a mask 1 of 8. Floats have any range.
+    """
     black = float(min(one.darkest for one in seen))
     brightest = float(max(one.brightest for one in seen))
     if black == brightest:
@@ -120,7 +123,7 @@ def _range_of(seen: Sequence[Shape]) -> tuple[float, float | None]:
 
 
 def _deep_values(image: Any) -> Floats | None:
-    """Those of an image with over 8 bits: whole numbers as shares of 16 bits, floats as such."""
+    """Get the values of an image with over 8 bits. Integers become shares of 16 bits' range."""
     image = getattr(image, ORIGINAL, image)
     if image.mode == "F":
         return np.asarray(image)
@@ -130,7 +133,10 @@ def _deep_values(image: Any) -> Floats | None:
 
 
 def in_rgb(image: Any) -> Any:
-    """As a viewer shows it. Pillow alone would clip 16 bits to 8, and uncover what is clear."""
+    """Convert an image to RGB as a viewer shows it.
+
+    Pillow alone would clip 16 bits to 8, and show the colours of transparent pixels.
+    """
     from PIL import Image
 
     if image.mode == "F" or image.mode.startswith("I"):

@@ -1,4 +1,4 @@
-"""How one model reads texts or images: as they are, or prepared as numbers."""
+"""Gives one model its texts or images, either as they are or prepared as numbers."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -31,7 +31,7 @@ NET_SIDE = 224
 
 @dataclass(frozen=True)
 class Media:
-    """Rows of one ``kind``. If they are prepared, texts become ``words`` and images ``pixels``."""
+    """The rules for rows of one ``kind``. Prepared texts use ``words``, images ``pixels``."""
 
     kind: ItemKind
     words: Any = None
@@ -39,7 +39,7 @@ class Media:
 
     @classmethod
     def of(cls, pool: Rows) -> Self | None:
-        """For a model that reads the rows itself. Arrays and tables reach it as they are."""
+        """Make the rules for a model that reads such rows itself. Arrays and tables need none."""
         if isinstance(pool, Lazy) and pool.kind != "numbers":
             return cls(pool.kind)
         return None
@@ -48,7 +48,10 @@ class Media:
     def prepared(
         cls, pool: Rows, own: Any = None, *, side: int = ESTIMATOR_SIDE, channels: int | None = None
     ) -> Self | None:
-        """For a model that takes numbers, with images no longer than ``side``. None for numbers."""
+        """Fit the rules for a model that takes numbers, with images no longer than ``side``.
+
+        Rows that are numbers already need none.
+        """
         kind = kind_to_prepare(pool)
         if kind is None:
             return None
@@ -66,7 +69,7 @@ class Media:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row, as the model gets it."""
+        """The shape of one row, as the model gets it."""
         if self.pixels is not None:
             return self.pixels.shape
         if self.words is not None:
@@ -74,7 +77,7 @@ class Media:
         return ()
 
     def match(self, rows: Rows, source: str) -> Lazy:
-        """The rows as this kind. One column will do, and for images a column of their files."""
+        """Convert rows to this kind. One column of texts will do, or of the images' file names."""
         if len(rows) == 0:
             return as_lazy(rows, self.kind)
         if self.kind == "images" and _names_images(rows):
@@ -88,7 +91,7 @@ class Media:
         raise SetupError(f"{source} holds {what}, and the pool holds {self.kind}.")
 
     def encode(self, matched: Rows) -> Lazy:
-        """What the model takes, for rows that came from ``match``. None of them is read yet."""
+        """Make the model's input from rows that came from ``match``, without reading them yet."""
         rows = as_lazy(matched, self.kind)
         if self.pixels is not None:
             return rows.encoded(self.pixels)
@@ -97,7 +100,7 @@ class Media:
         return rows
 
     def dump(self) -> Files:
-        """The rules, as files."""
+        """Save the rules as files."""
         about: dict[str, Any] = {"kind": self.kind}
         if self.pixels is not None:
             about["pixels"] = asdict(self.pixels)
@@ -117,7 +120,7 @@ class Media:
 
 
 def kind_to_prepare(pool: Rows) -> ItemKind | None:
-    """None for numbers, and for a table unless its one column names image files."""
+    """Find the kind of rows to prepare: none for numbers, or for a table that names no images."""
     if _names_images(pool):
         return "images"
     if isinstance(pool, Lazy):
@@ -153,7 +156,7 @@ def _spread(rows: Rows, most: int) -> Rows:
 
 
 def _weigh_words(seen: list[Lazy]) -> Any:
-    """Only the libraries' own parts, so that an export can hold it."""
+    """Fit a vectorizer from the libraries' own parts, so that an export can hold it."""
     samples = (_spread(rows, SAMPLED_TEXTS).plain for rows in seen)
     texts: list[Any] = list(chain.from_iterable(samples))
     weights = word_weights(texts, MOST_WORDS, sublinear_tf=True, dtype=np.float32)

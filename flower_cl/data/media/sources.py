@@ -1,4 +1,7 @@
-"""Where lazy rows come from. A source reads the rows that it is asked for, and no others."""
+"""The sources of lazy rows, and what is done with single items: typing, hashing and batching.
+
+A source reads the items that it is asked for, and no others.
+"""
 
 import hashlib
 import sys
@@ -16,26 +19,26 @@ from flower_cl.core.seeds import repeatable
 from flower_cl.data.tables.plain import plain_values
 
 ItemKind: TypeAlias = Literal["texts", "images", "numbers", "records"]
-"""Numbers are arrays of one shape. Records are all the rest, which we can't prepare."""
+"""An item's kind. Numbers are arrays of one shape. Records are the rest, which we can't prepare."""
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """Whether it is of a library's class. Asking doesn't import the library."""
+    """Whether a value is an instance of a library's class, without importing the library."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_image(item: Any) -> bool:
-    """Whether it is one of Pillow's."""
+    """Whether an item is a Pillow image."""
     return is_instance(item, "PIL.Image", "Image")
 
 
 def is_missing(item: Any) -> bool:
-    """Whether it is None, NaN or one of pandas' own marks."""
+    """Whether an item is None, NaN or one of pandas' own missing values."""
     return bool(pd.api.types.is_scalar(item) and pd.isna(item))
 
 
 def kind_of_items(items: Sequence[Any]) -> ItemKind:
-    """The kind that all of these are.
+    """Find the kind that all these items have.
 
     >>> kind_of_items(["a", None]), kind_of_items([[1, 2], [3, 4]]), kind_of_items([[1], [2, 3]])
     ('texts', 'numbers', 'records')
@@ -51,7 +54,7 @@ def kind_of_items(items: Sequence[Any]) -> ItemKind:
 
 
 def stacked(items: Sequence[Any]) -> NDArray[Any] | None:
-    """One array of them all, or None unless they are numbers of one shape."""
+    """Stack the items in one array, or give None unless they are numbers of one shape."""
     arrays = [_numbers(item) for item in items]
     shapes = {None if array is None else array.shape for array in arrays}
     if len(shapes) != 1 or None in shapes:
@@ -60,12 +63,12 @@ def stacked(items: Sequence[Any]) -> NDArray[Any] | None:
 
 
 def as_objects(items: Sequence[Any]) -> NDArray[Any]:
-    """An array with one item in each place. NumPy itself would look inside them."""
+    """Make an array with one item in each cell. ``np.array`` would look inside the items."""
     return np.fromiter(items, object, len(items))
 
 
 def by_field(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each field's values: as an array if they are numbers of one shape, and else as a list.
+    """Collect each field's values, in an array if they are numbers of one shape, or else a list.
 
     >>> by_field([{"words": "a", "size": 1}, {"words": "b c", "size": 2}])
     {'words': ['a', 'b c'], 'size': array([1, 2])}
@@ -79,7 +82,7 @@ def by_field(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def hashed(items: Sequence[Any], kind: ItemKind) -> bytes:
-    """What a fingerprint takes of these rows. Texts and numbers count as they do in an array."""
+    """Give the bytes that stand for these items in a fingerprint, as they would in an array."""
     if kind == "texts":
         texts = plain_values(pd.Series(items, dtype=object), "text")[""]
         return pd.util.hash_array(texts).tobytes()
@@ -89,7 +92,7 @@ def hashed(items: Sequence[Any], kind: ItemKind) -> bytes:
 
 
 def values_in(item: Any) -> int:
-    """About how many numbers or letters one row has."""
+    """Estimate how many numbers or letters one item has."""
     if is_image(item):
         return int(item.width * item.height * len(item.getbands()))
     if isinstance(item, Mapping):
@@ -132,7 +135,7 @@ BATCH_ROWS = (4, 256)
 
 
 class Source(ABC):
-    """Items of one ``kind``, by position. ``ids`` is None if they have no names of their own."""
+    """Reads items of one ``kind`` by position. ``ids`` is None if they have no names."""
 
     def __init__(self, kind: ItemKind, size: int, ids: "pd.Index[Any] | None" = None) -> None:
         self.kind = kind
@@ -142,19 +145,19 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, positions: list[int]) -> list[Any]:
-        """These items, in this order."""
+        """Read the items at these positions, in this order."""
 
     def hashed(self, positions: list[int]) -> bytes:
-        """What a fingerprint takes of these items."""
+        """Give the bytes that stand for these items in a fingerprint."""
         return hashed(self.read(positions), self.kind)
 
     def explain(self, error: Exception, positions: Ints) -> Exception:
-        """The error to raise, after one of these rows could not be hashed."""
+        """Make the error to raise after one of these rows could not be hashed."""
         return error
 
     @cached_property
     def first(self) -> Any:
-        """Its first item. Looking at it takes nothing from a run's random numbers."""
+        """The first item. Reading it doesn't advance a run's random numbers."""
         with repeatable(0):
             return self.read([0])[0]
 
@@ -165,12 +168,12 @@ class Source(ABC):
 
     @property
     def batch_rows(self) -> int:
-        """How many rows to hold at once, which is fewer of large ones."""
+        """How many rows to hold in memory at once. Larger rows come in smaller batches."""
         return int(np.clip(BATCH_VALUES // self.row_values, *BATCH_ROWS))
 
 
 class Held(Source):
-    """Items that are in memory already."""
+    """A source of items that are in memory already."""
 
     def __init__(
         self, items: Sequence[Any], kind: ItemKind, ids: "pd.Index[Any] | None" = None
@@ -179,12 +182,12 @@ class Held(Source):
         self._items = items
 
     def read(self, positions: list[int]) -> list[Any]:
-        """These items, in this order."""
+        """Give the items at these positions, in this order."""
         return [self._items[position] for position in positions]
 
 
 class Chain(Source):
-    """Some rows of several sources, one after the other."""
+    """A source that joins some rows of several other sources, one after the other."""
 
     def __init__(self, parts: Sequence[tuple[Source, Ints]]) -> None:
         sizes = [len(positions) for _, positions in parts]
@@ -194,7 +197,7 @@ class Chain(Source):
         super().__init__(self._sources[0].kind, sum(sizes))
 
     def read(self, positions: list[int]) -> list[Any]:
-        """Each source is asked once."""
+        """Read the items at these positions, with one call to each source."""
         owners = self._owners[positions]
         places = self._places[positions]
         read = {
@@ -205,7 +208,7 @@ class Chain(Source):
 
 
 class Encoded(Source):
-    """Another source's items as numbers, which ``encode`` makes of a list of them."""
+    """A source of the numbers that ``encode`` makes of a list of another source's items."""
 
     def __init__(self, source: Source, encode: Callable[[list[Any]], Any]) -> None:
         super().__init__("numbers", source.size, source.ids)
@@ -213,7 +216,7 @@ class Encoded(Source):
         self._encode = encode
 
     def read(self, positions: list[int]) -> list[Any]:
-        """Only a batch of the raw items is held at a time."""
+        """Read and encode the items, with only one batch of raw items in memory at a time."""
         size = self._source.batch_rows
         encoded: list[Any] = []
         for start in range(0, len(positions), size):

@@ -1,8 +1,13 @@
-"""Reads a site's file for private sharing: each row by itself, and none can raise an error.
+"""Reads a site's file for private sharing, in which no row may affect another or raise an error.
 
-The ordinary reader finds a file's separator, header and totals from its rows, and refuses a file
-with a bad row. Here the settings, the pool and the header alone decide. In a text file a row is
-one line, since a quote that may span lines would let one row swallow the next.
+The noise of private sharing hides the effect of one row only. The ordinary reader finds a file's
+separator, header and totals from its rows, and refuses a file with a bad row. Here the settings,
+the pool and the header alone decide. In a text file a row is one line, since a quote that may span
+lines would let one row swallow the next.
+
+Each cell is parsed by itself too, and one that doesn't fit becomes a missing value. pandas can't
+promise that: it infers one time resolution for a column, and its hash tables take 1 for True and
+cut a text off at a zero byte.
 """
 
 import codecs
@@ -63,64 +68,6 @@ from flower_cl.errors import SetupError, listing, require
 SHOWN_LETTERS = 60
 
 
-def read_by_cell(cells: Cells, column: Column, notation: Notation = USUAL) -> NDArray[Any]:
-    """Floats, times or texts, with the column's marks as missing values.
-
-    >>> read_by_cell(pd.Series(["1.5", "?", "many", 2], dtype=object), Column("number"))
-    array([1.5, nan, nan, 2. ])
-    """
-    markers = column.markers | notation.markers
-    if column.kind == "number":
-        numbers = bare_numbers(cells, markers, notation)
-        if numbers is not None:
-            return numbers
-        return np.array(
-            _each_cell(cells, markers, lambda cell: parse_number(cell, notation)), float
-        )
-    if column.kind == "date":
-        dates = notation.applied_to(column)
-        return np.array(_each_cell(cells, markers, lambda cell: parse_date(cell, dates)), "M8[us]")
-    texts = _each_cell(cells, markers, text_of)
-    return np.array([math.nan if text is None else text for text in texts], object)
-
-
-def with_missing_for_misfits(
-    cells: Cells, column: Column, source: object, notation: Notation = USUAL
-) -> Cells:
-    """As ``read_by_cell``, with a warning that names the cells that were lost."""
-    values = read_by_cell(cells, column, notation)
-    markers = column.markers | notation.markers
-    lost = [text_of(cell) for cell in cells[pd.isna(values)].tolist()]
-    misfits = [text[:SHOWN_LETTERS] for text in lost if text and text.casefold() not in markers]
-    if misfits:
-        warnings.warn(
-            f"{source}, column {cells.name!r}: {listing(dict.fromkeys(misfits), most=3)} can't be "
-            f"read as a {column.kind}, and in private sharing counts as missing. Mend that, or "
-            "state the file's format, before the budget is spent.",
-            stacklevel=2,
-        )
-    read: Cells = pd.Series(values, cells.index, dtype=values.dtype, name=cells.name)
-    return read
-
-
-def warn_of_rows(source: object, numbers: Sequence[int], problem: str) -> None:
-    """Tell the site's owner what private sharing does with these rows, if there are any."""
-    if numbers:
-        noun = "row" if len(numbers) == 1 else "rows"
-        warnings.warn(f"{source}, {noun} {listing(numbers, most=5)}: {problem}", stacklevel=3)
-
-
-def _each_cell(cells: Cells, markers: Markers, parse: Callable[[Any], Any]) -> list[Any]:
-    """None for a mark. Each distinct text is parsed once."""
-
-    def read(cell: Any) -> Any:
-        text = text_of(cell)
-        return None if text is None or text.casefold() in markers else parse(cell)
-
-    read_text = cache(read)
-    return [read_text(cell) if type(cell) is str else read(cell) for cell in cells.tolist()]
-
-
 Record: TypeAlias = tuple[int, Any]
 """A row's number in the file, and its line of text or its cells."""
 Cutter: TypeAlias = Callable[[Any], list[Any] | None]
@@ -132,7 +79,7 @@ class ByRow(TableFile):
     """A table file whose cells get their types one by one."""
 
     def rows(self, schema: Schema | None) -> Table:
-        """The cells, read as the pool's schema says. Only a missing column is an error."""
+        """Read the cells as the pool's schema says. Only an absent column is an error."""
         assert schema is not None
         cells = select(self.cells, schema, self.path).reset_index(drop=True)
         typed = {
@@ -142,14 +89,14 @@ class ByRow(TableFile):
         return Table.from_file(pd.DataFrame(typed, cells.index), schema)
 
     def for_a_party(self, schema: Schema) -> Table:
-        """Nothing is noted, since no row may stop a private run."""
+        """Read the cells without noting ambiguous codes, since no row may stop a private run."""
         return self.rows(schema)
 
 
 def read_by_row(
     path: Path, form: TableFormat, roles: Roles, pool_names: Iterable[Hashable], *, labeled: bool
 ) -> ByRow:
-    """A CSV, TSV, Parquet or xlsx file. It may be left with no rows."""
+    """Read a CSV, TSV, Parquet or xlsx file row by row. It may be left with no rows."""
     check_table_file(path)
     known = {name_key(name) for name in (*pool_names, roles.target, roles.id, *roles.drop) if name}
     suffix = path.suffix.lower()
@@ -185,7 +132,7 @@ def _header(
     known: set[str],
     least: int,
 ) -> tuple[list[str], list[Cutter]]:
-    """The columns' names, and how rows may be cut. It takes no record below the header.
+    """Find the columns' names and the ways to cut rows, without reading below the header.
 
     The header is the first record that has at least so many of the ``known`` names.
     """
@@ -219,7 +166,7 @@ def _tabulated(
     *,
     is_padded: bool,
 ) -> pd.DataFrame:
-    """The rows that have a cell for each name. A sheet's rows end at their last filled cell."""
+    """Keep the rows that have a cell for each name. A sheet's rows end at their last value."""
     width = max((place for place, name in enumerate(names, 1) if name), default=0)
     rows = {}
     left_out = []
@@ -270,7 +217,7 @@ def _has_heading(form: TableFormat) -> bool:
 
 
 def _lines(path: Path, form: TableFormat) -> list[str]:
-    """The bytes are cut before they are decoded, so that a bad one spoils only its own line."""
+    """Split a file into lines before decoding, so that a bad byte spoils only its own line."""
     content = path.read_bytes()
     try:
         encoding = codecs.lookup(form.encoding).name.removesuffix("-sig")
@@ -319,7 +266,7 @@ def _sheet_cells(row: Iterable[Any]) -> list[Any]:
 
 
 def _parquet_cells(path: Path) -> pd.DataFrame:
-    """As Python's own values. pandas would turn a column's integers into floats for one null."""
+    """Read Python's own values, since pandas turns a column's integers into floats for one null."""
     require("tables", f"Reading {path.name}", "pyarrow")
     from pyarrow import parquet
 
@@ -340,3 +287,64 @@ def _stored_value(scalar: Any) -> Any:
         return scalar.as_py()
     except (ValueError, OverflowError):  # text that is not UTF-8, or a year past 9999
         return "\N{REPLACEMENT CHARACTER}"
+
+
+# Single cells
+
+
+def read_by_cell(cells: Cells, column: Column, notation: Notation = USUAL) -> NDArray[Any]:
+    """Read each cell by itself as a float, a time or a text, and markers as missing values.
+
+    >>> read_by_cell(pd.Series(["1.5", "?", "many", 2], dtype=object), Column("number"))
+    array([1.5, nan, nan, 2. ])
+    """
+    markers = column.markers | notation.markers
+    if column.kind == "number":
+        numbers = bare_numbers(cells, markers, notation)
+        if numbers is not None:
+            return numbers
+        return np.array(
+            _each_cell(cells, markers, lambda cell: parse_number(cell, notation)), float
+        )
+    if column.kind == "date":
+        dates = notation.applied_to(column)
+        return np.array(_each_cell(cells, markers, lambda cell: parse_date(cell, dates)), "M8[us]")
+    texts = _each_cell(cells, markers, text_of)
+    return np.array([math.nan if text is None else text for text in texts], object)
+
+
+def with_missing_for_misfits(
+    cells: Cells, column: Column, source: object, notation: Notation = USUAL
+) -> Cells:
+    """Apply ``read_by_cell``, and warn of the cells that could not be read."""
+    values = read_by_cell(cells, column, notation)
+    markers = column.markers | notation.markers
+    lost = [text_of(cell) for cell in cells[pd.isna(values)].tolist()]
+    misfits = [text[:SHOWN_LETTERS] for text in lost if text and text.casefold() not in markers]
+    if misfits:
+        warnings.warn(
+            f"{source}, column {cells.name!r}: {listing(dict.fromkeys(misfits), most=3)} can't be "
+            f"read as a {column.kind}, and in private sharing counts as missing. Correct that, or "
+            "state the file's format, before the budget is spent.",
+            stacklevel=2,
+        )
+    read: Cells = pd.Series(values, cells.index, dtype=values.dtype, name=cells.name)
+    return read
+
+
+def warn_of_rows(source: object, numbers: Sequence[int], problem: str) -> None:
+    """Warn the site's owner of what private sharing does with these rows, if there are any."""
+    if numbers:
+        noun = "row" if len(numbers) == 1 else "rows"
+        warnings.warn(f"{source}, {noun} {listing(numbers, most=5)}: {problem}", stacklevel=3)
+
+
+def _each_cell(cells: Cells, markers: Markers, parse: Callable[[Any], Any]) -> list[Any]:
+    """Parse each cell, with None for a missing value. Each distinct text is parsed once."""
+
+    def read(cell: Any) -> Any:
+        text = text_of(cell)
+        return None if text is None or text.casefold() in markers else parse(cell)
+
+    read_text = cache(read)
+    return [read_text(cell) if type(cell) is str else read(cell) for cell in cells.tolist()]

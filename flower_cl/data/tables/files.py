@@ -1,4 +1,4 @@
-"""A scenario's files as rows, labels and ids."""
+"""Reads the table or NumPy file that a scenario names into rows, labels and ids."""
 
 import warnings
 import zipfile
@@ -64,18 +64,18 @@ class TableFile:
 
     @property
     def dropped(self) -> tuple[str, ...]:
-        """The names of the other columns that are ``apart``."""
+        """The names of the columns in ``apart``, which are neither features, labels nor ids."""
         return tuple(self.apart)
 
     def groups(self, name: str) -> NDArray[Any]:
-        """Each row's cell in one of those columns, as typed. A blank is None."""
+        """Give each row's cell in a dropped column, as typed. A blank becomes None."""
         if name not in self.apart:
             hint = suggestion(name, self.cells.columns)
             raise SetupError(f"{self.path} has no group column {name!r}. {hint}")
         return np.array([text_of(cell) or None for cell in self.apart[name].tolist()], object)
 
     def rows(self, schema: Schema | None) -> Rows:
-        """The cells, read as the pool's schema says."""
+        """Read the cells as the pool's schema says."""
         if schema is None:
             raise SetupError(
                 f"{self.path} is a table, but the pool is not. Use one kind, or say which "
@@ -86,9 +86,9 @@ class TableFile:
         return Table.from_file(frame.set_axis(ids), schema)
 
     def for_a_party(self, schema: Schema) -> Rows:
-        """As ``rows``, for models that may each have rules of their own.
+        """Read the cells as ``rows`` does, for models that may each have rules of their own.
 
-        So times stay as the file states them, and columns that may be codes are noted.
+        So times keep the offsets that the file states, and columns that may be codes are noted.
         """
         frame = pd.DataFrame(self.rows(schema).plain)
         find = finder(self.cells.columns)
@@ -135,7 +135,7 @@ class ArrayFile:
     dropped: tuple[str, ...] = ()
 
     def rows(self, schema: Schema | None) -> Rows:
-        """The array as it is: it needs no schema."""
+        """Give the array as it is, since it needs no schema."""
         return as_rows(self.cells, str(self.path))
 
 
@@ -152,7 +152,7 @@ def read_file(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> 
 def set_apart(
     table: pd.DataFrame, path: Path, form: TableFormat, roles: Roles, *, labeled: bool
 ) -> TableFile:
-    """A file's cells as features, labels and ids."""
+    """Split a file's cells into features, labels and ids."""
     labels = None
     if labeled:
         target = target_in(table, roles, path)
@@ -172,7 +172,7 @@ def set_apart(
 
 
 def target_in(table: pd.DataFrame, roles: Roles, path: Path) -> Hashable:
-    """The table's own name for the column of labels."""
+    """Find the table's own name for the column of labels."""
     if roles.target is None:
         raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
     return _required(table, roles.target, "target", path)
@@ -184,13 +184,13 @@ def keeps_spelling(target: Hashable, form: TableFormat, roles: Roles) -> bool:
 
 
 def no_label_markers(form: TableFormat, classes: Sequence[str]) -> Markers:
-    """The cells that mean "no label". A class that is named is always a label."""
+    """List the cells that mean "no label". A class that is named is always a label."""
     markers = (NO_LABEL - form.lifted_markers) | form.added_markers
     return markers - (as_markers(classes) - {""})
 
 
 def _parse_ids(cells: Cells) -> "pd.Index[Any]":
-    """Ids are text as typed, so that NA and 007 survive. Only a blank is no id."""
+    """Read ids as typed, so that NA and 007 survive. Only a blank is a missing id."""
     texts = cells.astype(object).map(as_text, na_action="ignore").astype(object)
     ids: pd.Index[Any] = pd.Index(texts.mask(texts == "").to_numpy(), dtype=object)
     return ids
@@ -225,7 +225,7 @@ def _labeled_rows(
 
 
 def _hint(unlabeled: Cells) -> str:
-    """How to keep a mark that was meant as a class."""
+    """Say how to keep a missing-value marker that was meant as a class."""
     words = [as_text(word) for word in distinct_values(unlabeled, frozenset({""}))]
     if not words:
         return ""

@@ -1,4 +1,4 @@
-"""How a table was saved, where the file alone can't tell."""
+"""The settings that say how a table was saved, where the file alone can't tell."""
 
 from collections.abc import Hashable
 from typing import Annotated, ClassVar, Literal
@@ -10,7 +10,7 @@ from flower_cl.data.tables.reader import Markers, Notation, as_markers, name_key
 
 
 class TableFormat(Section):
-    """The keys that docs/scenario.md lists under "Table formats"."""
+    """A file's format, with the keys that docs/scenario.md lists under "Table formats"."""
 
     keeps_empty_rows: ClassVar[bool] = False
 
@@ -32,12 +32,12 @@ class TableFormat(Section):
 
     @property
     def added_markers(self) -> Markers:
-        """The marks that ``missing`` adds, in every column."""
+        """The missing-value markers that ``missing`` adds, in every column."""
         return as_markers(self.missing)
 
     @property
     def lifted_markers(self) -> Markers:
-        """The marks that ``not_missing`` makes values, in text and labels. Blank is never one."""
+        """The markers that ``not_missing`` makes values, in text and labels. Never a blank."""
         return as_markers(self.not_missing) - {""}
 
     @property
@@ -55,13 +55,13 @@ class TableFormat(Section):
 
 
 class RowsToAnswer(TableFormat):
-    """For rows with no ids, whose answers go by position. So an empty row is a row too."""
+    """The format of rows with no ids, whose predictions go by position, so empty rows count."""
 
     keeps_empty_rows: ClassVar[bool] = True
 
     @classmethod
     def of(cls, form: TableFormat) -> TableFormat:
-        """With the same settings."""
+        """Make one with the settings of another format."""
         return cls(**dict(form))
 
 

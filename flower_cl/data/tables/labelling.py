@@ -1,4 +1,4 @@
-"""Labels that were typed as text, in a file's cells or in the names of folders."""
+"""Parses labels that were typed as text, in a file's cells or in the names of folders."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ from flower_cl.data.tables.reader import Cells, as_text
 from flower_cl.migrations.labels import with_former_parsing
 
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][-+]\d\d")
-"""As ``np.savetxt`` writes every number."""
+"""Matches a number in the form that ``np.savetxt`` writes."""
 
 
 def parse_labels(cells: Cells, *, as_typed: bool = False) -> NDArray[Any]:
-    """Labels as numbers if all of them are numbers and none is a code, and otherwise as text.
+    """Read labels as numbers if all are numbers and none is a code, and otherwise as text.
 
     1 and 1.0 are one label, unless the labels are to stay ``as_typed``.
 
@@ -41,7 +41,7 @@ def parse_labels(cells: Cells, *, as_typed: bool = False) -> NDArray[Any]:
 
 
 def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
-    """Labels as numbers, however they are spelt. If one is no number, they stay as they are.
+    """Read labels as numbers, however they are spelt. If one is no number, none changes.
 
     >>> as_quantities(np.array(["2.50", "07"], object))
     array([2.5, 7. ])
@@ -58,7 +58,9 @@ def as_quantities(labels: NDArray[Any]) -> NDArray[Any]:
 
 
 def labels_by_cell(texts: Iterable[str], *, as_typed: bool) -> NDArray[Any]:
-    """Labels whose spelling doesn't depend on each other. They are numbers only if that keeps it.
+    """Read labels so that none changes how another is spelt, as private sharing needs.
+
+    They become numbers only if that keeps every spelling.
 
     1.0 is spelt as 1, unless the labels are to stay ``as_typed``.
 
@@ -77,7 +79,7 @@ def _respelt(text: str) -> str:
 
 
 def _is_plain_number(text: str) -> bool:
-    """Whether it is a number as programs write it, so that nothing is lost with its spelling."""
+    """Whether a text is a number as programs write it, so that its spelling can be dropped."""
     key = label_key(text)
     if isinstance(key, str | bool):
         return False

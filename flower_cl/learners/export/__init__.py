@@ -1,1 +1,1 @@
-"""A trained model as files that load without this package."""
+"""Writes a trained model as files that load without this package."""

@@ -1,4 +1,4 @@
-"""The files of an export. All are made before the first is written, and none replaces a file."""
+"""Writes an export's files. All are made before the first is written, and none replaces a file."""
 
 import ast
 import io
@@ -81,7 +81,7 @@ def _files(parts: Sequence[Part], task: Task) -> Files:
 
 
 def _program(learner: Any, features: Features, task: Task, calibration: Calibration | None) -> Any:
-    """Only a net's export imports torch."""
+    """Trace a net, or refuse a learner that can't be exported. Only this imports torch."""
     if is_module(getattr(learner, "module", None)):
         from flower_cl.learners.export.nets import Program
         from flower_cl.learners.pytorch import TorchLearner
@@ -116,7 +116,7 @@ def _about_media(media: Media) -> dict[str, Any]:
 
 
 def _version(package: str) -> str | None:
-    """None for a module that states no version, as the user's own may not."""
+    """Find a package's version, or None if it states none, as a user's own module may not."""
     version = getattr(sys.modules.get(package), "__version__", None)
     if version is None:
         return None
@@ -124,7 +124,7 @@ def _version(package: str) -> str | None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the package of every class and function that it meets."""
+    """A pickler that notes the package of every class and function that it meets."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -155,7 +155,7 @@ def _imported_by(source: str) -> set[str]:
 
 
 def _pickled(pipeline: Any) -> tuple[bytes, set[str]]:
-    """What ``joblib.load`` reads, and the packages that it then imports."""
+    """Pickle a pipeline for ``joblib.load``, and list the packages that loading it imports."""
     buffer = io.BytesIO()
     pickler = _Pickler(buffer)
     try:

@@ -1,4 +1,4 @@
-"""A net as a ``torch.export`` program and, for tables, a Pipeline that feeds it."""
+"""Exports a net as a ``torch.export`` program and, for tables, a Pipeline that feeds it."""
 
 import copy
 import io
@@ -22,7 +22,7 @@ from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
 
 
 class Scaling(nn.Module):
-    """Fills in and scales the numbers, which come first, as the encoder does."""
+    """Imputes and scales the numbers, which are the first columns, as the encoder does."""
 
     def __init__(self, numbers: Pipeline) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class Scaling(nn.Module):
         self.flagged = imputer.indicator_.features_.tolist()
 
     def forward(self, rows: Tensor) -> Tensor:
-        """In 64 bits, which the parameters have, whatever the rows' type."""
+        """Compute in 64 bits, which the parameters have, whatever the rows' type."""
         count = len(self.medians)
         numbers = rows[:, :count]
         missing = ~numbers.isfinite()
@@ -44,7 +44,7 @@ class Scaling(nn.Module):
 
 
 class PixelScaling(nn.Module):
-    """Brings the range of the images' values to 0 and 1, as ``Pixels`` does."""
+    """Scales the range of the images' values to 0 and 1, as ``Pixels`` does."""
 
     def __init__(self, black: float, white: float) -> None:
         super().__init__()
@@ -52,12 +52,12 @@ class PixelScaling(nn.Module):
         self.white = white
 
     def forward(self, images: Tensor) -> Tensor:
-        """The pixels that the net takes."""
+        """Give the pixels that the net takes."""
         return (images.clamp(min=self.black) - self.black) / (self.white - self.black)
 
 
 class Predicting(nn.Module):
-    """The net between its scaling and its probabilities, or its numbers in their own units."""
+    """Wraps a net in its input's scaling, and in its probabilities or the target's units."""
 
     def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Predicting(nn.Module):
             self.widening = nn.Parameter(torch.eye(task.outputs)[learner.places.tolist()])
 
     def forward(self, rows: Tensor) -> Tensor:
-        """A column for each class, or one column in regression."""
+        """Give a column for each class, or one column in regression."""
         if self.positions is not None:
             rows = rows[:, self.positions]
         if self.scaling is not None:
@@ -92,7 +92,7 @@ class Predicting(nn.Module):
 
 
 class Calibrating(nn.Module):
-    """Follows a net's probabilities, in 64 bits as ``Calibration`` does."""
+    """Calibrates a net's probabilities, in 64 bits as ``Calibration`` does."""
 
     def __init__(self, calibration: Calibration) -> None:
         super().__init__()
@@ -102,14 +102,14 @@ class Calibrating(nn.Module):
         self.mix = nn.Parameter(torch.tensor(calibration.mix, dtype=torch.float64))
 
     def forward(self, probabilities: Tensor) -> Tensor:
-        """The corrected probabilities."""
+        """Give the calibrated probabilities."""
         logs = (probabilities.double() + TINY).log()
         shares = (self.slope * logs + self.shift).softmax(dim=1)
         return ((1 - self.doubt) * shares + self.doubt * self.mix).float()
 
 
 class Program:
-    """The bytes of a net's ``model.pt2``, and what it takes."""
+    """A traced net: the ``content`` of its model.pt2, and the shape and type of its input."""
 
     def __init__(
         self,

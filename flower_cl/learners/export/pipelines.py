@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, TypeAlias
 
 from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, LabelEncoder
 
@@ -52,6 +53,8 @@ def estimator_pipeline(part: Part, task: Task) -> Pipeline:
         return Pipeline([*steps, ("model", Regressor(fitted, layout, fill_value))])
     known = learner.known.tolist()
     method = best_method(fitted, len(known))
+    if _is_softmax_regression(fitted):
+        method = "decision_function"  # the export's softmax is several times faster than its own
     if method == "predict_proba" and hasattr(fitted, "decision_function"):
         fill_value = 0.0  # one-against-the-rest divides 0 by 0 for a row far from every class
     fields = None if calibration is None else asdict(calibration) | {"tiny": TINY}
@@ -113,6 +116,13 @@ def given_shape(features: Features) -> tuple[int, ...]:
     if features.width is None:
         return features.shape
     return (features.width, *features.shape[1:])
+
+
+def _is_softmax_regression(fitted: Any) -> bool:
+    """Whether this is a LogisticRegression whose probabilities are the softmax of its margins."""
+    if type(fitted) is not LogisticRegression or len(fitted.classes_) < 3:
+        return False
+    return bool(fitted.solver != "liblinear" and getattr(fitted, "multi_class", None) != "ovr")
 
 
 def _layout(fitted: Any, features: Features) -> Layout:

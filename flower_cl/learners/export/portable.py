@@ -188,7 +188,11 @@ class Classifier(ClassifierMixin, Portable):  # type: ignore[misc]
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """Give the most likely class of each row."""
-        labels: NDArray[Any] = self.classes[self.predict_proba(rows).argmax(axis=1)]
+        shares = self.predict_proba(rows).T
+        # This is argmax, with ties going to the first class. NumPy's own is slow on a short axis.
+        from_the_end = np.arange(len(shares), 0, -1, dtype=np.int16)[:, None]
+        best = len(shares) - ((shares == shares.max(axis=0)) * from_the_end).max(axis=0)
+        labels: NDArray[Any] = self.classes.take(best)
         return labels
 
     def predict_proba(self, rows: Any) -> NDArray[np.float64]:
@@ -196,7 +200,7 @@ class Classifier(ClassifierMixin, Portable):  # type: ignore[misc]
         # Arrays hold a row for each class here, since NumPy is slow to reduce over a short axis.
         of_known = self._of_known_classes(rows)
         shares = np.zeros((len(self.classes), of_known.shape[1]))
-        shares[self.known] = of_known.astype(np.float32)  # so that ties fall as they do in a run
+        shares[self.known] = of_known.astype(np.float32, "C")  # so that ties fall as in a run
         totals = _finite(shares.sum(axis=0))
         if not totals.all():  # the estimator has no answer for these rows
             shares[np.ix_(self.known, totals == 0)] = 1

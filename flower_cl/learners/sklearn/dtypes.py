@@ -1,7 +1,4 @@
-"""A table's columns in the types that a booster takes, from a file as from a DataFrame.
-
-A ``Cast`` is fixed at the fit and saved with the model, so a category always has the same code.
-"""
+"""Chooses the type in which a booster takes each column, from a file as from a DataFrame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +21,7 @@ from flower_cl.learners.introspection import (
 
 
 def casts_for(fresh: Any, rows: PlainRows, arguments: dict[str, Any]) -> list[Cast]:
-    """Those for a fit to these rows. Each booster, or its ``arguments``, is told its categories."""
+    """Choose the casts for a fit to these rows, and tell each booster which are categories."""
     boosters = list(filter(None, map(booster_of, readers_of(fresh))))
     names = names_of(rows)
     if not isinstance(rows, pd.DataFrame):
@@ -91,7 +88,7 @@ def _named(
 
 
 def _kept_categories(fresh: Any, rows: pd.DataFrame) -> list[Cast]:
-    """A Pipeline's steps get text as it is. Its booster may count on the categories among it."""
+    """Keep the categorical columns for a booster at the end of a Pipeline, which may need them."""
     if not adapter_of(last_step(fresh)[1]).reads_category_dtype():
         return []
     columns = enumerate(cells for _, cells in rows.items())
