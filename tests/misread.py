@@ -83,7 +83,7 @@ def in_python(family, rows=X, labeled=None, **others):
 
 
 def at_sites(strategy, parties, shared):
-    """As a deployment has them: the strategy names its parties, and each has its own test rows."""
+    """Set a run up as a deployment: the strategy names its parties, and each has test rows."""
     parties = [amended(party, **shared) for party in parties]
     return amended(strategy, parties=[party.name for party in parties], out="run"), parties
 

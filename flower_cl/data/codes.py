@@ -76,11 +76,11 @@ def may_hold_codes(cells: Cells) -> list[str]:
 
 def ambiguity_of(cells: Cells, source: object) -> str | None:
     """Write the question for the user, if reading a column as numbers may lose its codes."""
-    doubtful = may_hold_codes(cells)
-    if not doubtful:
+    suspect = may_hold_codes(cells)
+    if not suspect:
         return None
     return (
-        f"{source}, column {cells.name!r} has {listing(doubtful)}, so it may hold codes and "
+        f"{source}, column {cells.name!r} has {listing(suspect)}, so it may hold codes and "
         f'not numbers. Say which: text = ["{cells.name}"] or numbers = ["{cells.name}"].'
     )
 

@@ -131,7 +131,7 @@ def test_quantities_stay_numbers(typed):
     assert scenario().parties[0].pool["x"].tolist() == list(map(float, typed))
 
 
-def test_a_mark_among_codes_does_not_make_them_numbers():
+def test_a_marker_among_codes_does_not_make_them_numbers():
     table = pd.DataFrame({"code": ["345.1", "345.10", "?"] * 4})
     encoded = Features.learn(Table.of(table), encode=True)(table)
     assert len(np.unique(encoded, axis=0)) == 3

@@ -56,8 +56,8 @@ def contained(container, frame):
 
 
 def run_on_tables(rows_as, labels_as):
-    def labeled(rows, turn):
-        return rows_as(TABLE[rows].iloc[:, np.roll(range(4), turn)]), labels_as(KIND[rows])
+    def labeled(rows, shift):
+        return rows_as(TABLE[rows].iloc[:, np.roll(range(4), shift)]), labels_as(KIND[rows])
 
     party = Party(
         "a", LogisticRegression(), labeled(slice(30), 1), validation=labeled(slice(30, 50), 2)
@@ -91,7 +91,7 @@ def test_columns_match_by_name_in_a_run_a_model_and_an_export(by_pandas, contain
         usual.models["a"].predict(contained(container, TABLE.drop(columns="soil")))
 
 
-def test_each_type_of_column_keeps_its_kind_and_its_gaps():
+def test_each_type_of_column_keeps_its_kind_and_its_missing_values():
     import polars as pl
 
     noon = datetime.datetime(2025, 1, 2, 12, tzinfo=datetime.UTC)

@@ -12,6 +12,8 @@ from flower_cl import Party, PredictionSharing, SetupError, load_scenario, simul
 from flower_cl.data.kinds import as_rows, open_labeled
 from tests.helpers import POOL, TEST, X, Y, net, own, quick, same_numbers
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 BRIEF = {"rounds": 2, "block": 3, "batch_size": 8, "calibrate": False, "keep_own": False}
 
 

@@ -1,4 +1,4 @@
-"""Our quick ways of reading and encoding a table, against the plain ones."""
+"""The fast paths for reading and encoding a table give what the simple ones do."""
 
 import numpy as np
 import pandas as pd
@@ -58,7 +58,7 @@ def one_by_one(rows):
     ],
     ids="-".join,
 )
-def test_the_encoder_gives_the_bits_that_scikit_learn_would(columns):
+def test_the_encoder_gives_the_bits_of_a_fit_to_the_columns_one_by_one(columns):
     pool, own, new = (as_rows(table(201 - seed, seed)[columns], "") for seed in range(3))
     encoder = Encoder.fit([pool, own])
     refitted = clone(encoder.transformer).fit(pd.concat([one_by_one(pool), one_by_one(own)]))
@@ -86,7 +86,7 @@ def test_a_column_is_read_at_once_only_where_that_changes_nothing(cell):
         assert infer_schema([(cells.to_frame("x"), PLAIN)])["x"].kind == "number"
 
 
-def test_only_the_columns_with_a_mark_among_their_numbers_change():
+def test_only_the_columns_with_a_marker_among_their_numbers_change():
     frame = pd.DataFrame({"a": [1, -999], "b": [3, 4], "c": [-999, 5]}, index=[7, 7])
     marked = Column("number", missing=frozenset({"-999"}))
     read = conform(frame, {"a": marked, "b": marked, "c": Column("number")}, "rows")

@@ -208,7 +208,7 @@ def test_a_table_of_paths_gives_what_its_folder_does(data):
     assert "1 of 24 images are not there" in cli("check", "scenario.toml").stderr
 
 
-def test_sites_that_are_built_anew_for_each_message_sum_their_voices_about_images(data):
+def test_sites_that_are_built_anew_for_each_message_sum_their_predictions_about_images(data):
     models = {"north": LogisticRegression(), "south": GaussianNB(), "east": GaussianNB()}
     shared = {"pool": data / "pool", "test": data / "test"}
     parties = [

@@ -7,7 +7,7 @@ from flower_cl import SetupError
 from flower_cl.data.labels import agree_on_classes, are_labels, distinct, encode, label_key
 
 
-def test_spellings_of_one_label_are_joined_aloud():
+def test_spellings_of_one_label_are_joined_with_a_warning():
     with pytest.warns(UserWarning, match="count as one class"):
         classes = agree_on_classes(["<=50K", ">50K", " <=50k.", ">50K."])
     assert classes == ["<=50K", ">50K"]
@@ -45,13 +45,13 @@ def test_classes_that_were_agreed_before_keep_their_spelling():
     assert agree_on_classes([*stored, 1, 0], stored) == stored
 
 
-@pytest.mark.parametrize("mark", [-1, -1.0, "-1"])
-def test_minus_one_among_words_is_no_label(mark):
+@pytest.mark.parametrize("marker", [-1, -1.0, "-1"])
+def test_minus_one_among_words_is_no_label(marker):
     with pytest.warns(UserWarning, match="1 rows have -1"):
-        known = are_labels(np.array(["clay", mark, None, "sand"], object))
+        known = are_labels(np.array(["clay", marker, None, "sand"], object))
     assert known.tolist() == [True, False, False, True]
     with pytest.warns(UserWarning, match="'-1(.0)?' counts as a class"):
-        agree_on_classes(["clay", "sand", mark])
+        agree_on_classes(["clay", "sand", marker])
 
 
 @pytest.mark.filterwarnings("error")

@@ -47,7 +47,7 @@ def test_an_index_that_was_reset_or_is_the_same_pairs_by_position(rows, labels):
 
 
 @pytest.mark.parametrize(
-    ("rows", "labels", "trouble"),
+    ("rows", "labels", "problem"),
     [
         ([2, 0, 1], [0, 1, 2], "in another order"),
         ([5, 5, 4], [4, 5, 5], "in another order"),
@@ -93,7 +93,7 @@ def test_sentences_are_no_classes_unless_the_party_says_so(text):
         assert len(Job.assemble(PredictionSharing(), [sound]).parties) == 1
 
 
-def test_a_dealt_dataset_is_paired_by_its_index():
+def test_a_dataset_that_is_split_is_paired_by_its_index():
     Path("backwards.py").write_text(
         "import pandas as pd\n"
         "def rows():\n"

@@ -11,6 +11,8 @@ from flower_cl.data.kinds import as_rows
 from flower_cl.data.rows import Rows
 from tests.helpers import TEST, own, same_numbers
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 NUMBERS = np.arange(10).reshape(5, 2)
 TABLE = pd.DataFrame(
     {
@@ -75,12 +77,12 @@ def test_a_new_kind_of_rows_needs_nothing_but_its_class(family):
     def run(kind):
         strategy = PredictionSharing(rounds=1, block=2, validation_share=0)
         if family == "labels":
-            strategy = LabelSharing(oracle=lambda ids: TEST[1][ids], budget=10)
+            strategy = LabelSharing(oracle=lambda ids: TEST[1][ids] % 2, budget=10)
         rows, labels = own(0)
         model = LogisticRegression()
-        party = Party("a", model, (kind(rows), labels), columns=[20, 21, 42], ensemble=model)
+        party = Party("a", model, (kind(rows), labels % 2), columns=[20, 21, 42], ensemble=model)
         parties = [party, replace(party, name="b", columns=[26, 36])]
-        test = (kind(TEST[0][60:90]), TEST[1][60:90])
+        test = (kind(TEST[0][60:90]), TEST[1][60:90] % 2)
         return simulate(strategy, parties, kind(TEST[0][:60]), test=test)
 
     same_numbers(run(OnDemand), run(np.asarray))

@@ -9,10 +9,10 @@ CODES = np.arange(2000) % 10
 
 @pytest.mark.parametrize(("alpha", "least", "most"), [(None, 0.1, 0.2), (0.3, 0.3, 0.7)])
 def test_every_row_goes_to_one_place_with_the_skew_asked_for(alpha, least, most):
-    hands, rest = split_among_parties(CODES, 8, 100, np.random.RandomState(0), alpha)
-    assert sorted(np.concatenate([*hands, rest])) == list(range(2000))
-    assert {len(hand) for hand in hands} == {100}
-    assert least < np.mean([np.bincount(CODES[hand]).max() / 100 for hand in hands]) < most
+    splits, rest = split_among_parties(CODES, 8, 100, np.random.RandomState(0), alpha)
+    assert sorted(np.concatenate([*splits, rest])) == list(range(2000))
+    assert {len(rows) for rows in splits} == {100}
+    assert least < np.mean([np.bincount(CODES[rows]).max() / 100 for rows in splits]) < most
 
 
 def test_too_few_rows_are_refused():

@@ -1,4 +1,4 @@
-"""Files as people save them give the clean file's rows, or a message that says how to mend them."""
+"""Files as people save them give the clean file's rows, or a message that says how to fix them."""
 
 from pathlib import Path
 
@@ -59,8 +59,8 @@ SAME = {
     "month names": CLEAN.replace("2025-03-14", "14 Mar 2025"),
     "slashes": CLEAN.replace("2025-03-14", "14/03/2025").replace("2025-01-02", "02/01/2025"),
     **{
-        f"{mark} for missing": CLEAN.replace("\n,", f"\n{mark},").replace(",,", f",{mark},")
-        for mark in ("?", "NA", "n/a", "NULL", "NaN", "#N/A", "-")
+        f"{marker} for missing": CLEAN.replace("\n,", f"\n{marker},").replace(",,", f",{marker},")
+        for marker in ("?", "NA", "n/a", "NULL", "NaN", "#N/A", "-")
     },
 }
 
@@ -70,7 +70,7 @@ def test_the_way_of_saving_changes_nothing(content):
     assert_clean(*read(content))
 
 
-def test_a_row_of_totals_is_left_out_aloud():
+def test_a_row_of_totals_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="left out row 5, which holds totals"):
         assert_clean(*read(CLEAN + "Total,,,3\n"))
     assert read("loss,soil\ntotal,clay\npart,sand\ntotal,loam\n")[1] == ["clay", "sand", "loam"]
@@ -81,7 +81,7 @@ def test_a_title_above_two_columns_is_no_header():
         assert read("Survey,\ndepth,soil\n1.5,clay\n")[1] == ["clay"]
 
 
-def test_a_title_is_left_out_aloud():
+def test_a_title_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="took row 3 as the header"):
         assert_clean(*read("Soil survey 2025\n\n" + CLEAN))
 
@@ -122,7 +122,7 @@ def test_workbooks_and_parquet(suffix):
         "stray text",
     ],
 )
-def test_a_doubtful_file_names_the_setting_that_mends_it(content, message, fix):
+def test_an_ambiguous_file_names_the_setting_that_resolves_it(content, message, fix):
     with pytest.raises(SetupError, match=f"rows.csv.*{message}"):
         read(content)
     assert_clean(*read(content, **fix))
@@ -227,5 +227,5 @@ def test_numpy_files_are_read_and_never_unpickled():
 
 
 def test_a_cell_may_be_a_long_document():
-    document = "late parcel " * 20_000 + "again"
+    document = "late delivery " * 20_000 + "again"
     assert read(f"text,soil\n{document},clay\nfine,sand\n")[0]["text"][0] == document

@@ -118,6 +118,7 @@ CASES = {
     "own pipeline": lambda: (trained(encoding_by_itself(), TABLE), AS_USERS_HAVE_IT),
     "adopted": adopted,
     "regression": lambda: (trained(Ridge(), TABLE, ()), [read()]),
+    "two classes": lambda: (trained(LogisticRegression(), GRID, (3, 7), CODES % 2), [GRID]),
     "margins": lambda: (trained(LinearSVC(), GRID), [GRID]),
     "one margin": lambda: (trained(LinearSVC(), GRID, (False, True), CODES % 2), [GRID]),
     "labels only": lambda: (trained(SVC(decision_function_shape="ovo"), GRID), [GRID]),
@@ -159,20 +160,29 @@ CASES = {
 }
 
 ELSEWHERE = """
-import json, pickle, sys
+import functools, json, pickle, sys
 from pathlib import Path
 
 sys.modules.update(flower_cl=None, flwr=None, clients=None, tests=None)
 import joblib, numpy as np, torch
 
+@functools.cache
+def program(folder):
+    return torch.export.load(folder / "model.pt2").module()
+
+@functools.cache
+def pipeline(folder):
+    # A user may save what they loaded, and that must load without flower_cl too.
+    return pickle.loads(pickle.dumps(joblib.load(folder / "model.joblib")))
+
 def answer(folder, rows):
     classes = json.loads((folder / "model.json").read_text())["classes"]
     if (folder / "model.pt2").exists() and isinstance(rows, np.ndarray):
-        outputs = torch.export.load(folder / "model.pt2").module()(torch.tensor(rows)).numpy()
+        outputs = program(folder)(torch.tensor(rows)).numpy()
         if not classes:
             return outputs, outputs[:, 0]
         return outputs, np.array(classes)[outputs.argmax(axis=1)]
-    model = pickle.loads(pickle.dumps(joblib.load(folder / "model.joblib")))  # saved again
+    model = pipeline(folder)
     if not classes:
         return model.predict(rows)[:, None], model.predict(rows)
     assert model.classes_.tolist() == classes
@@ -186,7 +196,7 @@ Path("answers.pkl").write_bytes(pickle.dumps(answers))
 
 @pytest.fixture(scope="module")
 def elsewhere(tmp_path_factory):
-    """By case: the model, its inputs, and the answers of its export."""
+    """Give, by case, the model, its inputs, and its export's answers in another process."""
     folder = tmp_path_factory.mktemp("exports")
     cases = {name: make() for name, make in CASES.items()}
     for name, (model, _) in cases.items():
@@ -346,7 +356,7 @@ def test_no_file_is_replaced(name):
     assert {path.name: path.read_text() for path in Path().iterdir()} == {name: "mine"}
 
 
-class Choosy(nn.Module):
+class Branching(nn.Module):
     def forward(self, rows):
         return rows if rows.sum() > 0 else -rows
 
@@ -366,7 +376,7 @@ def holding_a_model():
     [
         (Centroids, "Centroids is a Learner with its own way"),
         (lambda: Sharpened(nn.Linear(4, 3), epochs=1), "Sharpened is a Learner with its own way"),
-        (lambda: net(Choosy(), nn.Linear(4, 3)), "can't trace this net"),
+        (lambda: net(Branching(), nn.Linear(4, 3)), "can't trace this net"),
         (holding_a_model, "holds a part of flower_cl"),
     ],
 )

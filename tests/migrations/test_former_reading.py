@@ -44,7 +44,7 @@ def stored(monkeypatch):
 
 
 def so_far():
-    """The first scores, the labels bought and the budgets spent."""
+    """Read the run's first scores, the labels bought and the budgets spent."""
     first = pd.read_csv("run/metrics.csv").query("round == 0")["test"].fillna(-1).tolist()
     labels = Path("run/labels.csv")
     bought = pd.read_csv(labels).iloc[:, :2].to_numpy().tolist() if labels.exists() else []
@@ -60,7 +60,7 @@ def assert_carried_on(before, classes):
 
 
 def resume(strategy, parties, shared):
-    """The warnings of the resumed run that say that its reading may be wrong."""
+    """Resume the run, and give its warnings that its reading may be wrong."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         simulate(strategy, parties, out="run", resume=True, **shared)
     return " ".join(str(one.message) for one in caught if "goes on" in str(one.message))
@@ -132,7 +132,7 @@ def test_a_run_that_lost_its_checkpoint_keeps_its_labels_and_budget(stored, case
     assert_carried_on((so_far()[0], bought, spent), classes)
 
 
-def test_a_run_stopped_before_any_turn_was_saved_resumes_once_its_numbers_are_named(stored):
+def test_a_run_stopped_before_any_checkpoint_resumes_once_its_numbers_are_named(stored):
     program = stored("stopped", "codes.labels")
     _, bought, spent = so_far()
     for path in [Path("run/checkpoint.zip"), *Path("run").rglob("turn-*.zip")]:

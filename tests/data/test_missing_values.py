@@ -90,7 +90,7 @@ def test_a_pipeline_trained_from_a_file_reads_pandas_alike(word):
         assert model.predict(given).tolist() == CARE * 4
 
 
-def test_a_pipeline_that_never_met_a_gap_is_given_none():
+def test_a_pipeline_that_never_met_a_missing_value_is_given_none():
     rows = pd.DataFrame({"said": ["a cough", "fine", "a fever"] * 4})
     words = make_column_transformer((CountVectorizer(), "said"))
     model = saved(rows, make_pipeline(words, LogisticRegression()))
@@ -98,7 +98,7 @@ def test_a_pipeline_that_never_met_a_gap_is_given_none():
 
 
 @pytest.mark.parametrize(("word", "data"), [("none", ""), ("NA", 'not_missing = ["NA"]')])
-def test_a_value_is_told_from_a_gap(word, data):
+def test_a_value_is_told_from_a_missing_one(word, data):
     write([word, "", "severe"], data=data)
     tables = routes()
     model = saved(tables["file"])
@@ -111,9 +111,9 @@ def test_the_categories_of_a_categorical_are_values():
     assert saved(rows).predict(rows.astype(object)).tolist() == CARE * 4
 
 
-@pytest.mark.parametrize("mark", ["?", "none"])
-def test_a_mark_among_numbers_is_a_gap_by_every_route(mark):
-    write(["mild"] * 3, ages=[mark, "20", "70"])
+@pytest.mark.parametrize("marker", ["?", "none"])
+def test_a_marker_among_numbers_is_missing_by_every_route(marker):
+    write(["mild"] * 3, ages=[marker, "20", "70"])
     tables = routes()
     assert tables["file"]["age"].isna().tolist() == [True, False, False] * 4
     expected = saved(tables["file"]).predict_proba(tables["file"])
@@ -121,7 +121,7 @@ def test_a_mark_among_numbers_is_a_gap_by_every_route(mark):
         np.testing.assert_allclose(saved(rows).predict_proba(rows), expected, atol=1e-6)
 
 
-def test_the_users_own_marks_reach_the_saved_model_and_predict():
+def test_the_users_own_markers_reach_the_saved_model_and_predict():
     write(
         ["unsure", "none", "none"], ages=["20", "-999", "70"], data='missing = ["Unsure", "-999"]'
     )
@@ -172,7 +172,7 @@ def test_an_oracles_file_has_the_named_class_too(columns):
 
 @pytest.fixture
 def first_release():
-    """Runs of 0.1.0, which read a file's "none" as a gap and a DataFrame's as a category."""
+    """Runs of 0.1.0, which read a file's "none" as missing and a DataFrame's as a category."""
     shutil.copytree(ROOT / "tests/fixtures/none-in-0.1.0", ".", dirs_exist_ok=True)
 
 
