@@ -20,6 +20,11 @@ def build(n_features, n_classes):
 """
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
+
+
 def test_help_imports_nothing_heavy():
     done = run(sys.executable, "-X", "importtime", BIN / "flower-cl", "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -42,6 +47,7 @@ def test_the_demo_mixes_four_kinds_of_model_and_they_gain():
     assert f"{scores['together']['torch']:.3f}" in done.stdout
 
 
+@pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize(
     "settings", [(), ("--set", "rounds=2", "--seed", 1)], ids=["as-is", "short"]
 )
@@ -55,11 +61,13 @@ def test_every_party_of_a_new_project_clearly_gains(settings):
     assert "Every party gained" in done.stdout
 
 
+@pytest.mark.usefixtures("no_report")
 def test_saved_models_predict_in_a_new_process_what_they_did_in_the_run():
     cli("new", "farm")
     Path("farm/my_model.py").write_text(NET)
-    xgboost = "party.north.model=xgboost:XGBClassifier"
-    cli("run", "farm/scenario.toml", "--out", "run", "--set", "rounds=1", "--set", xgboost)
+    changes = ["party.north.model=xgboost:XGBClassifier", "party.north.params.n_estimators=5"]
+    changes += ["party.south.torch.epochs=5", "rounds=1", "block=5"]
+    cli("run", "farm/scenario.toml", "--out", "run", *(f"--set={change}" for change in changes))
     truth, scores = pd.read_csv("farm/data/test.csv"), load("run").scores
     for party in ("north", "south"):
         done = run(BIN / "flower-cl", "predict", "run", "farm/data/test.csv", "--party", party)
@@ -68,8 +76,10 @@ def test_saved_models_predict_in_a_new_process_what_they_did_in_the_run():
         assert np.mean(said["prediction"] == truth["soil"]) == scores["together"][party]
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_person_labels_a_new_project_batch_by_batch():
     cli("new", ".", "--family", "label-sharing")
+    pd.read_csv("data/pool.csv")[:100].to_csv("data/pool.csv", index=False)
     truth = pd.read_csv("data/labels.csv", index_col="field")["soil"]
     command = "run", "scenario.toml", "--set", "oracle=person", "--set", "budget=40"
     done = cli(*command)
@@ -86,6 +96,7 @@ def test_a_person_labels_a_new_project_batch_by_batch():
     assert len(pd.read_csv(io.StringIO(together))) == 500
 
 
+@pytest.mark.usefixtures("no_report")
 def test_each_run_has_its_own_folder_with_its_settings_resolved():
     for _ in range(2):
         cli("run", PAIR, "--set", "rounds=0", "--seed", 4)

@@ -9,8 +9,10 @@ from flower_cl.core.graph import PeerGraph
 NAMES = list("abcdef")
 
 
-def hears(graph, step=0, seed=0):
-    return {name: "".join(heard) for name, heard in PeerGraph(graph, NAMES, seed).at(step).items()}
+def senders_of(graph, step=0, seed=0):
+    return {
+        name: "".join(senders) for name, senders in PeerGraph(graph, NAMES, seed).at(step).items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -27,19 +29,19 @@ def hears(graph, step=0, seed=0):
         (nx.Graph([("a", "c")]), "ac", "ac"),
     ],
 )
-def test_who_hears_whom(graph, a, c):
-    assert (hears(graph)["a"], hears(graph)["c"]) == (a, c)
+def test_each_partys_senders(graph, a, c):
+    assert (senders_of(graph)["a"], senders_of(graph)["c"]) == (a, c)
 
 
 def test_a_random_graph_changes_every_k_steps_and_with_the_seed():
     graph = Topology("erdos-renyi", p=0.5, every=10)
-    assert hears(graph, 0) == hears(graph, 9) != hears(graph, 10)
-    assert hears(graph, seed=1) != hears(graph)
+    assert senders_of(graph, 0) == senders_of(graph, 9) != senders_of(graph, 10)
+    assert senders_of(graph, seed=1) != senders_of(graph)
 
 
 def test_a_block_is_cut_where_the_graph_changes():
     peers = PeerGraph(Schedule([nx.DiGraph([("a", "b")]), nx.DiGraph()], every=4), NAMES, 0)
-    assert [(a, b, len(voices["b"])) for a, b, voices in peers.spans(3, 10)] == [
+    assert [(a, b, len(weights["b"])) for a, b, weights in peers.spans(3, 10)] == [
         (3, 4, 2),
         (4, 8, 1),
         (8, 10, 2),
@@ -71,4 +73,4 @@ def test_graphs_may_be_connected_only_jointly():
 )
 def test_a_wrong_graph_is_named(graph, cause):
     with pytest.raises(SetupError, match=cause):
-        hears(graph)
+        senders_of(graph)

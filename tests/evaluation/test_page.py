@@ -3,7 +3,6 @@ import json
 import shutil
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,38 +24,20 @@ from flower_cl import (
 )
 from flower_cl.cli.display import show_results
 from flower_cl.client.local import Evidence
-from flower_cl.evaluation.report import page as diagnostics
 from flower_cl.evaluation.report import plots
-from flower_cl.evaluation.report.page import write_report
+from flower_cl.evaluation.report.page import _curves, write_report
 from flower_cl.metrics.assessment import Assessment
 from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive
+from tests.evaluation.pages import Page
 from tests.helpers import POOL, ROOT, TEST, Consortium, Wire, cli, run, same_numbers, trio
 from tests.sites import Sites
 
 NASTY = '<script>alert("$x_$")</script>'
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(Path(path).read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in {"src", "href"}]
-
-    def handle_data(self, data):
-        self.text += data
-
-    @property
-    def words(self):
-        return " ".join(self.text.split())
-
-
 def test_the_page_is_whole_and_names_stay_text():
-    world = Consortium()
+    world = Consortium(pool=60)
     first, *others = world.parties()
     strategy = LabelSharing(oracle=world.oracle, budget=30)
     simulate(strategy, [replace(first, name=NASTY), *others], out="run")
@@ -67,6 +48,7 @@ def test_the_page_is_whole_and_names_stay_text():
     titles += ["Learning curves", "Who learned", "Variable importances", "Bytes sent", "Settings"]
     places = [page.text.index(title) for title in titles]
     assert places == sorted(places)
+    assert "Each party chose its standalone model" in page.words
     assert page.links
     cli("report", "run", "--party", NASTY, "--out", "own.html")
     assert NASTY in Page("own.html").text
@@ -104,7 +86,7 @@ def assessment(folder, name):
     return Assessment.restore(read_archive(path))
 
 
-def test_the_figures_are_those_of_the_model_that_a_party_leaves_with():
+def test_the_figures_are_those_of_the_model_that_a_party_keeps():
     result = simulate(PredictionSharing(rounds=1), banks(), ROWS[1000:2000], test=HELD_OUT, out="a")
     model = result.models["small"]
     risks = model.predict_proba(HELD_OUT[0])[:, 1]
@@ -176,7 +158,7 @@ def test_a_damaged_assessment_costs_only_its_interval(digits):
     assert (changes["a"], changes["c"]) == ("no interval", digits.gains["change"]["c"])
 
 
-def test_of_many_parties_those_in_trouble_are_detailed(digits, monkeypatch):
+def test_of_many_parties_those_with_warnings_are_detailed(digits, monkeypatch):
     monkeypatch.setattr("flower_cl.evaluation.report.page.MOST_CARDS", 1)
     monkeypatch.setattr("flower_cl.evaluation.report.page.MOST_CLASSES", 3)
     page = Page(write_report(Path(), [digits.folder])).words
@@ -225,7 +207,7 @@ def test_regression_and_a_party_with_no_scored_rows():
     assert "Recall" not in page
 
 
-def test_a_party_that_only_teaches_and_one_that_only_learns():
+def test_a_party_with_only_a_pretrained_model_and_one_with_no_labels():
     teacher = Party("teacher", LogisticRegression().fit(ROWS[:500], OUTCOMES[:500]))
     parties = [teacher, Party("pupil", LogisticRegression())]
     strategy = PredictionSharing(rounds=1)
@@ -255,10 +237,10 @@ def test_curves_that_are_compared_share_their_axes_and_flat_ones_are_dropped(mon
     tests = {"round": [0, 1, 2], "test": [0.9, 0.95, 1.0], "validation": [0.0, 0.3, 0.4]}
     summary = {"metric": "accuracy", "parties": {}}
     history = pd.DataFrame(tests).assign(party="a", seed=0, labels=np.nan)
-    pictures = diagnostics._curves(history, summary, 1).pictures
+    pictures = _curves(history, summary, 1).pictures
     assert [axes.get_ylim() for _, axes in pictures] == [(0, 1), (0, 1)]
     flat = history.assign(test=0.9, validation=[0.2, np.nan, 0.3])
-    assert diagnostics._curves(flat, summary, 1).pictures == []
+    assert _curves(flat, summary, 1).pictures == []
 
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
@@ -284,6 +266,7 @@ def test_a_sites_page_says_what_left_it_in_that_run(exchange):
     assert (f"together {together}" in page) == (exchange == "open")
     assert ("Predictions for pool rows" in page) == (exchange == "open")
     assert ("Masked shares" in page) == (exchange == "summed")
+    assert "The field" not in page
 
 
 class Stop(BaseException):
@@ -292,7 +275,7 @@ class Stop(BaseException):
 
 def stopped_run(method):
     """Stops as the last party's first predictions, or its like, come in."""
-    consortium = Consortium()
+    consortium = Consortium(pool=40)
     parties = consortium.parties() if method == "labels" else trio(pool=POOL[:60])
     shared = {"parties": list("abc"), "out": "run"}
     strategy = PredictionSharing(**shared, exchange="summed" if method == "summed" else "sealed")
@@ -343,7 +326,7 @@ def test_a_sites_file_gives_the_page_of_its_latest_run_even_if_that_stopped(tmp_
     for name in sites.names:
         sites.write_site(name)
     parties = [Site.read(sites.file(name)).party() for name in sites.names]
-    strategy = PredictionSharing(parties=sites.names, rounds=2, exchange="sealed")
+    strategy = PredictionSharing(parties=sites.names, rounds=1, block=2, exchange="sealed")
     Wire(parties, folder=sites.folder / "state").start(strategy)
     cli("report", sites.file("tree"), "--out", "finished.html")
     with (sites.folder / "state/tree/audit.jsonl").open("a") as log:

@@ -74,12 +74,12 @@ def test_two_rows_of_a_rare_class_are_no_gain_in_balanced_accuracy():
     labels = (np.arange(300) < 20).astype(int)
     alone = np.eye(2)[(np.arange(300) >= 297).astype(int)]
     together = np.eye(2)[(np.arange(300) < 2).astype(int)]
-    trial = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
-    assert change_of(trial.scores(Metric("balanced-accuracy"))[0]) == "no clear change"
+    scored = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
+    assert change_of(scored.scores(Metric("balanced-accuracy"))[0]) == "no clear change"
 
 
 @pytest.mark.parametrize(
-    ("rows", "mended", "change"),
+    ("rows", "corrected", "change"),
     [
         (300, 0, "no clear change"),
         (300, 2, "no clear change"),
@@ -87,26 +87,26 @@ def test_two_rows_of_a_rare_class_are_no_gain_in_balanced_accuracy():
         (12, 6, "no interval"),
     ],
 )
-def test_a_few_mended_rows_are_no_gain(rows, mended, change):
+def test_a_few_corrected_rows_are_no_gain(rows, corrected, change):
     labels = np.arange(rows) % 2
     alone = np.eye(2)[np.where(np.arange(rows) < 10, 1 - labels, labels)]
-    together = np.concatenate([np.eye(2)[labels[:mended]], alone[mended:]])
-    trial = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
-    assert change_of(trial.scores(Metric("accuracy"))[0]) == change
+    together = np.concatenate([np.eye(2)[labels[:corrected]], alone[corrected:]])
+    scored = ScoredRows(labels, [0, 1], {"alone": alone, "together": together})
+    assert change_of(scored.scores(Metric("accuracy"))[0]) == change
 
 
 def test_the_figures_of_a_small_case():
     labels = np.array(["no"] * 6 + ["yes"] * 2)
     risks = np.array([0.1, 0.1, 0.1, 0.1, 0.4, 0.6, 0.4, 0.6])
-    trial = ScoredRows(labels, ["no", "yes"], {"together": np.column_stack([1 - risks, risks])})
-    scores = {score.metric: score for score in trial.scores(Metric("auc"))}
+    scored = ScoredRows(labels, ["no", "yes"], {"together": np.column_stack([1 - risks, risks])})
+    scores = {score.metric: score for score in scored.scores(Metric("auc"))}
     assert [scores[x].baseline for x in ("auc", "accuracy", "brier")] == [0.5, 0.75, 0.1875]
     assert (scores["accuracy"].together, scores["accuracy"].gain) == (0.75, None)
-    no, yes = trial.targets()
+    no, yes = scored.targets()
     assert (yes.true, yes.predicted["together"]) == pytest.approx((0.25, 0.3))
     assert (no.recall["together"], yes.recall["together"]) == pytest.approx((5 / 6, 0.5))
-    assert trial.reliability().label == "yes"
-    np.testing.assert_allclose(trial.reliability().points["together"], [(0.1, 0), (0.5, 0.5)])
+    assert scored.reliability().label == "yes"
+    np.testing.assert_allclose(scored.reliability().points["together"], [(0.1, 0), (0.5, 0.5)])
 
 
 @pytest.mark.parametrize(

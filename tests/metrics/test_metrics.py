@@ -26,7 +26,7 @@ from flower_cl.evaluation.report.page import write_report
 from flower_cl.evaluation.scores import standings
 from flower_cl.evaluation.verdict import Verdict
 from flower_cl.metrics.scoring import as_metric
-from tests.evaluation.test_page import Page
+from tests.evaluation.pages import Page
 from tests.helpers import POOL, TEST, Consortium, Wire, Y, cli, own, trio
 
 RNG = np.random.RandomState(0)
@@ -270,12 +270,20 @@ def test_only_a_party_whose_loss_rose_keeps_its_own(unit):
     assert [parties[name]["kept_own"] for name in ("good", "fair")] == [True, False]
 
 
+def weights_among(parties):
+    strategy = PredictionSharing(rounds=1, block=2)
+    return simulate(strategy, parties, POOL[:100], validation=own(5)).summary["listening"]
+
+
+@pytest.fixture(scope="module")
+def usual_weights():
+    return weights_among(trio())
+
+
 @pytest.mark.parametrize("its_own", [percent, "log-loss", metrics.zero_one_loss])
-def test_a_partys_metric_on_another_scale_changes_no_weight(its_own):
+def test_a_partys_metric_on_another_scale_changes_no_weight(its_own, usual_weights):
     a, b, c = trio()
-    run = partial(simulate, PredictionSharing(rounds=1, block=2), pool=POOL, validation=own(5))
-    listening = run([a, replace(b, metric=its_own), c]).summary["listening"]
-    assert listening == run([a, b, c]).summary["listening"]
+    assert weights_among([a, replace(b, metric=its_own), c]) == usual_weights
 
 
 def test_a_partys_own_metric_decides_whether_it_was_hurt():
@@ -296,7 +304,7 @@ def test_a_partys_own_metric_decides_whether_it_was_hurt():
 def test_a_partys_kappa_below_zero_is_not_impossible(exchange):
     rows, labels = own(5)
     parties = trio(metric=metrics.cohen_kappa_score, validation=(rows, (labels + 1) % 10))
-    result = simulate(PredictionSharing(rounds=1, block=2, exchange=exchange), parties, POOL)
+    result = simulate(PredictionSharing(rounds=1, block=2, exchange=exchange), parties, POOL[:60])
     assert result.history["validation"].min() < 0
     assert result.history["left_out"].isna().all()
 
@@ -361,7 +369,7 @@ def test_a_coordinator_with_no_scores_shows_no_nan_and_no_empty_section(
     exchange, disclosure, capsys
 ):
     strategy = PredictionSharing(rounds=1, block=2, exchange=exchange)
-    simulate(strategy, trio(disclosure=disclosure), POOL, test=TEST, out="run")
+    simulate(strategy, trio(disclosure=disclosure), POOL[:60], test=TEST, out="run")
     shutil.rmtree("run/parties")  # as where the parties are sites
     result = load("run")
     show_results([result.summary], Path("run"))

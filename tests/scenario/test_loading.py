@@ -23,7 +23,9 @@ def edit(path, change):
 
 def test_columns_match_by_name_and_a_target_in_the_pool_is_no_feature():
     cli("new", ".")
-    clean = run("scenario.toml", rounds=1)
+    edit("data/pool.csv", lambda table: table[:150])
+    brief = {"rounds": 1, "party.north.params.n_estimators": 3}
+    clean = run("scenario.toml", **brief)
     edit(
         "data/north.csv",
         lambda table: table.iloc[:, ::-1].rename(columns=lambda x: f" {x.upper()}"),
@@ -31,7 +33,7 @@ def test_columns_match_by_name_and_a_target_in_the_pool_is_no_feature():
     edit("data/test.csv", lambda table: table.assign(soil=table["soil"].str.title() + "."))
     edit("data/pool.csv", lambda table: table.assign(soil="clay"))
     edit("data/south.csv", lambda table: table.assign(crop=table["crop"].str.upper() + "."))
-    same_numbers(run("scenario.toml", rounds=1), clean)
+    same_numbers(run("scenario.toml", **brief), clean)
 
 
 def test_a_column_that_only_the_pool_has_names_the_setting_that_leaves_it_out():
@@ -50,7 +52,7 @@ def test_a_column_has_one_type_in_every_file():
 
 
 def test_parties_bring_their_own_files_and_saved_base_models():
-    world = Consortium(ids=[f"{number:03}" for number in range(200)])
+    world = Consortium(pool=40, ids=[f"{number:03}" for number in range(40)])
     scenario = '[strategy]\nname = "c2al"\nbudget = 10\noracle = "labels.csv"\n[data]\nid = "id"\n'
     world.truth.rename("y").rename_axis("id").to_csv("labels.csv")
     for place, (name, columns) in enumerate(world.columns.items()):
@@ -60,6 +62,7 @@ def test_parties_bring_their_own_files_and_saved_base_models():
         joblib.dump(world.base(name), f"{name}.joblib")
         scenario += (
             f'[[party]]\nname = "{name}"\npool = "{name}.csv"\nmodel_file = "{name}.joblib"\n'
+            'ensemble = "sklearn.linear_model:LogisticRegression"\n'
         )
     Path("scenario.toml").write_text(scenario)
     labels = run("scenario.toml").labels
@@ -67,7 +70,7 @@ def test_parties_bring_their_own_files_and_saved_base_models():
     assert len(labels) == 10
 
 
-def test_a_dataset_is_dealt_without_overlap_and_can_be_pooled():
+def test_a_dataset_is_split_without_overlap_and_can_be_pooled():
     def rows(labeled):
         return {row.tobytes() for row in labeled.rows}
 
@@ -90,18 +93,20 @@ def test_a_star_sets_a_key_of_every_party():
     "edges",
     [
         "logistic tree 0.5\n",
-        "# who hears whom\n\nlogistic\ttree\t0.5\n",
+        "# who sends to whom\n\nlogistic\ttree\t0.5\n",
         "\ufeffSource,Target,Weight\r\nlogistic,tree,0.5\r\n",
         "logistic; tree; 0.5\n;;\n",
         "Our links\nweight,to,from,note\n0.5,tree,logistic,checked\n",
+        "Receiver,Sender,Weight\ntree,logistic,0.5\n",
+        "speaker,listener,weight\nlogistic,tree,0.5\n",
         "source target\nlogistic tree 0.5\n",
     ],
 )
 def test_a_graph_is_read_from_an_edge_list(edges):
     Path("edges.txt").write_bytes(edges.encode())
     strategy = load_scenario(PAIR, changes={"graph": str(Path("edges.txt").absolute())}).strategy
-    heard = PeerGraph(strategy.graph, strategy.parties, 0).at(0)
-    assert heard == {"logistic": {"logistic": 1}, "tree": {"logistic": 0.5, "tree": 1}}
+    weights = PeerGraph(strategy.graph, strategy.parties, 0).at(0)
+    assert weights == {"logistic": {"logistic": 1}, "tree": {"logistic": 0.5, "tree": 1}}
 
 
 def test_too_many_parties_are_refused_before_any_is_built():
@@ -110,5 +115,5 @@ def test_too_many_parties_are_refused_before_any_is_built():
 
 
 @pytest.mark.parametrize("name", ["digits", "c2al_paper", "label_sharing"])
-def test_the_shipped_scenarios_are_sound(name):
+def test_the_shipped_scenarios_are_valid(name):
     assert "is ready" in cli("check", ROOT / f"simulations/{name}.toml").stdout

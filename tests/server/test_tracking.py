@@ -121,11 +121,11 @@ def test_all_three_get_the_runs_figures_as_each_round_ends(store):
     assert not Path("mlflow.db").exists()
 
 
-def test_a_resume_carries_on_the_same_logs_with_no_point_twice(store):
+def test_a_resume_continues_the_same_logs_with_no_point_twice(store):
     with pytest.raises(KeyboardInterrupt):
         tracked([*BOTH, stop_in(1)], out="run")
     assert store.search_runs(["0"])[0].info.status == "KILLED"
-    Path("run/checkpoint.zip").unlink(missing_ok=True)  # so that logged rounds are played again
+    Path("run/checkpoint.zip").unlink(missing_ok=True)  # so that logged rounds are repeated
     [events] = Path("run/tensorboard").iterdir()
     events.write_bytes(events.read_bytes()[:-9])
 

@@ -1,4 +1,4 @@
-"""labels.json and labels.csv: either stands in for the other, and neither is ever misread."""
+"""labels.json and labels.csv: either can replace the other, and neither is ever misread."""
 
 import shutil
 import warnings
@@ -101,7 +101,7 @@ def test_copies_that_disagree_are_refused_where_the_table_has_more_to_lose():
         read_queries(HERE)
 
 
-def test_the_table_of_format_1_stands_in_too():
+def test_the_table_of_format_1_can_replace_the_json_too():
     shutil.copytree(ROOT / "tests/fixtures/format-1/paused", HERE, dirs_exist_ok=True)
     whole = read_queries(HERE).entries
     JSON.unlink()
