@@ -1,7 +1,7 @@
 """The ClientApp of private sharing: three parties that each know only some of the digits.
 
-Each run spends epsilon 3 of a party's total of 10, so the fourth is refused. The account is in the
-party's folder. With these public digits you may delete that folder. With real rows, never do.
+Each run spends part of a party's total epsilon of 10, and a run that would pass it is refused. The
+account is in the party's folder. With these public digits you may delete it. With real rows, never.
 
 Name the two apps in your pyproject.toml, and run them with a node for each party:
 

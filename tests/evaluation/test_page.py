@@ -345,8 +345,8 @@ def test_a_sites_file_gives_the_page_of_its_latest_run_even_if_that_stopped(tmp_
 def test_a_site_writes_its_page_without_matplotlib(digits):
     shutil.copytree(digits.folder / "parties/a", "a")
     program = (
-        "import sys, pathlib; from flower_cl.runtime import site_report;"
-        "site_report.write_site_report_if_possible(next(pathlib.Path('a').glob('run-*')));"
+        "import sys, pathlib; from flower_cl.runtime import responder;"
+        "responder.write_site_report_if_possible(next(pathlib.Path('a').glob('run-*')));"
         "print('matplotlib' in sys.modules)"
     )
     done = run(sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {program}")
