@@ -9,8 +9,14 @@ from flower_cl.privacy import gate
 
 
 def fields_that_can_leave():
-    lists = [*gate.IN_THE_CLEAR.values(), gate.UNDER_PRIVACY, gate.VOICES]
-    return {(kind.__name__, name) for x in lists for kind, names in x.items() for name in names}
+    """The page opens an envelope and its payload, and lists the fields inside."""
+    lists = [*gate.TO_COORDINATOR.values(), gate.UNDER_PRIVACY, gate.TO_PEERS]
+    return {
+        (vars(kind).get("tag", kind.__name__), name)
+        for listed in lists
+        for kind, names in listed.items()
+        for name in names - {"envelopes", "payload"}
+    }
 
 
 def test_every_field_that_the_gate_lets_out_has_a_phrase():

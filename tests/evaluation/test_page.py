@@ -174,8 +174,8 @@ def test_the_assessment_changes_no_number_or_message_size_and_its_failure_loses_
         return simulate(PredictionSharing(rounds=1), banks(), ROWS[1000:1300], test=HELD_OUT)
 
     assessed = once()
-    monkeypatch.setattr("flower_cl.client.base.assess", lambda *_: 1 / 0)
-    monkeypatch.setattr("flower_cl.client.base.differences_from_pool", lambda _: [])
+    monkeypatch.setattr("flower_cl.client.local.assess", lambda *_: 1 / 0)
+    monkeypatch.setattr("flower_cl.client.local.differences_from_pool", lambda _: [])
     with pytest.warns(UserWarning, match="no details for"):
         bare = once()
     same_numbers(assessed, bare)
