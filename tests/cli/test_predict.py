@@ -39,7 +39,7 @@ def train(classes, tamper=None):
 
 
 def interrupt(name, request, reply):
-    if type(request).__name__ == "SealedLesson":
+    if request.category == "train":
         raise KeyboardInterrupt
 
 
