@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,8 @@ _LONGEST_NUMBER = 200
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]\d\d)?")
 # Three words or, for scripts that have no spaces, many letters or a final punctuation mark.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\0-\x7f]{12}|[\u3002\uff01\uff1f]$")
+# The wide Latin letters of East Asian keyboards. NFKC would also join classes such as m² and m2.
+_FULL_WIDTH = {ord(letter) + 0xFEE0: letter for letter in string.ascii_lowercase}
 _FEW_CLASSES = 20
 _UNREPEATED_SHARE = 0.8
 
@@ -109,7 +112,7 @@ def label_key(label: Label) -> Key:
     if not isinstance(label, str):
         return label
     composed = unicodedata.normalize("NFC", label)  # é is one character, or e and an accent
-    text = " ".join(composed.split()).casefold()
+    text = " ".join(composed.split()).casefold().translate(_FULL_WIDTH)
     if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text):
         if text.lstrip("+-").isdigit():
             return int(text)

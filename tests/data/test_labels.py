@@ -68,3 +68,11 @@ def test_a_spelling_that_fits_two_classes_is_given_to_neither():
 
 def test_an_accent_is_one_letter_however_it_is_stored():
     assert encode(["cafe\N{COMBINING ACUTE ACCENT}"], ["tea", "café"]).tolist() == [1]
+
+
+def test_full_width_letters_spell_the_same_class_unless_a_list_has_both():
+    wide = "\uff23\uff4c\uff41\uff59"
+    with pytest.warns(UserWarning, match="count as one class"):
+        assert agree_on_classes(["clay", wide]) == ["clay"]
+    assert agree_on_classes(["clay", wide], ["clay", wide]) == ["clay", wide]
+    assert encode([wide, "m\N{SUPERSCRIPT TWO}"], ["m2", "clay"]).tolist() == [1, -1]
