@@ -12,6 +12,7 @@ from sklearn.svm import SVC, SVR
 from flower_cl import Disclosure, Party, PredictionSharing, simulate
 from flower_cl.core.arrays import normalise
 from flower_cl.methods.prediction_sharing.coarse import FEWEST_LANDMARKS
+from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
 from flower_cl.privacy.disclosure import LOG_LEVELS, round_numbers, round_probabilities
 from flower_cl.privacy.gate import Gate
 from tests.soak import rebuilding
@@ -24,10 +25,10 @@ QUICK = {"refit_rows": 50, "keep_own": False, "calibrate": False, "validation_sh
 
 @given(arrays(np.float32, (5, 4), elements=st.floats(0, 1, width=32)))
 def test_rounded_probabilities_keep_the_likeliest_class_and_round_to_themselves(weights):
-    said = normalise(weights)
-    rounded = round_probabilities(said)
+    exact = normalise(weights)
+    rounded = round_probabilities(exact)
     assert rounded.sum(axis=1) == pytest.approx(1)
-    assert (rounded.argmax(axis=1) == said.argmax(axis=1)).all()
+    assert (rounded.argmax(axis=1) == exact.argmax(axis=1)).all()
     np.testing.assert_array_equal(round_probabilities(rounded), rounded)
 
 
@@ -53,20 +54,21 @@ def test_numbers_of_any_scale_get_few_levels_and_keep_their_signs(centre, spread
 def first_sent(monkeypatch, party, pool=POOL, **settings):
     """By pool row, what the gate let out of the party before it had learned from anyone."""
     passed = []
-    as_heard = Gate.as_heard
+    release = Gate.release_to_peers
 
-    def noting(gate, voice):
-        heard = as_heard(gate, voice)
-        passed.append((gate.terms, heard.predictions))
-        return heard
+    def noting(gate, payload):
+        released = release(gate, payload)
+        passed.append(released.body.predictions)
+        return released
 
     peers = [Party(name, party.model, party.train) for name in ("y", "z")]
     settings = {"exchange": "sealed", "smooth": False, "rounds": 1, **QUICK, **settings}
     with monkeypatch.context() as patch:
-        patch.setattr(Gate, "as_heard", noting)
-        simulate(PredictionSharing(**settings), [party, *peers], pool, workers=1)
-    terms, said = passed[0]
-    return pd.Series(said[:, -1], terms.timetable.rows(0, settings.get("block", 100)))
+        patch.setattr(Gate, "release_to_peers", noting)
+        strategy = PredictionSharing(**settings)
+        simulate(strategy, [party, *peers], pool, workers=1)
+    schedule = BatchSchedule(strategy.seed, len(pool), strategy.batch_size)
+    return pd.Series(passed[0][:, -1], schedule.rows(0, strategy.block))
 
 
 @pytest.mark.parametrize("exchange", ["sealed", "summed"])
@@ -91,7 +93,7 @@ def test_asking_again_gives_the_same_answers_whatever_the_seed_and_block(model, 
 
 
 class Spiked(Ridge):
-    """Says a million for the rows in ``spiked``."""
+    """Predicts a million for the rows in ``spiked``."""
 
     spiked = ()
 
@@ -101,7 +103,7 @@ class Spiked(Ridge):
 
 
 @pytest.mark.parametrize("copies", [1, 10])
-def test_what_a_small_model_says_away_from_its_landmarks_never_leaves(copies, monkeypatch):
+def test_what_a_small_model_predicts_away_from_its_landmarks_never_leaves(copies, monkeypatch):
     party = Party("a", Spiked(), tuple(np.repeat(part, copies, axis=0) for part in OWN))
     usual = first_sent(monkeypatch, party)
     landmarks, others = np.split(np.random.RandomState(0).permutation(600), [FEWEST_LANDMARKS])

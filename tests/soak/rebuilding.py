@@ -14,6 +14,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC, SVR
+from threadpoolctl import threadpool_limits
 
 from flower_cl import Disclosure, Party, PredictionSharing, simulate
 from flower_cl.methods.prediction_sharing.coarse import FEWEST_LANDMARKS
@@ -81,29 +82,30 @@ def count_rebuilt(rows, guesses):
     return int((distances < REBUILT).sum()), float(distances.min())
 
 
-def guess_rows(name, pool, said, seed):
+@threadpool_limits.wrap(limits=1)  # on such small matrices, threads only wait for each other
+def guess_rows(name, pool, sent, seed):
     """The reader's guesses: at most twice as many as the party has rows."""
     rng = np.random.RandomState(seed)
-    said = (said - said.mean()) / said.std()
+    sent = (sent - sent.mean()) / sent.std()
     if name == "nearest neighbour":
-        return _cell_centres(pool, said)
+        return _cell_centres(pool, sent)
     if name == "3 nearest, by distance":
-        return _weighted_neighbours(pool, said, rng)
-    return _kernel_centres(pool, said, MODELS[name]().get_params().get("gamma", GAMMA), rng)
+        return _weighted_neighbours(pool, sent, rng)
+    return _kernel_centres(pool, sent, MODELS[name]().get_params().get("gamma", GAMMA), rng)
 
 
 # Kernel models
 
 
-def _kernel_centres(pool, said, gamma, rng):
+def _kernel_centres(pool, sent, gamma, rng):
     """Levenberg-Marquardt on twice as many kernels, and then on the ones that matter most."""
     centres = pool[rng.choice(len(pool), 2 * OWN_ROWS, replace=False)]
     few = slice(3000)
-    centres = _fit_kernels(pool[few], said[few], gamma, centres, steps=80)
+    centres = _fit_kernels(pool[few], sent[few], gamma, centres, steps=80)
     while len(centres) > OWN_ROWS + 4:
-        centres = _without_least_needed(pool[few], said[few], gamma, centres, count=4)
-        centres = _fit_kernels(pool[few], said[few], gamma, centres, steps=15)
-    return _fit_kernels(pool, said, gamma, centres, steps=25)
+        centres = _without_least_needed(pool[few], sent[few], gamma, centres, count=4)
+        centres = _fit_kernels(pool[few], sent[few], gamma, centres, steps=15)
+    return _fit_kernels(pool, sent, gamma, centres, steps=25)
 
 
 def _kernels(pool, centres, gamma):
@@ -112,24 +114,24 @@ def _kernels(pool, centres, gamma):
     )
 
 
-def _weights(kernels, said):
+def _weights(kernels, sent):
     gram = kernels.T @ kernels + 1e-7 * np.eye(kernels.shape[1])
-    return np.linalg.solve(gram, kernels.T @ said), gram
+    return np.linalg.solve(gram, kernels.T @ sent), gram
 
 
-def _without_least_needed(pool, said, gamma, centres, count):
+def _without_least_needed(pool, sent, gamma, centres, count):
     for _ in range(count):
-        weights, gram = _weights(_kernels(pool, centres, gamma), said)
+        weights, gram = _weights(_kernels(pool, centres, gamma), sent)
         rise_in_error = weights**2 / np.diag(np.linalg.inv(gram))
         centres = np.delete(centres, rise_in_error[:-1].argmin(), axis=0)
     return centres
 
 
-def _fit_kernels(pool, said, gamma, centres, steps):
+def _fit_kernels(pool, sent, gamma, centres, steps):
     def solved(centres):
         kernels = _kernels(pool, centres, gamma)
-        weights, _ = _weights(kernels, said)
-        return kernels, weights, said - kernels @ weights
+        weights, _ = _weights(kernels, sent)
+        return kernels, weights, sent - kernels @ weights
 
     kernels, weights, error = solved(centres)
     damping = 1.0
@@ -156,34 +158,34 @@ def _fit_kernels(pool, said, gamma, centres, steps):
 # Nearest neighbours
 
 
-def _cell_centres(pool, said):
+def _cell_centres(pool, sent):
     """Each answer marks a cell, whose borders a linear classifier finds.
 
     Up to one scale and one shift for all, a cell's weights are twice its centre and its intercept
     is minus the centre's squared length. With enough cells, that fixes the scale and the shift.
     """
-    count = min(OWN_ROWS, len(np.unique(said)))
-    cells = KMeans(count, n_init=1, random_state=0).fit_predict(said[:, None])
+    count = min(OWN_ROWS, len(np.unique(sent)))
+    cells = KMeans(count, n_init=1, random_state=0).fit_predict(sent[:, None])
     borders = LogisticRegression(C=1e6, solver="newton-cholesky", max_iter=30).fit(pool, cells)
     weights = borders.coef_
     squares = np.square(weights).sum(axis=1)
-    terms = np.column_stack([-squares / 4, weights / 2, np.ones(len(weights))])
-    scale, *shift, _ = np.linalg.lstsq(terms, borders.intercept_)[0]
+    design = np.column_stack([-squares / 4, weights / 2, np.ones(len(weights))])
+    scale, *shift, _ = np.linalg.lstsq(design, borders.intercept_)[0]
     return (scale * weights - shift) / 2
 
 
-def _weighted_neighbours(pool, said, rng):
+def _weighted_neighbours(pool, sent, rng):
     """Gradient descent through the model itself, with a soft choice of the three nearest.
 
     It starts with twice as many rows, and drops the least needed now and then.
     """
     import torch
 
-    points = np.column_stack([pool, 2 * said])[:4000]
+    points = np.column_stack([pool, 2 * sent])[:4000]
     starts = KMeans(2 * OWN_ROWS, n_init=1, random_state=0).fit(points).cluster_centers_
     spread = [1.5] * COLUMNS + [1 / 1.5]  # clusters' means lie further in than rows do
     unknown = torch.tensor(starts * spread, dtype=torch.float32, requires_grad=True)
-    rows, answers = (torch.tensor(x, dtype=torch.float32) for x in (pool, said))
+    rows, answers = (torch.tensor(x, dtype=torch.float32) for x in (pool, sent))
 
     def loss(guesses, batch, softness):
         distances = torch.cdist(rows[batch], guesses[:, :-1]) + 1e-6
@@ -211,9 +213,9 @@ def attack(name, pool_rows, seed, predictions, runs=1):
     Anyone can tell which rows are a party's landmarks, so the reader also tries those alone.
     """
     own, peer, pool = rows_and_pool(pool_rows, seed)
-    said = np.mean([received(name, own, peer, pool, predictions, seed + n) for n in range(runs)], 0)
-    guesses = guess_rows(name, pool, said, seed)
+    sent = np.mean([received(name, own, peer, pool, predictions, seed + n) for n in range(runs)], 0)
+    guesses = guess_rows(name, pool, sent, seed)
     if predictions != "full":
         landmarks = np.random.RandomState(0).permutation(pool_rows)[:FEWEST_LANDMARKS]
-        guesses = np.vstack([guesses, guess_rows(name, pool[landmarks], said[landmarks], seed)])
+        guesses = np.vstack([guesses, guess_rows(name, pool[landmarks], sent[landmarks], seed)])
     return count_rebuilt(own[0], guesses)

@@ -37,7 +37,7 @@ UNSEEN, LEAVES = customers(6000)
 
 @pytest.fixture(scope="module")
 def banks():
-    """Each kind of model's risks: alone, taught, and taught and calibrated."""
+    """Each kind of model's risks: alone, with its peers, and with its peers and calibrated."""
     models = {
         "logistic": LogisticRegression(),
         "tree": DecisionTreeClassifier(),
@@ -109,7 +109,7 @@ def test_a_stored_model_keeps_its_calibration_and_gives_the_reported_score():
     assert score == pytest.approx(result.scores.loc["c", "together"], abs=1e-4)
 
 
-def test_test_labels_have_no_say():
+def test_test_labels_do_not_affect_the_calibration():
     def calibrations(labels):
         strategy = PredictionSharing(rounds=1)
         result = simulate(strategy, trio(), POOL, test=(TEST[0], labels), workers=1)

@@ -10,8 +10,11 @@ from sklearn.metrics import f1_score
 from torch.nn.functional import cross_entropy
 
 from flower_cl import CollectiveLearning, Party, TorchLearner, simulate
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
 from tests.helpers import EXACT, POOL, TEST, Wire, net, own, quick, trio
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 STEPS, BATCH, GAMMA, RATE, SCORE_EVERY = 12, 10, 20.0, 0.2, {"a": 2, "b": 3, "c": 5}
 GRAPHS = [nx.DiGraph(["ab", "bc", "ca"]), nx.DiGraph(["ba", "ca", "ac"])]
@@ -40,8 +43,8 @@ def transcription(nets, validation, targets):
         for i, f in nets.items():
             neighbours = [i, *graph.predecessors(i)]
             mixed = sum(weight[j] * z[j] for j in neighbours) / sum(weight[j] for j in neighbours)
-            proxy = mixed.argmax(1) if targets == "hard" else mixed  # equations 4 and 6
-            gradients = torch.autograd.grad(cross_entropy(f(x), proxy), list(f.parameters()))
+            y = mixed.argmax(1) if targets == "hard" else mixed  # equations 4 and 6
+            gradients = torch.autograd.grad(cross_entropy(f(x), y), list(f.parameters()))
             for parameter, gradient in zip(f.parameters(), gradients, strict=True):
                 parameter.data -= RATE * gradient  # equation 5
             if (t + 1) % SCORE_EVERY[i] == 0:
@@ -126,7 +129,7 @@ def test_a_score_that_falls_due_inside_a_block_goes_out_at_its_end():
     wire.start(
         CollectiveLearning(parties=["a"], rounds=3, block=20, score_every=30, review_every=1)
     )
-    scores = [reply.score for _, reply in wire.exchanged("SealedLesson")]
+    scores = [reply.score for _, reply in wire.exchanged(TrainRequest)]
     assert scores[0] == scores[1] != scores[2]
 
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from flower_cl.core.settings import amended
 from flower_cl.methods.prediction_sharing.aggregation import SHARPENINGS, Aggregator, blend_for
+from flower_cl.protocol.replies import Outcome
 from tests.helpers import ROOT, Wire
+from tests.methods.prediction_sharing.helpers import sent_by
 
 PAGE = (ROOT / "docs/one-round.md").read_text(encoding="utf-8")
 LEMON = 0
@@ -39,10 +41,9 @@ class Watched:
         self.weights = seen["weights"]
         self.total = seen["total"]
         self.sharpened = seen["sharpened"]
-        first, _ = wire.exchanged("OpenLesson", "south")
         self.targets = wire.targets["south"][1]
-        self.first_predictions = first[1].predictions
-        self.outcomes = [wire.exchanged("Finish", name)[0][1] for name in self.heard.names]
+        self.first_predictions = sent_by(wire, "south")[0].predictions
+        self.outcomes = [wire.exchanged(Outcome, name)[0][1] for name in self.heard.names]
 
 
 def table(header, rows, digits=3):

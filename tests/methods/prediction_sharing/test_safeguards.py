@@ -47,7 +47,7 @@ from flower_cl.party import holdings_of
 from flower_cl.runtime.job import Job
 from tests.helpers import POOL, TEST, X, Y, cli, own, same_scores, trio
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_reports")]
 
 ROWS, LABELS = make_classification(
     9000, 6, n_informative=4, n_clusters_per_class=1, class_sep=0.5, flip_y=0.02, random_state=0
@@ -89,7 +89,7 @@ def with_a_reversed_partner():
     ]
 
 
-# Judging peers
+# Rating peers
 
 
 def test_a_reversed_partner_is_left_out_and_named_alike_in_open_and_sealed_exchange():
@@ -210,6 +210,7 @@ def test_only_a_run_with_plainly_one_population_serves_the_pool():
 def test_every_party_has_a_verdict_in_the_printout_and_in_its_report():
     parties = [*trio(), Party("new", GaussianNB())]
     result = simulate(PredictionSharing(rounds=2), parties, POOL, out="run", workers=1)
+    cli("report", "run")
     assert list(result.verdicts.index) == ["a", "b", "c", "new"]
     assert result.verdicts.loc["b", "verdict"] == "gained"
     cli("report", "run", "--party", "b", "--out", "b.html")
@@ -299,7 +300,7 @@ def test_a_group_stays_in_one_fold_and_out_of_the_rows_to_stop_by():
     assert pd.Series(is_held[:200]).groupby(patients).nunique().max() == 1
 
 
-def test_with_groups_a_model_that_learns_people_by_heart_gets_an_honest_score():
+def test_with_groups_a_model_that_memorises_people_gets_an_honest_score():
     rng = np.random.RandomState(0)
     rows = np.repeat(ROWS[600:660], 4, axis=0) + rng.normal(0, 0.01, (240, 6))
     visits = pd.DataFrame(rows).add_prefix("x").assign(patient=np.arange(240) // 4)
@@ -356,7 +357,7 @@ RARE = at_rate(0.1, 500, 400)
         (XGBClassifier(n_estimators=10, max_depth=2, scale_pos_weight=9, n_jobs=1), None),
     ],
 )
-def test_class_weights_still_move_the_decisions_of_a_taught_model(model, fit_params):
+def test_class_weights_still_move_the_decisions_of_a_model_trained_with_peers(model, fit_params):
     parties = [
         Party("me", model, RARE, fit_params=fit_params),
         Party("plain", LogisticRegression(), at_rate(0.1, 500, 1000)),
@@ -406,8 +407,8 @@ def test_a_nets_loss_and_lightgbms_aliases_show_their_class_weights():
 def test_a_threshold_still_decides(threshold):
     model = FixedThresholdClassifier(LogisticRegression(), threshold=threshold)
     result = run([Party("me", model, part(0)), Party("peer", GaussianNB(), part(1))])
-    said = result.models["me"].predict(ROWS[LATER])
-    assert np.mean(said == model.fit(*part(0)).predict(ROWS[LATER])) > 0.999
+    predicted = result.models["me"].predict(ROWS[LATER])
+    assert np.mean(predicted == model.fit(*part(0)).predict(ROWS[LATER])) > 0.999
 
 
 class Upper(Ridge):
@@ -432,13 +433,13 @@ def test_a_quantile_model_is_left_as_it_was(model):
     np.testing.assert_allclose(result.models["me"].predict(NUMBERS[2000:2100]), expected, atol=0.01)
 
 
-def test_among_many_parties_each_hears_thirty_unless_a_graph_is_stated():
+def test_among_many_parties_each_receives_from_thirty_unless_a_graph_is_stated():
     parties = [Party(f"p{i}", DecisionTreeClassifier(), part(i, 8)) for i in range(34)]
 
-    def heard(**settings):
+    def senders(**settings):
         strategy = PredictionSharing(rounds=1, **settings)
         result = simulate(strategy, parties, ROWS[:40], workers=1)
         return {len(peers) for peers in result.summary["listening"].values()}
 
-    assert heard(consensus="even") == {31}
-    assert heard(consensus="even", graph="complete") == {34}
+    assert senders(consensus="even") == {31}
+    assert senders(consensus="even", graph="complete") == {34}

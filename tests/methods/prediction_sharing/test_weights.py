@@ -3,23 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flower_cl import Heard
 from flower_cl.core.arrays import are_probabilities, normalise
 from flower_cl.methods.prediction_sharing.aggregation import balance
 from flower_cl.methods.prediction_sharing.paper import score_weights, weighted_sum
 from flower_cl.methods.prediction_sharing.weights import WEIGHTS, by_class
-
-
-def heard(predictions, scores, counts, edges=None):
-    return Heard(
-        listener="0",
-        round=0,
-        names=tuple(str(i) for i in range(len(scores))),
-        predictions=np.array(predictions, float),
-        edge_weights=np.array(edges or [1.0] * len(scores)),
-        scores=np.array(scores, float),
-        class_counts=np.array(counts, float),
-    )
+from tests.methods.prediction_sharing.helpers import heard
 
 
 def test_weights_follow_equations_6_and_7():
@@ -34,9 +22,9 @@ def test_gamma_1000_does_not_overflow():
     np.testing.assert_allclose(weights, [1 / (1 + np.exp(-1)), 1 / (1 + np.e), 0], atol=1e-12)
 
 
-def test_a_voice_counts_by_its_share_of_each_class():
-    voices = heard(np.full((2, 1, 3), 1 / 3), [0.9, 0.9], [[30, 10, 0], [0, 10, 30]])
-    np.testing.assert_allclose(by_class(voices, gamma=10), [[1, 0.5, 0], [0, 0.5, 1]])
+def test_a_sender_counts_by_its_share_of_each_class():
+    received = heard(np.full((2, 1, 3), 1 / 3), [0.9, 0.9], [[30, 10, 0], [0, 10, 30]])
+    np.testing.assert_allclose(by_class(received, gamma=10), [[1, 0.5, 0], [0, 0.5, 1]])
 
 
 def test_balancing_reaches_the_class_mix():
@@ -48,15 +36,15 @@ def test_balancing_reaches_the_class_mix():
 
 @pytest.mark.parametrize("rule", WEIGHTS)
 @given(
-    voices=st.integers(1, 5),
+    senders=st.integers(1, 5),
     rows=st.integers(1, 9),
     gamma=st.floats(0, 1000),
     seed=st.integers(0, 99),
 )
-def test_every_rule_gives_probabilities_whatever_is_withheld(rule, voices, rows, gamma, seed):
+def test_every_rule_gives_probabilities_whatever_is_withheld(rule, senders, rows, gamma, seed):
     rng = np.random.RandomState(seed)
-    scores = np.where(rng.rand(voices) < 0.4, np.nan, rng.rand(voices))
-    counts = np.where(rng.rand(voices, 1) < 0.4, np.nan, rng.randint(3, size=(voices, 3)))
-    said = heard(rng.dirichlet([0.1] * 3, (voices, rows)), scores, counts)
-    total = weighted_sum(said.predictions, WEIGHTS[rule](said, gamma))
+    scores = np.where(rng.rand(senders) < 0.4, np.nan, rng.rand(senders))
+    counts = np.where(rng.rand(senders, 1) < 0.4, np.nan, rng.randint(3, size=(senders, 3)))
+    received = heard(rng.dirichlet([0.1] * 3, (senders, rows)), scores, counts)
+    total = weighted_sum(received.predictions, WEIGHTS[rule](received, gamma))
     assert are_probabilities(normalise(total))

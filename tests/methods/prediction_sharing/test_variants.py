@@ -1,3 +1,5 @@
+"""The published variants, compact messages, liars, and keeping one's own model."""
+
 import dataclasses
 
 import numpy as np
@@ -8,7 +10,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import DSFL, FedCT, FedMD, Party, PredictionSharing, load, simulate
 from flower_cl.protocol.replies import Predictions
-from tests.helpers import POOL, TEST, Wire, X, Y, own, trio
+from tests.helpers import POOL, TEST, Wire, X, Y, own, payloads, trio, with_payloads
+from tests.methods.prediction_sharing.helpers import sent_by
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 def first_exchange(kind, parties=None, **options):
@@ -16,26 +21,20 @@ def first_exchange(kind, parties=None, **options):
     wire = Wire(parties)
     names = [party.name for party in parties]
     wire.start(kind(parties=names, rounds=1, exchange="open", **options))
-    said = np.stack(
-        [
-            reply.predictions
-            for request, reply in wire.exchanged("OpenLesson")
-            if not request.hearings
-        ]
-    )
-    return said, wire.targets["a"][1]
+    sent = np.stack([x.predictions for x in sent_by(wire)])
+    return sent, wire.targets["a"][1]
 
 
 def test_fedmd_averages_logits():
-    said, targets = first_exchange(FedMD)
+    sent, targets = first_exchange(FedMD)
     np.testing.assert_allclose(
-        targets, softmax(np.log(said.clip(1e-4)).mean(axis=0), axis=1), atol=1e-5
+        targets, softmax(np.log(sent.clip(1e-4)).mean(axis=0), axis=1), atol=1e-5
     )
 
 
 def test_dsfl_sharpens_the_mean():
-    said, targets = first_exchange(DSFL, temperature=0.2)
-    np.testing.assert_allclose(targets, softmax(said.mean(axis=0) / 0.2, axis=1), atol=1e-5)
+    sent, targets = first_exchange(DSFL, temperature=0.2)
+    np.testing.assert_allclose(targets, softmax(sent.mean(axis=0) / 0.2, axis=1), atol=1e-5)
 
 
 def test_fedct_takes_the_majority_and_draws_ties_fairly():
@@ -49,50 +48,70 @@ def test_fedct_takes_the_majority_and_draws_ties_fairly():
     assert first_exchange(FedCT, stubborn)[1].mean() == pytest.approx(0.5, abs=0.08)
 
 
+def with_precision(precision):
+    return simulate(
+        PredictionSharing(rounds=1, precision=precision), trio(), X[400:1400], test=TEST
+    )
+
+
+@pytest.fixture(scope="module")
+def full(no_reports):
+    return with_precision("float32")
+
+
 @pytest.mark.parametrize(
     ("precision", "share", "cost"),
     [("float16", 0.51, 0.02), ("8-bit", 0.27, 0.02), ("labels", 0.05, 0.06)],
 )
-def test_compact_messages_are_small_and_nearly_as_good(precision, share, cost):
-    full, small = (
-        simulate(PredictionSharing(rounds=1, precision=x), trio(), X[400:1400], test=TEST)
-        for x in ("float32", precision)
-    )
+def test_compact_messages_are_small_and_nearly_as_good(precision, share, cost, full):
+    small = with_precision(precision)
     assert small.history["bytes_sent"].sum() < share * full.history["bytes_sent"].sum()
     assert small.scores["together"].mean() > full.scores["together"].mean() - cost
 
 
 LIES = {
-    "flipped": lambda said, rng: np.roll(said, 1, axis=1),
-    "random": lambda said, rng: np.eye(10, dtype=np.float32)[rng.randint(10, size=len(said))],
-    "colluding": lambda said, rng: np.eye(10, dtype=np.float32)[np.arange(len(said)) % 10],
+    "flipped": lambda sent, rng: np.roll(sent, 1, axis=1),
+    "random": lambda sent, rng: np.eye(10, dtype=np.float32)[rng.randint(10, size=len(sent))],
+    "colluding": lambda sent, rng: np.eye(10, dtype=np.float32)[np.arange(len(sent)) % 10],
 }
 
 
+HONEST, LIARS = [f"p{i}" for i in range(5)], ["p5", "p6"]
+
+
+def honest_mean(consensus, names, out, tamper=None):
+    parties = [
+        Party(name, LogisticRegression(), own(i), pool=POOL[:200], test=TEST)
+        for i, name in enumerate(names)
+    ]
+    settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
+    quick = {"calibrate": False, "validation_share": 0.5}
+    Wire(parties, tamper).start(PredictionSharing(parties=names, out=out, **settings, **quick))
+    return load(out).scores["together"][HONEST].mean()
+
+
+@pytest.fixture(scope="module")
+def without_liars(tmp_path_factory):
+    return honest_mean("robust", HONEST, tmp_path_factory.mktemp("honest"))
+
+
 @pytest.mark.parametrize("lie", LIES)
-def test_the_default_and_the_robust_consensus_withstand_liars(lie):
-    names, rng = [f"p{i}" for i in range(7)], np.random.RandomState(0)
+def test_the_default_and_the_robust_consensus_withstand_liars(lie, without_liars):
+    rng = np.random.RandomState(0)
+
+    def lying(sent):
+        predictions = LIES[lie](sent.predictions, rng)
+        return Predictions(predictions=predictions, score=1.0, class_counts=[10**6] * 10)
 
     def tamper(name, request, reply):
-        if name in names[5:] and isinstance(reply, Predictions) and reply.predictions is not None:
-            return Predictions(
-                predictions=LIES[lie](reply.predictions, rng), score=1.0, class_counts=[10**6] * 10
-            )
-        return None
+        return with_payloads(reply, lying) if name in LIARS and payloads(reply) else None
 
-    def honest_mean(consensus, among, out):
-        parties = [
-            Party(name, LogisticRegression(), own(i), pool=POOL, test=TEST)
-            for i, name in enumerate(among)
-        ]
-        settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
-        Wire(parties, tamper).start(PredictionSharing(parties=among, out=out, **settings))
-        return load(out).scores["together"][:5].mean()
+    def with_liars(consensus):
+        return honest_mean(consensus, HONEST + LIARS, consensus, tamper)
 
-    assert honest_mean("robust", names, "robust") > honest_mean("robust", names[:5], "calm") - 0.01
-    calm = load("calm").scores["together"].mean()
-    assert honest_mean("class-wise", names, "default") > calm - 0.01
-    assert honest_mean("score", names, "gullible") < calm - 0.1
+    assert with_liars("robust") > without_liars - 0.01
+    assert with_liars("class-wise") > without_liars - 0.01
+    assert with_liars("score") < without_liars - 0.1
 
 
 def test_agreement_needs_no_score_and_distrusts_the_odd_one_out():

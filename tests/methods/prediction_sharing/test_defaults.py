@@ -1,5 +1,6 @@
-"""What the default recipe does untold: it smooths, allows for skew, and ends when it is done."""
+"""By default a run smooths first predictions, allows for skew, and stops once nobody learns."""
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,55 +17,58 @@ from flower_cl.evaluation.report.plots import over_seeds
 from flower_cl.methods.prediction_sharing.class_mix import class_mix
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
 from flower_cl.methods.prediction_sharing.weights import by_class
-from tests.helpers import POOL, TEST, Wire, Y, own, same_scores
+from tests.helpers import POOL, Wire, X, Y, own, same_scores
+from tests.methods.prediction_sharing.helpers import sent_by
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
 QUICK = {"calibrate": False, "keep_own": False}
+FEW_X, FEW_Y = X[Y < 4, 16:32], Y[Y < 4]
+"""A task on which a refit takes little time: four digits, by a quarter of their pixels."""
+FEW_POOL, FEW_TEST = FEW_X[120:220], (FEW_X[220:], FEW_Y[220:])
 
 
-def first_voice(party, **settings):
+def first_sent(party, **settings):
     wire = Wire([party, amended(party, name="b")])
     wire.start(
         PredictionSharing(parties=["a", "b"], rounds=1, exchange="open", **QUICK, **settings)
     )
-    (_, said), *_ = wire.exchanged("OpenLesson", "a")
-    return said.predictions
+    return sent_by(wire, "a")[0].predictions
 
 
 def tree(train, pool=POOL, **options):
     return Party("a", DecisionTreeClassifier(random_state=0), train, pool=pool, **options)
 
 
-def test_a_small_party_teaches_better_for_smoothing():
-    def accuracy(voice):
-        return np.mean(voice.argmax(axis=1) == Y[400:800])
+def test_a_small_party_predicts_better_for_smoothing():
+    def accuracy(sent):
+        return np.mean(sent.argmax(axis=1) == Y[400:800])
 
-    plain = first_voice(tree(own(0)), smooth=False)
-    assert accuracy(first_voice(tree(own(0)))) > accuracy(plain) + 0.02
+    plain = first_sent(tree(own(0)), smooth=False)
+    assert accuracy(first_sent(tree(own(0)))) > accuracy(plain) + 0.02
 
 
 def test_it_does_not_smooth_where_near_rows_are_of_any_class():
     rows = np.random.RandomState(0).normal(size=(600, 100))
     party = tree((rows[:200], rows[:200, 0] > 0), rows[200:])
-    np.testing.assert_array_equal(first_voice(party), first_voice(party, smooth=False))
+    np.testing.assert_array_equal(first_sent(party), first_sent(party, smooth=False))
 
 
-def test_nor_by_a_view_of_its_own_which_the_voice_would_show():
+def test_it_does_not_smooth_by_private_columns_whose_distances_that_would_show():
     rows, labels = own(0)
     party = tree((pd.DataFrame(rows), labels), pd.DataFrame(POOL))
-    assert set(np.unique(first_voice(party, match="id"))) == {0, 1}
+    assert set(np.unique(first_sent(party, match="id"))) == {0, 1}
 
 
-def test_a_voice_does_not_tell_the_rows_of_a_party_that_withholds_its_counts():
+def test_smoothing_does_not_tell_the_rows_of_a_party_that_withholds_its_counts():
     rows, labels = own(0)
     once, thrice = (rows, labels), (np.tile(rows, (3, 1)), np.tile(labels, 3))
 
-    def voices(**options):
-        return [first_voice(tree(x, **options), validation_share=0) for x in (once, thrice)]
+    def sent(**options):
+        return [first_sent(tree(x, **options), validation_share=0) for x in (once, thrice)]
 
-    assert not np.allclose(*voices())
-    np.testing.assert_allclose(*voices(disclosure=Disclosure(class_counts=False)))
+    assert not np.allclose(*sent())
+    np.testing.assert_allclose(*sent(disclosure=Disclosure(class_counts=False)))
 
 
 def test_a_table_of_nothing_but_free_text_has_no_distances():
@@ -72,13 +76,13 @@ def test_a_table_of_nothing_but_free_text_has_no_distances():
     words = make_column_transformer((TfidfVectorizer(), "one"), (TfidfVectorizer(), "two"))
     model = make_pipeline(words, LogisticRegression())
     party = Party("a", model, (table[:50], np.arange(50) % 2), pool=table[50:])
-    np.testing.assert_array_equal(first_voice(party), first_voice(party, smooth=False))
+    np.testing.assert_array_equal(first_sent(party), first_sent(party, smooth=False))
 
 
 def test_a_large_block_is_smoothed_in_groups(monkeypatch):
-    whole = first_voice(tree(own(0)))
+    whole = first_sent(tree(own(0)))
     monkeypatch.setattr("flower_cl.methods.prediction_sharing.smoothing.GROUP_ROWS", 200)
-    in_groups = first_voice(tree(own(0)))
+    in_groups = first_sent(tree(own(0)))
     assert 0.8 < np.mean(in_groups.argmax(axis=1) == whole.argmax(axis=1)) < 1
 
 
@@ -88,19 +92,18 @@ def test_a_large_block_is_smoothed_in_groups(monkeypatch):
 )
 def test_class_counts_are_believed_as_far_as_the_parties_are_alike(counts, least, most):
     shares = np.array(counts) / np.sum(counts, axis=1, keepdims=True)
-    voices = {
-        str(i): SenderPredictions(np.tile(shares[i], (5, 1)), 0.8, counts[i]) for i in range(3)
-    }
-    heard = hear("0", 0, dict.fromkeys(voices, 1.0), voices)
+    sent = {str(i): SenderPredictions(np.tile(shares[i], (5, 1)), 0.8, counts[i]) for i in range(3)}
+    heard = hear("0", 0, dict.fromkeys(sent, 1.0), sent)
     assert least < class_mix(heard, by_class(heard, 10))[1] < most
 
 
 def refitting(**options):
-    return [Party(name, LogisticRegression(), own(i), **options) for i, name in enumerate("abcd")]
+    rows = {name: (FEW_X[i:120:3], FEW_Y[i:120:3]) for i, name in enumerate("abc")}
+    return [Party(name, LogisticRegression(), train, **options) for name, train in rows.items()]
 
 
 def run(strategy, parties, **options):
-    return simulate(strategy, parties, POOL, test=TEST, workers=1, **options)
+    return simulate(strategy, parties, FEW_POOL, test=FEW_TEST, workers=1, **options)
 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed", "summed"])
@@ -114,14 +117,13 @@ def test_a_run_ends_once_its_parties_have_stopped_learning(exchange):
 def test_trackers_are_told_of_the_earlier_end():
     records = []
     run(PredictionSharing(trackers=[records.append], **QUICK), refitting())
-    assert [(x["round"], x["rounds"]) for x in records[::4]] == [(0, 12), (1, 12), (2, 3), (3, 3)]
+    assert [(x["round"], x["rounds"]) for x in records[::3]] == [(0, 12), (1, 12), (2, 3), (3, 3)]
 
 
-def test_a_party_that_withholds_its_scores_does_not_show_by_its_voice_that_it_is_done():
-    wire = Wire(refitting(pool=POOL, disclosure=Disclosure(scores=False)))
-    wire.start(PredictionSharing(parties=list("abcd"), exchange="open", **QUICK))
-    voices = [said.predictions.tobytes() for _, said in wire.exchanged("OpenLesson", "a")[:4]]
-    assert len(set(voices)) == 4
+def test_a_party_that_withholds_its_scores_does_not_show_by_its_predictions_that_it_is_done():
+    wire = Wire(refitting(pool=FEW_POOL, disclosure=Disclosure(scores=False)))
+    wire.start(PredictionSharing(parties=list("abc"), exchange="open", **QUICK))
+    assert len({sent.predictions.tobytes() for sent in sent_by(wire, "a")[:4]}) == 4
 
 
 def test_a_seed_that_has_ended_still_counts_in_the_mean_curve():
@@ -141,14 +143,14 @@ def test_regression_ends_early_too():
 @pytest.mark.parametrize(
     ("strategy", "parties"),
     [
-        (PredictionSharing(graph="ring", **QUICK), refitting()),
-        (PredictionSharing(refit_rows=100, **QUICK), refitting()),
-        (PredictionSharing(**QUICK), [*refitting(), Party("e", GaussianNB(), own(4))]),
+        (PredictionSharing(graph=nx.path_graph("abc"), **QUICK), refitting()),
+        (PredictionSharing(refit_rows=50, **QUICK), refitting()),
+        (PredictionSharing(**QUICK), [*refitting(), Party("e", GaussianNB(), FEW_TEST)]),
         (PredictionSharing(**QUICK), refitting(disclosure=Disclosure(scores=False))),
         (DSFL(), refitting()),
     ],
 )
-def test_but_not_while_more_rounds_may_teach_or_nobody_can_tell(strategy, parties):
+def test_a_run_goes_on_while_more_rounds_may_help_or_nobody_can_tell(strategy, parties):
     assert run(strategy, parties).summary["rounds"] == 12
 
 

@@ -1,4 +1,4 @@
-"""Trained models, parties that only teach, and parties that only learn."""
+"""Pretrained models, parties that only send predictions, and parties that have no labels."""
 
 import copy
 import json
@@ -36,18 +36,17 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.learners.nets.weights import weight_state
-from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, hear
+from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, SenderPredictions, hear
+from flower_cl.protocol.replies import Sent
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
+from tests.methods.prediction_sharing.helpers import sent_by
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 OLD = (X[800:1400], Y[800:1400])
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 STRONG = KNeighborsClassifier(3).fit(*OLD)
-
-
-@pytest.fixture(autouse=True)
-def draw_nothing(monkeypatch):
-    monkeypatch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
 
 
 def short(**options):
@@ -80,7 +79,7 @@ def trained_net(rows, labels, outputs=10):
     return module
 
 
-def said_by(module, rows):
+def outputs_of(module, rows):
     return module.eval()(torch.tensor(np.asarray(rows))).softmax(dim=1).detach().numpy()
 
 
@@ -95,17 +94,13 @@ def stop_halfway(*parties, **options):
             run(*parties, strategy=short(trackers=[interrupt]), **options)
 
 
-def voices(wire, name):
-    return [reply for _, reply in wire.exchanged("OpenLesson", name)]
-
-
 @pytest.fixture(scope="module")
-def unaided():
+def unaided(no_reports):
     return run(*weak()).scores["together"]
 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed", "summed"])
-def test_one_party_only_teaches_and_another_only_learns(exchange, unaided):
+def test_one_party_only_sends_and_another_only_learns(exchange, unaided):
     parties = [Party("teacher", STRONG), Party("learner", LogisticRegression()), *weak()]
     result = run(*parties, strategy=short(exchange=exchange))
     right = {name: model.score(*TEST) for name, model in result.models.items()}
@@ -125,16 +120,16 @@ def test_a_party_with_no_labels_changes_nothing_for_the_others(strategy):
         np.testing.assert_array_equal(without[name].outputs(X), beside[name].outputs(X))
 
 
-def test_a_party_with_no_labels_is_silent_and_then_passes_on_what_it_learned():
+def test_a_party_with_no_labels_sends_nothing_at_first_and_then_passes_on_what_it_learned():
     shared = {"pool": POOL, "test": TEST}
     parties = [Party("a", STRONG, **shared), Party("b", quick(net()), **shared)]
     wire = Wire([*parties, Party("c", LogisticRegression(), **shared)], folder="sites")
     wire.start(short(parties=list("abc"), graph=nx.path_graph("abc"), exchange="open"))
-    assert [voice.is_silent for voice in voices(wire, "b")[:2]] == [True, False]
-    assert voices(wire, "c")[-1].test > 0.8
+    assert [sent.is_untrained for sent in sent_by(wire, "b")] == [True, False]
+    assert wire.exchanged(Sent, "c")[-1][1].test > 0.8
 
 
-def test_a_party_that_hears_nobody_leaves_with_no_model():
+def test_a_party_that_receives_nothing_leaves_with_no_model():
     with pytest.warns(UserWarning, match="heard nobody"):
         result = run(*weak(), Party("new", GaussianNB()), strategy=short(rounds=0))
     assert result.scores.loc["new"].isna().all()
@@ -152,30 +147,30 @@ def test_a_strong_model_is_its_own_score_alone_and_is_kept(strategy):
     assert result.summary["parties"]["owner"]["kept_own"]
 
 
-def test_a_model_that_knows_its_rows_by_heart_claims_no_score_from_them():
+def test_a_model_that_has_memorised_its_rows_claims_no_score_from_them():
     forest = ExtraTreesClassifier(10, random_state=0).fit(*OLD)
     party = Party("owner", forest, (OLD[0][:40], OLD[1][:40]), pool=POOL, disclosure=EXACT)
     withheld = Disclosure(scores=False, class_counts=False)
     shy = Party("shy", forest, party.train, pool=POOL, disclosure=withheld)
     wire = Wire([party, shy])
     wire.start(short(parties=["owner", "shy"], block=20, exchange="open"))
-    first = voices(wire, "owner")[0]
+    first = sent_by(wire, "owner")[0]
     np.testing.assert_allclose(first.predictions, forest.predict_proba(POOL), atol=1e-6)
     assert (first.score, first.ceiling) == (None, 1)
     assert sum(first.class_counts) == pytest.approx(600, abs=5)
-    assert {(voice.ceiling, voice.class_counts) for voice in voices(wire, "shy")} == {(None, None)}
+    assert {(sent.ceiling, sent.class_counts) for sent in sent_by(wire, "shy")} == {(None, None)}
 
 
 def test_an_unproven_model_counts_as_the_best_proven_one_at_most():
-    says = np.array([[0.75, 0.25]])
-    heard = {
-        "a": Said(says, 0.8, [10, 10]),
-        "b": Said(says, None, None, "brought", ceiling=1.0),
-        "c": Said(says, None, [5, 0], "brought", ceiling=0.6),
-        "d": Said(says, None, None, "brought"),
-        "e": Said(says, 0.99, None, "taught"),
+    predicted = np.array([[0.75, 0.25]])
+    sent = {
+        "a": SenderPredictions(predicted, 0.8, [10, 10]),
+        "b": SenderPredictions(predicted, None, None, "pretrained", ceiling=1.0),
+        "c": SenderPredictions(predicted, None, [5, 0], "pretrained", ceiling=0.6),
+        "d": SenderPredictions(predicted, None, None, "pretrained"),
+        "e": SenderPredictions(predicted, 0.99, None, "peers"),
     }
-    heard = hear("a", 0, dict.fromkeys(heard, 1.0), heard)
+    heard = hear("a", 0, dict.fromkeys(sent, 1.0), sent)
     assert heard.scores.tolist() == [0.8, 0.8, 0.6, 0.8]
     assert heard.class_counts[1].tolist() == [0.75 * PRESUMED_ROWS, 0.25 * PRESUMED_ROWS]
 
@@ -191,7 +186,7 @@ def test_a_weak_model_is_given_up_for_a_better_one(rows):
     assert scores.loc["owner", "together"] > tree.score(*TEST) + 0.1
 
 
-def test_test_rows_have_no_say_in_what_is_kept():
+def test_test_rows_do_not_affect_what_is_kept():
     tree = DecisionTreeClassifier(random_state=0).fit(*own(0))
     parties = [Party("owner", tree, own(1, size=100)), Party("teacher", STRONG)]
     tests = [TEST, (TEST[0], tree.predict(TEST[0]))]
@@ -244,7 +239,7 @@ def test_a_stepper_carries_on_in_its_owner_s_labels_and_columns():
     np.testing.assert_array_equal(model.theta_, before.theta_)
 
 
-def test_a_frozen_estimator_only_teaches():
+def test_a_frozen_estimator_is_never_trained():
     frozen = FrozenEstimator(DecisionTreeClassifier(random_state=0).fit(*own(0)))
     result = run(Party("owner", frozen, own(1, size=100)), Party("teacher", STRONG))
     np.testing.assert_allclose(result.models["owner"].outputs(X), frozen.predict_proba(X))
@@ -270,7 +265,7 @@ def test_a_fitted_regressor_teaches_and_tells_the_task(exchange):
     assert models["new"].score(*test) > 0.9
 
 
-def test_a_run_s_models_can_be_brought_to_the_next():
+def test_a_run_s_models_are_pretrained_models_for_the_next():
     small = Y[:100] < 6
     old = (X[:100][small], Y[:100][small])
     parties = [Party("net", quick(net(6), epochs=10), old), Party("tree", GaussianNB(), old)]
@@ -297,7 +292,7 @@ def test_a_trained_net_gets_its_rows_unscaled(rows, table_net):
     other = Party("other", GaussianNB(var_smoothing=0.1), (table(X[50:90]), Y[50:90]))
     parties = [Party("owner", quick(table_net, epochs=2), train), other]
     model = simulate(short(), parties, table(POOL)).models["owner"]
-    np.testing.assert_allclose(model.outputs(table(X)), said_by(table_net, table(X)), atol=1e-5)
+    np.testing.assert_allclose(model.outputs(table(X)), outputs_of(table_net, table(X)), atol=1e-5)
 
 
 def test_weights_show_whether_a_net_is_trained(table_net):
@@ -325,11 +320,11 @@ def test_a_party_that_is_rebuilt_for_each_message_gives_the_same_numbers():
     shared = {"pool": POOL, "test": TEST}
     tree = DecisionTreeClassifier(random_state=0).fit(*own(0))
     parties = [
-        Party("judged", GaussianNB().fit(*own(3)), own(1), validation=own(2), **shared),
+        Party("validated", GaussianNB().fit(*own(3)), own(1), validation=own(2), **shared),
         Party("learner", GaussianNB(), **shared),
         Party("refit", tree, own(0), **shared),
         Party("teacher", STRONG, **shared),
-        Party("unjudged", tree, own(1, size=100), **shared),
+        Party("unvalidated", tree, own(1, size=100), **shared),
     ]
     wire = Wire(parties, folder="sites")
     wire.start(short(parties=[party.name for party in parties], out="rebuilt"))
@@ -397,4 +392,4 @@ def test_label_sharing_leaves_a_party_the_better_of_its_base_and_a_standalone_mo
     assert [name for name in about if about[name]["kept_own"]] == ["net"]
     assert about["stump"]["standalone"] > about["stump"]["base"] + 0.3
     kept = result.models["net"].predict_proba(table(X))
-    np.testing.assert_allclose(kept, said_by(table_net, table(X)), atol=1e-5)
+    np.testing.assert_allclose(kept, outputs_of(table_net, table(X)), atol=1e-5)

@@ -19,6 +19,7 @@ from flower_cl.protocol.records import to_files
 from flower_cl.protocol.requests import Hello
 from flower_cl.storage.files import read_archive, write_archive
 from tests.helpers import ROOT, TEST, Wire, X, Y, cli, contents, net, own, quick, same_scores
+from tests.methods.prediction_sharing.helpers import sent_by
 
 pytestmark = [
     pytest.mark.usefixtures("no_reports"),
@@ -32,7 +33,7 @@ BRIEF = {"rounds": 1, "block": 4, "validation_share": 0, "calibrate": False}
 def brisk(n_classes):
     from torch.optim import Adam
 
-    return quick(net(n_classes), epochs=10, optimizer=partial(Adam, lr=0.02))
+    return quick(net(n_classes), epochs=5, optimizer=partial(Adam, lr=0.03))
 
 
 def parties(names="abc"):
@@ -109,7 +110,7 @@ def test_a_refitted_model_keeps_what_it_knew_through_a_short_run(first):
     assert carried > first.scores["together"]["b"] - 0.05 > afresh + 0.05
 
 
-def test_the_voices_of_two_runs_are_those_of_one_long_run():
+def test_the_predictions_of_two_runs_are_those_of_one_long_run():
     members = parties("ad")
     rounds = []
 
@@ -122,8 +123,7 @@ def test_the_voices_of_two_runs_are_those_of_one_long_run():
     at_sites(members, "half", **settings)
     carried = at_sites(members, "rest", start_from="half", **settings)
     assert rounds[:4] == rounds[4:] == [0, 0, 1, 1]
-    voice = carried.exchanged("Lesson", "a")[0][1].predictions
-    assert np.array_equal(voice, whole.exchanged("Lesson", "a")[1][1].predictions)
+    assert np.array_equal(sent_by(carried, "a")[0].predictions, sent_by(whole, "a")[1].predictions)
 
 
 def test_sites_are_told_an_id_and_get_the_simulations_numbers(first):
@@ -132,12 +132,12 @@ def test_sites_are_told_an_id_and_get_the_simulations_numbers(first):
     same_scores(load("second"), run(parties(), start_from=first.folder))
 
     run_id = json.loads(Path("private-place/run.json").read_text())["run"]
-    assert {hello.start_from for hello, _ in wire.exchanged("Hello")} == {run_id}
+    assert {hello.start_from for hello, _ in wire.exchanged(Hello)} == {run_id}
     sent = b"".join(x for message in wire.raw for x in to_files(message.content).values())
     assert run_id.encode() in sent
     assert b"private-place" not in sent
     with pytest.raises(ValueError, match="pattern"):
-        Hello(family="prediction-sharing", start_from="../b/run-0")
+        Hello(method="prediction-sharing", start_from="../b/run-0")
     with pytest.raises(SetupError, match="no party can carry on"):
         run(parties(), start_from="private-place")
 
@@ -161,7 +161,7 @@ def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     at_sites(members, "unbroken", start_from="first", rounds=2)
 
     def crash(name, request, reply):
-        if isinstance(request, TrainRequest) and request.hearings:
+        if isinstance(request, TrainRequest) and request.incoming:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -191,13 +191,13 @@ def test_sealed_gives_the_open_numbers_and_a_sum_carries_on_too(first):
     assert again.scores.equals(summed.scores)
 
 
-def test_a_site_never_speaks_openly_with_a_model_from_a_sealed_run(monkeypatch):
+def test_a_site_never_predicts_in_open_exchange_with_a_model_from_a_sealed_run(monkeypatch):
     members = parties("ad")
     at_sites(members, "first", exchange="sealed")
     with pytest.raises(SetupError, match='Set exchange = "sealed"'):
         at_sites(members, "second", start_from="first", exchange="open")
 
-    # A coordinator that skips its own check, and then one that names the run only in the terms.
+    # A coordinator that skips its own check, and then one that names the run only in the config.
     monkeypatch.setattr("flower_cl.server.origin._check_kind", lambda *_: None)
     with pytest.raises(PartiesUnfit, match="exchange"):
         at_sites(members, "second", start_from="first", exchange="open")
@@ -231,11 +231,11 @@ def test_a_new_class_is_learned_by_a_net_too_and_an_old_one_is_kept():
 
     old = [with_digits("net", brisk, [0, 1]), with_digits("linear", LogisticRegression(), [0, 1])]
     third = with_digits("third", LogisticRegression(), [0, 1, 2])
-    run([*old, third], "first", block=40)
+    run([*old, third], "first", block=20)
     newcomer = with_digits("new", LogisticRegression(), [0, 1, 2, 3])
-    more = run([*old, third, newcomer], start_from="first", block=40, rounds=3)
+    more = run([*old, third, newcomer], start_from="first", block=20, rounds=3)
     with pytest.warns(UserWarning, match="The classes '?2'? are kept"):
-        fewer = run(old, start_from="first", block=40)
+        fewer = run(old, start_from="first", block=20)
     for name in ("net", "linear"):
         assert set(more.models[name].predict(third.pool)) == {0, 1, 2, 3}
         assert set(fewer.models[name].predict(third.pool)) == {0, 1, 2}
@@ -254,13 +254,13 @@ def test_rows_that_the_earlier_model_learned_are_never_its_validation():
     assert reshuffled.history.query("party == 'b'")["validation"].max() < 0.7
 
 
-def test_a_brought_model_stays_alone_and_its_taught_copy_carries_on():
-    def bringing(rows):
+def test_a_pretrained_model_stays_alone_and_its_trained_copy_carries_on():
+    def with_pretrained(rows):
         fitted = DecisionTreeClassifier(random_state=0).fit(X[rows], Y[rows])
         mine = Party("b", fitted, own(8, 20), validation=own(2, 100), pool=POOL, test=TEST)
         return [mine, Party("a", LogisticRegression(), own(0, 150), pool=POOL, test=TEST)]
 
-    members = bringing(slice(20))
+    members = with_pretrained(slice(20))
     first = run(members, "first", block=20, validation_share=0.2)
     assert first.scores["together"]["b"] > first.scores["alone"]["b"] + 0.1
     assert run(members, start_from="first", rounds=0).scores.equals(first.scores)
@@ -268,7 +268,7 @@ def test_a_brought_model_stays_alone_and_its_taught_copy_carries_on():
     assert second.scores["alone"]["b"] == members[0].model.score(*TEST)
     assert curve(second, 0)["b"] == curve(first, 1)["b"]
 
-    retrained = run(bringing(slice(200)), start_from="first", rounds=0)
+    retrained = run(with_pretrained(slice(200)), start_from="first", rounds=0)
     assert retrained.summary["started_from"]["afresh"] == ["b"]
 
 
@@ -304,7 +304,7 @@ def test_a_stored_run_is_carried_on_from_a_scenario(stored):
 
 
 def test_each_seed_carries_on_from_its_own(monkeypatch):
-    monkeypatch.setattr("flower_cl.results.report.write_report", lambda *_: None)
+    monkeypatch.setattr("flower_cl.evaluation.report.page.write_report", lambda *_: None)
     shutil.copytree(ROOT / "tests/fixtures/format-2", ".", dirs_exist_ok=True)
     one_party, _ = Path("predictions.toml").read_text().split('[[party]]\nname = "xgboost"')
     Path("scenario.toml").write_text(one_party)

@@ -11,7 +11,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from flower_cl import Party, PredictionSharing, SetupError, load, load_scenario, simulate
-from flower_cl.methods.prediction_sharing import self_training as own_rows
+from flower_cl.methods.prediction_sharing import self_training
+from flower_cl.protocol.records import body_hash
 from flower_cl.storage.files import read_archive
 from tests.helpers import Wire, X, Y, own
 
@@ -23,12 +24,12 @@ QUICK = {"rounds": 1, "calibrate": False, "validation_share": 0}
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(own_rows, "TREES", 10)
+    monkeypatch.setattr(self_training, "TREES", 10)
 
 
 @pytest.fixture
 def every_trial_passes(monkeypatch):
-    monkeypatch.setattr(own_rows.OwnRows, "_helps", lambda *_: True)
+    monkeypatch.setattr(self_training.OwnRows, "_helps", lambda *_: True)
 
 
 def refitted_in(folder):
@@ -65,15 +66,15 @@ def test_the_final_model_and_the_model_alone_both_learn_from_them():
 
 def replies_of_two_runs(unlabeled, folder):
     """The second starts from the first."""
-    said = []
+    replies = []
     start = {}
     for run in ("first", "second"):
         wire = Wire(parties(unlabeled), folder=folder / "sites")
         settings = {"exchange": "open", **start, **QUICK}  # ciphertexts are new in each run
         wire.start(PredictionSharing(parties=["a", "b"], out=folder / run, **settings))
-        said += [dump_body(reply) for _, _, reply in wire.log]
+        replies += [body_hash(reply) for _, _, reply in wire.log]
         start = {"start_from": folder / run}
-    return said
+    return replies
 
 
 @pytest.mark.usefixtures("every_trial_passes")
@@ -84,7 +85,7 @@ def test_nothing_sent_depends_on_them_even_in_a_later_run(tmp_path):
 
 
 def test_a_refit_that_fails_changes_nothing(monkeypatch):
-    monkeypatch.setattr(own_rows, "TREES", -1)
+    monkeypatch.setattr(self_training, "TREES", -1)
     with pytest.warns(UserWarning, match="a's unlabeled rows are not used: the refit raised"):
         result = simulate(PredictionSharing(**QUICK), parties(UNLABELED), workers=1)
     without = simulate(PredictionSharing(**QUICK), parties(None), workers=1)
@@ -93,7 +94,7 @@ def test_a_refit_that_fails_changes_nothing(monkeypatch):
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_they_are_used_only_where_a_trial_shows_a_gain(exchange, monkeypatch):
-    monkeypatch.setattr(own_rows, "ENOUGH_TRIED", 700)
+    monkeypatch.setattr(self_training, "ENOUGH_TRIED", 700)
     rng = np.random.RandomState(0)
     rows = rng.uniform(size=(2500, 3))
     values = rows @ [1, 2, 3] + rng.normal(size=2500)

@@ -1,7 +1,10 @@
+"""Whole runs of ``PredictionSharing``: what is learned, what is sent, and what is refused."""
+
 import copy
 import dataclasses
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -23,12 +26,17 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 
 def mixed(**shared):
     models = {
-        "net": quick(net()),
+        "net": quick(net(), epochs=3),
         "sgd": SGDClassifier(),
-        "forest": RandomForestClassifier(5),
-        "xgb": XGBClassifier(n_estimators=3, subsample=0.7),
+        "forest": RandomForestClassifier(2),
+        "xgb": XGBClassifier(n_estimators=1, max_depth=2, subsample=0.7),
     }
     return [Party(name, model, own(i), **shared) for i, (name, model) in enumerate(models.items())]
+
+
+@pytest.fixture(scope="module")
+def sealed(no_reports):
+    return simulate(short(exchange="sealed"), mixed(), POOL[:150], test=TEST, seed=3)
 
 
 def short(**options):
@@ -56,27 +64,23 @@ def test_alone_is_the_model_fitted_to_all_its_rows(kind):
 
 
 @pytest.mark.parametrize("shuffle", [None, 1])
-def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(shuffle):
-    expected = simulate(short(exchange="sealed"), mixed(), POOL, test=TEST, seed=3)
-    names = list(expected.scores.index)
-    Wire(mixed(pool=POOL, test=TEST), shuffle=shuffle, folder="run/parties").start(
+def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(shuffle, sealed):
+    names = list(sealed.scores.index)
+    Wire(mixed(pool=POOL[:150], test=TEST), shuffle=shuffle, folder="run/parties").start(
         short(parties=names, seed=3, out="run")
     )
     found = load("run", models={"net": net()})
-    same_numbers(found, expected)
+    same_numbers(found, sealed)
     for name in names:
-        np.testing.assert_array_equal(
-            found.models[name].outputs(X), expected.models[name].outputs(X)
-        )
+        np.testing.assert_array_equal(found.models[name].outputs(X), sealed.models[name].outputs(X))
 
 
-def test_state_that_is_read_anew_for_each_message_carries_on_too():
-    expected = simulate(short(exchange="sealed"), mixed(), POOL, test=TEST)
-    wire = Wire(mixed(pool=POOL, test=TEST))
-    wire.start(short(parties=list(expected.scores.index), out="run"))
-    same_numbers(load("run"), expected)
-    # Two turns, the model, its assessment, and whom it listened to.
-    assert all(len(list(run.iterdir())) <= 5 for run in Path(wire.folder).glob("*/run-*"))
+def test_state_that_is_read_anew_for_each_message_carries_on_too(sealed):
+    wire = Wire(mixed(pool=POOL[:150], test=TEST))
+    wire.start(short(parties=list(sealed.scores.index), seed=3, out="run"))
+    same_numbers(load("run"), sealed)
+    # Two checkpoints, the model, its assessment, and its weights for its peers.
+    assert max(len(list(run.iterdir())) for run in Path(wire.folder).glob("*/run-*")) <= 5
 
 
 def test_the_seed_decides_and_the_callers_world_is_untouched():
@@ -92,7 +96,7 @@ def test_the_seed_decides_and_the_callers_world_is_untouched():
         )
 
     before = world()
-    one, other = (simulate(short(), parties, POOL, test=TEST, seed=seed) for seed in (0, 1))
+    one, other = (simulate(short(), parties, POOL[:150], test=TEST, seed=seed) for seed in (0, 1))
     assert world() == before
     assert not one.scores.equals(other.scores)
     assert not hasattr(parties[2].model, "classes_")
@@ -123,10 +127,11 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
     allowed = {
         "Profile": {"classes", "rows", "fingerprint", "test_rows"},
         "Ready": set(),
-        "Predictions": {"predictions", "score", "test", "class_counts"},
+        "Sent": {"envelopes", "dropped", "score", "test"},
         "Outcome": {"scored_on", "alone", "together", "kept_own"},
     }
     kinds = set()
+    in_envelopes = set()
     for message in wire.raw:
         assert set(message.content) == {"flower_cl", "flower_cl.arrays"}
         text = message.content["flower_cl"]
@@ -134,16 +139,17 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
             "version",
             "party",
             "run",
-            "turn",
+            "sequence",
             "after",
-            "aside",
+            "control",
             "last",
             "settled",
             "saved",
             "kind",
             "body",
         }
-        assert len(text["body"]) < (600 if "party" in text else 1000)
+        relayed = text["body"].count('"payload"') if "party" not in text else 0
+        assert len(text["body"]) < (600 if "party" in text else 1000 + 100 * relayed)
         for array in message.content["flower_cl.arrays"].values():
             assert array.shape[0] <= len(POOL)
             np.testing.assert_allclose(array.numpy() @ np.ones(10), 1, atol=1e-5)
@@ -155,7 +161,13 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
                 "test",
                 given.get("fingerprint"),
             }
+            for envelope in given.get("envelopes", []):
+                assert set(envelope) == {"payload"}
+                payload = {key: x for key, x in envelope["payload"].items() if x is not None}
+                assert not any(isinstance(x, str) for x in payload.values())
+                in_envelopes |= set(payload)
     assert kinds == set(allowed)
+    assert in_envelopes == {"predictions", "score", "class_counts"}
 
 
 def test_the_default_needs_at_most_20_exchanges():
@@ -182,15 +194,15 @@ def test_an_xgboost_party_with_three_of_six_classes_learns_the_rest():
 def test_any_labels_give_what_numbered_ones_do(names):
     def outputs(labels):
         models = {
-            "x": XGBClassifier(n_estimators=3),
-            "n": quick(net(len(names))),
+            "x": XGBClassifier(n_estimators=2, max_depth=2),
+            "n": quick(net(len(names)), epochs=3),
             "l": LogisticRegression(),
         }
         parties = [
             Party(n, m, (own(i)[0], labels[own(i)[1] % len(names)]))
             for i, (n, m) in enumerate(models.items())
         ]
-        return simulate(short(rounds=1), parties, POOL).models
+        return simulate(short(rounds=1), parties, POOL[:100]).models
 
     named, numbered = outputs(np.array(names)), outputs(np.arange(len(names)))
     for name, model in named.items():
@@ -203,9 +215,9 @@ def test_any_labels_give_what_numbered_ones_do(names):
     "model",
     [
         LogisticRegression(),
-        XGBClassifier(n_estimators=9),
+        XGBClassifier(n_estimators=3, max_depth=4),
         KNeighborsClassifier(1),
-        quick(net(), epochs=3),
+        quick(net(), epochs=3, optimizer=partial(torch.optim.Adam, lr=0.01)),
     ],
     ids=type,
 )
@@ -217,7 +229,7 @@ def test_a_party_with_almost_nothing_learns_and_does_no_harm(kind, model, rows):
         Party("poor", model, (X[rows], Y[rows])),
         Party("rich", LogisticRegression(), own(0, 150)),
     ]
-    scores = simulate(kind(rounds=2, block=100), parties, POOL, test=TEST).scores
+    scores = simulate(kind(rounds=2, block=25), parties, POOL[:250], test=TEST).scores
     assert scores.loc["poor", "together"] > scores.loc["poor", "alone"] + 0.2
     assert scores.loc["rich", "together"] > scores.loc["rich", "alone"] - 0.06
 
