@@ -18,7 +18,7 @@ from flower_cl.client.handlers import Handler, register
 from flower_cl.core.settings import amended
 from flower_cl.errors import Paused, RunError, SetupError
 from flower_cl.evaluation.result import load
-from flower_cl.exchange.keys import Membership
+from flower_cl.exchange.members import Membership
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.party import Party
 from flower_cl.protocol.replies import Refusal

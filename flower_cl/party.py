@@ -21,7 +21,9 @@ OWN_FUNCTIONS = ("consensus", "sampling")
 
 @dataclass(frozen=True, eq=False)
 class Party(Stated):
-    """Nothing given here leaves the party, and nothing given here is changed.
+    """One participant, with its model, its rows and its own choices.
+
+    Nothing given here leaves the party, and nothing given here is changed.
 
     Parameters
     ----------
@@ -31,7 +33,7 @@ class Party(Stated):
         is trained keeps its training. In label sharing it is the base model, and may be None.
     train, validation, test : ``(rows, labels)``, a folder of images by class, or a labeled data
         set. Test rows are only ever used for reporting. With no ``train``, a trained model only
-        teaches, and an untrained one only learns.
+        sends predictions, and an untrained one only learns.
     pool : its copy of the shared unlabeled rows. Rows are an array, a table, a list of texts, a
         folder of images, ``image_files``, or a torch or Hugging Face data set. With "synthetic"
         the pool is drawn from sums over all the parties' train rows: see docs/no-pool.md.
@@ -46,7 +48,7 @@ class Party(Stated):
     metric : by which it judges its own model. See docs/methods.md for what the others are told.
     score_every, review_every : its own periods, in steps. Zero means never.
     prepare : whether tables are filled in, scaled and encoded. By default they are, unless
-        the model is a Pipeline, or its settings speak of columns.
+        the model is a Pipeline, or its settings name columns.
     threads : for its training. Results repeat exactly for the same number.
     disclosure : how much it lets out.
     task : "classification" or "regression". By default it is told from its model and labels.
@@ -118,12 +120,12 @@ class Party(Stated):
 
 
 def holdings_of(party: Party) -> Holdings:
-    """The party's rows, checked once and put into one form."""
+    """Return the party's rows, checked once and put into one form."""
     return party._holdings
 
 
 def with_holdings(party: Party, held: Holdings) -> Party:
-    """The same party, to all who ask who it is, with a view of its rows."""
+    """Copy the party with a view of its rows, and the same identity."""
     if held is holdings_of(party):
         return party
     twin = copy.copy(party)
@@ -132,14 +134,14 @@ def with_holdings(party: Party, held: Holdings) -> Party:
 
 
 def with_reader_by_row(party: Party, read: Callable[[], dict[str, Any]] | None) -> Party:
-    """The same party, which in a private run takes its rows from ``read``."""
+    """Copy the party so that in a private run it takes its rows from ``read``."""
     twin = copy.copy(party)
     vars(twin).update(_read_by_row=read)
     return twin
 
 
 def with_files_read_by_row(party: Party) -> Party:
-    """The party with the rows that its files give a private run, if those may be others."""
+    """Copy the party with its files read one row at a time, as a private run needs them."""
     read = vars(party).get("_read_by_row")
     if read is None:
         return party
@@ -154,5 +156,5 @@ def check_columns(party: Party) -> None:
 
 
 def identity(party: Party) -> dict[str, Any]:
-    """What must stay the same while a run is resumed. A party may disclose less at any time."""
+    """Describe what must stay the same while a run is resumed. Its disclosure may change."""
     return party._identity

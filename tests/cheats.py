@@ -167,7 +167,9 @@ def adds_itself_as_a_receiver(cheat):
     more = keys | {"eve": cheat.own_key("eve", with_eve)}
     cheat.refused(a, PeerKeys(keys=more), 2, "stranger", "'eve'")
     cheat.ask(a, PeerKeys(keys=keys), 2)
-    cheat.refused(a, cheat.train(0, [a, "eve"]), 3, "stranger", "'eve', whom the run's config")
+    cheat.refused(
+        a, cheat.train(0, [a, "eve"]), 3, "stranger", "'eve', whom the run's config lacks"
+    )
 
 
 def asks_in_the_open(cheat):

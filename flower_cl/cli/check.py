@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flower_cl.cli.console import output
-from flower_cl.client.matching import differences_from_pool, warn_if_unlike_pool
+from flower_cl.client.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.client.pretrained import own_classes, trained_model
 from flower_cl.client.task_check import task_of_model
 from flower_cl.core.graph import PeerGraph

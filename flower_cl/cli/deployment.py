@@ -9,7 +9,7 @@ from types import FrameType
 import tomli_w
 
 from flower_cl.cli.console import messages, output
-from flower_cl.exchange.keys import public_text
+from flower_cl.exchange.members import public_text
 from flower_cl.scenario.site import Site
 
 

@@ -1,4 +1,4 @@
-"""Which calibration a party's own rows can vouch for.
+"""Chooses the calibration of a party's final model that its own rows can support.
 
 They show how sure its model should be, and how common each class is among its own people. For a
 model that serves the pool they show the latter only if they weren't picked by class.
@@ -50,7 +50,7 @@ class Trial(NamedTuple):
 
 
 def calibrate(trial: Trial) -> Calibration:
-    """For rows like the party's own or, if those were picked by class, like the pool's."""
+    """Calibrate for rows like the party's own or, if those were picked by class, the pool's."""
     own = _smoothed(trial.truth.sum(axis=0))
     heard = _smoothed(trial.heard * len(trial.on_pool))
     skew = np.abs(own - heard).sum() / 2
@@ -67,7 +67,7 @@ def calibrate(trial: Trial) -> Calibration:
 
 
 def calibrate_for_own(outputs: Floats, truth: Floats, on_pool: Floats) -> Calibration:
-    """For rows like these, with their class mix, of a model that was taught the pool's.
+    """Calibrate a model that has learned the pool's class mix for rows like these.
 
     Of many classes each may have too few rows to fit a shift to. Bayes' rule then gives the shifts,
     as far as the counts differ from the pool's mix by more than chance.
@@ -75,22 +75,22 @@ def calibrate_for_own(outputs: Floats, truth: Floats, on_pool: Floats) -> Calibr
     counts = truth.sum(axis=0).round().astype(np.int64)
     if len(counts) == 2:
         return calibrate_to(outputs, truth)
-    taught = _smoothed(on_pool.sum(axis=0))
-    beliefs = np.geomspace(1, 1e4, 17)[:, None] * taught
+    pool_mix = _smoothed(on_pool.sum(axis=0))
+    beliefs = np.geomspace(1, 1e4, 17)[:, None] * pool_mix
     likelihoods = softmax(dirichlet_multinomial.logpmf(counts, beliefs, counts.sum()))
     own = likelihoods @ normalise(counts + beliefs)
-    start = replace(_neutral(own), shift=np.log(own / taught).tolist())
+    start = replace(_neutral(own), shift=np.log(own / pool_mix).tolist())
     has_enough = len(truth) >= ENOUGH_TO_SHIFT * np.count_nonzero(counts)
-    return fit(start, LEEWAY if has_enough else NO_SHIFT, outputs, truth, pivot=taught)
+    return fit(start, LEEWAY if has_enough else NO_SHIFT, outputs, truth, pivot=pool_mix)
 
 
 def sureness_only(outputs: Floats, truth: Floats, mix: Floats) -> Calibration:
-    """It changes how sure a model is, and not which class it finds likeliest."""
+    """Calibrate how sure a model is, without changing which class it finds likeliest."""
     return fit(_neutral(mix), NO_SHIFT, outputs, truth, pivot=normalise(np.ones(len(mix))))
 
 
 def calibrate_to(outputs: Floats, truth: Floats) -> Calibration:
-    """For rows like these, whose ``truth`` may be soft."""
+    """Calibrate for rows like these, whose ``truth`` may be soft."""
     start = _neutral(_smoothed(truth.sum(axis=0)))
     return fit(start, LEEWAY, outputs, truth, pivot=_smoothed(outputs.sum(axis=0)))
 
@@ -103,24 +103,24 @@ def column_gap(own: Floats, pool: Floats) -> float:
     (True, 0.4)
     """
     cuts = np.quantile(pool, np.linspace(0, 1, 11), axis=0)
-    gaps = [np.abs((own <= cut).mean(axis=0) - (pool <= cut).mean(axis=0)) for cut in cuts]
+    differences = [np.abs((own <= cut).mean(axis=0) - (pool <= cut).mean(axis=0)) for cut in cuts]
     # The bound of Dvoretzky, Kiefer and Wolfowitz, shared among the columns.
     surprise = math.log(2 * own.shape[1] / FALSE_ALARMS)
     chance = math.sqrt(surprise * (1 / len(own) + 1 / len(pool)) / 2)
-    return float(np.max(gaps) - chance)
+    return float(np.max(differences) - chance)
 
 
 def imitation(on_pool: Floats, other_on_pool: Floats) -> Calibration:
-    """What makes one model as sure of the pool as another is, and gives it the same class mix."""
+    """Calibrate one model to be as sure of the pool as another, with the same class mix."""
     mix = _smoothed(other_on_pool.sum(axis=0))
     slope = _mean_lead(other_on_pool) / _mean_lead(on_pool)
     return _following(replace(_neutral(mix), slope=slope, doubt=0), mix, on_pool)
 
 
 def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
-    """Of two classes: the mix at which the party's rows of each would rank as the pool's rows do.
+    """Estimate the pool's mix of two classes, from how the party's rows of each rank in the pool.
 
-    Skewed voices can be far out about the mix. What it heard counts most where a class is scarce.
+    Skewed peers can be far out about the mix, so theirs counts most where a class is scarce.
     """
     counts = trial.truth.sum(axis=0)
     if not counts.all():
@@ -141,7 +141,7 @@ def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
 
 
 def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:
-    """Shifted until the pool's rows have that class mix."""
+    """Shift a calibration until the pool's rows have that class mix."""
     logs = logs_of(on_pool)
     for _ in range(SHIFTING_PASSES):
         shown = calibration.undoubted(logs).mean(axis=0)
@@ -155,11 +155,11 @@ def _neutral(mix: Floats) -> Calibration:
 
 
 def _smoothed(counts: Floats) -> Floats:
-    """Shares in which no class is impossible."""
+    """Turn counts into shares in which no class is impossible."""
     return normalise(counts.astype(np.float64) + 0.5)
 
 
 def _mean_lead(outputs: Floats) -> float:
-    """Of the likeliest class over the next, in logits."""
+    """The mean lead of the likeliest class over the next, in logits."""
     second, first = np.log(np.sort(outputs.astype(np.float64), axis=1)[:, -2:] + TINY).T
     return float(np.mean(first - second)) + 1e-6

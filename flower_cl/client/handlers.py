@@ -21,7 +21,7 @@ from flower_cl.client.logs import audit, log_error
 from flower_cl.data.ids import BadIds
 from flower_cl.errors import SetupError
 from flower_cl.exchange.client import RequestContext
-from flower_cl.exchange.keys import Membership
+from flower_cl.exchange.members import Membership
 from flower_cl.party import Party
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.disclosure import Disclosure
@@ -59,7 +59,7 @@ def default_folder(source: Path) -> Path:
 
 @cache
 def _announce(folder: Path) -> None:
-    """Once in each process."""
+    """Log the default folder, once in each process."""
     log(INFO, "flower-cl keeps this node's trained model, budget and logs in %s", folder)
 
 
@@ -100,7 +100,7 @@ def register(app: ClientApp, handler: Callable[[Message, Context], Message]) -> 
 
 @dataclass
 class _Incoming:
-    """As much as is known of a message so far, which is what a refusal can be addressed by."""
+    """What is known of a message so far, by which even a refusal can be addressed."""
 
     root: Path | None = None
     name: str = ""
@@ -120,8 +120,8 @@ class Handler:
     Attributes
     ----------
     audited : whether it is a real site's, which records each reply before it leaves.
-    live : each party's latest turn, kept in memory and written only when the coordinator asks.
-    warm : whether a turn that is written at once also stays in memory, for the next message.
+    live : each party's latest checkpoint, kept in memory and written when the coordinator asks.
+    warm : whether a checkpoint that is written at once also stays in memory for the next message.
     membership : gives the site's own key and its copy of the members, if it has them.
     finished : is given a run's folder, once the run's last reply is recorded.
     """
@@ -138,7 +138,7 @@ class Handler:
     )
 
     def __call__(self, message: Message, context: Context) -> Message:
-        """The reply, which is at worst a code for what went wrong."""
+        """Return the reply, which is at worst a code for what went wrong."""
         incoming = _Incoming()
         try:
             released = self._answer(message.content, context, incoming)
@@ -156,7 +156,7 @@ class Handler:
         return Message(content, reply_to=message)
 
     def write_through(self) -> None:
-        """Save the live turns, and keep none from now on, so that another process can take over."""
+        """Save the live checkpoints and keep no more, so that another process can take over."""
         assert isinstance(self.folder, Path)
         for (name, run), checkpoint in (self.live or {}).items():
             store = self._run_store(self.folder, name, run)
@@ -193,7 +193,7 @@ class Handler:
         return released
 
     def _home(self, folder: Path) -> Store:
-        """All that the party keeps, over all runs."""
+        """Open the folder with all that the party keeps, over all runs."""
         if self.audited:  # at a site, where it will hold the keys of runs
             make_folder(folder, mode=0o700)
         return FolderStore(folder)
@@ -221,7 +221,7 @@ class Handler:
         return Dispatcher(request_context, latest, saves=self.live is None)
 
     def _run_store(self, root: Path, name: str, run: str) -> Store:
-        """A site's folder holds all that it needs, and counts against its limit."""
+        """Open a run's folder. A site's shares no files, since it counts against its limit."""
         return FolderStore(party_run_folder(root, name, run), shares=not self.audited)
 
     def _note_finish(self, incoming: _Incoming) -> None:
@@ -241,7 +241,7 @@ class Handler:
         return to_records(self._header(incoming), released.body)
 
     def _recorded(self, released: Released, incoming: _Incoming) -> RecordDict:
-        """What can't be recorded doesn't leave."""
+        """Write a site's reply to its audit log. What can't be recorded doesn't leave."""
         content = self._content(released, incoming)
         if not self.audited or incoming.home is None:
             return content
@@ -269,5 +269,5 @@ def _declined(error: BaseException) -> Released:
 
 
 def _release(declined: Declined) -> Released:
-    """A party that failed may have no disclosure, and a code needs none."""
+    """Release a refusal. A party that failed may have no disclosure, and a code needs none."""
     return Gate(Disclosure()).release(declined)

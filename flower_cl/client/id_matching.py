@@ -4,29 +4,21 @@ The first party makes a secret and seals it for the rest. Each then sends only h
 key, and the ids themselves only for label sharing's oracle, once a partner has vouched for them.
 """
 
-import hashlib
-import hmac
-import json
-import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype
 
 from flower_cl.client import admission
 from flower_cl.client.matching import as_matched
 from flower_cl.data.ids import Ids
-from flower_cl.data.media.images import is_image_name
-from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.reader import Cells, as_text, name_key
 from flower_cl.errors import Damaged
 from flower_cl.exchange.client import RequestContext
-from flower_cl.exchange.keys import Keyring, derive, statement
+from flower_cl.exchange.id_key import IdKey, Role, id_columns
+from flower_cl.exchange.keys import Keyring
 from flower_cl.exchange.sealing import offer_secret, take_secret
 from flower_cl.methods import METHODS
 from flower_cl.migrations.checkpoints import upgraded_matching
@@ -34,7 +26,6 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.replies import (
-    MOST_ID_COLUMNS,
     IdColumn,
     KeyedDigests,
     Profile,
@@ -51,95 +42,6 @@ from flower_cl.protocol.requests import (
     RunConfig,
 )
 from flower_cl.storage.state import Saved
-
-# Hashing ids under a secret that the parties share and the coordinator lacks, by HMAC-SHA256.
-#
-# The coordinator can tell which digests are equal. It can't test a guess against one.
-
-Role: TypeAlias = Literal["pool", "test", "batch"]
-
-
-@dataclass(frozen=True)
-class IdKey:
-    """Makes all that may leave a party about ids that a partner might lack.
-
-    Each role has its own digests, so nothing shows that a test row is also in a pool.
-    """
-
-    secret: bytes = field(repr=False)
-
-    def digests(self, ids: Ids, role: Role) -> NDArray[np.uint64]:
-        """One for each id, in the order of ``ids.values``."""
-        return ids.digests_under(derive(self.secret, "each id", role))
-
-    def fingerprint(self, ids: Ids, role: Role) -> str:
-        """A hash that is equal for equal sets of ids."""
-        return self._mac("set of ids", role, ids.fingerprint)
-
-    def of_texts(self, texts: Sequence[str], purpose: str) -> str:
-        """A hash that is equal for the same texts in the same order."""
-        return self._mac("texts", purpose, hashlib.sha256(json.dumps(texts).encode()).hexdigest())
-
-    def voucher(self, name: str, ids: Ids) -> str:
-        """Proof that the party of this name has exactly these pool ids."""
-        return self._mac("voucher", name, ids.fingerprint)
-
-    def confirms(self, voucher: str, name: str, ids: Ids) -> bool:
-        """Whether that party has vouched for these ids."""
-        return hmac.compare_digest(voucher, self.voucher(name, ids))
-
-    def _mac(self, purpose: str, *facts: str) -> str:
-        key = derive(self.secret, purpose)
-        return hmac.digest(key, statement(purpose, *facts), "sha256").hex()
-
-
-# Finds columns that may hold ids in rows that have none, so that parties can compare them.
-#
-# Such rows are matched by position, and nothing else would show that two tables differ in order.
-
-TRIED_ROWS = 1000
-_NAMES_AN_ID = re.compile(r"(?i:(^|[^a-z])(id|key))$|[a-z](Id|ID)$")
-
-
-def id_columns(rows: Rows, key: IdKey, role: Role) -> list[IdColumn]:
-    """Hashes under the parties' key of each such column. Rows that have ids need none."""
-    if not isinstance(rows, Table) or not rows.ids.equals(pd.RangeIndex(len(rows))):
-        return []
-    found = []
-    for name, texts, is_sure in _distinct_columns(rows):
-        found.append(
-            IdColumn(
-                name=key.of_texts([name_key(name)], f"{role} column") if is_sure else None,
-                values=key.of_texts(sorted(texts), f"{role} values"),
-                order=key.of_texts(texts, f"{role} order"),
-            )
-        )
-    return sorted(found, key=lambda column: column.name is None)[:MOST_ID_COLUMNS]
-
-
-def _distinct_columns(table: Table) -> Iterator[tuple[Hashable, list[str], bool]]:
-    """Each column in which no value repeats, and whether it can hardly be anything but ids."""
-    for name, cells in table.plain.items():
-        if table.schema[name].kind == "date":
-            continue
-        if _may_be_ids(cells.head(TRIED_ROWS)) and _may_be_ids(cells):
-            texts = [as_text(cell) for cell in cells.tolist()]
-            are_codes = isinstance(cells.iloc[0], str) and all(map(_is_code, texts[:TRIED_ROWS]))
-            yield name, texts, are_codes or bool(_NAMES_AN_ID.search(str(name)))
-
-
-def _may_be_ids(cells: Cells) -> bool:
-    """A file's whole numbers are read as floats."""
-    kind = infer_dtype(cells)
-    is_whole = kind == "integer" or (kind == "floating" and bool((cells % 1 == 0).all()))
-    return (is_whole or kind in {"string", "categorical"}) and cells.is_unique
-
-
-def _is_code(text: str) -> bool:
-    """Unlike a sentence or an image's file, which may be a party's own view of the same row."""
-    has_digit = any(letter.isdigit() for letter in text)
-    return has_digit and len(text.split()) == 1 and not is_image_name(text)
-
 
 MatchRequest: TypeAlias = MatchConfig | MatchKeys | MatchSecret
 
@@ -176,7 +78,7 @@ class IdMatcher:
         self.membership = context.membership
 
     def answer(self, request: MatchRequest) -> Released:
-        """Take one step in agreeing the key. New terms, as on a resume, begin a new key."""
+        """Take one step in agreeing the key. A new config, as on a resume, begins a new key."""
         record = self._record()
         reply: Body
         if isinstance(request, MatchConfig):
@@ -194,7 +96,7 @@ class IdMatcher:
         return self._key() if hello.keyed and hello.is_by_id else None
 
     def profile(self, party: Party, hello: Hello, began: RunConfig | None) -> Profile:
-        """Who the party is, with as much about its ids as the matching has come to."""
+        """Describe the party, with as much about its ids as the matching has come to."""
         key = self.key(hello)
         hello = self._as_kept(hello, key, began)
         profile = admission.profile(hello, self.context, party, began)
@@ -222,7 +124,7 @@ class IdMatcher:
         return profile.model_copy(update=told)
 
     def as_kept(self, config: RunConfig) -> RunConfig:
-        """The terms as checkpoints hold them, with common ids that need no key to be found."""
+        """Convert a config to its saved form, whose common ids need no key to be found."""
         if config.common is None:
             return config
         return config.model_copy(update={"common": self._kept(config.common, self._key())})
@@ -275,7 +177,7 @@ class IdMatcher:
         return offer_secret(keyring, SEQUENCE, TOPIC)
 
     def _take_secret(self, record: MatchRecord, request: MatchSecret) -> Ready:
-        """It checks only the first party's key, and that party has checked all the others."""
+        """Open the secret. It checks only the first party's key: that party checked the rest."""
         keyring = record.keyring
         first = keyring.parties[0]
         keyring.accept_one(first, request.key, self.membership())
@@ -284,7 +186,10 @@ class IdMatcher:
         return Ready()
 
     def _check_shared(self, ids: Ids, vouchers: Mapping[str, str], key: IdKey) -> None:
-        """The coordinator's word that a party is alone doesn't count: it could always say so."""
+        """Refuse to send ids that no partner has vouched for.
+
+        The coordinator's word that a party is alone doesn't count, since it could always say so.
+        """
         record = self._record()
         assert record is not None
         if record.vouched == ids.fingerprint:  # so a run can resume while its partners are away

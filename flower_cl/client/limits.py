@@ -1,4 +1,4 @@
-"""What a request would cost a party, worked out before any of it is done."""
+"""Refuses a request that would cost a party more than its limits allow, before any work."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from flower_cl.storage.stores import Store
 
 MEGABYTE = 10**6
 WORKING_COPIES = 4
-"""Of a block's float32 predictions, beside one for each voice."""
+"""Of a block's float32 predictions, beside one for each sender."""
 MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "failure")
 """At a site that votes these files don't count, lest the point of refusal tell their size."""
 
@@ -30,23 +30,23 @@ def check_disk(party: Party, home: Store) -> None:
 
 
 def check_classes(party: Party, classes: Sequence[Label], own: Sequence[Label]) -> None:
-    """Each class is a column in all that the party says and keeps."""
+    """Refuse too many classes beyond the party's own. Each is a column in all that it keeps."""
     known = set(encode(classes, own).tolist()) - {-1}
     check_limit(party, "classes", len(classes) - len(known))
 
 
 def check_batch(party: Party, rows: int) -> None:
-    """For a step, or for a round's nominations."""
+    """Refuse too many rows for a step, or for a round's nominations."""
     check_limit(party, "batch", rows)
 
 
 def check_memory(party: Party, size: int) -> None:
-    """``size`` is in bytes."""
+    """Refuse a request that needs more bytes of memory than the party allows."""
     check_limit(party, "memory_mb", math.ceil(size / MEGABYTE))
 
 
 def check_stack(party: Party, rows: int, classes: int, widths: Sequence[int]) -> None:
-    """Level 2 holds each voice twice: in its own width, and widened to all the classes."""
+    """Refuse a level 2 that is too large. It holds each view as it came, and with all classes."""
     columns = sum(width + classes for width in widths) + classes * WORKING_COPIES
     check_memory(party, rows * columns * 4)
 

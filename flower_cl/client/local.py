@@ -1,23 +1,21 @@
-"""A party's own model in one run: the metrics by which it is judged, and its assessment."""
+"""A party's own model in one run: how it is scored, and the assessment that the party keeps."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from flower_cl.client.matching import differences_from_pool, warn_if_unlike_pool
+from flower_cl.client.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import derive_seed
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, encode
-from flower_cl.errors import SetupError
 from flower_cl.learners.base import Task
 from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
-from flower_cl.metrics.builtin import CUSTOM, UserMetric, is_loss
-from flower_cl.metrics.scoring import Metric, as_metric
+from flower_cl.metrics.scoring import Judging
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.replies import Outcome
 from flower_cl.protocol.requests import RunConfig
@@ -29,7 +27,7 @@ Role: TypeAlias = Literal["alone", "together", "standalone"]
 
 
 class Evidence:
-    """The outputs behind its final scores, so that its assessment needs no model to run again."""
+    """Keeps the outputs behind a party's final scores, so its assessment runs no model again."""
 
     def __init__(self) -> None:
         self.truth: Labeled | None = None
@@ -51,61 +49,6 @@ class Evidence:
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
         self.outputs = read_document(files, EVIDENCE)
-
-
-# Which metric a party uses for what, where the run has one and the party has its own.
-
-
-@dataclass(frozen=True)
-class Judging:
-    """Test scores are by the ``run``'s metric, and the party judges its model by its ``own``."""
-
-    run: Metric
-    own: Metric
-
-    @classmethod
-    def of(
-        cls,
-        agreed: str,
-        own: str | UserMetric | None,
-        classes: Sequence[Label],
-        *,
-        regression: bool,
-    ) -> Self:
-        """From the name in the terms, and the party's setting."""
-        if own is None or own in tuple(CUSTOM):
-            if agreed in CUSTOM:
-                raise SetupError(
-                    f'The metric is "{agreed}", but this party has no metric of its own.'
-                )
-            run = as_metric(agreed, classes, regression=regression)
-            return cls(run, run)
-
-        metric = as_metric(own, classes, regression=regression)
-        if agreed not in CUSTOM:
-            run = as_metric(agreed, classes, regression=regression)
-            return cls(run, run if metric == run else metric)
-        if not metric.tried and is_loss(agreed):
-            metric = replace(metric, name=agreed, is_share=False)
-        return cls(metric, metric)
-
-    @property
-    def told(self) -> Metric:
-        """That of the validation score, which is weighed against the others' and must be alike."""
-        if self.own.is_share and self.run.is_share:
-            return self.own
-        return self.run
-
-    def check_direction(self, agreed: str) -> None:
-        """Refuse a loss where the others' scores are better when higher, and the reverse."""
-        if self.run.is_loss == is_loss(agreed):
-            return
-        better = "lower" if self.run.is_loss else "higher"
-        fitting = "custom-loss" if self.run.is_loss else "custom"
-        raise SetupError(
-            f"By this party's metric {better} is better, but by the run's it is not. "
-            f'Give it another, or give the strategy metric = "{fitting}".'
-        )
 
 
 T = TypeVar("T", bound=RunConfig)
@@ -135,11 +78,11 @@ class LocalModel(Generic[T]):
         warn_if_unlike_pool(self.party.name, self.unlike_pool)
 
     def check_unlabeled_rows(self) -> None:
-        """Say before the run if they won't be used."""
+        """Warn before the run if the party's unlabeled rows won't be used."""
         self.leave_unlabeled_rows("this method doesn't learn from them")
 
     def leave_unlabeled_rows(self, reason: str) -> None:
-        """Tell the party's owner, if it has any."""
+        """Warn the party's owner that its unlabeled rows, if it has any, are not used."""
         if self.party.unlabeled is not None:
             name = self.party.name
             warnings.warn(f"{name}'s unlabeled rows are not used: {reason}.", stacklevel=2)
@@ -169,7 +112,7 @@ class LocalModel(Generic[T]):
         return self.judging(classes).run(truth.labels, outputs, classes)
 
     def judging(self, classes: Sequence[Label]) -> Judging:
-        """Its metrics for these classes, to which a bought label may add."""
+        """The run's metric and the party's own, for these classes. Labels may add a class."""
         key = tuple(classes)
         if key not in self._judgings:
             self._judgings[key] = Judging.of(
@@ -178,11 +121,8 @@ class LocalModel(Generic[T]):
         return self._judgings[key]
 
 
-# A party's assessment of a run, which it keeps in its own folder and sends to nobody.
-
-
 def assessment_archive(local: LocalModel[Any], outcome: Outcome) -> dict[str, Files]:
-    """By its name. A trained model is never lost for the want of its assessment."""
+    """Return the party's assessment by its name, or only warn, so that no model is lost over it."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the party's own scoring has given them
             return {"assessment": assess(local, outcome).dump()}
@@ -193,7 +133,7 @@ def assessment_archive(local: LocalModel[Any], outcome: Outcome) -> dict[str, Fi
 
 
 def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
-    """For a party that has just finished with that outcome."""
+    """Assess the run for a party that has just finished it. The result is sent to nobody."""
     config = local.config
     held = local.held
     rows = {role: len(pair.labels) for role, pair in held.labeled.items() if pair is not None}

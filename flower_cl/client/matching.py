@@ -8,13 +8,11 @@ import pandas as pd
 from pandas.api.types import is_float_dtype
 
 from flower_cl.core.arrays import Ints
-from flower_cl.data.features import narrowed
 from flower_cl.data.holdings import SYNTHETIC_ROWS, UNDRAWN, Holdings
 from flower_cl.data.ids import Ids
-from flower_cl.data.resemblance import columns_fingerprint, unlike_pool, unordered_fingerprint
+from flower_cl.data.resemblance import columns_fingerprint, unordered_fingerprint
 from flower_cl.data.rows import Rows, Table
 from flower_cl.errors import SetupError
-from flower_cl.learners.inputs import reads_tables
 from flower_cl.party import Party, holdings_of, with_holdings
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Outline, Profile, Refusal
@@ -24,7 +22,7 @@ TRIED_ROWS = 1000
 
 
 def as_matched(party: Party, request: Hello | RunConfig) -> Party:
-    """The party with only the rows that the run is about, in the order that all parties share.
+    """Copy the party with only the rows that the run is about, in the order that all share.
 
     A request that has just come goes through ``IdMatcher.as_kept`` first.
     """
@@ -47,7 +45,7 @@ def as_matched(party: Party, request: Hello | RunConfig) -> Party:
 
 
 def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
-    """The profile, with no more about the pool than matching needs, and nothing of its ids."""
+    """Cut a profile down to what matching needs to know of the pool, and nothing of its ids."""
     held = holdings_of(party)
     if held.is_synthetic:  # a hash of its rows or the sums would let the coordinator test guesses
         return profile.model_copy(update={"rows": SYNTHETIC_ROWS, "fingerprint": UNDRAWN})
@@ -61,7 +59,7 @@ def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
 
 
 def warn_if_ids_are_a_column(name: str, held: Holdings) -> None:
-    """Rows with no ids are matched by position, which nothing else would show to be a mistake."""
+    """Warn if a pool that is matched by position has a column that may hold its ids."""
     if held.has_ids or not isinstance(held.pool, Table):
         return
     for column, cells in held.pool.plain.items():
@@ -75,7 +73,7 @@ def warn_if_ids_are_a_column(name: str, held: Holdings) -> None:
 
 
 def _common_test_rows(party: Party, common: Digests) -> Ints | None:
-    """None for all of them. A party whose test rows are its secret doesn't even look."""
+    """Find the common test rows, or None for all. Secret test rows are not even looked at."""
     held = holdings_of(party)
     if common.test is None or party.disclosure.family != "label-sharing":
         return None
@@ -90,7 +88,7 @@ def _common_test_rows(party: Party, common: Digests) -> Ints | None:
 
 
 def _has_only_positions(rows: Rows) -> bool:
-    """A table's index may count from 0 and still hold ids."""
+    """Whether rows lack ids. A table's index may count from 0 and still hold them."""
     return rows.schema is None and isinstance(rows.ids, pd.RangeIndex)
 
 
@@ -100,57 +98,3 @@ def _among(ids: Ids, digests: Sequence[int]) -> Ints:
     if is_common.sum() != len(digests):
         raise Malformed("common ids that its rows don't have")
     return ids.order[is_common]
-
-
-# Warning a party, on its own side, that the pool doesn't resemble its rows.
-
-MOST_NAMED = 3
-
-
-def differences_from_pool(party: Party) -> list[str]:
-    """A phrase for each of its columns that differs."""
-    held = holdings_of(party)
-    if held.is_synthetic:
-        return _differences_from_synthetic(party)
-    own = {role: labeled.rows for role, labeled in held.labeled.items() if labeled is not None}
-    return unlike_pool(held.pool, own, party.columns, exact_text=not is_prepared(party))
-
-
-def _differences_from_synthetic(party: Party) -> list[str]:
-    """It lacks all that is rare, on purpose. So only the train rows' numbers can show a mistake."""
-    held = holdings_of(party)
-    if held.train is None:
-        return []
-    columns = party.columns
-    if held.pool.schema is not None:
-        frame = pd.DataFrame(held.pool.plain)
-        chosen = narrowed(held.pool.schema, columns, "The pool")
-        numbers = [name for name, column in chosen.items() if column.kind == "number"]
-        columns = [name for name in numbers if frame[name].nunique() > 1]
-        if not columns:
-            return []
-    return unlike_pool(held.pool, {"train": held.train.rows}, columns)
-
-
-def is_prepared(party: Party) -> bool:
-    """Whether we encode its tables, and not its own model."""
-    if party.prepare is None:
-        return not reads_tables(party.model, party.fit_params or {})
-    return party.prepare
-
-
-def pool_warning(name: str, differences: Sequence[str]) -> str:
-    """The sentence for a party whose rows differ."""
-    named = list(differences[:MOST_NAMED])
-    if len(differences) > MOST_NAMED:
-        named.append(f"and {len(differences) - MOST_NAMED:,} more")
-    return (
-        f"The pool doesn't resemble the rows of {name!r}: {'; '.join(named)}. "
-        "Check the units and the spelling."
-    )
-
-
-def warn_if_unlike_pool(name: str, differences: Sequence[str]) -> None:
-    """The run goes on, since only the owner can tell a mistake from a real difference."""
-    if differences:
-        warnings.warn(pool_warning(name, differences), stacklevel=2)

@@ -36,7 +36,10 @@ MAKE_A_MODEL = ("model", "columns", "prepare", "fit_params")
 
 @dataclass(frozen=True)
 class Inheritance:
-    """``model`` is the earlier model.zip. With no ``provenance``, there is nothing to take over."""
+    """What a party may take over from an earlier run.
+
+    ``model`` is that run's model.zip. With no ``provenance``, there is nothing to take over.
+    """
 
     party: Party
     model: Files
@@ -44,7 +47,7 @@ class Inheritance:
 
     @classmethod
     def find(cls, context: RequestContext, run: str, family: Family) -> Self:
-        """What the party's own files of that run hold, if it finished one of this family."""
+        """Read what the party's own files of that run hold, if it finished one of this family."""
         if run == context.header.run:
             raise Malformed("a run that starts from itself")
         party, store = context.party, context.store_of(run)
@@ -66,12 +69,12 @@ class Inheritance:
         if exchange == "open" and self.provenance.exchange != "open":
             raise Refusal(
                 "exchange",
-                f"It was asked to speak openly with a model from a {self.provenance.exchange} run.",
+                f"Its model is from a {self.provenance.exchange} run, and this one is open.",
             )
         return "carries-on"
 
     def taken_over(self, exchange: ExchangeName) -> Files:
-        """The new run's start.zip, which has the model only if the party carries on from it."""
+        """Make the new run's start.zip, with the model only if the party carries on from it."""
         start = self.start(exchange)
         files = {"start.json": to_json({"start": start})}
         if start != "carries-on":
@@ -89,26 +92,30 @@ class Inheritance:
             )
 
     def _has_changed(self, provenance: Provenance) -> bool:
-        """In anything that made the model. Rows may have been added."""
+        """Whether anything that made the model has changed. Rows may have been added."""
         then = provenance.party
         now = identity(carried_on(self.party, then))
         if any(any(differences(then.get(name), now.get(name))) for name in MAKE_A_MODEL):
             return True
         if not _begins_with(holdings_of(self.party).train, then.get("train")):
             return True
-        return provenance.signature is not None and not self._still_brings(provenance.signature)
+        return provenance.signature is not None and not self._has_same_pretrained(
+            provenance.signature
+        )
 
-    def _still_brings(self, signature: list[float]) -> bool:
-        """A model that was trained anew has the same settings, and says other things."""
+    def _has_same_pretrained(self, signature: list[float]) -> bool:
+        """Whether it has the same pretrained model. One trained anew predicts otherwise."""
         classes = from_json(self.model["model.json"])["classes"]
         try:
-            brought = pretrained_model(self.party, Task(tuple(classes), seed=0))
+            pretrained = pretrained_model(self.party, Task(tuple(classes), seed=0))
         except SetupError:
             return False
         train = holdings_of(self.party).train
-        if brought is None or train is None:
+        if pretrained is None or train is None:
             return False
-        return are_alike(signature, signature_of(brought, train.rows.take(slice(len(signature)))))
+        return are_alike(
+            signature, signature_of(pretrained, train.rows.take(slice(len(signature))))
+        )
 
     def _has_other_rows(self, provenance: Provenance) -> bool:
         held = holdings_of(self.party)
@@ -139,7 +146,7 @@ def _from_checkpoint(store: Store) -> Provenance | None:
 
 
 def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
-    """Whether the rows and labels of then are still its first."""
+    """Whether the rows and labels that were ``described`` then are still its first."""
     if described is None or train is None:
         return described is None
     count = int(described[0].partition(" ")[0])

@@ -65,7 +65,7 @@ def check_task(party: Party, *, regression: bool) -> None:
 
 
 def task_of_model(party: Party) -> TaskName | None:
-    """What its estimator says of itself. This reads no row, and a net says nothing here."""
+    """The task that its estimator is for. This reads no row, and a net says nothing here."""
     try:
         if party.model is None or needs_sizes(party.model):
             return None
@@ -75,7 +75,7 @@ def task_of_model(party: Party) -> TaskName | None:
 
 
 def _labels(party: Party) -> Any:
-    """All that it might list. A party with no model has a use only for train rows."""
+    """All the labels that it might list. A party with no model has a use only for train rows."""
     held = holdings_of(party)
     sets = [held.train] if party.model is None else [held.train, held.validation]
     labels = [labeled.labels.astype(object) for labeled in sets if labeled is not None]
@@ -83,7 +83,7 @@ def _labels(party: Party) -> Any:
 
 
 def _is_number(key: Key) -> bool:
-    """Also as people type one: 1,5 or $3."""
+    """Whether a label is a number, also as people type one: 1,5 or $3."""
     if isinstance(key, str):
         return bool(LIKE_NUMBER.fullmatch(key))
     return not isinstance(key, bool)
@@ -157,7 +157,7 @@ def _last_layer(party: Party, task: Task) -> tuple[int, bool]:
 
 
 def known_classes(party: Party) -> list[Label]:
-    """Those of its labels, and of its model if that is trained."""
+    """The classes of the party's labels, and of its model if that is trained."""
     if party.model is None:  # a refusal that counted them would confirm a guess at its labels
         return []
     classes, numbered = offered_classes(party)
@@ -173,7 +173,7 @@ def offered_classes(party: Party) -> tuple[list[Label], int | None]:
     except Exception:  # it runs the user's code
         if held.train is None:
             raise
-        return own, None  # the terms will show what is wrong, unless the run began by refitting
+        return own, None  # the config will show what is wrong, unless the run began by refitting
     if model is None:
         return own, None
     classes, numbered = offered(model, held)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from flower_cl.client.matching import pool_warning
+from flower_cl.client.pool_check import pool_warning
 from flower_cl.errors import listing
 from flower_cl.evaluation.changes import Change, change_of, decimals_for, places_of, written
 from flower_cl.metrics.assessment import Assessment, Score, Target

@@ -20,8 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Whole
-from flower_cl.exchange.keys import Keyring, Membership, statement
+from flower_cl.exchange.keys import Keyring, statement
 from flower_cl.exchange.masking import Masks
+from flower_cl.exchange.members import Membership
 from flower_cl.exchange.sealing import offer_secret, seal, take_secret, unseal
 from flower_cl.methods import ExchangeName
 from flower_cl.party import Party

@@ -1,7 +1,7 @@
 """A party's key for one run, and the secrets that it shares with each of the others.
 
 The key is X25519, fresh from the system's randomness. A member of a consortium signs it, with the
-run's id and terms, by the P-384 key that the others' consortium files list for it.
+run's id and config, by the P-384 key that the others' consortium files list for it.
 """
 
 import json
@@ -9,95 +9,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ec import ECDSA
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256, SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from flower_cl.errors import listing
+from flower_cl.exchange.members import Membership
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import body_hash
 from flower_cl.protocol.replies import Refusal, RunKey
 from flower_cl.protocol.requests import Config
 
-CURVE = ec.SECP384R1()
-"""The curve of Flower's node keys, so that one key serves for joining and for signing."""
-
-
-@dataclass(frozen=True)
-class Membership:
-    """A site's place in a consortium.
-
-    Attributes
-    ----------
-    key : the site's own P-384 key.
-    members : everyone's public key by name, its own too, from its copy of the consortium file.
-    """
-
-    key: ec.EllipticCurvePrivateKey
-    members: Mapping[str, ec.EllipticCurvePublicKey]
-
-
-def new_private_key() -> bytes:
-    """The content of a new key file, in OpenSSH's format, which a SuperNode also reads."""
-    return ec.generate_private_key(CURVE).private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.OpenSSH,
-        serialization.NoEncryption(),
-    )
-
-
-def parse_private_key(content: bytes) -> ec.EllipticCurvePrivateKey | None:
-    """The key in a key file, or None if it holds anything else."""
-    try:
-        key = serialization.load_ssh_private_key(content, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        return None
-    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == CURVE.name:
-        return key
-    return None
-
-
-def public_text(key: ec.EllipticCurvePublicKey) -> str:
-    """A public key as the consortium file lists it.
-
-    >>> key = parse_private_key(new_private_key()).public_key()
-    >>> public_text(key).split()[0], parse_public_key(public_text(key)) == key
-    ('ecdsa-sha2-nistp384', True)
-    """
-    line = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
-    return line.decode()
-
-
-def parse_public_key(text: str) -> ec.EllipticCurvePublicKey | None:
-    """The key that ``public_text`` wrote, or None if the text is anything else."""
-    try:
-        key = serialization.load_ssh_public_key(text.encode())
-    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
-        return None
-    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == CURVE.name:
-        return key
-    return None
-
-
 KEY_BYTES = 32
 
 
 def statement(purpose: str, *facts: object) -> bytes:
-    """Facts to sign, or to bind a key to. No two lists of them give the same bytes."""
+    """Encode facts to sign, or to bind a key to. No two lists of them give the same bytes."""
     return json.dumps(["flower-cl", purpose, *facts]).encode()
 
 
 def derive(secret: bytes, purpose: str, *facts: object) -> bytes:
-    """A key for one purpose."""
+    """Derive a key for one purpose from a secret."""
     return HKDF(SHA256(), KEY_BYTES, salt=None, info=statement(purpose, *facts)).derive(secret)
 
 
 def is_usable(key: RunKey) -> bool:
-    """A point of low order would give everyone the same secret."""
+    """Whether a public key hides anything. One of low order gives everyone the same secret."""
     public = X25519PublicKey.from_public_bytes(bytes.fromhex(key.public))
     try:
         X25519PrivateKey.generate().exchange(public)
@@ -112,8 +51,8 @@ class Keyring:
 
     Attributes
     ----------
-    config : the hash of the terms as they came.
-    parties : everyone who may listen, by those terms.
+    config : the hash of the config as it came.
+    parties : everyone who may receive from the party, by that config.
     private : the party's key for this run, in hex.
     publics : everyone's public key, in hex, once they have been introduced.
     """
@@ -133,14 +72,14 @@ class Keyring:
 
     @classmethod
     def agree(cls, name: str, run: str, config: Config, membership: Membership | None) -> Self:
-        """Make a key for these terms, if all whom they name may listen."""
+        """Make a key for this config, if all whom it names may receive from the party."""
         _check_parties(name, config, membership)
         private = X25519PrivateKey.generate().private_bytes_raw().hex()
         digest = body_hash(config)
         return cls(name, run, digest, config.parties, private)
 
     def offer(self, membership: Membership | None) -> RunKey:
-        """The public key, for the others."""
+        """Return the public key for the others, signed if the party is in a consortium."""
         public = self._public
         signature = b""
         if membership is not None:
@@ -182,7 +121,7 @@ class Keyring:
             raise Refusal("stranger", f"Its consortium file no longer has {listing(former)}.")
 
     def check_receivers(self, receivers: Sequence[str]) -> None:
-        """Refuse anyone whom the terms don't name."""
+        """Refuse anyone whom the config doesn't name."""
         strangers = sorted(set(receivers).difference(self.parties))
         if strangers:
             raise Refusal(
@@ -191,7 +130,7 @@ class Keyring:
             )
 
     def secret_with(self, other: str) -> bytes:
-        """What only this party and that one know, and only for this run and these terms."""
+        """The secret that only this party and that one know, for this run and this config."""
         if other not in self.publics:
             raise Malformed("a request before the keys have been passed round")
         if other not in self._secrets:

@@ -40,7 +40,7 @@ class Masks:
     transcript: str
 
     def cover(self, values: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """The party's share."""
+        """Mask the party's values and their tag, which gives its share."""
         name = self.keyring.name
         tag = self._tag(values)
         pieces = [(tag >> PIECE_BITS * place) % 2**PIECE_BITS for place in range(TAG_WORDS)]
@@ -55,7 +55,7 @@ class Masks:
         return share
 
     def uncover(self, total: NDArray[Any] | None, length: int) -> NDArray[np.int64]:
-        """The sum of everyone's ``length`` values, from the sum of their shares."""
+        """Check the total of the shares, and return the sum of everyone's ``length`` values."""
         if total is None or total.dtype != WORD or total.shape != (length + TAG_WORDS,):
             raise _bad_sum()
         words = total - self._stream(self.group_secret, "pad", len(total))
@@ -78,5 +78,5 @@ class Masks:
 
 def _bad_sum() -> Refusal:
     return Refusal(
-        "bad-sum", "It was given a sum that isn't of every party's share for the last turn."
+        "bad-sum", "It was given a sum that isn't of every party's share for the last request."
     )

@@ -67,7 +67,7 @@ class Router:
 
         Returns the payloads in open exchange, for the method to check further, and otherwise none.
         """
-        if len(reply.envelopes) != len(receivers):
+        if not isinstance(reply, Sent) or len(reply.envelopes) != len(receivers):
             raise Malformed("the wrong number of envelopes")
         payloads = self.read(reply)
         if self._config.coordinator_reads:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from flower_cl.core.arrays import Floats, normalise, one_hot
 from flower_cl.data.labels import Label, as_array, encode
 from flower_cl.errors import SetupError
-from flower_cl.metrics.builtin import METRICS, UserMetric, is_loss
+from flower_cl.metrics.builtin import CUSTOM, METRICS, UserMetric, is_loss
 
 Form: TypeAlias = Literal["labels", "second", "columns"]
 """Predicted labels, the probability of the second of two classes, or a column for each class."""
@@ -429,3 +429,55 @@ def _unwrapped(function: UserMetric) -> UserMetric:
 
 def _shown(given: str | UserMetric) -> str:
     return str(getattr(given, "__name__", None) or repr(given))
+
+
+@dataclass(frozen=True)
+class Judging:
+    """A party's two metrics: the ``run``'s for test scores, and its ``own`` to choose its model."""
+
+    run: Metric
+    own: Metric
+
+    @classmethod
+    def of(
+        cls,
+        agreed: str,
+        own: str | UserMetric | None,
+        classes: Sequence[Label],
+        *,
+        regression: bool,
+    ) -> Self:
+        """Build both from the name in the run's config, and the party's own setting."""
+        if own is None or own in tuple(CUSTOM):
+            if agreed in CUSTOM:
+                raise SetupError(
+                    f'The metric is "{agreed}", but this party has no metric of its own.'
+                )
+            run = as_metric(agreed, classes, regression=regression)
+            return cls(run, run)
+
+        metric = as_metric(own, classes, regression=regression)
+        if agreed not in CUSTOM:
+            run = as_metric(agreed, classes, regression=regression)
+            return cls(run, run if metric == run else metric)
+        if not metric.tried and is_loss(agreed):
+            metric = replace(metric, name=agreed, is_share=False)
+        return cls(metric, metric)
+
+    @property
+    def told(self) -> Metric:
+        """The metric of the validation score that it sends, which must be like the others'."""
+        if self.own.is_share and self.run.is_share:
+            return self.own
+        return self.run
+
+    def check_direction(self, agreed: str) -> None:
+        """Refuse a loss where the others' scores are better when higher, and the reverse."""
+        if self.run.is_loss == is_loss(agreed):
+            return
+        better = "lower" if self.run.is_loss else "higher"
+        fitting = "custom-loss" if self.run.is_loss else "custom"
+        raise SetupError(
+            f"By this party's metric {better} is better, but by the run's it is not. "
+            f'Give it another, or give the strategy metric = "{fitting}".'
+        )

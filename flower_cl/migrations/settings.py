@@ -21,7 +21,7 @@ FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
 """By strategy, the defaults that have changed since."""
 
 REMOVED = ("allow_for_skew", "robust_by_majority")
-"""Settings that format 2 holds, for a strategy or its recipe, and that no longer exist."""
+"""Settings that format 2 holds, for a strategy or its aggregator, and that no longer exist."""
 
 S = TypeVar("S", bound=Stated)
 

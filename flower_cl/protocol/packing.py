@@ -34,7 +34,7 @@ def pack(outputs: Floats, precision: Precision) -> NDArray[Any]:
 
 
 def _fits_16_bits(outputs: Floats) -> bool:
-    """House prices overflow, and numbers that are all tiny vanish. Such a block goes in full."""
+    """Whether 16 bits hold these numbers. House prices overflow, and tiny numbers vanish."""
     largest = np.abs(outputs).max(initial=0)
     limits = np.finfo(np.float16)
     return bool(largest == 0 or limits.smallest_normal <= largest <= limits.max)
@@ -43,7 +43,7 @@ def _fits_16_bits(outputs: Floats) -> bool:
 def unpack(
     packed: NDArray[Any] | None, rows: int, width: int, *, regression: bool = False
 ) -> Floats:
-    """``(rows, width)`` float32 outputs from any precision, or ``Malformed``."""
+    """Unpack ``(rows, width)`` float32 outputs from any precision, or raise ``Malformed``."""
     if packed is None:
         raise Malformed("no predictions")
     if not regression and packed.shape == (rows,) and packed.dtype.kind == "u":

@@ -1,4 +1,4 @@
-"""Messages to and from Flower's records: a header, a JSON body, and the arrays that it cites."""
+"""Converts messages to and from Flower's records: a header, a JSON body, and its arrays."""
 
 import io
 import json
@@ -20,36 +20,6 @@ from flower_cl.protocol.replies import Declined
 from flower_cl.protocol.requests import MethodName
 from flower_cl.storage.files import Files, content_hash, pack_arrays
 
-# Arrays as .npy bytes, read quickly where many have the same header.
-#
-# numpy parses a header as Python source. That takes longer than decrypting a voice, and in sealed
-# exchange each party reads two for every neighbour in every round.
-
-MAGIC = np.lib.format.magic(1, 0)
-LENGTH_BYTES = 2
-
-
-def read_npy(stream: io.BytesIO) -> NDArray[Any]:
-    """The next array. It is never larger than its bytes, and nothing is unpickled.
-
-    >>> stream = io.BytesIO()
-    >>> np.save(stream, np.eye(2, 3).T)
-    >>> read_npy(io.BytesIO(stream.getvalue())).tolist()
-    [[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]
-    """
-    if stream.read(len(MAGIC)) != MAGIC:
-        raise ValueError("not version 1.0 of .npy")
-    length = stream.read(LENGTH_BYTES)
-    shape, by_columns, dtype = _parsed(length + stream.read(int.from_bytes(length, "little")))
-    values = np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype)
-    return values.copy().reshape(shape, order="F" if by_columns else "C")
-
-
-@lru_cache(maxsize=64)
-def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
-
-
 VERSION = 5
 ACTION = "flower_cl"
 TEXT = "flower_cl"
@@ -59,6 +29,8 @@ LONG_TEXT_BYTES = 4 * 1024**2
 """A longer body travels as an array, which Flower cuts into pieces. Other records go whole."""
 
 PADDING_BYTES = 512
+MAGIC = np.lib.format.magic(1, 0)
+LENGTH_BYTES = 2
 
 B = TypeVar("B", bound=Body)
 
@@ -98,7 +70,7 @@ class Packer:
         self._packed: dict[int, tuple[Any, Array]] = {}
 
     def __call__(self, values: Any) -> Array:
-        """A record's array of its own, which a mod may change."""
+        """Return an array for one record, which a mod may change without changing the others."""
         if id(values) not in self._packed:  # the values are kept, so that no other gets their id
             self._packed[id(values)] = (values, Array(values))
         _, packed = self._packed[id(values)]
@@ -106,7 +78,7 @@ class Packer:
 
 
 def to_records(header: Header, body: Body, pack: Callable[[Any], Array] = Array) -> RecordDict:
-    """A message's content."""
+    """Encode a header and a body as a message's content."""
     text, arrays = _write(body)
     # Flower can't count the bytes of an empty string.
     fields = {key: value for key, value in header.model_dump().items() if value not in ("", None)}
@@ -122,7 +94,7 @@ def to_records(header: Header, body: Body, pack: Callable[[Any], Array] = Array)
 
 
 def from_records(content: RecordDict, limit: int = MAX_MESSAGE_BYTES) -> tuple[Header, Body]:
-    """A valid message, or ``Malformed``. Records that aren't ours, as from a mod, are ignored."""
+    """Decode a message, or raise ``Malformed``. A mod's own records are ignored."""
     fields: dict[str, Any] = dict(content.config_records.get(TEXT, {}))
     _check_version(fields.get("version"))
     if size(content) > limit:
@@ -180,14 +152,14 @@ def body_hash(body: Body) -> str:
 
 
 def to_bytes(body: Body) -> bytes:
-    """A body as it is sealed. Its text is padded, lest the length tell the size of a count."""
+    """Encode a body for sealing. Its text is padded, so that its length hides a count's size."""
     text, arrays = _write(body)
     padding = " " * (-len(text) % PADDING_BYTES)
     return b"".join([f"{text}{padding}\n".encode(), *pack_arrays(arrays).values()])
 
 
 def from_bytes(content: bytes, kind: type[B]) -> B:
-    """What ``to_bytes`` was given, or ``Malformed``. Arrays follow in the order cited."""
+    """Decode what ``to_bytes`` gave, or raise ``Malformed``."""
     stream = io.BytesIO(content)
     body = _read(lambda: kind, stream.readline(), lambda _: read_npy(stream), upgraded_payload)
     assert isinstance(body, kind)
@@ -250,3 +222,27 @@ def _read(
         raise Malformed(f"an invalid {place[0] if is_ours else 'field'}") from error
     except Exception as error:  # bad JSON and bad .npy files raise many kinds
         raise Malformed("an unreadable message") from error
+
+
+def read_npy(stream: io.BytesIO) -> NDArray[Any]:
+    """Read the next .npy array. It is never larger than its bytes, and nothing is unpickled.
+
+    NumPy parses a header as Python source, which takes longer than decrypting an envelope. Many
+    arrays have the same header, so the parsed ones are cached.
+
+    >>> stream = io.BytesIO()
+    >>> np.save(stream, np.eye(2, 3).T)
+    >>> read_npy(io.BytesIO(stream.getvalue())).tolist()
+    [[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]
+    """
+    if stream.read(len(MAGIC)) != MAGIC:
+        raise ValueError("not version 1.0 of .npy")
+    length = stream.read(LENGTH_BYTES)
+    shape, by_columns, dtype = _parsed(length + stream.read(int.from_bytes(length, "little")))
+    values = np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype)
+    return values.copy().reshape(shape, order="F" if by_columns else "C")
+
+
+@lru_cache(maxsize=64)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))

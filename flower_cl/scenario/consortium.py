@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from flower_cl.core.settings import Name, Section
 from flower_cl.errors import SetupError, listing
-from flower_cl.exchange.keys import parse_public_key, public_text
+from flower_cl.exchange.members import parse_public_key, public_text
 from flower_cl.scenario.documents import Problems, read_toml, validate
 from flower_cl.storage.files import content_hash
 

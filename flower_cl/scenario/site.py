@@ -14,7 +14,7 @@ from flower_cl.core.importing import import_callable
 from flower_cl.core.settings import amended
 from flower_cl.data.rows import Unreadable
 from flower_cl.errors import SetupError
-from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.party import Party, with_reader_by_row
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate

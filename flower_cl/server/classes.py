@@ -1,4 +1,4 @@
-"""Refuses parties that seem to write the same outcome in different ways, such as 0/1 and 1/2."""
+"""Agrees a run's classes, and refuses one outcome in two codings, as 0/1 and 1/2."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -42,7 +42,7 @@ def check_codings(profiles: Mapping[str, Profile], named: list[Label]) -> None:
 
 
 def warn_of_joined_codes(profiles: Mapping[str, Profile], classes: list[Label]) -> None:
-    """Say so if a party's codes are one of these classes, as 7 and 007 were in release 0.2.0."""
+    """Warn if a resumed run's classes join codes that a party tells apart, such as 7 and 007."""
     for name, profile in profiles.items():
         codes = codes_told_apart(profile.classes)
         if len(set(encode(codes, classes).tolist())) < len(codes):
@@ -96,7 +96,7 @@ def _check_one_spelling(profiles: Mapping[str, Profile], settled: Iterable[Label
 
 
 def _words_and_numbers(codings: list[Coding]) -> list[Coding]:
-    """One of only words and one of only numbers, if no party has both."""
+    """Find a coding of only words and one of only numbers, unless some party has both."""
     words = [x for x in codings if all(isinstance(key, str) for key in x)]
     numbers = [x for x in codings if not any(isinstance(key, str) for key in x)]
     if len(words) + len(numbers) < len(codings):
@@ -106,7 +106,7 @@ def _words_and_numbers(codings: list[Coding]) -> list[Coding]:
 
 
 def _recoded(codings: list[Coding]) -> list[Coding]:
-    """Two of them, if every party's classes could be all the classes under other names."""
+    """Find two codings, if every party's classes could be all the classes under other names."""
     if len(codings) > 1 and all(_rename(*pair) for pair in combinations(codings, 2)):
         return codings[:2]
     return []
@@ -124,24 +124,28 @@ def _rename(one: Coding, other: Coding) -> bool:
 
 
 def _abbreviates(letters: Coding, words: Coding) -> bool:
-    """As M and B do malignant and benign."""
+    """Whether the letters are the words' initials, as M and B are for malignant and benign."""
     return letters == {word[:1] for word in words if isinstance(word, str)}
 
 
 def classes_of(profiles: Mapping[str, Profile], stated: Iterable[Label] | None) -> list[Label]:
-    """The ``stated`` classes, and all that the parties have."""
+    """Check the parties' classes, and join them with those that are ``stated``."""
     named = list(stated or ())
     check_codings(profiles, named)
     return agreed_classes(profiles, named)
 
 
 def agreed_classes(profiles: Mapping[str, Profile], named: list[Label]) -> list[Label]:
+    """Join the parties' classes with those that the user has ``named``, in one spelling each."""
     apart = [codes_told_apart(profile.classes) for profile in profiles.values()]
     return agree_on_classes(_spellings(list(profiles.values()), named), named, *apart)
 
 
 def _spellings(profiles: list[Profile], named: list[Label]) -> list[Label]:
-    """A trained model's 0, 1 and so on are classes only if they can't stand for the others'."""
+    """List all the classes as they are spelt.
+
+    A trained model's 0, 1 and so on are classes only if they can't stand for the others'.
+    """
     listed = list(named)
     meant = list(named)
     for profile in profiles:

@@ -1,4 +1,7 @@
-"""Reading what a node sent back. Every reason given here is our own text, never the node's."""
+"""Reads what a node sent back, and says why a reply can't be used.
+
+Every reason given here is our own text, never the node's.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +27,7 @@ DECLINED: dict[Code, str] = {
     "bad-key": "refused a key that isn't its owner's, as its own log explains",
     "bad-request": "could not read the request",
     "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
-    "bad-predictions": "was given a voice that it couldn't use, and its own log says whose",
+    "bad-predictions": "was given predictions that it couldn't use, and its own log says whose",
     "budget": "has too little left of its privacy budget, or can't keep count of it",
     "changed": "has other rows or another model than when the run began",
     "disk-full": "has used up the disk space that it allows itself",
@@ -41,11 +44,11 @@ DECLINED: dict[Code, str] = {
     "pool": "has the wrong kind of pool for this run, real or synthetic, as its own log explains",
     "private-only": "has a privacy budget, and so takes part only in private sharing",
     "repeated-ids": "has rows with a repeated id: {count}",
-    "rewound": f"refused to take a turn a second time: {START_AGAIN}",
+    "rewound": f"refused to answer a request a second time: {START_AGAIN}",
     "row-cap": "was asked about more rows than it answers for",
     "setup": "is set up wrongly, as its own log explains",
     "state-lost": f"has lost its saved state: {START_AGAIN}",
-    "stranger": "refused to speak to someone who is no member, or no party to the run",
+    "stranger": "refused to send to someone who is no member, or no party to the run",
     "task": "takes its labels for those of the other task: set the strategy's task, or its own",
     "too-costly": "refused a request past its limits, as its own log explains",
     "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
@@ -54,13 +57,13 @@ DECLINED: dict[Code, str] = {
 
 
 class Failure(str):
-    """Why a reply counts as none. The text completes a sentence about its sender."""
+    """Why a reply can't be used. The text completes a sentence about its sender."""
 
     cause: Cause
     number: int | None
 
     def __new__(cls, text: str, cause: Cause = "malformed", number: int | None = None) -> Self:
-        """People read the text, and code asks for the cause."""
+        """Make a failure with a text for people, and a cause for code to test."""
         failure = super().__new__(cls, text)
         failure.cause = cause
         failure.number = number
@@ -88,7 +91,7 @@ _FLOWER_ERRORS = {
 
 
 class Unusable(Exception):
-    """A reply that counts as none."""
+    """Raised for a reply that can't be used."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
@@ -96,7 +99,7 @@ class Unusable(Exception):
 
 
 def send(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterator[tuple[int, Message]]:
-    """Each reply, with the node to which its request went.
+    """Send the messages, and yield each reply with the node to which its request went.
 
     A sender writes its own node id on a reply, and the SuperLink answers for a dead node under
     another. So only the id of the request tells.
@@ -116,7 +119,7 @@ def send(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterator[tu
 def read_reply(
     message: Message, request: Request, limit: int = MAX_MESSAGE_BYTES
 ) -> tuple[Header, Body]:
-    """The kind of reply that ``request`` asks for, or ``Unusable``."""
+    """Decode the kind of reply that ``request`` asks for, or raise ``Unusable``."""
     if message.has_error():
         raise Unusable(_FLOWER_ERRORS.get(message.error.code, GONE))
     try:
@@ -132,7 +135,7 @@ def read_reply(
 
 
 def sentences(failures: Mapping[str, str], most: int = 10) -> str:
-    """One line for each reason.
+    """Describe the failures in one line for each reason.
 
     >>> sentences({"b": GONE, "a": GONE})
     "'a' and 'b': each is not connected."

@@ -1,4 +1,4 @@
-"""From nodes on a Grid to a ``Run`` whose parties have agreed its terms."""
+"""Meets the parties on a Grid, and has them agree a run's config."""
 
 import warnings
 from collections import Counter
@@ -10,8 +10,8 @@ from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
 from flower_cl.methods import METHODS
 from flower_cl.protocol.replies import Profile
 from flower_cl.server.failures import GONE, Failure, sentences
+from flower_cl.server.id_matching import IdMatching
 from flower_cl.server.matching import (
-    IdMatching,
     PoolsDiffer,
     check_id_columns,
     check_same_pool,
@@ -32,7 +32,7 @@ STRANGE_CLASSES = Failure("has classes that no other party has, and that the oth
 def handshake(
     context: RunContext, compare: Compare, build: Callable[[RunContext], Run[Any]]
 ) -> Run[Any]:
-    """Meet the parties and, unless the run is resumed, agree its terms.
+    """Meet the parties and, unless the run is resumed, have them agree its config.
 
     Where the quorum allows, a party whose answers would stop the others is dismissed.
     """
@@ -117,7 +117,7 @@ def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str,
 
 
 def _say_how_pools_differ(context: RunContext) -> None:
-    """That takes more hashes, which are asked for only now that the run can't begin."""
+    """Raise a fuller error, from more hashes that are asked for only once the run can't begin."""
     nodes = context.nodes
     if nodes.hello.is_by_id:
         return
@@ -142,7 +142,7 @@ def _meet_again(context: RunContext, spare: int) -> None:
 
 
 def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:
-    """The party without which the others go together, if they don't with it."""
+    """Find the party without which the others go together, if they don't with it."""
     if _go_together(profiles, compare):
         return {}
     for name in sorted(profiles, key=lambda name: -len(profiles[name].classes)):
@@ -164,7 +164,7 @@ def _go_together(profiles: dict[str, Profile], compare: Compare) -> bool:
 def _culprits(
     refusal: PartiesUnfit, profiles: Mapping[str, Profile], spare: int
 ) -> dict[str, Failure]:
-    """Whom to dismiss so that the rest can agree. Nobody, if the quorum doesn't allow it."""
+    """Choose whom to dismiss so that the rest can agree: nobody, unless the quorum allows it."""
     failures = {name: x for name, x in refusal.failures.items() if isinstance(x, Failure)}
     if any(failure.cause in {"gone", "late"} for failure in failures.values()):
         return {}

@@ -50,7 +50,9 @@ CHECKPOINT_PARTS = {"journal.json", "history.json"}
 
 
 class Journal:
-    """With no folder, it writes nothing. A ``temporary`` one stays only if it must be resumed.
+    """Writes a run's folder. With no folder it writes nothing.
+
+    A ``temporary`` folder stays only if the run must be resumed.
 
     Attributes
     ----------
@@ -118,7 +120,7 @@ class Journal:
             write_atomically(self.folder / "resolved.toml", tomli_w.dumps(scenario).encode())
 
     def saved(self) -> Files | None:
-        """The checkpoint, if there is a sound one."""
+        """Read the checkpoint, if there is a sound one."""
         if self.folder is None:
             return None
         try:
@@ -192,7 +194,7 @@ class Journal:
         return None
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        """Write summary.json, which marks the run as finished."""
+        """Write summary.json, which shows that the run has finished."""
         if self.folder is None:
             return
         with (self.folder / "metrics.csv").open("ab") as metrics:
@@ -220,7 +222,7 @@ class Journal:
         return (self.folder / "metrics.csv").read_bytes()
 
     def _take_up_metrics(self, length: int) -> None:
-        """A checkpoint of format 1 has only the length of metrics.csv."""
+        """Read so many bytes of metrics.csv, for a checkpoint that has its length and no copy."""
         found = self._metrics_on_disk()[:length]
         whole_lines = found[: found.rfind(b"\n") + 1]
         if whole_lines.startswith(self._metrics):
@@ -245,7 +247,7 @@ class Journal:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """The operating system frees this lock when its holder dies, however it dies."""
+    """Lock a run's folder. The operating system frees the lock when its holder dies."""
     if folder.is_file():
         raise SetupError(f"{folder} is a file, so it can't be the run's folder.")
     make_folder(folder)
@@ -275,7 +277,7 @@ def check_unused(folder: Path) -> None:
 
 
 def stored_run(folder: Path, *, resume: bool) -> dict[str, Any] | None:
-    """The run.json of the run to be resumed, or None if a new one is to begin in the folder."""
+    """Read run.json of the run to be resumed, or return None if a new one is to begin there."""
     if not resume:
         check_unused(folder)
         return None

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.errors import PartiesUnfit, SetupError, listing
-from flower_cl.exchange.server import opening_fields, secret_deliveries
-from flower_cl.methods import METHODS
-from flower_cl.protocol.base import Malformed
+from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.replies import KeyedDigests, Profile
-from flower_cl.protocol.requests import Hello, Match, MatchConfig, MatchKeys, MatchSecret, Request
-from flower_cl.server.failures import Failure, blaming, sentences
-from flower_cl.server.messenger import FaultTolerance, Messenger
-from flower_cl.server.nodes import Nodes
+from flower_cl.protocol.requests import Match
 
 BY_ID = 'For parties with their own views of the same rows, PredictionSharing has match = "id".'
 CUT_DOWN = 'To use only the ids that all have, set match = "common-ids".'
@@ -28,7 +22,7 @@ _in_both = partial(np.intersect1d, assume_unique=True)
 
 
 class PoolsDiffer(SetupError):
-    """Among others perhaps, the ``odd`` party's pool is not the ``usual`` one's."""
+    """Raised when the pools differ. It names one ``odd`` party, and one with the ``usual`` pool."""
 
     def __init__(self, text: str, odd: str, usual: str, by_id: bool) -> None:
         super().__init__(text)
@@ -41,7 +35,7 @@ class PoolsDiffer(SetupError):
 
 
 def check_same_pool(profiles: Mapping[str, Profile], match: Match) -> int:
-    """The number of rows in the pool that all have."""
+    """Refuse parties whose pools differ, and return the number of rows in the pool."""
     pools = {name: (profile.fingerprint, profile.rows) for name, profile in profiles.items()}
     commonest = Counter(pools.values()).most_common(1)[0][0]
     usual = [name for name in profiles if pools[name] == commonest]
@@ -98,7 +92,7 @@ def _how(odd: Profile, usual: Profile, match: Match) -> str:
 
 
 def common_digests(profiles: Mapping[str, Profile]) -> KeyedDigests:
-    """Those of the ids that every pool has, and that every test set has."""
+    """Find the digests of the ids that every pool has, and that every test set has."""
     pools = {}
     tests = []
     for name, profile in profiles.items():
@@ -126,7 +120,7 @@ def _with_none_in_common(pools: Mapping[str, NDArray[np.uint64]]) -> list[str]:
 def count_left_out(
     profiles: Mapping[str, Profile], common: KeyedDigests
 ) -> dict[str, dict[str, int]]:
-    """For the pool and any common test set, each party's rows that the run does without."""
+    """Count each party's rows that the run does without, in the pool and any common test set."""
     left_out = {"pool": {name: x.rows - len(common.pool) for name, x in profiles.items()}}
     _warn_of_cut("pool", len(common.pool), left_out["pool"])
     if common.test is not None:
@@ -144,101 +138,8 @@ def _warn_of_cut(role: str, kept: int, left_out: Mapping[str, int]) -> None:
         warnings.warn(text, stacklevel=2)
 
 
-# The exchanges in which parties compare their ids, under a key that the coordinator lacks.
-
-ASKED_FOR_IDS = 3
-"""All have the same ids by then, and three lists are enough to tell which one is false."""
-OTHER_IDS = Failure("sent other ids than its partners did")
-
-
-class IdMatching:
-    """One matching among the parties that are here, all of whom must answer.
-
-    It has turns of its own, so the run's turns and seeds are as they would be without it.
-
-    Attributes
-    ----------
-    hello : what greets a party once the key is agreed, with any common ids.
-    """
-
-    def __init__(self, nodes: Nodes, tolerance: FaultTolerance) -> None:
-        self.hello = nodes.hello.model_copy(update={"keyed": True})
-        self._nodes = nodes
-        self._parties = sorted(nodes.profiles)
-        opening = opening_fields("sealed", self._parties)
-        self._config = MatchConfig(**opening, method=self.hello.method)
-        self._messenger = Messenger(nodes, tolerance, self._config, self._check)
-
-    def agree_key(self) -> None:
-        """Have the first party seal a secret for all. Only it needs the others' public keys."""
-        parties = self._parties
-        first = parties[0]
-        keys = self._ask(dict.fromkeys(parties, self._config))
-        try:
-            offers = self._ask({first: MatchKeys(keys=keys)})
-        except PartiesUnfit as refusal:
-            failure = refusal.failures.get(first)
-            if not (isinstance(failure, Failure) and failure.cause == "bad-key"):
-                raise
-            # One party's word can't tell whose key or file is wrong, so all check the keys.
-            offers = self._ask(dict.fromkeys(parties, MatchKeys(keys=keys)))
-        sealed = secret_deliveries(offers, parties)
-        self._ask({name: MatchSecret(key=keys[first], delivery=x) for name, x in sealed.items()})
-
-    def ask_profiles(self, common: KeyedDigests | None = None) -> dict[str, Profile]:
-        """With hashes under the key, of all their ids or from now on of the ``common`` ones."""
-        self.hello = self.hello.model_copy(update={"common": common})
-        return self._ask(dict.fromkeys(self._parties, self.hello))
-
-    def with_ids(self, profiles: Mapping[str, Profile]) -> dict[str, Profile]:
-        """The profiles of parties that have the same pool, with its ids.
-
-        Two vouchers go out, so that each party gets one that is not its own.
-        """
-        names = list(profiles)
-        vouchers = {name: profiles[name].voucher for name in names[:2]}
-        hello = self.hello.model_copy(update={"vouchers": vouchers})
-        told = self._ask(dict.fromkeys(names[:ASKED_FOR_IDS], hello))
-
-        lists = {name: hash(tuple(map(str, x.ids))) for name, x in told.items()}
-        ((usual, count),) = Counter(lists.values()).most_common(1)
-        has_majority = 2 * count > len(lists)
-        odd = {name: OTHER_IDS for name in lists if lists[name] != usual or not has_majority}
-        if odd:
-            raise PartiesUnfit(sentences(odd), odd)
-        ids = told[names[0]].ids
-        return {name: x.model_copy(update={"ids": ids}) for name, x in profiles.items()}
-
-    def _ask(self, requests: Mapping[str, Request]) -> dict[str, Any]:
-        try:
-            with blaming(self._parties):
-                return self._messenger.ask(requests, everyone=True)
-        finally:
-            self._nodes.profile_bytes.update(self._messenger.bytes_sent)
-            self._messenger.bytes_sent.clear()
-
-    def _check(self, name: str, request: Any, reply: Any) -> None:
-        if isinstance(request, Hello):
-            _check_profile(request, reply)
-
-
-def _check_profile(hello: Hello, profile: Profile) -> None:
-    if profile.fingerprint is None:
-        raise Malformed("no hash of its ids")
-    if hello.asks_for_digests:
-        if profile.digests is None:
-            raise Malformed("no digests of its pool's ids")
-    elif METHODS[hello.method].sends_ids and profile.voucher is None:
-        raise Malformed("no voucher for its pool's ids")
-    if hello.vouchers is not None and len(profile.ids or ()) != profile.rows:
-        raise Malformed("ids that don't match its pool")
-
-
-# What the coordinator checks of prediction-sharing parties before they train.
-
-
 def common_rows(profiles: Mapping[str, Profile], match: Match) -> int:
-    """How many pool rows everyone answers for, once it is sure that they have the same pool."""
+    """Check that all have the same pool, and return how many of its rows everyone will predict."""
     rows = check_same_pool(profiles, match)
     caps = {name: profile.max_rows or rows for name, profile in profiles.items()}
     strictest = min(caps, key=caps.__getitem__)
@@ -250,7 +151,7 @@ def common_rows(profiles: Mapping[str, Profile], match: Match) -> int:
 
 
 def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
-    """The pool's ids, if they have been asked for, and the number of test rows.
+    """Return the pool's ids, if they have been asked for, and the number of test rows.
 
     It refuses parties that don't all have the same.
     """
@@ -271,7 +172,7 @@ def common_ids(profiles: Mapping[str, Profile]) -> tuple[list[Any], int]:
     lacking = [name for name, profile in profiles.items() if not profile.test_rows]
     if len(lacking) < len(profiles):
         warnings.warn(
-            f"No test rows are used, since {listing(lacking)} offered none. A site speaks about "
+            f"No test rows are used, since {listing(lacking)} offered none. A site predicts "
             'its test rows only if its disclosure has family = "label-sharing".',
             stacklevel=2,
         )

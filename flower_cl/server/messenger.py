@@ -14,7 +14,8 @@ from flower_cl.errors import PartiesFailed
 from flower_cl.exchange.server import Router
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import ACTION, Header, Packer, from_records, size, to_records
-from flower_cl.protocol.requests import Config, Request, Save
+from flower_cl.protocol.replies import Envelope
+from flower_cl.protocol.requests import Config, Delivery, Request, Save
 from flower_cl.server.failures import (
     GONE,
     LATE,
@@ -108,7 +109,7 @@ class Messenger:
     def address(
         self, requests: Mapping[str, Request], without: Collection[str] = (), *, last: bool = False
     ) -> list[Message]:
-        """Messages for the connected parties. Those ``without`` count against the quorum.
+        """Make the messages for the connected parties. Those ``without`` count against the quorum.
 
         ``last`` tells the parties that only the finishing will follow.
         """
@@ -125,7 +126,10 @@ class Messenger:
         return self._messages(self._requests)
 
     def deliver(self, messages: Iterable[Message], *, everyone: bool = False) -> list[Message]:
-        """The usable replies. Below quorum, waits for those that are away, and then gives up."""
+        """Send the messages, and return the usable replies.
+
+        Below the quorum, it waits for the parties that are away, and then gives up.
+        """
         spare = len(self.nodes.names) - self._tolerance.quorum - self._excused
         if everyone:
             spare = 0
@@ -153,12 +157,16 @@ class Messenger:
         return [accepted[name] for name in sorted(accepted)]
 
     def read(self, replies: Iterable[Message]) -> dict[str, Any]:
-        """Delivered replies by party, in the order of their names."""
+        """Decode delivered replies, by party in the order of their names."""
         bodies = {}
         for reply in replies:
             header, body = from_records(reply.content)
             bodies[header.party] = body
         return {name: bodies[name] for name in sorted(bodies)}
+
+    def delivery(self, sender: str, envelope: Envelope) -> Delivery:
+        """Label an envelope from the latest replies, so that it can be passed on."""
+        return Delivery(sender=sender, sequence=self.progress.sequence, envelope=envelope)
 
     def _messages(self, names: Iterable[str]) -> list[Message]:
         online = self._online()

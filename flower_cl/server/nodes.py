@@ -1,4 +1,4 @@
-"""Which node each party is on. Node ids change, so parties are asked their names."""
+"""Finds which node each party is on. Node ids change, so the nodes are asked their names."""
 
 import time
 import warnings
@@ -146,7 +146,7 @@ class Nodes:
                 raise SetupError(f"Two nodes claim to be {name!r}. Each party needs its own name.")
             warnings.warn(f"Refused a second node that claims to be {name!r}.", stacklevel=2)
             return False
-        # A party that has lost the key for its ids gives no fingerprint, and says why at its turn.
+        # A party that has lost the key for its ids gives no fingerprint, and says why later.
         before = self.profiles.get(name, profile).fingerprint
         if before and profile.fingerprint and profile.fingerprint != before:
             warnings.warn(f"Refused {name!r}, which came back with another pool.", stacklevel=2)

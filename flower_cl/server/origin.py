@@ -26,7 +26,9 @@ AFRESH = {
 
 @dataclass(frozen=True)
 class Origin:
-    """All that a run needs to know of the earlier one. run.json keeps it, so that one may move.
+    """What a run needs to know of the finished run that it starts from.
+
+    run.json keeps it, so that the earlier folder may move.
 
     Attributes
     ----------
@@ -43,13 +45,13 @@ class Origin:
 
     @classmethod
     def recorded(cls, journal: Journal) -> Self | None:
-        """That of a run that has begun, if it has one."""
+        """Read the origin of a run that has begun, or None if it starts from no other."""
         if STARTED_FROM not in journal.about:
             return None
         return cls(**journal.about[STARTED_FROM])
 
     def findings(self, journal: Journal) -> dict[str, Any]:
-        """Its part of summary.json."""
+        """Describe the origin for summary.json."""
         facts = {"run": self.run, "folder": self.folder, "rounds": self.rounds}
         return facts | {"afresh": journal.about.get("afresh", [])}
 
@@ -72,7 +74,7 @@ class Origin:
         return kept
 
     def afresh(self, profiles: Mapping[str, Profile]) -> list[str]:
-        """The parties that don't carry on from a model, each with a warning. Not all may be so."""
+        """Warn of the parties that start afresh, and refuse a run in which all do."""
         lines = []
         afresh = []
         for start, reason in AFRESH.items():
@@ -115,7 +117,7 @@ def take_over(start_from: Path, hello: Hello, names: list[str], journal: Journal
 
 
 def check_same_origin(start_from: Path, journal: Journal) -> None:
-    """On resuming, the earlier folder may be gone, but it may not hold another run."""
+    """Refuse to resume from another earlier run. That run's folder may be gone."""
     origin = Origin.recorded(journal)
     problem = f"The run in {journal.folder} can't be resumed with start_from = {str(start_from)!r}"
     remedy = "To start from that one, choose a new folder."
@@ -129,7 +131,7 @@ def check_same_origin(start_from: Path, journal: Journal) -> None:
 
 
 def open_finished(folder: Path) -> RunFolder:
-    """The earlier run, or a message that names the setting."""
+    """Open the earlier run, with errors that name the setting ``start_from``."""
     if folder.is_file():
         raise SetupError(
             f"start_from: {folder} is a file, not a run's folder. To begin with a file of labels, "

@@ -1,4 +1,4 @@
-"""``Run``: all that the coordinator knows about one run. Each family adds its own part."""
+"""What the coordinator does in every run. A method subclasses ``Run`` with its rounds."""
 
 import time
 import warnings
@@ -21,6 +21,7 @@ from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
 from flower_cl.methods import ExchangeName
 from flower_cl.metrics.builtin import MetricName
+from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.metrics.scoring import agreed_name
 from flower_cl.migrations.checkpoints import upgraded_progress
 from flower_cl.protocol.packing import check_scores
@@ -45,9 +46,9 @@ T = TypeVar("T", bound=RunConfig)
 
 @dataclass
 class History(Saved):
-    """The run so far, as the checkpoint holds it. Round -1 is the agreeing of terms.
+    """The run so far, as the checkpoint holds it. Round -1 is the handshake.
 
-    ``exchange`` is that of the terms which the parties hold. Formats 1 and 2 have none.
+    ``exchange`` is that of the config which the parties hold. With None, they get today's config.
     """
 
     file = "history.json"
@@ -82,7 +83,7 @@ class RunContext:
 
     @property
     def profiles(self) -> dict[str, Profile]:
-        """By name, in sorted order."""
+        """The parties' profiles by name, in sorted order."""
         return dict(sorted(self.nodes.profiles.items()))
 
     @property
@@ -99,7 +100,7 @@ class RunContext:
 
     @property
     def has_begun_before(self) -> bool:
-        """Whether its parties have ever agreed terms, even if the checkpoint has since gone."""
+        """Whether its parties have ever agreed a config, even if the checkpoint has gone."""
         journal = self.journal
         rounds_done = max(self.history.round, journal.last_round_recorded())
         return rounds_done >= 0 or "rounds" in journal.about
@@ -110,7 +111,7 @@ class RunContext:
         return Origin.recorded(self.journal)
 
     def classes(self, stated: Iterable[Label] | None) -> list[Label]:
-        """The ``stated`` classes and the parties', or those that were agreed before."""
+        """Return the ``stated`` classes and the parties', or those that were agreed before."""
         named = list(stated or ())
         self.insist(partial(check_codings, named=named), self.profiles)
         if not (agreed := self.history.classes):
@@ -121,7 +122,7 @@ class RunContext:
     def insist(
         self, check: Callable[[Mapping[str, Profile]], None], profiles: Mapping[str, Profile]
     ) -> None:
-        """Make a check that refuses a new run, and only warns one that began without it."""
+        """Make a check that refuses a new run, and only warns one that is being resumed."""
         try:
             check(profiles)
         except SetupError as doubt:
@@ -138,7 +139,7 @@ class RunContext:
 
 
 class Run(ABC, Generic[T]):
-    """It is whole from its constructor on, whether it is new or resumed.
+    """All of the coordinator's state for one run, new or resumed.
 
     Attributes
     ----------
@@ -195,15 +196,15 @@ class Run(ABC, Generic[T]):
 
     @abstractmethod
     def dump(self) -> Files:
-        """The family's part of the checkpoint, which its constructor reads back."""
+        """Return the method's part of the checkpoint, which its constructor reads back."""
 
-    @abstractmethod
     def findings(self) -> dict[str, Any]:
-        """The family's part of summary.json."""
+        """Return the method's part of summary.json."""
+        return {"classes": self.config.classes} | PeerStatistics().findings()
 
     @property
     def parties(self) -> list[str]:
-        """Those that have not been dismissed, in order."""
+        """The parties that have not been dismissed, in order."""
         return sorted(set(self.names) - self.messenger.nodes.dismissed.keys())
 
     def goes_on_after(self, server_round: int) -> bool:
@@ -260,7 +261,7 @@ class Run(ABC, Generic[T]):
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        """The parties first: the coordinator must never be ahead of what they have saved."""
+        """Save the run. The parties save first, so the coordinator is never ahead of them."""
         messenger = self.messenger
         if self.journal.folder:
             messenger.ask(dict.fromkeys(sorted(messenger.unsaved), Save()))
@@ -348,7 +349,7 @@ class Run(ABC, Generic[T]):
 
 
 def exchange_so_far(saved: Files | None, journal: Journal) -> ExchangeName | None:
-    """That of the terms which the parties hold at a checkpoint. None if there is no checkpoint."""
+    """The exchange of the config that the parties hold at a checkpoint, if there is one."""
     if saved is None:
         return None
     recorded = from_json(saved["history.json"]).get("exchange")
@@ -357,7 +358,7 @@ def exchange_so_far(saved: Files | None, journal: Journal) -> ExchangeName | Non
 
 
 def mean_metrics(rows: Iterable[Mapping[str, Any]], *keys: str) -> MetricRecord:
-    """The mean over the parties that gave each value."""
+    """Average each value over the parties that gave it."""
     rows = list(rows)
     means = MetricRecord()
     for key in keys:

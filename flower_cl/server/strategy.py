@@ -1,4 +1,4 @@
-"""What every strategy shares: its common settings, and how it is started."""
+"""The base of every strategy: its common settings, Flower's hooks, and the loop over rounds."""
 
 import warnings
 from abc import abstractmethod
@@ -57,8 +57,8 @@ class Collaboration(Strategy, Stated):
     Parameters
     ----------
     parties : their names. ``simulate`` fills these in, and the seed.
-    graph : who hears whom. A networkx graph, ``Topology`` or ``Schedule``. None is everyone or, in
-        ``PredictionSharing``, at most 30 peers for each party.
+    graph : who sends to whom. A networkx graph, ``Topology`` or ``Schedule``. None is everyone
+        or, in ``PredictionSharing``, at most 30 peers for each party.
     classes : classes to add to those that the parties have.
     metric : our name or a scikit-learn scorer's. In ``simulate`` also a scorer, or a function of
         true and predicted labels. It may be a loss.
@@ -182,7 +182,7 @@ class Collaboration(Strategy, Stated):
         return _as_result(summary, arrays)
 
     def check(self, grid: Grid) -> None:
-        """Go as far as agreeing terms, which finds wrong settings, and train and write nothing."""
+        """Go as far as the handshake, which finds wrong settings, and train and write nothing."""
         journal = Journal(None)
         self._start_from_earlier(journal)
         journal.open(self.settings())
@@ -190,7 +190,7 @@ class Collaboration(Strategy, Stated):
         self._meet(grid, journal, saved=None, num_rounds=None, timeout=None)
 
     def settings(self, num_rounds: int | None = None) -> dict[str, Any]:
-        """What the results depend on, with every default filled in."""
+        """Describe what the results depend on, with every default filled in."""
         self.__post_init__()
         if not self.parties:
             raise SetupError(f"Name the parties: {type(self).__name__}(parties=[...]).")
@@ -348,7 +348,7 @@ class Collaboration(Strategy, Stated):
 
 
 def as_begun(strategy: C, stored: Mapping[str, Any], num_rounds: int | None = None) -> C:
-    """The strategy with the ``stored`` settings of its run, unless its user has stated others."""
+    """Copy the strategy with the ``stored`` settings of its run, and refuse any that changed."""
     began = settings_today(stored, strategy, strategy.settings())
     strategy = carried_on(strategy, began)
     changes = list(differences(began, strategy.settings(num_rounds)))
@@ -366,7 +366,7 @@ def record_scenario(strategy: Collaboration, document: dict[str, Any]) -> None:
 
 
 def skip_checkpoints(strategy: Collaboration) -> None:
-    """For a run in a temporary folder, which nobody will resume."""
+    """Have a run in a temporary folder, which nobody will resume, take no checkpoints."""
     strategy._checkpoint_seconds = float("inf")
     strategy._keeps_folder = False
 
@@ -391,7 +391,7 @@ def check_names(names: Sequence[str]) -> None:
 
 
 def _with_settings(scenario: dict[str, Any], strategy: Collaboration) -> dict[str, Any]:
-    """A resumed run's own settings take the place of the defaults that were filled in."""
+    """Put a resumed run's own settings in place of the defaults in its scenario."""
     table = dict(scenario["strategy"])
     for key in table.keys() & {setting.name for setting in fields(strategy)}:
         value = getattr(strategy, key)
@@ -401,7 +401,7 @@ def _with_settings(scenario: dict[str, Any], strategy: Collaboration) -> dict[st
 
 
 def _as_result(summary: dict[str, Any], arrays: ArrayRecord) -> Result:
-    """A finished run, as Flower's strategies return theirs."""
+    """Convert a finished run's summary into the ``Result`` that Flower's strategies return."""
 
     def by_round(kind: str) -> dict[int, MetricRecord]:
         kept = summary["metrics"].get(kind, {})

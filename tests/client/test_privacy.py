@@ -8,10 +8,14 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, RunError, SetupError, load
+from flower_cl.methods.label_sharing.messages import CombineRequest
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.metrics.peers import PartyLog
 from flower_cl.protocol.records import from_records, to_records
+from flower_cl.protocol.replies import Sent
+from flower_cl.protocol.requests import Finish
 from flower_cl.storage.files import read_archive
-from tests.helpers import POOL, TEST, Consortium, Wire, trio
+from tests.helpers import POOL, TEST, Consortium, Wire, payloads, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -25,27 +29,27 @@ def share(disclosure, **options):
     return wire
 
 
-def said(wire, name="a"):
-    return [
-        x.predictions for _, x in wire.exchanged("OpenLesson", name) if x.predictions is not None
-    ]
+def sent_predictions(wire, name="a"):
+    return [x.predictions for _, reply in wire.exchanged(Sent, name) for x in payloads(reply)]
 
 
 def test_rounded_probabilities():
-    tenths = np.concatenate(said(share(Disclosure(predictions="rounded")))) * 10
+    tenths = np.concatenate(sent_predictions(share(Disclosure(predictions="rounded")))) * 10
     np.testing.assert_allclose(tenths, tenths.round(), atol=1e-5)
 
 
 def test_labels_only_whatever_the_coordinator_asks():
     wire = share(Disclosure(predictions="labels"))
-    assert [(x.dtype, x.ndim) for x in said(wire)] == [(np.uint8, 1)] * 2
-    assert said(wire, "b")[0].ndim == 2
+    assert [(x.dtype, x.ndim) for x in sent_predictions(wire)] == [(np.uint8, 1)] * 2
+    assert sent_predictions(wire, "b")[0].ndim == 2
 
 
 def test_scores_and_counts_can_be_withheld_and_the_party_still_learns():
     wire = share(Disclosure(scores=False, class_counts=False), out="run")
-    for _, reply in wire.exchanged("OpenLesson", "a") + wire.exchanged("Finish", "a"):
-        assert {key for key, value in reply if value is not None} <= {"predictions"}
+    for _, reply in wire.exchanged(TrainRequest, "a") + wire.exchanged(Finish, "a"):
+        for body in (reply, *payloads(reply)):
+            told = {key for key, value in body if value is not None}
+            assert told <= {"envelopes", "dropped", "predictions"}
     assert load("run").scores["together"].isna().tolist() == [True, False, False]
     assert wire.targets["a"][1] is not None
     (log,) = Path(wire.folder).glob("b/run-*/listening.zip")
@@ -57,7 +61,8 @@ def test_scores_and_counts_can_be_withheld_and_the_party_still_learns():
 def test_a_cap_holds_over_all_runs_together():
     def distinct_rows(seed):
         return {
-            row.round(4).tobytes() for row in said(share(Disclosure(max_rows=30), seed=seed))[0]
+            row.round(4).tobytes()
+            for row in sent_predictions(share(Disclosure(max_rows=30), seed=seed))[0]
         }
 
     assert len(distinct_rows(0) | distinct_rows(1)) == 30
@@ -83,7 +88,7 @@ def test_label_sharing_obeys_the_same_choices():
         x.numpy() for reply in wire.raw[1::2] for x in reply.content["flower_cl.arrays"].values()
     ]
     assert {(x.dtype.name, x.ndim) for x in arrays} == {("uint8", 1)}
-    assert {reply.test for _, reply in wire.exchanged("Combine")} == {None}
+    assert {reply.test for _, reply in wire.exchanged(CombineRequest)} == {None}
 
 
 def test_the_audit_log_holds_everything_that_was_sent():
@@ -96,7 +101,7 @@ def test_the_audit_log_holds_everything_that_was_sent():
     logged = [
         np.load(Path("sites/a", name)) for entry in entries for name in entry["arrays"].values()
     ]
-    np.testing.assert_array_equal(np.concatenate(logged), np.concatenate(said(wire)))
+    np.testing.assert_array_equal(np.concatenate(logged), np.concatenate(sent_predictions(wire)))
 
 
 def test_a_repeated_message_gets_the_saved_reply_and_changes_nothing(monkeypatch):

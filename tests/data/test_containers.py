@@ -25,7 +25,7 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.client.matching import differences_from_pool
+from flower_cl.client.pool_check import differences_from_pool
 from flower_cl.data.kinds import as_pandas, as_rows
 from tests.helpers import POOL, TEST, X, Y, cli, own
 

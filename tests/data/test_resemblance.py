@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from flower_cl import Party
-from flower_cl.client.matching import differences_from_pool
+from flower_cl.client.pool_check import differences_from_pool
 from tests.helpers import POOL, X, Y, cli
 
 

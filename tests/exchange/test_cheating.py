@@ -10,15 +10,17 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, EmbeddedGrid, Party, PredictionSharing, SetupError
 from flower_cl.client.handlers import Handler, register
-from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
+from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal, unseal
 from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
 from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.replies import Plaintext, Predictions
 from flower_cl.protocol.requests import PeerKeys
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.flower.sandbox import sandbox
 from flower_cl.scenario.consortium import Consortium
-from tests.cheats import RECIPE, WAYS, Cheat, add, looks_random, prediction_config
+from tests.cheats import AGGREGATOR, WAYS, Cheat, add, delivery, looks_random, prediction_config
 from tests.helpers import POOL, own
 from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
@@ -73,7 +75,7 @@ def test_nor_does_it_through_serve_and_join():
                 cheat = Cheat(grid, sites.folder / "state")
                 way(cheat)
                 cheat.has_read_nothing()
-        assert "Declined a request. It was asked to speak to 'eve'" in deployment.log("bayes")
+        assert "Declined a request. It was asked to send to 'eve'" in deployment.log("bayes")
 
 
 def test_the_check_for_readable_bytes_can_fail():
@@ -84,7 +86,7 @@ def test_the_check_for_readable_bytes_can_fail():
 def test_a_sum_must_be_over_all_the_members():
     with members("abcd") as grid:
         cheat = Cheat(grid, Path("sites"))
-        three = cheat.terms("summed", ["a", "b", "c"])
+        three = cheat.config("summed", ["a", "b", "c"])
         cheat.refused("a", three, 1, "few-parties", "would leave out 'd'")
 
 
@@ -105,8 +107,8 @@ def test_no_mask_comes_from_anything_that_the_coordinator_chooses():
         with members() as grid:
             cheat = Cheat(grid, Path("sites"))
             cheat.run = "a" * 12
-            terms = cheat.terms("summed").model_copy(update={"nonce": ""})
-            cheat.terms = lambda _: terms
+            config = cheat.config("summed").model_copy(update={"nonce": ""})
+            cheat.config = lambda _: config
             weights = cheat.begin_summed()
         Path("sites").rename(folder)
         return weights["a"].share
@@ -114,32 +116,31 @@ def test_no_mask_comes_from_anything_that_the_coordinator_chooses():
     assert not (shares("first") == shares("second")).any()
 
 
-def test_a_listener_cannot_forge_a_voice_for_another_listener():
-    terms = prediction_config(exchange="sealed", parties=list("abc"))
-    rings = {name: Keyring.agree(name, "0" * 12, terms, None) for name in "abc"}
+def test_a_receiver_cannot_forge_a_payload_for_another_receiver():
+    config = prediction_config(exchange="sealed", parties=list("abc"))
+    rings = {name: Keyring.agree(name, "0" * 12, config, None) for name in "abc"}
     keys = {name: ring.offer(None) for name, ring in rings.items()}
     for ring in rings.values():
         ring.accept(keys, None)
-    parcel = seal(rings["a"], b"true", ["b", "c"], 3, "topic")
-    for_c = delivery(parcel, "a", "c", 3)
-    assert unseal(rings["c"], for_c, 3, "topic") == b"true"
+    envelope = seal(rings["a"], b"true", ["b", "c"], 3, "topic")
+    assert unseal(rings["c"], "a", envelope, 3, "topic") == b"true"
 
     forged = seal(rings["b"], b"false", ["c"], 3, "topic")
-    swapped = for_c.model_copy(update={"ciphertext": forged.ciphertext})
-    for attempt in (swapped, delivery(forged, "a", "c", 3)):
+    swapped = envelope.model_copy(update={"ciphertext": forged.ciphertext})
+    for attempt in (swapped, forged, Plaintext(payload=Predictions())):
         with pytest.raises(Malformed, match="didn't seal"):
-            unseal(rings["c"], attempt, 3, "topic")
+            unseal(rings["c"], "a", attempt, 3, "topic")
     with pytest.raises(Malformed, match="didn't seal"):
-        unseal(rings["c"], for_c, 3, "another topic")
+        unseal(rings["c"], "a", envelope, 3, "another topic")
 
 
 def test_keys_cannot_be_changed_in_the_middle_of_a_run():
     with members() as grid:
         cheat = Cheat(grid, Path("sites"))
-        terms = cheat.terms("sealed")
-        keys = cheat.ask_all(terms, 1)
+        config = cheat.config("sealed")
+        keys = cheat.ask_all(config, 1)
         cheat.ask("a", PeerKeys(keys=keys), 2)
-        later = cheat.ask("b", terms, 5)  # b makes and signs a second key for the same terms
+        later = cheat.ask("b", config, 5)  # b makes and signs a second key for the same terms
         cheat.refused("a", PeerKeys(keys=keys | {"b": later}), 3, "rewound", "other keys")
 
 
@@ -153,20 +154,20 @@ def test_a_party_with_a_wrong_key_is_blamed_and_not_those_who_refuse_it():
     assert result.train_metrics_clientapp[1]["validation"] > 0.3
 
 
-def test_no_recipe_makes_a_listener_fail_on_some_voices_and_not_on_others():
+def test_no_aggregator_makes_a_receiver_fail_on_some_predictions_and_not_on_others():
     with members() as grid:
         cheat = Cheat(grid, Path("sites"))
         cheat.begin_sealed(sharpening="softmax", temperature=0.9 / 1.797e308)
-        (parcel,) = cheat.ask("a", cheat.lesson(0, ["b"]), 3).parcels
-        assert cheat.ask("b", cheat.lesson(1, ["b"], [delivery(parcel, "a", "b", 3)]), 4).parcels
-        for_numbers = RECIPE.model_copy(update={"regression": True})
-        mismatched = cheat.terms("sealed").model_copy(update={"recipe": for_numbers})
+        (envelope,) = cheat.ask("a", cheat.train(0, ["b"]), 3).envelopes
+        assert cheat.ask("b", cheat.train(1, ["b"], [delivery(envelope, "a", "b", 3)]), 4).envelopes
+        for_numbers = AGGREGATOR.model_copy(update={"regression": True})
+        mismatched = cheat.config("sealed").model_copy(update={"aggregator": for_numbers})
         cheat.refused("b", mismatched, 1, "bad-request", "invalid")
 
 
-def test_a_former_member_hears_no_more():
+def test_a_former_member_receives_no_more():
     with members() as grid:
         cheat = Cheat(grid, Path("sites"))
         cheat.begin_sealed()
         del grid.members["c"]
-        cheat.refused("a", cheat.lesson(0, ["c"]), 3, "stranger", "no longer has 'c'")
+        cheat.refused("a", cheat.train(0, ["c"]), 3, "stranger", "no longer has 'c'")

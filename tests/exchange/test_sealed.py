@@ -24,6 +24,7 @@ from flower_cl import (
     load,
     simulate,
 )
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.protocol.replies import Sent
 from tests.cheats import looks_random
 from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, quick, same_scores, trio
@@ -95,7 +96,7 @@ def test_label_sharing_gives_the_open_numbers(kind, settings):
 
 
 @pytest.mark.parametrize("family", ["predictions", "labels"])
-def test_a_party_that_is_away_leaves_the_same_gap(family):
+def test_a_party_that_is_away_leaves_the_same_numbers(family):
     def result(exchange):
         world = Consortium(pool=80)
 
@@ -135,41 +136,41 @@ def test_the_coordinator_gets_only_noise_and_keeps_only_noise():
     assert load("run").summary["listening"] == {}
 
 
-def test_a_voice_travels_only_along_its_edges():
+def test_a_payload_travels_only_along_its_edges():
     wire = Wire(trio(pool=POOL))
     wire.start(PredictionSharing(parties=ABC, rounds=1, exchange="sealed", graph=RING))
-    (_, first), (second, _) = wire.exchanged("SealedLesson", "a")
-    assert [set(parcel.keys) for parcel in first.parcels] == [{"a", "b"}]
-    assert [x.sender for x in second.hearings[0].deliveries] == ["a", "c"]
+    (_, first), (second, _) = wire.exchanged(TrainRequest, "a")
+    assert [set(envelope.keys) for envelope in first.envelopes] == [{"a", "b"}]
+    assert [x.sender for x in second.incoming[0].deliveries] == ["a", "c"]
 
 
-def test_listeners_drop_a_bad_voice_and_go_on(caplog):
+def test_receivers_drop_a_bad_payload_and_go_on(caplog):
     def garbled(name, request, reply):
-        if name == "a" and isinstance(reply, Sent) and reply.parcels:
-            (parcel,) = reply.parcels
-            bad = parcel.model_copy(update={"ciphertext": parcel.ciphertext[::-1]})
-            return reply.model_copy(update={"parcels": [bad]})
+        if name == "a" and isinstance(reply, Sent) and reply.envelopes:
+            (envelope,) = reply.envelopes
+            bad = envelope.model_copy(update={"ciphertext": envelope.ciphertext[::-1]})
+            return reply.model_copy(update={"envelopes": [bad]})
         return None
 
     wire = Wire(trio(pool=POOL, test=TEST), garbled, folder="sites")
     wire.start(PredictionSharing(parties=ABC, rounds=1, exchange="sealed", out="run"))
-    assert "'b' says that it couldn't use the voice of 'a'" in caplog.text
-    assert "dropped the voice of 'a'" in Path("sites/b/last_error.txt").read_text()
+    assert "'b' says that it couldn't use the predictions of 'a'" in caplog.text
+    assert "dropped the predictions of 'a'" in Path("sites/b/last_error.txt").read_text()
     scores = load("run").scores.loc["b"]
     assert scores["together"] > scores["alone"] + 0.05
 
 
 def test_a_rule_of_ones_own_is_set_at_the_site():
     def loudest(heard):
-        listeners.add(heard.listener)
+        receivers.add(heard.listener)
         return heard.predictions.max(axis=0)
 
-    listeners = set()
+    receivers = set()
     a, b, c = trio(pool=POOL)
     parties = [dataclasses.replace(a, consensus=loudest), b, c]
     short = {"parties": ABC, "rounds": 1, "block": 1}
     Wire(parties).start(PredictionSharing(**short, exchange="sealed"))
-    assert listeners == {"a"}
+    assert receivers == {"a"}
 
     wire = Wire(parties, folder="sites")
     with pytest.raises(SetupError, match="'b' and 'c': each is set up wrongly"):

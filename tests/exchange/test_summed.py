@@ -27,27 +27,29 @@ from flower_cl import (
     load,
     simulate,
 )
+from flower_cl.exchange import sealing
 from flower_cl.exchange.masking import Masks
 from flower_cl.methods.prediction_sharing import aggregation as recipes
 from flower_cl.methods.prediction_sharing import summed
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.messages import SumVotes
 from flower_cl.methods.prediction_sharing.weights import by_class
-from tests.cheats import RECIPE, add, looks_random
+from tests.cheats import AGGREGATOR, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
 ABC = list("abc")
 
 
-def targets_both_ways(recipe, voices, made_in):
-    everyone = hear("a", made_in, dict.fromkeys(voices, 1.0), voices)
-    each = [hear(name, made_in, {name: 1.0}, voices) for name in voices]
-    total = sum(summed.Standing.of(x, recipe).flat() for x in each)
+def targets_both_ways(aggregator, senders, made_in):
+    everyone = hear("a", made_in, dict.fromkeys(senders, 1.0), senders)
+    each = [hear(name, made_in, {name: 1.0}, senders) for name in senders]
+    total = sum(summed.Standing.of(x, aggregator).flat() for x in each)
     standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
-    votes = sum(summed.cast(own, standing, recipe) for own in each)
+    votes = sum(summed.cast(own, standing, aggregator) for own in each)
     # A sum can't be judged peer by peer, so its weights go by what each party says of itself.
     with patch.object(recipes, "rate", lambda x, gamma, *_: (x, by_class(x, gamma), {})):
-        plain = recipe.teach([everyone])[0]
-    return plain, summed.targets_from(votes, each[0], standing, recipe)
+        plain = aggregator.aggregate([everyone])[0]
+    return plain, summed.targets_from(votes, each[0], standing, aggregator)
 
 
 @pytest.mark.parametrize(
@@ -58,34 +60,36 @@ def targets_both_ways(recipe, voices, made_in):
         ({"class_mix": [0.1, 0.2, 0.3, 0.4]}, 0),
         ({"consensus": "score", "balance": False}, 0),
         ({"consensus": "even", "blending": "logits", "balance": False}, 0),
-        ({"consensus": "even", "blending": "votes", "balance": False, "hard": True}, 0),
+        ({"consensus": "even", "blending": "votes", "balance": False, "targets": "hard"}, 0),
     ],
 )
-def test_the_sum_gives_the_targets_that_the_voices_would(changes, made_in):
+def test_the_sum_gives_the_targets_that_the_predictions_would(changes, made_in):
     rng = np.random.RandomState(0)
-    voices = {
+    senders = {
         name: SenderPredictions(
             rng.dirichlet([0.3] * 4, 50), rng.uniform(0.4, 0.9), [*rng.randint(40, size=4)]
         )
         for name in "abcde"
     }
-    plain, from_sum = targets_both_ways(RECIPE.model_copy(update=changes), voices, made_in)
+    plain, from_sum = targets_both_ways(AGGREGATOR.model_copy(update=changes), senders, made_in)
     np.testing.assert_allclose(from_sum, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, -1e12])
 def test_numbers_of_any_size_are_summed_in_full_precision(unit):
     rng = np.random.RandomState(0)
-    voices = {name: SenderPredictions(unit * (1 + rng.rand(50, 1)), 0.5, [30]) for name in "ab"}
-    voices["c"] = SenderPredictions(np.zeros((50, 1)), 0.4, [30])
-    plain, from_sum = targets_both_ways(RECIPE.model_copy(update={"regression": True}), voices, 0)
+    senders = {name: SenderPredictions(unit * (1 + rng.rand(50, 1)), 0.5, [30]) for name in "ab"}
+    senders["c"] = SenderPredictions(np.zeros((50, 1)), 0.4, [30])
+    plain, from_sum = targets_both_ways(
+        AGGREGATOR.model_copy(update={"regression": True}), senders, 0
+    )
     np.testing.assert_allclose(from_sum, plain, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [PredictionSharing, FedMD, DSFL, FedCT])
 def test_a_run_ends_where_the_open_one_does(kind):
     plain, by_sum = (
-        simulate(kind(rounds=2, exchange=exchange), trio(), POOL, test=TEST)
+        simulate(kind(rounds=2, block=20, exchange=exchange), trio(), POOL[:200], test=TEST)
         for exchange in ("open", "summed")
     )
     assert by_sum.scores["alone"].equals(plain.scores["alone"])
@@ -109,12 +113,20 @@ def test_so_does_regression():
 def test_the_coordinator_sees_no_share_no_sum_and_no_score():
     wire = Wire(trio(pool=POOL, test=TEST), folder="sites")
     wire.start(PredictionSharing(parties=ABC, rounds=1, exchange="summed", out="run"))
-    votes = [reply for _, reply in wire.exchanged("Vote")]
+    votes = [reply for _, reply in wire.exchanged(SumVotes)]
     assert all(looks_random(share) for share in [*(x.share for x in votes), add(votes)])
     for reply in wire.raw[1::2]:
         body = json.loads(reply.content["flower_cl"]["body"])
         told = {key for key, value in body.items() if value not in (None, [], 0)}
-        assert told <= {"classes", "rows", "fingerprint", "public", "signature", "parcels", "share"}
+        assert told <= {
+            "classes",
+            "rows",
+            "fingerprint",
+            "public",
+            "signature",
+            "envelopes",
+            "share",
+        }
     assert load("run").scores.isna().all(axis=None)
     assert load("run").history[["validation", "test"]].isna().all(axis=None)
     assert len(list(Path("sites").glob("*/run-*/scores.zip"))) == 3
@@ -126,7 +138,7 @@ def test_masks_cancel_only_among_parties_that_opened_the_same_group_secret(
     kind, is_one_secret, monkeypatch
 ):
     """A first party can make one AES-GCM ciphertext open to two secrets, under two keys."""
-    unseal, cover = group.unseal, Masks.cover
+    unseal, cover = sealing.unseal, Masks.cover
     masks = {}
 
     def open_to_another_at_c(keyring, *rest):
@@ -140,7 +152,7 @@ def test_masks_cancel_only_among_parties_that_opened_the_same_group_secret(
         masks.setdefault(self.keyring.name, mask)
         return cover(self, values)
 
-    monkeypatch.setattr(group, "unseal", open_to_another_at_c)
+    monkeypatch.setattr(sealing, "unseal", open_to_another_at_c)
     monkeypatch.setattr(Masks, "cover", note_first_masks)
     strategy = PredictionSharing(parties=ABC, rounds=1, exchange="summed")
     if kind == "votes":
@@ -168,7 +180,7 @@ def test_a_missing_party_stops_the_run_which_then_resumes():
         return load(out)
 
     def gone_from_the_second_vote(name, request, reply):
-        votes.extend([name] if type(request).__name__ == "Vote" else [])
+        votes.extend([name] if isinstance(request, SumVotes) else [])
         return False if name == "c" and len(votes) > 3 else None
 
     votes = []
@@ -180,11 +192,11 @@ def test_a_missing_party_stops_the_run_which_then_resumes():
 @pytest.mark.parametrize(
     ("strategy", "count", "reason"),
     [
-        (PredictionSharing(exchange="summed"), 2, "each could work out the other's voice"),
+        (PredictionSharing(exchange="summed"), 2, "each could work out the other's predictions"),
         (PredictionSharing(exchange="summed", quorum=2), 3, "Leave quorum out"),
         (PredictionSharing(exchange="summed", graph=nx.path_graph(ABC)), 3, "must be complete"),
-        (PredictionSharing(exchange="summed", consensus="robust"), 3, "must see each voice"),
-        (PredictionSharing(exchange="summed", consensus=np.mean), 3, "must see each voice"),
+        (PredictionSharing(exchange="summed", consensus="robust"), 3, "must see each"),
+        (PredictionSharing(exchange="summed", consensus=np.mean), 3, "must see each"),
         (CollectiveLearning(exchange="summed"), 3, "at gamma = 100"),
     ],
 )
@@ -196,5 +208,5 @@ def test_what_cannot_be_summed_is_refused_before_training(strategy, count, reaso
 
 
 def test_label_sharing_cannot_be_summed():
-    with pytest.raises(SetupError, match="must hear them apart"):
+    with pytest.raises(SetupError, match="can't be used in label-sharing"):
         LabelSharing(exchange="summed")

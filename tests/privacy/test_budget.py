@@ -27,7 +27,7 @@ from flower_cl import (
 )
 from flower_cl.client.handlers import Handler, register
 from flower_cl.data.landmarks import ONE_ROW
-from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.methods.label_sharing.level_two import Lesson
 from flower_cl.methods.private_sharing.messages import VoteRequest
 from flower_cl.methods.private_sharing.voting import Voter

@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import Disclosure, Party, PrivateSharing, RunError, SetupError
 from flower_cl.client.handlers import Handler, register
 from flower_cl.data.landmarks import Space
-from flower_cl.exchange.keys import Membership, new_private_key, parse_private_key
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.noise import epsilon_of, scale_for, share_of
 from flower_cl.protocol.records import from_records

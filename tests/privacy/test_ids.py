@@ -28,10 +28,12 @@ from flower_cl import (
 )
 from flower_cl.cli.trained import _newest_run
 from flower_cl.client.handlers import Handler, register
-from flower_cl.client.id_matching import TOPIC, IdKey
+from flower_cl.client.id_matching import TOPIC
 from flower_cl.core.settings import amended
 from flower_cl.data.ids import Ids
-from flower_cl.exchange.keys import Keyring, Membership, new_private_key, parse_private_key
+from flower_cl.exchange.id_key import IdKey
+from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal
 from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.protocol.records import TEXT

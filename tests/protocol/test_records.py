@@ -8,33 +8,58 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from flower_cl.cli.console import messages
 from flower_cl.core.arrays import are_probabilities
-from flower_cl.data.kinds import KINDS
-from flower_cl.protocol.base import Malformed
+from flower_cl.methods.label_sharing.messages import Bought, CombineRequest
+from flower_cl.methods.prediction_sharing.messages import TargetsRequest
+from flower_cl.protocol.base import Body, Malformed, tag_of
 from flower_cl.protocol.packing import pack, unpack
 from flower_cl.protocol.records import (
     LONG_TEXT,
     LONG_TEXT_BYTES,
     TEXT,
     Header,
+    body_hash,
     from_records,
     size,
     to_files,
     to_records,
 )
+from flower_cl.protocol.replies import (
+    Ciphertext,
+    Declined,
+    LevelOnePredictions,
+    Plaintext,
+    Predictions,
+    Profile,
+    Sent,
+    ViewPredictions,
+)
+from flower_cl.protocol.requests import Delivery, Hello
+from flower_cl.storage.files import content_hash
 
 SHARES = np.array([[0.25, 0.75]], np.float32)
-VOICE = messages.ViewPredictions(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
-BOUGHT = messages.Bought(classes=[True, 2.5], positions=[3], codes=[0])
+VIEW = ViewPredictions(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
+LEVEL_ONE = Plaintext(payload=LevelOnePredictions(views=[VIEW]))
+SEALED = Ciphertext(ciphertext=np.zeros(3, np.uint8), keys={"array": "ab" * 60})
+
+
+def combine(bought):
+    views = [Delivery(sender="array", sequence=1, envelope=x) for x in (LEVEL_ONE, SEALED)]
+    return CombineRequest(
+        round=1, bought=bought, edges={"array": 1.0}, bases=[], views=views, receivers=[]
+    )
+
+
+PREDICTIONS = Predictions(predictions=SHARES, score=0.5, class_counts=[1, 2])
 SAMPLES = [
-    messages.Hello(family="label-sharing"),
-    messages.Profile(classes=[], rows=1, fingerprint="0" * 64, ids=["007"]),
-    messages.Predictions(predictions=SHARES, score=0.5, class_counts=[1, 2]),
-    messages.Lesson(spans=[[0, 1]], targets=SHARES, ahead=[1, 2], test=True),
-    messages.Combine(round=1, bought=BOUGHT, hears={"array": 1.0}, voices=[VOICE]),
-    messages.Declined(code="error"),
+    Hello(method="label-sharing"),
+    Profile(classes=[], rows=1, fingerprint="0" * 64, ids=["007"]),
+    Sent(envelopes=[Plaintext(payload=PREDICTIONS)], score=0.5),
+    TargetsRequest(spans=[[0, 1]], targets=SHARES, ahead=[1, 2], outgoing=[], test=True),
+    combine(Bought(classes=[True, 2.5], positions=[3], codes=[0])),
+    Declined(code="error"),
 ]
+TAGS = [*map(tag_of, SAMPLES), "PredictionTerms", "Introductions", "Save"]
 SCALARS = st.one_of(
     st.booleans(), st.integers(-(2**63), 2**63 - 1), st.floats(), st.text(max_size=8)
 )
@@ -60,21 +85,16 @@ def valid_or_refused(content):
 
 @pytest.mark.parametrize("body", SAMPLES, ids=type)
 def test_a_message_survives_the_trip(body):
-    content = to_records(Header(party="a", turn=3), body)
-    assert repr(from_records(content)) == repr((Header(party="a", turn=3), body))
+    content = to_records(Header(party="a", sequence=3), body)
+    assert repr(from_records(content)) == repr((Header(party="a", sequence=3), body))
     assert sum(record.count_bytes() for record in content.values()) > 0
 
 
 def long_profile(characters):
-    return messages.Profile(rows=2, fingerprint="0" * 64, ids=["é", "x" * characters])
+    return Profile(rows=2, fingerprint="0" * 64, ids=["é", "x" * characters])
 
 
-LONG_REQUEST = messages.Combine(
-    round=1,
-    bought=messages.Bought(classes=[0], positions=[10**6] * 10**6, codes=[0] * 10**6),
-    hears={"array": 1.0},
-    voices=[VOICE],
-)
+LONG_REQUEST = combine(Bought(classes=[0], positions=[10**6] * 10**6, codes=[0] * 10**6))
 
 
 @pytest.mark.parametrize(
@@ -83,9 +103,8 @@ LONG_REQUEST = messages.Combine(
 def test_a_body_of_any_length_travels_in_small_pieces_and_is_stored_and_counted_alike(body):
     content = to_records(Header(), body)
     assert max(len(x.deflate()) for x in get_all_nested_objects(content).values()) < 6 * 2**20
-    files = dump_body(body)
-    assert dump_body(from_records(content)[1]) == files
-    assert list(to_files(content).items()) == list(files.items())
+    files = to_files(content)
+    assert body_hash(from_records(content)[1]) == body_hash(body) == content_hash(*files.values())
     assert size(content) == sum(map(len, files.values())) - len(files["kind"])
     with pytest.raises(Malformed, match="past the limit"):
         from_records(content, limit=size(content) - 1)
@@ -116,7 +135,7 @@ def test_any_damage_to_a_body_gives_a_message_or_a_refusal(sample, data):
 @given(
     st.sampled_from(SAMPLES),
     st.sampled_from([*Header.model_fields, "kind", "body", "more"]),
-    SCALARS | st.binary(max_size=8) | st.lists(st.text(max_size=2)) | st.sampled_from(list(KINDS)),
+    SCALARS | st.binary(max_size=8) | st.lists(st.text(max_size=2)) | st.sampled_from(TAGS),
 )
 def test_any_damage_to_a_header_gives_a_message_or_a_refusal(sample, key, value):
     content = to_records(Header(), sample)
@@ -171,3 +190,17 @@ def test_any_array_gives_probabilities_or_a_refusal(array, rows, width):
 def test_packing_keeps_probabilities(precision, error, width):
     shares = np.random.RandomState(0).dirichlet([0.3] * width, 50)
     np.testing.assert_allclose(unpack(pack(shares, precision), 50, width), shares, atol=error)
+
+
+def test_no_two_messages_have_one_tag():
+    with pytest.raises(TypeError, match="same tag as Ready"):
+
+        class Twin(Body):
+            tag = "Ready"
+
+
+def test_a_message_cannot_name_a_method_that_is_not_listed():
+    content = to_records(Header(), SAMPLES[0])
+    content[TEXT]["body"] = content[TEXT]["body"].replace("label-sharing", "os:system")
+    with pytest.raises(Malformed, match="invalid method"):
+        from_records(content)

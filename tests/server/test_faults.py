@@ -13,11 +13,22 @@ from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, loa
 from flower_cl.core.settings import amended
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
-from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, same_numbers, trio
+from flower_cl.protocol.requests import RunConfig
+from tests.helpers import (
+    EXACT,
+    POOL,
+    TEST,
+    Consortium,
+    Wire,
+    payloads,
+    same_numbers,
+    trio,
+    with_payloads,
+)
 
 ABC = list("abc")
 ROUND_ONE = 4
-"""Its turn, after those of the terms, the keys and round 0."""
+"""Its sequence number, after those of the config, the keys and round 0."""
 
 
 def strategy(**options):
@@ -27,15 +38,18 @@ def strategy(**options):
 
 
 def parties():
-    return trio(pool=POOL, test=TEST)
+    return trio(pool=POOL[:128], test=TEST)
 
 
 def in_round_one(name, request):
-    return name == "b" and isinstance(request, OpenLesson | TrainRequest) and request.ahead[0] == 2
+    return name == "b" and isinstance(request, TrainRequest) and request.ahead[0] == 2
 
 
 def is_for_b_in_round_one(message):
-    return (message.metadata.dst_node_id, message.content["flower_cl"]["turn"]) == (101, ROUND_ONE)
+    return (message.metadata.dst_node_id, message.content["flower_cl"]["sequence"]) == (
+        101,
+        ROUND_ONE,
+    )
 
 
 def left_out():
@@ -48,20 +62,22 @@ def left_out():
     [
         (lambda x: {"predictions": x.predictions * np.nan}, "NaN"),
         (lambda x: {"predictions": x.predictions[1:]}, "wrong shape"),
-        (lambda x: {"predictions": np.tile(x.predictions, (999, 1))}, "past the limit"),
+        (lambda x: {"predictions": np.tile(x.predictions, (9999, 1))}, "past the limit"),
         (lambda x: {"predictions": x.predictions * 2}, "no probabilities"),
         (lambda x: {"predictions": x.predictions * 2 - 0.1}, "no probabilities"),
         (lambda x: {"predictions": np.full(len(x.predictions), 10, np.uint8)}, "no class"),
         (lambda x: {"predictions": None}, "no predictions"),
         (lambda x: {"score": 1.5}, "impossible score"),
-        (lambda x: {"score": float("nan")}, "invalid score"),
-        (lambda x: {"class_counts": [-1] * 10}, "invalid class_counts"),
+        (lambda x: {"score": float("nan")}, "invalid envelopes"),
+        (lambda x: {"class_counts": [-1] * 10}, "invalid envelopes"),
         (lambda x: {"class_counts": [1]}, "number of class counts"),
     ],
 )
 def test_a_bad_reply_is_dropped_and_named(damage, reason):
     def tamper(name, request, reply):
-        return reply.model_copy(update=damage(reply)) if in_round_one(name, request) else None
+        if not in_round_one(name, request):
+            return None
+        return with_payloads(reply, lambda x: x.model_copy(update=damage(x)))
 
     Wire(parties(), tamper).start(strategy(quorum=2, exchange="open"))
     ((number, name, why),) = left_out()
@@ -74,7 +90,7 @@ def test_a_bad_reply_is_dropped_and_named(damage, reason):
 def test_without_a_party_its_neighbours_weights_are_renormalised():
     wire = Wire(parties(), lambda name, request, _: False if in_round_one(name, request) else None)
     wire.start(strategy(quorum=2, consensus="even", balance=False, temperature=1, exchange="open"))
-    a, c = (wire.exchanged("OpenLesson", name)[1][1].predictions for name in "ac")
+    a, c = (payloads(wire.exchanged(TrainRequest, name)[1][1])[0].predictions for name in "ac")
     for name in "ab":
         np.testing.assert_allclose(wire.targets[name][2], (a + c) / 2, atol=1e-6)
     assert left_out() == [[1, "b", "missed the deadline"]]
@@ -114,10 +130,10 @@ def test_a_late_reply_never_counts_for_a_later_round():
 
         def send_and_receive(self, messages, *, timeout=None):
             replies = super().send_and_receive(messages, timeout=timeout)
-            turn = replies[1].content["flower_cl"]["turn"]
-            if turn == ROUND_ONE:
+            sequence = replies[1].content["flower_cl"]["sequence"]
+            if sequence == ROUND_ONE:
                 self.held = replies.pop(1)
-            elif turn == ROUND_ONE + 1:  # round 1's predictions, as the answer to round 2
+            elif sequence == ROUND_ONE + 1:  # round 1's predictions, as the answer to round 2
                 replies[1].content = self.held.content
                 replies.append(self.held)
             return replies
@@ -201,7 +217,7 @@ def test_below_quorum_the_run_stops_and_resumes_to_the_same_numbers():
         wire.start(strategy())
     wire = Wire(parties(), shuffle=5, folder="sites")
     wire.start(strategy(resume=True))
-    assert [request.ahead[0] for request, _ in wire.exchanged("SealedLesson", "a")] == [2, 4, 6]
+    assert [request.ahead[0] for request, _ in wire.exchanged(TrainRequest, "a")] == [2, 4, 6]
     same_numbers(load("run"), simulate(strategy(out=None, exchange="sealed"), parties()))
 
 
@@ -217,19 +233,19 @@ def test_another_protocol_version_is_named_before_training(version, where):
     told = f"'c' sent a message in protocol version {version}, .*upgrade flower-cl {where}"
     with pytest.raises(SetupError, match=told):
         wire.start(strategy())
-    assert not wire.exchanged("Terms")
+    assert not wire.exchanged(RunConfig)
 
 
-@pytest.mark.parametrize("kind", [Refit, Combine, RefitRequest, CombineRequest])
+@pytest.mark.parametrize("exchange", ["open", "sealed"])
+@pytest.mark.parametrize("kind", [RefitRequest, CombineRequest])
 @pytest.mark.parametrize("labels", [0, 10])
-def test_label_sharing_goes_on_without_a_party_which_then_catches_up(kind, labels):
+def test_label_sharing_goes_on_without_a_party_which_then_catches_up(exchange, kind, labels):
     def tamper(name, request, reply):
         if name == "b" and isinstance(request, kind) and len(request.bought.codes) == labels:
             return False
         return None
 
-    world = Consortium()
-    exchange = "open" if kind in {Refit, Combine} else "sealed"
+    world = Consortium(pool=160)
     settings = {"oracle": world.oracle, "budget": 30, "quorum": 2, "exchange": exchange}
     exact = amended(EXACT, family="label-sharing")  # so that all end with the same stack
     wire = Wire(world.parties(disclosure=exact), tamper, folder="run/parties")

@@ -20,9 +20,10 @@ from flower_cl import (
 )
 from flower_cl.core.settings import amended
 from flower_cl.errors import PartiesFailed
-from flower_cl.methods.prediction_sharing.messages import TrainRequest
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig, TrainRequest
 from flower_cl.protocol.records import TEXT
 from flower_cl.protocol.replies import KeyedDigests
+from flower_cl.protocol.requests import Finish, Hello
 from flower_cl.scenario.site import Site
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_scores
 
@@ -189,13 +190,13 @@ def test_prediction_sharing_sends_no_id_and_tells_a_party_of_none_that_it_lacks(
         short(match=match, parties=NAMES).check(wire)
     assert "client-" not in text_of(wire)
     for name in NAMES:
-        profile = wire.exchanged("Hello", name)[1][1]
-        ((terms, _),) = wire.exchanged("PredictionTerms", name)
+        profile = wire.exchanged(Hello, name)[1][1]
+        ((config, _),) = wire.exchanged(PredictionConfig, name)
         assert profile.outline is None
         if match == "id":
-            assert profile.digests is terms.common is None
+            assert profile.digests is config.common is None
         else:
-            assert set(terms.common.pool) < set(profile.digests.pool)
+            assert set(config.common.pool) < set(profile.digests.pool)
 
 
 def test_a_party_that_keeps_its_ids_sends_no_digest_but_can_match_by_id():
@@ -249,7 +250,7 @@ def test_a_resumed_run_keeps_its_common_ids(cut_by_hand, tmp_path):
         Wire(parties, stops, folder=tmp_path / "run/parties").start(strategy)
     wire = Wire(parties, folder=tmp_path / "run/parties")
     wire.start(short(parties=NAMES, out=tmp_path / "run", resume=True))
-    assert all(reply.digests is None for _, reply in wire.exchanged("Hello"))
+    assert all(reply.digests is None for _, reply in wire.exchanged(Hello))
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert summary["ids_left_out"]["pool"]["b"] == 10
     for name in NAMES:
@@ -301,7 +302,7 @@ def test_a_party_is_let_back_in_only_with_the_ids_that_it_had(renamed, is_back, 
 
     wire = Wire(parties, restarts, folder="sites")
     wire.start(short(match="id", parties=NAMES, quorum=2))
-    assert bool(wire.exchanged("Finish", "a")) == is_back
+    assert bool(wire.exchanged(Finish, "a")) == is_back
     assert any("another pool" in str(warning.message) for warning in recwarn) != is_back
 
 

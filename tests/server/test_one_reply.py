@@ -7,7 +7,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, load, simulate
 from flower_cl.protocol.replies import Declined, Ready
-from tests.helpers import POOL, TEST, Consortium, Wire, X, own
+from tests.helpers import POOL, TEST, Consortium, Wire, X, own, payloads, with_payloads
 
 NAMES = list("abcd")
 PRICES = 3e5 + 2e5 * X[:, 20] + 1e5 * X[:, 43]
@@ -15,6 +15,8 @@ PRICES = 3e5 + 2e5 * X[:, 20] + 1e5 * X[:, 43]
 
 def changing(kind, change):
     def tamper(name, request, reply):
+        if name == "a" and kind == "Predictions" and payloads(reply):
+            return with_payloads(reply, lambda payload: payload.model_copy(update=change))
         if name != "a" or type(reply).__name__ != kind:
             return None
         return reply.model_copy(update=change) if isinstance(change, dict) else change
@@ -48,11 +50,13 @@ def assert_only_a_was_left_out():
         ("open", "Profile", Declined(code="setup")),
         ("open", "Ready", Declined(code="error")),
         ("open", "Predictions", {"score": 1e308}),
+        ("open", "Sent", {"score": 1e308}),
+        ("open", "Sent", {"envelopes": []}),
         ("open", "Outcome", {"together": -5.0}),
         ("sealed", "RunKey", {"public": "00" * 32}),
         ("sealed", "RunKey", Ready()),
-        ("sealed", "Sealed", {"parcels": []}),
-        ("sealed", "Sealed", Declined(code="bad-key", count=1)),
+        ("sealed", "Sent", {"envelopes": []}),
+        ("sealed", "Sent", Declined(code="bad-key", count=1)),
     ],
 )
 def test_in_prediction_sharing(exchange, kind, change):

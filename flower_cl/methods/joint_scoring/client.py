@@ -9,7 +9,7 @@ import numpy as np
 
 from flower_cl.client.admission import check_exchange
 from flower_cl.client.base import Stage
-from flower_cl.client.id_matching import IdMatcher, id_columns
+from flower_cl.client.id_matching import IdMatcher
 from flower_cl.client.limits import check_stack
 from flower_cl.core.arrays import Floats
 from flower_cl.data.holdings import indexed_by
@@ -20,6 +20,7 @@ from flower_cl.data.labels import Label
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.exchange.client import Exchange, ExchangeState, exchange_for
+from flower_cl.exchange.id_key import id_columns
 from flower_cl.methods.joint_scoring.messages import (
     METHOD,
     LevelOneRequest,

@@ -19,7 +19,8 @@ from flower_cl.methods.label_sharing.limits import BYTES_PER_CLASS
 from flower_cl.methods.label_sharing.messages import check_level_one
 from flower_cl.protocol.requests import Delivery, Hello
 from flower_cl.server.handshake import refuse_absences
-from flower_cl.server.matching import IdMatching, check_id_columns
+from flower_cl.server.id_matching import IdMatching
+from flower_cl.server.matching import check_id_columns
 from flower_cl.server.messenger import FaultTolerance, Messenger
 from flower_cl.server.nodes import Nodes
 from flower_cl.storage.run_folder import RunFolder

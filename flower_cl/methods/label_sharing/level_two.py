@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flower_cl.client.fitting import stratified_folds
 from flower_cl.client.local import LocalModel, Role
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import stream
+from flower_cl.data.folds import stratified_folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import as_array
 from flower_cl.data.rows import Rows

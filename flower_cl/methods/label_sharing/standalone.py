@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flower_cl.client.calibration import calibrate_for_own, calibrate_to
-from flower_cl.client.fitting import Folds
 from flower_cl.client.selection import Contest
 from flower_cl.core.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.core.seeds import stream
+from flower_cl.data.folds import Folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, as_array
 from flower_cl.data.rows import Rows

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from flower_cl.client.fitting import Folds, guide_of, trained_on
+from flower_cl.client.fitting import guide_of, trained_on
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import derive_seed, repeatable, stream
 from flower_cl.data.features import columns_to_learn
+from flower_cl.data.folds import Folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows

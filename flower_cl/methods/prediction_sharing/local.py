@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from flower_cl.client.fitting import guide_of
-from flower_cl.client.local import Judging, LocalModel, Role
+from flower_cl.client.local import LocalModel, Role
 from flower_cl.client.pretrained import are_alike
 from flower_cl.client.selection import kept
 from flower_cl.core.arrays import Floats
@@ -44,6 +44,7 @@ from flower_cl.methods.prediction_sharing.training import (
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import METRICS, has_units, merits
 from flower_cl.metrics.peers import PartyLog
+from flower_cl.metrics.scoring import Judging
 from flower_cl.party import Party
 from flower_cl.protocol.replies import Outcome, Predictions, Refusal
 from flower_cl.storage.files import Files, nest, unnest

@@ -9,10 +9,10 @@ import numpy as np
 
 from flower_cl.client import calibration as calibrating
 from flower_cl.client.calibration import calibrate, calibrate_for_own, column_gap, imitation
-from flower_cl.client.fitting import MIN_ROWS, Folds
 from flower_cl.client.selection import Contest, kept
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.core.seeds import stream
+from flower_cl.data.folds import MIN_ROWS, Folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows

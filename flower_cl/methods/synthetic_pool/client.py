@@ -12,7 +12,7 @@ import numpy as np
 from flower_cl.client.admission import check_method
 from flower_cl.client.base import Stage
 from flower_cl.client.limits import check_classes, check_memory
-from flower_cl.client.matching import is_prepared
+from flower_cl.client.pool_check import is_prepared
 from flower_cl.client.task_check import check_task, known_classes
 from flower_cl.core.arrays import Ints, Whole
 from flower_cl.core.seeds import repeatable, stream

@@ -14,7 +14,7 @@ import tomli_w
 from flower_cl.core.locking import process_lock
 from flower_cl.core.settings import amended
 from flower_cl.errors import RunError, require
-from flower_cl.exchange.keys import public_text
+from flower_cl.exchange.members import public_text
 from flower_cl.runtime import pickling
 from flower_cl.runtime.deployment.grid import run_on
 from flower_cl.runtime.diagnostics import showing_party_errors

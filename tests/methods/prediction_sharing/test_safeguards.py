@@ -35,8 +35,8 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.client.fitting import Folds
 from flower_cl.client.selection import Contest
+from flower_cl.data.folds import Folds
 from flower_cl.data.holdings import groups_of
 from flower_cl.learners.model import averaged
 from flower_cl.learners.preferences import class_weights

@@ -30,7 +30,7 @@ from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from flower_cl.exchange.keys import new_private_key, parse_private_key
+from flower_cl.exchange.members import new_private_key, parse_private_key
 from flower_cl.protocol.records import ACTION, Header, from_records, sender, to_records
 from flower_cl.protocol.replies import Profile
 from flower_cl.runtime.deployment import auth, channel, connections, port

@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.corestate import in_memory_corestate
 
-from flower_cl.exchange.keys import new_private_key, parse_private_key, public_text
+from flower_cl.exchange.members import new_private_key, parse_private_key, public_text
 from flower_cl.runtime.deployment import fleet, superlink
 from flower_cl.runtime.deployment.auth import AuthMiddleware
 from flower_cl.runtime.deployment.certificates import certify, hub_folder, hub_number
