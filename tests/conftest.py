@@ -54,10 +54,16 @@ def pytest_xdist_auto_num_workers():
     return joblib.cpu_count() + 1
 
 
+def is_long(item):
+    """Whether a test starts Flower, runs the manual or the examples, or resumes at every write."""
+    name = item.path.stem
+    return item.get_closest_marker("flower") or name.endswith(("docs", "examples", "test_resume"))
+
+
 def pytest_collection_modifyitems(items):
     """Run the files with long tests first, so that no core waits for one at the end.
 
     A file's tests stay together, so that they share its fixtures.
     """
-    long_files = {item.path for item in items if item.get_closest_marker("flower")}
+    long_files = {item.path for item in items if is_long(item)}
     items.sort(key=lambda item: item.path not in long_files)

@@ -25,11 +25,11 @@ def build(n_features, n_classes):
 """
 DATA = {"pool": "data/pool.csv", "test": "data/test.csv", "target": "soil", "id": "field"}
 SITES = {
-    "torch": {"model": f"{MARKER}:build", "train": "data/north.csv", "torch": {"epochs": 20}},
+    "torch": {"model": f"{MARKER}:build", "train": "data/north.csv", "torch": {"epochs": 5}},
     "sklearn": {"model": "sklearn.linear_model:LogisticRegression", "train": f"data/{MARKER}.csv"},
     "xgboost": {
         "model": "xgboost:XGBClassifier",
-        "params": {"n_estimators": 10},
+        "params": {"n_estimators": 4},
         "train": "data/south.csv",
     },
     "tree": {"model": "sklearn.tree:DecisionTreeClassifier", "train": "data/north.csv"},
@@ -50,7 +50,7 @@ def has_played(out, number):
 
 
 def same_scores(one, other):
-    """Traffic aside, since signed keys and ciphertext take bytes of their own."""
+    """Compare two results but for their traffic, to which signed keys and ciphertext add."""
     traffic = ["bytes_sent", "bytes_received"]
     histories = [result.history.drop(columns=traffic) for result in (one, other)]
     pd.testing.assert_frame_equal(*histories, check_exact=True)
@@ -59,7 +59,7 @@ def same_scores(one, other):
 
 
 def shake_hands(certificate, key, authority, host):
-    """A TLS handshake in memory, as strict as Python 3.13's. Raises unless ``host`` is trusted."""
+    """Shake hands in memory, as strictly as Python 3.13 does. Raises if ``host`` is untrusted."""
     server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     server.load_cert_chain(certificate, key)
     client = ssl.create_default_context(cafile=authority)
@@ -75,9 +75,12 @@ def shake_hands(certificate, key, authority, host):
 
 
 class Sites:
-    """The files of a consortium. The marker is in a site's rows, a file's name and a model's."""
+    """Writes the files of a consortium. With ``small``, the pool and the test set are cut short.
 
-    def __init__(self, folder, names, address=None):
+    ``MARKER`` is in one site's rows, a file's name and a model's name, so that a leak can be found.
+    """
+
+    def __init__(self, folder, names, address=None, small=False):
         self.folder = folder
         self.names = list(names)
         self.consortium = folder / "consortium.toml"
@@ -87,6 +90,9 @@ class Sites:
         (folder / f"data/{MARKER}.csv").write_text(rows)
         cli("new", folder / "other", "--family", "label-sharing")
         (folder / "other/data/labels.csv").rename(folder / "data/labels.csv")
+        if small:
+            for table in (folder / DATA["pool"], folder / DATA["test"]):
+                table.write_text("".join(table.read_text().splitlines(keepends=True)[:121]))
         self.lines = {}
         for name in names:
             self.write_site(name)
@@ -105,14 +111,18 @@ class Sites:
         self.consortium.write_text(head + "".join(self.lines.values()))
 
     def scenario(self, strategy):
-        """The coordinator's, with no word about data or models."""
+        """Write the coordinator's scenario, which names no data and no models."""
         path = self.folder / "coordinator.toml"
         path.write_text(tomli_w.dumps({"strategy": {"wait": PATIENCE_SECONDS, **strategy}}))
         return path
 
     def embedded(self, strategy):
-        """A real site can't know that the others have its test rows, and so serves its own."""
-        parties = [{"name": name, "serves": "own", **SITES[name]} for name in self.names]
+        """Run the same sites on the embedded engine, for the expected numbers.
+
+        A real site can't know that the others have its test rows, and so serves its own.
+        """
+        names = strategy.get("parties", self.names)
+        parties = [{"name": name, "serves": "own", **SITES[name]} for name in names]
         document = {"strategy": strategy, "data": DATA, "party": parties}
         (self.folder / "scenario.toml").write_text(tomli_w.dumps(document))
         scenario = load_scenario(self.folder / "scenario.toml")
@@ -120,7 +130,7 @@ class Sites:
 
 
 class Deployment:
-    """The commands of each machine, by the name of the log. ``prefix`` says where one runs."""
+    """Starts each machine's command, under the name of its log. ``prefix`` says where it runs."""
 
     def __init__(self, box, sites, prefix=lambda name: ()):
         self.box = box
@@ -136,7 +146,7 @@ class Deployment:
     def log(self, name):
         return self.box.tail(name, lines=200)
 
-    def hear(self, name, words):
+    def wait_for_log(self, name, words):
         process = self.processes[name]
         until(lambda: words in self.log(name) or process.poll() is not None, lambda: self.log(name))
         assert words in self.log(name), self.log(name)
@@ -147,7 +157,7 @@ class Deployment:
 
     def serve(self):
         self.start("hub", "flower-cl", "serve", self.sites.consortium)
-        self.hear("hub", "Serving")
+        self.wait_for_log("hub", "Serving")
 
     def join(self, name):
         self.start(name, "flower-cl", "join", self.sites.file(name))
@@ -167,7 +177,7 @@ class Deployment:
         )
 
     def start_superlink(self):
-        """A stock one, as docs/deployment.md sets it up."""
+        """Start Flower's own SuperLink, as docs/deployment.md sets it up."""
         folder = self.sites.folder
         assert run(KIT / "make-tls.sh", "localhost", cwd=folder).returncode == 0
         link = SuperLinkProcess(

@@ -26,7 +26,7 @@ app.app()
 
 
 def install(source, folder, without=()):
-    """A new environment, in which links to our own dependencies stand in for downloads."""
+    """Install into a new environment, which links to our dependencies in place of downloads."""
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
@@ -35,7 +35,7 @@ def install(source, folder, without=()):
     for script in BIN.glob("fl*"):
         copy = Path(shutil.copy(script, folder / "bin"))
         copy.write_text(copy.read_text().replace(str(BIN), str(folder / "bin")))
-    done = run(folder / "bin/python", "-m", "pip", "install", *OFFLINE, source)
+    done = run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *OFFLINE, source)
     assert done.returncode == 0, done.stderr
     return folder / "bin"
 
@@ -47,8 +47,22 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(scope="module")
+def scripts(wheel, tmp_path_factory):
+    """The bin folder of an environment that has the wheel."""
+    return install(wheel, tmp_path_factory.mktemp("env"))
+
+
+def shrink(project):
+    """Give a new project a smaller forest and pool, so that it trains quickly."""
+    scenario, pool = Path(project, "scenario.toml"), Path(project, "data/pool.csv")
+    assert "n_estimators = 50" in scenario.read_text()
+    scenario.write_text(scenario.read_text().replace("n_estimators = 50", "n_estimators = 3"))
+    pool.write_text("".join(pool.read_text().splitlines(keepends=True)[:201]))
+
+
 def flwr_run(scripts, project, *options):
-    """Plain `flwr run`, with a local SuperLink of its own."""
+    """Do a plain `flwr run`, with a local SuperLink of its own, and return its output."""
     with sandbox() as box:
         env = box.env | {
             "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
@@ -80,6 +94,7 @@ def test_from_a_git_url_with_no_extras(tmp_path):
     assert "parties gained" in demo.stdout or "Every party gained" in demo.stdout, demo.stderr
     assert "pip install '.[torch]'" in demo.stdout
     cli("new", "farm")
+    shrink("farm")
     scenario = command, "run", "farm/scenario.toml", "--set"
     assert "pip install '.[report]'" in run(*scenario, "rounds=1").stdout
     refused = run(*scenario, "party.north.model=xgboost:XGBClassifier")
@@ -87,9 +102,9 @@ def test_from_a_git_url_with_no_extras(tmp_path):
 
 
 @pytest.mark.flower
-def test_a_new_project_runs_alike_under_both_commands(wheel, tmp_path):
-    scripts = install(wheel, tmp_path / "env")
+def test_a_new_project_runs_alike_under_both_commands(scripts):
     run(scripts / "flower-cl", "new", "farm")
+    shrink("farm")
     run(scripts / "flower-cl", "run", "scenario.toml", "--out", "ours", cwd="farm")
     log = flwr_run(scripts, "farm", "-c", 'out="flowers"')
     assert Path("farm/flowers/report.html").exists(), log
@@ -97,12 +112,12 @@ def test_a_new_project_runs_alike_under_both_commands(wheel, tmp_path):
 
 
 @pytest.mark.flower
-def test_a_project_of_ones_own_runs_fedavg_and_then_prediction_sharing(wheel, tmp_path):
+def test_a_project_of_ones_own_runs_fedavg_and_then_prediction_sharing(scripts, tmp_path):
     project = shutil.copytree(Path(__file__).with_name("own_project"), tmp_path / "own-project")
-    log = flwr_run(install(wheel, tmp_path / "env"), project)
+    log = flwr_run(scripts, project)
     assert (project / "findings.json").exists(), log
     findings = json.loads((project / "findings.json").read_text())
-    assert Path(findings["package"]).is_relative_to(tmp_path / "env")
+    assert Path(findings["package"]).is_relative_to(scripts.parent)
     assert (findings["averaged"], findings["is_result"]) == (1.5, True)
     assert findings["together"] > findings["alone"]
     assert {"train", "train.flower_cl"} <= {path.stem for path in project.glob("*.seen")}

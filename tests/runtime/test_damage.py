@@ -24,7 +24,8 @@ def start(out, exchange, stop=False, **settings):
 
     model = GaussianNB(var_smoothing=0.1)
     parties = [
-        Party(name, model, own(i), pool=POOL[:64], test=TEST) for i, name in enumerate("abc")
+        Party(name, model, own(i), pool=POOL[:64], test=(TEST[0][:30], TEST[1][:30]))
+        for i, name in enumerate("abc")
     ]
     strategy = PredictionSharing(
         parties=list("abc"), rounds=2, block=1, validation_share=0, exchange=exchange, out=out,

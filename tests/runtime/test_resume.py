@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
-from flower_cl import LabelSharing, PredictionSharing, RunError, SetupError, simulate
+from flower_cl import LabelSharing, Party, PredictionSharing, RunError, SetupError, simulate
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
+
+TEST_ROWS = 30
+
 
 @pytest.fixture(autouse=True)
-def checkpoint_every_round_and_draw_nothing(monkeypatch):
+def checkpoint_every_round(monkeypatch):
     monkeypatch.setattr(Collaboration, "_checkpoint_seconds", 0)
-    monkeypatch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
 
 
 def predictions(parties=None, rounds=2, **options):
@@ -24,15 +28,25 @@ def predictions(parties=None, rounds=2, **options):
     return simulate(
         PredictionSharing(rounds=rounds, block=2, validation_share=0),
         parties,
-        POOL,
-        test=TEST,
+        POOL[:128],
+        test=(TEST[0][:TEST_ROWS], TEST[1][:TEST_ROWS]),
         **options,
     )
 
 
 def labels(world, **options):
     strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6, metric="accuracy")
-    return simulate(strategy, world.parties(trained=False)[:2], **options)
+    return simulate(strategy, [array_party(world, name) for name in "ab"], **options)
+
+
+def array_party(world, name):
+    """Make a party whose rows are arrays, which cost less than tables in some hundred runs."""
+    old, pool, test = (
+        table[world.columns[name]].to_numpy() for table in (world.old[0], world.pool, world.test[0])
+    )
+    model = GaussianNB().fit(old, world.old[1])
+    test = test[:TEST_ROWS], world.test[1][:TEST_ROWS]
+    return Party(name, model, pool=pool, test=test, trained=False, ensemble=GaussianNB())
 
 
 @pytest.mark.parametrize("family", ["predictions", "labels"])
@@ -52,9 +66,9 @@ def test_a_run_that_breaks_at_any_write_resumes_to_the_unbroken_numbers(family, 
 
     monkeypatch.setattr(os, "fsync", fsync)
     writes, good_writes = [], float("inf")
-    expected = go(Consortium(pool=40), out="unbroken")
+    expected = go(Consortium(pool=40, ids=range(40)), out="unbroken")
     for breaking_point in range(isinstance(fault, OSError), len(writes), 2):
-        world, writes, good_writes = Consortium(pool=40), [], breaking_point
+        world, writes, good_writes = Consortium(pool=40, ids=range(40)), [], breaking_point
         with pytest.raises((type(fault), RunError)):
             go(world, out=f"run-{breaking_point}")
         ledger = Path(f"run-{breaking_point}/labels.json")

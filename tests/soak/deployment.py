@@ -34,12 +34,12 @@ table inet cut {
 
 
 def inside(name):
-    """The start of a command that runs on a machine. The run is on the hub's."""
+    """Return the prefix that runs a command on a machine. The run is on the hub's."""
     return on_machine("hub" if name == "run" else name)
 
 
 class Faults:
-    """What goes wrong, each time at a random moment of a run that has got going again."""
+    """Causes faults, each at a random moment after the run has recovered from the last."""
 
     def __init__(self, deployment, out):
         self.deployment = deployment
@@ -54,7 +54,7 @@ class Faults:
             self.deployment.join(machine)
 
     def cut(self, machine, seconds):
-        """Packets vanish, and neither end is told."""
+        """Drop a machine's packets for a while, without telling either end."""
         nft = *inside(machine), "nft"
         subprocess.run([*nft, "--file", "-"], input=DROP_ALL, text=True, check=True)
         before = self.played()
@@ -71,7 +71,7 @@ class Faults:
         return max((number for number in rounds if has_played(self.out, number)), default=-1)
 
     def wait_for_progress(self):
-        """Two more rounds, since one may have been all but over."""
+        """Wait for two more rounds, since one may have been nearly over."""
         goal = self.played() + 2
         assert goal < STRATEGY["rounds"], "The run is too short for its faults."
 
@@ -82,12 +82,14 @@ class Faults:
 
         until(has_progressed, lambda: self.deployment.log("run"))
 
-    def survive(self, story, fault, *arguments):
+    def survive(self, description, fault, *arguments):
         time.sleep(self.random.uniform(0, 0.3))
         fault(*arguments)
-        mended = time.monotonic()
+        fixed_at = time.monotonic()
         self.wait_for_progress()
-        print(f"{story}: two more rounds after {time.monotonic() - mended:.0f} s", flush=True)
+        print(
+            f"{description}: two more rounds after {time.monotonic() - fixed_at:.0f} s", flush=True
+        )
 
 
 def main(box):

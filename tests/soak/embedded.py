@@ -36,8 +36,8 @@ def labels(out):
     simulate(LabelSharing(oracle=oracle, budget=40), world.parties(), out=out, resume=True)
 
 
-def play(family, out, limit=None):
-    """Whether the run had to be killed. Forking saves importing the libraries each time."""
+def run_until(family, out, limit=None):
+    """Run in a fork, which needs no imports, and return whether it was killed at the limit."""
     process = multiprocessing.get_context("fork").Process(target=family, args=(out,))
     process.start()
     process.join(limit)
@@ -55,14 +55,14 @@ def main(folder):
     rng, moments = random.Random(0), Counter()
     for family in (predictions, labels):
         start, unbroken = time.monotonic(), folder / family.__name__
-        play(family, unbroken)
+        run_until(family, unbroken)
         length, wanted = time.monotonic() - start, moments.total() + KILLS // 2
         while moments.total() < wanted:
             out = Path(tempfile.mkdtemp(dir=folder))
-            if play(family, out, rng.uniform(0, length)):
+            if run_until(family, out, rng.uniform(0, length)):
                 saved = (out / "checkpoint.zip").exists()
                 moments["after a checkpoint" if saved else "before the first checkpoint"] += 1
-                play(family, out)
+                run_until(family, out)
                 same_numbers(load(out), load(unbroken))
     print(f"All {moments.total()} killed runs resumed to the unbroken numbers: {dict(moments)}")
 

@@ -14,7 +14,7 @@ def namespace(machine):
 
 
 def on_machine(machine):
-    """The start of a command that runs there."""
+    """Return the prefix that runs a command on a machine."""
     return "ip", "netns", "exec", namespace(machine)
 
 
@@ -29,7 +29,7 @@ def ip(machine, words):
 
 @contextmanager
 def network(machines):
-    """``machines`` has each one's address."""
+    """Create and connect the machines, given as addresses by name, for the length of a block."""
     with ExitStack() as cleanup:
         for machine in ("switch", *machines):
             subprocess.run(["ip", "netns", "add", namespace(machine)], check=True)

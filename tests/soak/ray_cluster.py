@@ -45,7 +45,7 @@ PARTIES = [
 
 
 class Cluster:
-    """The page's commands, each on its machine. The head trains nothing."""
+    """Runs the manual's commands, each on its machine. The head trains nothing."""
 
     def __init__(self, box):
         # The sandbox would have Ray start a cluster of its own, on loopback.
@@ -68,10 +68,10 @@ class Cluster:
         options = ["--node-ip-address", ADDRESSES[machine], "--object-store-memory=100000000"]
         options += ["--disable-usage-stats", "--block"]
         self.commands.start(machine, "ray", "start", *role, *options)
-        self.commands.hear(machine, "Ray runtime started")
+        self.commands.wait_for_log(machine, "Ray runtime started")
 
     def start_superlink(self):
-        """``flwr run`` would start one itself, but gives up on a busy machine after 15 seconds."""
+        """Start a SuperLink. ``flwr run`` would too, but gives up on a busy machine after 15 s."""
         connection = {"address": f"127.0.0.1:{SUPERLINK_PORT}", "insecure": True}
         config = Path(self.commands.box.env["FLWR_HOME"], "config.toml")
         config.parent.mkdir()
@@ -94,8 +94,8 @@ class Cluster:
         return path
 
     def submit(self, scenario, out, resume="false"):
-        for mark in self.project.glob("*.trained"):
-            mark.unlink()
+        for flag in self.project.glob("*.trained"):
+            flag.unlink()
         config = f'scenario="{scenario}" out="{out}" resume={resume}'
         nodes = f"num-supernodes={len(PARTIES)} client-resources-num-cpus=1"
         options = "--stream", "-c", config, "--federation-config", nodes
@@ -105,12 +105,12 @@ class Cluster:
         return self.commands.processes["run"].poll() is None
 
     def finishes(self, out):
-        """``flwr run`` ends with 0 either way."""
+        """Whether the run wrote its summary, since ``flwr run`` exits with 0 either way."""
         self.commands.processes["run"].wait(2 * PATIENCE_SECONDS)
         return (out / "summary.json").exists()
 
     def trained_on(self):
-        return sorted(mark.stem for mark in self.project.glob("*.trained"))
+        return sorted(flag.stem for flag in self.project.glob("*.trained"))
 
     def log(self):
         return self.commands.log("run")
@@ -131,7 +131,7 @@ def unbroken(cluster, out):
 
 
 def with_a_worker_killed(cluster, out):
-    """With a synthetic pool, whose sums must also pass from machine to machine."""
+    """Kill a worker in a run with a synthetic pool, whose sums also pass between machines."""
     scenario = cluster.scenario("killed", {"synthetic": True})
     cluster.submit(scenario, out)
     until(lambda: has_played(out, 2) or not cluster.is_running(), cluster.log)

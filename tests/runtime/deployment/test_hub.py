@@ -1,4 +1,4 @@
-"""What a real hub lets in, and what its sites are told when it doesn't."""
+"""Which requests a real hub accepts, and what a site is told when it is refused."""
 
 import http.client
 import http.server
@@ -61,7 +61,7 @@ def consortium(hub):
 
 @pytest.fixture
 def copy(hub):
-    """A site's own copy of the files, to spoil."""
+    """A site's own copy of the consortium's files, which a test may change."""
     shutil.copytree(hub.sites.folder, "copy", ignore=shutil.ignore_patterns("*.hub"))
     return Path("copy").absolute()
 
@@ -93,7 +93,7 @@ def refusal(*command):
 
 @contextmanager
 def answering(site_file):
-    """A site in a thread of this process."""
+    """Run a site in a thread of this process."""
     site = Site.read(site_file)
     consortium = site.consortium()
     fleet = Fleet(consortium.address, consortium.certificate(), site.private_key())
@@ -164,7 +164,7 @@ def test_a_body_past_the_cap_is_refused_before_it_is_sent(hub, consortium, heade
     connection.close()
 
 
-def test_a_stranger_who_lists_itself_is_told_that_its_key_is_the_trouble(hub, copy):
+def test_a_non_member_who_lists_itself_is_told_that_its_key_is_unknown(hub, copy):
     (copy / "bayes.key").unlink()
     line = cli("keygen", copy / "bayes.toml").stdout
     assert "lists another key" in refusal("join", copy / "bayes.toml")
@@ -190,11 +190,11 @@ def test_a_member_under_anothers_name_is_refused_at_home_and_by_the_run(hub, cop
 
     edit(copy / "consortium.toml", "bayes =", "other =")
     edit(copy / "consortium.toml", "sklearn =", "bayes =")
-    scenario = hub.sites.scenario({"rounds": 1, "wait": 12, "parties": ["sklearn", "bayes"]})
+    scenario = hub.sites.scenario({"rounds": 1, "wait": 0, "parties": ["sklearn", "bayes"]})
     with answering(copy / "bayes.toml"):
-        said = refusal("run", scenario, "--on", hub.sites.consortium, "--out", "out")
-    assert "Refused the site with the key of 'sklearn', which calls itself 'bayes'" in said
-    assert "'bayes' and 'sklearn': each is not connected" in said
+        message = refusal("run", scenario, "--on", hub.sites.consortium, "--out", "out")
+    assert "Refused the site with the key of 'sklearn', which calls itself 'bayes'" in message
+    assert "'bayes' and 'sklearn': each is not connected" in message
 
 
 def test_a_message_of_another_app_gets_an_error_and_the_site_stays(hub, consortium):
@@ -250,15 +250,15 @@ def test_a_site_follows_no_redirect(hub, copy, consortium):
 
 
 @pytest.mark.parametrize(("seconds", "words"), [(100, "ahead of"), (-1000, "behind")])
-def test_a_site_is_told_that_its_clock_is_the_trouble(hub, monkeypatch, seconds, words):
+def test_a_site_is_told_that_its_clock_is_wrong(hub, monkeypatch, seconds, words):
     true_time = time.time
     monkeypatch.setattr("time.time", lambda: true_time() + seconds)
-    said = refusal("join", hub.sites.file("bayes"))
-    assert "This machine's clock is about" in said
-    assert f"s {words} the hub's" in said
+    message = refusal("join", hub.sites.file("bayes"))
+    assert "This machine's clock is about" in message
+    assert f"s {words} the hub's" in message
 
 
-def test_a_site_is_told_that_the_certificate_is_the_trouble(copy):
+def test_a_site_is_told_that_the_certificate_is_wrong(copy):
     (copy / "ca.crt").unlink()
     assert "certificate is missing" in refusal("join", copy / "bayes.toml")
     certify(Consortium.read(copy / "consortium.toml"), "127.0.0.1")
@@ -314,7 +314,7 @@ def head(headers, length, call="push-object"):
     return f"{start}{''.join(lines)}\r\n".encode()
 
 
-def dial(hub, consortium):
+def connect(hub, consortium):
     plain = socket.create_connection((consortium.address.host, consortium.address.port))
     return trusting(hub).wrap_socket(plain, server_hostname=consortium.address.host)
 
@@ -327,13 +327,13 @@ def status_of(connection):
 
 
 def is_let_in(hub, consortium, headers):
-    """The request is not protobuf, so behind the door it gets 415."""
-    with dial(hub, consortium) as connection:
+    """The request is not protobuf, so once it is let in it gets 415."""
+    with connect(hub, consortium) as connection:
         connection.sendall(head(headers | {"Content-Type": "text/plain"}, 0, "send-node-heartbeat"))
         return {401: False, 415: True}[status_of(connection)]
 
 
-def operator_address(consortium):
+def private_address(consortium):
     return channel.HOST, json.loads((hub_folder(consortium) / channel.ENDPOINT_FILE).read_text())[
         "port"
     ]
@@ -361,7 +361,7 @@ def test_a_million_ids_reach_a_site_and_come_back(hub, consortium):
     assert carries(consortium, key_of(hub, "bayes"), profile(10**6))
 
 
-def test_strangers_hold_little_and_not_for_long_and_members_are_served_meanwhile(hub, consortium):
+def test_anonymous_connections_are_limited_and_members_are_served_meanwhile(hub, consortium):
     process = psutil.Process(hub.processes["hub"].pid)
     key = key_of(hub, "bayes")
     assert carries(consortium, key, profile(1))
@@ -384,10 +384,10 @@ def test_strangers_hold_little_and_not_for_long_and_members_are_served_meanwhile
             stalled = held.enter_context(socket.create_connection(address))
             stalled.sendall(b"\x16\x03\x01\x02\x00"[: number % 6])  # a handshake's first bytes
         for _ in range(channel.MOST_ANONYMOUS + 100):
-            held.enter_context(socket.create_connection(operator_address(consortium)))
+            held.enter_context(socket.create_connection(private_address(consortium)))
         for opening in openings * 25:
             with suppress(OSError):
-                held.enter_context(dial(hub, consortium)).sendall(opening)
+                held.enter_context(connect(hub, consortium)).sendall(opening)
         assert carries(consortium, key, profile(1))
         assert process.memory_info().rss - memory < 64 * 2**20
         assert process.num_fds() - files < port.MOST_ANONYMOUS + 2 * channel.MOST_ANONYMOUS + 10
@@ -398,7 +398,7 @@ def test_strangers_hold_little_and_not_for_long_and_members_are_served_meanwhile
 def test_both_ports_outlive_a_lack_of_files(hub, consortium):
     process = psutil.Process(hub.processes["hub"].pid)
     limits = process.rlimit(psutil.RLIMIT_NOFILE)
-    addresses = (consortium.address.host, consortium.address.port), operator_address(consortium)
+    addresses = (consortium.address.host, consortium.address.port), private_address(consortium)
     process.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
     try:
         for address in addresses * 2:
@@ -410,9 +410,9 @@ def test_both_ports_outlive_a_lack_of_files(hub, consortium):
 
 
 @pytest.mark.parametrize(("excess", "status"), [(0, 403), (1, 400)])
-def test_a_strangers_headers_have_a_limit_and_get_one_answer(hub, consortium, excess, status):
+def test_a_non_members_headers_have_a_limit_and_get_one_answer(hub, consortium, excess, status):
     room = port.HEAD_BYTES - len(head({"X": ""}, 0))
-    with dial(hub, consortium) as connection:
+    with connect(hub, consortium) as connection:
         connection.sendall(head({"X": "a" * (room + excess)}, 0) * 2)
         assert status_of(connection) == status
         assert connection.recv(1) == b""
@@ -423,7 +423,7 @@ def test_a_member_holds_only_so_many_connections(hub, consortium):
     with ExitStack() as stack:
         held = []
         for _ in range(connections.MOST_PER_MEMBER + 1):
-            held.append(stack.enter_context(dial(hub, consortium)))
+            held.append(stack.enter_context(connect(hub, consortium)))
             held[-1].sendall(request)
             assert status_of(held[-1]) == 415
         held[0].settimeout(30)  # less than an idle connection is kept
@@ -432,7 +432,7 @@ def test_a_member_holds_only_so_many_connections(hub, consortium):
         assert status_of(held[1]) == 415
 
 
-def test_a_crowd_from_one_network_drops_only_its_own():
+def test_many_connections_from_one_network_displace_only_each_other():
     ours = connections.Connections(most_anonymous=4)
     hosts = ["192.0.2.1", *(f"2001:db8::{number}" for number in range(9))]
     pairs = [socket.socketpair() for _ in hosts]
@@ -470,7 +470,7 @@ def test_a_member_can_not_act_as_anothers_node(hub, consortium, path):
     victim = key_of(hub, "bayes")
     public = public_key_to_bytes(victim.public_key())
     fleet = Fleet(consortium.address, consortium.certificate(), victim)
-    with fleet.joined(), dial(hub, consortium) as connection:
+    with fleet.joined(), connect(hub, consortium) as connection:
         request = PROTOBUF_REQUEST_TYPES["POST", path]()
         if isinstance(request, ActivateNodeRequest):
             request.public_key = public
@@ -485,9 +485,9 @@ def test_a_member_can_not_act_as_anothers_node(hub, consortium, path):
 def test_a_signature_need_only_be_fresh_when_its_request_begins(hub, consortium):
     key = key_of(hub, "bayes")
     fleet = Fleet(consortium.address, consortium.certificate(), key)
-    with fleet.joined(), dial(hub, consortium) as connection:
+    with fleet.joined(), connect(hub, consortium) as connection:
         body = PullMessagesRequest(node=fleet._node).SerializeToString()
-        headers = signed_headers(key, age=300)
+        headers = signed_headers(key, age=302)
         connection.sendall(head(headers, len(body), "pull-messages"))
         until(lambda: not is_let_in(hub, consortium, headers) or time.sleep(0.5))
         connection.sendall(body)
@@ -528,6 +528,6 @@ def test_a_site_goes_through_its_proxy_and_minds_no_other(hub, consortium, monke
 
 
 @pytest.mark.usefixtures("no_proxies")
-def test_a_site_is_told_that_its_proxy_is_the_trouble(hub, monkeypatch):
+def test_a_site_is_told_that_its_proxy_is_wrong(hub, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks4://127.0.0.1:1")
     assert "The proxy in ALL_PROXY can't be used" in refusal("join", hub.sites.file("bayes"))

@@ -24,7 +24,7 @@ VALUES = np.arange(10**5)
 
 
 @pytest.fixture
-def asked():
+def pending_reply():
     """A hub, a site, and the reply that the site is about to send."""
     key = parse_private_key(new_private_key())
     listener = socket.create_server(("127.0.0.1", 0))
@@ -66,8 +66,8 @@ def before_each_piece(monkeypatch, act):
     monkeypatch.setattr(superlink._State, "store_object", acting)
 
 
-def test_a_reply_arrives_however_late_its_pieces_are(asked, monkeypatch):
-    link, site, reply = asked
+def test_a_reply_arrives_however_late_its_pieces_are(pending_reply, monkeypatch):
+    link, site, reply = pending_reply
     monkeypatch.setattr(in_memory_corestate, "OBJECT_PUSH_SESSION_TTL_SECONDS", 0)
     monkeypatch.setattr(fleet, "MOST_UPLOADS", 1)
     before_each_piece(monkeypatch, lambda state, run, piece, _: state.get_object(run, piece))
@@ -75,24 +75,24 @@ def test_a_reply_arrives_however_late_its_pieces_are(asked, monkeypatch):
     assert has_arrived(link, reply)
 
 
-def test_a_site_waits_longer_for_the_answer_to_a_larger_piece(asked, monkeypatch):
-    link, site, reply = asked
+def test_a_site_waits_longer_for_the_answer_to_a_larger_piece(pending_reply, monkeypatch):
+    link, site, reply = pending_reply
     monkeypatch.setattr(fleet, "SILENCE_SECONDS", 2.0)
     before_each_piece(monkeypatch, lambda *piece: time.sleep(3 * (len(piece[-1]) > VALUES.nbytes)))
     site.send(reply)
     assert has_arrived(link, reply)
 
 
-def test_a_site_says_when_flowers_own_state_keeps_dropping_its_reply(asked, monkeypatch):
-    _, site, reply = asked
+def test_a_site_says_when_flowers_own_state_keeps_dropping_its_reply(pending_reply, monkeypatch):
+    _, site, reply = pending_reply
     monkeypatch.setattr(in_memory_corestate, "OBJECT_PUSH_SESSION_TTL_SECONDS", 0)
     monkeypatch.setattr(superlink._State, "store_object", InMemoryLinkState.store_object)
     with pytest.raises(fleet.Undelivered):
         site.send(reply)
 
 
-def test_a_site_sends_again_what_flowers_own_state_has_dropped(asked, monkeypatch):
-    link, site, reply = asked
+def test_a_site_sends_again_what_flowers_own_state_has_dropped(pending_reply, monkeypatch):
+    link, site, reply = pending_reply
     monkeypatch.setattr(in_memory_corestate, "OBJECT_PUSH_SESSION_TTL_SECONDS", 0)
     monkeypatch.setattr(superlink._State, "store_object", InMemoryLinkState.store_object)
     lengthen = partial(setattr, in_memory_corestate, "OBJECT_PUSH_SESSION_TTL_SECONDS", 180)
@@ -101,8 +101,8 @@ def test_a_site_sends_again_what_flowers_own_state_has_dropped(asked, monkeypatc
     assert has_arrived(link, reply)
 
 
-def test_a_reply_that_is_withdrawn_midway_is_dropped_quietly(asked, monkeypatch):
-    link, site, reply = asked
+def test_a_reply_that_is_withdrawn_midway_is_dropped_quietly(pending_reply, monkeypatch):
+    link, site, reply = pending_reply
     request = reply.metadata.reply_to_message_id
     before_each_piece(monkeypatch, lambda *_: link.withdraw(request))
     site.send(reply)

@@ -35,6 +35,27 @@ def box():
         yield box
 
 
+@pytest.fixture(scope="module")
+def shared_deployment():
+    with sandbox() as box:
+        sites = Sites(box.folder / "sites", ["torch", "sklearn", "xgboost"], small=True)
+        yield Deployment(box, sites)
+
+
+@pytest.fixture
+def deployment(shared_deployment):
+    """A hub and three sites. Only those that an earlier test has stopped are started again."""
+    shared = shared_deployment
+    running = {name for name, process in shared.processes.items() if process.poll() is None}
+    if "hub" not in running:
+        shared.serve()
+    for name in shared.sites.names:
+        shared.sites.write_site(name)
+        if name not in running:
+            shared.join(name)
+    return shared
+
+
 def run_on(sites, strategy, *options):
     done = cli("run", sites.scenario(strategy), "--on", sites.consortium, *options)
     assert done.exit_code == 0, done.stderr
@@ -42,14 +63,11 @@ def run_on(sites, strategy, *options):
 
 
 @pytest.mark.flower
-def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_path):
-    sites = Sites(box.folder / "sites", ["torch", "sklearn", "xgboost"])
-    deployment = Deployment(box, sites)
-    deployment.serve()
+def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(deployment, tmp_path):
+    sites, box = deployment.sites, deployment.box
     labeling = {"family": "label-sharing"}
     for name in sites.names:
         sites.write_site(name, disclosure=labeling)
-        deployment.join(name)
 
     labels = {"name": "label-sharing", "oracle": "data/labels.csv", "budget": 10}
     run_on(sites, labels | SEALED, "--out", "labels")
@@ -75,7 +93,7 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     same_scores(load("predictions"), expected)
 
     fingerprints = {
-        deployment.log(name).split("fingerprint is ")[1][:47] for name in deployment.processes
+        deployment.log(name).split("fingerprint is ")[1][:47] for name in ["hub", *sites.names]
     }
     assert len(fingerprints) == 1
     for name in sites.names:
@@ -91,8 +109,8 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
     assert not list(tmp_path.rglob("model.zip"))
 
     rows = sites.folder / DATA["test"]
-    said = pd.read_csv(io.StringIO(cli("predict", sites.file("torch"), rows).stdout))
-    accuracy = (said["prediction"] == pd.read_csv(rows)["soil"]).mean()
+    predicted = pd.read_csv(io.StringIO(cli("predict", sites.file("torch"), rows).stdout))
+    accuracy = (predicted["prediction"] == pd.read_csv(rows)["soil"]).mean()
     assert accuracy == expected.scores["together"]["torch"]
     audit = (sites.folder / "state/torch/audit.jsonl").read_text().splitlines()
     assert json.loads(audit[-1])["body"]["together"] == accuracy
@@ -103,21 +121,17 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(box, tmp_p
 
 
 @pytest.mark.flower
-def test_a_run_outlives_a_killed_site_and_a_killed_hub(box, tmp_path):
-    sites = Sites(box.folder / "sites", ["sklearn", "bayes"])
-    deployment = Deployment(box, sites)
-    deployment.serve()
-    for name in sites.names:
-        deployment.join(name)
-    strategy = {"rounds": 8}
+def test_a_run_outlives_a_killed_site_and_a_killed_hub(deployment, tmp_path):
+    sites = deployment.sites
+    strategy = {"rounds": 8, "parties": ["sklearn", "xgboost"], "validation_share": 0}
     out = tmp_path / "out"
     expected = sites.embedded(strategy)
     running = deployment.run(strategy | SEALED, out)
 
     until(lambda: has_played(out, 1), lambda: deployment.log("run"))
-    deployment.kill("bayes")
+    deployment.kill("xgboost")
     assert not has_played(out, 4)
-    deployment.join("bayes")
+    deployment.join("xgboost")
     until(lambda: has_played(out, 4), lambda: deployment.log("run"))
     deployment.kill("hub")
     assert not has_played(out, 8)
@@ -144,7 +158,7 @@ Path({folder!r}, os.environ.get("MACHINE", "hub") + ".marker").touch()
 
 @pytest.mark.flower
 def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_under_join(box):
-    sites = Sites(box.folder / "sites", ["sklearn", "bayes"])
+    sites = Sites(box.folder / "sites", ["sklearn", "bayes"], small=True)
     deployment = Deployment(box, sites, prefix=lambda name: ("env", f"MACHINE={name}"))
     link = deployment.start_superlink()
     deployment.start_supernode("bayes")
@@ -172,8 +186,17 @@ def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_unde
 
 
 @pytest.mark.flower
+@pytest.mark.usefixtures("no_reports")
 def test_a_rehearsal_gets_the_embedded_numbers():
-    command = "run", ROOT / "simulations/pair.toml", "--set", "rounds=2", "--out"
+    command = (
+        "run",
+        ROOT / "simulations/pair.toml",
+        "--set",
+        "rounds=2",
+        "--set",
+        "data.pool_rows=200",
+        "--out",
+    )
     rehearsed = cli(*command, "rehearsed", "--engine", "rehearsal")
     assert rehearsed.exit_code == 0, rehearsed.stderr
     assert "2/2" in rehearsed.stderr  # the bar, which is a tracker

@@ -1,4 +1,4 @@
-"""The real Simulation Runtime. Each test costs its start-up."""
+"""Runs on Flower's real Simulation Runtime. Each pays for starting Ray, so there are few."""
 
 import os
 import secrets
@@ -26,7 +26,7 @@ from tests.helpers import (
     trio,
 )
 
-pytestmark = pytest.mark.flower
+pytestmark = [pytest.mark.flower, pytest.mark.usefixtures("no_reports")]
 
 
 @pytest.fixture(autouse=True)
@@ -38,10 +38,16 @@ def nothing_is_left_running(monkeypatch):
             assert process.pid == os.getpid() or mark not in process.environ().values()
 
 
+@pytest.fixture
+def one_actor(monkeypatch):
+    """Give Ray one core, so that it starts one actor. Each takes seconds to import the models."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
 def test_mixed_models_get_the_embedded_open_numbers_when_sealed():
     parties = [
         *trio()[:2],
-        Party("net", quick(net()), own(2)),
+        Party("net", quick(net(), epochs=3), own(2)),
         Party("xgboost", XGBClassifier(n_estimators=5), own(3)),
     ]
     strategy = partial(PredictionSharing, rounds=2, block=6, graph=Topology("ring", every=4))
@@ -61,10 +67,12 @@ class Flaky(DecisionTreeClassifier):
 """
 
 
+@pytest.mark.usefixtures("one_actor")
 def test_a_failed_run_exits_non_zero_and_then_resumes():
     Path("flaky.py").write_text(FLAKY)
     command = ["run", ROOT / "simulations/pair.toml", "--set", "party.tree.model=flaky:Flaky"]
     command += ["--set", f"python_path=['{Path.cwd()}']", "--set", "rounds=1"]
+    command += ["--set", "data.pool_rows=200"]
     Path("broken").touch()
     failed = cli(*command, "--out", "run", "--engine", "flower")
     assert failed.exit_code == 1
@@ -75,23 +83,24 @@ def test_a_failed_run_exits_non_zero_and_then_resumes():
     same_scores(load("run"), load("unbroken"))
 
 
+@pytest.mark.usefixtures("one_actor")
 def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_process():
     world = Consortium()
     records = []
-    heard = Path("heard").absolute()
+    tracked = Path("tracked").absolute()
     only_here = threading.Lock()  # a tracker needn't be fit to pickle
 
     def track(record):
         with only_here:
             # Only the embedded engine skips the cipher, and so sends fewer bytes.
             records.append(record | dict.fromkeys(["run", "bytes_sent", "bytes_received"]))
-        heard.touch()
+        tracked.touch()
 
     truth = world.truth
 
     def oracle(ids):
         give_up = time.monotonic() + 60
-        while not heard.exists():
+        while not tracked.exists():
             assert time.monotonic() < give_up, "round 0 was not tracked while the run went on"
             time.sleep(0.05)
         return truth.loc[ids]
