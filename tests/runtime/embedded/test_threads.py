@@ -11,6 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, simulate
 from flower_cl.core.seeds import repeatable
+from flower_cl.protocol.requests import Finish
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_numbers, trio
 
 TIMEOUT_SECONDS = 120
@@ -80,4 +81,4 @@ def test_a_strategy_may_run_in_another_thread_than_its_grid():
     strategy = PredictionSharing(parties=["a", "b", "c"], rounds=1)
     with Wire(trio(pool=POOL, test=TEST)).running() as grid:
         in_a_thread(lambda: strategy.start(grid))
-    assert len(grid.exchanged("Finish")) == 3
+    assert len(grid.exchanged(Finish)) == 3
