@@ -160,7 +160,7 @@ class Handler:
         assert isinstance(self.folder, Path)
         for (name, run), checkpoint in (self.live or {}).items():
             store = self._run_store(self.folder, name, run)
-            Checkpoints(store, checkpoint.client.party).save(checkpoint, settled=0)
+            Checkpoints(store).save(checkpoint, settled=0)
         self.live = None
 
     def keep_live(self) -> None:

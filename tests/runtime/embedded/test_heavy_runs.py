@@ -132,8 +132,8 @@ def test_light_rounds_return_to_memory_and_heavy_ones_to_the_workers(monkeypatch
     def call(self, message, call=worker_grid.WorkerGrid.call):
         reply, _ = call(self, message)
         if message.metadata.message_type.startswith("train"):
-            turn = from_records(message.content)[0].turn
-            in_memory[turn] = self._handlers[message.metadata.dst_node_id].live is not None
+            sequence = from_records(message.content)[0].sequence
+            in_memory[sequence] = self._handlers[message.metadata.dst_node_id].live is not None
             return reply, 200 if len(in_memory) == 3 else 0
         return reply, 0
 
