@@ -43,17 +43,29 @@ def auc(truth: Ints, probabilities: Floats) -> float:
     areas = []
     for code in present:
         if code >= 0:
-            areas.append(metrics.roc_auc_score(truth == code, probabilities[:, code]))
+            areas.append(_area_under_curve(truth == code, probabilities[:, code]))
         else:
             areas.append(0.5)
     return float(np.mean(areas))
+
+
+def _area_under_curve(is_positive: NDArray[np.bool_], risks: Floats) -> float:
+    """The share of pairs in which the positive row has the higher risk, with ties as half.
+
+    A bootstrap needs thousands of these, and ``roc_auc_score`` spends most of its time on checks.
+    """
+    negatives, positives = np.sort(risks[~is_positive]), risks[is_positive]
+    below = np.searchsorted(negatives, positives, "left").sum()
+    not_above = np.searchsorted(negatives, positives, "right").sum()
+    return float((below + not_above) / (2 * len(positives) * len(negatives)))
 
 
 def r2(truth: Floats, predictions: Floats) -> float:
     """The share of the variance that is explained. It is NaN for fewer than two rows."""
     if len(truth) < 2:
         return float("nan")
-    return float(metrics.r2_score(truth, predictions[:, 0]))
+    error, variance = mse(truth, predictions), np.var(truth, dtype=np.float64)
+    return float(1 - error / variance if variance else not error)
 
 
 def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Label]) -> float:

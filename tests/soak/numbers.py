@@ -7,6 +7,7 @@ A number depends on the libraries and the processor, so record and compare on on
 
 import hashlib
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -133,6 +134,15 @@ def numbers_of(kind, settings, setup, exchange):
     }
 
 
+def differ(one, other):
+    """Scores are compared to 12 places, and the models' answers to the last bit."""
+    one, other = (
+        re.sub(r"\d\.\d{12,}", lambda x: f"{float(x[0]):.12f}".rstrip("0"), text)
+        for text in (one, other)
+    )
+    return one != other
+
+
 def main(path, *only):
     warnings.simplefilter("ignore")
     without_noise()
@@ -146,7 +156,9 @@ def main(path, *only):
         Path(path).write_text(json.dumps(now, indent=1))
         return f"Recorded {len(now)} runs.", 0
     before = json.loads(Path(path).read_text())
-    changed = [f"{run}: {x}" for run in now for x in now[run] if now[run][x] != before[run][x]]
+    changed = [
+        f"{run}: {x}" for run in now for x in now[run] if differ(now[run][x], before[run][x])
+    ]
     return "\n".join(changed) or f"All {len(now)} runs have the same numbers.", bool(changed)
 
 
