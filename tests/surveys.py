@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 from sklearn.linear_model import LogisticRegression
 
 from flower_cl import Party, PredictionSharing, add_handlers
+from flower_cl.methods.synthetic_pool.client import SURVEY, SurveyState, with_synthetic_pool
 from flower_cl.party import holdings_of
 from flower_cl.runtime.job import simulated_party
 from flower_cl.storage.stores import FolderStore
@@ -18,7 +19,7 @@ ABC = list("abc")
 
 
 def patients(seed, count=80):
-    """Numbers, categories, dates and gaps. The ill are older, and more often in the north ward."""
+    """Numbers, categories, dates and missing values. The ill are older, and mostly up north."""
     rng = np.random.RandomState(seed)
     ill = rng.rand(count) < 0.5
     table = pd.DataFrame(
@@ -54,7 +55,7 @@ def steady_wire(parties, folder=None):
 
 
 class Surveyed:
-    """A run as far as its terms, on a wire, with each party's own folder."""
+    """A run up to its first round, with its messages and each party's own folder."""
 
     def __init__(self, parties, folder="sites", **settings):
         self.parties = {party.name: party for party in parties}
@@ -68,7 +69,11 @@ class Surveyed:
         return FolderStore(run)
 
     def pool(self, name="a"):
-        return holdings_of(with_pool(self.parties[name], self.store(name), None)).pool.plain
+        return holdings_of(
+            with_synthetic_pool(self.parties[name], self.store(name), None)
+        ).pool.plain
 
     def sums(self, name="a"):
-        return [total.tolist() for total in SurveyRecord.find(self.store(name)).totals]
+        return [
+            total.tolist() for total in SurveyState.restore(self.store(name).read(SURVEY)).totals
+        ]

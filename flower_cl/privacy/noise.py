@@ -36,6 +36,12 @@ def with_noise(values: NDArray[np.int64], scale: int) -> NDArray[np.int64]:
 
 def epsilon_of(scales: Sequence[int], delta: float) -> float:
     """What releases with these scales cost together, by zero-concentrated privacy."""
+    return _epsilon_of(tuple(scales), delta)
+
+
+@lru_cache(maxsize=256)
+def _epsilon_of(scales: tuple[int, ...], delta: float) -> float:
+    """Cached, since OpenDP searches for it, and a budget asks for the same at every check."""
     releases = [_gaussian(scale) for scale in scales]
     from opendp.combinators import make_composition, make_zCDP_to_approxDP
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from flwr.clientapp import ClientApp
 from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import (
     Disclosure,
@@ -28,7 +29,8 @@ from flower_cl import (
 from flower_cl.client.handlers import Handler, register
 from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
-from flower_cl.methods.label_sharing.level_two import Lesson
+from flower_cl.methods.joint_scoring.messages import ScoringConfig
+from flower_cl.methods.prediction_sharing.messages import Outgoing, TargetsRequest
 from flower_cl.methods.private_sharing.messages import VoteRequest
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.methods.synthetic_pool.messages import SurveyConfig
@@ -42,21 +44,21 @@ from flower_cl.scenario.site import Site
 from flower_cl.storage.files import read_archive, unpack_arrays
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, looks_random, prediction_config
-from tests.helpers import POOL, Wire, cli, own
+from tests.helpers import POOL, Wire, cli, own, payloads
 from tests.sites import Sites
-from tests.soak.audit import private_terms
+from tests.soak.audit import private_config
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
 CLASSES = list(range(10))
 SMALL_POOL = POOL[:60]
 THREE = Disclosure(epsilon=3, exchanges=["open", "sealed", "summed"])
-BALLOT = VoteRequest(landmarks=list(range(20)))
+VOTE = VoteRequest(landmarks=list(range(20)))
 
 
 def party(name="a", train=None, model=None, **more):
-    more = {"pool": SMALL_POOL, "disclosure": THREE} | more
-    return Party(name, model or GaussianNB(var_smoothing=0.1), train or own(ord(name) % 8), **more)
+    more = {"pool": SMALL_POOL, "disclosure": THREE, "validation": own(8, 20)} | more
+    return Party(name, model or DecisionTreeClassifier(), train or own(ord(name) % 8), **more)
 
 
 def strategy(names="abc", **more):
@@ -72,12 +74,12 @@ def one_site(site=None):
     with Wire([site or party()], folder="sites").running() as grid:
         caller = Caller(grid, Path("sites"))
         (node,) = grid.get_node_ids()
-        caller.ask = lambda request, turn=0: caller.send(node, request, turn)[1]
+        caller.ask = lambda *request: caller.send(node, *request)[1]
         yield caller
 
 
-def terms(**changes):
-    return private_terms(**{"classes": CLASSES, "rows": 60} | changes)
+def config(**changes):
+    return private_config(**{"classes": CLASSES, "rows": 60} | changes)
 
 
 def test_the_budget_is_a_total_over_all_runs():
@@ -88,20 +90,20 @@ def test_the_budget_is_a_total_over_all_runs():
     assert "2 is spent and 1 is left" in Path("sites/a/last_error.txt").read_text()
     wire.start(strategy("ab", epsilon=1))
     assert spent() == pytest.approx(3, abs=1e-3)
-    assert len(wire.exchanged("Ballot", "a")) == 2
+    assert len(wire.exchanged(VoteRequest, "a")) == 2
 
 
-def test_a_looser_delta_in_the_terms_is_paid_for_at_the_sites_own():
+def test_a_looser_delta_in_the_config_is_paid_for_at_the_sites_own():
     with one_site() as caller:
-        assert caller.ask(terms(epsilon=3.0, delta=0.1), 1).code == "budget"
+        assert caller.ask(config(epsilon=3.0, delta=0.1), 1).code == "budget"
 
 
 def test_runs_that_are_agreed_together_cannot_overspend():
     with one_site() as caller:
         runs = ["a" * 12, "b" * 12]
         for caller.run in runs:
-            caller.ask(terms(), 1)
-        replies = [caller.ask(BALLOT, 2) for caller.run in runs]
+            caller.ask(config(), 1)
+        replies = [caller.ask(VOTE, 2) for caller.run in runs]
     assert isinstance(replies[0], Votes)
     assert replies[1].code == "budget"
 
@@ -130,23 +132,23 @@ def test_nothing_leaves_unless_the_charge_is_on_disk(monkeypatch):
 
     monkeypatch.setattr(FolderStore, "write", full_disk)
     with one_site() as caller:
-        caller.ask(terms(), 1)
-        assert caller.ask(BALLOT, 2).code == "error"
+        caller.ask(config(), 1)
+        assert caller.ask(VOTE, 2).code == "error"
     assert caller.arrays == []
 
 
 def test_a_repeat_or_a_rewind_gets_the_same_bytes_and_another_question_costs_again():
     with one_site() as caller:
-        caller.ask(terms(), 1)
-        first = caller.ask(BALLOT, 2).share.tobytes()
-        assert caller.ask(BALLOT, 2).share.tobytes() == first
+        caller.ask(config(), 1)
+        first = caller.ask(VOTE, 2).share.tobytes()
+        assert caller.ask(VOTE, 2).share.tobytes() == first
         shutil.rmtree(f"sites/a/run-{caller.run}")
-        caller.ask(terms(), 1)
-        assert caller.ask(BALLOT, 5).share.tobytes() == first
-        assert caller.ask(BALLOT, 6).code == "bad-request"
+        caller.ask(config(), 1)
+        assert caller.ask(VOTE, 5).share.tobytes() == first
+        assert caller.ask(VOTE, 6).code == "bad-request"
         assert caller.ask(VoteRequest(landmarks=[1, 2]), 5).code == "budget"
-        caller.ask(terms(seed=1), 1)
-        assert caller.ask(BALLOT, 2).code == "budget"
+        caller.ask(config(seed=1), 1)
+        assert caller.ask(VOTE, 2).code == "budget"
     assert spent() == pytest.approx(3, abs=1e-3)
 
 
@@ -176,18 +178,18 @@ def test_so_does_a_simulation():
 
 @pytest.mark.parametrize("damage", ["cut", "emptied", "deleted", "older"])
 def test_a_damaged_budget_refuses(damage):
-    book = Path("sites/a/budget.zip")
+    charges = Path("sites/a/budget.zip")
     with one_site() as caller:
         copies = []
         for caller.run in ("a" * 12, "b" * 12):
-            caller.ask(terms(epsilon=0.5), 1)
-            caller.ask(BALLOT, 2)
-            copies.append(book.read_bytes())
-        book.write_bytes({"cut": copies[1][:-30], "older": copies[0]}.get(damage, b""))
+            caller.ask(config(epsilon=0.5), 1)
+            caller.ask(VOTE, 2)
+            copies.append(charges.read_bytes())
+        charges.write_bytes({"cut": copies[1][:-30], "older": copies[0]}.get(damage, b""))
         if damage == "deleted":
-            book.unlink()
+            charges.unlink()
         caller.run = "c" * 12
-        assert caller.ask(terms(epsilon=0.5), 1).code == "budget"
+        assert caller.ask(config(epsilon=0.5), 1).code == "budget"
     assert "damaged, missing or out of date" in caller.why("a")
 
 
@@ -234,19 +236,25 @@ def test_and_a_synthetic_pool(run):
 
 
 def test_and_every_other_request_even_of_a_run_that_began_without_one():
-    lesson = Lesson(spans=[], targets=None, ahead=[0, 1], test=False)
+    outgoing = [Outgoing(span=[0, 1], receivers=["a"])]
+    predict = TargetsRequest(spans=[], targets=None, ahead=[0, 1], outgoing=outgoing, test=False)
     with one_site(party(disclosure=Disclosure(exchanges=["open"]))) as before:
         before.ask(prediction_config(rows=60), 1)
-        assert isinstance(before.ask(lesson, 2), Predictions)
+        (payload,) = payloads(before.ask(predict, 2))
+        assert payload.predictions is not None
     with one_site() as caller:
         caller.run = before.run
-        hello = Hello(family="joint-scoring")
-        survey = SurveyConfig(parties=list("abc"), seed=0, classes=CLASSES)
-        for request, turn in [(lesson, 2), (lesson, 3), (Speak(), 0), (hello, 0), (survey, 1)]:
-            assert caller.ask(request, turn).code == "private-only"
+        for request in [
+            (predict, 2),
+            (predict, 3),
+            (Hello(method="joint-scoring"),),
+            (ScoringConfig(), 0, "joint-scoring"),
+            (SurveyConfig(parties=list("abc"), seed=0, classes=CLASSES), 1, "synthetic-pool"),
+        ]:
+            assert caller.ask(*request).code == "private-only"
         caller.run = "c" * 12
-        caller.ask(terms(), 1)
-        assert caller.ask(lesson, 2).code == "bad-request"
+        caller.ask(config(), 1)
+        assert caller.ask(predict, 2).code == "bad-request"
 
 
 def test_the_gate_itself_holds_back_all_that_depends_on_its_rows():
@@ -254,7 +262,7 @@ def test_the_gate_itself_holds_back_all_that_depends_on_its_rows():
     profile = Profile(classes=["rare"], numbered=3, rows=5, fingerprint="0" * 64, test_rows=7)
     assert gate.release(profile).body == Profile(rows=5, fingerprint="0" * 64)
     assert gate.release(Outcome(alone=0.5, kept_own=True)).body == Outcome()
-    for leave in (gate.release, gate.as_heard):
+    for leave in (gate.release, gate.release_to_peers):
         with pytest.raises(TypeError, match="may not leave"):
             leave(Predictions(score=0.5))
 
@@ -298,7 +306,7 @@ def test_a_failed_training_is_told_to_the_owner_who_can_mend_it_for_free():
 
 
 def test_the_size_of_its_model_does_not_show_in_when_its_disk_is_full():
-    hello = Hello(family="prediction-sharing", private=True)
+    hello = Hello(method="private-sharing")
     with one_site(party(limits=Limits(disk_mb=1))) as caller:
         Path("sites/a/run-0").mkdir(parents=True)
         Path("sites/a/run-0/model.zip").write_bytes(bytes(2 * 10**6))
@@ -312,7 +320,7 @@ def noise_added(parties, landmarks):
     shares = []
     for site in parties:
         (sent,) = unpack_arrays(read_archive(Path("sites", site.name, "budget.zip"))).values()
-        voter = Voter(site, terms(rows=len(site.pool)))
+        voter = Voter(site, config(rows=len(site.pool)))
         noise = sent[:-2] - voter.votes(voter.chart(landmarks)).ravel()
         shares.append(noise.std() / scale_for(3.0, 1e-5))
     return shares
@@ -331,7 +339,7 @@ def test_each_site_works_out_its_own_share_of_the_noise(names, exchange, consort
     parties = [party(name, pool=POOL[:300]) for name in names]
     keys = {name: parse_private_key(new_private_key()) for name in names}
     publics = {name: key.public_key() for name, key in keys.items()}
-    heard = []
+    received = []
 
     def find(context):
         return parties[context.node_config["partition-id"]]
@@ -339,17 +347,17 @@ def test_each_site_works_out_its_own_share_of_the_noise(names, exchange, consort
     def membership(context):
         return Membership(keys[find(context).name], publics) if consortium else None
 
-    class Listening(PrivateSharing):
+    class Recording(PrivateSharing):
         def aggregate_train(self, server_round, replies):
-            heard.extend(reply.content["flower_cl.arrays"] for reply in replies)
+            received.extend(reply.content["flower_cl.arrays"] for reply in replies)
             return super().aggregate_train(server_round, replies)
 
     app = register(ClientApp(), Handler(find, "sites", audited=True, membership=membership))
     with EmbeddedGrid(app, len(names)).running() as grid:
-        Listening(parties=list(names), classes=CLASSES, exchange=exchange).start(grid)
-    landmarks = Voter(parties[0], terms(rows=300)).space.choose_landmarks()
+        Recording(parties=list(names), classes=CLASSES, exchange=exchange).start(grid)
+    landmarks = Voter(parties[0], config(rows=300)).space.choose_landmarks()
     assert noise_added(parties, landmarks) == pytest.approx([share] * len(names), rel=0.15)
-    shares = [arrays["0"].numpy() for arrays in heard[: len(names)]]
+    shares = [arrays["0"].numpy() for arrays in received[: len(names)]]
     assert all(map(looks_random, [*shares, sum(shares)])) == (exchange == "summed")
 
 
@@ -358,7 +366,7 @@ def test_the_noise_does_not_come_from_the_seed():
     for folder in ("one", "other"):
         wire = Wire([party(name) for name in "ab"], folder=folder)
         wire.start(strategy("ab", exchange="open", seed=0))
-        shares.append(wire.exchanged("Ballot", "a")[0][1].share)
+        shares.append(wire.exchanged(VoteRequest, "a")[0][1].share)
     assert np.std(shares[0] - shares[1]) > ONE_ROW
 
 

@@ -10,16 +10,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flwr.clientapp import ClientApp
-from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, Party, PrivateSharing, RunError, SetupError
 from flower_cl.client.handlers import Handler, register
 from flower_cl.data.landmarks import Space
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
+from flower_cl.methods.private_sharing.client import VoteState
+from flower_cl.methods.private_sharing.messages import (
+    PrivateConfig,
+    ReserveRequest,
+    VoteRequest,
+    VoteTotal,
+)
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.noise import epsilon_of, scale_for, share_of
 from flower_cl.protocol.records import from_records
-from flower_cl.storage.files import read_archive, state_folder, unpack_arrays
+from flower_cl.protocol.requests import Finish, GroupSecret, PeerKeys
+from flower_cl.storage.files import read_archive, state_folder, unnest, unpack_arrays
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import ROOT, Wire, cli
 
@@ -27,10 +35,15 @@ ROWS = np.random.RandomState(0).normal(size=(120, 2))
 LABELS = (ROWS[:, 0] > 0).astype(int)
 KEYS = {name: parse_private_key(new_private_key()) for name in "abcd"}
 STEPS = {
-    "open": ["PrivateTerms", "Scouting", "Ballot", "Outturn", "Finish"],
+    "open": [PrivateConfig, ReserveRequest, VoteRequest, VoteTotal, Finish],
     "summed": [
-        *("PrivateTerms", "Introductions", "GroupSecret"),
-        *("Scouting", "Ballot", "Outturn", "Finish"),
+        PrivateConfig,
+        PeerKeys,
+        GroupSecret,
+        ReserveRequest,
+        VoteRequest,
+        VoteTotal,
+        Finish,
     ],
 }
 
@@ -43,7 +56,15 @@ def party(name, epsilon=3, rows=None):
     own = rows or slice("abcd".index(name), 80, 4)
     train = ROWS[own], LABELS[own]
     disclosure = Disclosure(epsilon=epsilon, exchanges=list(STEPS))
-    return Party(name, GaussianNB(), train, pool=ROWS[90:], disclosure=disclosure)
+    validation = ROWS[80:90], LABELS[80:90]
+    return Party(
+        name,
+        DecisionTreeClassifier(),
+        train,
+        validation=validation,
+        pool=ROWS[90:],
+        disclosure=disclosure,
+    )
 
 
 class Sites(Wire):
@@ -72,7 +93,7 @@ class Sites(Wire):
         replies = []
         for message in messages:
             place = self.contexts[message.metadata.dst_node_id].node_config["partition-id"]
-            kind = type(from_records(message.content)[1]).__name__
+            kind = type(from_records(message.content)[1])
             if self.before(self.names[place], kind) is not False:
                 replies += super().send_and_receive([message], timeout=timeout)
         return replies
@@ -83,16 +104,16 @@ class Sites(Wire):
 
 
 def charges(name):
-    book = Path("sites", name, "budget.zip")
-    return json.loads(read_archive(book)["charges.json"])["charges"] if book.exists() else []
+    path = Path("sites", name, "budget.zip")
+    return json.loads(read_archive(path)["charges.json"])["charges"] if path.exists() else []
 
 
 def released(names="abc"):
-    books = {name: Path("sites", name, "budget.zip") for name in names}
+    paths = {name: Path("sites", name, "budget.zip") for name in names}
     return {
-        name: [votes.tolist() for votes in unpack_arrays(read_archive(book)).values()]
-        for name, book in books.items()
-        if book.exists()
+        name: [votes.tolist() for votes in unpack_arrays(read_archive(path)).values()]
+        for name, path in paths.items()
+        if path.exists()
     }
 
 
@@ -101,17 +122,17 @@ def budget(name, epsilon=3):
 
 
 def check_finished_and_paid_once(before=None, names="abc"):
-    """Each site has a model that has heard the others' votes, as they were first released."""
+    """Each site has a model, and received the others' votes as they were first released."""
     assert Path("run/summary.json").exists()
     now = released(names)
     assert now | (before or {}) == now
     for name in names:
         assert [charge["scale"] for charge in charges(name)] == [scale_for(3.0, 1e-5)]
         (model,) = Path("sites", name).glob("run-*/model.zip")
-        *_, outturn, _ = sorted(model.parent.glob("turn-*.zip"))
-        heard = unpack_arrays(read_archive(outturn))["role/heard"]
+        *_, before_finish, _ = sorted(model.parent.glob("turn-*.zip"))
+        received = VoteState.restore(unnest("client", read_archive(before_finish))).others
         others = [now[other][0] for other in names if other != name]
-        np.testing.assert_array_equal(heard, np.sum(others, axis=0))
+        np.testing.assert_array_equal(received, np.sum(others, axis=0))
 
 
 def stop_at(step, name="c", parties="abc", **settings):
@@ -132,7 +153,7 @@ def clear():
 @pytest.mark.parametrize(("exchange", "step"), [(x, step) for x in STEPS for step in STEPS[x]])
 def test_whoever_dies_at_whatever_step_a_resume_finishes_the_run(exchange, step):
     def down(name, kind, *_):
-        kind = kind if isinstance(kind, str) else type(kind).__name__
+        kind = kind if isinstance(kind, type) else type(kind)
         return False if (name, kind) == (victim, step) else None
 
     for fault, victim in [("coordinator", "b"), ("request", "a"), ("reply", "c")]:
@@ -168,7 +189,7 @@ def resume_as_advised(**settings):
 
 
 @pytest.mark.filterwarnings("ignore:.*(put back|starts again)")
-@pytest.mark.parametrize("step", ["Ballot", "Outturn"], ids=["no checkpoint", "checkpoint"])
+@pytest.mark.parametrize("step", [VoteRequest, VoteTotal], ids=["no checkpoint", "checkpoint"])
 @pytest.mark.parametrize("exchange", STEPS)
 def test_whatever_file_is_lost_or_damaged_the_advice_finishes_the_run(exchange, step):
     stop_at(step, exchange=exchange)
@@ -180,7 +201,7 @@ def test_whatever_file_is_lost_or_damaged_the_advice_finishes_the_run(exchange, 
     faults += [[path] for path in Path("sites/c").glob("budget-*")]
     faults += [list(Path("sites").glob(f"{names}/run-*/*")) for names in ("a", "c", "*")]
     faults += [[path for path in Path("run").iterdir() if not path.name.startswith(".")]]
-    for paths, how in product(faults, ["cut", "lost"] if step == "Ballot" else ["cut"]):
+    for paths, how in product(faults, ["cut", "lost"] if step == VoteRequest else ["cut"]):
         clear()
         shutil.copytree("stopped", ".", dirs_exist_ok=True)
         for path in paths:
@@ -191,7 +212,7 @@ def test_whatever_file_is_lost_or_damaged_the_advice_finishes_the_run(exchange, 
 
 @pytest.mark.parametrize("exchange", STEPS)
 def test_new_rows_and_new_landmarks_change_nothing_that_was_released(exchange, monkeypatch):
-    stop_at("Ballot", exchange=exchange)
+    stop_at(VoteRequest, exchange=exchange)
     before = released()
     for run in Path("sites").glob("*/run-*"):
         shutil.rmtree(run)
@@ -201,14 +222,14 @@ def test_new_rows_and_new_landmarks_change_nothing_that_was_released(exchange, m
 
 
 def test_votes_are_not_taken_for_those_about_another_pool():
-    stop_at("Ballot")
+    stop_at(VoteRequest)
     with pytest.raises(SetupError, match="another pool than when they were asked to vote"):
         Sites([replace(party(x), pool=ROWS[85:115]) for x in "abc"]).run_votes(resume=True)
 
 
-def test_in_the_open_a_run_may_start_again_with_another_quorum_and_another_scout():
+def test_in_the_open_a_run_may_start_again_with_another_quorum_and_another_first_party():
     settings = {"exchange": "open", "quorum": 2}
-    stop_at("Ballot", **settings)
+    stop_at(VoteRequest, **settings)
     before = released("b")
     unfit = replace(party("a"), task="regression")
     with pytest.warns(UserWarning, match="goes on without"):
@@ -218,7 +239,7 @@ def test_in_the_open_a_run_may_start_again_with_another_quorum_and_another_scout
 
 def test_a_run_with_no_folder_is_kept_for_as_long_as_it_must_be_resumed():
     with pytest.raises(RunError) as failure:
-        Sites(before=lambda name, kind: (name, kind) != ("c", "Ballot")).run_votes(out=None)
+        Sites(before=lambda name, kind: (name, kind) != ("c", VoteRequest)).run_votes(out=None)
     (folder,) = re.findall(r"out='(.*)' and resume=True", "".join(failure.value.__notes__))
     shutil.move(folder, "run")
     Sites().run_votes(resume=True)
@@ -231,8 +252,8 @@ def test_a_run_with_no_folder_is_kept_for_as_long_as_it_must_be_resumed():
     assert not list((state_folder() / "runs").iterdir())
 
 
-@pytest.mark.parametrize("last_turn", [2, 3, 4, 5])
-def test_a_stored_run_that_stopped_with_one_site_behind_resumes_at_no_second_charge(last_turn):
+@pytest.mark.parametrize("last_request", [2, 3, 4, 5])
+def test_a_stored_run_that_stopped_with_one_site_behind_resumes_at_no_second_charge(last_request):
     """The others' saved shares have masks of that release, and the site's will be of this one."""
     stored = ROOT / "tests/fixtures/format-2-runs"
     for path in [*stored.glob("*.csv"), stored / "private-summed.toml"]:
@@ -241,7 +262,7 @@ def test_a_stored_run_that_stopped_with_one_site_behind_resumes_at_no_second_cha
     for name in ("checkpoint.zip", "summary.json"):
         Path("run", name).unlink()
     for home in Path("run/parties").iterdir():
-        reached = last_turn if home.name == "south" else min(last_turn + 1, 5)
+        reached = last_request if home.name == "south" else min(last_request + 1, 5)
         kept = {f"turn-{number}" for number in range(reached + 1)}
         for path in [*home.glob("run-*/*"), *(home.glob("budget*") if reached < 5 else ())]:
             if path.stem not in kept:
@@ -269,9 +290,9 @@ def test_a_run_that_one_site_cannot_pay_for_charges_nobody(exchange, poor):
 @pytest.mark.parametrize(
     ("moment", "winner"),
     [
-        (("a", "Scouting"), "other"),
-        (("c", "Scouting"), "other"),
-        (("b", "Ballot"), "run"),
+        (("a", ReserveRequest), "other"),
+        (("c", ReserveRequest), "other"),
+        (("b", VoteRequest), "run"),
     ],
 )
 @pytest.mark.parametrize("exchange", STEPS)
@@ -301,7 +322,7 @@ def test_of_two_runs_that_race_for_a_sites_budget_the_loser_charges_nobody(
 
 
 def test_a_site_keeps_its_budget_for_a_run_that_others_have_paid_for():
-    stop_at("Ballot")
+    stop_at(VoteRequest)
     with pytest.raises(SetupError, match="too little left"):
         Sites("cd").run_votes("other")
     run = json.loads(Path("run/run.json").read_text())["run"]
@@ -309,12 +330,12 @@ def test_a_site_keeps_its_budget_for_a_run_that_others_have_paid_for():
 
     # Nor does a resume that fails take the reservation back.
     with pytest.raises(RunError):
-        Sites(before=lambda *asked: asked != ("a", "Scouting")).run_votes(resume=True)
+        Sites(before=lambda *asked: asked != ("a", ReserveRequest)).run_votes(resume=True)
     assert "reserved" in budget("c").in_words()
 
 
 def test_a_site_whose_votes_the_quorum_did_without_gets_its_budget_back():
-    Sites(before=lambda *asked: asked != ("c", "Ballot")).run_votes(exchange="open", quorum=2)
+    Sites(before=lambda *asked: asked != ("c", VoteRequest)).run_votes(exchange="open", quorum=2)
     assert budget("c").in_words().endswith("0 is spent and 3 is left.")
 
 
@@ -346,7 +367,7 @@ def test_a_share_of_the_noise_that_is_drawn_twice_no_longer_counts(backup):
     refused = Sites([party("a", epsilon=3.5), *rich[1:]])
     with pytest.raises(RunError, match="'a' has too little left"):
         start_again(refused)
-    assert not refused.exchanged("Ballot")
+    assert not refused.exchanged(VoteRequest)
     assert "may have lost its share" in Path("sites/a/last_error.txt").read_text()
 
     # One of four may collude, so only two shares now hide a's rows, however often d forgets.
@@ -375,9 +396,9 @@ def test_a_share_of_the_noise_is_never_sent_again_to_parties_that_it_cannot_chec
     Sites().run_votes()
     shutil.rmtree(next(Path("sites/b").glob("run-*")))
     unchecked = Sites([party(name, epsilon=9) for name in "abc"], consortium=False)
-    with pytest.raises(RunError, match="refused to speak"):
+    with pytest.raises(RunError, match="who is no member"):
         start_again(unchecked)
-    assert {reply.code for _, reply in unchecked.exchanged("Ballot")} == {"stranger"}
+    assert {reply.code for _, reply in unchecked.exchanged(VoteRequest)} == {"stranger"}
 
 
 def test_a_site_that_has_lost_its_budget_files_draws_no_second_noise_for_one_mask():

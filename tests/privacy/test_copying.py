@@ -15,7 +15,7 @@ ABC = list("abc")
 
 
 def copied(exchange):
-    """Of ten classes, so chance is about 0.1. The coordinator asks for the plainest voices."""
+    """Of ten classes, so chance is about 0.1. The coordinator asks for unsmoothed predictions."""
     parties = trio(pool=POOL, validation=TEST)
     truth = simulate(PredictionSharing(rounds=0), parties[:1]).models["a"].predict(TEST[0])
     with observing("c") as seen:
@@ -34,7 +34,7 @@ def test_it_does_no_better_than_chance_in_the_others(exchange):
 
 
 class Transparent:
-    """Hides nothing of a voice. Keys are still wrapped."""
+    """A cipher that leaves payloads readable, and still encrypts their keys."""
 
     def __init__(self, key):
         self.real = AESGCM(key)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from flwr.clientapp import ClientApp
+from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import (
     C2AL,
@@ -25,16 +26,18 @@ from flower_cl import (
 )
 from flower_cl.core.settings import amended
 from flower_cl.evaluation.report.page import sections
+from flower_cl.methods.prediction_sharing.messages import PredictionConfig, ResendRequest
 from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.requests import Renewal
 from flower_cl.runtime.job import with_population
 from flower_cl.storage.run_folder import RunFolder
-from tests.helpers import POOL, TEST, Consortium, Wire, same_scores, trio
+from tests.helpers import Consortium, Wire, same_scores
+from tests.surveys import clinics, numbers
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
 ABC = list("abc")
-SHORT = {"rounds": 3, "block": 3}
-IN_THE_CLEAR = {"Predictions", "Voices", "Verdict"}
+SHORT = {"rounds": 3, "block": 2}
 
 
 def at_sites(strategy, parties):
@@ -47,17 +50,27 @@ def at_sites(strategy, parties):
         amended(strategy, parties=ABC).start(grid)
 
 
-def kinds_sent(since=0):
-    lines = Path("sites/a/audit.jsonl").read_text().splitlines()
-    return [json.loads(line)["kind"] for line in lines[since:]]
+def audit_log():
+    return [json.loads(line) for line in Path("sites/a/audit.jsonl").read_text().splitlines()]
+
+
+def envelopes_sent(since=0):
+    """Which kinds of envelope a site's audit log shows: "payload", "ciphertext", or both."""
+    envelopes = [x for entry in audit_log()[since:] for x in entry["body"].get("envelopes", ())]
+    return {field for envelope in envelopes for field in envelope} - {"keys"}
+
+
+def small_parties(**shared):
+    shared = {"pool": numbers(3, 60)[0], "test": numbers(4, 200), **shared}
+    return clinics([numbers(seed) for seed in range(3)], model=GaussianNB(), **shared)
 
 
 def made(kind, **settings):
     """A strategy and its parties."""
     if issubclass(kind, LabelSharing):
-        world = Consortium()
-        return kind(oracle=world.oracle, budget=30, **settings), world.parties()
-    return kind(**SHORT, **settings), trio(pool=POOL, test=TEST)
+        world = Consortium(pool=60)  # so that no party reaches its cap on nominations, a fifth
+        return kind(oracle=world.oracle, budget=12, batch_size=4, **settings), world.parties()
+    return kind(**SHORT, **settings), small_parties()
 
 
 @pytest.mark.parametrize(
@@ -65,19 +78,18 @@ def made(kind, **settings):
 )
 def test_every_strategy_seals_its_predictions(kind):
     at_sites(*made(kind))
-    assert "Sealed" in kinds_sent()
-    assert IN_THE_CLEAR.isdisjoint(kinds_sent())
+    assert envelopes_sent() == {"ciphertext"}
 
 
 def test_a_site_takes_part_in_open_exchange_only_if_it_lists_it():
     strategy, parties = made(PredictionSharing, exchange="open")
     with pytest.raises(SetupError, match="doesn't allow this exchange"):
         at_sites(strategy, parties)
-    assert set(kinds_sent()) == {"Declined"}
+    assert {entry["kind"] for entry in audit_log()} == {"Declined"}
     assert 'add "open" to exchanges' in Path("sites/a/last_error.txt").read_text()
 
     at_sites(strategy, [amended(x, disclosure=Disclosure(exchanges=["open"])) for x in parties])
-    assert "Predictions" in kinds_sent()
+    assert envelopes_sent() == {"payload"}
 
 
 @pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
@@ -91,7 +103,7 @@ def test_the_embedded_engine_skips_the_cipher_only_unasked_and_gives_the_same_nu
 
 
 def test_a_simulated_party_that_lists_its_exchanges_is_held_to_them():
-    parties = trio(pool=POOL, disclosure=Disclosure(exchanges=["sealed"]))
+    parties = small_parties(disclosure=Disclosure(exchanges=["sealed"]))
     assert "cipher" not in simulate(PredictionSharing(**SHORT), parties).summary
     with pytest.raises(SetupError, match="allows only 'sealed'"):
         simulate(PredictionSharing(**SHORT, exchange="open"), parties)
@@ -128,9 +140,9 @@ def test_a_run_that_was_open_goes_on_sealed_to_the_same_numbers(kind, last_round
     with pytest.raises(KeyboardInterrupt):
         Wire(parties, folder="sites").start(stopping)
 
-    before = len(kinds_sent())
+    before = len(audit_log())
     at_sites(amended(strategy, resume=True), parties)
-    assert IN_THE_CLEAR.isdisjoint(kinds_sent(since=before))
+    assert "payload" not in envelopes_sent(since=before)
     shutil.copytree("sites", "run/parties")
     same_scores(load("run"), load("whole"))
 
@@ -143,7 +155,7 @@ def test_a_run_that_stops_again_while_it_is_being_sealed_still_goes_on():
         )
 
     def lose_the_repeat(name, request, reply):
-        return False if type(request).__name__ == "SealedRepeat" else None
+        return False if isinstance(request, ResendRequest) else None
 
     with pytest.raises(RunError):
         Wire(parties, lose_the_repeat, folder="sites").start(amended(strategy, resume=True))
@@ -152,9 +164,9 @@ def test_a_run_that_stops_again_while_it_is_being_sealed_still_goes_on():
 
 
 def test_a_sealed_run_cannot_be_turned_into_an_open_one():
-    wire = Wire(trio(pool=POOL), folder="sites")
+    wire = Wire(small_parties(), folder="sites")
     wire.start(PredictionSharing(parties=ABC, rounds=0))
-    terms = next(request for _, request, _ in wire.log if isinstance(request, PredictionTerms))
-    renewal = PredictionRenewal.of(terms.model_copy(update={"exchange": "open"}))
+    config = next(request for _, request, _ in wire.log if isinstance(request, PredictionConfig))
+    renewal = Renewal.of(config.model_copy(update={"exchange": "open"}))
     with pytest.raises(Malformed, match="has its keys"):
-        renewal.applied_to(terms)
+        renewal.applied_to(config)

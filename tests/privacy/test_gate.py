@@ -1,325 +1,171 @@
-"""One site, and requests that no honest coordinator of its own kind would send."""
-
-import dataclasses
-import json
-from contextlib import contextmanager
-from pathlib import Path
+"""The gate by itself: for every reply and each of its fields, whether it may leave a party."""
 
 import numpy as np
 import pytest
-from flwr.clientapp import ClientApp
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Ridge, SGDClassifier
 
-from flower_cl import (
-    C2AL,
-    Disclosure,
-    EmbeddedGrid,
-    JointScoring,
-    LabelSharing,
-    Limits,
-    Party,
-    PredictionSharing,
-    SetupError,
-    add_handlers,
-    load,
-    simulate,
-)
-from flower_cl.methods.label_sharing.level_two import Lesson
-from flower_cl.methods.label_sharing.messages import Bought, LabelConfig
-from flower_cl.privacy.gate import Gate
+from flower_cl import Disclosure
+from flower_cl.privacy.gate import TO_COORDINATOR, TO_PEERS, UNDER_PRIVACY, Gate
 from flower_cl.privacy.tally import Tally
-from flower_cl.protocol.replies import Outcome, Predictions, Ready, Refusal
-from flower_cl.protocol.requests import Hello
-from flower_cl.storage.files import to_json
+from flower_cl.protocol import replies
+from flower_cl.protocol.base import Body
+from flower_cl.protocol.records import to_bytes
 from flower_cl.storage.stores import FolderStore
-from tests.cheats import Caller, prediction_config
-from tests.helpers import POOL, TEST, Consortium, Wire, X, listing_open, net, own, trio
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+HASH = "0" * 64
+EXACT = np.array([[0.7123, 0.2877], [0.0451, 0.9549]], np.float32)
+WORDS = np.arange(3, dtype=np.uint64)
 
-ABC = list("abc")
-PREDICTIONS = Hello(family="prediction-sharing")
-LABELS = Hello(family="label-sharing")
-SALARIES = (50_000 + 9_000 * X[:50, 20] + np.arange(50)).round(2)
+PREDICTIONS = replies.Predictions(
+    predictions=EXACT, score=0.5, class_counts=[3, 4], source="pretrained", ceiling=0.9
+)
+VIEW = replies.ViewPredictions(party="a", view="linear", classes=[0, 1], predictions=EXACT)
+LEVEL_ONE = replies.LevelOnePredictions(views=[VIEW])
+CIPHERTEXT = replies.Ciphertext(ciphertext=WORDS, keys={"b": "00"})
+DIGESTS = replies.KeyedDigests(pool=WORDS, test=WORDS)
+OUTLINE = replies.Outline(columns=HASH, rows=HASH)
+ID_COLUMN = replies.IdColumn(name=HASH, values=HASH, order=HASH)
+EXAMPLES = [
+    *(PREDICTIONS, VIEW, LEVEL_ONE, CIPHERTEXT, DIGESTS, OUTLINE, ID_COLUMN),
+    replies.Plaintext(payload=PREDICTIONS),
+    replies.Ready(),
+    replies.Declined(code="error", count=1),
+    replies.Profile(
+        classes=["rare"], numbered=3, rows=5, fingerprint=HASH, max_rows=5, ids=[1], test_rows=7,
+        test_fingerprint=HASH, start="changed", digests=DIGESTS, voucher=HASH, outline=OUTLINE,
+        lacks_classes=True, id_columns=[ID_COLUMN],
+    ),
+    replies.RunKey(public=HASH, signature="00"),
+    replies.Sent(envelopes=[], dropped=["b"], score=0.5, test=0.5, alone=0.5, passed=True),
+    replies.MaskedShare(share=WORDS, passed=True),
+    replies.Nominations(places=[1], dropped=["b"]),
+    replies.Landmarks(positions=[1]),
+    replies.Votes(share=WORDS),
+    replies.Outcome(
+        scored_on="test", alone=0.5, together=0.5, standalone=0.5, base=0.5, kept_own=True
+    ),
+]  # fmt: skip
+
+# What may leave, written apart from the gate's own lists, so that nothing joins those unnoticed.
+PAYLOADS = {
+    "Predictions": "predictions score class_counts source ceiling",
+    "LevelOnePredictions": "views",
+    "ViewPredictions": "party view classes predictions",
+}
+ANY_RUN = {
+    "Ready": "",
+    "Declined": "code count",
+    "Profile": "classes numbered rows fingerprint max_rows ids test_rows test_fingerprint start "
+    "digests voucher outline lacks_classes id_columns",
+}
+KEYS = {"RunKey": "public signature", "Ciphertext": "ciphertext keys", "Sent": "envelopes"}
+SCORED = {
+    "Sent": "envelopes dropped score test alone passed",
+    "Outcome": "scored_on alone together standalone base kept_own",
+}
+OPEN = ANY_RUN | SCORED | PAYLOADS | {"Plaintext": "payload"}
+SEALED = ANY_RUN | KEYS | SCORED | {"Nominations": "places dropped"}
+SUMMED = ANY_RUN | KEYS | {"MaskedShare": "share passed", "Outcome": ""}
+PRIVATE = ANY_RUN | KEYS | {"Landmarks": "positions", "Votes": "share", "Outcome": ""}
+PRIVATE["Profile"] = "rows fingerprint max_rows"
+
+USUAL = Disclosure()
+PRIVATE_GATES = {
+    "private and open": Gate(USUAL, "open", private=True),
+    "private and summed": Gate(USUAL, "summed", private=True),
+    "open with a budget": Gate(Disclosure(epsilon=3), "open"),
+    "sealed with a budget": Gate(Disclosure(epsilon=3), "sealed"),
+}
+GATES = {name: Gate(USUAL, name) for name in ("open", "sealed", "summed")} | PRIVATE_GATES
 
 
-@contextmanager
-def site(party):
-    app = add_handlers(ClientApp(), lambda _: listing_open(party), folder="sites")
-    with EmbeddedGrid(app, 1).running() as grid:
-        caller = Caller(grid, Path("sites"))
-        (node,) = grid.get_node_ids()
-        caller.ask = lambda request, turn=0: caller.send(node, request, turn)[1]
-        yield caller
+def let_out(release):
+    """The fields that leave, for each class that isn't refused whole."""
+    fields = {}
+    for body in EXAMPLES:
+        try:
+            fields[type(body).__name__] = release(body).body.model_fields_set
+        except TypeError as refusal:
+            if "may not leave a party" not in str(refusal):
+                raise
+    return fields
 
 
-def north(model=None, **settings):
-    given = {"train": own(0), "pool": POOL, **settings}
-    return Party("north", SGDClassifier(loss="log_loss") if model is None else model, **given)
+def as_sets(listed, without=""):
+    return {name: set(fields.split()) - set(without.split()) for name, fields in listed.items()}
 
 
-def label_terms(**changes):
-    usual = {"seed": 0, "classes": [0, 1], "metric": "auc", "precision": "float32"}
-    return LabelConfig(**{"method": "stack", **usual, **changes})
+def in_the_open(gate, payload):
+    sent = replies.Sent(envelopes=[replies.Plaintext(payload=payload)])
+    (envelope,) = gate.release(sent).body.envelopes
+    return envelope.payload
 
 
-def refit(seed, rows=40, server_round=1):
-    codes = np.random.RandomState(seed).randint(2, size=rows).tolist()
-    bought = Bought(classes=[0, 1], positions=list(range(rows)), codes=codes)
-    return Refit(bought=bought, base=False, round=server_round)
+def test_the_examples_have_every_reply_class_and_every_field():
+    defined = {x for x in vars(replies).values() if isinstance(x, type) and issubclass(x, Body)}
+    assert {type(body) for body in EXAMPLES} == defined - {Body}
+    for body in EXAMPLES:
+        assert body.model_fields_set == type(body).model_fields.keys()
 
 
-def lesson(first, last, **changes):
-    return Lesson(**{"spans": [], "targets": None, "ahead": [first, last], "test": False} | changes)
-
-
-def test_only_listed_fields_leave():
-    voice = Predictions(predictions=np.eye(2), score=0.5)
-    assert Gate(Disclosure(), "summed").release(Outcome(alone=0.5)).body == Outcome()
-    for exchange in ("sealed", "summed"):
-        with pytest.raises(TypeError, match="Predictions may not leave"):
-            Gate(Disclosure(), exchange).release(voice)
-    for listed in IN_THE_CLEAR.values():
+def test_every_listed_field_exists():
+    for listed in (*TO_COORDINATOR.values(), TO_PEERS, UNDER_PRIVACY):
         assert all(fields <= kind.model_fields.keys() for kind, fields in listed.items())
 
 
-@pytest.mark.parametrize(
-    ("model", "targets"),
-    [
-        (Ridge(), SALARIES),
-        (Ridge(), np.arange(50) % 3),
-        (net(outputs=1), SALARIES),
-        (net(outputs=1), SALARIES.round(-2)),
-        (net(outputs=1), np.arange(50)),
-        (net(outputs=1), SALARIES.astype(str)),
-        (RandomForestClassifier(), SALARIES),
-    ],
-)
-def test_measured_values_are_never_listed_as_classes(model, targets):
-    with site(north(model, train=(X[:50], targets))) as caller:
-        guess = prediction_config(classes=targets[:20].tolist())
-        for request in (PREDICTIONS, LABELS, guess):
-            assert caller.ask(request, turn=1).code == "task"
-        assert caller.ask(Hello(family="label-sharing", regression=True)).code == "bad-request"
-    sent = Path("sites/north/audit.jsonl").read_text().splitlines()
-    assert [json.loads(line)["kind"] for line in sent] == ["Declined"] * 4
+@pytest.mark.parametrize("name", GATES)
+def test_only_listed_classes_and_fields_reach_the_coordinator(name):
+    listed = {"open": OPEN, "sealed": SEALED, "summed": SUMMED}.get(name, PRIVATE)
+    assert let_out(GATES[name].release) == as_sets(listed)
 
 
-def test_the_coordinator_is_told_to_set_the_task():
-    parties = [Party(name, Ridge(), (X[:50], SALARIES), pool=POOL) for name in "ab"]
-    with pytest.raises(SetupError, match="set the strategy's task"):
-        Wire(parties).start(PredictionSharing(parties=["a", "b"]))
-
-
-def test_a_site_can_say_that_its_labels_are_classes_after_all():
-    one_of_each = (X[:50], np.arange(50))
-    with site(north(net(50), train=one_of_each, task="classification")) as caller:
-        assert len(caller.ask(PREDICTIONS).classes) == 50
-        assert caller.ask(Hello(family="prediction-sharing", regression=True)).code == "task"
-
-
-def test_a_site_refuses_other_families_and_exchanges():
-    only = Disclosure(family="prediction-sharing", exchanges=["summed"])
-    with site(north(disclosure=only, batch=POOL)) as caller:
-        for request in (LABELS, Hello(family="joint-scoring"), label_terms()):
-            assert caller.ask(request, turn=1).code == "family"
-        for request in (PREDICTIONS, prediction_config()):
-            assert caller.ask(request, turn=1).code == "exchange"
-        assert "allows only 'summed'" in caller.why("north")
-
-
-def test_a_site_that_tightens_its_disclosure_stops_the_run_that_it_is_in():
-    with site(north()) as caller:
-        caller.ask(prediction_config(), 1)
-    with site(north(disclosure=Disclosure(exchanges=["sealed"]))) as later:
-        later.run = caller.run
-        assert later.ask(lesson(0, 1), 2).code == "exchange"
-
-
-@pytest.mark.parametrize(("family", "rows"), [(None, 400), ("label-sharing", 400 + 397)])
-def test_only_a_site_that_declared_label_sharing_speaks_about_its_test_rows(family, rows):
-    party = Party("north", pool=POOL, test=TEST, disclosure=Disclosure(family=family))
-    with site(party) as caller:
-        assert caller.ask(LABELS).test_rows == rows - 400
-        caller.ask(label_terms(), 1)
-        assert {len(voice.predictions) for voice in caller.ask(refit(0), 2).voices} == {rows}
-
-
-def test_sites_that_differ_about_their_test_rows_do_without_them():
-    world = Consortium(pool=60)
-    a, b, c = world.parties()
-    wire = Wire([dataclasses.replace(a, disclosure=Disclosure()), b, c])
-    with pytest.warns(UserWarning, match="No test rows are used, since 'a' offered none"):
-        wire.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=10, out="run"))
-    assert load("run").scores["estimate"].all()
-
-
-def test_max_rows_counts_the_pool_the_test_rows_and_every_batch():
-    world = Consortium(pool=60)
-
-    def wire(cap, batch=None):
-        disclosure = Disclosure(family="label-sharing", max_rows=cap)
-        return Wire(world.parties(disclosure=disclosure, batch=batch), folder="sites")
-
-    strategy = LabelSharing(parties=ABC, oracle=world.oracle, budget=10, out="run")
-    with pytest.raises(SetupError, match="more rows than it answers for"):
-        wire(60 + 299).start(strategy)
-    wire(60 + 300).start(strategy)
-
-    first = world.old[0][:30]
-    for _ in range(2):  # the same rows count once
-        wire(400, first).start(JointScoring(trained="run"))
-    with pytest.raises(SetupError, match="more rows than it answers for"):
-        wire(400, world.old[0][30:60]).start(JointScoring(trained="run"))
-    assert "would make 420 in all its runs" in Path("sites/a/last_error.txt").read_text()
-
-
-def test_a_new_pool_gets_only_what_is_left_of_max_rows():
-    capped = Disclosure(max_rows=130)
-    with site(north(disclosure=capped)) as caller:
-        assert caller.ask(prediction_config(rows=100), 1) == Ready()
-    with site(north(disclosure=capped, pool=X[800:1200])) as caller:
-        assert caller.ask(PREDICTIONS).max_rows == 30
-        assert caller.ask(prediction_config(rows=31), 1).code == "row-cap"
+@pytest.mark.parametrize("name", GATES)
+def test_only_payloads_reach_a_peer_and_none_under_privacy(name):
+    listed = {} if name in PRIVATE_GATES else PAYLOADS
+    assert let_out(GATES[name].release_to_peers) == as_sets(listed)
 
 
 @pytest.mark.parametrize(
-    ("changes", "limit"),
-    [
-        ({"batch_size": 10**8}, "batch"),
-        ({"own_batch_size": 3 * 10**7}, "batch"),
-        ({"steps": 10**12}, "steps"),
-        ({"steps": 10**4, "rows": 1}, "steps"),
-        ({"steps": 10**5, "review_every": 1, "batch_size": 1}, "steps"),
-        ({"classes": list(range(1000))}, "classes"),
-        ({"classes": [*range(10), *[0] * 990]}, "classes"),
-    ],
+    ("exchange", "listed"), [("open", OPEN), ("sealed", SEALED), ("summed", SUMMED)]
 )
-def test_terms_past_a_limit_are_refused_before_any_work(changes, limit, monkeypatch):
-    monkeypatch.setattr("flower_cl.Model.build", lambda *_: pytest.fail("It began to work."))
-    with site(north()) as caller:
-        assert caller.ask(prediction_config(**changes), 1).code == "too-costly"
-        assert f"asked for {limit} = " in caller.why("north")
+def test_scores_and_class_counts_stay_at_a_party_that_withholds_them(exchange, listed):
+    gate = Gate(Disclosure(scores=False, class_counts=False), exchange)
+    withheld = f"score ceiling test passed class_counts {SCORED['Outcome']}"
+    assert let_out(gate.release) == as_sets(listed, withheld)
+    assert let_out(gate.release_to_peers) == as_sets(PAYLOADS, withheld)
 
 
-def test_a_lesson_past_the_memory_limit_is_refused():
-    with site(north(limits=Limits(memory_mb=1))) as caller:
-        caller.ask(prediction_config(steps=1000), 1)
-        assert caller.ask(lesson(0, 1000), 2).code == "too-costly"
-        assert caller.ask(lesson(0, 1, targets=np.zeros(10**6)), 2).code == "too-costly"
-        assert caller.ask(lesson(0, 1, spans=[[0, 5]] * 2), 2).code == "bad-request"
-        assert len(caller.ask(lesson(0, 1), 2).predictions) == 64
+@pytest.mark.parametrize("payload", [PREDICTIONS, LEVEL_ONE], ids=["predictions", "level 1"])
+@pytest.mark.parametrize("name", [name for name in GATES if name != "open"])
+def test_a_plaintext_leaves_only_in_open_exchange_even_beside_a_ciphertext(name, payload):
+    assert len(GATES[name].release(replies.Sent(envelopes=[CIPHERTEXT])).body.envelopes) == 1
+    with pytest.raises(TypeError, match="Plaintext may not leave"):
+        GATES[name].release(
+            replies.Sent(envelopes=[CIPHERTEXT, replies.Plaintext(payload=payload)])
+        )
 
 
-@pytest.mark.filterwarnings("ignore:Pydantic serializer")
-def test_a_full_folder_grows_no_further():
-    def size():
-        return sum(path.stat().st_size for path in Path("sites").rglob("*"))
+@pytest.mark.parametrize("precision", ["float32", "8-bit"])
+@pytest.mark.parametrize("predictions", ["coarse", "rounded", "labels"])
+def test_a_plaintext_is_rounded_and_cut_as_a_sealed_payload_is(predictions, precision):
+    disclosure = Disclosure(predictions=predictions, scores=False, class_counts=False)
+    plain, sealed = (Gate(disclosure, x, precision=precision) for x in ("open", "sealed"))
+    exact = Gate(Disclosure(predictions="full"), precision=precision).as_received(VIEW).predictions
+    for payload in (PREDICTIONS, LEVEL_ONE):
+        assert to_bytes(in_the_open(plain, payload)) == to_bytes(sealed.as_received(payload))
 
-    with site(north(limits=Limits(disk_mb=1))) as caller:
-        caller.ask(prediction_config(classes=list(range(250)), rows=400, steps=100), 1)
-        replies = [caller.ask(lesson(0, 10), turn) for turn in range(2, 60)]
-        codes = [getattr(reply, "code", None) for reply in replies]
-        assert (codes[0], codes[-1]) == (None, "disk-full")
-        full = size()
-        for request in (PREDICTIONS, PREDICTIONS.model_copy(update={"regression": "no"})):
-            assert caller.ask(request).code == "disk-full"
-        assert size() == full
-
-
-def test_a_simulated_party_has_limits_only_if_they_are_given():
-    many = PredictionSharing(rounds=0, classes=range(300))
-    assert len(simulate(many, trio(), POOL).classes_) == 300
-    with pytest.raises(SetupError, match="classes = 290, past its limit of 250"):
-        simulate(many, trio(limits=Limits())[2:], POOL)
+    sent = in_the_open(plain, PREDICTIONS)
+    (view,) = in_the_open(plain, LEVEL_ONE).views
+    assert (sent.score, sent.ceiling, sent.class_counts) == (None, None, None)
+    assert not np.array_equal(sent.predictions, exact)
+    np.testing.assert_array_equal(view.predictions, sent.predictions)
 
 
-def released(wire, name):
-    said = [reply.voices for _, reply in wire.exchanged("Refit", name)]
-    return {x.predictions.tobytes() for voices in said for x in voices if x.view == "linear"}
-
-
-def test_a_site_releases_no_more_views_than_its_cap_and_keeps_its_own():
-    world = Consortium(pool=40)
-
-    def run(out, caps, folder=None):
-        parties = [
-            dataclasses.replace(party, disclosure=Disclosure(family="label-sharing", max_views=cap))
-            for party, cap in zip(world.parties(), caps, strict=True)
-        ]
-        wire = Wire(parties, folder=folder)
-        strategy = {"oracle": world.oracle, "budget": 24, "batch_size": 8, "sampling": "random"}
-        wire.start(LabelSharing(parties=ABC, out=out, exchange="open", **strategy))
-        return [len(released(wire, name)) for name in ABC]
-
-    assert run("default", [None] * 3) == [1, 1, 1]
-    assert run("capped", [0, 1, 2], "sites") == [0, 1, 2]
-    assert run("later", [0, 1, 5], "sites") == [0, 0, 3]
-    assert load("capped").scores["alone"].equals(load("later").scores["alone"])
-
-
-def test_the_one_release_is_in_the_last_round_though_skipped_rows_make_the_run_longer():
-    world = Consortium(pool=40)
-    wire = Wire(world.parties()[:2])
-
-    def skipping(ids):
-        return [None if key % 2 else world.truth[key] for key in ids]
-
-    buying = {"oracle": skipping, "budget": 16, "batch_size": 8}
-    wire.start(LabelSharing(parties=ABC[:2], exchange="open", **buying))
-    *earlier, last = (reply.voices for _, reply in wire.exchanged("Refit", "a"))
-    assert len(earlier) > 2
-    assert {voice.view for voices in earlier for voice in voices} == {"base"}
-    assert [voice.view for voice in last] == ["trees", "linear"]
-
-
-@pytest.mark.parametrize("method", ["stack", "ensemble"])
-def test_level_two_gives_no_withheld_view_away(method):
-    def level_two(columns):
-        party = Party("north", pool=POOL, columns=columns, disclosure=Disclosure(max_views=0))
-        asked = refit(0)
-        with site(party) as caller:
-            caller.ask(label_terms(method=method), 1)
-            assert caller.ask(asked, 2).voices == []
-            combine = Combine(round=1, bought=asked.bought, hears={"north": 1.0}, voices=[])
-            return caller.ask(combine, 3).predictions
-
-    np.testing.assert_array_equal(level_two([20, 21]), level_two([42, 43]))
-
-
-def test_rewinding_a_turn_gets_no_further_view():
-    once = Disclosure(max_views=1, predictions="full")  # coarse views of random labels are alike
-    with site(Party("north", pool=POOL, disclosure=once)) as caller:
-        caller.ask(label_terms(), 1)
-        assert len(caller.ask(refit(0), 2).voices) == 2
-        assert caller.ask(refit(1), 2).code == "view-cap"
-
-
-def test_a_site_nominates_no_more_rows_than_its_cap_and_the_run_goes_on():
-    world = Consortium(pool=40)
-    wire = Wire(world.parties(disclosure=Disclosure(max_nominations=8))[:2], folder="sites")
-    settings = {"oracle": world.oracle, "budget": 18, "batch_size": 6, "exchange": "sealed"}
-    wire.start(C2AL(parties=["a", "b"], **settings))
-    counts = [len(reply.places) for _, reply in wire.exchanged("Nominate", "a")]
-    assert counts[0] == 6 > max(counts[1:])  # a row that it has nominated before is free
-    assert Tally(FolderStore(Path("sites/a"))).totals()["nominations"] == 8
-    assert len(world.asked) == 18
-
-
-def test_a_damaged_tally_refuses():
-    with site(north(disclosure=Disclosure(max_rows=100))) as caller:
-        caller.ask(prediction_config(), 1)
-        Path("sites/north/tally.zip").write_bytes(b"")
-        assert caller.ask(PREDICTIONS).code == "setup"
-        assert "tally.zip" in caller.why("north")
-
-
-def test_views_that_format_2_released_stay_counted_and_do_not_block_their_runs_resume():
-    store = FolderStore(Path("site"))
-    store.write("tally", {"tally.json": to_json({"rows": {}, "views": {"run": ["unmasked"]}})})
-    tally = Tally(store)
-    tally.charge_views("run", "pool", "masked", in_run=1, max_views=None)
-    assert tally.totals()["views"] == 2
-    with pytest.raises(Refusal, match="all the views"):
-        tally.charge_views("run", "pool", "a third", in_run=1, max_views=None)
+def test_views_in_a_plaintext_count_against_the_cap(tmp_path):
+    tally = Tally(FolderStore(tmp_path))
+    gate = Gate(Disclosure(max_views=1), "open", run="run", tally=tally, pool=HASH)
+    for _ in range(2):  # the same views count once
+        in_the_open(gate, LEVEL_ONE)
+    assert tally.totals()["views"] == 1
+    other = replies.LevelOnePredictions(views=[VIEW.model_copy(update={"predictions": 1 - EXACT})])
+    with pytest.raises(replies.Refusal, match="all the views"):
+        in_the_open(gate, other)

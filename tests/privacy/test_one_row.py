@@ -32,7 +32,7 @@ from flower_cl.protocol.requests import Finish, Hello
 from flower_cl.scenario.site import Site
 from tests.cheats import Caller
 from tests.helpers import cli
-from tests.soak.audit import private_terms
+from tests.soak.audit import private_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = {
@@ -43,9 +43,9 @@ QUICK = {
 NAMES = ["age", "ends", "seen", "town", "smokes", "blank", "fault"]
 CLASSES = ["1", "2.5", "2.50", "no"]
 """A coordinator may choose classes that only their spelling tells apart."""
-TERMS = private_terms(classes=CLASSES, rows=30, epsilon=1.0, parties=["a", "b"])
+CONFIG = private_config(classes=CLASSES, rows=30, epsilon=1.0, parties=["a", "b"])
 LANDMARKS = list(range(0, 30, 3))
-PRIVATE = Hello(family="prediction-sharing", private=True, exchange="open")
+PRIVATE = Hello(method="private-sharing", exchange="open")
 
 
 def row(i):
@@ -88,7 +88,7 @@ def csv_file(lines, end=b"\n"):
 
 
 def true_votes(party):
-    voter = Voter(party, TERMS)
+    voter = Voter(party, CONFIG)
     return voter.votes(voter.chart(LANDMARKS))
 
 
@@ -104,13 +104,15 @@ def replies(party, *requests):
     ).running() as grid:
         caller = Caller(grid, Path("state"))
         (node,) = grid.get_node_ids()
-        said = [caller.send(node, request, turn)[1] for turn, request in enumerate(requests)]
+        said = [
+            caller.send(node, request, sequence)[1] for sequence, request in enumerate(requests)
+        ]
     return [body.share.shape if isinstance(body, Votes) else body for body in said]
 
 
 def all_that_leaves(party, *, finish=False):
     shutil.rmtree("state", ignore_errors=True)
-    requests = [PRIVATE, TERMS, ReserveRequest(scout="a"), VoteRequest(landmarks=LANDMARKS)]
+    requests = [PRIVATE, CONFIG, ReserveRequest(scout="a"), VoteRequest(landmarks=LANDMARKS)]
     if finish:
         requests += [
             VoteTotal(total=np.zeros(len(LANDMARKS) * len(CLASSES) + 2, np.int64)),
@@ -386,8 +388,8 @@ def test_check_shows_the_owner_what_is_lost(budget):
 def test_other_runs_still_refuse_the_file_and_its_owner_is_told_why():
     with pytest.warns(UserWarning, match="can take part only in private sharing"):
         party = party_of(csv_file([*LINES, b"30,1"]), budget=False)
-    for family in ("prediction-sharing", "label-sharing", "joint-scoring"):
-        assert replies(party, Hello(family=family, exchange="open"))[0].code == "setup"
+    for method in ("prediction-sharing", "label-sharing", "joint-scoring"):
+        assert replies(party, Hello(method=method, exchange="open"))[0].code == "setup"
         assert "row 10 has 2 cells" in Path("state/a/last_error.txt").read_text()
 
 

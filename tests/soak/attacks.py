@@ -24,7 +24,7 @@ from simulations.benchmarks.columns import Overheard, pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import learner
 from tests.soak import observers, rebuilding
-from tests.soak.audit import private_terms
+from tests.soak.audit import private_config
 
 INSIDER = "xgboost"
 POOL_ROWS = 1000
@@ -118,8 +118,8 @@ def models_and_members(folder, case, seed, private=False):
             simulate(strategy, parties, seed=seed, workers=1)
         for observer, holdings_of in OBSERVERS.items():
             if private:
-                terms = private_terms(classes=classes, rows=POOL_ROWS, parties=list(models))
-                holdings = observers.private_holdings(seen, observer, exchange, parties[0], terms)
+                config = private_config(classes=classes, rows=POOL_ROWS, parties=list(models))
+                holdings = observers.private_holdings(seen, observer, exchange, parties[0], config)
             else:
                 holdings = holdings_of(seen, exchange, list(models), shape)
             chance = leaks([shuffled(one, rng) for one in holdings])

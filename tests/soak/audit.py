@@ -29,7 +29,7 @@ LANDMARKS = [0, 1, 2]
 HONEST_PARTIES = {"open": 1, "summed": 3}
 
 
-def private_terms(**changes):
+def private_config(**changes):
     usual = {
         "seed": 0, "classes": [0, 1], "metric": "accuracy", "precision": "float32", "rows": 100,
         "epsilon": 3.0, "delta": DELTA, "exchange": "open", "parties": list("abcd"),
@@ -37,8 +37,8 @@ def private_terms(**changes):
     return PrivateConfig(**usual | changes)
 
 
-def true_votes(terms, rows, labels):
-    voter = Voter(Party("a", train=(rows, labels), pool=POOL), terms)
+def true_votes(config, rows, labels):
+    voter = Voter(Party("a", train=(rows, labels), pool=POOL), config)
     return voter.votes(voter.chart(LANDMARKS))
 
 
@@ -49,34 +49,34 @@ class Forgetful(Budget):
         return draw()
 
 
-def seen(terms, votes):
+def seen(config, votes):
     """One release, with the noise of every party that is not the attacker."""
-    scale = noise.scale_for(terms.epsilon, terms.delta)
-    share = noise.share_of(scale, len(terms.parties)) if terms.exchange == "summed" else None
-    gate = Gate(Disclosure(), terms.exchange, terms, budget=Forgetful(None, Disclosure()))
+    scale = noise.scale_for(config.epsilon, config.delta)
+    share = noise.share_of(scale, len(config.parties)) if config.exchange == "summed" else None
+    gate = Gate(Disclosure(), config.exchange, private=True, budget=Forgetful(None, Disclosure()))
     total = 0
-    for place in range(HONEST_PARTIES[terms.exchange]):
+    for place in range(HONEST_PARTIES[config.exchange]):
         own_votes = votes if place == 0 else np.zeros_like(votes)
-        total += gate.with_noise(own_votes, Charge("run", "occasion", scale, share=share))
+        total += gate.with_noise(own_votes, Charge("run", "transcript", scale, share=share))
     return total[:-NOISE_WORDS]
 
 
 def least_epsilon(exchange, epsilon, releases, noise_left=1):
     """By Clopper and Pearson's intervals for the rates of true and of false alarms."""
-    terms = private_terms(exchange=exchange, epsilon=float(epsilon))
+    config = private_config(exchange=exchange, epsilon=float(epsilon))
     rows, digits = own(0)
-    without = true_votes(terms, rows[1:], digits[1:] % 2)
-    planted = true_votes(terms, rows, digits % 2)
+    without = true_votes(config, rows[1:], digits[1:] % 2)
+    planted = true_votes(config, rows, digits % 2)
     direction = (planted - without).ravel().astype(float)
     direction /= np.linalg.norm(direction)
 
     with_noise = noise.with_noise
     with patch.object(noise, "with_noise", lambda x, scale: with_noise(x, int(scale * noise_left))):
         absent, present = (
-            np.array([(seen(terms, votes) - without.ravel()) @ direction for _ in range(releases)])
+            np.array([(seen(config, votes) - without.ravel()) @ direction for _ in range(releases)])
             for votes in (without, planted)
         )
-    thresholds = THRESHOLDS * noise_left * noise.scale_for(terms.epsilon, DELTA)
+    thresholds = THRESHOLDS * noise_left * noise.scale_for(config.epsilon, DELTA)
     hits = (present[:, None] > thresholds).sum(axis=0)
     false_alarms = (absent[:, None] > thresholds).sum(axis=0)
     doubt = DOUBT / (2 * len(THRESHOLDS))

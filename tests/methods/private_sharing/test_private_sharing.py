@@ -11,6 +11,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, Party, PrivateSharing, SetupError, load, simulate
+from flower_cl.methods.private_sharing.messages import VoteRequest, VoteTotal
 from flower_cl.runtime.flower.sandbox import sandbox
 from tests.helpers import POOL, TEST, Wire, X, Y, cli, net, own, quick, trio
 from tests.sites import Deployment, Sites
@@ -48,7 +49,7 @@ def test_under_drowning_noise_parties_mostly_keep_their_own_models():
     assert sum(unchanged) >= 10
 
 
-def test_parties_learn_the_classes_that_they_lack_on_a_table_with_gaps_and_dates():
+def test_parties_learn_the_classes_that_they_lack_on_a_table_with_missing_values():
     rng = np.random.RandomState(0)
     soil = rng.choice(["clay", "sand", "loam"], 700)
     rows = pd.DataFrame({
@@ -65,7 +66,7 @@ def test_parties_learn_the_classes_that_they_lack_on_a_table_with_gaps_and_dates
     assert (result.scores["together"] > 0.9).all()
 
 
-def test_a_strong_brought_model_is_kept_and_a_party_with_no_model_only_votes():
+def test_a_strong_pretrained_model_is_kept_and_a_party_with_no_model_only_votes():
     strong = LogisticRegression(max_iter=300).fit(X[800:1400], Y[800:1400])
     parties = [Party("a", strong, own(0)), Party("b", train=own(1, 200)), trio()[2]]
     with pytest.warns(UserWarning, match="'b' has no model, so it only gives its votes"):
@@ -82,7 +83,7 @@ def test_rows_of_other_classes_are_left_out_with_a_warning():
 
 def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
     def lose_the_votes_of_d(name, request, reply):
-        return False if (name, type(request).__name__) == ("d", "Ballot") else None
+        return False if (name, type(request)) == ("d", VoteRequest) else None
 
     graph = nx.DiGraph([("a", "b"), ("b", "c"), ("d", "c"), ("c", "d"), ("c", "a")])
     shared = {"pool": POOL[:60], "disclosure": Disclosure(exchanges=["open"])}
@@ -90,10 +91,10 @@ def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
     wire = Wire(parties, lose_the_votes_of_d)
     settings = {"classes": CLASSES, "exchange": "open", "quorum": 3, "graph": graph}
     wire.start(PrivateSharing(parties=list("abcd"), **settings))
-    for speaker, listener in ["ab", "bc"]:
-        ((_, said),) = wire.exchanged("Ballot", speaker)
-        ((heard, _),) = wire.exchanged("Outturn", listener)
-        np.testing.assert_array_equal(heard.total, said.share)
+    for sender, receiver in ["ab", "bc"]:
+        shares = [wire.exchanged(VoteRequest, name)[0][1].share for name in (sender, receiver)]
+        ((received, _),) = wire.exchanged(VoteTotal, receiver)
+        np.testing.assert_array_equal(received.total, sum(shares))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
         ({"epsilon": 0}, "epsilon = 0 is wrong"),
         ({"epsilon": float("nan")}, "epsilon = nan is wrong"),
         ({"delta": 1}, "delta = 1 is wrong"),
-        ({"exchange": "sealed"}, 'not "sealed"'),
+        ({"exchange": "sealed"}, '"sealed" can\'t be used'),
         ({"start_from": "runs/first"}, "has no start_from"),
         ({"quorum": 2}, "can't have a quorum"),
         ({"graph": nx.path_graph("abc")}, "can't follow a graph"),

@@ -16,7 +16,7 @@ from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import epsilon_of, scale_for
 from tests.helpers import POOL, own
-from tests.soak.audit import least_epsilon, private_terms
+from tests.soak.audit import least_epsilon, private_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -45,13 +45,13 @@ class Scene:
 
     def __init__(self, pool, classes):
         self.pool = pool
-        self.terms = private_terms(classes=classes, rows=60)
-        voter = Voter(Party("a", pool=pool), self.terms)
+        self.config = private_config(classes=classes, rows=60)
+        voter = Voter(Party("a", pool=pool), self.config)
         self.chart = voter.chart(voter.space.choose_landmarks())
 
     def votes(self, rows, labels):
         party = Party("a", train=(rows, labels), pool=self.pool)
-        return Voter(party, self.terms).votes(self.chart)
+        return Voter(party, self.config).votes(self.chart)
 
     def moved(self, one, other):
         """The squared distance, exactly."""
@@ -99,7 +99,7 @@ def test_a_row_of_no_stated_class_has_no_vote(of_arrays):
 def test_columns_that_a_party_does_not_see_do_not_move_its_votes(of_tables):
     def votes(rows):
         party = Party("a", train=(rows, ["yes"] * 8), pool=of_tables.pool, columns=["soil"])
-        return Voter(party, of_tables.terms).votes(of_tables.chart)
+        return Voter(party, of_tables.config).votes(of_tables.chart)
 
     rows = table(8, seed=1)
     np.testing.assert_array_equal(votes(rows), votes(rows.assign(depth=2.0)))

@@ -13,8 +13,8 @@ from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.data.holdings import UNDRAWN
 from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
 from flower_cl.methods.synthetic_pool.sums import Holder, read_names
-from flower_cl.protocol.requests import Hello
-from tests.cheats import Cheat, add, looks_random, prediction_config
+from flower_cl.protocol.requests import GroupSecret, Hello, PeerKeys, RunConfig
+from tests.cheats import Cheat, add, delivery, looks_random, prediction_config
 from tests.helpers import POOL, Wire, trio
 from tests.surveys import ABC, Surveyed, clinics, numbers, patients
 
@@ -55,13 +55,14 @@ def test_no_real_row_and_no_rare_value_is_in_the_pool(run):
 
 
 def test_the_coordinator_reads_no_share_no_sum_no_name_and_no_hash_of_them(run):
-    shares = [reply for _, reply in run.wire.exchanged("SurveySum") if reply.share is not None]
+    shares = [reply for _, reply in run.wire.exchanged(SurveySum) if reply.share is not None]
+    assert len(shares) == 3 * len(run.sums()) > 0
     for start in range(0, len(shares), 3):
         of_one_sum = shares[start : start + 3]
         assert all(looks_random(x.share) for x in of_one_sum)
         assert looks_random(add(of_one_sum))
         assert looks_random(add(of_one_sum[:2]))
-    assert {reply.fingerprint for _, reply in run.wire.exchanged("Hello")} == {UNDRAWN}
+    assert {reply.fingerprint for _, reply in run.wire.exchanged(Hello)} == {UNDRAWN}
     for message in run.wire.raw:
         text = message.content["flower_cl"]["body"].encode()
         arrays = [array.data for array in message.content["flower_cl.arrays"].values()]
@@ -128,7 +129,7 @@ def test_two_parties_sum_no_statistics_even_beside_a_third_with_no_rows(trains, 
         wire.start(PredictionSharing(parties=ABC[: len(trains)]))
     logged = [path.read_text() for path in Path("sites").glob("*/last_error.txt")]
     assert reason in "".join([str(refusal.value), *logged])
-    answers = [reply for _, reply in wire.exchanged("SurveySum", "a")]
+    answers = [reply for _, reply in wire.exchanged(SurveySum, "a")]
     assert sum(hasattr(reply, "share") for reply in answers) == sums
 
 
@@ -138,46 +139,55 @@ def test_a_quorum_sums_over_nobody_less():
     wire = Wire(parties)
     with pytest.warns(UserWarning, match="quorum"), pytest.raises(SetupError, match="every party"):
         wire.start(PredictionSharing(parties=list("abcd"), quorum=3))
-    assert not wire.exchanged("SurveyTerms")
+    assert not wire.exchanged(SurveyConfig)
 
 
-def terms(parties=ABC):
+def survey_config(parties=ABC):
     return SurveyConfig(parties=parties, nonce="first", seed=0, classes=["ill", "well"])
+
+
+class SurveyCheat(Cheat):
+    """Addresses a request to the survey, unless it is one that begins a run."""
+
+    def ask(self, name, request, sequence):
+        stage = None if isinstance(request, Hello | RunConfig) else "synthetic-pool"
+        return self.send(self.nodes[name], request, sequence, stage)[1]
 
 
 def test_a_site_with_a_real_pool_sums_nothing(tmp_path):
     with Wire(trio(pool=POOL), folder=tmp_path).running() as grid:
-        Cheat(grid, tmp_path).refused("a", terms(), 1, "pool", "its own pool isn't synthetic")
+        cheat = SurveyCheat(grid, tmp_path)
+        cheat.refused("a", survey_config(), 1, "pool", "its own pool isn't synthetic")
 
 
 @pytest.fixture
 def cheat(tmp_path):
     with Wire(clinics(), folder=tmp_path).running() as grid:
-        yield Cheat(grid, tmp_path)
+        yield SurveyCheat(grid, tmp_path)
 
 
 def first_shares(cheat):
-    keys = cheat.ask_all(terms(), 1)
-    (parcel,) = cheat.ask_all(SurveyKeys(keys=keys), 2)["a"].parcels
+    keys = cheat.ask_all(survey_config(), 1)
+    (envelope,) = cheat.ask_all(PeerKeys(keys=keys), 2)["a"].envelopes
     for name in ABC:
-        cheat.ask(name, SurveySecret(delivery=delivery(parcel, "a", name, 2)), 3)
+        cheat.ask(name, GroupSecret(delivery=delivery(envelope, "a", name, 2)), 3)
     return cheat.ask_all(SurveySum(total=None), 4)
 
 
-def test_a_party_never_speaks_about_the_rows_that_stand_in_for_its_pool(cheat):
-    run_terms = prediction_config(classes=["ill", "well"], rows=50, nonce="first")
-    cheat.refused("a", run_terms, 1, "state-lost", "no sound survey.zip")
+def test_a_party_never_sends_predictions_for_its_own_rows_in_place_of_the_pool(cheat):
+    run_config = prediction_config(classes=["ill", "well"], rows=50, nonce="first")
+    cheat.refused("a", run_config, 1, "state-lost", "no sound survey.zip")
     first_shares(cheat)
-    cheat.refused("a", run_terms, 1, "state-lost", "no sound survey.zip")
-    cheat.refused("a", Hello(family="label-sharing"), 0, "pool", "prediction-sharing only")
-    by_id = Hello(family="prediction-sharing", exchange="sealed", match="common-ids")
+    cheat.refused("a", run_config, 1, "state-lost", "no sound survey.zip")
+    cheat.refused("a", Hello(method="label-sharing"), 0, "pool", "prediction-sharing only")
+    by_id = Hello(method="prediction-sharing", exchange="sealed", match="common-ids")
     cheat.refused("a", by_id, 0, "pool", "no ids")
-    profile = cheat.ask("a", Hello(family="prediction-sharing", exchange="sealed", outline=True), 0)
+    profile = cheat.ask("a", Hello(method="prediction-sharing", exchange="sealed", outline=True), 0)
     assert (profile.rows, profile.fingerprint, profile.outline) == (2000, UNDRAWN, None)
 
 
 def test_a_sum_can_be_neither_shrunk_nor_shifted_nor_asked_for_twice(cheat):
-    cheat.refused("a", terms(["a", "b"]), 1, "few-parties", "would hide nobody")
+    cheat.refused("a", survey_config(["a", "b"]), 1, "few-parties", "would hide nobody")
     shares = first_shares(cheat)
     total = add(shares.values())
     shifted = total.copy()

@@ -19,6 +19,8 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
+from flower_cl.methods.prediction_sharing.messages import TrainRequest
+from flower_cl.methods.synthetic_pool.messages import SurveySum
 from flower_cl.methods.synthetic_pool.sums import name_table, read_names
 from flower_cl.scenario.site import Site
 from tests.helpers import POOL, Wire, cli, same_scores, trio
@@ -127,7 +129,7 @@ def test_every_exchange_can_follow(unbroken):
     np.testing.assert_allclose(summed.scores, unbroken.scores, atol=0.02)
 
 
-@pytest.mark.parametrize(("kind", "count"), [("SurveySum", 3), ("SealedLesson", 3)])
+@pytest.mark.parametrize(("kind", "count"), [(SurveySum, 3), (TrainRequest, 3)])
 def test_a_run_that_breaks_resumes_with_the_same_pool(kind, count, unbroken):
     def start(tamper=None, **settings):
         strategy = PredictionSharing(parties=ABC, out="run", **QUICK | {"rounds": 2}, **settings)
@@ -136,7 +138,7 @@ def test_a_run_that_breaks_resumes_with_the_same_pool(kind, count, unbroken):
         return load("run")
 
     def lose_a_reply(name, request, reply):
-        seen.extend([name] if (name, type(request).__name__) == ("c", kind) else [])
+        seen.extend([name] if (name, type(request)) == ("c", kind) else [])
         return False if len(seen) == count else None
 
     seen = []
