@@ -1,12 +1,17 @@
 """A coordinator that cheats, and the ways in which it tries. Each way asserts that it failed."""
 
 import secrets
+from contextlib import contextmanager
 
 import numpy as np
 from flwr.app import Message
+from flwr.clientapp import ClientApp
 from scipy.stats import chisquare
 
+from flower_cl import EmbeddedGrid
+from flower_cl.client.handlers import Handler, register
 from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
 from flower_cl.methods.prediction_sharing.messages import (
     Incoming,
@@ -37,6 +42,26 @@ def prediction_config(**changes):
         "merge_steps": False, "smooth": False,
     }  # fmt: skip
     return PredictionConfig(**usual | changes)
+
+
+@contextmanager
+def listed_sites(parties, impostor=None, **options):
+    """A grid of sites whose consortium file lists them all. The ``impostor`` has another key."""
+    keys = {party.name: parse_private_key(new_private_key()) for party in parties}
+    publics = {name: key.public_key() for name, key in keys.items()}
+    if impostor:
+        keys[impostor] = parse_private_key(new_private_key())
+
+    def party(context):
+        return parties[context.node_config["partition-id"]]
+
+    def membership(context):
+        return Membership(keys[party(context).name], publics)
+
+    app = register(ClientApp(), Handler(party, "sites", membership=membership, **options))
+    with EmbeddedGrid(app, len(parties)).running() as grid:
+        grid.members = publics
+        yield grid
 
 
 class Caller:

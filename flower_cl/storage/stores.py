@@ -107,7 +107,7 @@ def _is_hash(name: str) -> bool:
 
 BLOB_SUFFIX = ".in-commons"
 """The suffix of a member that holds only a hash. Its content is in the ``BlobStore``."""
-SHAREABLE_PREFIXES = ("role/voices/", "role/released/")
+SHAREABLE_PREFIXES = ("client/voices/", "client/released/")
 LEAST_BLOB_BYTES = 2**14
 
 

@@ -65,16 +65,17 @@ def overheard(notes: list[Note], party: str, rows: int) -> Overheard:
     for note in notes:
         if note.party != party:
             continue
-        if note.kind == "Combine":
+        if note.kind == "CombineRequest":
             labeled = note.body["bought"]["positions"]
-        if note.kind == "Voices":
-            for voice in note.body["voices"]:
-                said = voice["predictions"][:rows]
-                kept = linear if voice["view"] == "linear" else others
-                kept[said.tobytes()] = said
-        if note.kind == "Verdict" and note.body["predictions"] is not None:
-            said = for_all_rows(note.body["predictions"], labeled)
-            others[said.tobytes()] = said
+        for envelope in note.body.get("envelopes", ()):
+            payload = envelope.get("payload", {})  # the secret for ids is sealed in any exchange
+            for view in payload.get("views", ()):
+                level_one = view["predictions"][:rows]
+                kept = linear if view["view"] == "linear" else others
+                kept[level_one.tobytes()] = level_one
+            if payload.get("predictions") is not None:
+                level_two = for_all_rows(payload["predictions"], labeled)
+                others[level_two.tobytes()] = level_two
     return Overheard(list(linear.values()), list(others.values()))
 
 

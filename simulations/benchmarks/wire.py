@@ -50,4 +50,4 @@ def _note(party: str, message: Message) -> Note:
             return arrays[item["array"]].numpy()
         return item
 
-    return Note(party, text["turn"], text["kind"], json.loads(text["body"], object_hook=cited))
+    return Note(party, text["sequence"], text["kind"], json.loads(text["body"], object_hook=cited))

@@ -11,19 +11,19 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, Disclosure, JointScoring, LabelSharing, Party, simulate
 from flower_cl.data.rows import Array
+from flower_cl.methods.label_sharing.messages import NominateRequest, RefitRequest
 from flower_cl.methods.label_sharing.relevance import Mask, related_columns
 from simulations.benchmarks.unrelated import leaks
-from tests.helpers import Consortium, Wire
+from tests.helpers import Wire, payloads
+from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in, quick
 
 pytestmark = pytest.mark.usefixtures("no_reports")
-
-ABC = list("abc")
 
 
 @pytest.mark.parametrize("classes", [2, 10])
 def test_a_reader_finds_an_unrelated_column_in_exact_predictions_and_not_by_default(classes):
     def best(predictions):
-        found = leaks(classes, 0, predictions, batch_size=100)
+        found = leaks(classes, 0, predictions, batch_size=100, metric="brier")
         return found.query("column == 'unrelated'")["r2"].max()
 
     assert best("coarse") < 0.2 < best("full")
@@ -52,11 +52,11 @@ def all_sent(kind, rows, labels, folder, **disclosed):
     ]
     wire = Wire(parties, folder=f"{folder}/parties")
     buying = {"oracle": labels.__getitem__, "budget": 60, "batch_size": 30, "sampling": "random"}
-    wire.start(kind(parties=["a", "b"], exchange="open", out=folder, **buying))
+    wire.start(quick(kind, parties=["a", "b"], exchange="open", out=folder, **buying))
     wire.start(JointScoring(trained=folder, exchange="open"))
-    replies = [reply for name, _, reply in wire.log if name == "a"]
-    voices = [voice for reply in replies for voice in getattr(reply, "voices", [reply])]
-    return [x.predictions for x in voices if getattr(x, "predictions", None) is not None]
+    sent = [payload for name, _, reply in wire.log if name == "a" for payload in payloads(reply)]
+    parts = [part for payload in sent for part in getattr(payload, "views", [payload])]
+    return [x.predictions for x in parts if x.predictions is not None]
 
 
 @pytest.mark.parametrize("kind", [LabelSharing, C2AL])
@@ -113,32 +113,39 @@ def test_a_base_model_that_takes_the_pools_columns_in_another_order_keeps_its_sk
 
 
 def nominated(wire):
-    return sum(len(reply.places) for _, reply in wire.exchanged("Nominate", "a"))
+    return sum(len(reply.places) for _, reply in wire.exchanged(NominateRequest, "a"))
 
 
 def test_a_site_nominates_a_fifth_of_its_pool_at_most_over_all_runs():
-    world = Consortium(pool=200)
-    greedy = {"parties": ABC, "oracle": world.oracle, "sampling": "least-confidence", "explore": 0}
-    wire = Wire(world.parties(), folder="sites")
-    wire.start(LabelSharing(budget=200, batch_size=200, **greedy))
+    world = QuickConsortium(pool=200)
+    greedy = {
+        "parties": ["a", "b"],
+        "oracle": world.oracle,
+        "sampling": "least-confidence",
+        "explore": 0,
+    }
+    wire = Wire(world.parties()[:2], folder="sites")
+    wire.start(quick(LabelSharing, budget=200, batch_size=200, **greedy))
     assert (nominated(wire), len(world.asked)) == (40, 200)
 
-    first = wire.exchanged("Nominate", "a")[0][1].places
+    first = wire.exchanged(NominateRequest, "a")[0][1].places
     wire.log.clear()
-    wire.start(LabelSharing(budget=200, batch_size=200, **greedy | {"sampling": "random"}))
-    assert sorted(wire.exchanged("Nominate", "a")[0][1].places) == sorted(first)
+    wire.start(quick(LabelSharing, budget=200, batch_size=200, **greedy | {"sampling": "random"}))
+    assert sorted(wire.exchanged(NominateRequest, "a")[0][1].places) == sorted(first)
 
 
 def test_a_site_releases_views_of_one_pool_in_three_runs():
-    world = Consortium(pool=60)
+    world = QuickConsortium(pool=60)
 
     def views(seed, parties):
-        wire = Wire(parties, folder="sites")
+        wire = Wire(parties[:2], folder="sites")
         buying = {"oracle": lambda ids: [x % 2 for x in range(len(ids))], "budget": 10}
-        wire.start(LabelSharing(parties=ABC, exchange="open", seed=seed, **buying))
-        return {x.view for _, said in wire.exchanged("Refit", "a") for x in said.voices} - {"base"}
+        wire.start(quick(LabelSharing, parties=["a", "b"], exchange="open", seed=seed, **buying))
+        envelopes = [x for _, reply in wire.exchanged(RefitRequest, "a") for x in reply.envelopes]
+        assert envelopes
+        return {x.view for x in level_one_in(envelopes)} - {"base"}
 
-    assert all(views(seed, world.parties()) for seed in range(3))
+    assert all(views(seed, world.parties(model=None)) for seed in range(3))
     with pytest.warns(UserWarning, match="To release more, state max_views"):
-        assert not views(3, world.parties())
-    assert views(4, Consortium(pool=61).parties())
+        assert not views(3, world.parties(model=None))
+    assert views(4, QuickConsortium(pool=61).parties(model=None))

@@ -4,19 +4,17 @@ import json
 import re
 import secrets
 import shutil
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.clientapp import ClientApp
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import (
     Disclosure,
-    EmbeddedGrid,
     JointScoring,
     LabelSharing,
     PredictionSharing,
@@ -27,34 +25,32 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.cli.trained import _newest_run
-from flower_cl.client.handlers import Handler, register
-from flower_cl.client.id_matching import TOPIC
+from flower_cl.client.id_matching import ARCHIVE, SEQUENCE, TOPIC, MatchRecord
 from flower_cl.core.settings import amended
 from flower_cl.data.ids import Ids
 from flower_cl.exchange.id_key import IdKey
 from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal
 from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.protocol.records import TEXT
 from flower_cl.protocol.replies import KeyedDigests
-from flower_cl.protocol.requests import Digests, Hello, MatchConfig, MatchKeys, MatchSecret
+from flower_cl.protocol.requests import Digests, Finish, Hello, MatchConfig, MatchKeys, MatchSecret
 from flower_cl.runtime.job import Job
-from flower_cl.server.tracking.base import Record
 from flower_cl.storage.stores import FolderStore
-from tests.cheats import Caller
-from tests.helpers import ROOT, Consortium, Wire
+from tests.cheats import Caller, delivery, listed_sites
+from tests.helpers import ROOT, Wire
+from tests.methods.label_sharing.helpers import QuickConsortium, quick
 
 pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.filterwarnings("ignore")]
 
-WORLD = Consortium(pool=60, ids=[f"client-{number}" for number in range(60)])
+WORLD = QuickConsortium(pool=60, ids=[f"client-{number}" for number in range(60)])
 TEST = (WORLD.test[0][:60].set_axis([f"case-{x}" for x in range(60)]), WORLD.test[1][:60])
 NAMES = ["a", "b", "c"]
 PARTLY = {"a": slice(0, 50), "b": slice(5, 60), "c": slice(5, 55)}
 ALIKE = dict.fromkeys(NAMES, slice(5, 50))
 COMMON = sorted(WORLD.pool.index[5:50])
 EXCHANGES = ["open", "sealed", "summed"]
-BY_ID = Hello(family="label-sharing", exchange="sealed", keyed=True)
+BY_ID = Hello(method="label-sharing", exchange="sealed", keyed=True)
 BY_COMMON_IDS = BY_ID.model_copy(update={"match": "common-ids"})
 
 
@@ -67,7 +63,7 @@ def labelers(kept, batches=ALIKE):
             batch=TEST[0][batches[party.name]],
             disclosure=Disclosure(family="label-sharing", exchanges=EXCHANGES),
         )
-        for party in WORLD.parties()
+        for party in WORLD.parties(model=None, ensemble=GaussianNB())
     ]
 
 
@@ -80,8 +76,8 @@ def predictors(kept):
 
 
 def labeling(**settings):
-    usual = {"oracle": WORLD.truth, "budget": 8, "batch_size": 8, "exchange": "sealed"}
-    return LabelSharing(**{"parties": NAMES, **usual, **settings})
+    usual = {"oracle": WORLD.truth, "budget": 8, "batch_size": 8, "classes": [0, 1]}
+    return quick(LabelSharing, **{"parties": NAMES, **usual, **settings})
 
 
 def predicting(**settings):
@@ -138,7 +134,7 @@ def test_no_unshared_id_leaves_nor_any_hash_that_could_be_worked_out_again(
 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed"])
-def test_nor_does_a_hash_of_a_batchs_ids(exchange):
+def test_no_hash_of_a_batchs_ids_could_be_worked_out_again(exchange):
     wire = Wire(labelers(ALIKE, batches=PARTLY), folder="sites")
     wire.start(labeling(out="run", exchange=exchange))
     seen = []
@@ -171,56 +167,40 @@ def test_the_hashes_of_a_pool_that_is_matched_by_rows_dont_cover_its_ids():
 # A coordinator that cheats
 
 
-@contextmanager
-def members(parties, listed=NAMES, impostor=None):
-    keys = {name: parse_private_key(new_private_key()) for name in NAMES}
-    publics = {name: keys[name].public_key() for name in listed}
-    if impostor:
-        keys[impostor] = parse_private_key(new_private_key())
-
-    def party(context):
-        return parties[context.node_config["partition-id"]]
-
-    def membership(context):
-        return Membership(keys[party(context).name], publics)
-
-    app = register(ClientApp(), Handler(party, "sites", audited=True, membership=membership))
-    with EmbeddedGrid(app, len(parties)).running() as grid:
-        yield grid
-
-
 class Matcher(Caller):
     def __init__(self, grid):
         super().__init__(grid, Path("sites"))
         self.nodes = dict(zip(NAMES, grid.get_node_ids(), strict=True))
 
-    def ask(self, name, request, turn=0, **changes):
-        return self.send(self.nodes[name], request.model_copy(update=changes), turn)[1]
+    def ask(self, name, request, sequence=0, **changes):
+        return self.send(self.nodes[name], request.model_copy(update=changes), sequence)[1]
 
-    def terms(self, parties=NAMES):
-        return MatchConfig(parties=parties, nonce=secrets.token_hex(16), family="label-sharing")
+    def config(self, parties=NAMES):
+        return MatchConfig(parties=parties, nonce=secrets.token_hex(16), method="label-sharing")
 
     def agree_key(self, parties=NAMES):
-        terms, first = self.terms(parties), parties[0]
-        keys = {name: self.ask(name, terms) for name in parties}
-        (parcel,) = self.ask(first, MatchKeys(keys=keys)).parcels
+        config, first = self.config(parties), parties[0]
+        keys = {name: self.ask(name, config) for name in parties}
+        (envelope,) = self.ask(first, MatchKeys(keys=keys)).envelopes
         for name in parties:
-            self.ask(name, MatchSecret(key=keys[first], delivery=delivery(parcel, first, name, 0)))
+            self.ask(
+                name, MatchSecret(key=keys[first], delivery=delivery(envelope, first, name, 0))
+            )
 
 
 @pytest.fixture
 def cheat():
-    with members(labelers(PARTLY)) as grid:
+    with listed_sites(labelers(PARTLY), audited=True) as grid:
         yield Matcher(grid)
     for name, unshared in {"a": WORLD.pool.index[:5], "b": WORLD.pool.index[55:]}.items():
         if Path("sites", name).exists():
             assert set(what_left(Path("sites", name))[0]).isdisjoint(unshared)
 
 
-def label_terms(common):
+def label_config(common):
     usual = {"seed": 0, "classes": [0, 1], "metric": "auc", "precision": "float32"}
     signed = {"exchange": "sealed", "parties": NAMES}
-    return LabelConfig(method="stack", match="common-ids", common=common, **usual, **signed)
+    return LabelConfig(level_two="stack", match="common-ids", common=common, **usual, **signed)
 
 
 def test_it_cant_claim_that_all_of_a_sites_ids_are_common(cheat):
@@ -233,7 +213,7 @@ def test_it_cant_claim_that_all_of_a_sites_ids_are_common(cheat):
     for_shared = cheat.ask("b", BY_COMMON_IDS, common=shared).voucher
     assert cheat.ask("a", BY_COMMON_IDS, common=shared, vouchers={"b": for_shared}).ids == COMMON
 
-    cheat.ask("a", label_terms(everything), turn=1)
+    cheat.ask("a", label_config(everything), sequence=1)
     hellos = (
         BY_ID,
         BY_COMMON_IDS.model_copy(update={"common": everything}),
@@ -257,16 +237,16 @@ def test_it_cant_claim_that_a_site_is_alone_or_skip_the_key(cheat):
 
 
 def test_it_cant_choose_the_secret_or_be_sent_it(cheat):
-    assert cheat.ask("a", cheat.terms(["a", "eve"])).code == "stranger"
-    terms = cheat.terms()
-    keys = {name: cheat.ask(name, terms) for name in NAMES}
+    assert cheat.ask("a", cheat.config(["a", "eve"])).code == "stranger"
+    config = cheat.config()
+    keys = {name: cheat.ask(name, config) for name in NAMES}
 
-    as_b = Keyring.agree("b", cheat.run, terms, None).offer(None)
+    as_b = Keyring.agree("b", cheat.run, config, None).offer(None)
     assert cheat.ask("a", MatchKeys(keys=keys | {"b": as_b})).code == "bad-key"
 
-    as_a = Keyring.agree("a", cheat.run, terms, None)
+    as_a = Keyring.agree("a", cheat.run, config, None)
     as_a.accept(keys | {"a": as_a.offer(None)}, None)
-    chosen = delivery(seal(as_a, bytes(32), ["b"], TURN, TOPIC), "a", "b", 0)
+    chosen = delivery(seal(as_a, bytes(32), ["b"], SEQUENCE, TOPIC), "a", "b", 0)
     assert cheat.ask("b", MatchSecret(key=as_a.offer(None), delivery=chosen)).code == "bad-key"
     assert cheat.ask("b", MatchSecret(key=keys["a"], delivery=chosen)).code == "bad-request"
     assert cheat.ask("b", BY_COMMON_IDS).digests is None
@@ -277,12 +257,12 @@ def test_a_site_answers_a_right_and_a_wrong_guess_alike(cheat):
     for guess in ("client-0", "client-999"):
         common = Digests(pool=ids_of([guess]).digests)
         assert cheat.ask("a", BY_COMMON_IDS, common=common).code == "bad-request"
-        assert cheat.ask("a", label_terms(common), turn=1).code == "bad-request"
+        assert cheat.ask("a", label_config(common), sequence=1).code == "bad-request"
 
 
 def test_the_order_of_digests_and_those_of_test_rows_tell_nothing():
     parties = [amended(x, test=(x.pool, WORLD.truth[x.pool.index])) for x in labelers(PARTLY)]
-    with members(parties) as grid:
+    with listed_sites(parties, audited=True) as grid:
         cheat = Matcher(grid)
         cheat.agree_key()
         digests = cheat.ask("a", BY_COMMON_IDS).digests
@@ -294,7 +274,7 @@ def test_the_order_of_digests_and_those_of_test_rows_tell_nothing():
 def test_with_a_partys_key_it_can_test_guesses_as_the_manual_says(cheat):
     cheat.agree_key()
     digests = cheat.ask("a", BY_COMMON_IDS).digests.pool
-    record = Record.find(FolderStore(Path(f"sites/b/run-{cheat.run}")))
+    record = MatchRecord.restore(FolderStore(Path(f"sites/b/run-{cheat.run}")).read(ARCHIVE))
     guesses = ids_of(WORLD.pool.index)
     hits = np.isin(IdKey(bytes.fromhex(record.secret)).digests(guesses, "pool"), digests)
     assert set(np.array(guesses.values)[hits]) == set(WORLD.pool.index[:50])
@@ -306,7 +286,7 @@ def test_with_a_partys_key_it_can_test_guesses_as_the_manual_says(cheat):
 def test_a_party_labels_alone_only_where_it_knows_that_it_is_alone():
     alone = labelers(ALIKE)[:1]
     assert len(simulate(labeling(parties=["a"]), alone).queried) == 8
-    with members(alone, listed=["a"]) as grid:
+    with listed_sites(alone, audited=True) as grid:
         labeling(parties=["a"]).start(grid)
     assert what_left(Path("sites/a"))[0] == COMMON
 
@@ -319,7 +299,7 @@ def test_a_party_that_is_dismissed_for_its_pool_has_named_no_id():
 
 @pytest.mark.parametrize("impostor", ["a", "c"])
 def test_a_key_that_the_others_refuse_is_blamed_on_its_owner(impostor):
-    with members(labelers(ALIKE), impostor=impostor) as grid:
+    with listed_sites(labelers(ALIKE), impostor=impostor, audited=True) as grid:
         with pytest.raises(SetupError, match=f"'{impostor}' has a key that the others refuse"):
             labeling().check(grid)
         with pytest.warns(UserWarning, match=f"goes on without these:\n'{impostor}'"):
@@ -338,7 +318,7 @@ def test_a_party_that_sends_false_ids_is_found_out():
 
 def stops_at(kind):
     def tamper(name, request, reply):
-        if type(request).__name__ == kind:
+        if isinstance(request, kind):
             raise KeyboardInterrupt
 
     return tamper
@@ -349,7 +329,7 @@ def test_a_run_resumes_with_one_party_once_a_partner_has_vouched(match, kept):
     strategy = labeling(match=match, quorum=1, wait=0, out="run")
     parties = labelers(kept)
     with pytest.raises(KeyboardInterrupt):
-        Wire(parties, stops_at("Finish"), folder="run/parties").start(strategy)
+        Wire(parties, stops_at(Finish), folder="run/parties").start(strategy)
 
     renamed = amended(parties[0], pool=parties[0].pool.rename(index={"client-7": "client-99"}))
     with pytest.raises(RunError):
@@ -371,12 +351,12 @@ def test_a_run_that_is_killed_at_any_step_of_the_matching_resumes_to_the_same_nu
         wire = Wire(labelers(PARTLY)[:2], tamper, folder=f"{out}/parties")
         wire.start(labeling(match="common-ids", parties=["a", "b"], out=out, **settings))
         result = load(out)
-        return [type(x).__name__ for _, x, _ in wire.log], result.queried, result.scores.together
+        return [type(x) for _, x, _ in wire.log], result.queried, result.scores.together
 
     kinds, queried, scores = run("calm")
-    # Each kill comes in the resume after the one before: first before the terms, and then after.
-    steps = range(1, kinds.index("LabelTerms") + 2)
-    for step in [*steps, kinds.index("Finish"), *steps[:-3]]:
+    # Each kill comes in the resume after the one before: first before the config, and then after.
+    steps = range(1, kinds.index(LabelConfig) + 2)
+    for step in [*steps, kinds.index(Finish), *steps[:-3]]:
         with pytest.raises(KeyboardInterrupt):
             run("killed", step, resume=True)
     _, queried_now, scores_now = run("killed", resume=True)
@@ -397,7 +377,7 @@ def test_public_key_work_grows_in_line_with_the_parties(monkeypatch):
     with wire.running():
         predicting(parties=[x.name for x in parties], match="id", exchange="open").check(wire)
     assert len(pairs) == 2 * 12 - 1
-    assert len(wire.exchanged("MatchKeys")) == 1
+    assert len(wire.exchanged(MatchKeys)) == 1
 
 
 def test_scoring_a_batch_doesnt_make_an_old_run_the_newest():

@@ -23,8 +23,8 @@ from tests.helpers import Wire
 ROWS = np.random.RandomState(0).randn(160, 4).astype(np.float32)
 DAYS = np.resize([2, 3, 5, 8, 412], 60)
 COUNTS = np.arange(60) % 4
-PREDICTIONS = Hello(family="prediction-sharing", exchange="sealed")
-LABELS = Hello(family="label-sharing", exchange="sealed")
+PREDICTIONS = Hello(method="prediction-sharing", exchange="sealed")
+LABELS = Hello(method="label-sharing", exchange="sealed")
 
 
 class Plain:
@@ -59,10 +59,11 @@ def sized_with(loss=None, ending=()):
 
 
 def replies(party, *requests):
+    stage = "synthetic-pool" if isinstance(requests[0], SurveyConfig) else None
     with Wire([party], folder="sites").running() as grid:
         caller = Caller(grid, Path("sites"))
         (node,) = grid.get_node_ids()
-        return [caller.send(node, request, turn=1)[1] for request in requests]
+        return [caller.send(node, request, sequence=1, stage=stage)[1] for request in requests]
 
 
 UNSURE = {
@@ -72,7 +73,7 @@ UNSURE = {
     "its subclass": (sized_with(OwnSquares()), COUNTS),
     "one output": (nn.Linear(4, 1), COUNTS),
     "one output, two values": (nn.Linear(4, 1), np.resize([3, 412], 60)),
-    "a mean and a variance": (TorchLearner(nn.Linear(4, 2), loss=lambda said, _: said), DAYS),
+    "a mean and a variance": (TorchLearner(nn.Linear(4, 2), loss=lambda outputs, _: outputs), DAYS),
     "shares": (TorchLearner(nn.Linear(4, 1), loss=nn.BCEWithLogitsLoss()), COUNTS / 4),
     "a net of any width": (sized, DAYS),
     "numbers as text": (nn.Linear(4, 1), DAYS.astype(str)),
@@ -91,10 +92,10 @@ UNSURE = {
 def test_numbers_stay_at_the_site_unless_its_model_says_that_they_are_classes(model, labels):
     party = Party("north", model, (ROWS[:60], labels), pool=ROWS[60:])
     guess = [2, 3, 412]
-    said = replies(party, PREDICTIONS, LABELS)
+    refusals = replies(party, PREDICTIONS, LABELS)
     survey = SurveyConfig(parties=["north", "b", "c"], seed=0, classes=guess)
-    said += replies(Party("north", model, (ROWS[:60], labels), pool="synthetic"), survey)
-    assert [reply.code for reply in said] == ["task"] * 3
+    refusals += replies(Party("north", model, (ROWS[:60], labels), pool="synthetic"), survey)
+    assert [reply.code for reply in refusals] == ["task"] * 3
     sent = Path("sites/north/audit.jsonl").read_text().splitlines()
     assert {json.loads(line)["kind"] for line in sent} == {"Declined"}
 
@@ -136,7 +137,7 @@ def test_a_net_is_tried_on_a_table_as_it_will_get_it():
     assert set(replies(party, PREDICTIONS)[0].classes) == {2, 3, 5, 8, 412}
 
 
-def test_its_task_speaks_for_a_model_that_does_not():
+def test_a_stated_task_is_enough_for_a_model_that_shows_none():
     party = Party("north", OwnLearner(), (ROWS[:60], DAYS), pool=ROWS[60:], task="classification")
     assert set(replies(party, PREDICTIONS)[0].classes) == {2, 3, 5, 8, 412}
 

@@ -13,8 +13,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
-from flower_cl import C2AL, JointScoring, LabelSharing, Party, SetupError, load, simulate
-from tests.helpers import EXACT, Consortium, Wire, same_numbers
+from flower_cl import C2AL, LabelSharing, Party, SetupError, load, simulate
+from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
+from tests.helpers import EXACT, Consortium, Wire, cli, same_numbers
+from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in, quick
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 both = pytest.mark.parametrize("kind", [LabelSharing, C2AL])
 ABC = list("abc")
@@ -29,7 +33,7 @@ def test_together_beats_alone_and_new_rows_are_scored_as_in_the_run(kind, classe
     assert result.queried == world.asked
     assert len(set(result.queried)) == 40
     rows, labels = world.test
-    for said, score in (
+    for probabilities, score in (
         (result.predict_proba(rows, party="b"), result.scores.loc["b", "together"]),
         (
             result.predict_proba(
@@ -42,16 +46,18 @@ def test_together_beats_alone_and_new_rows_are_scored_as_in_the_run(kind, classe
             result.summary["parties"]["b"]["standalone"],
         ),
     ):
-        assert roc_auc_score(np.eye(classes)[labels], said) == pytest.approx(score, abs=1e-4)
+        assert roc_auc_score(np.eye(classes)[labels], probabilities) == pytest.approx(
+            score, abs=1e-4
+        )
 
 
 def test_c2al_is_the_papers_protocol():
-    world = Consortium()
+    world = QuickConsortium()
     parties = [
         dataclasses.replace(p, ensemble_from=i)
-        for i, p in enumerate(world.parties(prepare=False, disclosure=EXACT), 1)
+        for i, p in enumerate(world.parties(disclosure=EXACT), 1)
     ]
-    result = simulate(C2AL(oracle=world.oracle, budget=24, batch_size=6), parties)
+    result = simulate(quick(C2AL, oracle=world.oracle, budget=24, batch_size=6), parties)
 
     pool, bought = world.pool, []
     level_one = {n: world.base(n).predict_proba(pool[c])[:, 1] for n, c in world.columns.items()}
@@ -68,19 +74,21 @@ def test_c2al_is_the_papers_protocol():
 
 
 def test_no_shared_prediction_has_seen_its_rows_label():
+    def stop_after_the_views(name, request, reply):
+        if isinstance(request, CombineRequest) and request.bought.codes:
+            raise KeyboardInterrupt
+
     def shared(flipped):
-        world = Consortium()
+        world = QuickConsortium()
         world.truth[flipped] = 1 - world.truth[flipped]
-        wire = Wire(world.parties())
+        wire = Wire(world.parties()[:2], stop_after_the_views)
         buying = {"oracle": world.oracle, "budget": 20, "batch_size": 20}
-        wire.start(LabelSharing(parties=ABC, exchange="open", **buying))
-        request, reply = wire.exchanged("Refit", "a")[1]
-        assert [voice.view for voice in reply.voices] == ["trees", "linear"]
-        return (
-            world.asked,
-            request.bought.positions,
-            np.stack([x.predictions for x in reply.voices]),
-        )
+        with pytest.raises(KeyboardInterrupt):
+            wire.start(quick(LabelSharing, parties=ABC[:2], exchange="open", **buying))
+        request, reply = wire.exchanged(RefitRequest, "a")[1]
+        views = level_one_in(reply.envelopes)
+        assert [x.view for x in views] == ["trees", "linear"]
+        return world.asked, request.bought.positions, np.stack([x.predictions for x in views])
 
     ids, positions, before = shared([])
     for key, position in list(zip(ids, positions, strict=True))[:4]:
@@ -92,27 +100,29 @@ def test_no_shared_prediction_has_seen_its_rows_label():
 @both
 @pytest.mark.filterwarnings("ignore:The peer graph")
 def test_frozen_level_one_crosses_each_edge_once(kind):
-    world = Consortium()
+    world = QuickConsortium()
     wire = Wire(world.parties())
     graph = nx.DiGraph(["ab", "cb", "bc"])
-    wire.start(kind(parties=ABC, oracle=world.oracle, budget=30, graph=graph, exchange="open"))
-    sent = [
-        x.party for _, reply in wire.exchanged("Refit") for x in reply.voices if x.view == "base"
-    ]
-    assert sorted(sent) == ABC
-    for name, speakers in {"a": [], "b": ["a", "c"], "c": ["b"]}.items():
-        voices = [x for request, _ in wire.exchanged("Combine", name) for x in request.voices]
-        assert [x.party for x in voices if x.view == "base"] == speakers
-        assert {x.party for x in voices} == set(speakers)
+    wire.start(
+        quick(kind, parties=ABC, oracle=world.oracle, budget=20, graph=graph, exchange="open")
+    )
+    sent = level_one_in(x for _, reply in wire.exchanged(RefitRequest) for x in reply.envelopes)
+    assert sorted(x.party for x in sent if x.view == "base") == ABC
+    for name, senders in {"a": [], "b": ["a", "c"], "c": ["b"]}.items():
+        requests = [request for request, _ in wire.exchanged(CombineRequest, name)]
+        received = level_one_in(x.envelope for one in requests for x in one.bases + one.views)
+        assert requests
+        assert [x.party for x in received if x.view == "base"] == senders
+        assert {x.party for x in received} == set(senders)
 
 
 @both
 def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
-    world, forest = Consortium(), RandomForestClassifier(5)
-    sealed = kind(oracle=world.oracle, budget=20, exchange="sealed")
+    world, forest = QuickConsortium(pool=60), RandomForestClassifier(2)
+    sealed = quick(kind, oracle=world.oracle, budget=20, exchange="sealed")
     expected = simulate(sealed, world.parties(ensemble=forest))
     wire = Wire(world.parties(ensemble=forest), shuffle=1, folder="run/parties")
-    wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, out="run"))
+    wire.start(quick(kind, parties=ABC, oracle=world.oracle, budget=20, out="run"))
     same_numbers(load("run"), expected)
     assert load("run").importances == expected.importances
     assert not any("importances" in message.content["flower_cl"]["body"] for message in wire.raw)
@@ -121,7 +131,7 @@ def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
 @both
 @pytest.mark.parametrize("with_base", [True, False])
 def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base):
-    world, batches = Consortium(), []
+    world, batches = QuickConsortium(), []
 
     def oracle(ids):
         batches.append(ids)
@@ -131,7 +141,7 @@ def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base
 
     parties = world.parties() if with_base else world.parties(model=None)
     with pytest.warns(UserWarning, match="adds a class: '-7'") if with_base else nullcontext():
-        result = simulate(kind(oracle=oracle, budget=60), parties)
+        result = simulate(quick(kind, oracle=oracle, budget=60), parties[:2])
     assert result.classes_.tolist() == result.models["a"].classes_.tolist() == [-7, 0, 1]
     new = result.predict_proba(world.pool, party="a")[:, 0]
     assert roc_auc_score(world.pool["u"] > world.pool["u"].median(), new) > 0.65
@@ -145,9 +155,11 @@ def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base
 def test_identical_rows_are_bought_once_each_within_the_budget(
     kind, sampling, budget, batch_size, bought
 ):
-    world = Consortium(pool=20)
+    world = QuickConsortium(pool=20)
     world.pool[:] = 1.0
-    strategy = kind(oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling)
+    strategy = quick(
+        kind, oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling
+    )
     assert simulate(strategy, world.parties()[:2]).queried == world.asked
     assert len(world.asked) == len(set(world.asked)) == bought
 
@@ -156,15 +168,15 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
     ("settings", "by_chance"), [({}, 0), ({"sampling": "margin"}, 4), ({"explore": 0.25}, 2)]
 )
 def test_only_a_rule_that_ranks_leaves_half_to_chance_unasked(settings, by_chance):
-    world = Consortium(pool=30)
-    strategy = LabelSharing(oracle=world.oracle, budget=8, **settings)
+    world = QuickConsortium(pool=30)
+    strategy = quick(LabelSharing, oracle=world.oracle, budget=8, **settings)
     simulate(strategy, world.parties(ensemble=GaussianNB())[:2], out="run")
     assert Path("run/labels.csv").read_text().count(",chance,") == by_chance
 
 
 def test_rows_are_aligned_by_id_whatever_their_order():
-    world = Consortium(ids=[f"{n:03}" for n in range(7, 607, 3)])
-    strategy, parties = LabelSharing(oracle=world.oracle, budget=20), world.parties()
+    world = QuickConsortium(ids=[f"{n:03}" for n in range(7, 607, 3)])
+    strategy, parties = quick(LabelSharing, oracle=world.oracle, budget=10), world.parties()[:2]
     expected = simulate(strategy, parties)
     rows, labels = world.test
     parties[1] = dataclasses.replace(
@@ -185,19 +197,23 @@ def test_rows_are_aligned_by_id_whatever_their_order():
     ],
 )
 def test_missing_or_repeated_ids_are_refused(damage, cause):
-    world = Consortium()
+    world = QuickConsortium()
     a, b, c = world.parties()
     parties = [a, dataclasses.replace(b, pool=damage(world.pool)), c]
     with pytest.raises(SetupError, match=cause):
-        simulate(LabelSharing(oracle=world.oracle), parties)
+        simulate(quick(LabelSharing, oracle=world.oracle), parties)
     with pytest.raises(SetupError, match=cause):
-        Wire(parties).start(LabelSharing(parties=ABC, oracle=world.oracle))
+        Wire(parties).start(quick(LabelSharing, parties=ABC, oracle=world.oracle))
     assert world.asked == []
 
 
 @pytest.mark.parametrize("out", ["run", None])
 def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(out):
-    world, calm = Consortium(), Consortium()
+    world, calm = QuickConsortium(pool=60), QuickConsortium(pool=60)
+
+    def run(oracle, **options):
+        strategy = quick(LabelSharing, oracle=oracle, budget=20, classes=[0, 1])
+        return simulate(strategy, world.parties(model=None), **options)
 
     def flaky(ids):
         for key in ids:
@@ -206,7 +222,7 @@ def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(ou
             yield from world.oracle([key])
 
     with pytest.raises(ConnectionError) as raised:
-        simulate(LabelSharing(oracle=flaky, budget=30), world.parties(), out=out)
+        run(flaky, out=out)
     folder = Path(
         re.search(r"14 labels bought so far are kept in (.*)\. Resume", raised.value.__notes__[0])[
             1
@@ -215,26 +231,24 @@ def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(ou
     queries = json.loads((folder / "labels.json").read_text())["queries"]
     assert [(q["id"], q["label"]) for q in queries[:14]] == list(world.truth[world.asked].items())
     assert {q["party"] for q in queries} == set(ABC)
-    resumed = simulate(
-        LabelSharing(oracle=world.oracle, budget=30), world.parties(), out=folder, resume=True
-    )
-    same_numbers(resumed, simulate(LabelSharing(oracle=calm.oracle, budget=30), calm.parties()))
+    same_numbers(run(world.oracle, out=folder, resume=True), run(calm.oracle))
     assert world.asked == calm.asked
 
 
 def test_known_labels_come_from_a_file_a_series_or_a_dict():
-    world = Consortium()
+    world = QuickConsortium()
     world.truth.rename("label").rename_axis("id").to_csv("known.csv")
     oracles = [world.oracle, "known.csv", world.truth, lambda ids: world.truth[ids[::-1]].to_dict()]
-    first, *others = (simulate(C2AL(oracle=x, budget=20), world.parties()).labels for x in oracles)
+    parties = world.parties(model=None)[:2]
+    first, *others = (simulate(quick(C2AL, oracle=x, budget=20), parties).labels for x in oracles)
     assert all(labels.equals(first) for labels in others)
 
 
 def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
-    world = Consortium()
+    world = QuickConsortium()
     result = simulate(
-        C2AL(oracle=lambda ids: world.oracle(ids).where(np.array(ids) % 2 == 0), budget=15),
-        world.parties(),
+        quick(C2AL, oracle=lambda ids: world.oracle(ids).where(np.array(ids) % 2 == 0), budget=15),
+        world.parties()[:1],
     )
     assert len(result.queried) == 15
     assert result.queried == [key for key in world.asked if key % 2 == 0]
@@ -243,11 +257,11 @@ def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
 
 def test_an_oracle_that_miscounts_is_refused():
     with pytest.raises(SetupError, match="gave 1 labels for 10 ids"):
-        simulate(C2AL(oracle=lambda ids: [1]), Consortium().parties())
+        simulate(quick(C2AL, oracle=lambda ids: [1]), QuickConsortium().parties())
 
 
 def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
-    world = Consortium()
+    world = QuickConsortium()
     rows, labels = world.old
     fitted = LogisticRegression().fit(rows[["u"]], labels)
     parties = [
@@ -270,27 +284,28 @@ def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
 
 
 def test_an_unfitted_base_model_is_refused():
-    world = Consortium()
+    world = QuickConsortium()
     with pytest.raises(SetupError, match="not fitted"):
-        simulate(C2AL(oracle=world.oracle), world.parties(model=LogisticRegression()))
+        simulate(quick(C2AL, oracle=world.oracle), world.parties(model=LogisticRegression()))
 
 
 @both
 def test_without_test_rows_the_scores_are_marked_estimates(kind):
-    world = Consortium()
+    world = QuickConsortium()
     strategy = kind(oracle=world.oracle, budget=80, batch_size=40, sampling="random")
     estimated, tested = (
         simulate(strategy, world.parties(test=None), out="run"),
         simulate(strategy, world.parties()),
     )
     assert estimated.scores["estimate"].all()
+    cli("report", "run")
     assert "estimates" in Path("run/report.html").read_text()
     np.testing.assert_allclose(estimated.scores["together"], tested.scores["together"], atol=0.08)
 
 
 @both
 def test_a_party_with_noise_columns_relies_on_the_others(kind):
-    world = Consortium()
+    world = QuickConsortium()
     for table in (world.old[0], world.pool, world.test[0]):
         table[["u", "v"]] = np.random.RandomState(len(table)).normal(size=(len(table), 2))
     result = simulate(kind(oracle=world.oracle, budget=80, batch_size=40), world.parties())
@@ -298,32 +313,3 @@ def test_a_party_with_noise_columns_relies_on_the_others(kind):
     assert list(shares["columns"]) == ["u", "v"]
     assert shares["parties"]["b"] + shares["parties"]["c"] > 0.6
     assert scores["together"] - scores["standalone"] > 0.2
-
-
-def test_batches_without_ids_are_refused_where_a_column_shows_another_order():
-    world = Consortium(pool=30)
-    strategy = C2AL(parties=ABC, oracle=world.oracle, budget=10, out="run")
-    Wire(world.parties(), folder="run/parties").start(strategy)
-    batch = world.test[0][:9].reset_index(names="client")
-    parties = world.parties(batch=batch)
-    parties[2] = dataclasses.replace(parties[2], batch=batch[::-1].reset_index(drop=True))
-    with pytest.raises(SetupError, match="'a' and 'c' have no ids"):
-        Wire(parties, folder="run/parties").start(JointScoring(trained="run"))
-
-
-@both
-def test_the_parties_score_a_new_batch_in_a_later_run(kind):
-    world = Consortium()
-    Wire(world.parties(), folder="run/parties").start(
-        kind(parties=ABC, oracle=world.oracle, budget=20, out="run")
-    )
-    batch = world.test[0][:30]
-    parties = world.parties(batch=batch)
-    parties[2] = dataclasses.replace(parties[2], batch=batch[["y", "z"]][::-1])
-    wire = Wire(parties, folder="run/parties")
-    wire.start(JointScoring(trained="run"))
-    scores = pd.read_csv(next(Path("run/parties/a").glob("run-*/scores-*.csv")), index_col="id")
-    assert scores.index.tolist() == batch.index.tolist()
-    np.testing.assert_allclose(
-        scores[["p(0)", "p(1)"]], load("run").predict_proba(batch, "a"), atol=1e-5
-    )

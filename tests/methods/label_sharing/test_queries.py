@@ -10,8 +10,8 @@ ROWS = np.array([[0.48, 0.48, 0.04], [0.40, 0.30, 0.30], [0.39, 0.37, 0.24], [0.
 
 
 def first(sampling, **level_two):
-    hears = dict.fromkeys(level_two, tuple(level_two))
-    return rank(level_two, sampling, hears, 1, np.random.RandomState(0))["a"][0]
+    senders = dict.fromkeys(level_two, tuple(level_two))
+    return rank(level_two, sampling, senders, 1, np.random.RandomState(0))["a"][0]
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,10 @@ def test_a_committee_asks_where_it_disagrees():
     assert first("committee", a=ROWS, b=np.vstack([ROWS[:3], [0.05, 0.9, 0.05]])) == 3
 
 
-def balanced(said, count, names="a", **options):
-    hears = dict.fromkeys("abc", "abc")
-    level_two = dict.fromkeys(names, said)
-    return rank(level_two, "balanced", hears, count, np.random.RandomState(0), **options)
+def balanced(predictions, count, names="a", **options):
+    senders = dict.fromkeys("abc", "abc")
+    level_two = dict.fromkeys(names, predictions)
+    return rank(level_two, "balanced", senders, count, np.random.RandomState(0), **options)
 
 
 def test_balanced_draws_favour_doubt_and_of_equal_doubts_the_rare_class():
@@ -48,9 +48,9 @@ def test_balanced_draws_reach_every_row_even_if_all_are_certain(rows):
 
 
 def test_a_party_draws_the_same_by_itself_as_among_the_others():
-    said = np.tile(ROWS, (25, 1))
-    together = balanced(said, 5, "abc")
-    assert together["c"].tolist() == balanced(said, 5, "c", only="c")["c"].tolist()
+    predictions = np.tile(ROWS, (25, 1))
+    together = balanced(predictions, 5, "abc")
+    assert together["c"].tolist() == balanced(predictions, 5, "c", only="c")["c"].tolist()
     assert together["c"].tolist() != together["a"].tolist()
 
 
@@ -71,7 +71,7 @@ def test_best_agrees_with_sorting(scores, count):
     st.integers(0, 12),
     st.integers(0, 9),
 )
-def test_taking_turns_fills_the_batch_with_distinct_rows(rankings, count, start):
+def test_round_robin_fills_the_batch_with_distinct_rows(rankings, count, start):
     chosen = take_turns(
         {str(i): np.array(rows, int) for i, rows in enumerate(rankings)}, count, start
     )

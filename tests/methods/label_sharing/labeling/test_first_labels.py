@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from flower_cl import C2AL, LabelSharing, Paused, Person, RunError, SetupError, load, simulate
-from flower_cl.core.settings import amended
-from tests.helpers import ROOT, Consortium, cli, contents
+from tests.helpers import ROOT, cli, contents
+from tests.methods.label_sharing.helpers import QuickConsortium, quick
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -18,19 +18,19 @@ IDS = [f"{n:03}" for n in range(40)]
 
 def run(world, out=None, parties=None, kind=C2AL, resume=False, **options):
     options = {"oracle": world.oracle, "batch_size": 4, "explore": 0.5, **options}
-    parties = [amended(party, prepare=False) for party in parties or world.parties()[:2]]
-    return simulate(kind(**options), parties, out=out, resume=resume, workers=1)
+    parties = parties or world.parties()[:2]
+    return simulate(quick(kind, **options), parties, out=out, resume=resume)
 
 
 @pytest.fixture
 def world():
-    return Consortium(pool=40, ids=IDS)
+    return QuickConsortium(pool=40, ids=IDS)
 
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory, no_reports):
     """It bought 8 labels, and skipped the first row that it was asked about."""
-    world = Consortium(pool=40, ids=IDS)
+    world = QuickConsortium(pool=40, ids=IDS)
 
     def oracle(ids):
         return [None if key == world.asked[0] else x for key, x in world.oracle(ids).items()]
@@ -68,7 +68,7 @@ def test_two_runs_buy_and_learn_what_one_long_run_does(world, exchange):
     assert carried.scores.equals(whole.scores)
 
 
-def test_a_new_party_needs_no_oracle_and_its_views_are_heard(world, first):
+def test_a_new_party_needs_no_oracle_and_its_views_are_used(world, first):
     parties = world.parties(model=None)[1:]
     result = run(world, None, parties, LabelSharing, oracle=None, start_from=first.folder, budget=8)
     assert result.labels.equals(first.labels)
@@ -101,7 +101,7 @@ def test_labels_follow_their_ids_and_outlast_a_pool_that_lacks_them(world, first
 
 
 def test_labels_by_position_are_refused_for_other_rows_but_not_for_more():
-    world = Consortium(pool=40, ids=range(40))
+    world = QuickConsortium(pool=40, ids=range(40))
     first = run(world, "first", world.parties(pool=world.pool[:30])[:2], budget=4)
     wider = world.parties(pool=world.pool.assign(new=1.0))[:2]
     assert run(world, None, wider, start_from="first", budget=4).labels.equals(first.labels)

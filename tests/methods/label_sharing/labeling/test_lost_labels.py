@@ -8,7 +8,8 @@ import pytest
 from flower_cl import C2AL, simulate
 from flower_cl.errors import Damaged
 from flower_cl.storage.queries import read_queries
-from tests.helpers import ROOT, Consortium, cli
+from tests.helpers import ROOT, cli
+from tests.methods.label_sharing.helpers import QuickConsortium, quick
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -21,14 +22,14 @@ def go(world, folder=RUN, stop_at=None):
             raise ConnectionError
         return world.oracle(ids)
 
-    strategy = C2AL(oracle=oracle, budget=12, batch_size=4)
+    strategy = quick(C2AL, oracle=oracle, budget=12, batch_size=4)
     return simulate(strategy, world.parties()[:2], out=folder, resume=folder.exists())
 
 
 @pytest.fixture(scope="module")
 def stopped(tmp_path_factory):
     """A run that has bought 8 labels of 12, and what it comes to when nothing is harmed."""
-    world, folder = Consortium(pool=30), tmp_path_factory.mktemp("stopped")
+    world, folder = QuickConsortium(pool=30), tmp_path_factory.mktemp("stopped")
     with pytest.raises(ConnectionError):
         go(world, folder / "run", stop_at=8)
     shutil.copytree(folder / "run", folder / "whole")
@@ -38,7 +39,7 @@ def stopped(tmp_path_factory):
 @pytest.fixture
 def world(stopped):
     shutil.copytree(stopped[0], RUN)
-    return Consortium(pool=30)
+    return QuickConsortium(pool=30)
 
 
 def harm(folder, gone=(), cut=()):

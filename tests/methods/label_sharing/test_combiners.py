@@ -3,12 +3,12 @@ import numpy as np
 from flower_cl.methods.label_sharing.combiners import Stack, evidence
 
 
-def test_weight_goes_to_the_voice_that_is_right_and_never_below_zero():
+def test_weight_goes_to_the_model_that_is_right_and_never_below_zero():
     rng = np.random.RandomState(0)
     codes = rng.randint(2, size=400)
     truth = np.eye(2)[codes] - 0.5
-    voices = np.stack([truth, 0 * truth, -truth]) + rng.normal(size=(3, 400, 2))
-    right, noise, wrong = Stack.fit(voices, codes, np.full(3, 1 / 3)).weights
+    logits = np.stack([truth, 0 * truth, -truth]) + rng.normal(size=(3, 400, 2))
+    right, noise, wrong = Stack.fit(logits, codes, np.full(3, 1 / 3)).weights
     assert right > 0.7
     assert noise < 0.15
     assert wrong == 0

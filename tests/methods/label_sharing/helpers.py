@@ -1,4 +1,4 @@
-"""A small run that waits for a person's labels."""
+"""Label-sharing runs that take little time, and one that waits for a person's labels."""
 
 import json
 from pathlib import Path
@@ -12,9 +12,28 @@ SHEETS = Path("run/labeling")
 WORDS = ["no", "yes"]
 
 
+def quick(kind, **settings):
+    """The strategy, judged by the Brier score. Resampling the AUC takes most of a small run."""
+    return kind(**{"metric": "brier", **settings})
+
+
+def level_one_in(envelopes):
+    """Each model's predictions in these envelopes of an open exchange."""
+    return [view for envelope in envelopes for view in envelope.payload.views]
+
+
+class QuickConsortium(Consortium):
+    """Its parties give their models the columns as they are, which are plain numbers."""
+
+    def parties(self, **changes):
+        return super().parties(**{"prepare": False, **changes})
+
+
 class Study:
+    """A run of two batches of four, which a person labels. It starts paused at the first."""
+
     def __init__(self, ids=None, show=None, words=WORDS):
-        self.world = Consortium(pool=30, ids=ids or [f"{n:03}" for n in range(30)])
+        self.world = QuickConsortium(pool=30, ids=ids or [f"{n:03}" for n in range(30)])
         self.truth = self.world.truth.map(words.__getitem__)
         self.words = words
         self.oracle = Person(show)
@@ -24,7 +43,7 @@ class Study:
         options = {"oracle": self.oracle, "budget": 8, "classes": self.words, **options}
         try:
             return simulate(
-                C2AL(answers=answers, batch_size=4, **options),
+                quick(C2AL, answers=answers, batch_size=4, **options),
                 self.world.parties(model=None)[:2],
                 out="run",
                 resume=Path("run").exists(),

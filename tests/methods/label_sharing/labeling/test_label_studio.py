@@ -12,7 +12,7 @@ from flower_cl import SetupError
 from flower_cl.methods.label_sharing.labeling.answer_files import read_answers
 from flower_cl.methods.label_sharing.labeling.ledger import Query
 from flower_cl.methods.label_sharing.labeling.sheets import shown_columns, write_sheet
-from tests.methods.label_sharing.labeling_study import SHEETS, WORDS, Study
+from tests.methods.label_sharing.helpers import SHEETS, WORDS, Study
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
