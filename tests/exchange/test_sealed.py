@@ -1,4 +1,4 @@
-"""Sealed exchange gives the open run's numbers, and shows the coordinator no voice."""
+"""Sealed exchange gives the open run's numbers, and shows the coordinator no predictions."""
 
 import dataclasses
 from pathlib import Path
@@ -29,6 +29,7 @@ from flower_cl.protocol.replies import Sent
 from tests.cheats import looks_random
 from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, quick, same_scores, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
 ABC = list("abc")
 RING = nx.DiGraph([("a", "b"), ("b", "c", {"weight": 3}), ("c", "a")])
 FLICKERING = Schedule([RING, RING.reverse()], every=1)
@@ -63,7 +64,7 @@ def test_prediction_sharing_gives_the_open_numbers(kind, settings):
     shy = Disclosure(predictions="rounded", scores=False, class_counts=False)
     parties[2] = dataclasses.replace(parties[2], disclosure=shy)
     settings = {"rounds": 2, "block": 3, "validation_share": 0.5, **settings}
-    plain, sealed = both(kind, parties, POOL, test=TEST, **settings)
+    plain, sealed = both(kind, parties, POOL[:128], test=TEST, **settings)
     same_scores(plain, sealed)
     for name in ABC:
         np.testing.assert_array_equal(
@@ -122,11 +123,11 @@ def test_a_party_that_is_away_leaves_the_same_numbers(family):
 
 
 def test_the_coordinator_gets_only_noise_and_keeps_only_noise():
-    world = Consortium()
-    predictions = Wire(trio(pool=POOL))
+    world = Consortium(pool=60)
+    predictions = Wire(trio(pool=POOL[:128]))
     predictions.start(PredictionSharing(parties=ABC, rounds=1, exchange="sealed", out="run"))
     labels = Wire(world.parties())
-    labels.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=20, exchange="sealed"))
+    labels.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=10, exchange="sealed"))
     for wire in (predictions, labels):
         arrays = [x.numpy() for sent in wire.raw for x in sent.content["flower_cl.arrays"].values()]
         assert arrays

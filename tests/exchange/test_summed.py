@@ -1,4 +1,4 @@
-"""Summed exchange comes close to the open run, and shows nobody a single voice or score."""
+"""Summed exchange comes close to the open run, and shows nobody one party's predictions or score."""
 
 import dataclasses
 import json
@@ -37,6 +37,7 @@ from flower_cl.methods.prediction_sharing.weights import by_class
 from tests.cheats import AGGREGATOR, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
+pytestmark = pytest.mark.usefixtures("no_reports")
 ABC = list("abc")
 
 

@@ -79,12 +79,12 @@ def test_a_bad_reply_is_dropped_and_named(damage, reason):
             return None
         return with_payloads(reply, lambda x: x.model_copy(update=damage(x)))
 
-    Wire(parties(), tamper).start(strategy(quorum=2, exchange="open"))
+    Wire(parties(), tamper).start(strategy(quorum=2, exchange="open", rounds=2, keep_own=False))
     ((number, name, why),) = left_out()
     assert (number, name) == (1, "b")
     assert reason in why
     with pytest.raises(RunError, match=f"'b' sent .*{reason}"):
-        Wire(parties(), tamper).start(strategy(out=None, exchange="open"))
+        Wire(parties(), tamper).start(strategy(out=None, exchange="open", rounds=2))
 
 
 def test_without_a_party_its_neighbours_weights_are_renormalised():
