@@ -215,7 +215,7 @@ def test_a_party_with_only_a_pretrained_model_and_one_with_no_labels():
     page = Page("run/report.html").words
     for text in (repr(result), page):
         assert "No party gained, 1 saw no clear change and 1 had no score alone." in text
-        assert "'teacher' kept its own model: it only taught" in text
+        assert "'teacher' kept its own model: it only sent" in text
         assert "nan" not in text.lower()
     assert page.count("Reliability") == 2
     cli("report", "run", "--party", "pupil", "--out", "own.html")

@@ -31,7 +31,7 @@ from flower_cl.exchange import sealing
 from flower_cl.exchange.masking import Masks
 from flower_cl.methods.prediction_sharing import aggregation as recipes
 from flower_cl.methods.prediction_sharing import summed
-from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import SumVotes
 from flower_cl.methods.prediction_sharing.weights import by_class
 from tests.cheats import AGGREGATOR, add, looks_random
@@ -42,8 +42,8 @@ ABC = list("abc")
 
 
 def targets_both_ways(aggregator, senders, made_in):
-    everyone = hear("a", made_in, dict.fromkeys(senders, 1.0), senders)
-    each = [hear(name, made_in, {name: 1.0}, senders) for name in senders]
+    everyone = build_heard("a", made_in, dict.fromkeys(senders, 1.0), senders)
+    each = [build_heard(name, made_in, {name: 1.0}, senders) for name in senders]
     total = sum(summed.Standing.of(x, aggregator).flat() for x in each)
     standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
     votes = sum(summed.cast(own, standing, aggregator) for own in each)

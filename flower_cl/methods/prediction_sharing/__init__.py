@@ -3,4 +3,12 @@
 In each round a party aggregates its peers' predictions for a block of pool rows into pseudo-labels,
 trains on those, and predicts the next block. Start with ``PredictionClient.answer`` in client.py,
 and with ``PredictionRun.configure_train`` in server.py.
+
+- Settings: strategy.py, settings.py and the published variants.py.
+- Both sides: messages.py, schedule.py (which rows a step has) and paper.py (the equations).
+- A party's model: local.py, with alone.py, pretrained.py and earlier.py, within limits.py.
+- Aggregating: receiving.py, then aggregation.py over heard.py, weights.py, peers.py and
+  class_mix.py. Summed exchange has summed_client.py and summed.py.
+- Training: training.py. Predicting: coarse.py and smoothing.py.
+- Finishing: selection.py and self_training.py.
 """

@@ -1,4 +1,8 @@
-"""From what one party hears to its targets: the whole of it, for the coordinator or the party."""
+"""Aggregates the predictions that one party receives into its pseudo-labels.
+
+``Aggregator.aggregate`` weighs the senders, blends their predictions, and then sharpens and
+balances the result. It is a pure function, which a party or the coordinator can apply.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
@@ -25,14 +29,14 @@ SMALLEST_PROBABILITY = 1e-4
 
 
 class Blend(NamedTuple):
-    """``ballots`` is what the voices add up, and ``decide`` turns their sum into targets."""
+    """A way to combine predictions: sum their ``summands`` by weight, and apply ``to_targets``."""
 
-    ballots: Callable[[Floats], Floats]
-    decide: Callable[[Floats, Heard, int], Floats]
+    summands: Callable[[Floats], Floats]
+    to_targets: Callable[[Floats, Heard, int], Floats]
 
     def __call__(self, heard: Heard, weights: Floats, seed: int) -> Floats:
-        """One listener's voices as one."""
-        return self.decide(weighted_sum(self.ballots(heard.predictions), weights), heard, seed)
+        """Combine the predictions that one party has received."""
+        return self.to_targets(weighted_sum(self.summands(heard.predictions), weights), heard, seed)
 
 
 def _as_they_are(predictions: Floats) -> Floats:
@@ -40,12 +44,12 @@ def _as_they_are(predictions: Floats) -> Floats:
 
 
 def _logits(predictions: Floats) -> Floats:
-    """A log probability is a logit, up to a constant. The floor keeps a tree's 0 from a veto."""
+    """Take logs, which are logits up to a constant. The floor keeps a tree's 0 from a veto."""
     return np.asarray(np.log(np.maximum(predictions, SMALLEST_PROBABILITY)))
 
 
 def _votes(predictions: Floats) -> Floats:
-    return np.stack([one_hot(label(said), said.shape[1]) for said in predictions])
+    return np.stack([one_hot(label(sent), sent.shape[1]) for sent in predictions])
 
 
 def _mean(total: Floats, heard: Heard, seed: int) -> Floats:
@@ -61,7 +65,7 @@ def _softmax(total: Floats, heard: Heard, seed: int) -> Floats:
 
 
 def _majority(total: Floats, heard: Heard, seed: int) -> Floats:
-    """A tie is drawn at random, so that no class is favoured."""
+    """Take the class with most votes. A tie is drawn at random, so that no class is favoured."""
     tied = np.isclose(total, total.max(axis=1, keepdims=True))
     lots = 1 + stream(seed, heard.listener, "ties", heard.round).rand(*total.shape)
     return one_hot(label(tied * lots), total.shape[1])
@@ -75,11 +79,11 @@ _OF_CLASSES = {
 
 
 def blend_for(name: BlendName, *, regression: bool) -> Blend:
-    """The blend of that name. Numbers have only a mean."""
+    """Return the blend of that name. Regression always takes the mean."""
     return Blend(_as_they_are, _mean) if regression else _OF_CLASSES[name]
 
 
-# What is done to averaged predictions before a party learns them.
+# Sharpening and balancing, which come after blending
 
 SharpeningName: TypeAlias = Literal["power", "softmax"]
 BALANCING_PASSES = 10
@@ -98,7 +102,7 @@ def sharpen(targets: Floats, temperature: float) -> Floats:
 
 
 def reduce_entropy(targets: Floats, temperature: float) -> Floats:
-    """DS-FL's way: the probabilities themselves go through a softmax."""
+    """Sharpen as DS-FL does: put the probabilities themselves through a softmax."""
     return np.asarray(softmax(targets / temperature, axis=1))
 
 
@@ -121,7 +125,7 @@ def balance(targets: Floats, mix: Floats) -> Floats:
 
 
 def stated_mix(shares: Mapping[Label, float] | str, classes: Sequence[Label]) -> Floats:
-    """The user's class mix, in the order of ``classes``.
+    """Check the user's class mix, and return its shares in the order of ``classes``.
 
     >>> stated_mix({"yes": 1, "no": 3}, ["no", "yes"]).tolist()
     [0.75, 0.25]
@@ -140,26 +144,28 @@ def stated_mix(shares: Mapping[Label, float] | str, classes: Sequence[Label]) ->
     return normalise(np.array(list(shares.values()), float)[np.argsort(places)])
 
 
+# The aggregator
+
 WILD_RATIO = 1e6
-"""A number this many times the usual voice's largest is no prediction, and would ruin a model."""
+"""A sender is left out if its largest number is this many times the median sender's."""
 LARGEST_NUMBER = 1e18
 """Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
 
 
 class Consensus(NamedTuple):
-    """The voices as one, the say that each had in it, and the class mix that it should follow.
+    """The blended predictions for a span, each sender's weight in them, and the class mix.
 
-    Only the default rule gives ``ratings``.
+    The targets are still to be balanced to that ``mix``. Only the default rule gives ``ratings``.
     """
 
     targets: Floats
-    say: dict[str, float]
+    weights: dict[str, float]
     mix: Floats | None
     ratings: Mapping[str, Rating] = {}
 
 
 class Aggregator(Section, AggregationSettings):
-    """Plain data, with the meanings of ``PredictionSharing``'s settings.
+    """Makes pseudo-labels of predictions. Its fields are ``PredictionSharing``'s settings.
 
     A ``consensus`` of "own" stands for a rule of the user's, whose targets are used as they are.
     """
@@ -179,7 +185,7 @@ class Aggregator(Section, AggregationSettings):
 
     @property
     def blend(self) -> Blend:
-        """How weighted voices become one."""
+        """How the weighted predictions are combined."""
         return blend_for(self.blending, regression=self.regression)
 
     @property
@@ -189,7 +195,7 @@ class Aggregator(Section, AggregationSettings):
 
     @property
     def rates_peers(self) -> bool:
-        """Whether a party that receives each peer's predictions judges them by its own labels."""
+        """Whether a party that receives each peer's predictions rates them by its own labels."""
         return self.consensus == "class-wise"
 
     def aggregate(
@@ -199,13 +205,14 @@ class Aggregator(Section, AggregationSettings):
         probes: Sequence[Probe | None] = (),
         ratings: Mapping[str, Rating] | None = None,
     ) -> tuple[Floats, list[Consensus]]:
-        """A listener's targets for a block, in which the graph is fixed for each of ``spans``.
+        """Return one party's pseudo-labels for a block, and the consensus for each of its spans.
 
         Parameters
         ----------
+        spans : what the party received, for each stretch of steps in which the graph is fixed.
         rule : the user's function, for a ``consensus`` of "own". It never travels.
-        probes : for each span, the listener's own labels by which to judge its peers.
-        ratings : what it has made of them so far.
+        probes : for each span, the party's own labels by which to rate its peers.
+        ratings : its ratings of them so far.
         """
         parts = []
         known = dict(ratings or {})
@@ -234,10 +241,10 @@ class Aggregator(Section, AggregationSettings):
         self, heard: Heard, rule: Rule | None, probe: Probe | None, so_far: Mapping[str, Rating]
     ) -> Consensus:
         if self.regression and probe is None:
-            heard = _without_wild_voices(heard)
+            heard = _without_wild_senders(heard)
         if self.consensus == "own":
-            say = _say(heard, evenly(heard, self.gamma))
-            return Consensus(self._by_own_rule(rule, heard), say, None)
+            by_sender = _by_sender(heard, evenly(heard, self.gamma))
+            return Consensus(self._by_own_rule(rule, heard), by_sender, None)
         if self.consensus == "robust":
             heard = credible(heard)
 
@@ -250,7 +257,8 @@ class Aggregator(Section, AggregationSettings):
         if self.balances:
             mix = self._mix(heard, weights)
             heard = under_mix(heard, mix)
-        return Consensus(self.blend(heard, weights, self.seed), _say(heard, weights), mix, ratings)
+        blended = self.blend(heard, weights, self.seed)
+        return Consensus(blended, _by_sender(heard, weights), mix, ratings)
 
     def _mix(self, heard: Heard, weights: Floats) -> Floats:
         if self.class_mix is not None:
@@ -273,7 +281,7 @@ class Aggregator(Section, AggregationSettings):
 
 
 def _as_probabilities(targets: Floats) -> Floats:
-    """Extreme settings overflow on some rows. To fail on those would tell a coordinator which."""
+    """Repair rows that extreme settings made overflow. A failure would reveal which did."""
     if are_probabilities(targets):
         return targets
     return normalise(np.nan_to_num(targets).clip(0, 1))
@@ -283,12 +291,13 @@ def _within_range(targets: Floats) -> Floats:
     return np.asarray(np.nan_to_num(targets).clip(-LARGEST_NUMBER, LARGEST_NUMBER))
 
 
-def _say(heard: Heard, weights: Floats) -> dict[str, float]:
+def _by_sender(heard: Heard, weights: Floats) -> dict[str, float]:
+    """Each sender's weight, summed over the rows."""
     rows = heard.predictions.shape[1]
     return dict(zip(heard.names, (weights.mean(axis=1) * rows).tolist(), strict=True))
 
 
-def _without_wild_voices(heard: Heard) -> Heard:
+def _without_wild_senders(heard: Heard) -> Heard:
     largest = np.abs(heard.predictions).max(axis=(1, 2)).astype(np.float64)
     usual = np.median(largest)
     tame = largest <= WILD_RATIO * usual

@@ -1,4 +1,6 @@
-"""What a party can do with its own rows: its model alone, and an honest score for that."""
+"""Trains a party's model on its own rows alone, and scores that model honestly."""
+
+from functools import cached_property
 
 import numpy as np
 
@@ -18,16 +20,17 @@ from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.party import Party, holdings_of
 
 ALIKE = 1.25
-"""A refit may differ from a brought model by this many times what two refits differ by."""
+"""A refit may differ from a pretrained model by this many times what two refits differ by."""
 NO_DIFFERENCE = 1e-4
 ENOUGH_ROWS = 100
-"""For the score that it tells."""
+"""Folds are scored until they hold about so many rows."""
 
 
 class Alone:
-    """``train`` is the rows that the party learns from, and ``validation`` those that it doesn't.
+    """Builds and fits a party's models without its peers.
 
-    Rows are held back only by a party that ``scores_again`` and has none to spare.
+    ``train`` is the rows that the party learns from, and ``validation`` those that it doesn't.
+    Train rows are held back only by a party that ``scores_again`` and has no validation rows.
     """
 
     def __init__(
@@ -47,15 +50,15 @@ class Alone:
                 self.train, self.validation = folds.split(0)
 
     @property
-    def judges(self) -> Labeled:
-        """The labeled rows by which it judges a model."""
-        judges = self.validation or self.train
-        assert judges is not None
-        return judges
+    def scored_rows(self) -> Labeled:
+        """The labeled rows on which the party scores a model."""
+        scored_rows = self.validation or self.train
+        assert scored_rows is not None
+        return scored_rows
 
     @property
     def every_row(self) -> Labeled | None:
-        """Its train rows, with any that it holds back."""
+        """The party's train rows, including any that it holds back."""
         return self._held.train
 
     @property
@@ -66,15 +69,15 @@ class Alone:
         return list(describe(self.validation))
 
     def untrained(self) -> Model:
-        """A new model of the party's kind."""
+        """Build a new model of the party's kind."""
         return self._built(self._prepare)
 
     def fitted(self, labeled: Labeled) -> Model:
-        """A new model, trained on these rows."""
+        """Build a new model, and train it on these rows."""
         return trained_on(labeled, self._built, self._prepare)
 
     def model(self) -> Model:
-        """Trained on every row that the party owns, even if some are then held back."""
+        """Train the model alone, on every train row, even if some are then held back."""
         assert self._held.train is not None
         seed = derive_seed(self._config.seed, self._party.name, "alone")
         with repeatable(seed, self._party.threads):
@@ -84,25 +87,30 @@ class Alone:
             self._first_built[self._prepare] = another(model)
         return model
 
+    @cached_property
+    def final_model(self) -> Model:
+        """The model alone, fitted once for the end of a run. Nothing may train it further."""
+        return self.model()
+
     def follow(self, trained: Model) -> None:
         """From now on, prepare tables for a new model only if they are prepared for this one."""
         if trained.features.schema is not None and isinstance(trained.learner, EstimatorLearner):
             self._prepare = trained.features.encoder is not None
 
-    def first_student(self, alone: Model) -> Model:
-        """The model that goes on to learn from the others, which has seen no held-back row."""
+    def first_model(self, alone: Model) -> Model:
+        """Return the model that goes on to learn from peers, which has seen no held-back row."""
         if self.train is None or self.train is self._held.train:
             return alone
         return self.fitted(self.train)
 
-    def before_teaching(self) -> Model:
-        """That model as it was at first, fitted anew."""
-        return self.first_student(self.model())
+    def before_peers(self) -> Model:
+        """Return that model as it was before it trained on any pseudo-labels."""
+        return self.first_model(self.final_model)
 
-    def held_out(self, trainer: Model) -> tuple[Labeled, Floats] | None:
-        """Rows that a model trained alone has not seen, and what it predicts for them."""
+    def held_out(self, model: Model) -> tuple[Labeled, Floats] | None:
+        """Return rows that a model trained alone has not seen, and its outputs for them."""
         if self.validation is not None:
-            return self.validation, trainer.outputs(self.validation.rows)
+            return self.validation, model.outputs(self.validation.rows)
         folds = self._folds()
         if folds is None:
             return None
@@ -110,7 +118,7 @@ class Alone:
         return None if outputs is None else (folds.held_out, outputs)
 
     def _built(self, prepare: bool | None) -> Model:
-        """An estimator's rules for its rows come out the same each time, and are learned once."""
+        """Build a model. An estimator's encoding is the same each time, so it is learned once."""
         first = self._first_built.get(prepare)
         if first is not None:
             return another(first)
@@ -139,40 +147,43 @@ class Alone:
         return None if folds is None else folds.scoring(ENOUGH_ROWS)
 
 
-class BroughtAlone(Alone):
-    """Its model alone is the one that it brought. No row is held back: that may know them all."""
+class PretrainedAlone(Alone):
+    """``Alone`` for a party whose model alone is its pretrained one.
 
-    def __init__(self, party: Party, config: PredictionConfig, brought: Model) -> None:
-        super().__init__(party, config, brought.task, scores_again=False)
-        self._brought = brought
+    No row is held back, since that model may have learned them all.
+    """
+
+    def __init__(self, party: Party, config: PredictionConfig, pretrained: Model) -> None:
+        super().__init__(party, config, pretrained.task, scores_again=False)
+        self._pretrained = pretrained
 
     @property
     def rows_seen(self) -> int | None:
-        """How many rows its owner fitted it on, if it kept count."""
-        return pretraining_rows(self._brought)
+        """How many rows the pretrained model was fitted on, if it kept count."""
+        return pretraining_rows(self._pretrained)
 
     def _built(self, prepare: bool | None) -> Model:
-        return with_context(untrained_copy(self._brought), guide_of(self._party))
+        return with_context(untrained_copy(self._pretrained), guide_of(self._party))
 
     def model(self) -> Model:
-        return self._brought
+        return self._pretrained
 
     def is_a_refit(self, sample: Rows) -> bool:
-        """Whether a fit to the party's train rows gives it again, as far as a fit ever does.
+        """Whether a fit to the party's train rows reproduces the pretrained model, up to chance.
 
         Then it has nothing to forget, and cross-validation scores it honestly.
         """
         train = self.train
-        if train is None or not isinstance(self._brought.learner, EstimatorLearner):
+        if train is None or not isinstance(self._pretrained.learner, EstimatorLearner):
             return False
         if (self.rows_seen or 0) > len(train.labels):
             return False
         shuffled = train.at(np.random.permutation(len(train.labels)))
         try:
-            refit, another = (self.fitted(rows).outputs(sample) for rows in (train, shuffled))
+            refit, again = (self.fitted(rows).outputs(sample) for rows in (train, shuffled))
         except (ValueError, TypeError, RuntimeError):
             return False
-        said = self._brought.outputs(sample)
-        by_chance = np.square(refit - another).mean()
-        allowed = ALIKE * by_chance + NO_DIFFERENCE * said.var(axis=0).mean()
-        return bool(np.square(refit - said).mean() <= allowed)
+        given = self._pretrained.outputs(sample)
+        by_chance = np.square(refit - again).mean()
+        allowed = ALIKE * by_chance + NO_DIFFERENCE * given.var(axis=0).mean()
+        return bool(np.square(refit - given).mean() <= allowed)

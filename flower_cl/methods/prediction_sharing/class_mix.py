@@ -1,4 +1,4 @@
-"""The pool's class mix, as the voices and their parties' rows show it."""
+"""Estimates the pool's class mix, from the senders' predictions and class counts."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,8 +13,8 @@ from flower_cl.methods.prediction_sharing.weights import class_counts
 SMALLEST_SHARE = 0.01
 COUNTS_PULL = 0.3
 PASSES = 6
-MANY_VOICES = 16
-"""With more, the passes are made over a part of the rows."""
+MANY_SENDERS = 16
+"""With more senders, the passes are made over a part of the rows."""
 EVEN_DRAWS_PER_CLASS = 4
 """An even mix is believed as much as so many independent draws of each class would be."""
 
@@ -28,7 +28,7 @@ class Prior:
 
     @classmethod
     def allowing_for_skew(cls, counts: Floats, parties: int, purity: float) -> Self:
-        """From the rows of so many parties by class, and the sum of their ``purity_of``.
+        """Make a prior from so many parties' class counts, and the sum of their ``purity_of``.
 
         Parties that differ say little about the pool: each is worth only 1 / skew draws from it.
 
@@ -44,7 +44,7 @@ class Prior:
         return cls(mix, COUNTS_PULL / (1 + 2 * skew))
 
     def next_mix(self, total: Floats) -> Floats:
-        """One pass: what the corrected voices show, pulled towards the prior."""
+        """Make one pass: take the mix that the corrected sum shows, and pull it to the prior."""
         return (shown_mix(total) + self.pull * self.mix) / (1 + self.pull)
 
 
@@ -54,9 +54,9 @@ def purity_of(counts: Floats) -> Floats:
 
 
 def under_mix(heard: Heard, mix: Floats) -> Heard:
-    """What the voices would say, by Bayes' rule, had their own rows followed ``mix``.
+    """Correct predictions by Bayes' rule, as if each sender's train rows had followed ``mix``.
 
-    After the first round they have been taught from the pool, and need no correction.
+    After the first round the senders have trained on the pool, and need no correction.
     """
     if heard.round > 0:
         return heard
@@ -65,15 +65,15 @@ def under_mix(heard: Heard, mix: Floats) -> Heard:
 
 
 def class_mix(heard: Heard, weights: Floats) -> Floats:
-    """The pool's share of each class, as far as one party's neighbourhood shows it.
+    """Estimate the pool's share of each class, from what one party has received.
 
-    Under label skew the voices' own rows are a poor sample of the pool. So their mix only starts
+    Under label skew the senders' own rows are a poor sample of the pool. So their mix only starts
     and steadies a few passes of expectation-maximisation over their predictions.
     """
     if heard.round > 0:
         return shown_mix(weighted_sum(heard.predictions, weights))
     counts = class_counts(heard)
-    if len(counts) > MANY_VOICES:
+    if len(counts) > MANY_SENDERS:
         heard = thinned(heard)
     counted = heard.edge_weights @ counts
     purity = float(heard.edge_weights @ purity_of(counts))

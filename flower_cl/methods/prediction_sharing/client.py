@@ -73,7 +73,7 @@ class PredictionClient(Client[PredictionConfig]):
         else:
             targets = BlockTargets(request.spans, request.targets)
 
-        with self.seeded(exchange.context.header):  # anew, wherever the targets were made
+        with self.seeded(exchange.context.header):  # alike, whoever made the targets
             passed = self.local.train(targets)
             predictions, test = self.local.predict(request.ahead, test=request.test)
 
@@ -105,7 +105,10 @@ class PredictionClient(Client[PredictionConfig]):
     def _send(
         self, own: Predictions, request: PredictRequest, exchange: Exchange
     ) -> list[Envelope]:
-        """Where the graph changes within a block, a receiver gets only the rows of its spans."""
+        """Put the predictions into one envelope for each span of the block.
+
+        Where the graph changes within a block, a receiver gets only the rows of its spans.
+        """
         if own.predictions is not None:
             self.log.sent(exchange.context.header.sequence, own.predictions)
         envelopes = []
@@ -191,7 +194,7 @@ class PredictionClient(Client[PredictionConfig]):
         self.local.warn_if_unlike_pool()
 
     def finish(self) -> tuple[Outcome, Archives]:
-        """Choose the final model. What its unlabeled rows then add to that is never sent."""
+        """Choose the final model, and self-train it. What self-training adds is never sent."""
         sent, archives = self.local.finish()
         own, archives = self.local.self_train(sent, archives)
         archives |= assessment_archive(self.local, own)

@@ -12,7 +12,7 @@ from flower_cl.learners.model import Model, with_learner
 from flower_cl.learners.pretrained import mapped_to_task
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
-from flower_cl.methods.prediction_sharing.training import PseudoLabels, TrainingConfig
+from flower_cl.methods.prediction_sharing.training import PseudoLabels, TrainingPlan
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
 from flower_cl.storage.files import Files
@@ -20,8 +20,11 @@ from flower_cl.storage.provenance import Provenance
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """``files`` is that run's model.zip. Each method opens it anew, so none changes another's."""
+class EarlierModel:
+    """A party's final model of an earlier run, whose model.zip is ``files``.
+
+    Each method opens the files anew, so that none changes a model that another returned.
+    """
 
     party: Party
     files: Files
@@ -29,15 +32,15 @@ class Earlier:
 
     @classmethod
     def find(cls, party: Party, files: Files) -> Self | None:
-        """None for a party that starts afresh."""
+        """Read the earlier model's record. None for a party that starts afresh."""
         provenance = Provenance.find(files)
         if provenance is None:
             return None
         return cls(party, files, provenance)
 
     @property
-    def outgrew_brought(self) -> bool:
-        """Whether it is the taught copy of a brought model, and proved better than that."""
+    def beat_pretrained(self) -> bool:
+        """Whether it is the trained copy of a pretrained model, and proved better than that."""
         return self.provenance.signature is not None and not self.provenance.kept_own
 
     def check(self, task: Task) -> None:
@@ -45,42 +48,45 @@ class Earlier:
         model = self._as_saved()
         lost_classes = (encode(model.task.classes, task.classes) < 0).any()
         if model.task.regression != task.regression or lost_classes:
-            raise Malformed("terms that lack the earlier run's task or classes")
+            raise Malformed("a config that lacks the earlier run's task or classes")
         try:
             model.outputs(holdings_of(self.party).pool.take(slice(2)))
         except SetupError as error:
             raise SetupError(f"Its earlier model can't take the pool: {error}") from error
 
     def can_learn(self, task: Task) -> bool:
-        """A refit takes up any class, but a net has only the outputs that it was built with."""
+        """Whether it can be trained on the task's classes.
+
+        A refit takes up any class, but a net has only the outputs that it was built with.
+        """
         model = self._as_saved()
         places = encode(model.task.classes, task.classes).tolist()
         has_all = places == list(range(len(task.classes)))
         return has_all or isinstance(model.learner, EstimatorLearner)
 
     def final(self, task: Task) -> Model:
-        """As the party left with it, in the task's classes."""
+        """Open the model as the party left with it, in the task's classes."""
         model = self._as_saved()
         return mapped_to_task(model, task, model.task.classes)
 
-    def trainer(self, task: Task) -> Model:
-        """As it was taught, without what was added to it for use."""
+    def trainable(self, task: Task) -> Model:
+        """Open the model for more training, without its calibration or averaging."""
         model = self.final(task)
         if isinstance(self.party.model, Blueprint):  # its code may have moved since
             return Model(model.learner, model.features, model.task, self.party.model)
         return with_learner(model, model.learner)
 
-    def answers(self, training: TrainingConfig, most: int) -> PseudoLabels:
-        """What it says of so many pool rows. That stands for the targets that it was taught."""
-        config = training.config
+    def pseudo_labels(self, plan: TrainingPlan, most: int) -> PseudoLabels:
+        """Predict at most so many pool rows, in place of that run's lost pseudo-labels."""
+        config = plan.config
         count = min(most, config.rows, config.refit_rows)
         check_memory(self.party, count * config.width * 4)
         positions = BatchSchedule(config.seed, config.rows, count).rows(0, 1)
         saved = self._as_saved()
-        said = with_learner(saved, saved.learner).outputs(training.rows(positions))
+        outputs = with_learner(saved, saved.learner).outputs(plan.rows(positions))
         if config.regression:
-            return PseudoLabels(positions, said)
-        return PseudoLabels(positions, widen(said, saved.task.classes, config.classes))
+            return PseudoLabels(positions, outputs)
+        return PseudoLabels(positions, widen(outputs, saved.task.classes, config.classes))
 
     def _as_saved(self) -> Model:
         return Model.restore(self.files, self.party.model)

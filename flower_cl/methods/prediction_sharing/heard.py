@@ -1,4 +1,4 @@
-"""The one input of every consensus rule."""
+"""``Heard``, the one input of every consensus rule, and how it is built from what was received."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,31 +12,31 @@ from flower_cl.core.arrays import Floats
 from flower_cl.metrics.builtin import merits
 from flower_cl.protocol.replies import Source
 
-UNSCORED_GAP = 0.1
+UNSCORED_PENALTY = 0.1
 MOST_VALUES = 100_000
 FEWEST_ROWS = 150
 PRESUMED_ROWS = 500
-"""What a brought model that can't tell is taken to have been trained on, at the least."""
+"""A pretrained model that has no count of its rows is taken to have had at least so many."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Heard:
-    """What one party hears about some pool rows: one voice per in-neighbour, and its own.
+    """The predictions that one party has for some pool rows: its in-neighbours', and its own.
 
     Attributes
     ----------
-    listener : the party that hears.
-    round : when the predictions were made. In round 0 each voice has trained only alone. A run
+    listener : the name of the party that receives them.
+    round : when the predictions were made. In round 0 each sender has trained only alone. A run
         that starts from another counts on from that one's.
-    names : the voices, sorted. Every array's first axis follows them.
-    predictions : (voices, rows, classes) probabilities. Regression has one column, of numbers.
-    edge_weights : (voices,) from the graph, 1 where it gives none.
-    scores : (voices,) self-reported validation scores, NaN where there is none. Higher is better:
-        a loss has been turned round, and brought to accuracy's scale.
-    class_counts : (voices, classes) self-reported training rows, NaN where withheld.
+    names : the senders, sorted. Every array's first axis follows them.
+    predictions : (senders, rows, classes) probabilities. Regression has one column, of numbers.
+    edge_weights : (senders,) from the graph, 1 where it gives none.
+    scores : (senders,) self-reported validation scores, NaN where there is none. Higher is better:
+        a loss has been turned round, and put on accuracy's scale.
+    class_counts : (senders, classes) self-reported training rows, NaN where withheld.
 
-    A brought model may have no honest score, and no count of its rows. It is then given the best
-    score that another voice has, and as many rows as the largest.
+    A pretrained model may have no honest score, and no count of its rows. It is then given the best
+    score that another sender has, and as many rows as the largest.
     """
 
     listener: str
@@ -49,11 +49,11 @@ class Heard:
 
 
 Rule: TypeAlias = Callable[[Heard], Floats]
-"""A consensus rule returns the listener's targets: (rows, classes) probabilities."""
+"""A consensus rule returns the receiver's targets: (rows, classes) probabilities."""
 
 
 class SenderPredictions(NamedTuple):
-    """One party's voice: its predictions for some rows, and what it reports of itself."""
+    """One sender's predictions for some rows, and what it reports about its model."""
 
     predictions: Floats
     score: float | None
@@ -62,21 +62,21 @@ class SenderPredictions(NamedTuple):
     ceiling: float | None = None
 
 
-def hear(
-    listener: str,
+def build_heard(
+    receiver: str,
     made_in: int,
     edges: Mapping[str, float],
-    voices: Mapping[str, SenderPredictions],
+    by_sender: Mapping[str, SenderPredictions],
     metric: str = "custom",
 ) -> Heard | None:
-    """The ``voices`` that reach a listener along its ``edges``, or None if all of them are away."""
-    names = _worth_hearing(listener, sorted(edges.keys() & voices.keys()), voices)
+    """Stack the predictions that reach a receiver along its ``edges``. None if there are none."""
+    names = _useful_senders(receiver, sorted(edges.keys() & by_sender.keys()), by_sender)
     if not names:
         return None
-    present = [voices[name] for name in names]
-    predictions = np.stack([said.predictions for said in present])
+    present = [by_sender[name] for name in names]
+    predictions = np.stack([sent.predictions for sent in present])
     return Heard(
-        listener=listener,
+        listener=receiver,
         round=made_in,
         names=tuple(names),
         predictions=predictions,
@@ -86,18 +86,23 @@ def hear(
     )
 
 
-def _worth_hearing(
-    listener: str, names: list[str], voices: Mapping[str, SenderPredictions]
+def _useful_senders(
+    receiver: str, names: list[str], by_sender: Mapping[str, SenderPredictions]
 ) -> list[str]:
-    """A taught voice is only an echo, so it counts only for a listener that hears no other."""
-    first_hand = [name for name in names if voices[name].source != "peers"]
-    return first_hand or [name for name in names if name != listener]
+    """Leave out the senders that have no labels, unless the receiver has no others.
+
+    Such a sender only repeats what it has learned from its peers.
+    """
+    first_hand = [name for name in names if by_sender[name].source != "peers"]
+    return first_hand or [name for name in names if name != receiver]
 
 
 def _scores(present: Sequence[SenderPredictions], metric: str) -> Floats:
-    unproven = np.array([said.source == "pretrained" and said.score is None for said in present])
-    told = [said.ceiling if x else said.score for said, x in zip(present, unproven, strict=True)]
-    scores = merits(metric, np.array(told, float))
+    unproven = np.array([sent.source == "pretrained" and sent.score is None for sent in present])
+    reported = [
+        sent.ceiling if x else sent.score for sent, x in zip(present, unproven, strict=True)
+    ]
+    scores = merits(metric, np.array(reported, float))
     known = ~np.isnan(scores)
     if not (unproven.any() and known.any()):
         return scores
@@ -109,16 +114,16 @@ def _scores(present: Sequence[SenderPredictions], metric: str) -> Floats:
 def _class_counts(present: Sequence[SenderPredictions]) -> Floats:
     width = present[0].predictions.shape[1]
     withheld = [np.nan] * width
-    counts = np.array([said.class_counts or withheld for said in present], float)
+    counts = np.array([sent.class_counts or withheld for sent in present], float)
     size = np.nanmax([PRESUMED_ROWS, *counts.sum(axis=1)])
-    for place, said in enumerate(present):
-        if said.source == "pretrained" and said.class_counts is None:
-            counts[place] = size * (said.predictions.mean(axis=0) if width > 1 else 1)
+    for place, sent in enumerate(present):
+        if sent.source == "pretrained" and sent.class_counts is None:
+            counts[place] = size * (sent.predictions.mean(axis=0) if width > 1 else 1)
     return counts
 
 
 def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
-    """Only the ``kept`` voices."""
+    """Select the ``kept`` senders."""
     if kept.all():
         return heard
     return replace(
@@ -132,19 +137,19 @@ def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
 
 
 def thinned(heard: Heard) -> Heard:
-    """With fewer rows the more voices there are, for what is estimated from all of them."""
+    """Keep fewer rows the more senders there are, to bound the cost of an estimate."""
     _, rows, _ = heard.predictions.shape
     stride = min(math.ceil(heard.predictions.size / MOST_VALUES), max(rows // FEWEST_ROWS, 1))
     return replace(heard, predictions=np.ascontiguousarray(heard.predictions[:, ::stride]))
 
 
-def with_gaps_filled(scores: Floats) -> Floats:
-    """A voice with no score counts as a little worse than the worst that has one.
+def with_missing_filled(scores: Floats) -> Floats:
+    """Give a sender with no score one that is a little worse than the worst known.
 
-    >>> with_gaps_filled(np.array([0.9, np.nan, 0.6])).tolist()
+    >>> with_missing_filled(np.array([0.9, np.nan, 0.6])).tolist()
     [0.9, 0.5, 0.6]
     """
     known = ~np.isnan(scores)
     if not known.any():
         return np.zeros_like(scores)
-    return np.where(known, scores, scores[known].min() - UNSCORED_GAP)
+    return np.where(known, scores, scores[known].min() - UNSCORED_PENALTY)

@@ -1,5 +1,6 @@
-"""A party's own model in prediction sharing: it trains alone, and then on pseudo-labels."""
+"""A party's own model in prediction sharing: how it trains, predicts and finishes."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,31 +16,29 @@ from flower_cl.data.holdings import Labeled, distinct_rows
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task, can_step
+from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.model import Model, averaged, with_calibration, with_context
 from flower_cl.learners.preferences import threshold_of
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.alone import Alone
-from flower_cl.methods.prediction_sharing.coarse import coarse_predictions
-from flower_cl.methods.prediction_sharing.earlier import Earlier
-from flower_cl.methods.prediction_sharing.limits import check_spans
+from flower_cl.methods.prediction_sharing.coarse import CoarsePredictor
+from flower_cl.methods.prediction_sharing.earlier import EarlierModel
+from flower_cl.methods.prediction_sharing.limits import check_spans, check_training_memory
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.receiving import (
     PeerRatings,
     Received,
     Receiver,
-    aggregator_of,
 )
 from flower_cl.methods.prediction_sharing.selection import Choice
-from flower_cl.methods.prediction_sharing.self_training import Homework, obstacle
-from flower_cl.methods.prediction_sharing.smoothing import share_to_smooth, smoothed_voice
+from flower_cl.methods.prediction_sharing.self_training import SelfTraining, obstacle
+from flower_cl.methods.prediction_sharing.smoothing import share_to_smooth, smoothed_predictions
 from flower_cl.methods.prediction_sharing.training import (
     BlockTargets,
     PseudoLabels,
     Trainer,
-    TrainingConfig,
-    check_room,
+    TrainingPlan,
 )
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import METRICS, has_units, merits
@@ -51,19 +50,25 @@ from flower_cl.storage.files import Files, nest, unnest
 from flower_cl.storage.provenance import BEFORE_SELF_TRAINING
 from flower_cl.storage.state import Saved
 
+NEEDS = "In prediction sharing a party needs a model."
+NO_PSEUDO_LABELS = "it had no pseudo-labels to train on in this run"
+NO_USABLE_PEER = "it could use no peer's predictions"
+
 
 @dataclass
-class ScoreHistory(Saved):
-    """``score`` is the latest validation score. The others were taken after training alone.
+class LocalState(Saved):
+    """A party's scores so far and, for a pretrained model, what the party has found out about it.
 
     Attributes
     ----------
-    signature : what a brought model says of a few pool rows. The rest are for such a model too.
-    ceiling : its score on rows that it may know by heart, if it has no other.
-    class_counts : the rows behind it, by class, where those are known.
+    score : the latest validation score.
+    alone_validation, alone_test : the scores after training alone.
+    signature : a pretrained model's outputs for a few pool rows, to recognise it when resuming.
+    ceiling : its score on train rows that it may have memorised, if it has no other score.
+    class_counts : the rows that it was trained on, by class, where those are known.
     is_refit : whether it knows no more than a fit to the party's train rows does.
-    learns : whether a copy of it is being taught.
-    is_ahead : whether that copy last validated better.
+    learns : whether a copy of it is being trained.
+    is_ahead : whether that copy had the better validation score last time.
     """
 
     file = "scores.json"
@@ -79,18 +84,23 @@ class ScoreHistory(Saved):
     is_ahead: bool = False
 
 
-NEEDS = "In prediction sharing a party needs a model."
-
-
 class PredictionModel(LocalModel[PredictionConfig]):
-    """``history`` is None until it has trained alone, which it does for its first lesson.
+    """The model of a party with labeled rows. It trains alone first, and then on pseudo-labels.
 
-    A party that brings a trained model, or has no labels, replaces the steps that differ for it.
-    With an ``earlier`` model it still trains alone, for its score, and then goes on with that one.
-    In that turn, ``tried`` has rows that its model alone never saw, and what it said of them.
+    Each round calls ``aggregate``, ``train`` and ``predict``, and the run ends with ``finish``.
+    ``UnlabeledModel`` and ``PretrainedModel`` override the steps that differ for them.
+
+    Attributes
+    ----------
+    earlier : the party's model from the run that this one starts from. The party still trains
+        alone, for its score, and then goes on with that model.
+    held_out : rows that its model alone never saw, and that model's outputs for them. They are
+        not saved, so they are there only in the request in which it trains alone.
     """
 
-    def __init__(self, party: Party, config: PredictionConfig, earlier: Earlier | None) -> None:
+    def __init__(
+        self, party: Party, config: PredictionConfig, earlier: EarlierModel | None
+    ) -> None:
         super().__init__(party, config)
         if party.model is None:
             raise SetupError(NEEDS)
@@ -100,29 +110,36 @@ class PredictionModel(LocalModel[PredictionConfig]):
             )
         score_every = config.score_every if party.score_every is None else party.score_every
         review_every = config.review_every if party.review_every is None else party.review_every
-        self.training = TrainingConfig(config, self.held.pool, score_every, review_every)
-        task = self._task
-        self.alone = Alone(party, config, task, scores_again=self.training.scores_again)
+        self.plan = TrainingPlan(config, self.held.pool, score_every, review_every)
+        self._task = self.task(config.classes, "model")
+        self.alone = Alone(party, config, self._task, scores_again=self.plan.scores_again)
         if earlier is not None and self.alone.held_back != earlier.provenance.held_back:
             # The earlier model has learned the rows that would be held back.
-            self.alone = Alone(party, config, task, scores_again=False)
+            self.alone = Alone(party, config, self._task, scores_again=False)
         self.earlier = earlier
-        self.receiver = Receiver(party, self.training, for_pool=self.serves_pool)
+        self.receiver = Receiver(party, self.plan, for_pool=self.serves_pool)
         self.calibrates = True
-        self.tried: tuple[Labeled, Floats] | None = None
-        self.history: ScoreHistory | None = None
+        self.held_out: tuple[Labeled, Floats] | None = None
+        self._coarse = CoarsePredictor(self.held.whole_pool)
+        self._state: LocalState | None = None
         self._trainer: Trainer | None = None
 
     @property
     def trainer(self) -> Trainer:
-        """Its model and what that was taught, from ``begin`` or ``restore`` on."""
+        """The model with its pseudo-labels. It exists from ``build`` or ``restore`` on."""
         assert self._trainer is not None
         return self._trainer
 
     @property
     def model(self) -> Model:
-        """Its model as it stands."""
+        """The model that is being trained."""
         return self.trainer.model
+
+    @property
+    def state(self) -> LocalState:
+        """The party's scores. They exist once it has trained alone."""
+        assert self._state is not None
+        return self._state
 
     def build(self) -> None:
         """Build the model, and check that every labeled set fits it."""
@@ -132,168 +149,129 @@ class PredictionModel(LocalModel[PredictionConfig]):
         for role, labeled in self.held.labeled.items():
             if labeled is not None:
                 self.model.features.match(labeled.rows, role)
-        check_room(self.model, self.training)
+        check_training_memory(self.model, self.plan)
+
+    def _first_model(self) -> Model:
+        return self.alone.untrained()
+
+    def _use(self, model: Model, pseudo_labels: PseudoLabels | None = None) -> None:
+        """Make this the model that is trained from now on."""
+        with_context(model, guide_of(self.party))
+        self._trainer = Trainer(model, self.alone.train, self.plan, pseudo_labels)
+
+    # Training
 
     def aggregate(self, received: Sequence[Received], made_in: int, log: PartyLog) -> BlockTargets:
         """Make pseudo-labels of the predictions that the party has received."""
-        spans, targets = self.receiver.targets(received, made_in, self.model, log)
-        if targets is None:
-            return BlockTargets(spans, None)
-        aggregator = aggregator_of(self.party, self.config)
-        return BlockTargets(spans, self.config.pack_targets(targets, aggregator))
+        return self.receiver.aggregate(received, made_in, self.model, log)
 
     def train(self, block: BlockTargets) -> bool | None:
-        """Train on a block's pseudo-labels, and the first time alone before that.
+        """Train on a block's pseudo-labels. The first call trains alone before that.
 
-        In a run that stops early, returns whether it skipped them, as holding nothing new.
+        In a run that stops early, return whether the block held nothing new and was skipped. With
+        ``scores = false`` a party never skips, since unchanged predictions would show that it had
+        stopped improving.
         """
         check_spans(self.party, self.config, block.spans)
-        history = self._trained_history()
+        self._start()
+        if not block.spans:
+            return None
         passed = None
-        if block.spans and self._may_pass:
+        if self.config.stops_early and self.party.disclosure.scores:
             is_first = block.spans[0][0] == 0
-            passed = not is_first and self._knows(block)
-        if block.spans and not passed:
-            self._recall(history)
-            self._study(block)
+            passed = not is_first and (not self.state.learns or self.trainer.has_learned(block))
+        if not passed and self.state.learns:
+            self._recall_earlier_run()
+            self._train_on(block)
         return passed
 
-    def predict(self, ahead: list[int], *, test: bool) -> tuple[Predictions, float | None]:
-        """Return its predictions for the steps ``ahead``, and its test score if one is due."""
-        check_spans(self.party, self.config, [ahead])
-        history = self._trained_history()
-        test_score = self._reported_test(history, is_first=ahead[0] == 0, is_asked=test)
-        positions = self.config.schedule.rows(*ahead)
-        speaker = self._speaker()
-        about = self._about_itself(history)
-        if not len(positions) or speaker is None:
-            return about, test_score
-        rows = self.training.rows(positions)
-        predictions = self._predictions(speaker, rows)
-        if ahead[0] == 0 and about.source is None:
-            share = self._share_to_smooth()
-            predictions = smoothed_voice(speaker, rows, predictions, share, self.tried)
-        return about.model_copy(update={"predictions": predictions}), test_score
-
-    def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        """Score the model that it leaves with, and keep it."""
-        history = self._trained_history()
-        decision = self._decide(history)
-        if decision is not None:
-            self.decision = decision.model_copy(update={"left_out": self.receiver.left_out})
-        kept_own = decision is not None and decision.verdict == "kept its own"
-        if kept_own:
-            model = self.alone.model()
-            model = with_calibration(model, threshold_of(model) or model.calibration)
-        elif self.earlier is not None and not self.trainer.pseudo_labels:
-            model = self.earlier.final(self._task)
-        else:
-            model = self._as_decided(with_calibration(self.model, self._calibration))
-        return self._outcome(model, history, kept_own=kept_own), {"model": model.dump()}
-
-    def check_unlabeled_rows(self) -> None:
-        """They must fit its model, as its other rows must."""
-        if self._can_use_unlabeled_rows():
-            self.model.features.match(self.party.unlabeled, "unlabeled")
-
-    def self_train(
-        self, outcome: Outcome, archives: dict[str, Files]
-    ) -> tuple[Outcome, dict[str, Files]]:
-        """Both its final model and its model alone may still learn from its unlabeled rows."""
-        if not self._can_use_unlabeled_rows():
-            return outcome, archives
-        try:
-            unlabeled = as_rows(self.party.unlabeled, "unlabeled")
-            homework = Homework(self.trainer, self.alone, outcome, unlabeled)
-            calibration = None if outcome.kept_own else self._calibration
-            final = homework.final(calibration, carried_on=self.earlier is not None)
-            final = final and self._as_decided(final)
-            own = self._scored_anew(outcome, final, homework.scored_alone())
-        except Exception as error:  # even a failure would be something sent
-            self.leave_unlabeled_rows(f"the refit raised {error!r}")
-            return outcome, archives
-        if final is None:
-            return own, archives
-        return own, archives | {
-            "model": final.dump() | nest(BEFORE_SELF_TRAINING, archives["model"])
-        }
-
-    def dump(self) -> Files:
-        """Its scores, pseudo-labels and model. An untrained model is rebuilt, not saved."""
-        files = self.trainer.pseudo_labels.dump()
-        if self.history is None:
-            return files
-        return files | self.history.dump() | self.receiver.state.dump() | self._dump_model()
-
-    def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
-        self.history = ScoreHistory.find(files)
-        if self.history is None:
-            self._use(self._first_model())  # which imports its framework in time to be seeded
+    def _start(self) -> None:
+        """Train alone, unless that is done, and take over the earlier run's model if any."""
+        if self._state is not None:
             return
-        self.receiver.state = PeerRatings.find(files) or PeerRatings()
-        if not are_alike(self.history.signature, self._signature()):
-            raise Refusal("changed", "Its model's training has changed since the run began.")
-        self._restore_model(files, PseudoLabels.restore(files))
+        self._state = self._train_alone()
+        if self.earlier is not None:
+            self._carry_on(self.earlier)
+            self._score_again()
 
-    def signature_on_own_rows(self) -> list[float] | None:
-        """A pretrained model's answers for a few train rows, by which a later run knows it."""
-        return None
+    def _train_alone(self) -> LocalState:
+        alone = self.alone.model()
+        self._use(self.alone.first_model(alone))
+        return self._score_alone(alone, self.alone.held_out(self.model))
 
-    def opinion(self, rows: Rows) -> Floats | None:
-        """What it would say of these rows, once it has trained alone. None if it has no voice."""
-        self._trained_history()
-        speaker = self._speaker()
-        return None if speaker is None else speaker.outputs(rows)
+    def _carry_on(self, earlier: EarlierModel) -> None:
+        if earlier.can_learn(self._task):
+            self._use(earlier.trainable(self._task))
+            return
+        self.trainer.pseudo_labels = earlier.pseudo_labels(self.plan, self.config.rows)
+        self.trainer.refit()
 
-    def merit(self, score: float | None) -> float | None:
-        """Its validation score on accuracy's scale, for a sum, where it sees no other party's."""
-        metric = self._judging.told
-        if score is None or metric.is_share:
-            return score
-        if metric.is_loss and not has_units(metric.name):
-            return float(merits(metric.name, np.array([score]))[0])
-        return metric.skill(score, self.alone.judges.labels, self.config.classes)
+    def _recall_earlier_run(self) -> None:
+        """Start from the earlier model's predictions as pseudo-labels, if the model is refitted.
 
-    @property
-    def _calibration(self) -> Calibration | None:
-        """Of its taught model, once the lessons are over."""
-        return self._choice.calibration if self.calibrates else None
+        Otherwise a refit would forget that run, on the rows that this one hasn't reached yet.
+        """
+        earlier = self.earlier
+        if earlier is None or earlier.provenance.kept_own or not self.config.drawn_before:
+            return
+        if not (self.trainer.pseudo_labels or can_step(self.model.learner)):
+            self.trainer.pseudo_labels = earlier.pseudo_labels(self.plan, self.config.drawn_before)
 
-    @cached_property
-    def _choice(self) -> Choice:
-        own_share = self.receiver.state.own_share
-        return Choice(self.trainer, self.alone, self._judging.own, self.serves_pool, own_share)
+    def _train_on(self, block: BlockTargets) -> None:
+        self.trainer.train(block, self._score_again)
 
-    def _use(self, model: Model, pseudo_labels: PseudoLabels | None = None) -> None:
-        with_context(model, guide_of(self.party))
-        self._trainer = Trainer(model, self.alone.train, self.training, pseudo_labels)
+    # Predicting
 
-    def _trained_history(self) -> ScoreHistory:
-        if self.history is None:
-            self.history = self._train_alone()
-            if self.earlier is not None:
-                self._carry_on(self.earlier)
-                self._score_again()
-        return self.history
+    def predict(self, ahead: list[int], *, test: bool) -> tuple[Predictions, float | None]:
+        """Return the predictions for the steps ``ahead``, and a test score if one is due."""
+        check_spans(self.party, self.config, [ahead])
+        self._start()
+        is_first = ahead[0] == 0
+        model = self._sending_model()
+        test_score = None
+        if is_first and self.earlier is None:
+            test_score = self.state.alone_test
+        elif (is_first or test) and model is not None:
+            test_score = self._test(model)
 
-    @property
-    def _task(self) -> Task:
-        return self.task(self.config.classes, "model")
-
-    @property
-    def _may_pass(self) -> bool:
-        """Not if it withholds its scores, since an unchanged voice would give that away."""
-        return self.config.stops_early and self.party.disclosure.scores
-
-    def _predictions(self, speaker: Model, rows: Rows) -> Floats:
-        """Coarse before they are smoothed, since smoothing differs from one block to another."""
+        report = self._self_report()
+        positions = self.config.schedule.rows(*ahead)
+        if not len(positions) or model is None:
+            return report, test_score
+        rows = self.plan.rows(positions)
         if self.party.disclosure.is_exact:
-            return paper.predict(speaker.outputs, rows)
-        return coarse_predictions(speaker, rows, self.held.whole_pool, self._private_rows())
+            predictions = paper.predict(model.outputs, rows)
+        else:  # before smoothing, which differs from one block to another
+            predictions = self._coarse.predict(model, rows, self._private_rows())
+        if is_first and report.source is None:
+            share = self._share_to_smooth()
+            predictions = smoothed_predictions(model, rows, predictions, share, self.held_out)
+        return report.model_copy(update={"predictions": predictions}), test_score
+
+    def outputs(self, rows: Rows) -> Floats | None:
+        """Predict any rows exactly, for the party's own use. None if it has no model yet."""
+        self._start()
+        model = self._sending_model()
+        return None if model is None else model.outputs(rows)
+
+    def _sending_model(self) -> Model | None:
+        """The model whose predictions are sent."""
+        return self.model
+
+    def _self_report(self) -> Predictions:
+        """What the party reports about that model, beside its predictions."""
+        class_counts = self.trainer.class_counts() if self.config.class_counts else None
+        return Predictions(score=self.state.score, class_counts=class_counts)
+
+    def _private_rows(self) -> int:
+        """How many different labeled rows of the party's own that model has learned from."""
+        return 0 if self.held.train is None else distinct_rows(self.held.train)
 
     def _share_to_smooth(self) -> float:
-        """Nothing where it has a view of its own, whose distances the voice would show."""
+        """How strongly to smooth the first predictions.
+
+        Zero if the party has private columns, since smoothing would reveal distances in them.
+        """
         config = self.config
         train = self.alone.train
         if not config.smooth or config.regression or config.match != "rows":
@@ -303,91 +281,96 @@ class PredictionModel(LocalModel[PredictionConfig]):
         tells_counts = config.class_counts and self.party.disclosure.class_counts
         return share_to_smooth(len(train.labels) if tells_counts else None)
 
-    def _recall(self, history: ScoreHistory) -> None:
-        """A refit would forget the earlier run, wherever the new targets haven't come yet."""
-        earlier = self.earlier
-        if earlier is None or earlier.provenance.kept_own or not self.config.drawn_before:
-            return
-        if history.learns and not (self.trainer.pseudo_labels or can_step(self.model.learner)):
-            self.trainer.pseudo_labels = earlier.answers(self.training, self.config.drawn_before)
+    # Finishing
 
-    # The steps that differ between kinds of party
+    def finish(self) -> tuple[Outcome, dict[str, Files]]:
+        """Choose the final model, and return its scores and its files."""
+        self._start()
+        decision = self._decide()
+        if decision is not None:
+            self.decision = decision.model_copy(update={"left_out": self.receiver.left_out})
+        kept_own = decision is not None and decision.verdict == "kept its own"
+        if kept_own:
+            model = self.alone.final_model
+            model = with_calibration(model, threshold_of(model) or model.calibration)
+        elif self.earlier is not None and not self.trainer.pseudo_labels:
+            model = self.earlier.final(self._task)
+        else:
+            model = self._averaged_if_decided(with_calibration(self.model, self._calibration))
+        return self._outcome(model, kept_own=kept_own), {"model": model.dump()}
 
-    def _private_rows(self) -> int:
-        """How many different labeled rows of its own its model has learned from."""
-        return 0 if self.held.train is None else distinct_rows(self.held.train)
-
-    def _first_model(self) -> Model:
-        return self.alone.untrained()
-
-    def _train_alone(self) -> ScoreHistory:
-        alone = self.alone.model()
-        self._use(self.alone.first_student(alone))
-        history = ScoreHistory()
-        self._mark_alone(history, alone, self.alone.held_out(self.model))
-        return history
-
-    def _carry_on(self, earlier: Earlier) -> None:
-        if earlier.can_learn(self._task):
-            self._use(earlier.trainer(self._task))
-            return
-        self.trainer.pseudo_labels = earlier.answers(self.training, self.config.rows)
-        self.trainer.refit()
-
-    def _knows(self, block: BlockTargets) -> bool:
-        return self.trainer.knows(block)
-
-    def _study(self, block: BlockTargets) -> None:
-        self.trainer.study(block, self._score_again)
-
-    def _score_again(self) -> None:
-        if self.alone.validation is not None:
-            self._trained_history().score = self._validate(self.model)
-
-    def _speaker(self) -> Model | None:
-        return self.model
-
-    def _about_itself(self, history: ScoreHistory) -> Predictions:
-        class_counts = None
-        if self.config.class_counts:
-            class_counts = self.trainer.updates.class_counts()
-        return Predictions(score=history.score, class_counts=class_counts)
-
-    def _decide(self, history: ScoreHistory) -> Decision | None:
-        """None where the method has it leave with the taught model in any case."""
+    def _decide(self) -> Decision | None:
+        """Choose between the trained model and the model alone. None without ``keep_own``."""
         if not self.config.keep_own:
             return None
         if not self.trainer.pseudo_labels:
-            return Decision(verdict="no clear change", why="it was taught nothing in this run")
+            return Decision(verdict="no clear change", why=NO_PSEUDO_LABELS)
         if self.receiver.trusts_nobody:
-            return kept("it could use no peer's predictions")
+            return kept(NO_USABLE_PEER)
         return self._choice.decide()
 
-    def _as_decided(self, taught: Model) -> Model:
+    @cached_property
+    def _choice(self) -> Choice:
+        own_share = self.receiver.state.own_share
+        return Choice(self.trainer, self.alone, self._judging.own, self.serves_pool, own_share)
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        return self._choice.calibration if self.calibrates else None
+
+    def _averaged_if_decided(self, trained: Model) -> Model:
         if self.decision is None or not self.decision.averaged:
-            return taught
-        return averaged(taught, self._choice.alone_to_average())
+            return trained
+        return averaged(trained, self._choice.alone_to_average())
 
-    def _signature(self) -> list[float] | None:
-        return None
+    def _outcome(self, model: Model, *, kept_own: bool) -> Outcome:
+        if self.held.test is not None:
+            together = self._test(model, "together")
+            return Outcome(
+                scored_on="test", alone=self.state.alone_test, together=together, kept_own=kept_own
+            )
+        if self.alone.validation is None:
+            return Outcome(kept_own=kept_own)
+        alone = self.state.alone_validation
+        together = self._validate(model, "together")
+        if kept_own:
+            together = alone
+        return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
 
-    def _dump_model(self) -> Files:
-        if self._speaker() is None:
-            return {}
-        return nest("model", self.model.dump())
+    # Self-training on the party's own unlabeled rows, after it has finished
 
-    def _restore_model(self, files: Files, pseudo_labels: PseudoLabels) -> None:
-        saved = unnest("model", files)
-        if saved:
-            self._use(Model.restore(saved, self.party.model), pseudo_labels)
-            self.alone.follow(self.model)
-        else:
-            self._use(self._first_model(), pseudo_labels)
+    def check_unlabeled_rows(self) -> None:
+        """Check that the unlabeled rows fit the model, or warn that they won't be used."""
+        if self._can_use_unlabeled_rows():
+            self.model.features.match(self.party.unlabeled, "unlabeled")
 
-    # Its own unlabeled rows
+    def self_train(
+        self, outcome: Outcome, archives: dict[str, Files]
+    ) -> tuple[Outcome, dict[str, Files]]:
+        """Refit the final model and the model alone with the unlabeled rows, where that helps.
+
+        It takes what ``finish`` returned, and returns the same for the party's own use.
+        """
+        if not self._can_use_unlabeled_rows():
+            return outcome, archives
+        try:
+            unlabeled = as_rows(self.party.unlabeled, "unlabeled")
+            refits = SelfTraining(self.trainer, self.alone, outcome, unlabeled)
+            calibration = None if outcome.kept_own else self._calibration
+            final = refits.final(calibration, carried_on=self.earlier is not None)
+            final = final and self._averaged_if_decided(final)
+            own = self._rescored(outcome, final, refits.scored_alone())
+        except Exception as error:  # a failed reply would tell the coordinator about those rows
+            self.leave_unlabeled_rows(f"the refit raised {error!r}")
+            return outcome, archives
+        if final is None:
+            return own, archives
+        return own, archives | {
+            "model": final.dump() | nest(BEFORE_SELF_TRAINING, archives["model"])
+        }
 
     def _can_use_unlabeled_rows(self) -> bool:
-        """If it has some and can't, its owner is told why."""
+        """Whether the party has unlabeled rows that it can use. It warns of any that it can't."""
         if self.party.unlabeled is None:
             return False
         reason = obstacle(self.model, self.alone, self.held.pool)
@@ -397,7 +380,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
             self.leave_unlabeled_rows(reason)
         return reason is None
 
-    def _scored_anew(self, sent: Outcome, final: Model | None, alone: Model | None) -> Outcome:
+    def _rescored(self, sent: Outcome, final: Model | None, alone: Model | None) -> Outcome:
         if sent.scored_on is None:
             return sent
         score = self._test if sent.scored_on == "test" else self._validate
@@ -412,46 +395,28 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     # Scores
 
-    def _mark_alone(
-        self, history: ScoreHistory, alone: Model, tried: tuple[Labeled, Floats] | None
-    ) -> None:
-        self.tried = tried
-        if tried is not None:
-            judges, outputs = tried
-            history.score = self._told_score(judges, outputs)
-            history.alone_validation = history.score
+    def merit(self, score: float | None) -> float | None:
+        """Put a validation score on accuracy's scale without the others', which a sum hides."""
+        metric = self._judging.told
+        if score is None or metric.is_share:
+            return score
+        if metric.is_loss and not has_units(metric.name):
+            return float(merits(metric.name, np.array([score]))[0])
+        return metric.skill(score, self.alone.scored_rows.labels, self.config.classes)
+
+    def _score_alone(self, alone: Model, held_out: tuple[Labeled, Floats] | None) -> LocalState:
+        self.held_out = held_out
+        score = None
+        if held_out is not None:
+            labeled, outputs = held_out
+            score = self._reported_score(labeled, outputs)
             if self.alone.validation is not None:
-                self.evidence.note("alone", judges, outputs, self.config.classes)
-        history.alone_test = self._test(alone, "alone")
+                self.evidence.note("alone", labeled, outputs, self.config.classes)
+        return LocalState(score, alone_validation=score, alone_test=self._test(alone, "alone"))
 
-    @property
-    def _judging(self) -> Judging:
-        return self.judging(self.config.classes)
-
-    def _outcome(self, model: Model, history: ScoreHistory, *, kept_own: bool) -> Outcome:
-        if self.held.test is not None:
-            together = self._test(model, "together")
-            return Outcome(
-                scored_on="test", alone=history.alone_test, together=together, kept_own=kept_own
-            )
-        if self.alone.validation is None:
-            return Outcome(kept_own=kept_own)
-        alone = history.alone_validation
-        together = self._validate(model, "together")
-        if kept_own:
-            together = alone
-        return Outcome(scored_on="validation", alone=alone, together=together, kept_own=kept_own)
-
-    def _reported_test(
-        self, history: ScoreHistory, *, is_first: bool, is_asked: bool
-    ) -> float | None:
-        """Before the first step the score that it begins with, and later one when it is asked."""
-        if is_first and self.earlier is None:
-            return history.alone_test
-        speaker = self._speaker()
-        if (is_first or is_asked) and speaker is not None:
-            return self._test(speaker)
-        return None
+    def _score_again(self) -> None:
+        if self.alone.validation is not None:
+            self.state.score = self._validate(self.model)
 
     def _validate(self, model: Model, role: Role | None = None) -> float | None:
         validation = self.alone.validation
@@ -460,13 +425,13 @@ class PredictionModel(LocalModel[PredictionConfig]):
         outputs = model.outputs(validation.rows)
         if role is not None:
             self.evidence.note(role, validation, outputs, self.config.classes)
-        return self._told_score(validation, outputs)
+        return self._reported_score(validation, outputs)
 
-    def _told_score(self, truth: Labeled, outputs: Floats) -> float | None:
+    def _reported_score(self, truth: Labeled, outputs: Floats) -> float | None:
         metric = self._judging.told
         score = metric(truth.labels, outputs, self.config.classes)
         if score is not None and metric.is_share and self.config.metric in METRICS:
-            return min(score, 1.0)  # its own function may pass what the run's metric can be
+            return min(score, 1.0)  # the party's own function may exceed the run's metric's range
         return score
 
     def _test(self, model: Model, role: Role | None = None) -> float | None:
@@ -474,3 +439,88 @@ class PredictionModel(LocalModel[PredictionConfig]):
         if test is None:
             return None
         return self.score(test, model.outputs(test.rows), self.config.classes, role)
+
+    @property
+    def _judging(self) -> Judging:
+        return self.judging(self.config.classes)
+
+    # Checkpoints
+
+    def dump(self) -> Files:
+        """Save the scores, pseudo-labels and model. An untrained model is rebuilt instead."""
+        files = self.trainer.pseudo_labels.dump()
+        if self._state is None:
+            return files
+        return files | self._state.dump() | self.receiver.state.dump() | self._dump_model()
+
+    def restore(self, files: Files) -> None:
+        """Carry on from a dump."""
+        self._state = LocalState.find(files)
+        if self._state is None:
+            self._use(self._first_model())  # which imports its framework in time to be seeded
+            return
+        self.receiver.state = PeerRatings.find(files) or PeerRatings()
+        if not are_alike(self._state.signature, self._signature()):
+            raise Refusal("changed", "Its model's training has changed since the run began.")
+        self._use(self._restored_model(files), PseudoLabels.restore(files))
+
+    def signature_on_own_rows(self) -> list[float] | None:
+        """A pretrained model's outputs for a few train rows, by which a later run recognises it."""
+        return None
+
+    def _signature(self) -> list[float] | None:
+        """A pretrained model's outputs for a few pool rows, by which a resumed run does."""
+        return None
+
+    def _dump_model(self) -> Files:
+        if self._sending_model() is None:
+            return {}
+        return nest("model", self.model.dump())
+
+    def _restored_model(self, files: Files) -> Model:
+        saved = unnest("model", files)
+        if not saved:
+            return self._first_model()
+        model = Model.restore(saved, self.party.model)
+        self.alone.follow(model)
+        return model
+
+
+class UnlabeledModel(PredictionModel):
+    """The model of a party with no train rows, which learns from its peers alone.
+
+    It sends no predictions until it has had pseudo-labels, and it has no score alone.
+    """
+
+    def finish(self) -> tuple[Outcome, dict[str, Files]]:
+        if self._sending_model() is not None:
+            return super().finish()
+        name = self.party.name
+        warnings.warn(
+            f"{name} has no labels and received no predictions, so it has no model.", stacklevel=2
+        )
+        return Outcome(), {}
+
+    def _train_alone(self) -> LocalState:
+        return LocalState()
+
+    def _train_on(self, block: BlockTargets) -> None:
+        if self._sending_model() is not None:
+            super()._train_on(block)
+            return
+        # It fits its first pseudo-labels in full, as another party fits its own rows.
+        self.trainer.remember(block)
+        self.trainer.refit()
+        self._score_again()
+
+    def _sending_model(self) -> Model | None:
+        is_trained = self.earlier is not None or bool(self.trainer.pseudo_labels)
+        return self.model if is_trained else None
+
+    def _self_report(self) -> Predictions:
+        return Predictions(score=self.state.score, source="peers")
+
+    def _decide(self) -> Decision | None:
+        if not self.config.keep_own:
+            return None
+        return Decision(verdict="gained", why="it has no train rows, so alone it had no model")

@@ -100,7 +100,7 @@ class PredictRequest(Request):
 
 
 class TrainRequest(PredictRequest):
-    """Brings the peers' predictions of round ``made_in``, for the party to train on first."""
+    """Carries the peers' predictions of round ``made_in``, for the party to train on first."""
 
     tag = "TrainRequest"
     exchanges = ("sealed", "open")
@@ -117,7 +117,7 @@ class ResendRequest(TrainRequest):
 
 
 class TargetsRequest(PredictRequest):
-    """Brings pseudo-labels that the coordinator has made by the user's own rule, to train on first.
+    """Carries pseudo-labels that the coordinator made by the user's own rule, to train on first.
 
     ``targets`` has the distinct pool rows of each of the ``spans`` in turn.
     """
@@ -130,7 +130,7 @@ class TargetsRequest(PredictRequest):
 
 
 class SumWeights(Request):
-    """Brings the last block's summed votes to train on, and asks for a share of the weights."""
+    """Carries the last block's summed votes to train on, and asks for a share of the weights."""
 
     tag = "SummedLesson"
     reply = MaskedShare
@@ -143,7 +143,7 @@ class SumWeights(Request):
 
 
 class SumVotes(Request):
-    """Brings the summed weights, and asks for a share of the weighted predictions."""
+    """Carries the summed weights, and asks for a share of the weighted predictions."""
 
     tag = "Vote"
     reply = MaskedShare

@@ -10,14 +10,14 @@ from flower_cl.core.arrays import Floats, Ints
 
 
 def predict(f: Callable[[Any], Floats], x: Any) -> Floats:
-    """Equation 3, z = f(theta; x): a party's model speaks about some pool rows."""
+    """Equation 3, z = f(theta; x): a party's model predicts some pool rows."""
     return f(x)
 
 
 def weighted_sum(z: Floats, w: Floats) -> Floats:
-    """Equation 4, inside its brackets. ``w`` has a row for each voice, and may differ by class."""
-    voices, _, classes = z.shape
-    total: Floats = np.einsum("vrc,vc->rc", z, np.broadcast_to(w, (voices, classes)))
+    """Equation 4, inside its brackets. ``w`` has a row for each sender, and may vary by class."""
+    senders, _, classes = z.shape
+    total: Floats = np.einsum("vrc,vc->rc", z, np.broadcast_to(w, (senders, classes)))
     return total
 
 
@@ -27,18 +27,18 @@ def label(total: Floats) -> Ints:
     return codes
 
 
-def update(u: Callable[..., None], x: Any, y: Floats, weights: Floats, pace: float) -> None:
+def update(u: Callable[..., None], x: Any, y: Floats, weights: Floats, rate_scale: float) -> None:
     """Equation 5, theta = U(theta; x, y): the party's own rule takes one step towards y."""
-    u(x, y, weights, pace)
+    u(x, y, weights, rate_scale)
 
 
 def log_accent(a: Floats, gamma: float) -> Floats:
-    """Equation 6, exp(gamma * a), as its logarithm, which can't overflow."""
+    """Equation 6, the accent exp(gamma * a), as its logarithm, which can't overflow."""
     return gamma * a
 
 
 def score_weights(a: Floats, edge_weights: Floats, gamma: float) -> Floats:
-    """Equation 7: each voice's share of the accents that one party hears, by their scores ``a``.
+    """Equation 7: each sender's share of the accents that one party receives, by scores ``a``.
 
     >>> score_weights(np.array([0.9, 0.9, 0.2]), np.ones(3), gamma=1000).round(3).tolist()
     [0.5, 0.5, 0.0]

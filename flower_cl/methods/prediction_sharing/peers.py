@@ -1,8 +1,8 @@
 """How a party weighs its peers: by its own labels and by each other, not by what they claim.
 
-A peer never sees the party's rows. Its predictions for the pool rows nearest to them stand in for
-what it would say of them. Their correlation with the labels is its *fit*, which doesn't depend on
-how common the peer takes each class to be.
+A peer never sees the party's rows. So its predictions for the nearest pool rows are compared with
+the party's labels. That correlation is its *fit*, which doesn't depend on how common the peer takes
+each class to be.
 """
 
 from collections.abc import Mapping
@@ -19,40 +19,40 @@ from flower_cl.methods.prediction_sharing.paper import score_weights, weighted_s
 from flower_cl.methods.prediction_sharing.weights import (
     breadth,
     class_counts,
+    corroborated,
     highest_held,
     modest_counts,
     on_each_class,
-    seconded,
 )
 from flower_cl.metrics.peers import Fault
 
 Faults: TypeAlias = NDArray[np.object_]
-"""Each sender's, or None."""
+"""Each sender's fault, or None."""
 Mask: TypeAlias = NDArray[np.bool_]
 
 # These were chosen on tables, with seeds from 1000 on.
 NEIGHBOURS = 10
 HALF_ACCOUNTABLE_ROWS = 2
-FLATTERY = 0.85
-"""A party's own model has learned the rows that judge it, so its fit counts for this much."""
+OWN_DISCOUNT = 0.85
+"""A party's own model has learned the rows that rate it, so its fit counts for this much."""
 LEAST_FIT = 0.5
-"""Of the party's own. A peer is left out once it is under this by so many ``STANDARD_ERRORS``."""
+"""A peer is left out once its fit is ``STANDARD_ERRORS`` under this share of the party's own."""
 STANDARD_ERRORS = 1.25
 USUAL_SPREAD = 0.3
-"""Of honest peers' fits, as a share of their mean."""
+"""How much honest peers' fits differ, as a share of their mean."""
 SCORE_PER_FIT = 0.5
 SCORE_PER_FIT_OF_NUMBERS = 1.5
-"""Gamma turns a score into a weight. Good and poor regressors differ less in their fits."""
+"""Turns a fit into a score. It is larger for regressors, whose fits differ less."""
 LEAST_AGREEMENT = 0.5
-"""Of the usual peer's, with what the peers say together."""
+"""A peer is left out if it has under this share of the usual agreement with the rest."""
 OMITTED = 0.1
-"""The same for one class, under which a peer is taken never to predict that class."""
+"""Under this share of the usual agreement on one class, a peer is taken to omit that class."""
 FEWEST_KNOWING = 4
 """So many senders must know a class before one can be said to omit it."""
 ALIKE_MIXES = 0.75
 """Class mixes that overlap by less are skewed, and honest senders differ the more for it."""
 WIDEST_MISS = 3.0
-"""In standard deviations of the labels. A number is cut off this far from the peers' median."""
+"""A number is cut off so many standard deviations of the labels from the peers' median."""
 
 
 class Probe(NamedTuple):
@@ -67,7 +67,10 @@ class Probe(NamedTuple):
 
     @classmethod
     def of(cls, own: Floats, targets: Floats, pool: Floats) -> "Probe":
-        """From standardised rows. A column counts by how much it has to do with the labels."""
+        """Find the nearest pool rows, given standardised rows.
+
+        A column counts by how much it has to do with the labels.
+        """
         own, pool = own.clip(-3, 3), pool.clip(-3, 3)
         spread = np.sqrt(targets.var(axis=0).sum()) or 1.0
         covariances = (own - own.mean(axis=0)).T @ (targets - targets.mean(axis=0)) / len(own)
@@ -83,7 +86,9 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Rating:
-    """``score`` is from a peer's first predictions, since later ones have learned from the party.
+    """One peer's score, and its fault if it has one.
+
+    The score is from its first predictions, since later ones have learned from the party.
 
     A peer with a ``fault`` has no weight, until its predictions clearly fit again.
     """
@@ -101,7 +106,10 @@ class Rated(NamedTuple):
 
 
 def rate(heard: Heard, gamma: float, probe: Probe | None, so_far: Mapping[str, Rating]) -> Rated:
-    """Of the claims, only the class mix is used: no party counts for more rows than the median."""
+    """Rate and weigh the senders, by the ``probe`` and by each other. It is the default rule.
+
+    Of what they claim, only the class mix is used: none counts for more rows than the median.
+    """
     heard = replace(heard, class_counts=modest_counts(class_counts(heard)))
     is_own = np.array(heard.names) == heard.listener
     earlier = [so_far.get(name) for name in heard.names]
@@ -121,7 +129,7 @@ def rate(heard: Heard, gamma: float, probe: Probe | None, so_far: Mapping[str, R
     if np.sum(~faults.astype(bool)) > 2:
         faults = _by_each_other(heard, gamma, is_own, faults)
     kept = ~faults.astype(bool)
-    if not kept.any():  # a party that hears only others has nothing else to learn from
+    if not kept.any():  # a party that receives only from others has nothing else to learn from
         kept[:] = True
     counted = among(heard, kept)
     ratings = dict(zip(heard.names, map(Rating, scores.tolist(), faults), strict=True))
@@ -145,7 +153,7 @@ def _by_own_labels(
     others = ~is_own
     if not others.any():
         return np.zeros(1), faults
-    standard = FLATTERY * fit[is_own] - error[is_own]
+    standard = OWN_DISCOUNT * fit[is_own] - error[is_own]
     if not is_own.any():
         standard = np.quantile(fit - error, 0.75, keepdims=True)
     likeness: Floats = np.ones(len(fit))
@@ -164,13 +172,13 @@ def _by_own_labels(
     sound = others & ~faults.astype(bool)
     if not sound.any():
         return np.zeros(len(fit)), faults
-    fit[is_own] = np.minimum(FLATTERY * fit[is_own], fit[sound].max())
+    fit[is_own] = np.minimum(OWN_DISCOUNT * fit[is_own], fit[sound].max())
     usual = np.average(fit[sound], weights=error[sound] ** -2)
     scale = max(usual, 0.15)
     likeness[is_own] = likeness[sound].max()
-    sureness = likeness / (1 + np.square(error / (USUAL_SPREAD * scale)))
+    reliability = likeness / (1 + np.square(error / (USUAL_SPREAD * scale)))
     per_fit = SCORE_PER_FIT if probe.targets.shape[1] > 1 else SCORE_PER_FIT_OF_NUMBERS
-    return per_fit * sureness * (fit - usual) / scale, faults
+    return per_fit * reliability * (fit - usual) / scale, faults
 
 
 def _fits(heard: Heard, probe: Probe) -> tuple[Floats, Floats]:
@@ -195,7 +203,7 @@ def _fits(heard: Heard, probe: Probe) -> tuple[Floats, Floats]:
 
 
 def _fits_of_numbers(near: Floats, truth: Floats) -> tuple[Floats, Floats]:
-    """A correlation, lowered by how far the numbers are too high or too low on the whole."""
+    """Fits in regression: a correlation, lowered if the numbers are too high or too low overall."""
     spread = truth.std()
     if not spread:
         return np.zeros(len(near)), np.full(len(near), 1e6)
@@ -217,7 +225,7 @@ def _is_off_scale(heard: Heard, probe: Probe) -> Mask:
 
 
 def _at_own_level(heard: Heard, probe: Probe) -> Heard:
-    """Each sender's numbers less their mean lead over the labels, as far as that is no chance."""
+    """Shift each sender's numbers to the level of the labels, as far as its lead is no chance."""
     misses = heard.predictions[:, probe.nearest, 0].mean(axis=2) - probe.targets[:, 0]
     leads = misses.mean(axis=1, dtype=np.float64)
     chance = misses.var(axis=1, dtype=np.float64) / len(probe.targets)
@@ -226,7 +234,7 @@ def _at_own_level(heard: Heard, probe: Probe) -> Heard:
 
 
 def _likeness(heard: Heard, mix: Floats) -> Floats:
-    """Of each sender's class mix to this one, from 0 to 1."""
+    """How like each sender's class mix is to this one, from 0 to 1."""
     if len(mix) == 1:
         return np.ones(len(heard.names))
     overlap = np.minimum(normalise(heard.class_counts), mix).sum(axis=1)
@@ -234,7 +242,7 @@ def _likeness(heard: Heard, mix: Floats) -> Floats:
 
 
 def _accountability(heard: Heard) -> Floats:
-    """A sender answers only for the rows of classes that it has seen. Of others it must guess."""
+    """How far each sender answers for each class. On one that it hasn't seen, it must guess."""
     return np.asarray(heard.class_counts / (heard.class_counts + HALF_ACCOUNTABLE_ROWS))
 
 
@@ -242,22 +250,22 @@ def _accountability(heard: Heard) -> Floats:
 
 
 def _by_each_other(heard: Heard, gamma: float, is_own: Mask, faults: Faults) -> Faults:
-    """The faults, with any that this finds."""
+    """Add the faults of senders that the others outvote, or that omit a class."""
     heard = thinned(heard)
     heard = replace(heard, predictions=heard.predictions.astype(np.float64))
     has_classes = heard.predictions.shape[2] > 1
-    said = np.sqrt(heard.predictions) if has_classes else heard.predictions
+    sent = np.sqrt(heard.predictions) if has_classes else heard.predictions
     knows = _accountability(heard)
     found = faults
     for _ in range(2):  # the second time without those that the first has found
         kept = ~found.astype(bool)
         weights = _weights(among(heard, kept), gamma)
-        agreed = weighted_sum(seconded(heard.predictions[kept], weights), weights)
-        counted = np.ones(said.shape[:2])
+        agreed = weighted_sum(corroborated(heard.predictions[kept], weights), weights)
+        counted = np.ones(sent.shape[:2])
         if has_classes:
             agreed = normalise(agreed)
             counted = knows @ agreed.T + 1e-9
-        agreement = _correlations(said, agreed, counted)
+        agreement = _correlations(sent, agreed, counted)
         usual = highest_held(agreement[kept], weights, 0.5)
         stake = normalise(knows * agreed.var(axis=0))
         overall = (stake * agreement).sum(axis=1) / (stake * usual).sum(axis=1).clip(0.05)
@@ -265,7 +273,7 @@ def _by_each_other(heard: Heard, gamma: float, is_own: Mask, faults: Faults) -> 
         is_omitted = is_known & (knows > 0.4) & (agreement < OMITTED * usual)
         usual_mix = normalise(np.median(normalise(heard.class_counts[kept]), axis=0))
         least = LEAST_AGREEMENT * _likeness(heard, usual_mix)
-        varies = said.std(axis=1).max(axis=1) > (0.01 if has_classes else 0)
+        varies = sent.std(axis=1).max(axis=1) > (0.01 if has_classes else 0)
 
         found = faults.copy()
         is_open = ~faults.astype(bool) & ~is_own
@@ -276,24 +284,24 @@ def _by_each_other(heard: Heard, gamma: float, is_own: Mask, faults: Faults) -> 
     return found
 
 
-def _correlations(said: Floats, agreed: Floats, counted: Floats) -> Floats:
-    """By sender and class, over rows that are ``counted`` differently for each sender."""
+def _correlations(sent: Floats, agreed: Floats, counted: Floats) -> Floats:
+    """Correlate each sender with the ``agreed``, by class, over the rows ``counted`` for it."""
     shares = normalise(counted)
-    said = said - np.einsum("vr,vrc->vc", shares, said)[:, None]
+    sent = sent - np.einsum("vr,vrc->vc", shares, sent)[:, None]
     agreed = agreed - agreed.mean(axis=0)
-    weighted = said * shares[:, :, None]
+    weighted = sent * shares[:, :, None]
     variances = (shares @ agreed**2 - (shares @ agreed) ** 2).clip(0)
-    scale = np.sqrt(np.einsum("vrc,vrc->vc", weighted, said) * variances)
+    scale = np.sqrt(np.einsum("vrc,vrc->vc", weighted, sent) * variances)
     together = np.einsum("vrc,rc->vc", weighted, agreed)
     return np.asarray(together / np.maximum(scale, 1e-6 * scale.max() + 1e-300))
 
 
 def _without_wild_numbers(heard: Heard, is_own: Mask, probe: Probe | None) -> Heard:
-    """One absurd number among sound ones would not show in a fit, and would ruin a model."""
-    said = heard.predictions
-    centre = said[is_own][0] if is_own.any() and len(said) < 3 else np.median(said, axis=0)
+    """Clip a sender's rare absurd numbers, which would not show in a fit but would ruin a model."""
+    sent = heard.predictions
+    centre = sent[is_own][0] if is_own.any() and len(sent) < 3 else np.median(sent, axis=0)
     spread = max(centre.std(), 0 if probe is None else probe.targets.std())
     reach = WIDEST_MISS * spread if spread else np.inf
-    cut = np.clip(said, centre - reach, centre + reach)
-    is_rare = (cut != said).mean(axis=(1, 2)) < 0.5  # the others are on another scale
-    return replace(heard, predictions=np.where((is_rare & ~is_own)[:, None, None], cut, said))
+    cut = np.clip(sent, centre - reach, centre + reach)
+    is_rare = (cut != sent).mean(axis=(1, 2)) < 0.5  # the others are on another scale
+    return replace(heard, predictions=np.where((is_rare & ~is_own)[:, None, None], cut, sent))

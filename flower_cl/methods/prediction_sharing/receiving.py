@@ -1,29 +1,29 @@
-"""From the predictions that a party receives to its targets, in open and in sealed exchange."""
+"""Turns the predictions that a party receives into pseudo-labels, in open and sealed exchange."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import TruncatedSVD
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
 
-from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.arrays import Ints
 from flower_cl.core.seeds import stream
 from flower_cl.data.holdings import Labeled, groups_of
-from flower_cl.data.rows import Rows
-from flower_cl.data.scaled import Scaled
 from flower_cl.data.sparse import Sparse
 from flower_cl.learners.model import Model
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
-from flower_cl.methods.prediction_sharing.heard import SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.peers import Probe, Rating
-from flower_cl.methods.prediction_sharing.training import TrainingConfig
+from flower_cl.methods.prediction_sharing.standardising import (
+    SPARSE_DIMENSIONS,
+    SparseStandardiser,
+    Standardiser,
+)
+from flower_cl.methods.prediction_sharing.training import BlockTargets, TrainingPlan
 from flower_cl.metrics.peers import Fault, PartyLog
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
@@ -32,23 +32,22 @@ from flower_cl.storage.state import Saved
 MOST_OWN_ROWS = 1000
 MOST_POOL_ROWS = 2000
 FEWEST_ROWS = (5, 50)
-"""Of the party's own and of the pool's, under which the nearest rows say nothing."""
+"""With fewer rows of its own or of the pool, a party can't rate peers by the nearest rows."""
 MOST_VALUES = 2_000_000
-"""Of pool rows in memory at once. Wide rows are judged by fewer."""
-SPARSE_DIMENSIONS = 50
+"""The most values of pool rows in memory at once. Of wide rows, fewer are used."""
 USUAL_SHARE = 1 / 3
 
 
 class Received(NamedTuple):
-    """The predictions about a span of steps, and the weights of the edges that they came along."""
+    """The predictions for a span of steps, and the weights of the edges that they came along."""
 
     span: list[int]
     edges: Mapping[str, float]
-    voices: Mapping[str, SenderPredictions]
+    by_sender: Mapping[str, SenderPredictions]
 
 
 def aggregator_of(party: Party, config: PredictionConfig) -> Aggregator:
-    """That of the terms, with the party's own rule if it has one."""
+    """Return the run's aggregator, set to use the party's own rule if it has one."""
     if config.aggregator is None:
         raise Malformed("a config with no aggregator")
     if party.consensus is not None:
@@ -58,7 +57,7 @@ def aggregator_of(party: Party, config: PredictionConfig) -> Aggregator:
 
 @dataclass
 class PeerRatings(Saved):
-    """What a party has made of its peers so far. It never leaves the party.
+    """A party's ratings of its peers so far. They never leave the party.
 
     Attributes
     ----------
@@ -74,11 +73,11 @@ class PeerRatings(Saved):
 class Receiver:
     """Aggregates the predictions that a party receives, weighing its peers by its own labels."""
 
-    def __init__(self, party: Party, training: TrainingConfig, *, for_pool: bool) -> None:
+    def __init__(self, party: Party, plan: TrainingPlan, *, for_pool: bool) -> None:
         self.state = PeerRatings()
         self._for_pool = for_pool
         self._party = party
-        self._training = training
+        self._plan = plan
         self._own: OwnLabels | None = None
 
     @property
@@ -91,20 +90,22 @@ class Receiver:
         """Whether it has peers, and has left them all out."""
         return 0 < len(self.left_out) == len(self.state.ratings.keys() - {self._party.name})
 
-    def targets(
+    def aggregate(
         self, received: Sequence[Received], made_in: int, model: Model, log: PartyLog
-    ) -> tuple[list[list[int]], Floats | None]:
-        """The spans about which anything came, and their targets in turn."""
+    ) -> BlockTargets:
+        """Make pseudo-labels for the spans for which predictions came, and update the ratings."""
         party = self._party
-        config = self._training.config
-        each = [hear(party.name, made_in, x.edges, x.voices, config.metric) for x in received]
+        config = self._plan.config
+        each = [
+            build_heard(party.name, made_in, x.edges, x.by_sender, config.metric) for x in received
+        ]
         spans = [x.span for x, heard in zip(received, each, strict=True) if heard]
         if not spans:
-            return [], None
+            return BlockTargets([], None)
         aggregator = aggregator_of(party, config)
         probes = []
         if aggregator.rates_peers:
-            self._own = self._own or OwnLabels(party, self._training, model)
+            self._own = self._own or OwnLabels(party, self._plan, model)
             probes = [self._own.probe(config.schedule.rows(*span)) for span in spans]
             probes = [probe and probe._replace(for_own=not self._for_pool) for probe in probes]
         with np.errstate(all="ignore"):
@@ -113,25 +114,26 @@ class Receiver:
                 heard, party.consensus, probes, self.state.ratings
             )
         for part in parts:
-            log.received(part.say)
+            log.received(part.weights)
             self.state.ratings |= part.ratings
             if aggregator.consensus != "own":
-                self.state.own_share = part.say.get(party.name, 0.0) / (sum(part.say.values()) or 1)
-        return spans, targets
+                total = sum(part.weights.values()) or 1
+                self.state.own_share = part.weights.get(party.name, 0.0) / total
+        return BlockTargets(spans, config.pack_targets(targets, aggregator))
 
 
 class OwnLabels:
-    """A sample of a party's labeled rows, in the columns that its ``model`` sees."""
+    """Makes probes from a sample of a party's labeled rows, in the columns of its ``model``."""
 
-    def __init__(self, party: Party, training: TrainingConfig, model: Model) -> None:
+    def __init__(self, party: Party, plan: TrainingPlan, model: Model) -> None:
         held = holdings_of(party)
         self._labeled = [rows for rows in (held.train, held.validation) if rows is not None]
-        self._training = training
+        self._plan = plan
         self._model = model
         self._latest: tuple[Ints, Probe | None] | None = None
 
     def probe(self, positions: Ints) -> Probe | None:
-        """For predictions about these pool rows. None where there are no distances to go by."""
+        """Make a probe for these pool rows. None if the rows are too few or have no distances."""
         if self._latest is None or not np.array_equal(self._latest[0], positions):
             try:
                 self._latest = positions, self._probe(positions)
@@ -146,14 +148,14 @@ class OwnLabels:
         if any(size < fewest for size, fewest in zip(sizes, FEWEST_ROWS, strict=True)):
             return None
         places = np.linspace(0, len(positions) - 1, count).astype(np.intp)
-        own = np.concatenate([self._numbers(sample.rows) for sample in samples])
+        own = np.concatenate([self._standardiser(sample.rows) for sample in samples])
         targets = np.concatenate([self._model.targets(sample.labels) for sample in samples])
-        probe = Probe.of(own, targets, self._numbers(self._training.rows(positions[places])))
+        probe = Probe.of(own, targets, self._standardiser(self._plan.rows(positions[places])))
         return probe._replace(nearest=places[probe.nearest])
 
     @cached_property
     def _most_rows(self) -> int:
-        pool = self._training.pool
+        pool = self._plan.pool
         width = SPARSE_DIMENSIONS if isinstance(pool, Sparse) else math.prod(pool.shape)
         if self._model.features.holds_media(pool):
             width = 2 * MOST_VALUES // MOST_POOL_ROWS
@@ -161,7 +163,7 @@ class OwnLabels:
 
     @cached_property
     def _samples(self) -> list[Labeled]:
-        """One row of a group. Of too many rows, those of the rarer classes stay."""
+        """The labeled rows to use: one of each group and, if too many, the rarer classes first."""
         samples = []
         for labeled in self._labeled:
             order = stream("own labels").permutation(len(labeled.labels))
@@ -172,16 +174,9 @@ class OwnLabels:
             samples.append(labeled.at(np.sort(order[: min(MOST_OWN_ROWS, self._most_rows)])))
         return samples
 
-    def _numbers(self, rows: Rows) -> Floats:
-        return self._standardised(self._model.features.match(rows))
-
     @cached_property
-    def _standardised(self) -> Callable[[Rows], Floats]:
-        """By rules from the pool. Sparse rows are placed in its main directions."""
-        sample = self._model.features.match(self._training.sample(self._most_rows))
-        if not isinstance(sample, Sparse):
-            scaled = Scaled.learn(sample, columns=None)
-            return lambda rows: scaled.encode(scaled.features.match(rows))
-        directions = TruncatedSVD(min(SPARSE_DIMENSIONS, *sample.shape), random_state=0)
-        steps = make_pipeline(Normalizer(), directions, StandardScaler()).fit(sample.plain)
-        return lambda rows: steps.transform(rows.plain)
+    def _standardiser(self) -> Standardiser | SparseStandardiser:
+        select = self._model.features.match
+        sample = self._plan.sample(self._most_rows)
+        is_sparse = isinstance(select(sample.take(slice(1))), Sparse)
+        return (SparseStandardiser if is_sparse else Standardiser)(select, sample)

@@ -52,7 +52,7 @@ class BatchSchedule:
 
 @lru_cache(maxsize=4)
 def _distinct_rows(schedule: BatchSchedule, start: int, stop: int) -> Ints:
-    """Every party in a process asks for the same, so the answer is shared and can't be changed."""
+    """Find a span's distinct rows. The parties in a process share the array, so it is read-only."""
     drawn = np.sort(schedule.batches(start, stop), axis=None)
     rows: Ints = drawn[np.diff(drawn, prepend=-1) > 0]
     rows.flags.writeable = False
@@ -68,7 +68,9 @@ def _order(seed: int, pool_size: int, epoch: int) -> Ints:
 
 
 def last_scored_step(stop: int, score_every: int | None) -> int:
-    """Of the scores that fall due up to ``stop``, only the last is ever sent. Zero is never.
+    """Return the last step up to ``stop`` after which a score is due, or zero for none.
+
+    Only that score is ever sent.
 
     >>> last_scored_step(250, None), last_scored_step(250, 100), last_scored_step(250, 0)
     (250, 200, 0)
@@ -81,7 +83,7 @@ def last_scored_step(stop: int, score_every: int | None) -> int:
 
 
 def refit_is_due(start: int, stop: int, steps: int, refits: int | None) -> bool:
-    """In the last block, in the first if there is to be another refit, and evenly between.
+    """Whether to refit in this block: the last, the first if there are two, and evenly between.
 
     >>> [refit_is_due(start, start + 1, steps=6, refits=3) for start in range(6)]
     [True, False, True, False, False, True]
@@ -95,7 +97,7 @@ def refit_is_due(start: int, stop: int, steps: int, refits: int | None) -> bool:
 
 
 def merged_steps(start: int, stop: int, most: int, period: int) -> Iterator[tuple[int, int]]:
-    """Stretches of at most so many steps, which also end at each multiple of a nonzero period.
+    """Cut steps into stretches of at most so many, which also end at each multiple of a period.
 
     >>> list(merged_steps(2, 12, most=4, period=7))
     [(2, 6), (6, 7), (7, 11), (11, 12)]
@@ -108,11 +110,11 @@ def merged_steps(start: int, stop: int, most: int, period: int) -> Iterator[tupl
         start = end
 
 
-def pace_at(step: int, steps: int, anneal: float | None) -> float:
+def learning_rate_scale(step: int, steps: int, anneal: float | None) -> float:
     """The factor on the learning rate: it falls from ``anneal`` to zero along half a cosine.
 
-    >>> pace_at(0, 10, anneal=2), pace_at(5, 10, anneal=2), pace_at(5, 10, anneal=None)
-    (2.0, 1.0, 1.0)
+    >>> [learning_rate_scale(step, 10, anneal) for step, anneal in [(0, 2), (5, 2), (5, None)]]
+    [2.0, 1.0, 1.0]
     """
     if not anneal:
         return 1.0

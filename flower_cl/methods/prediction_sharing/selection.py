@@ -1,4 +1,4 @@
-"""Which model a party leaves with in prediction sharing, and in what form."""
+"""Chooses and calibrates a party's final model, by trying it on rows that it hasn't learned."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,6 @@ from flower_cl.data.folds import MIN_ROWS, Folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
-from flower_cl.data.scaled import Scaled
 from flower_cl.data.sparse import Sparse, stored_as
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
@@ -24,6 +23,7 @@ from flower_cl.learners.model import Model, can_be_averaged
 from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
+from flower_cl.methods.prediction_sharing.standardising import Standardiser
 from flower_cl.methods.prediction_sharing.training import Trainer
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.comparison import gain
@@ -33,54 +33,57 @@ SAMPLE_ROWS = 2000
 FOLDS = 3
 ENOUGH_MINORITY = 1000
 """Folds are tried until they hold about this many rows that aren't of the commonest class."""
-ECHO_IN_NUMBERS = 0.9
-ECHO_IN_CLASSES = 1.5
-"""How far a party's rows move its targets, for each unit of its weight. Sharpening adds to that.
+FEEDBACK_IN_NUMBERS = 0.9
+FEEDBACK_IN_CLASSES = 1.5
+"""How far a party's own rows move its pseudo-labels, for each unit of its weight in them.
 
-With these, the lead in a trial matched that on test rows, on seeds from 1000 on.
+Sharpening adds to that for classes. With these values, the lead in a trial matched the lead on test
+rows, on seeds from 1000 on.
 """
 FEW_ROWS = 1000
-"""With fewer, an estimator alone is tried on folds of half the size, lest it seem too weak."""
+"""With fewer rows, an estimator alone is tried on half-size folds, or it would seem too weak."""
 
 
-class Tried(NamedTuple):
-    """Labeled rows, and what each model would say of them if they were new."""
+class HeldOut(NamedTuple):
+    """Labeled rows, and what the trained model and the model alone would predict for new ones."""
 
-    judges: Labeled
-    taught: Floats
+    scored_rows: Labeled
+    trained: Floats
     alone: Floats
 
 
 class Trial:
-    """The rows are the party's validation rows, or else folds of its train rows.
+    """Tries the trained model and the model alone on validation rows, or else on folds.
 
-    The student knows every train row, so an understudy is taught alike, without one fold. The
-    targets know those rows too, through the party's own predictions. ``own_share`` is how much of
-    the targets those made up, and by so much the fold's part in them is taken out again.
-    A ``brought`` model is tried as it is, since no fit here could stand for it.
+    The trained model has learned every train row, so an out-of-fold model is trained like it,
+    without one fold. The pseudo-labels know those rows too, through the party's own predictions.
+    ``own_share`` is how much of the pseudo-labels those made up, and by so much the fold's part in
+    them is taken out again.
+
+    A ``pretrained`` model is tried as it is, since no fit here could stand for it.
     """
 
     def __init__(
-        self, trainer: Trainer, alone: Alone, own_share: float, brought: Model | None
+        self, trainer: Trainer, alone: Alone, own_share: float, pretrained: Model | None
     ) -> None:
         self._trainer = trainer
         self._alone = alone
         self._own_share = own_share
-        self._brought = brought
+        self._pretrained = pretrained
 
     @cached_property
     def pool(self) -> Rows:
-        """A sample of it."""
-        return self._trainer.training.sample(SAMPLE_ROWS)
+        """A sample of the pool."""
+        return self._trainer.plan.sample(SAMPLE_ROWS)
 
     @cached_property
     def on_pool(self) -> Floats:
-        """The taught model's outputs for that sample."""
+        """The trained model's outputs for that sample."""
         return self._trainer.model.outputs(self.pool)
 
     @cached_property
-    def tried(self) -> Tried | None:
-        """None if the party has too few rows."""
+    def held_out(self) -> HeldOut | None:
+        """Both models' outputs for the rows of the trial. None if the party has too few rows."""
         model = self._trainer.model
         if self._alone.validation is not None:
             return self._as_they_are(self._alone.validation)
@@ -93,7 +96,7 @@ class Trial:
             is_enough = len(classes) == 2 or len(train.labels) >= MIN_ROWS
             return self._as_they_are(train) if is_enough else None
         is_small = len(train.labels) < FEW_ROWS and isinstance(model.learner, EstimatorLearner)
-        rng = stream(self._trainer.training.config.seed, "understudies")
+        rng = stream(self._trainer.plan.config.seed, "understudies")
         folds = Folds.of(train, classes, FOLDS * (2 if is_small else 1), rng)
         if folds is None:
             return None
@@ -102,121 +105,134 @@ class Trial:
         except ValueError:
             return None  # the model took all the rows, so it needs more than a fold leaves
 
-    def _as_they_are(self, judges: Labeled) -> Tried:
-        alone = self._brought or self._alone.before_teaching()
-        return Tried(judges, self._trainer.model.outputs(judges.rows), alone.outputs(judges.rows))
+    def _as_they_are(self, scored_rows: Labeled) -> HeldOut:
+        alone = self._pretrained or self._alone.before_peers()
+        return HeldOut(
+            scored_rows,
+            self._trainer.model.outputs(scored_rows.rows),
+            alone.outputs(scored_rows.rows),
+        )
 
-    def _by_folds(self, small: Folds, large: Folds) -> Tried:
-        """A ``large`` fold is made of ``small`` ones, on which the model alone is tried."""
+    def _by_folds(self, small: Folds, large: Folds) -> HeldOut:
+        """Train an out-of-fold model for each ``large`` fold, and one alone for each ``small`` one.
+
+        A large fold is made of small ones. The models alone also correct its pseudo-labels.
+        """
         trainer = self._trainer
-        shape = (len(large.fold_of_row), trainer.training.config.width)
-        taught, alone = np.zeros((2, *shape), np.float32)
-        steps = can_step(trainer.model.learner)
+        shape = (len(large.fold_of_row), trainer.plan.config.width)
+        trained, alone = np.zeros((2, *shape), np.float32)
         for fold in np.unique(large.fold_of_row[large.tried]):
             is_held = large.fold_of_row == fold
             rest, held_out = large.split(fold)
             targets = trainer.pseudo_labels.targets
             same_rows = None
-            if self._brought is not None:
-                alone[is_held] = self._brought.outputs(held_out.rows)
+            if self._pretrained is not None:
+                alone[is_held] = self._pretrained.outputs(held_out.rows)
             else:
                 for part in np.unique(small.fold_of_row[is_held]):
-                    others, tried = small.split(part)
+                    others, scored = small.split(part)
                     fitted = self._alone.fitted(others)
                     same_rows = fitted if len(others.labels) == len(rest.labels) else None
-                    alone[small.fold_of_row == part] = fitted.outputs(tried.rows)
+                    alone[small.fold_of_row == part] = fitted.outputs(scored.rows)
                     targets = self._moved(targets, self._by_model_alone, fitted)
-            if steps:
-                understudy = same_rows or self._alone.fitted(rest)
-                taught[is_held] = self._by_steps(understudy, rest, targets, held_out.rows)
+            if can_step(trainer.model.learner):
+                out_of_fold = same_rows or self._alone.fitted(rest)
+                trained[is_held] = self._by_steps(out_of_fold, rest, targets, held_out.rows)
             else:
-                understudy = self._teach(self._alone.untrained(), rest, targets, stepping=False)
-                taught[is_held] = understudy.outputs(held_out.rows)
-        return Tried(large.held_out, taught[large.tried], alone[large.tried])
+                out_of_fold = self._alone.untrained()
+                self._train(out_of_fold, rest, targets, stepping=False)
+                trained[is_held] = out_of_fold.outputs(held_out.rows)
+        return HeldOut(large.held_out, trained[large.tried], alone[large.tried])
 
-    def _by_steps(self, understudy: Model, rest: Labeled, targets: Floats, rows: Rows) -> Floats:
-        """Over many rounds of steps the student has put more of its rows into the targets."""
-        self._teach(understudy, rest, targets, stepping=True)
-        if self._brought is None:
-            targets = self._moved(targets, self._by_student, understudy)
-            self._teach(understudy, rest, targets, stepping=True)
-        if understudy.task.regression:
-            return understudy.outputs(rows)
-        # It took far fewer steps than the student, and so has other faults.
-        return imitation(understudy.outputs(self.pool), self.on_pool)(understudy.outputs(rows))
+    def _by_steps(self, out_of_fold: Model, rest: Labeled, targets: Floats, rows: Rows) -> Floats:
+        """Train an out-of-fold model by steps, and predict the fold's ``rows``.
 
-    def _teach(self, model: Model, rest: Labeled, targets: Floats, *, stepping: bool) -> Model:
+        It is trained twice, since many rounds of steps put more of the party's rows into the
+        pseudo-labels than its model alone did.
+        """
+        self._train(out_of_fold, rest, targets, stepping=True)
+        if self._pretrained is None:
+            targets = self._moved(targets, self._by_trained_model, out_of_fold)
+            self._train(out_of_fold, rest, targets, stepping=True)
+        if out_of_fold.task.regression:
+            return out_of_fold.outputs(rows)
+        # It took far fewer steps than the trained model, and so is calibrated differently.
+        return imitation(out_of_fold.outputs(self.pool), self.on_pool)(out_of_fold.outputs(rows))
+
+    def _train(self, model: Model, rest: Labeled, targets: Floats, *, stepping: bool) -> None:
         if not model.task.regression:
             targets = normalise(targets.clip(0))
-        return self._trainer.teach_another(model, rest, targets, stepping=stepping)
+        self._trainer.train_another(model, rest, targets, stepping=stepping)
 
-    def _moved(self, targets: Floats, said: Floats, instead: Model) -> Floats:
-        """The targets, had the party sent that model's predictions in place of those it said."""
-        echo = ECHO_IN_NUMBERS if instead.task.regression else ECHO_IN_CLASSES
-        change = instead.outputs(self._trainer.pseudo_labeled_rows) - said
-        return targets + min(echo * self._own_share, 1) * change
+    def _moved(self, targets: Floats, sent: Floats, instead: Model) -> Floats:
+        """The pseudo-labels, had the party sent that model's predictions in place of ``sent``."""
+        feedback = FEEDBACK_IN_NUMBERS if instead.task.regression else FEEDBACK_IN_CLASSES
+        change = instead.outputs(self._trainer.pseudo_labeled_rows) - sent
+        return targets + min(feedback * self._own_share, 1) * change
 
     @cached_property
     def _by_model_alone(self) -> Floats:
-        return self._alone.before_teaching().outputs(self._trainer.pseudo_labeled_rows)
+        return self._alone.before_peers().outputs(self._trainer.pseudo_labeled_rows)
 
     @cached_property
-    def _by_student(self) -> Floats:
+    def _by_trained_model(self) -> Floats:
         return self._trainer.model.outputs(self._trainer.pseudo_labeled_rows)
 
 
-# Calibrating a taught model, for the people whom it serves.
+# Calibrating the trained model, for the rows that it serves
 
 MOST_LAZY_COLUMNS = 1024
 MOST_SPARSE_COLUMNS = 64
 
 
 def calibration_for(trainer: Trainer, trial: Trial, *, for_pool: bool) -> Calibration | None:
-    """None unless the model was taught classes, and the party has rows to try it on."""
+    """Calibrate a classifier that trained on pseudo-labels. None if no rows can try it."""
     model = trainer.model
-    config = trainer.training.config
+    config = trainer.plan.config
     if (
         not config.calibrate
         or config.regression
         or not trainer.pseudo_labels
-        or trial.tried is None
+        or trial.held_out is None
     ):
         return None
-    judges, outputs, _ = trial.tried
-    truth = model.targets(judges.labels)
+    scored_rows, outputs, _ = trial.held_out
+    truth = model.targets(scored_rows.labels)
     if not for_pool:
         return calibrate_for_own(outputs, truth, trial.on_pool)
     if model.task.outputs > 2 and truth.mean(axis=0).max() == 1:
         return None
-    heard = trainer.pseudo_labels.targets.mean(axis=0)
-    gap = _gap(model, judges.rows, trial.pool)
-    return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, heard, gap))
+    mix = trainer.pseudo_labels.targets.mean(axis=0)
+    gap = _distance_from_pool(model, scored_rows.rows, trial.pool)
+    return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, mix, gap))
 
 
-def _gap(model: Model, own: Rows, pool: Rows) -> float:
-    """In the model's own columns, as numbers. Texts and images have none that would tell."""
+def _distance_from_pool(model: Model, own: Rows, pool: Rows) -> float:
+    """How far a party's rows are from the pool, in the model's columns. Zero for media."""
     is_large = isinstance(pool, Lazy) and math.prod(pool.shape) > MOST_LAZY_COLUMNS
     if model.features.media is not None or pool.shape == () or is_large:
         return 0.0
     own = own.take(slice(None, None, math.ceil(len(own) / SAMPLE_ROWS)))
-    samples = [model.features.match(rows) for rows in (own, pool)]
-    if isinstance(samples[1], Sparse):  # whose other columns are too empty to differ by much
-        fullest = samples[1].fullest_columns(MOST_SPARSE_COLUMNS)
-        samples = [stored_as(rows.pick(fullest), "train", sparsely=False) for rows in samples]
-    scaled = Scaled.learn(samples[1], columns=None)
-    return column_gap(*(scaled.encode(scaled.features.match(rows)) for rows in samples))
+    own, pool = model.features.match(own), model.features.match(pool)
+    if isinstance(pool, Sparse):  # whose other columns are too empty to differ by much
+        fullest = pool.fullest_columns(MOST_SPARSE_COLUMNS)
+        own, pool = (stored_as(x.pick(fullest), "train", sparsely=False) for x in (own, pool))
+    numbers = Standardiser(lambda rows: rows, pool)
+    return column_gap(numbers(own), numbers(pool))
 
+
+# Choosing the final model
 
 MANY_UNKNOWN = 0.15
-"""A model is outgrown if the others give this share of the pool classes that it doesn't have."""
+"""A pretrained model is given up if this share of the pool is of classes that it lacks."""
 OFF_CENTRE_ERRORS = 4
 
 
 @dataclass
 class Choice:
-    """Between the ``trainer``'s model and the one alone, once the lessons are over.
+    """Chooses between the ``trainer``'s model and the model alone, after the last round.
 
-    A model that was ``brought`` may know more than the party's rows show, and those by heart.
+    A ``pretrained`` model may know more than the party's rows show, and may have memorised those.
     """
 
     trainer: Trainer
@@ -224,44 +240,44 @@ class Choice:
     metric: Metric
     for_pool: bool
     own_share: float
-    brought: Model | None = None
+    pretrained: Model | None = None
 
     def decide(self) -> Decision:
-        """By the party's own rows, wherever they can tell."""
+        """Decide by the party's own rows, wherever they can tell."""
         model = self.trainer.model
         if threshold_of(model) is not None:
             return kept("its estimator has a threshold of its own, which a refit would not suit")
         if predicts_a_quantile(model) or self._is_off_centre():
             return kept("its model predicts a quantile, and its peers' predictions would move that")
-        has_no_judge = self.brought is not None and self.alone.validation is None
-        if has_no_judge and self.for_pool and self._unknown_share() > MANY_UNKNOWN:
-            why = "the pool has many rows of classes that the model which it brought doesn't know"
+        has_no_validation = self.pretrained is not None and self.alone.validation is None
+        if has_no_validation and self.for_pool and self._unknown_share() > MANY_UNKNOWN:
+            why = "the pool has many rows of classes that its pretrained model doesn't know"
             return Decision(verdict="gained", why=why)
         if self._contest is not None:
             return self._contest.decide(
                 self.metric,
-                must_be_clear=self.brought is not None,
+                must_be_clear=self.pretrained is not None,
                 can_average=can_be_averaged(model),
             )
         why = "it has too few rows to try its models on"
-        return kept(why) if self.brought else Decision(verdict="no clear change", why=why)
+        return kept(why) if self.pretrained else Decision(verdict="no clear change", why=why)
 
     @cached_property
     def calibration(self) -> Calibration | None:
-        """Of the taught model, with its owner's class weights."""
+        """The trained model's calibration, with its owner's class weights."""
         if self._plain_calibration is None or self.alone.train is None:
             return self._plain_calibration
         contest = self._contest
         return self._plain_calibration if contest is None else contest.final_calibration()
 
     def alone_to_average(self) -> Model:
-        """For a decision to average the two. It has seen no row that was held back."""
+        """The model alone, to average with the trained one. It has seen no held-back row."""
         assert self._contest is not None
-        return self._contest.alone_to_average(self.alone.before_teaching())
+        return self._contest.alone_to_average(self.alone.before_peers())
 
     @cached_property
     def _trial(self) -> Trial:
-        return Trial(self.trainer, self.alone, self.own_share, self.brought)
+        return Trial(self.trainer, self.alone, self.own_share, self.pretrained)
 
     @cached_property
     def _plain_calibration(self) -> Calibration | None:
@@ -269,25 +285,28 @@ class Choice:
 
     @cached_property
     def _contest(self) -> Contest | None:
-        if self._trial.tried is None:
+        if self._trial.held_out is None:
             return None
-        judges, taught, alone = self._trial.tried
+        scored_rows, trained, alone = self._trial.held_out
         model = self.trainer.model
         mix = self.trainer.pseudo_labels.targets.mean(axis=0) if self.for_pool else None
-        taught = self._unless_flattered(judges, taught)
-        return Contest(model, judges, alone, taught, self._plain_calibration, mix)
+        trained = self._or_in_sample(scored_rows, trained)
+        return Contest(model, scored_rows, alone, trained, self._plain_calibration, mix)
 
-    def _unless_flattered(self, judges: Labeled, by_understudies: Floats) -> Floats:
-        """A student that does worse on rows that it has learned than they do has gone wrong."""
+    def _or_in_sample(self, scored_rows: Labeled, out_of_fold: Floats) -> Floats:
+        """The out-of-fold outputs, or the trained model's own if those score worse.
+
+        A model that does worse on rows that it has learned than an out-of-fold one has gone wrong.
+        """
         model = self.trainer.model
         if not can_step(model.learner) or self.alone.validation is not None:
-            return by_understudies
-        own = model.outputs(judges.rows)
-        is_worse = gain(self.metric, judges.labels, model.task.classes, own, by_understudies) < 0
-        return own if is_worse else by_understudies
+            return out_of_fold
+        own = model.outputs(scored_rows.rows)
+        is_worse = gain(self.metric, scored_rows.labels, model.task.classes, own, out_of_fold) < 0
+        return own if is_worse else out_of_fold
 
     def _is_off_centre(self) -> bool:
-        """Whether its model alone misses the mean and the median on one side, as by design."""
+        """Whether the model alone misses both the mean and the median on one side, by design."""
         if not self.trainer.model.task.regression or self._contest is None:
             return False
         if self.alone.validation is not None:  # whose people may differ from its train rows'
@@ -298,17 +317,20 @@ class Choice:
         return bool(min(sides) > least or max(sides) < -least)
 
     def _unknown_share(self) -> float:
-        """Only for an estimator: a net's copy has no more outputs than the net."""
-        assert self.brought is not None
-        learner = self.brought.learner
-        if self.brought.task.regression or not isinstance(learner, EstimatorLearner):
+        """The share of the pool that is of classes which the pretrained model lacks.
+
+        It is zero for a net, whose copy has no more outputs than the net.
+        """
+        assert self.pretrained is not None
+        learner = self.pretrained.learner
+        if self.pretrained.task.regression or not isinstance(learner, EstimatorLearner):
             return 0.0
         return float(
             np.mean(~np.isin(self.trainer.pseudo_labels.targets.argmax(axis=1), learner.known))
         )
 
 
-def is_ahead(taught: Model, brought: Model, judges: Labeled, metric: Metric) -> bool:
-    """Whether the taught model scores better on these rows, by however little."""
-    outputs = (model.outputs(judges.rows) for model in (taught, brought))
-    return gain(metric, judges.labels, brought.task.classes, *outputs) > 0
+def is_ahead(trained: Model, pretrained: Model, scored_rows: Labeled, metric: Metric) -> bool:
+    """Whether the trained copy scores better on these rows, by however little."""
+    outputs = (model.outputs(scored_rows.rows) for model in (trained, pretrained))
+    return gain(metric, scored_rows.labels, pretrained.task.classes, *outputs) > 0

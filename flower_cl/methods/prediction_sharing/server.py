@@ -1,7 +1,8 @@
-"""The coordinator's side of a round of prediction sharing. It trains nothing, and only passes on.
+"""The coordinator's side of prediction sharing. It trains nothing, and only passes messages on.
 
-``RelayedRun`` carries each party's predictions along the graph's edges, in sealed or open exchange.
-``SummedRun`` adds up the parties' shares.
+In each round ``configure_train`` gives every party what its peers sent in the last one, and
+``aggregate_train`` keeps the replies. ``RelayedRun`` carries each party's predictions along the
+graph's edges, in sealed or open exchange. ``SummedRun`` adds up the parties' masked shares.
 """
 
 import math
@@ -19,7 +20,7 @@ from flower_cl.core.memory import Need, collect_needs, shortage
 from flower_cl.errors import SetupError
 from flower_cl.exchange.server import ENVELOPE_BYTES, deliveries_to, log_dropped, receivers_of
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
-from flower_cl.methods.prediction_sharing.heard import Rule, SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.heard import Rule, SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import (
     Incoming,
     Outgoing,
@@ -32,7 +33,7 @@ from flower_cl.methods.prediction_sharing.messages import (
     TrainRequest,
     read_predictions,
 )
-from flower_cl.methods.prediction_sharing.summed import Standing, obstacle
+from flower_cl.methods.prediction_sharing.summed import Weighting, obstacle
 from flower_cl.methods.synthetic_pool.server import Survey, wants_synthetic
 from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.migrations.checkpoints import upgraded_predictions
@@ -46,7 +47,7 @@ from flower_cl.storage.state import Saved
 
 CURVE_POINTS = 20
 COPIES_IN_TRANSIT = 3
-"""Beside predictions as they were read: as they came, as they go on, and the next ones."""
+"""Copies beside the unpacked predictions: as they came, as they go on, and the next ones."""
 SHARE_OF_FLOAT32 = {"float32": 1, "float16": 0.5, "8-bit": 0.25, "labels": 0}
 KEY_BYTES = 600
 """A receiver's name and wrapped key, at their longest."""
@@ -129,7 +130,7 @@ class PredictionRun(Run[PredictionConfig]):
         return [first, last if number < self.rounds else first]
 
     def agree(self) -> None:
-        """A synthetic pool is drawn first, since the parties build their models on it."""
+        """Agree on the config, after drawing any synthetic pool, on which the models are built."""
         if self._survey is not None:
             self._survey.run()
             self.messenger.bytes_sent.update(self._survey.messenger.bytes_sent)
@@ -213,11 +214,11 @@ class RelayedRun(PredictionRun):
             self._read(payload, outgoing.span)
 
     def resend_sealed(self) -> None:
-        played = self.history.round
-        ahead = self.block(played)
+        last_round = self.history.round
+        ahead = self.block(last_round)
         requests = self._relaying([ahead[0], ahead[0]], ahead, test=False)
         again = {name: ResendRequest(**dict(request)) for name, request in requests.items()}
-        messages = self.messenger.address(again, last=not self.goes_on_after(played))
+        messages = self.messenger.address(again, last=not self.goes_on_after(last_round))
         self.state.sent = self.messenger.read(self.messenger.deliver(messages))
 
     def _requests(
@@ -283,7 +284,9 @@ class RelayedRun(PredictionRun):
             payloads = {x.sender: cast(Any, x.envelope).payload for x in part.deliveries}
             read = {sender: self._read(payload, part.span) for sender, payload in payloads.items()}
             by_sender = {sender: x for sender, x in read.items() if x}
-            if in_span := hear(name, request.made_in, part.edges, by_sender, self.config.metric):
+            if in_span := build_heard(
+                name, request.made_in, part.edges, by_sender, self.config.metric
+            ):
                 spans.append(part.span)
                 heard.append(in_span)
         packed = None
@@ -291,7 +294,7 @@ class RelayedRun(PredictionRun):
             targets, parts = aggregator.aggregate(heard, rule)
             packed = self.config.pack_targets(targets, aggregator)
             for consensus in parts:
-                self.state.peers.add(name, consensus.say)
+                self.state.peers.add(name, consensus.weights)
         asked = {field: getattr(request, field) for field in PredictRequest.model_fields}
         return TargetsRequest(spans=spans, targets=packed, **asked)
 
@@ -323,7 +326,7 @@ class SummedRun(PredictionRun):
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(request, SumWeights) and self._rows_ahead:
-            self.router.check_share(reply.share, Standing.length(self.config.width))
+            self.router.check_share(reply.share, Weighting.length(self.config.width))
         if isinstance(request, SumVotes):
             self.router.check_share(reply.share, self._rows_ahead * self.config.width)
 
@@ -334,7 +337,7 @@ class SummedRun(PredictionRun):
         return dict.fromkeys(self.names, SumWeights(total=self.state.total, ahead=ahead, test=test))
 
     def _take(self, server_round: int, answers: dict[str, MaskedShare]) -> None:
-        """The answers are shares of the weights, with whose sum the parties can vote."""
+        """Sum the parties' weights, and with that total ask for their weighted predictions."""
         self.state.total = None
         if self._rows_ahead:
             weights = self.router.total(x.share for x in answers.values())

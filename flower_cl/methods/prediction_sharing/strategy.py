@@ -1,4 +1,4 @@
-"""Parties teach each other through their predictions on the pool."""
+"""``PredictionSharing``, the strategy in which parties learn from each other's predictions."""
 
 import math
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import Collaboration
 
 MOST_PEERS = 30
-"""Whom a party hears, where no graph is stated."""
+"""How many peers a party receives from, where no graph is stated."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -46,12 +46,12 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     Parameters
     ----------
     rounds, epochs : the run's length, in blocks or in passes over the pool. By default 12 rounds,
-        or fewer if all hear each other and their models have stopped learning.
+        or fewer if all are connected and their models have stopped learning.
     block : training steps between two exchanges.
     batch_size, own_batch_size : pool rows, and a party's own rows, in each step.
-    consensus : the name of a way to weigh voices, or a function from ``Heard`` to targets.
+    consensus : the name of a way to weigh senders, or a function from ``Heard`` to targets.
         A function's targets are not balanced or sharpened.
-    gamma : how strongly a better score raises a voice's weight.
+    gamma : how strongly a better score raises a sender's weight.
     targets : "soft" probabilities or "hard" labels.
     temperature : below 1, sharpens the targets.
     balance : whether to rescale the targets until their classes follow the class mix.
@@ -64,7 +64,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     refits, refit_rows : how often at most a model that can't step is refitted, and on how many
         pool rows. None is every round.
     keep_own : whether a party goes back to the model that it trained alone, unless its own rows
-        support the taught one.
+        support the one trained with its peers.
     calibrate : whether each party's final probabilities are corrected, on rows that its model has
         not learned from. With two classes, only the first round's targets are then sharpened.
     test_every : rounds between test scores. By default there are about 20.
@@ -156,7 +156,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         return RelayedRun(context, config, self.block, self.test_every, applied_here)
 
     def _with_bounded_peers(self, context: RunContext) -> RunContext:
-        """Each party judges all its peers, so the work would grow as the parties' square."""
+        """Limit each party's senders. It rates them all, so work grows as the parties' square."""
         names = context.nodes.names
         is_stated = self.graph is not None or context.exchange == "summed"
         if is_stated or not self._bounds_peers or len(names) <= MOST_PEERS + 1:
@@ -193,7 +193,10 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         return context.metric(self.metric, classes, regression=self._regression)
 
     def _stops_early(self, context: RunContext) -> bool:
-        """Not on a sparser graph, where small changes are how knowledge travels."""
+        """Whether the run may end once nobody learns: only with no stated length or sparse graph.
+
+        On a sparse graph, small changes are how knowledge travels.
+        """
         has_stated_length = any(
             x is not None for x in (context.num_rounds, self.rounds, self.epochs)
         )
@@ -202,7 +205,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         return self.graph is None or context.peers.is_complete
 
     def _steps(self, context: RunContext, rows: int) -> int:
-        """The length is the first that is given: by ``start``, by the settings, or by default."""
+        """The run's steps, by the first length given: by ``start``, the settings, or default."""
         lengths = [(context.num_rounds, None), (self.rounds, self.epochs), self._usual_length]
         for rounds, epochs in lengths:
             if rounds is not None:
@@ -213,7 +216,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
 
 
 def _carrying_on(context: RunContext) -> dict[str, Any]:
-    """The terms that name an earlier run. Who can't carry on from it is noted in run.json."""
+    """Return the config's fields for an earlier run, and note in run.json who starts afresh."""
     origin = context.origin
     if origin is None:
         return {}
@@ -223,5 +226,8 @@ def _carrying_on(context: RunContext) -> dict[str, Any]:
 
 
 def expect_synthetic_pool(strategy: PredictionSharing) -> None:
-    """For a scenario that states one. It can't make a site take part, but it can stop the run."""
+    """Make the run stop unless the parties want a synthetic pool, as its scenario states.
+
+    It can't make a site take part.
+    """
     strategy._expects_synthetic_pool = True

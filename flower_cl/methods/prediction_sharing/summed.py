@@ -1,7 +1,8 @@
-"""A recipe for parties that see only sums, which works because the weights factor.
+"""The arithmetic of aggregating in summed exchange, where a party sees only sums.
 
-Each party works out its own weight for each class. Once it knows their sum, it casts its share of
-equation 4's weighted sum. Both are whole numbers, so that masks cancel exactly.
+It works because the weights factor. Each party works out its own weight for each class. Once it
+knows their sum, it adds its share of equation 4's weighted sum. Both are whole numbers, so that
+masks cancel exactly. The coordinator uses this module too, to check sizes and settings.
 """
 
 from dataclasses import dataclass
@@ -27,9 +28,10 @@ from flower_cl.methods.prediction_sharing.paper import log_accent
 RULES = ("class-wise", "score", "even")
 LARGEST_GAMMA = 20
 CORRECTION_POWER = 0.75
-"""Bayes' rule hardly moves a voice that is sure, but it moves a sum of such voices that disagree.
+"""How much of Bayes' correction a sum gets.
 
-So a sum gets part of the correction: that whose targets are most nearly as accurate as open's.
+The correction hardly moves a sender that is sure, but it moves a sum of such senders that disagree.
+With this power, the targets are most nearly as accurate as in open exchange.
 """
 
 WEIGHT_UNITS = 2.0**40
@@ -39,11 +41,11 @@ LARGEST_VOTE = 2.0**62
 
 
 def obstacle(aggregator: Aggregator) -> str | None:
-    """Why a recipe can't be summed, if it can't."""
+    """Say why an aggregator can't be summed, or return None if it can."""
     if aggregator.consensus not in RULES:
         return (
-            "its rule must see each voice. Choose a consensus that is a weighted sum: "
-            f"{listing(RULES)}"
+            "its rule must see each party's predictions. Choose a consensus that is a weighted "
+            f"sum: {listing(RULES)}"
         )
     if aggregator.consensus != "even" and aggregator.gamma > LARGEST_GAMMA:
         return (
@@ -54,8 +56,8 @@ def obstacle(aggregator: Aggregator) -> str | None:
 
 
 @dataclass(frozen=True)
-class Standing:
-    """What is summed before the votes: one party's, or everyone's.
+class Weighting:
+    """What a round's first sum adds up: one party's part, or everyone's total.
 
     Attributes
     ----------
@@ -72,7 +74,7 @@ class Standing:
 
     @classmethod
     def of(cls, own: Heard, aggregator: Aggregator) -> Self:
-        """A party's standing, from its own voice alone."""
+        """Work out a party's part, from its own predictions alone."""
         counts = class_wise.class_counts(own)
         weights = np.ceil(_weights(own, counts, aggregator) * WEIGHT_UNITS)
         counted = np.zeros(counts.shape[1])
@@ -87,39 +89,43 @@ class Standing:
 
     @staticmethod
     def length(classes: int) -> int:
-        """Of the vector that ``flat`` gives."""
+        """The length of the vector that ``flat`` gives."""
         return 2 * classes + 4
 
     def flat(self) -> Whole:
-        """As one vector."""
+        """Join the parts into one vector."""
         return np.concatenate([self.weights, self.counts, self.sizes, self.purity])
 
     @classmethod
     def from_flat(cls, values: Whole, classes: int) -> Self:
-        """What ``flat`` was called on, or the sum of several."""
+        """Split a vector from ``flat``, or the sum of several."""
         return cls(*np.split(values, np.cumsum([classes, classes, 2])))
 
     @property
     def vote_units(self) -> float:
-        """What 1 is in a vote. In regression that suits the parties' usual magnitude."""
+        """The whole number that stands for 1 in the second sum.
+
+        In regression it suits the usual magnitude of the parties' predictions.
+        """
         parties, exponents = self.sizes.tolist()
         usual = round(exponents / parties) if parties > 0 else 0
         return 2.0 ** (VOTE_BITS - min(max(usual, -150), 150))
 
 
-def cast(own: Heard, everyone: Standing, aggregator: Aggregator) -> Whole:
-    """A party's share of the weighted sum, by row and class."""
-    weights = Standing.of(own, aggregator).weights
+def weighted_share(
+    own: Heard, weights: Whole, everyone: Weighting, aggregator: Aggregator
+) -> Whole:
+    """Return a party's share of the weighted sum, by row and class, given its own ``weights``."""
     share = np.minimum(weights / np.maximum(everyone.weights, 1), 1)
     if aggregator.balances:
         own = under_mix(own, _prior(everyone, aggregator).mix)
-    ballots = aggregator.blend.ballots(own.predictions)[0].astype(np.float64)
-    units = np.clip(ballots * everyone.vote_units, -LARGEST_VOTE, LARGEST_VOTE)
+    summands = aggregator.blend.summands(own.predictions)[0].astype(np.float64)
+    units = np.clip(summands * everyone.vote_units, -LARGEST_VOTE, LARGEST_VOTE)
     return np.asarray(np.round(units * share), np.int64)
 
 
-def targets_from(votes: Whole, own: Heard, everyone: Standing, aggregator: Aggregator) -> Floats:
-    """A party's targets, from the sum of all the shares."""
+def targets_from(votes: Whole, own: Heard, everyone: Weighting, aggregator: Aggregator) -> Floats:
+    """Make a party's pseudo-labels from the sum of all the shares."""
     total: Floats = votes / everyone.vote_units
     mix = None
     if aggregator.balances:
@@ -129,12 +135,15 @@ def targets_from(votes: Whole, own: Heard, everyone: Standing, aggregator: Aggre
             mix = shown_mix(total)
         elif aggregator.class_mix is None:
             total, mix = _settle_mix(total, prior)
-    blended = aggregator.blend.decide(total, own, aggregator.seed)
+    blended = aggregator.blend.to_targets(total, own, aggregator.seed)
     return aggregator.shape([Consensus(blended, {}, mix)], own.round)
 
 
 def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
-    """Not yet normalised. A party can't see the others' scores, so with none it counts as 0."""
+    """A party's weight for each class, before it is divided by the sum.
+
+    A party can't see the others' scores, so a missing score counts as 0.
+    """
     by_class = np.ones(counts.shape[1])
     if aggregator.consensus == "even":
         return by_class
@@ -146,14 +155,17 @@ def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
     return np.asarray(np.exp(log_accent(below_perfect, aggregator.gamma)) * by_class)
 
 
-def _prior(everyone: Standing, aggregator: Aggregator) -> Prior:
+def _prior(everyone: Weighting, aggregator: Aggregator) -> Prior:
     if aggregator.class_mix is not None:
         return Prior(np.array(aggregator.class_mix))
     return Prior.allowing_for_skew(everyone.counts.astype(float), *everyone.purity.tolist())
 
 
 def _settle_mix(total: Floats, prior: Prior) -> tuple[Floats, Floats]:
-    """Round 0's passes, made on the one sum. Several sums about the same rows would part voices."""
+    """Estimate the class mix in round 0, by passes over the one sum, and correct that sum.
+
+    A new sum for each pass would let the senders' predictions be told apart.
+    """
     mix = prior.mix
     corrected = total
     for _ in range(PASSES):

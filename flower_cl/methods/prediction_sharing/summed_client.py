@@ -15,11 +15,11 @@ from flower_cl.errors import SetupError
 from flower_cl.exchange.client import Exchange
 from flower_cl.methods.prediction_sharing import summed
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
-from flower_cl.methods.prediction_sharing.heard import Heard, SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.heard import Heard, SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.local import PredictionModel
 from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights, read_predictions
 from flower_cl.methods.prediction_sharing.receiving import aggregator_of
-from flower_cl.methods.prediction_sharing.summed import Standing
+from flower_cl.methods.prediction_sharing.summed import Weighting
 from flower_cl.methods.prediction_sharing.training import BlockTargets
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import MaskedShare, Predictions, Refusal
@@ -27,7 +27,7 @@ from flower_cl.protocol.requests import Request
 from flower_cl.storage.state import Saved
 
 PRESUMED_MERIT = 0.9
-"""For a pretrained model with no honest score, which in a sum can't be given the others' best."""
+"""The score of a pretrained model with no honest one. A sum hides the others' best score."""
 
 
 @dataclass
@@ -84,20 +84,23 @@ class SummedRounds:
             return MaskedShare()
         state.block = request.ahead
         state.awaited = "votes"
-        weights = Standing.of(self._own(), self._aggregator).flat()
-        return MaskedShare(share=exchange.add(self._unless_echoed(weights)), passed=passed)
+        weights = Weighting.of(self._own(), self._aggregator).flat()
+        return MaskedShare(share=exchange.add(self._zero_if_unlabeled(weights)), passed=passed)
 
     def _add_votes(self, request: SumVotes, exchange: Exchange) -> MaskedShare:
         width = self._config.width
-        total = exchange.read_sum(request.total, Standing.length(width))
-        everyone = Standing.from_flat(total, width)
+        total = exchange.read_sum(request.total, Weighting.length(width))
+        everyone = Weighting.from_flat(total, width)
         if self.state.own.source == "peers" and not everyone.weights.any():
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
             )
         own = self._own()
-        votes = self._unless_echoed(summed.cast(own, everyone, self._aggregator))
-        own_weight = Standing.of(own, self._aggregator).weights.sum(dtype=float)
+        weights = Weighting.of(own, self._aggregator).weights
+        votes = self._zero_if_unlabeled(
+            summed.weighted_share(own, weights, everyone, self._aggregator)
+        )
+        own_weight = weights.sum(dtype=float)
         all_weight = max(everyone.weights.sum(dtype=float), own_weight, 1)
         self._local.receiver.state.own_share = float(own_weight / all_weight)
         self.state.weights = total.tolist()
@@ -108,7 +111,7 @@ class SummedRounds:
         own = self._own()
         _, rows, width = own.predictions.shape
         votes = exchange.read_sum(total, rows * width).reshape(rows, width)
-        everyone = Standing.from_flat(np.array(self.state.weights, np.int64), width)
+        everyone = Weighting.from_flat(np.array(self.state.weights, np.int64), width)
         with np.errstate(all="ignore"):
             targets = summed.targets_from(votes, own, everyone, self._aggregator)
             return self._config.pack_targets(targets, self._aggregator)
@@ -128,7 +131,7 @@ class SummedRounds:
             own = read_predictions(self.state.own, rows, config)
             own = own._replace(score=self._merit(own))
         made_in = config.rounds_before + len(self.state.scores) - 1
-        heard = hear(name, made_in, {name: 1.0}, {name: own})
+        heard = build_heard(name, made_in, {name: 1.0}, {name: own})
         assert heard is not None
         return heard
 
@@ -138,6 +141,6 @@ class SummedRounds:
         ceiling = self._local.merit(own.ceiling)
         return PRESUMED_MERIT if ceiling is None else min(ceiling, PRESUMED_MERIT)
 
-    def _unless_echoed(self, values: Whole) -> Whole:
-        """A party with no labels could only repeat the last sum, so it adds zeros."""
+    def _zero_if_unlabeled(self, values: Whole) -> Whole:
+        """Replace the share of a party with no labels, which could only repeat the last sum."""
         return np.zeros_like(values) if self.state.own.source == "peers" else values

@@ -1,4 +1,4 @@
-"""Francesco Farina, "Collective Learning", arXiv:1912.02580 (2019)."""
+"""Published methods that are ``PredictionSharing`` with other defaults."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,10 +12,10 @@ from flower_cl.protocol.packing import Precision
 
 @dataclass(kw_only=True, eq=False)
 class CollectiveLearning(PredictionSharing):
-    """The paper's method, with the settings of its section 5.2: three epochs over the pool.
+    """F. Farina's "Collective Learning" (arXiv:1912.02580), with the settings of section 5.2.
 
-    ``block=1`` is the paper as written. The default holds the teachers still for one review
-    period, and needs 300 times fewer exchanges.
+    It makes three epochs over the pool. ``block=1`` is the paper as written. The default keeps the
+    peers' predictions fixed for one review period, and needs 300 times fewer exchanges.
     """
 
     block: Count = 300
@@ -41,12 +41,9 @@ class CollectiveLearning(PredictionSharing):
     _bounds_peers = False
 
 
-# What the classic methods have in common: none of our recipe's additions.
-
-
 @dataclass(kw_only=True, eq=False)
 class PlainSharing(PredictionSharing):
-    """Even weights, and targets that are neither sharpened nor balanced."""
+    """What the classic methods share: even weights, and no sharpening, balancing or selection."""
 
     consensus: RuleName | Rule = "even"
     temperature: Positive = 1.0
@@ -62,24 +59,21 @@ class PlainSharing(PredictionSharing):
     _bounds_peers = False
 
 
-# DS-FL's rule: the mean of the probabilities, with its entropy reduced.
-
-
 @dataclass(kw_only=True, eq=False)
 class DSFL(PlainSharing):
-    """The mean goes through a softmax at ``temperature``."""
+    """DS-FL: the mean of the probabilities goes through a softmax at ``temperature``."""
 
     temperature: Positive = 0.1
 
     _sharpening = "softmax"
 
 
-# Federated co-training's rule: a majority of hard labels.
-
-
 @dataclass(kw_only=True, eq=False)
 class FedCT(PlainSharing):
-    """Only labels leave a party. A tie is drawn at random, so that no class is favoured."""
+    """Federated co-training: parties send only labels, and train on the majority's.
+
+    A tie is drawn at random, so that no class is favoured.
+    """
 
     precision: Precision = "labels"
     targets: Literal["soft", "hard"] = "hard"
@@ -87,11 +81,8 @@ class FedCT(PlainSharing):
     _blending = "votes"
 
 
-# FedMD's rule: the mean of the logits.
-
-
 @dataclass(kw_only=True, eq=False)
 class FedMD(PlainSharing):
-    """The voices' log probabilities are averaged, and go through a softmax."""
+    """FedMD: the senders' log probabilities are averaged, and go through a softmax."""
 
     _blending = "logits"

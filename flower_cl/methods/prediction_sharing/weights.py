@@ -1,4 +1,4 @@
-"""The built-in ways to weigh voices, by name."""
+"""The built-in ways to weigh senders. ``WEIGHTS`` lists them, and peers.py has the default."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints, normalise
-from flower_cl.methods.prediction_sharing.heard import Heard, with_gaps_filled
+from flower_cl.methods.prediction_sharing.heard import Heard, with_missing_filled
 from flower_cl.methods.prediction_sharing.paper import label, score_weights, weighted_sum
 
 HALF_KNOWN_ROWS = 10
@@ -17,35 +17,35 @@ EASE_DISCOUNT = 0.3
 
 
 def class_counts(heard: Heard) -> Floats:
-    """Each voice's training rows by class. Where withheld, what its predictions show."""
-    told = ~np.isnan(heard.class_counts.sum(axis=1))
-    if told.all():
+    """Each sender's training rows by class. Withheld counts are guessed from its predictions."""
+    reported = ~np.isnan(heard.class_counts.sum(axis=1))
+    if reported.all():
         return heard.class_counts
 
     size = float(TYPICAL_ROWS)
-    if told.any():
-        size = np.median(heard.class_counts[told].sum(axis=1))
+    if reported.any():
+        size = np.median(heard.class_counts[reported].sum(axis=1))
     shown = np.ones((1, 1))
     if heard.predictions.shape[2] > 1:
         shown = heard.predictions.mean(axis=1)
-    return np.where(told[:, None], heard.class_counts, shown * size)
+    return np.where(reported[:, None], heard.class_counts, shown * size)
 
 
 def by_class(heard: Heard, gamma: float) -> Floats:
-    """A vote for a class counts by how well the voice knows that class, and by its score."""
+    """Weigh each sender for each class, by its score and by its rows of that class."""
     counts = class_counts(heard)
-    scores = with_gaps_filled(heard.scores - ease(counts))
+    scores = with_missing_filled(heard.scores - ease(counts))
     trust = score_weights(scores, heard.edge_weights * breadth(counts), gamma)
     return normalise(on_each_class(trust, counts), axis=0)
 
 
 def ease(counts: Floats) -> Floats:
-    """What a score is marked down by: rows that are mostly of one class validate well."""
+    """How much to take off each score, since rows that are mostly of one class validate well."""
     return np.asarray(EASE_DISCOUNT * normalise(counts).max(axis=1))
 
 
 def breadth(counts: Floats) -> Floats:
-    """A voice's say grows with its rows, and with their variety."""
+    """A factor on each sender's weight, which grows with its rows and with their variety."""
     rows = counts.sum(axis=1)
     if counts.shape[1] > 1:
         rows = rows * (1 - (normalise(counts) ** 2).sum(axis=1))
@@ -53,7 +53,7 @@ def breadth(counts: Floats) -> Floats:
 
 
 def on_each_class(trust: Floats, counts: Floats) -> Floats:
-    """Each voice's trust, cut for the classes of which it has few rows."""
+    """Spread each sender's trust over the classes, with less where it has few rows."""
     return trust[:, None] * counts / (counts + HALF_KNOWN_ROWS)
 
 
@@ -63,21 +63,21 @@ SAMPLE_ROWS = 1000
 
 
 def agreement(predictions: Floats) -> Floats:
-    """For each pair of voices, how far they agree beyond chance: 1 is fully, 0 is not at all.
+    """For each pair of senders, how far they agree beyond chance: 1 is fully, 0 is not at all.
 
     That is Cohen's kappa on their labels or, in regression, Lin's concordance.
 
-    >>> says = np.eye(2)[[[0, 0, 1, 1], [0, 0, 1, 1], [0, 1, 0, 1]]]
-    >>> agreement(says)[0].tolist()
+    >>> sent = np.eye(2)[[[0, 0, 1, 1], [0, 0, 1, 1], [0, 1, 0, 1]]]
+    >>> agreement(sent)[0].tolist()
     [1.0, 1.0, 0.0]
     """
     stride = math.ceil(predictions.shape[1] / SAMPLE_ROWS)
     sample = predictions[:, ::stride].astype(np.float64)
-    voices, rows, classes = sample.shape
+    senders, rows, classes = sample.shape
     if classes > 1:
         sample = np.eye(classes)[sample.argmax(axis=2)]
 
-    flat = sample.reshape(voices, -1)
+    flat = sample.reshape(senders, -1)
     means = sample.mean(axis=1)
     observed = flat @ flat.T / rows
     by_chance = means @ means.T
@@ -90,7 +90,7 @@ def agreement(predictions: Floats) -> Floats:
 
 
 def by_agreement(heard: Heard, gamma: float) -> Floats:
-    """A voice's score is its mean agreement with the others."""
+    """Weigh each sender by its mean agreement with the others."""
     pairs = agreement(heard.predictions)
     scores = (pairs.sum(axis=1) - pairs.diagonal()) / max(len(pairs) - 1, 1)
     return score_weights(scores, heard.edge_weights, gamma)[:, None]
@@ -100,12 +100,12 @@ RuleName: TypeAlias = Literal["class-wise", "score", "even", "agreement", "robus
 
 
 def by_score(heard: Heard, gamma: float) -> Floats:
-    """The paper's weights."""
-    return score_weights(with_gaps_filled(heard.scores), heard.edge_weights, gamma)[:, None]
+    """Weigh each sender by its validation score, as the paper does."""
+    return score_weights(with_missing_filled(heard.scores), heard.edge_weights, gamma)[:, None]
 
 
 def evenly(heard: Heard, gamma: float) -> Floats:
-    """The graph's weights alone."""
+    """Weigh each sender by its edge alone."""
     return normalise(heard.edge_weights)[:, None]
 
 
@@ -113,41 +113,41 @@ WEIGHTS: dict[str, Callable[[Heard, float], Floats]] = {
     "score": by_score,
     "even": evenly,
     "agreement": by_agreement,
-    "robust": by_class,  # of the credible voices
+    "robust": by_class,  # of the credible senders
 }
-"""Each gives a row per voice, with one column or one per class. peers.py has the default."""
+"""Each rule returns a row for each sender, with one column or with one for each class."""
 
 
-# The "robust" rule, for listeners among whose voices a minority may lie.
+# The "robust" rule, for runs in which a minority of the senders may lie.
 #
-# A voice is judged on all its rows, twice. In each class it is believed as far as the others bear
+# A sender is rated on all its rows, twice. In each class it is believed as far as the others bear
 # it out. And on each row it can claim no more than a large part of the others do. What is not
-# believed is replaced by what the others agree on, and the class-wise rule does the rest.
+# believed is replaced by what the others agree on, and ``by_class`` does the rest.
 
-SECONDED = 0.4
-"""A claim about a row stands as far as voices with this share of the weight make it."""
+CORROBORATED = 0.4
+"""A claim about a row stands as far as senders with this share of the weight make it."""
 BELIEVED = (0.5, 0.8)
-"""The shares of the usual voice's merit between which belief in a voice rises to 1."""
+"""The shares of the usual sender's merit between which belief in a sender rises to 1."""
 LEAST_BELIEF = 1e-3
 PASSES = 3
 BENEFIT_OF_DOUBT = 3
-"""In rows. A voice is taken to have been right about so many more, in each class."""
+"""A sender is taken to have been right about so many more rows, in each class."""
 HALF_ACCOUNTABLE_ROWS = 2
 WELL_KNOWN = 0.25
 DENIAL = 0.15
-"""A voice that has under this share of the usual recall, of a class it knows well, is a liar."""
+"""A sender is a liar if it has under this share of the usual recall of a class it knows well."""
 BOLDNESS = 4
-"""Voices are compared at this power of their probabilities, lest the surest set the standard."""
+"""Probabilities are compared at this power, so that the surest sender doesn't set the standard."""
 
 
 def credible(heard: Heard) -> Heard:
-    """The voices as far as they can be believed. None claims more than the usual one."""
+    """Cut each sender's predictions, score and counts down to what can be believed."""
     counts = modest_counts(class_counts(heard))
-    standing = normalise(on_each_class(heard.edge_weights * breadth(counts), counts), axis=0)
-    belief = _belief(heard.predictions, counts, standing)
-    weights = normalise(standing * belief, axis=0)
+    base_weights = normalise(on_each_class(heard.edge_weights * breadth(counts), counts), axis=0)
+    belief = _belief(heard.predictions, counts, base_weights)
+    weights = normalise(base_weights * belief, axis=0)
 
-    kept = seconded(heard.predictions, weights)
+    kept = corroborated(heard.predictions, weights)
     if kept.shape[2] > 1:
         agreed = normalise(weighted_sum(kept, weights))
         kept = kept * belief[:, None, :]
@@ -162,7 +162,7 @@ def credible(heard: Heard) -> Heard:
 
 
 def modest_counts(counts: Floats) -> Floats:
-    """The same class mixes, with no more rows than the median voice claims."""
+    """Scale class counts down, so that no sender has more rows than the median one claims."""
     sizes = counts.sum(axis=1, keepdims=True)
     return np.asarray(counts * np.minimum(1, np.median(sizes) / np.maximum(sizes, 1)))
 
@@ -174,17 +174,17 @@ def _modest_scores(scores: Floats, counts: Floats) -> Floats:
     return np.asarray(np.minimum(scores, usual + ease(counts)))
 
 
-def seconded(predictions: Floats, weights: Floats) -> Floats:
-    """A probability can only be too high. A number can be too low as well.
+def corroborated(predictions: Floats, weights: Floats) -> Floats:
+    """Clip predictions to what enough senders support: probabilities above, numbers both ways.
 
-    >>> said = np.array([1.0, 2.0, 3.0, 1e6]).reshape(4, 1, 1)
-    >>> seconded(said, np.full((4, 1), 0.25)).ravel().tolist()
+    >>> sent = np.array([1.0, 2.0, 3.0, 1e6]).reshape(4, 1, 1)
+    >>> corroborated(sent, np.full((4, 1), 0.25)).ravel().tolist()
     [2.0, 2.0, 3.0, 3.0]
     """
     by_row = weights[:, None, :]
-    kept = np.minimum(predictions, highest_held(predictions, by_row, SECONDED))
+    kept = np.minimum(predictions, highest_held(predictions, by_row, CORROBORATED))
     if predictions.shape[2] == 1:
-        kept = np.maximum(kept, -highest_held(-predictions, by_row, SECONDED))
+        kept = np.maximum(kept, -highest_held(-predictions, by_row, CORROBORATED))
     return np.asarray(kept)
 
 
@@ -196,51 +196,54 @@ def highest_held(values: Floats, weights: Floats, share: float) -> Floats:
     return np.take_along_axis(values, np.take_along_axis(order, place, axis=0), axis=0)
 
 
-def _belief(predictions: Floats, counts: Floats, standing: Floats) -> Floats:
-    """By voice and class. Each pass judges by what the voices believed so far agree on."""
+def _belief(predictions: Floats, counts: Floats, base_weights: Floats) -> Floats:
+    """How far each sender is believed on each class.
+
+    Each pass goes by what the senders believed so far agree on.
+    """
     is_regression = predictions.shape[2] == 1
     if not is_regression:
         predictions = normalise(predictions**BOLDNESS)
-    belief = np.ones_like(standing)
+    belief = np.ones_like(base_weights)
     for _ in range(PASSES):
-        weights = normalise(standing * belief, axis=0)
-        agreed = weighted_sum(seconded(predictions, weights), weights)
+        weights = normalise(base_weights * belief, axis=0)
+        agreed = weighted_sum(corroborated(predictions, weights), weights)
         if is_regression:
-            merits = _closeness(predictions, agreed, standing)
+            merits = _closeness(predictions, agreed, base_weights)
         else:
-            merits = _borne_out(predictions, label(agreed), counts, standing)
+            merits = _borne_out(predictions, label(agreed), counts, base_weights)
         belief = np.interp(merits, BELIEVED, [LEAST_BELIEF, 1])
     return belief
 
 
-def _borne_out(predictions: Floats, agreed: Ints, counts: Floats, standing: Floats) -> Floats:
-    """The worst of a voice's recall of a class, its precision, and their mean over its classes.
+def _borne_out(predictions: Floats, agreed: Ints, counts: Floats, base_weights: Floats) -> Floats:
+    """The worst of a sender's recall of a class, its precision, and their mean over its classes.
 
-    A voice answers only for the rows of classes that it has seen. On the others it can only guess.
+    A sender answers only for the rows of classes that it has seen. On others it can only guess.
     """
     classes = predictions.shape[2]
     rows_agreed = np.bincount(agreed, minlength=classes)
     accountable = counts / (counts + HALF_ACCOUNTABLE_ROWS)
-    recall = np.empty_like(standing)
-    precision = np.empty_like(standing)
-    for voice, said in enumerate(predictions.argmax(axis=2)):
-        right = np.bincount(said[said == agreed], minlength=classes) + BENEFIT_OF_DOUBT
-        wrong = np.bincount(said, accountable[voice, agreed] * (said != agreed), classes)
-        recall[voice] = right / (rows_agreed + BENEFIT_OF_DOUBT)
-        precision[voice] = right / (right + wrong)
-    recall = _of_usual(recall, standing)
-    by_class = np.minimum(recall, _of_usual(precision, standing))
+    recall = np.empty_like(base_weights)
+    precision = np.empty_like(base_weights)
+    for sender, labels in enumerate(predictions.argmax(axis=2)):
+        right = np.bincount(labels[labels == agreed], minlength=classes) + BENEFIT_OF_DOUBT
+        wrong = np.bincount(labels, accountable[sender, agreed] * (labels != agreed), classes)
+        recall[sender] = right / (rows_agreed + BENEFIT_OF_DOUBT)
+        precision[sender] = right / (right + wrong)
+    recall = _of_usual(recall, base_weights)
+    by_class = np.minimum(recall, _of_usual(precision, base_weights))
     overall = (by_class * normalise(counts)).sum(axis=1, keepdims=True)
     knows_well = counts >= WELL_KNOWN * counts.max(axis=1, keepdims=True)
     denies = (knows_well & (recall < DENIAL)).any(axis=1, keepdims=True)
     return np.where(denies, 0, np.minimum(by_class, overall))
 
 
-def _closeness(predictions: Floats, agreed: Floats, standing: Floats) -> Floats:
+def _closeness(predictions: Floats, agreed: Floats, base_weights: Floats) -> Floats:
     distances = np.abs(predictions - agreed).mean(axis=1, dtype=np.float64)
-    return np.sqrt(_of_usual(1 / np.maximum(distances, np.finfo(np.float32).tiny), standing))
+    return np.sqrt(_of_usual(1 / np.maximum(distances, np.finfo(np.float32).tiny), base_weights))
 
 
-def _of_usual(merits: Floats, standing: Floats) -> Floats:
-    """No voice gets more than the usual one, so that a liar can't earn weight to spend."""
-    return np.asarray(np.minimum(merits / highest_held(merits, standing, 0.5), 1))
+def _of_usual(merits: Floats, base_weights: Floats) -> Floats:
+    """Merits as shares of the usual one, up to 1, so that a liar can't earn weight to spend."""
+    return np.asarray(np.minimum(merits / highest_held(merits, base_weights, 0.5), 1))

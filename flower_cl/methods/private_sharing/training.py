@@ -177,7 +177,7 @@ def taught(party: Party, config: PrivateConfig, voter: Voter, count: PeerVotes) 
     student.calibrates = holdings_of(party).validation is not None or not student.serves_pool
     student.receiver.state.own_share = OWN_SHARE
     student.build()
-    own = student.opinion(student.held.pool.take(voter.positions))
+    own = student.outputs(student.held.pool.take(voter.positions))
     if training.steps == 0:
         return student
 
@@ -209,9 +209,9 @@ def _training_config(party: Party, config: PrivateConfig, rows: int) -> Predicti
 
 def _merit(student: PredictionModel, poll: Poll, voter: Voter, chart: Chart) -> float:
     """Untried, a model that was brought is believed, and one of a handful of rows is not."""
-    if student.tried is None:
+    if student.held_out is None:
         return float(isinstance(student, PretrainedModel))
-    judges, said = student.tried
+    judges, said = student.held_out
     nearness = voter.nearness(chart, judges.rows)
     voted = holdings_of(student.party).validation is None
     return poll.merit(nearness, voter.codes(judges), said, voted=voted)

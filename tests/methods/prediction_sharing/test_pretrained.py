@@ -36,7 +36,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.learners.nets.weights import weight_state
-from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, SenderPredictions, hear
+from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, SenderPredictions, build_heard
 from flower_cl.protocol.replies import Sent
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
@@ -130,7 +130,7 @@ def test_a_party_with_no_labels_sends_nothing_at_first_and_then_passes_on_what_i
 
 
 def test_a_party_that_receives_nothing_leaves_with_no_model():
-    with pytest.warns(UserWarning, match="heard nobody"):
+    with pytest.warns(UserWarning, match="received no predictions"):
         result = run(*weak(), Party("new", GaussianNB()), strategy=short(rounds=0))
     assert result.scores.loc["new"].isna().all()
 
@@ -170,7 +170,7 @@ def test_an_unproven_model_counts_as_the_best_proven_one_at_most():
         "d": SenderPredictions(predicted, None, None, "pretrained"),
         "e": SenderPredictions(predicted, 0.99, None, "peers"),
     }
-    heard = hear("a", 0, dict.fromkeys(sent, 1.0), sent)
+    heard = build_heard("a", 0, dict.fromkeys(sent, 1.0), sent)
     assert heard.scores.tolist() == [0.8, 0.8, 0.6, 0.8]
     assert heard.class_counts[1].tolist() == [0.75 * PRESUMED_ROWS, 0.25 * PRESUMED_ROWS]
 

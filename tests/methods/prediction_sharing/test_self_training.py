@@ -29,7 +29,7 @@ def small_forests(monkeypatch):
 
 @pytest.fixture
 def every_trial_passes(monkeypatch):
-    monkeypatch.setattr(self_training.OwnRows, "_helps", lambda *_: True)
+    monkeypatch.setattr(self_training.Refitter, "_helps", lambda *_: True)
 
 
 def refitted_in(folder):
@@ -94,7 +94,7 @@ def test_a_refit_that_fails_changes_nothing(monkeypatch):
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_they_are_used_only_where_a_trial_shows_a_gain(exchange, monkeypatch):
-    monkeypatch.setattr(self_training, "ENOUGH_TRIED", 700)
+    monkeypatch.setattr(self_training, "ENOUGH_HELD_OUT", 700)
     rng = np.random.RandomState(0)
     rows = rng.uniform(size=(2500, 3))
     values = rows @ [1, 2, 3] + rng.normal(size=2500)
