@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flower_cl.client.handlers import add_handlers
     from flower_cl.core.graph import Schedule, Topology
+    from flower_cl.core.limits import Limits
     from flower_cl.data.media.images import image_files
     from flower_cl.errors import Paused, RunError, SetupError
     from flower_cl.evaluation.result import RunResult, load
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from flower_cl.methods.prediction_sharing.variants import DSFL, CollectiveLearning, FedCT, FedMD
     from flower_cl.methods.private_sharing.strategy import PrivateSharing
     from flower_cl.party import Party
-    from flower_cl.privacy.disclosure import Disclosure, Limits
+    from flower_cl.privacy.disclosure import Disclosure
     from flower_cl.runtime.embedded.grid import EmbeddedGrid
     from flower_cl.runtime.simulation import simulate
     from flower_cl.scenario.loading import load_scenario
@@ -64,6 +65,7 @@ __all__ = [
 _HOMES = {
     "client.handlers": ["add_handlers"],
     "core.graph": ["Schedule", "Topology"],
+    "core.limits": ["Limits"],
     "data.media.images": ["image_files"],
     "errors": ["Paused", "RunError", "SetupError"],
     "evaluation.result": ["RunResult", "load"],
@@ -79,7 +81,7 @@ _HOMES = {
     "methods.prediction_sharing.variants": ["CollectiveLearning", "DSFL", "FedCT", "FedMD"],
     "methods.private_sharing.strategy": ["PrivateSharing"],
     "party": ["Party"],
-    "privacy.disclosure": ["Disclosure", "Limits"],
+    "privacy.disclosure": ["Disclosure"],
     "runtime.embedded.grid": ["EmbeddedGrid"],
     "runtime.simulation": ["simulate"],
     "scenario.loading": ["load_scenario"],

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from flower_cl.core.arrays import Floats
+from flower_cl.core.limits import Limits
 from flower_cl.core.settings import Count, Name, Natural, Stated, amended, check_fields
 from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of, stated_weights
 from flower_cl.data.identity import describe, describe_settings
 from flower_cl.errors import SetupError
 from flower_cl.metrics.builtin import MetricName, UserMetric
-from flower_cl.privacy.disclosure import Disclosure, Limits
+from flower_cl.privacy.disclosure import Disclosure
 
 OWN_FUNCTIONS = ("consensus", "sampling")
 """The settings of a strategy that a party holds itself in sealed exchange, where they are code."""

@@ -17,7 +17,7 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.learners.introspection import is_fitted
 from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.methods.label_sharing.strategy import LabelSharing
-from flower_cl.methods.private_sharing.rows import read_by_row
+from flower_cl.methods.private_sharing.rows import as_private_party
 from flower_cl.methods.synthetic_pool.client import columns_of
 from flower_cl.party import Party, check_columns, holdings_of, identity
 from flower_cl.privacy.budget import Budget
@@ -126,10 +126,10 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
 def _as_read(party: Party) -> Party:
     """The party as its runs read it. Reading it for a private run gives that run's warnings."""
     if party.disclosure.epsilon is not None:
-        return read_by_row(party)
+        return as_private_party(party)
     if party.disclosure.family != "label-sharing" and not is_synthetic(party.pool):
         with suppress(SetupError):  # it may be meant for other runs only
-            read_by_row(party)
+            as_private_party(party)
     return party
 
 

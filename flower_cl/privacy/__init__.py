@@ -1,1 +1,1 @@
-"""What may leave a party, and the gate that holds it to that."""
+"""What may leave a party: its disclosure, its privacy budget, and the gate that enforces them."""

@@ -27,26 +27,27 @@ from flower_cl.storage.stores import Store
 
 DEFAULT_EPSILON = 10.0
 """The total of a real site that states none."""
-BOOK = "budget"
-WITNESS = "budget-count"
-"""Counts the releases once more, so that a lost or older book doesn't pass for an unspent one.
-It also has the site's key for each run, and the total that the site last had."""
+CHARGES = "budget"
+"""The archive with every charge, and the noisy values that were released for it."""
+COUNT = "budget-count"
+"""A second count of the releases, so that a lost or older budget.zip doesn't pass for unspent.
+This archive also has the site's key for each run, and the total that the site last had."""
 RESERVED = "budget-reserved"
 DAMAGED = (
-    f"Its {BOOK}.zip, which holds what it has spent, is damaged, missing or out of date. "
+    f"Its {CHARGES}.zip, which holds what it has spent, is damaged, missing or out of date. "
     "Put back the latest copy. Without one, count the budget as spent."
 )
 
 
 @dataclass(frozen=True)
 class Charge:
-    """One release.
+    """The record of one noisy release, from which its cost is worked out.
 
     Attributes
     ----------
-    occasion : a hash of all that the party was told, up to the first request for it.
+    occasion : the exchange's transcript at the first request for it, which names the release.
     scale : of the noise that hides its rows, with the other parties' shares.
-    question : a hash of what was asked, which no new key or mask changes.
+    question : a hash of the query itself, which stays the same under new keys and masks.
     share : the scale of its own noise, if that is only a share.
     keys : if so, the public key of each party whose share counts.
     """
@@ -64,7 +65,7 @@ class Charge:
         return is_same_question or self.occasion == asked.occasion
 
     def among(self, keys: Mapping[str, str]) -> Self:
-        """The charge once the release has gone into one more sum, of parties with these keys."""
+        """The charge after the release goes into another sum, over the parties with these keys."""
         if self.share is None:
             return self
         same = {name: key for name, key in self.keys.items() if keys.get(name) == key}
@@ -77,7 +78,7 @@ class _Accounts:
 
     Attributes
     ----------
-    releases : the noisy votes, by the occasion of their charge.
+    releases : the noisy votes of each charge, under its ``occasion``.
     run_keys : the site's private key for each run that sums.
     reserved : the scale of each run that is about to vote.
     """
@@ -92,7 +93,9 @@ class _Accounts:
 
 
 class Budget:
-    """``store`` holds all that the party keeps, over all runs.
+    """Charges a party's noisy releases against its total epsilon, and refuses any past that.
+
+    ``store`` holds all that the party keeps, over all runs.
 
     A party that states no epsilon has a total of ``DEFAULT_EPSILON`` or, if ``simulated``, none.
     """
@@ -105,19 +108,19 @@ class Budget:
 
     @classmethod
     def as_last_stated(cls, store: Store) -> Self | None:
-        """With the total that a site had in its latest private run. None if it has had none."""
+        """The budget with the total that a site had in its latest private run, if any."""
         with suppress(Damaged):
-            stated = from_json(store.read(WITNESS)["count.json"], needs=["disclosure"])
+            stated = from_json(store.read(COUNT)["count.json"], needs=["disclosure"])
             if stated["disclosure"] is not None:
                 return cls(store, Disclosure(**stated["disclosure"]))
         return None
 
     def spent(self) -> float:
-        """The epsilon of all its releases, at its own delta."""
+        """The epsilon that all its releases have cost, at the party's own delta."""
         return self._cost([charge.scale for charge in self._read().charges])
 
     def in_words(self) -> str | None:
-        """What is left. None for a party that has no total."""
+        """Say how much is spent, reserved and left, or return None if the party has no total."""
         if self._limit is None:
             return None
         accounts = self._read()
@@ -137,29 +140,30 @@ class Budget:
         )
 
     def check(self, run: str, scale: int) -> None:
-        """Refuse a run that it couldn't pay for, unless that is paid for already."""
+        """Refuse a run that the party can't afford, unless it has paid for that run already."""
         accounts = self._read()
         if not accounts.has_charged(run):
             self._check_new(accounts, run, scale)
 
     def check_charged(self, run: str) -> None:
-        """Refuse to go on without the charge for a run that is known to have one."""
+        """Refuse to go on if the party has voted in this run, but the charge has been lost."""
         if not self._read().has_charged(run):
             raise Refusal("budget", DAMAGED)
 
     def key_for(self, run: str, fresh: str) -> str:
-        """Its private key for a run that sums: the ``fresh`` one, unless it has had one before."""
+        """The party's private key for a summed run: the one that it has kept, or else ``fresh``."""
         with self._store.locked():
             accounts = self._read()
             if run not in accounts.run_keys:
                 accounts.run_keys[run] = fresh
-                self._write_witness(accounts)
+                self._write_count(accounts)
         return accounts.run_keys[run]
 
     def reserve(self, run: str, scale: int, keys: Mapping[str, str]) -> None:
-        """Keep a run's cost from all other runs, or refuse it. ``keys`` are its parties'.
+        """Reserve a run's cost so that no other run can spend it, or refuse the run.
 
-        Two runs could else each be paid for at some sites and refused at the rest.
+        Without this, two runs could each be paid for at some sites and refused at the rest.
+        ``keys`` are the public keys of the run's parties.
         """
         if self._limit is None:
             return
@@ -171,17 +175,20 @@ class Budget:
             if not accounts.has_charged(run):
                 self._check_new(accounts, run, scale)
                 self._write_reserved(accounts.reserved | {run: scale})
-                self._write_witness(accounts)
+                self._write_count(accounts)
 
     def free(self, run: str) -> None:
-        """Let other runs have what was reserved for this one."""
+        """Cancel this run's reservation, so that other runs can spend it."""
         with self._store.locked():
             reserved = self._read_reserved()
             if reserved.pop(run, None) is not None:
                 self._write_reserved(reserved)
 
     def release(self, asked: Charge, draw: Callable[[], NDArray[np.int64]]) -> NDArray[np.int64]:
-        """What ``draw`` gave the first time that this was asked. It is on disk on return."""
+        """Charge for a release and ``draw`` its values, or return those drawn for it before.
+
+        The charge and the values are on disk before this returns.
+        """
         with self._store.locked():
             accounts = self._read()
             charge = next((x for x in accounts.charges if x.answers(asked)), None)
@@ -189,7 +196,7 @@ class Budget:
                 charge = self._charge(accounts, asked, draw)
             elif charge.occasion != asked.occasion:
                 self._charge_again(accounts, charge, asked)
-            self._write_witness(accounts)
+            self._write_count(accounts)
         released: NDArray[Any] = unpack_arrays(accounts.releases)[charge.occasion]
         return released
 
@@ -198,14 +205,15 @@ class Budget:
     ) -> Charge:
         self._check_new(accounts, charge.run, charge.scale)
         if charge.run not in accounts.run_keys:
-            # The run began without this rule, so the others' keys don't vouch for their noise.
+            # Keys weren't kept for this run, so a party's key doesn't show that it has its noise.
             charge = replace(charge, keys={})
         accounts.charges.append(charge)
         accounts.releases |= pack_arrays({charge.occasion: draw()})
-        self._write_book(accounts)
+        self._write_charges(accounts)
         return charge
 
     def _charge_again(self, accounts: _Accounts, before: Charge, asked: Charge) -> None:
+        """Raise an earlier charge if fewer parties' shares of the noise now count."""
         if before.share is not None and asked.share is None:
             raise Refusal(
                 "stranger",
@@ -216,16 +224,16 @@ class Budget:
         if after != before:
             self._check_again(accounts, before, after)
             accounts.charges[accounts.charges.index(before)] = after
-            self._write_book(accounts)
+            self._write_charges(accounts)
 
     def _check_new(self, accounts: _Accounts, run: str, scale: int) -> None:
-        if not self._has_room(accounts, run, [*(x.scale for x in accounts.charges), scale]):
+        if not self._can_afford(accounts, run, [*(x.scale for x in accounts.charges), scale]):
             cost = round(self._cost([scale]), 3)
             raise Refusal("budget", f"The run would cost epsilon {cost:g}. {self.in_words()}")
 
     def _check_again(self, accounts: _Accounts, before: Charge, after: Charge) -> None:
         scales = [after.scale if x is before else x.scale for x in accounts.charges]
-        if after.scale < before.scale and not self._has_room(accounts, before.run, scales):
+        if after.scale < before.scale and not self._can_afford(accounts, before.run, scales):
             more = round(self._cost([after.scale]) - self._cost([before.scale]), 3)
             raise Refusal(
                 "budget",
@@ -233,12 +241,15 @@ class Budget:
                 f"vote again would cost epsilon {more:g} more. {self.in_words()}",
             )
 
-    def _has_room(self, accounts: _Accounts, run: str, scales: list[int]) -> bool:
+    def _can_afford(self, accounts: _Accounts, run: str, scales: list[int]) -> bool:
         others = [scale for other, scale in accounts.reserved.items() if other != run]
         return self._limit is None or self._cost(scales + others) <= self._limit
 
     def _cost(self, scales: list[int]) -> float:
-        """Epsilons add up, as people expect. The bound for all at once is nearly always lower."""
+        """The epsilon of these releases: the sum of their own, as people expect.
+
+        The bound for all of them together is nearly always lower, and is used if it is higher.
+        """
         if not scales:
             return 0.0
         added_up = sum(epsilon_of([scale], self._delta) for scale in scales)
@@ -247,46 +258,46 @@ class Budget:
     def _read(self) -> _Accounts:
         names = self._store.names()
         accounts = _Accounts()
-        witnessed = 0
-        if WITNESS in names:  # first, since it is written last
+        counted = 0
+        if COUNT in names:  # first, since it is written last
             try:
-                witness = from_json(self._store.read(WITNESS)["count.json"], needs=["count"])
-                witnessed, accounts.run_keys = witness["count"], witness.get("run_keys", {})
+                record = from_json(self._store.read(COUNT)["count.json"], needs=["count"])
+                counted, accounts.run_keys = record["count"], record.get("run_keys", {})
             except Damaged as damage:
-                if BOOK not in names:
-                    never = f"If it has never voted, delete the damaged {WITNESS}.zip."
+                if CHARGES not in names:
+                    never = f"If it has never voted, delete the damaged {COUNT}.zip."
                     raise Refusal("budget", f"{DAMAGED} {never}") from damage
-        if BOOK in names:
+        if CHARGES in names:
             try:
-                accounts.releases = dict(self._store.read(BOOK))
+                accounts.releases = dict(self._store.read(CHARGES))
                 listed = from_json(accounts.releases.pop("charges.json"))["charges"]
                 accounts.charges = [Charge(**entry) for entry in listed]
             except (Damaged, KeyError, TypeError) as damage:
                 raise Refusal("budget", DAMAGED) from damage
-        if len(accounts.charges) < witnessed:
+        if len(accounts.charges) < counted:
             raise Refusal("budget", DAMAGED)
         reserved = self._read_reserved().items()
         accounts.reserved = {run: x for run, x in reserved if not accounts.has_charged(run)}
         return accounts
 
     def _read_reserved(self) -> dict[str, int]:
-        """No privacy depends on this file, so a damaged one counts as empty."""
+        """Read the reservations. No privacy depends on them, so a damaged file counts as empty."""
         with suppress(Damaged):
             return dict(from_json(self._store.read(RESERVED)["runs.json"], needs=["runs"])["runs"])
         return {}
 
-    def _write_book(self, accounts: _Accounts) -> None:
+    def _write_charges(self, accounts: _Accounts) -> None:
         listed = {"charges": [asdict(charge) for charge in accounts.charges]}
-        self._store.write(BOOK, accounts.releases | {"charges.json": to_json(listed)})
+        self._store.write(CHARGES, accounts.releases | {"charges.json": to_json(listed)})
 
-    def _write_witness(self, accounts: _Accounts) -> None:
+    def _write_count(self, accounts: _Accounts) -> None:
         stated = {"epsilon": self._limit if self._is_stated else None, "delta": self._delta}
-        witness = {
+        record = {
             "count": len(accounts.charges),
             "run_keys": accounts.run_keys,
             "disclosure": None if self._limit is None else stated,
         }
-        self._store.write(WITNESS, {"count.json": to_json(witness)})
+        self._store.write(COUNT, {"count.json": to_json(record)})
 
     def _write_reserved(self, reserved: dict[str, int]) -> None:
         self._store.write(RESERVED, {"runs.json": to_json({"runs": reserved})})

@@ -80,7 +80,7 @@ UNDER_PRIVACY: Listed = {
     replies.Votes: {"share"},
     replies.Outcome: set(),
 }
-"""What it may read in a private method, and all that ever leaves a party with a budget."""
+"""What the coordinator may read in a private run. Nothing else leaves a party with a budget."""
 
 NESTED = {"envelopes", "payload", "views"}
 """The fields that hold further bodies, each of which must be listed too."""
@@ -95,7 +95,7 @@ class Released:
 
 @dataclass(frozen=True)
 class Gate:
-    """One party's gate, for one reply.
+    """Cuts what one party sends in one reply down to what may leave, and charges its caps.
 
     Attributes
     ----------
@@ -155,6 +155,7 @@ class Gate:
         return self.private or self.disclosure.epsilon is not None
 
     def _cut(self, body: B, listed: Listed) -> B:
+        """Rebuild a body with only its listed fields, and do the same for each body inside it."""
         kind = type(body)
         if kind not in listed:
             raise TypeError(f"{kind.__name__} may not leave a party in {self.exchange} exchange.")

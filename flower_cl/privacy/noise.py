@@ -1,4 +1,6 @@
-"""Gaussian noise on whole numbers, and what it costs. OpenDP does both, from the system's entropy.
+"""Adds Gaussian noise to whole numbers, and works out what that costs in privacy.
+
+OpenDP does both, and draws from the system's entropy, never from a seed.
 
 A ``scale`` is the noise's standard deviation. It hides one row, which moves the votes by at most
 ``ONE_ROW`` in Euclidean length.
@@ -24,24 +26,24 @@ SCALES = range(ONE_ROW // 64, ONE_ROW * 2**20)
 
 
 def require_opendp() -> None:
-    """Say what to install."""
+    """Raise an error that says what to install, if OpenDP is missing."""
     require("private", "A privacy budget", "opendp")
 
 
 def with_noise(values: NDArray[np.int64], scale: int) -> NDArray[np.int64]:
-    """Each value, plus a draw of its own from the discrete Gaussian."""
+    """Add an independent draw from the discrete Gaussian to each value."""
     noisy = _gaussian(scale)(values.ravel().tolist())
     return np.array(noisy, np.int64).reshape(values.shape)
 
 
 def epsilon_of(scales: Sequence[int], delta: float) -> float:
-    """What releases with these scales cost together, by zero-concentrated privacy."""
+    """The epsilon of releases with these scales together, by zero-concentrated privacy."""
     return _epsilon_of(tuple(scales), delta)
 
 
 @lru_cache(maxsize=256)
 def _epsilon_of(scales: tuple[int, ...], delta: float) -> float:
-    """Cached, since OpenDP searches for it, and a budget asks for the same at every check."""
+    """Ask OpenDP. That takes a search, and a budget asks for the same at every check."""
     releases = [_gaussian(scale) for scale in scales]
     from opendp.combinators import make_composition, make_zCDP_to_approxDP
 
@@ -51,13 +53,13 @@ def _epsilon_of(scales: tuple[int, ...], delta: float) -> float:
 
 @lru_cache(maxsize=16)
 def scale_for(epsilon: float, delta: float) -> int:
-    """The least noise that gives this guarantee."""
+    """The smallest scale of noise that gives this guarantee."""
     place = bisect_left(SCALES, True, key=lambda scale: epsilon_of([scale], delta) <= epsilon)
     return SCALES[place]
 
 
 def share_of(scale: int, parties: int) -> int:
-    """What each party adds to a sum, so that all but any one of them add ``scale`` together.
+    """The scale that each party adds to a sum, so that all but any one add ``scale`` together.
 
     >>> share_of(1000, parties=5), share_of(1000, parties=2)
     (500, 1000)
@@ -66,7 +68,7 @@ def share_of(scale: int, parties: int) -> int:
 
 
 def scale_among(share: int, parties: int) -> int:
-    """What all but any one of so many parties add together, and at least a party's own share.
+    """The scale that all but any one of so many parties add together, and at least one share.
 
     >>> scale_among(500, parties=5), scale_among(500, parties=2), scale_among(500, parties=0)
     (1000, 500, 500)

@@ -10,9 +10,9 @@ import pandas as pd
 from flower_cl.client.task_check import task_of_model
 from flower_cl.core.arrays import count_of
 from flower_cl.core.settings import amended
+from flower_cl.data.axes import check_kind_of_pool
 from flower_cl.data.features import narrowed
 from flower_cl.data.holdings import SYNTHETIC
-from flower_cl.data.landmarks import check_kind_of_pool
 from flower_cl.data.media.files import MediaFile, RowsFile
 from flower_cl.data.tables.files import ArrayFile, TableFile
 from flower_cl.data.tables.labelling import as_quantities

@@ -8,7 +8,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Party, PredictionSharing, SetupError, load_scenario, simulate
-from flower_cl.methods.private_sharing.rows import read_by_row
+from flower_cl.methods.private_sharing.rows import as_private_party
 from flower_cl.party import holdings_of, identity
 from flower_cl.runtime.job import Job
 
@@ -60,7 +60,7 @@ def test_an_index_that_could_mean_either_is_refused(rows, labels, problem):
 
 
 def test_in_private_sharing_a_row_with_no_label_changes_no_other():
-    twin = read_by_row(party(ROWS, LABELS.rename({"b": "z"})))
+    twin = as_private_party(party(ROWS, LABELS.rename({"b": "z"})))
     assert holdings_of(twin).given_train.labels.tolist() == [1, 2, None]
 
 

@@ -321,7 +321,7 @@ def noise_added(parties, landmarks):
     for site in parties:
         (sent,) = unpack_arrays(read_archive(Path("sites", site.name, "budget.zip"))).values()
         voter = Voter(site, config(rows=len(site.pool)))
-        noise = sent[:-2] - voter.votes(voter.chart(landmarks)).ravel()
+        noise = sent[:-2] - voter.votes(voter.kernel(landmarks)).ravel()
         shares.append(noise.std() / scale_for(3.0, 1e-5))
     return shares
 

@@ -31,6 +31,8 @@ from flower_cl.storage.files import read_archive, state_folder, unnest, unpack_a
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import ROOT, Wire, cli
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 ROWS = np.random.RandomState(0).normal(size=(120, 2))
 LABELS = (ROWS[:, 0] > 0).astype(int)
 KEYS = {name: parse_private_key(new_private_key()) for name in "abcd"}

@@ -34,7 +34,7 @@ from flower_cl.storage.run_folder import RunFolder
 from tests.helpers import Consortium, Wire, same_scores
 from tests.surveys import clinics, numbers
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
 
 ABC = list("abc")
 SHORT = {"rounds": 3, "block": 2}
@@ -47,7 +47,7 @@ def at_sites(strategy, parties):
         ClientApp(), lambda context: parties[context.node_config["partition-id"]], folder="sites"
     )
     with EmbeddedGrid(app, nodes=len(parties)).running() as grid:
-        amended(strategy, parties=ABC).start(grid)
+        amended(strategy, parties=[party.name for party in parties]).start(grid)
 
 
 def audit_log():
@@ -68,8 +68,8 @@ def small_parties(**shared):
 def made(kind, **settings):
     """A strategy and its parties."""
     if issubclass(kind, LabelSharing):
-        world = Consortium(pool=60)  # so that no party reaches its cap on nominations, a fifth
-        return kind(oracle=world.oracle, budget=12, batch_size=4, **settings), world.parties()
+        world = Consortium(pool=80)  # so that no party reaches its cap on nominations, a fifth
+        return kind(oracle=world.oracle, budget=12, batch_size=4, **settings), world.parties()[:2]
     return kind(**SHORT, **settings), small_parties()
 
 
@@ -131,11 +131,22 @@ def stop_after(last_round):
     return [track]
 
 
+@pytest.fixture(scope="module")
+def sealed_throughout(kind, tmp_path_factory):
+    out = tmp_path_factory.mktemp("whole")
+    strategy, parties = made(kind, out=out)
+    strategy = amended(strategy, parties=[party.name for party in parties])
+    Wire(parties, folder=out / "parties").start(strategy)
+    return load(out)
+
+
 @pytest.mark.parametrize("last_round", [0, 1, 3])
-@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing])
-def test_a_run_that_was_open_goes_on_sealed_to_the_same_numbers(kind, last_round):
-    strategy, parties = made(kind, parties=ABC, out="run")
-    Wire(parties, folder="whole/parties").start(amended(strategy, out="whole"))
+@pytest.mark.parametrize("kind", [PredictionSharing, LabelSharing], scope="module")
+def test_a_run_that_was_open_goes_on_sealed_to_the_same_numbers(
+    kind, last_round, sealed_throughout
+):
+    strategy, parties = made(kind, out="run")
+    strategy = amended(strategy, parties=[party.name for party in parties])
     stopping = amended(strategy, exchange="open", trackers=stop_after(last_round))
     with pytest.raises(KeyboardInterrupt):
         Wire(parties, folder="sites").start(stopping)
@@ -144,7 +155,7 @@ def test_a_run_that_was_open_goes_on_sealed_to_the_same_numbers(kind, last_round
     at_sites(amended(strategy, resume=True), parties)
     assert "payload" not in envelopes_sent(since=before)
     shutil.copytree("sites", "run/parties")
-    same_scores(load("run"), load("whole"))
+    same_scores(load("run"), sealed_throughout)
 
 
 def test_a_run_that_stops_again_while_it_is_being_sealed_still_goes_on():

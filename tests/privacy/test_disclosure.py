@@ -41,7 +41,7 @@ from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, prediction_config
 from tests.helpers import POOL, TEST, Consortium, Wire, X, listing_open, net, own, payloads, trio
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
 
 ABC = list("abc")
 PREDICTIONS = Hello(method="prediction-sharing")

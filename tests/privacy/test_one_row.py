@@ -89,7 +89,7 @@ def csv_file(lines, end=b"\n"):
 
 def true_votes(party):
     voter = Voter(party, CONFIG)
-    return voter.votes(voter.chart(LANDMARKS))
+    return voter.votes(voter.kernel(LANDMARKS))
 
 
 def moved(one, other):
@@ -104,10 +104,10 @@ def replies(party, *requests):
     ).running() as grid:
         caller = Caller(grid, Path("state"))
         (node,) = grid.get_node_ids()
-        said = [
+        sent = [
             caller.send(node, request, sequence)[1] for sequence, request in enumerate(requests)
         ]
-    return [body.share.shape if isinstance(body, Votes) else body for body in said]
+    return [body.share.shape if isinstance(body, Votes) else body for body in sent]
 
 
 def all_that_leaves(party, *, finish=False):
@@ -118,9 +118,9 @@ def all_that_leaves(party, *, finish=False):
             VoteTotal(total=np.zeros(len(LANDMARKS) * len(CLASSES) + 2, np.int64)),
             Finish(),
         ]
-    said = replies(party, *requests)
-    assert not [body for body in said if isinstance(body, Declined)]
-    return said
+    sent = replies(party, *requests)
+    assert not [body for body in sent if isinstance(body, Declined)]
+    return sent
 
 
 def inserted(rows, one, place):
@@ -344,7 +344,7 @@ def test_one_row_that_a_party_is_given_in_memory(known, kind, added, label, plac
 
 
 BAD_LINES = [b'30,,,"Bath,True,,none,1', b"30,1", b"old,,,Z\xfcrich,True,,none,1", b"30,,,,,,,?"]
-SAID = [
+WARNINGS = [
     "rows '2', '3': left out of private sharing",
     "row '4': private sharing reads what is not utf-8 text",
     "row '5': left out, with no label",
@@ -380,7 +380,7 @@ def test_a_party_with_weights_and_a_ragged_list_trains():
 def test_check_shows_the_owner_what_is_lost(budget):
     with warnings.catch_warnings(action="always"):
         result = cli("check", write_site(csv_file([*BAD_LINES, *LINES]), budget=budget))
-    assert [words for words in SAID if words not in result.stderr] == []
+    assert [words for words in WARNINGS if words not in result.stderr] == []
     assert result.exit_code == (0 if budget else 1)
     assert ("a: 9 train" in result.stdout) == budget
 

@@ -33,23 +33,23 @@ SENT = {"exact": ("full", 1), "default": ("coarse", 1), "default, 5 runs": ("coa
 OBSERVERS = {"coordinator": observers.coordinators_holdings, "party": observers.insiders_holdings}
 
 
-def copy_agreement(said, pool, test_rows, truth):
+def copy_agreement(predictions, pool, test_rows, truth):
     """Least squares on the log-probabilities. How often does that copy give the model's label?"""
-    logs = np.log(np.maximum(said.astype(float), observers.TINY))
+    logs = np.log(np.maximum(predictions.astype(float), observers.TINY))
     logits = logs - logs.mean(axis=1, keepdims=True)
     # A probability that was rounded to zero has lost its logit.
-    weights = np.where(said.min(axis=1) > 0, 1, 1e-9)
+    weights = np.where(predictions.min(axis=1) > 0, 1, 1e-9)
     copy = LinearRegression().fit(pool.astype(float), logits, weights)
     return float(np.mean(copy.predict(test_rows).argmax(axis=1) == truth))
 
 
 def membership(holding, pool, members, strangers):
-    """By party, the AUC of: is its voice's imitation surer of a row's label than the others'?"""
+    """By party, the AUC of: is its imitation surer of a row's label than the others' are?"""
     imitations = {}
-    for said in holding.values():
-        if id(said) not in imitations:
+    for predictions in holding.values():
+        if id(predictions) not in imitations:
             trees = ExtraTreesRegressor(30, max_features=0.3, random_state=0)
-            imitations[id(said)] = trees.fit(pool, said)
+            imitations[id(predictions)] = trees.fit(pool, predictions)
     aucs = {}
     for name, own in members.items():
         rows, labels = (np.concatenate(pair) for pair in zip(own, strangers, strict=True))
@@ -62,9 +62,9 @@ def membership(holding, pool, members, strangers):
 
 
 def shuffled(holding, rng):
-    """Each distinct voice in an order of its own."""
-    mixed = {id(said): rng.permutation(said) for said in holding.values()}
-    return {name: mixed[id(said)] for name, said in holding.items()}
+    """Shuffle the rows of each distinct set of predictions, in an order of its own."""
+    mixed = {id(predictions): rng.permutation(predictions) for predictions in holding.values()}
+    return {name: mixed[id(predictions)] for name, predictions in holding.items()}
 
 
 def table(case, folder):
@@ -159,12 +159,12 @@ def private_columns(folder, seed):
                 ),
                 "party": observers.insider_overhears(seen, exchange, party.name, rows),
             }
-            for observer, heard in holdings.items():
+            for observer, observed in holdings.items():
                 order = rng.permutation(rows)
                 mixed = Overheard(
-                    [x[order] for x in heard.linear], [x[order] for x in heard.others]
+                    [x[order] for x in observed.linear], [x[order] for x in observed.others]
                 )
-                value = recovery(heard, columns, known, folds).mean()
+                value = recovery(observed, columns, known, folds).mean()
                 chance = recovery(mixed, columns, known, folds).mean()
                 run = {"leak": leak, "exchange": exchange, "observer": observer}
                 records.append(run | {"value": value, "chance": chance})

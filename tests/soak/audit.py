@@ -39,7 +39,7 @@ def private_config(**changes):
 
 def true_votes(config, rows, labels):
     voter = Voter(Party("a", train=(rows, labels), pool=POOL), config)
-    return voter.votes(voter.chart(LANDMARKS))
+    return voter.votes(voter.kernel(LANDMARKS))
 
 
 class Forgetful(Budget):

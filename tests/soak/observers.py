@@ -14,8 +14,8 @@ from flower_cl.exchange.masking import TAG_WORDS, Masks
 from flower_cl.exchange.sealing import unseal
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
 from flower_cl.methods.prediction_sharing.messages import SumWeights, TrainRequest
+from flower_cl.methods.private_sharing.aggregation import VoteRegression
 from flower_cl.methods.private_sharing.messages import VoteRequest, VoteTotal
-from flower_cl.methods.private_sharing.training import Poll
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import scale_for
 from flower_cl.protocol.records import from_bytes
@@ -123,8 +123,8 @@ def insiders_holdings(seen, exchange, names, shape):
 def private_holdings(seen, observer, exchange, party, config):
     """Turn the noisy votes into predictions for the pool, as a party with no model would."""
     voter = Voter(party, config)
-    chart = voter.chart(seen.bodies(seen.insider, VoteRequest)[0]["landmarks"])
-    nearness = voter.nearness(chart)
+    kernel = voter.kernel(seen.bodies(seen.insider, VoteRequest)[0]["landmarks"])
+    nearness = voter.nearness(kernel)
     variance = (scale_for(config.epsilon, config.delta) / ONE_ROW) ** 2
 
     def as_predictions(words):
@@ -132,7 +132,7 @@ def private_holdings(seen, observer, exchange, party, config):
         votes = words[:count].astype(np.int64).reshape(nearness.shape[1], -1) / ONE_ROW
         if words.dtype == np.uint64:  # masked, and so brought down to the size of real votes
             votes /= votes.std()
-        return Poll(nearness, 0 * votes, votes, 0, variance).targets(None, merit=0)
+        return VoteRegression(nearness, 0 * votes, votes, 0, variance).targets(None, merit=0)
 
     sent = {name: as_predictions(seen.bodies(name, Votes)[0]["share"]) for name in config.parties}
     if observer == "coordinator":

@@ -19,7 +19,7 @@ from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.learners.model import Model
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.standardising import Standardiser
-from flower_cl.privacy.disclosure import round_numbers, round_probabilities
+from flower_cl.privacy.rounding import round_numbers, round_probabilities
 
 FEWEST_LANDMARKS = 128
 STEPS_AT_LANDMARKS = 2

@@ -7,8 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints
+from flower_cl.data.axes import Axes
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.landmarks import Axes, Space
+from flower_cl.data.landmarks import Space
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model

@@ -24,8 +24,8 @@ from flower_cl.methods.private_sharing.messages import (
     VoteRequest,
     VoteTotal,
 )
-from flower_cl.methods.private_sharing.rows import read_by_row
-from flower_cl.methods.private_sharing.training import PeerVotes, taught
+from flower_cl.methods.private_sharing.rows import as_private_party
+from flower_cl.methods.private_sharing.training import PeerVotes, train_on_votes
 from flower_cl.methods.private_sharing.voting import Voter, check_classifier, voting_pool
 from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.noise import share_of
@@ -44,9 +44,9 @@ class VoteState(Saved):
 
     Attributes
     ----------
-    landmarks : those at which it has voted, if it has.
-    sent : its noisy votes and noise words.
-    others : its peers', summed.
+    landmarks : where the party has voted. The list is empty until it has.
+    sent : its noisy votes, followed by the ``NOISE_WORDS``.
+    others : the sum of what its peers sent.
     """
 
     file = "votes.json"
@@ -57,18 +57,22 @@ class VoteState(Saved):
 
 
 class PrivateClient(Client[PrivateConfig]):
-    """Until the last message, whether any step fails never depends on one of the party's rows."""
+    """Sends a party's noisy votes once, receives their sum, and trains when the run finishes.
+
+    Until the last message, whether a step fails never depends on one of the party's rows, since the
+    coordinator would see that.
+    """
 
     def __init__(self, party: Party, config: PrivateConfig, store: Store) -> None:
-        super().__init__(read_by_row(party, config.classes), config, store)
+        super().__init__(as_private_party(party, config.classes), config, store)
         self.state = VoteState()
 
     def answer(self, request: Request, exchange: Exchange) -> Body:
-        """Choose landmarks if it is the scout, then vote, then take the total."""
+        """Reserve the cost and perhaps choose the landmarks, then vote, then take the total."""
         state = self.state
         if isinstance(request, ReserveRequest) and not state.landmarks:
-            is_scout = request.scout == self.party.name
-            return Landmarks(positions=self._voter.space.choose_landmarks() if is_scout else [])
+            is_chosen = request.scout == self.party.name
+            return Landmarks(positions=self._voter.space.choose_landmarks() if is_chosen else [])
         if isinstance(request, VoteRequest) and not state.landmarks:
             return self._vote(request.landmarks, exchange)
         if isinstance(request, VoteTotal) and state.sent is not None:
@@ -79,7 +83,7 @@ class PrivateClient(Client[PrivateConfig]):
     def _vote(self, landmarks: list[int], exchange: Exchange) -> Votes:
         config = self.config
         with repeatable(seed=0, threads=self.party.threads):
-            votes = self._voter.votes(self._voter.chart(landmarks))
+            votes = self._voter.votes(self._voter.kernel(landmarks))
         question = (config.seed, config.rows, config.classes, landmarks)
         self.state.sent, share = exchange.add_with_noise(votes, config.noise_scale, question)
         self.state.landmarks = landmarks
@@ -89,17 +93,17 @@ class PrivateClient(Client[PrivateConfig]):
     def describe(
         cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
     ) -> Profile:
-        """The size and fingerprint of the pool, and no classes: one may be that of a single row."""
+        """Give the pool's size and fingerprint, but no classes: one may be a single row's."""
         if began is None:
             check_no_ambiguous_codes(party.pool)
-        max_rows = pool_rows_left(read_by_row(party), context.tally)
+        max_rows = pool_rows_left(as_private_party(party), context.tally)
         check_classifier(party)
         pool = voting_pool(party)
         return Profile(rows=len(pool), fingerprint=pool.fingerprint(), max_rows=max_rows)
 
     @classmethod
     def admit(cls, party: Party, config: PrivateConfig, context: RequestContext) -> PrivateConfig:
-        """No check here reads the party's labels, since a refusal would tell of them."""
+        """Check the config without reading the party's labels, which a refusal would reveal."""
         check_classifier(party)
         check_own_function(party.consensus, "consensus", config)
         check_classes(party, config.classes, own=[])
@@ -109,11 +113,11 @@ class PrivateClient(Client[PrivateConfig]):
 
     @classmethod
     def rows_sent(cls, party: Party, config: PrivateConfig) -> dict[str, int]:
-        held = holdings_of(read_by_row(party))
+        held = holdings_of(as_private_party(party))
         return {held.fingerprint: min(config.rows, len(held.pool))}
 
     def begin(self) -> None:
-        """Find now what would waste its budget, as far as that shows without a labeled row."""
+        """Find the mistakes that would waste the budget, if they show without a labeled row."""
         self._voter.check()
         party = self.party
         local = LocalModel(party, self.config)
@@ -133,7 +137,7 @@ class PrivateClient(Client[PrivateConfig]):
         """Train, alone and then on the votes. A party that never voted keeps nothing."""
         if not self.state.landmarks or self.party.model is None:
             return Outcome(), {}
-        local = taught(self.party, self.config, self._voter, self._count())
+        local = train_on_votes(self.party, self.config, self._voter, self._peer_votes())
         local.warn_if_unlike_pool()
         outcome, archives = local.finish()
         curve: list[float | None] = [None, None]
@@ -153,7 +157,8 @@ class PrivateClient(Client[PrivateConfig]):
     def _voter(self) -> Voter:
         return Voter(self.party, self.config)
 
-    def _count(self) -> PeerVotes:
+    def _peer_votes(self) -> PeerVotes:
+        """The peers' summed votes, with the noise that the last two words of the sum declare."""
         landmarks, received = self.state.landmarks, self.state.others
         if received is None:
             received = np.zeros(len(landmarks) * len(self.config.classes) + NOISE_WORDS, np.int64)

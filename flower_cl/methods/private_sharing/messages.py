@@ -1,4 +1,4 @@
-"""The requests of private sharing. None carries a scale: a site works out its own noise."""
+"""The requests of private sharing. None says how much noise to add: a site works that out."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ from flower_cl.protocol.replies import Landmarks, Positions, Ready, Votes
 from flower_cl.protocol.requests import Request, RunConfig
 
 MAX_POOL_ROWS = 10_000
-"""Of a larger pool, a fixed part is used."""
+"""The most pool rows that a run uses. Of a larger pool, it takes a fixed part."""
 
 NOISE_WORDS = 2
 """After its votes, a party sends 1 and 0 if it added all the noise, or else 0 and 1."""
@@ -36,7 +36,7 @@ class PrivateConfig(RunConfig):
 
 
 class ReserveRequest(Request):
-    """Asks each party to reserve the run's cost, and the ``scout`` to choose the landmarks."""
+    """Asks each party to reserve the run's cost. The one named ``scout`` chooses the landmarks."""
 
     tag = "Scouting"
     reply = Landmarks

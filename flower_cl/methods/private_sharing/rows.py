@@ -1,4 +1,4 @@
-"""A party's own rows as private sharing reads them: each by itself, by rules from the pool.
+"""Reads a party's own rows for private sharing: each by itself, by rules from the pool.
 
 An error here comes from the pool, the settings or the columns, and never from a row. A row that
 can't be read has missing values or no label, and only the party's owner is warned.
@@ -15,10 +15,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.core.settings import amended
+from flower_cl.data.axes import check_kind_of_pool
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, are_words, encode
-from flower_cl.data.landmarks import check_kind_of_pool
 from flower_cl.data.pairing import by_id_or_missing
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.data.tables.by_row import warn_of_rows, with_missing_for_misfits
@@ -29,32 +29,35 @@ from flower_cl.migrations.labels import LabelsWithFormer
 from flower_cl.party import Party, holdings_of, with_files_read_by_row
 
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-"""pandas cuts a text off at a zero byte, and fails on half a character."""
+"""What a label may not hold: pandas cuts text off at a zero byte, and fails on half a character."""
 
-_twins = WeakKeyDictionary[Party, dict[tuple[Label, ...], Party]]()
-_read = WeakSet[Party]()
+_copies = WeakKeyDictionary[Party, dict[tuple[Label, ...], Party]]()
+_already_read = WeakSet[Party]()
 
 
-def read_by_row(party: Party, classes: Sequence[Label] = ()) -> Party:
-    """The party as it takes part in a private run with these classes. Its rows are read once."""
-    if party in _read:
+def as_private_party(party: Party, classes: Sequence[Label] = ()) -> Party:
+    """A copy of the party whose rows are read one by one, for a private run with these classes.
+
+    The copy is cached, so its rows are read once.
+    """
+    if party in _already_read:
         return party
-    twins = _twins.setdefault(party, {})
+    copies = _copies.setdefault(party, {})
     key = tuple(classes)
-    if key not in twins:
+    if key not in copies:
         check_kind_of_pool(holdings_of(party).pool)
-        twin = with_files_read_by_row(party)
+        copy = with_files_read_by_row(party)
         roles = [
-            role for role in ("train", "validation", "test") if getattr(twin, role) is not None
+            role for role in ("train", "validation", "test") if getattr(copy, role) is not None
         ]
-        twin = amended(twin, **{role: _labeled(twin, role, classes) for role in roles})
-        _read.add(twin)
-        twins[key] = twin
-    return twins[key]
+        copy = amended(copy, **{role: _labeled(copy, role, classes) for role in roles})
+        _already_read.add(copy)
+        copies[key] = copy
+    return copies[key]
 
 
 def label_text(label: Any) -> str | None:
-    """A label as it would be typed, or None if it can be no class.
+    """The label as it would be typed, or None if it can't be a class.
 
     >>> label_text(1.0), label_text([1]), label_text("a\\0b")
     ('1', None, None)
@@ -64,7 +67,10 @@ def label_text(label: Any) -> str | None:
 
 
 def _labeled(party: Party, role: str, classes: Sequence[Label]) -> tuple[Rows, Any] | None:
-    """The train rows stay even if none has a label, since their columns show in a refusal."""
+    """Read the rows and labels of one role, or return None if no row has a label.
+
+    The train rows are kept even then, since their columns show in a refusal.
+    """
     source = f"{party.name}'s {role} rows"
     given, given_labels = as_pair(getattr(party, role), role)
     given_labels = by_id_or_missing(given, _as_stated(given_labels, classes), party.pool_ids)
@@ -84,7 +90,7 @@ def _labeled(party: Party, role: str, classes: Sequence[Label]) -> tuple[Rows, A
 
 
 def _as_stated(labels: Any, classes: Sequence[Label]) -> Any:
-    """Each of a data set's labels by its name or, if the classes lack a word, by its number."""
+    """Give each of a data set's labels by name, or by number if the classes lack that word."""
     if not isinstance(labels, LabelsWithFormer) or labels.declared is None or labels.former is None:
         return labels
     are_stated = encode(labels.declared, classes) >= 0
@@ -97,7 +103,7 @@ def _as_stated(labels: Any, classes: Sequence[Label]) -> Any:
 
 
 def _labels(given: Any, count: int, role: str, without: set[int]) -> "pd.Series[Any]":
-    """Each keeps its own type, where pandas would find one for them all."""
+    """Make a series in which each label keeps its own type. pandas would find one for them all."""
     if not isinstance(given, list | tuple):
         values = np.asarray(given)
         if values.shape not in {(count,), (count, 1)}:
@@ -115,7 +121,7 @@ def _labels(given: Any, count: int, role: str, without: set[int]) -> "pd.Series[
 
 
 def _from_list(party: Party, given: Any) -> tuple[Rows, list[int]]:
-    """Rows with all the pool's columns, and the positions of those that have another shape."""
+    """Read a list of rows into the pool's shape, and say which rows have another shape."""
     pool = holdings_of(party).pool
     chosen = _chosen(party)
     grid = np.full((len(given), *pool.shape), None, object)
@@ -145,7 +151,7 @@ def _cells_of(row: Any, shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def _typed(party: Party, rows: Rows, role: str, source: str) -> Rows:
-    """With numbers and dates in the columns in which the pool has them."""
+    """Read cells as numbers or dates wherever the pool's column is of that kind."""
     pool = holdings_of(party).pool
     if not (rows.names and pool.names):
         _check_shape(party, rows.shape, role)
@@ -164,9 +170,9 @@ def _typed(party: Party, rows: Rows, role: str, source: str) -> Rows:
     for name, column in pool.schema.items():
         own = name if name in frame.columns else find_name(frame.columns, name)
         if own is not None and column.kind not in {"text", kind_of(frame[own].dtype)}:
-            # Without marks such as -999, which a column that is typed already keeps too.
-            unmarked = replace(column, missing=None)
-            typed[own] = with_missing_for_misfits(frame[own], unmarked, source).to_numpy()
+            # A marker such as -999 stays a number, as it does in a column that is typed already.
+            without_markers = replace(column, missing=None)
+            typed[own] = with_missing_for_misfits(frame[own], without_markers, source).to_numpy()
     return Table.of(typed)
 
 

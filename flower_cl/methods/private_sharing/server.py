@@ -35,7 +35,7 @@ CANCEL_SECONDS = 30
 
 @dataclass
 class VoteShares(Saved):
-    """Each party's noisy votes, as they came."""
+    """The coordinator's state: each party's noisy votes, as they arrived."""
 
     file = "votes.json"
 
@@ -73,7 +73,7 @@ class PrivateRun(Run[PrivateConfig]):
         return self.messenger.address(dict.fromkeys(self.names, request))
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> None:
-        """Keep the votes for the next round."""
+        """Keep the votes of round 0, to be summed in round 1."""
         answers = self.messenger.read(replies)
         if server_round == 0:
             self.state.shares = {name: votes.share for name, votes in answers.items()}
@@ -97,10 +97,10 @@ class PrivateRun(Run[PrivateConfig]):
 
     def _reserve(self) -> list[int]:
         """Have every party reserve the run's cost before any pays it. Returns the landmarks."""
-        scout = self.parties[0]
+        first = self.parties[0]
         self.journal.commit()
         try:
-            chosen: Landmarks = self.messenger.ask_everyone(ReserveRequest(scout=scout))[scout]
+            chosen: Landmarks = self.messenger.ask_everyone(ReserveRequest(scout=first))[first]
         except BaseException:
             if "ballot" not in self.journal.about:
                 self._cancel()
@@ -108,12 +108,13 @@ class PrivateRun(Run[PrivateConfig]):
         return chosen.positions
 
     def _cancel(self) -> None:
+        """Tell the parties to free what they have reserved."""
         with suppress(Exception):  # the failure that led here is the one to report
             messages = self.messenger.address(dict.fromkeys(self.parties, Cancel()))
             list(send(self.messenger.nodes.grid, messages, CANCEL_SECONDS))
 
     def _totals(self) -> dict[str, VoteTotal]:
-        """Each party's total is over its senders, which in summed exchange are all the parties."""
+        """Add up each party's senders' shares. In summed exchange those are all the parties'."""
         shares = self.state.shares
         graph = self.peers.at(0)
 

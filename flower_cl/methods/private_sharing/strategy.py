@@ -1,4 +1,4 @@
-"""Parties teach each other by one exchange of noisy votes, under differential privacy."""
+"""The strategy of private sharing: one exchange of noisy votes, under differential privacy."""
 
 import secrets
 from dataclasses import dataclass
@@ -25,10 +25,11 @@ from flower_cl.storage.files import state_folder
 
 @dataclass(kw_only=True, eq=False)
 class PrivateSharing(Collaboration):
-    """Each party's rows get (epsilon, delta) differential privacy. See docs/private-sharing.md.
+    """Learn from each other with (epsilon, delta) differential privacy for each party's rows.
 
     A party's labeled rows vote for their classes at landmarks in the pool. The votes leave once,
-    with noise, and each party trains a model of any kind on their sum. No model ever speaks.
+    with noise, and each party trains a model of any kind on their sum. No predictions leave.
+    See docs/private-sharing.md.
 
     Parameters
     ----------
@@ -55,7 +56,7 @@ class PrivateSharing(Collaboration):
             raise SetupError("Private sharing sends whole numbers, and has no other precision.")
 
     def _journal(self) -> Journal:
-        """With no ``out`` it still has a folder, lest a failure waste the parties' budgets."""
+        """Keep the run in a folder even with no ``out``, so that a failure wastes no budget."""
         if self.out is not None or self.resume:
             return super()._journal()
         folder = state_folder().absolute() / "runs" / secrets.token_hex(6)
@@ -77,7 +78,7 @@ class PrivateSharing(Collaboration):
         classes = agree_on_classes(stated, stated)
         asked_before = context.journal.about.get("ballot", {}).get("rows")
         rows = context.history.rows or asked_before or common_rows(context.profiles, "rows")
-        # With no nonce, a run that starts again sends the same terms, and repeats its turns.
+        # With no nonce, a run that starts again sends the same config, and gets the same replies.
         config = PrivateConfig(
             exchange="open" if self.exchange == "open" else "summed",
             parties=list(context.profiles),

@@ -1,4 +1,7 @@
-"""A party's rows as votes. Its model has no part in that, since it has seen them all."""
+"""Turns a party's labeled rows into votes at the landmarks.
+
+Its model has no part in that: it has seen all the rows, so one row's effect would have no bound.
+"""
 
 from functools import cached_property
 
@@ -11,25 +14,25 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import open_rows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import encode
-from flower_cl.data.landmarks import ONE_ROW, Chart, Space
+from flower_cl.data.landmarks import ONE_ROW, LandmarkKernel, Space
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.methods.private_sharing.messages import PrivateConfig
-from flower_cl.methods.private_sharing.rows import label_text, read_by_row
+from flower_cl.methods.private_sharing.rows import as_private_party, label_text
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Refusal
 
 
 def check_classifier(party: Party) -> None:
-    """By its settings alone: its labels have no say."""
+    """Refuse a party that is set up for regression, going by its settings and not its labels."""
     if (party.task or task_of_model(party)) == "regression":
         raise Refusal("task", "It is set up for regression, and private sharing is for classes.")
 
 
 def voting_pool(party: Party) -> Rows:
     """The pool without its empty columns, which tell no two rows apart."""
-    pool = holdings_of(read_by_row(party)).pool
+    pool = holdings_of(as_private_party(party)).pool
     if pool.schema is None:
         return pool
     has_values = pd.DataFrame(pool.plain).notna().any()
@@ -39,10 +42,10 @@ def voting_pool(party: Party) -> Rows:
 
 
 class Voter:
-    """Whether any step here fails depends on the pool and the columns, and never on a row."""
+    """Works out one party's votes. A step may fail on the pool or the columns, never on a row."""
 
     def __init__(self, party: Party, config: PrivateConfig) -> None:
-        self._party = read_by_row(party, config.classes)
+        self._party = as_private_party(party, config.classes)
         self._config = config
         self._held = holdings_of(self._party)
         if config.rows > len(self._held.pool):
@@ -53,34 +56,34 @@ class Voter:
 
     @cached_property
     def space(self) -> Space:
-        """That of the run's pool rows."""
+        """The space of the pool rows that the run uses."""
         return Space(self._pool.take(self.positions))
 
     def check(self) -> None:
         """Refuse a pool or columns with which it couldn't vote."""
         self.space.place(self._pool.take(slice(1)), self._columns)
 
-    def chart(self, landmarks: list[int]) -> Chart:
-        """For the landmarks that it was sent."""
+    def kernel(self, landmarks: list[int]) -> LandmarkKernel:
+        """The kernel for the landmarks that the party was sent, which must be in the pool."""
         if max(landmarks) >= self._config.rows:
             raise Malformed("landmarks outside the pool")
-        return Chart(self.space, landmarks)
+        return LandmarkKernel(self.space, landmarks)
 
-    def votes(self, chart: Chart) -> NDArray[np.int64]:
-        """The true ones, which must never leave."""
+    def votes(self, kernel: LandmarkKernel) -> NDArray[np.int64]:
+        """The party's votes without noise, which must never leave it."""
         classes = len(self._config.classes)
         train = self._held.given_train
         if train is None:
-            return chart.votes(self._pool, np.empty(0, np.intp), classes)
-        return chart.votes(train.rows, self.codes(train), classes, self._columns)
+            return kernel.votes(self._pool, np.empty(0, np.intp), classes)
+        return kernel.votes(train.rows, self.codes(train), classes, self._columns)
 
-    def nearness(self, chart: Chart, rows: Rows | None = None) -> Floats:
-        """For some of its own rows or, by default, the run's pool rows. A row has length 1."""
+    def nearness(self, kernel: LandmarkKernel, rows: Rows | None = None) -> Floats:
+        """The nearness of its ``rows``, or else the run's pool rows, as vectors of length 1."""
         points = self.space.points if rows is None else self.space.place(rows, self._columns)
-        return chart.nearness(points) / ONE_ROW
+        return kernel.nearness(points) / ONE_ROW
 
     def codes(self, labeled: Labeled) -> Ints:
-        """Each label is read by itself. One that is none of the stated classes has the code -1."""
+        """Each label's position among the run's classes, or -1. Each is read by itself."""
         as_typed = np.array([label_text(label) for label in labeled.labels.tolist()], object)
         return encode(as_typed, self._config.classes)
 
@@ -90,7 +93,7 @@ class Voter:
 
     @cached_property
     def _columns(self) -> list[int] | None:
-        """The positions of those that the party has chosen to see."""
+        """The positions in the voting pool of the party's chosen columns, or None for all."""
         chosen = self._party.columns
         if chosen is None:
             return None

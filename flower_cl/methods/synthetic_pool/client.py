@@ -22,16 +22,22 @@ from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 from flower_cl.errors import Damaged, listing
 from flower_cl.exchange.client import Exchange, ExchangeState, exchange_for
-from flower_cl.methods.synthetic_pool.drawing import Summary, draw_pool, unshared
-from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
-from flower_cl.methods.synthetic_pool.own import (
+from flower_cl.methods.synthetic_pool.columns import (
     FEW,
     FEWEST_ROWS,
     OwnColumn,
     check_readable,
     read_columns,
 )
-from flower_cl.methods.synthetic_pool.sums import FEWEST_HOLDERS, Holder, TooFewHolders, next_step
+from flower_cl.methods.synthetic_pool.drawing import draw_pool, unshared
+from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
+from flower_cl.methods.synthetic_pool.summary import Summary
+from flower_cl.methods.synthetic_pool.sums import (
+    FEWEST_PARTIES,
+    LocalRows,
+    TooFewParties,
+    next_step,
+)
 from flower_cl.migrations.checkpoints import upgraded_survey
 from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.gate import Gate, Released
@@ -43,6 +49,9 @@ from flower_cl.storage.state import Saved
 from flower_cl.storage.stores import Store
 
 SURVEY = "survey"
+MOST_ROWS = 20_000
+MOST_CELLS = 5_000_000
+"""A party adds at most so many of its rows, and of their cells, to the sums."""
 
 
 @dataclass
@@ -68,16 +77,16 @@ class SurveyState(Saved):
 
     @property
     def fingerprint(self) -> str:
-        """The pool's fingerprint. Drawn rows may differ in the last bit between processors."""
+        """A hash of the seed and the sums, since drawn rows may differ between processors."""
         sums = (total.astype("<i8").tobytes() for total in self.totals)
         return content_hash(str(self.config.seed).encode(), *sums)
 
 
 class SurveyClient(Stage):
-    """Answers one request of the survey."""
+    """A party's side of the survey, which it keeps in survey.zip in the run's folder."""
 
     def answer(self, request: Request) -> Released:
-        """The reply is saved before it leaves, so that no mask is ever used on anything else."""
+        """Answer one request, and save the reply first so that no mask is ever used twice."""
         context = self.context
         check_method(self.party, "synthetic-pool")
         if not holdings_of(self.party).is_synthetic:
@@ -111,7 +120,7 @@ class SurveyClient(Stage):
         return SurveyState(config, ExchangeState.begin(config, self.context))
 
     def _add(self, state: SurveyState, request: Request, exchange: Exchange) -> MaskedShare:
-        """Read the last sum, and add to the one that it calls for."""
+        """Read the last sum, and add the party's values to the next, if there is one."""
         if state.is_over:
             raise Refusal("rewound", "It was asked for one more sum, and the survey is over.")
         if not isinstance(request, SurveySum):
@@ -120,13 +129,13 @@ class SurveyClient(Stage):
             state.totals.append(exchange.read_sum(request.total, state.asked))
         try:
             step = next_step(state.totals, len(state.config.classes))
-        except TooFewHolders as lack:
-            raise Refusal("few-rows", str(lack)) from None
+        except TooFewParties as error:
+            raise Refusal("few-rows", str(error)) from None
         if isinstance(step, Summary):
             warn_of_unshared(self.party, step)
             state.is_over = True
             return MaskedShare()
-        values = step(as_holder(self.party, state.config.classes))
+        values = step(local_rows(self.party, state.config.classes))
         check_memory(self.party, values.nbytes)
         state.asked = len(values)
         return MaskedShare(share=exchange.add(values))
@@ -135,7 +144,7 @@ class SurveyClient(Stage):
 def with_synthetic_pool(party: Party, store: Store, config: RunConfig | None) -> Party:
     """The party with the pool that it draws from the survey's sums, if its pool is synthetic.
 
-    With no ``config`` it is only being greeted, and the survey may still be to come.
+    ``config`` is None while the party answers ``Hello``, when the survey may still be to come.
     """
     held = holdings_of(party)
     if not held.is_synthetic:
@@ -151,7 +160,7 @@ def with_synthetic_pool(party: Party, store: Store, config: RunConfig | None) ->
     summary = next_step(state.totals, len(state.config.classes))
     assert isinstance(summary, Summary)
     rng = stream(state.fingerprint)
-    with repeatable(0):  # for its one thread
+    with repeatable(0):  # for one thread, so that the sums in it always round alike
         pool = draw_pool(summary, held.placeholder_pool, columns_of(party), SYNTHETIC_ROWS, rng)
     return amended(party, pool=DrawnPool(pool, state.fingerprint))
 
@@ -163,15 +172,12 @@ def _saved_survey(store: Store) -> SurveyState | None:
     return None
 
 
-MOST_ROWS = 20_000
-MOST_CELLS = 5_000_000
-
 _read = WeakKeyDictionary[Party, list[OwnColumn]]()
-"""Every sum needs them again."""
+"""Each party's columns, cached because every sum needs them again."""
 
 
 def columns_of(party: Party) -> list[OwnColumn]:
-    """Those of its train rows or, with none, of the rows that stand in for them."""
+    """Read the columns of the party's train rows or, if it has none, of its other rows."""
     if party not in _read:
         rows = holdings_of(party).placeholder_pool
         check_readable(rows)
@@ -180,30 +186,31 @@ def columns_of(party: Party) -> list[OwnColumn]:
     return _read[party]
 
 
-def as_holder(party: Party, classes: list[Label]) -> Holder:
-    """A party with too few train rows adds zeros."""
+def local_rows(party: Party, classes: list[Label]) -> LocalRows:
+    """What the party adds to the sums. With too few train rows, it adds only zeros."""
     train = holdings_of(party).train
     if train is None or len(train.labels) < FEWEST_ROWS:
-        return Holder.empty()
+        return LocalRows.empty()
     labels = train.labels[_sampled(train.rows)]
     codes = np.full(len(labels), -1)
     if classes and party.disclosure.class_counts:
         codes = encode(labels, classes)
-    return Holder.of(columns_of(party), codes + 1)
+    return LocalRows.of(columns_of(party), codes + 1)
 
 
 def _sampled(rows: Rows) -> Ints:
+    """The positions of the rows that are summed: all, or evenly spaced ones if there are many."""
     most = min(MOST_ROWS, MOST_CELLS // math.prod(rows.shape))
     return np.arange(len(rows)) if len(rows) <= most else np.arange(most) * len(rows) // most
 
 
 def warn_of_unshared(party: Party, summary: Summary) -> None:
-    """The run goes on, since the other columns may be enough."""
+    """Warn of the columns that can't be drawn. The run goes on, since the rest may be enough."""
     lost = unshared(summary, columns_of(party))
     if lost:
         warnings.warn(
             f"The synthetic pool of {party.name!r} has a constant for "
             f"{listing(column.name for column in lost)}. To be drawn, a column needs one name and "
-            f"kind at {FEWEST_HOLDERS} parties, and text needs values that {FEW} rows share.",
+            f"kind at {FEWEST_PARTIES} parties, and text needs values that {FEW} rows share.",
             stacklevel=2,
         )

@@ -1,4 +1,4 @@
-"""A column's distribution, found from summed counts alone: nobody states a range.
+"""Finds a column's distribution from summed counts alone, so that nobody states a range.
 
 The first cells lie between the powers of two. Those that are crowded or wide are then split, a
 few times over. Every edge is exact in binary, so all parties find the same on any processor.
@@ -11,22 +11,22 @@ import numpy as np
 from scipy.special import ndtri
 
 from flower_cl.core.arrays import Floats, Ints, Whole
-from flower_cl.methods.synthetic_pool.own import FEW
+from flower_cl.methods.synthetic_pool.columns import FEW
 
 _POWERS = np.ldexp(1.0, np.arange(-128, 128))
 FIRST_EDGES = np.concatenate([-_POWERS[::-1], [0], _POWERS])
 STEPS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
-"""A column whose values are all multiples of one of these keeps to it."""
+"""If a column's values are all multiples of one of these, so are those that are drawn."""
 MOST_PARTS = 8
 FULL_CELLS = 32
 """A cell is crowded if its parts would each still hold this share of the rows, and twice FEW."""
 WIDE_CELLS = 16
-"""A cell is wide if fewer of its kind would span the column."""
+"""A cell is wide if fewer than this many of its width would span the column."""
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """Cells in order, each from its low up to its high. Any ``step`` divides every value."""
+    """A column's counts in ascending cells. ``step``, if there is one, divides every value."""
 
     lows: Floats
     highs: Floats
@@ -35,11 +35,11 @@ class Histogram:
 
     @classmethod
     def blank(cls) -> Self:
-        """The first cells, in which nothing has been counted."""
+        """The first histogram, with cells between the powers of two and nothing counted yet."""
         return cls(FIRST_EDGES[:-1], FIRST_EDGES[1:], np.zeros(len(FIRST_EDGES) - 1, np.int64))
 
     def count(self, numbers: Floats) -> Whole:
-        """One party's rows in each cell."""
+        """Count one party's values in each cell."""
         cells = self.cells_of(numbers[~np.isnan(numbers)])
         return np.bincount(cells, minlength=len(self.lows))
 
@@ -48,12 +48,12 @@ class Histogram:
         return np.maximum(np.searchsorted(self.lows, numbers, side="right") - 1, 0)
 
     def counted(self, counts: Whole) -> Self:
-        """With everyone's counts, and without the empty cells."""
+        """The histogram with everyone's summed ``counts``, and without its empty cells."""
         used = counts > 0
         return replace(self, lows=self.lows[used], highs=self.highs[used], counts=counts[used])
 
     def finer(self) -> Self | None:
-        """The cells to count next. None if these are fine enough."""
+        """Split the crowded and the wide cells for the next count, or return None if none is."""
         widths = self.highs - self.lows
         crowding = self.counts / max(2 * FEW, self.counts.sum() / FULL_CELLS)
         breadth = 2 * widths * WIDE_CELLS / (self.highs[-1] - self.lows[0])
@@ -71,7 +71,7 @@ class Histogram:
         return replace(self, lows=lows, highs=lows + narrower, counts=np.zeros_like(within))
 
     def without_thin_cells(self) -> Self:
-        """Neighbours with few rows are joined until they have enough, or else left out."""
+        """Join neighbouring cells with few rows until they have enough, and drop any that can't."""
         cells = []
         first = 0
         for last, count in enumerate(self.counts):
@@ -85,12 +85,12 @@ class Histogram:
         return replace(self, lows=self.lows[firsts], highs=self.highs[lasts], counts=counts)
 
     def scores(self, numbers: Floats) -> Floats:
-        """Where each number's cell would lie in a normal distribution. A gap lies in the middle."""
+        """Map each number's cell to its quantile of a normal distribution, and NaN to 0."""
         middles = (np.cumsum(self.counts) - self.counts / 2) / self.counts.sum()
         return np.where(np.isnan(numbers), 0, ndtri(middles)[self.cells_of(numbers)])
 
     def quantiles(self, shares: Floats) -> Floats:
-        """The number below which each share of the rows lies, were they even within a cell."""
+        """The number below which each share of the rows lies, if they are even within a cell."""
         ends = np.cumsum(self.counts)
         ranks = shares * ends[-1]
         cells = np.searchsorted(ends, ranks, side="right")

@@ -1,4 +1,4 @@
-"""The sums for a synthetic pool. The coordinator adds up the shares, and can read none of it."""
+"""The coordinator's side of the survey: it adds up masked shares, and can read none of them."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,11 +14,11 @@ from flower_cl.server.failures import Failure, blaming, sentences
 from flower_cl.server.messenger import Messenger
 from flower_cl.server.run import RunContext
 
-OUT_OF_STEP = Failure("sent a share of another length than the others'")
+WRONG_LENGTH = Failure("sent a share of another length than the others'")
 
 
 def wants_synthetic(profiles: Mapping[str, Profile], *, stated: bool = False) -> bool:
-    """Whether the parties' own files ask for a synthetic pool. If it is ``stated``, they must."""
+    """Whether the parties ask for a synthetic pool. All or none must, or all if ``stated``."""
     real = [name for name, profile in profiles.items() if profile.fingerprint != UNDRAWN]
     if real and (stated or len(real) < len(profiles)):
         raise SetupError(
@@ -29,7 +29,7 @@ def wants_synthetic(profiles: Mapping[str, Profile], *, stated: bool = False) ->
 
 
 class Survey:
-    """Takes the sums before a run's config. It numbers its own requests, and all must answer."""
+    """Takes the sums before a run begins. It numbers its own requests, and needs every party."""
 
     def __init__(self, context: RunContext, config: RunConfig) -> None:
         nodes = context.nodes
@@ -74,7 +74,7 @@ class Survey:
 def _common_length(shares: Mapping[str, MaskedShare]) -> int | None:
     lengths = {name: None if x.share is None else len(x.share) for name, x in shares.items()}
     ((usual, _),) = Counter(lengths.values()).most_common(1)
-    odd = {name: OUT_OF_STEP for name, length in lengths.items() if length != usual}
+    odd = {name: WRONG_LENGTH for name, length in lengths.items() if length != usual}
     if odd:
         raise PartiesFailed(sentences(odd), odd)
     return usual

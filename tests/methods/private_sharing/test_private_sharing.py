@@ -1,6 +1,5 @@
 """PrivateSharing as its users meet it. Its noise is never seeded, so the margins are wide."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, Party, PrivateSharing, SetupError, load, simulate
@@ -42,8 +42,12 @@ def test_models_of_every_kind_gain(exchange):
 
 def test_under_drowning_noise_parties_mostly_keep_their_own_models():
     """Noise passes for votes in 6% of runs, so chance fails this about once in 50,000."""
-    parties = [replace(party, train=(party.train[0], party.train[1] % 2)) for party in trio()]
-    test = (TEST[0], TEST[1] % 2)
+    pairs = [(rows, digits % 2) for rows, digits in map(own, range(5))]
+    *trains, validation, test = pairs
+    parties = [
+        Party(name, GaussianNB(var_smoothing=0.1), train, validation=validation)
+        for name, train in zip("abc", trains, strict=True)
+    ]
     results = [run(parties, POOL[:60], test, classes=[0, 1], epsilon=0.001) for _ in range(16)]
     unchanged = [(gains(result) == 0).all() for result in results]
     assert sum(unchanged) >= 10
@@ -77,7 +81,7 @@ def test_a_strong_pretrained_model_is_kept_and_a_party_with_no_model_only_votes(
 
 def test_rows_of_other_classes_are_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="classes don't include '9'"):
-        result = run(trio()[:2], classes=CLASSES[:9])
+        result = run(trio()[:2], POOL[:60], classes=CLASSES[:9])
     assert list(result.models["a"].classes_) == CLASSES[:9]
 
 
@@ -111,8 +115,9 @@ def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
     ],
 )
 def test_wrong_settings_are_refused(settings, words):
+    usual = {"parties": list("abc"), "classes": CLASSES}
     with pytest.raises(SetupError, match=words):
-        run(trio(), **settings)
+        Wire(trio(pool=POOL)).start(PrivateSharing(**usual | settings))
 
 
 @pytest.mark.parametrize(

@@ -41,17 +41,17 @@ def table(count, seed):
 
 
 class Scene:
-    """One chart, and the votes of any rows on it."""
+    """One set of landmarks, and the votes of any rows at them."""
 
     def __init__(self, pool, classes):
         self.pool = pool
         self.config = private_config(classes=classes, rows=60)
         voter = Voter(Party("a", pool=pool), self.config)
-        self.chart = voter.chart(voter.space.choose_landmarks())
+        self.kernel = voter.kernel(voter.space.choose_landmarks())
 
     def votes(self, rows, labels):
         party = Party("a", train=(rows, labels), pool=self.pool)
-        return Voter(party, self.config).votes(self.chart)
+        return Voter(party, self.config).votes(self.kernel)
 
     def moved(self, one, other):
         """The squared distance, exactly."""
@@ -92,14 +92,14 @@ def test_so_does_one_row_of_an_array(of_arrays, row, place):
 
 def test_a_row_of_no_stated_class_has_no_vote(of_arrays):
     rows, labels = own(0)
-    strays = np.vstack([rows, rows[:3]]), [*labels, "ten", 11, None]
-    assert of_arrays.moved((rows, labels), strays) == 0
+    others = np.vstack([rows, rows[:3]]), [*labels, "ten", 11, None]
+    assert of_arrays.moved((rows, labels), others) == 0
 
 
 def test_columns_that_a_party_does_not_see_do_not_move_its_votes(of_tables):
     def votes(rows):
         party = Party("a", train=(rows, ["yes"] * 8), pool=of_tables.pool, columns=["soil"])
-        return Voter(party, of_tables.config).votes(of_tables.chart)
+        return Voter(party, of_tables.config).votes(of_tables.kernel)
 
     rows = table(8, seed=1)
     np.testing.assert_array_equal(votes(rows), votes(rows.assign(depth=2.0)))

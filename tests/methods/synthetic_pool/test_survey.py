@@ -12,7 +12,8 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.data.holdings import UNDRAWN
 from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
-from flower_cl.methods.synthetic_pool.sums import Holder, read_names
+from flower_cl.methods.synthetic_pool.names import read_names
+from flower_cl.methods.synthetic_pool.sums import LocalRows
 from flower_cl.protocol.requests import GroupSecret, Hello, PeerKeys, RunConfig
 from tests.cheats import Cheat, add, delivery, looks_random, prediction_config
 from tests.helpers import POOL, Wire, trio
@@ -107,9 +108,11 @@ def test_no_party_can_take_its_own_rows_from_a_class_and_be_left_with_a_few():
     rng = np.random.RandomState(0)
     for _ in range(300):
         counts = rng.choice([0, 0, 1, 2, 4, 5, 30], (3, 5))
-        holders = [Holder({}, np.repeat(np.arange(1, 6), own)) for own in counts if own.sum() >= 10]
-        capped = sum(holder.capped_counts(6) for holder in holders)
-        told = [np.bincount(holder.groups(capped), minlength=6) for holder in holders]
+        parties = [
+            LocalRows({}, np.repeat(np.arange(1, 6), own)) for own in counts if own.sum() >= 10
+        ]
+        capped = sum(local.capped_counts(6) for local in parties)
+        told = [np.bincount(local.groups(capped), minlength=6) for local in parties]
         for own in told:
             others = sum(told) - own
             assert ((others == 0) | (others >= 5)).all()

@@ -21,12 +21,12 @@ from flower_cl import (
 )
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.methods.synthetic_pool.messages import SurveySum
-from flower_cl.methods.synthetic_pool.sums import name_table, read_names
+from flower_cl.methods.synthetic_pool.names import name_table, read_names
 from flower_cl.scenario.site import Site
 from tests.helpers import POOL, Wire, cli, same_scores, trio
 from tests.surveys import ABC, Surveyed, clinics, numbers, patients, steady_wire
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
 QUICK = {"rounds": 1, "calibrate": False, "keep_own": False, "validation_share": 0}
 SYNTHETIC = {"synthetic": True}
 

@@ -1,4 +1,4 @@
-"""A party's own rows, with all that is rare in them taken out before anything is summed."""
+"""Reads a party's own columns, and takes out all that is rare before anything is summed."""
 
 import math
 from collections.abc import Collection, Hashable
@@ -20,11 +20,11 @@ from flower_cl.errors import SetupError
 from flower_cl.storage.files import content_hash
 
 FEW = 5
-"""What fewer of a party's rows have is rare."""
+"""A value is rare if fewer than this many of a party's rows have it."""
 FEWEST_ROWS = 2 * FEW
 MOST_COLUMNS = 10_000
-GAP = ""
-"""The category that stands for a gap."""
+MISSING = ""
+"""The category of a missing value."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class OwnColumn:
     ----------
     name : its name in a table, or its position in a flat row.
     key : what all the parties know it by.
-    values : floats with NaN for a gap, or plain text. A date is a number of days.
+    values : floats with NaN for a missing value, or plain text. A date is a number of days.
     spellings : the party's commonest cell for each plain text.
     """
 
@@ -47,9 +47,9 @@ class OwnColumn:
 
     @property
     def has_values(self) -> bool:
-        """Whether anything but gaps is left once the rare is out."""
+        """Whether the column has enough values that aren't missing to be summed."""
         if self.kind == "text":
-            return bool((self.values != GAP).sum() >= FEWEST_ROWS)
+            return bool((self.values != MISSING).sum() >= FEWEST_ROWS)
         return bool(np.isfinite(self.values).sum() >= FEWEST_ROWS)
 
     def common_texts(self) -> list[str]:
@@ -59,19 +59,22 @@ class OwnColumn:
         return [texts[place] for place in order if counts[place] >= FEW]
 
     def codes(self, categories: Collection[str]) -> Ints:
-        """Each row's place among the ``categories``. A rare one takes another row's, or else -1."""
+        """Each row's position among the ``categories``.
+
+        A row with a rare category gets another row's position, or -1 if all are rare.
+        """
         common = set(self.common_texts())
         places = {text: place for place, text in enumerate(categories) if text in common}
         codes = np.array([places.get(text, -1) for text in self.values], np.intp)
         return filled(codes, codes < 0)
 
     def numbers(self) -> Floats:
-        """The values with the extremes drawn in, and with the gaps filled if they are rare."""
-        gaps = np.isnan(self.values)
-        known = np.sort(self.values[~gaps])
+        """The values with the extremes clipped, and missing ones filled in if those are rare."""
+        missing = np.isnan(self.values)
+        known = np.sort(self.values[~missing])
         numbers: Floats = np.clip(self.values, known[FEW - 1], known[-FEW])
-        if gaps.sum() < FEW:
-            return filled(numbers, gaps)
+        if missing.sum() < FEW:
+            return filled(numbers, missing)
         return numbers
 
 
@@ -88,7 +91,7 @@ def check_readable(rows: Rows) -> None:
 
 
 def read_columns(rows: Rows, chosen: Choice, *, prepared: bool) -> list[OwnColumn]:
-    """The ``chosen`` columns. ``prepared`` says whether we encode them, or the user's model."""
+    """Read the ``chosen`` columns. ``prepared`` is whether we encode them for the user's model."""
     width = math.prod(rows.shape)
     places = np.arange(width).reshape(rows.shape)
     if chosen is not None:
@@ -119,14 +122,14 @@ def _of_table(table: Rows, place: int, *, prepared: bool) -> OwnColumn:
 
 
 def _key_at(rows: Rows, place: int) -> str:
-    """Positions mean the same only in rows of the same shape."""
+    """The key of a column with no name. Positions match only between rows of the same shape."""
     return f"{rows.shape} {place:05}"
 
 
 def _spellings(cells: Cells, texts: NDArray[Any]) -> dict[str, Label]:
     pairs = pd.DataFrame({"text": texts, "cell": cells.to_numpy(object)})
     counts = pairs.groupby(["text", "cell"], sort=False).size().sort_values(kind="stable")
-    return {text: _plain_cell(cell) for text, cell in counts.index if text != GAP}
+    return {text: _plain_cell(cell) for text, cell in counts.index if text != MISSING}
 
 
 def _plain_cell(cell: Any) -> Label:
@@ -136,7 +139,7 @@ def _plain_cell(cell: Any) -> Label:
 
 
 def filled(values: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[Any]:
-    """Each hole gets another row's value, if there is a row without one."""
+    """Fill each hole with another row's value, if any row is not a hole."""
     donors = values[~holes]
     if len(donors) == 0:
         return values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flower_cl.methods.private_sharing.training import Poll
+from flower_cl.methods.private_sharing.aggregation import VoteRegression
 
 LANDMARKS = 50
 
@@ -14,7 +14,7 @@ def votes(rows):
 
 def trust(own_rows, other_rows, variance):
     pool = np.eye(LANDMARKS)
-    return Poll(pool, votes(own_rows), votes(other_rows), own_rows, variance).trust
+    return VoteRegression(pool, votes(own_rows), votes(other_rows), own_rows, variance).trust
 
 
 def test_many_votes_under_little_noise_are_trusted():
