@@ -17,14 +17,14 @@ from flower_cl.storage.files import Files
 
 @dataclass(frozen=True)
 class Scaled:
-    """A party's columns as standardised numbers. A table's encoder needs no further ``scaler``."""
+    """Encodes and scales a party's columns. ``scaler`` is None where the encoder scales them."""
 
     features: Features
     scaler: Any
 
     @classmethod
     def learn(cls, pool: Rows, columns: Choice) -> Self:
-        """Fix the rules from the pool, which needs no labels."""
+        """Fit the encoding and the scaling to the pool, which needs no labels."""
         features = Features.learn(pool, columns=columns, encode=True)
         if features.encoder is not None:
             return cls(features, None)
@@ -35,7 +35,7 @@ class Scaled:
         return cls(features, scaler.fit(sample.reshape(len(sample), -1)))
 
     def encode(self, matched: Rows) -> Floats:
-        """A vector for each row that came from ``features.match``."""
+        """Turn each row that came from ``features.match`` into a vector of numbers."""
         if self.features.sparse:
             scaled: Floats = self.scaler.transform(matched.plain).astype(np.float32)
             np.nan_to_num(scaled.data, copy=False)
@@ -46,7 +46,7 @@ class Scaled:
         return np.ascontiguousarray(values, np.float32)
 
     def dump(self) -> Files:
-        """The rules, as files."""
+        """Save the encoding and the scaler."""
         files = self.features.dump()
         if self.scaler is not None:
             files |= dump_estimator(self.scaler)

@@ -21,7 +21,7 @@ from flower_cl.evaluation.scores import as_text, standings
 from flower_cl.evaluation.verdict import Verdict, decisions_of
 from flower_cl.learners.model import Model
 from flower_cl.methods.label_sharing.collective import CollectivePart
-from flower_cl.methods.label_sharing.combiners import Spoken
+from flower_cl.methods.label_sharing.inputs import ModelPredictions
 from flower_cl.metrics.assessment import Decision
 from flower_cl.migrations.runs import label_sharing_precision
 from flower_cl.storage.files import Files, from_json
@@ -141,14 +141,14 @@ class RunResult:
             return self.models[party].predict_proba(rows)
         part = self._part(party)
         assert part.combiner is not None
-        predictions: Spoken = {}
+        predictions: ModelPredictions = {}
         for sender in sorted({sender for sender, _ in part.combiner.keys}):
             own = _own(rows, sender, party)
             if sender == party:
-                predictions |= part.speak(own)
+                predictions |= part.level_one(own)
             else:
-                predictions |= self._part(sender).as_heard(own)
-        return part.decide(_own(rows, party, party), predictions)
+                predictions |= self._part(sender).level_one_as_received(own)
+        return part.level_two(_own(rows, party, party), predictions)
 
     def predict(self, rows: Any, party: str) -> NDArray[Any]:
         """Predict each row's likeliest label or, in regression, its number, as ``party`` would."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from flower_cl.core.arrays import Ints
+from flower_cl.migrations.label_sharing import upgraded_level_one
 from flower_cl.migrations.settings import without_removed
 from flower_cl.storage.files import Files, from_json, nest, source_of, unnest, unpack_arrays
 from flower_cl.storage.state import dump_document
@@ -169,7 +170,7 @@ def _prediction_client(role: Files, link: Files, reply: dict[str, Any]) -> Files
 
 def _label_client(role: Files, link: Files, reply: dict[str, Any]) -> Files:
     _, latest = _message(unnest("latest", role))
-    return dump_document(
+    return upgraded_level_one(role) | dump_document(
         "round.json",
         {"number": latest["round"], "bought": latest["bought"], "edges": latest["hears"]},
     )

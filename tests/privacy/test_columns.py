@@ -15,7 +15,7 @@ from flower_cl.methods.label_sharing.messages import NominateRequest, RefitReque
 from flower_cl.methods.label_sharing.relevance import Mask, related_columns
 from simulations.benchmarks.unrelated import leaks
 from tests.helpers import Wire, payloads
-from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in, quick
+from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 @pytest.mark.parametrize("classes", [2, 10])
 def test_a_reader_finds_an_unrelated_column_in_exact_predictions_and_not_by_default(classes):
     def best(predictions):
-        found = leaks(classes, 0, predictions, batch_size=100, metric="brier")
+        found = leaks(classes, 0, predictions, batch_size=100)
         return found.query("column == 'unrelated'")["r2"].max()
 
     assert best("coarse") < 0.2 < best("full")
@@ -52,7 +52,7 @@ def all_sent(kind, rows, labels, folder, **disclosed):
     ]
     wire = Wire(parties, folder=f"{folder}/parties")
     buying = {"oracle": labels.__getitem__, "budget": 60, "batch_size": 30, "sampling": "random"}
-    wire.start(quick(kind, parties=["a", "b"], exchange="open", out=folder, **buying))
+    wire.start(kind(parties=["a", "b"], exchange="open", out=folder, **buying))
     wire.start(JointScoring(trained=folder, exchange="open"))
     sent = [payload for name, _, reply in wire.log if name == "a" for payload in payloads(reply)]
     parts = [part for payload in sent for part in getattr(payload, "views", [payload])]
@@ -125,12 +125,12 @@ def test_a_site_nominates_a_fifth_of_its_pool_at_most_over_all_runs():
         "explore": 0,
     }
     wire = Wire(world.parties()[:2], folder="sites")
-    wire.start(quick(LabelSharing, budget=200, batch_size=200, **greedy))
+    wire.start(LabelSharing(budget=200, batch_size=200, **greedy))
     assert (nominated(wire), len(world.asked)) == (40, 200)
 
     first = wire.exchanged(NominateRequest, "a")[0][1].places
     wire.log.clear()
-    wire.start(quick(LabelSharing, budget=200, batch_size=200, **greedy | {"sampling": "random"}))
+    wire.start(LabelSharing(budget=200, batch_size=200, **greedy | {"sampling": "random"}))
     assert sorted(wire.exchanged(NominateRequest, "a")[0][1].places) == sorted(first)
 
 
@@ -140,7 +140,7 @@ def test_a_site_releases_views_of_one_pool_in_three_runs():
     def views(seed, parties):
         wire = Wire(parties[:2], folder="sites")
         buying = {"oracle": lambda ids: [x % 2 for x in range(len(ids))], "budget": 10}
-        wire.start(quick(LabelSharing, parties=["a", "b"], exchange="open", seed=seed, **buying))
+        wire.start(LabelSharing(parties=["a", "b"], exchange="open", seed=seed, **buying))
         envelopes = [x for _, reply in wire.exchanged(RefitRequest, "a") for x in reply.envelopes]
         assert envelopes
         return {x.view for x in level_one_in(envelopes)} - {"base"}

@@ -39,7 +39,7 @@ from flower_cl.runtime.job import Job
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller, delivery, listed_sites
 from tests.helpers import ROOT, Wire
-from tests.methods.label_sharing.helpers import QuickConsortium, quick
+from tests.methods.label_sharing.helpers import QuickConsortium
 
 pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.filterwarnings("ignore")]
 
@@ -77,7 +77,7 @@ def predictors(kept):
 
 def labeling(**settings):
     usual = {"oracle": WORLD.truth, "budget": 8, "batch_size": 8, "classes": [0, 1]}
-    return quick(LabelSharing, **{"parties": NAMES, **usual, **settings})
+    return LabelSharing(**{"parties": NAMES, **usual, **settings})
 
 
 def predicting(**settings):

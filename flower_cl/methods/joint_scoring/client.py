@@ -21,25 +21,22 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.exchange.client import Exchange, ExchangeState, exchange_for
 from flower_cl.exchange.id_key import id_columns
+from flower_cl.methods import ExchangeName
 from flower_cl.methods.joint_scoring.messages import (
     METHOD,
     LevelOneRequest,
     ScoreRequest,
     ScoringConfig,
 )
-from flower_cl.methods.label_sharing.collective import (
-    CollectivePart,
-    as_spoken,
-    as_voices,
-    precision_in,
-)
+from flower_cl.methods.label_sharing.collective import CollectivePart, precision_in
+from flower_cl.methods.label_sharing.inputs import from_views, to_payload
 from flower_cl.methods.label_sharing.messages import check_level_one
 from flower_cl.party import Party
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.replies import LevelOnePredictions, Profile, Ready, Refusal, Sent
 from flower_cl.protocol.requests import Hello, Request
-from flower_cl.storage.files import to_csv, write_atomically
+from flower_cl.storage.files import Files, to_csv, write_atomically
 
 SCORING = "scoring"
 """The archive with the state of the latest scoring's exchange."""
@@ -56,30 +53,34 @@ class ScoringClient(Stage):
             check_exchange(self.party, METHOD, request.exchange)
             return Gate(self.party.disclosure).release(self._profile(request))
 
-        name = request.exchange if isinstance(request, ScoringConfig) else self._state().name
-        check_exchange(self.party, METHOD, name)
-        if "collective" not in self.store.names():
-            raise Refusal("state-lost", "Its folder has no finished label-sharing run of that id.")
-        precision = precision_in(self.store.read("collective"))
-        gate = Gate(self.party.disclosure, name, precision=precision)
         if isinstance(request, ScoringConfig):
+            _, gate = self._open_collective(request.exchange)
             exchange = exchange_for(ExchangeState.begin(request, context), context, gate)
             reply = exchange.accept()
         else:
-            exchange = exchange_for(self._state(), context, gate)
-            reply = exchange.answer(request, self._answer)
+            state = self._saved_state()
+            collective, gate = self._open_collective(state.name)
+            exchange = exchange_for(state, context, gate)
+            reply = exchange.answer(request, partial(self._answer, collective))
         self.store.write(SCORING, exchange.state.dump())
         return gate.release(reply)
 
-    def _answer(self, request: Request, exchange: Exchange) -> Body:
-        rows, ids = _batch(self.party)
+    def _open_collective(self, exchange: ExchangeName) -> tuple[Files, Gate]:
+        """Read the party's trained models, and make a gate with their run's precision."""
+        check_exchange(self.party, METHOD, exchange)
+        if "collective" not in self.store.names():
+            raise Refusal("state-lost", "Its folder has no finished label-sharing run of that id.")
         files = self.store.read("collective")
-        part = CollectivePart.restore(files, self.party.model, self.party.ensemble)
+        return files, Gate(self.party.disclosure, exchange, precision=precision_in(files))
+
+    def _answer(self, collective: Files, request: Request, exchange: Exchange) -> Body:
+        rows, ids = _batch(self.party)
+        part = CollectivePart.restore(collective, self.party.model, self.party.ensemble)
         if isinstance(request, LevelOneRequest):
             cap = self.party.disclosure.max_rows
             if cap is not None:
                 self.context.tally.charge_rows({describe(rows): len(rows)}, cap)
-            level_one = as_voices(part.speak(rows))
+            level_one = to_payload(part.level_one(rows))
             return Sent(envelopes=[exchange.send(level_one, request.receivers, TOPIC)])
         if not isinstance(request, ScoreRequest):
             raise Malformed("a request that has no place in joint scoring")
@@ -93,12 +94,12 @@ class ScoringClient(Stage):
         assert part.combiner is not None
         classes = part.combiner.classes
         check_stack(self.party, len(rows), len(classes), [len(view.classes) for view in views])
-        outputs = part.decide(rows, as_spoken(views, len(rows)) | part.speak(rows))
+        outputs = part.level_two(rows, from_views(views, len(rows)) | part.level_one(rows))
         _write_scores(self.store.folder, ids, classes, outputs)
         return Ready()
 
     def _profile(self, hello: Hello) -> Profile:
-        """The size of the party's batch and, once the parties have a key, a hash of its ids."""
+        """Report the size of the batch and, once the parties have a key, a hash of its ids."""
         rows, ids = _batch(self.party)
         cap = self.party.disclosure.max_rows
         if cap is not None:
@@ -111,10 +112,9 @@ class ScoringClient(Stage):
         fingerprint = key.fingerprint(ids, "batch")
         return Profile(rows=len(rows), fingerprint=fingerprint, id_columns=columns or None)
 
-    def _state(self) -> ExchangeState:
-        state = (
-            ExchangeState.find(self.store.read(SCORING)) if SCORING in self.store.names() else None
-        )
+    def _saved_state(self) -> ExchangeState:
+        files = self.store.read(SCORING) if SCORING in self.store.names() else {}
+        state = ExchangeState.find(files)
         if state is None:
             raise Malformed("a request before the config")
         return state
@@ -130,7 +130,7 @@ def _batch(party: Party) -> tuple[Rows, Ids]:
 
 
 def _write_scores(folder: Path, ids: Ids, classes: list[Label], outputs: Floats) -> None:
-    """One line for each row, in the order of the party's own file."""
+    """Write a CSV file with one line for each row, in the order of the party's own batch."""
     header = ["id", "prediction", *(f"p({label})" for label in classes)]
     lines = []
     for place in np.argsort(ids.order):

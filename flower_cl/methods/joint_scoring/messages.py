@@ -23,7 +23,7 @@ class LevelOneRequest(Request):
 
 
 class ScoreRequest(Request):
-    """Brings the others' level 1, for the party to score its batch."""
+    """Delivers the peers' level 1, for the party to score its batch."""
 
     tag = "ScoreRequest"
     reply = Ready

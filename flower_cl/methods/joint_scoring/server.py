@@ -15,8 +15,7 @@ from flower_cl.methods.joint_scoring.messages import (
     ScoreRequest,
     ScoringConfig,
 )
-from flower_cl.methods.label_sharing.limits import BYTES_PER_CLASS
-from flower_cl.methods.label_sharing.messages import check_level_one
+from flower_cl.methods.label_sharing.messages import BYTES_PER_CLASS, check_level_one
 from flower_cl.protocol.requests import Delivery, Hello
 from flower_cl.server.handshake import refuse_absences
 from flower_cl.server.id_matching import IdMatching

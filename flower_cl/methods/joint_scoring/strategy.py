@@ -20,7 +20,7 @@ from flower_cl.storage.run_folder import RunFolder
 
 @dataclass(kw_only=True, eq=False)
 class JointScoring(Strategy):
-    """Each party predicts its ``batch``, hears its neighbours, and writes its scores to its folder.
+    """Each party scores its ``batch`` with its peers' level 1, and writes the scores to its folder.
 
     Parameters
     ----------
@@ -67,18 +67,18 @@ class JointScoring(Strategy):
         return self._running().ask_for_level_one()
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
-        """Keep them, to pass them on."""
+        """Keep the level-1 predictions, to pass them on."""
         self._running().take_level_one(replies)
         return None, None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Pass them along the graph's edges, for each party to write its scores."""
+        """Pass level 1 along the graph's edges, for each party to write its scores."""
         return self._running().ask_to_score()
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        """How many rows were scored, and by how many parties."""
+        """Count the rows that were scored, and the parties that scored them."""
         return MetricRecord({"rows": self._running().rows, "parties": len(list(replies))})
 
     def _running(self) -> ScoringRun:

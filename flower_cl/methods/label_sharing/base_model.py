@@ -1,4 +1,4 @@
-"""The model that a party brings to label sharing, frozen from then on."""
+"""A party's base model: the one that it has before any label is bought, and never changes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,7 +18,10 @@ from flower_cl.party import Party, holdings_of
 
 
 def base_classes(party: Party) -> tuple[list[Label], int | None]:
-    """Those of its fitted model, and how many that numbers. Or else those of its old rows."""
+    """The base model's classes and, if it only numbers them, how many it has.
+
+    A model that is yet to be fitted has the classes of the party's train rows.
+    """
     held = holdings_of(party)
     fitted = _fitted(party)
     if fitted is not None:
@@ -29,27 +32,27 @@ def base_classes(party: Party) -> tuple[list[Label], int | None]:
 
 
 def build_base(party: Party, classes: Sequence[Label], seed: int, *, train: bool) -> Model | None:
-    """Adopt a trained model, or build one and, if asked, train it on the party's old rows."""
+    """Adopt a pretrained model, or build one and, if asked, fit it to the party's train rows."""
     held = holdings_of(party)
     old = held.train
     if party.model is None:
         if old is not None:
             raise SetupError("It has train rows, but no model to fit to them.")
         return None
-    brought = _trained(party, classes)
-    if brought is not None:
-        names = names_among(brought, held, classes)
-        return mapped_to_task(brought, Task(tuple(names), brought.task.seed), names)
+    pretrained = _trained(party, classes)
+    if pretrained is not None:
+        names = names_among(pretrained, held, classes)
+        return mapped_to_task(pretrained, Task(tuple(names), pretrained.task.seed), names)
     if old is None:
         return _pretrained_net(party, classes, seed)
-    own_classes = agree_on_classes(distinct(old.labels), classes)
+    task = Task(tuple(agree_on_classes(distinct(old.labels), classes)), seed)
     if not train:
-        return _builder(party, Task(tuple(own_classes), seed))(party.prepare)
-    return fitted_base(party, Task(tuple(own_classes), seed), old)
+        return _builder(party, task)(party.prepare)
+    return fitted_base(party, task, old)
 
 
 def fitted_base(party: Party, task: Task, rows: Labeled) -> Model:
-    """Its untrained model, fitted to some or all of its old rows."""
+    """Fit the party's untrained model to some or all of its train rows."""
     return trained_on(rows, _builder(party, task), party.prepare)
 
 
@@ -61,8 +64,8 @@ def _builder(party: Party, task: Task) -> Callable[[bool | None], Model]:
     return partial(Model.build, party.model, task, held.pool, old, columns, context=guide_of(party))
 
 
-def came_trained(party: Party, classes: Sequence[Label]) -> bool:
-    """Whether its base model was trained before the run, and may be the one that it leaves with."""
+def has_pretrained_base(party: Party, classes: Sequence[Label]) -> bool:
+    """Whether the base model was trained before the run, and may be the party's final model."""
     if party.model is None or party.trained is False:
         return False
     return holdings_of(party).train is None or _trained(party, classes) is not None
@@ -76,7 +79,10 @@ def _trained(party: Party, classes: Sequence[Label]) -> Model | None:
 
 
 def _fitted(party: Party) -> Model | None:
-    """A fitted estimator is the base model whatever ``trained`` says, as it was in format 1."""
+    """The party's model, if it is a fitted estimator.
+
+    Such a model is the base model whatever ``trained`` says, and stored runs rely on that.
+    """
     if party.model is None or needs_sizes(party.model):
         return None
     made = instantiate(party.model, seed=0)
@@ -86,7 +92,7 @@ def _fitted(party: Party) -> Model | None:
 
 
 def _pretrained_net(party: Party, classes: Sequence[Label], seed: int) -> Model:
-    """A net with no rows is taken as it comes, since nothing here could train it."""
+    """Adopt a net as it is, since the party has no rows on which to train it."""
     made = instantiate(party.model, seed, n_features=1, n_classes=len(classes))
     if hasattr(made, "fit") and not is_module(made):
         raise SetupError(

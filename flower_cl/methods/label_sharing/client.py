@@ -134,7 +134,7 @@ class LabelClient(Client[LabelConfig]):
         return Nominations(places=places[allowed].tolist(), dropped=exchange.dropped)
 
     def _sampling(self) -> SamplingName | Sampling:
-        """The party's own function if it has one, or else that of the config."""
+        """The party's own sampling function if it has one, or else the config's rule."""
         if self.party.sampling is not None:
             return self.party.sampling
         if self.config.sampling == "own":
@@ -150,7 +150,7 @@ class LabelClient(Client[LabelConfig]):
     def describe(
         cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
     ) -> Profile:
-        """The base model's classes, and the sizes of the pool and the test set."""
+        """Report the base model's classes, and the sizes of the pool and the test set."""
         if hello.regression:
             raise Malformed("a request for regression in label sharing")
         if began is None:
@@ -171,7 +171,7 @@ class LabelClient(Client[LabelConfig]):
 
     @classmethod
     def admit(cls, party: Party, config: LabelConfig, context: RequestContext) -> LabelConfig:
-        """The party keeps the config as narrowed by its cap on views, and by its test rows."""
+        """Check the config, and narrow it to the party's cap on views and to its test rows."""
         check_task(party, regression=False)
         check_own_function(party.sampling, "sampling", config)
         check_batch(party, config.batch_size)
@@ -198,7 +198,7 @@ class LabelClient(Client[LabelConfig]):
             self._sampling()  # so that a missing function is found before any label is bought
 
     def gate(self, usual: Gate, context: RequestContext) -> Gate:
-        """Its caps on views and nominations count by the whole pool, whatever part a run uses."""
+        """Add the caps on views and nominations, which count by the party's whole pool."""
         return replace(usual, pool=holdings_of(context.party).fingerprint, views=self.config.views)
 
     def begin(self) -> None:
@@ -227,7 +227,7 @@ class LabelClient(Client[LabelConfig]):
 
 
 def _shares_test_rows(party: Party) -> bool:
-    """Whether its test rows are common to all. A prediction-sharing party's are its secret."""
+    """Whether all parties have its test rows. A party of prediction sharing keeps its own."""
     return party.disclosure.family == "label-sharing"
 
 

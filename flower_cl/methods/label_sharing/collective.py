@@ -1,100 +1,47 @@
 """A party's part of the collective model, with which the parties score new rows together."""
 
-import zlib
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from flower_cl.core.arrays import Floats, Ints
-from flower_cl.core.seeds import stream
-from flower_cl.data.holdings import Holdings, Labeled
+from flower_cl.core.arrays import Floats
 from flower_cl.data.rows import Rows
 from flower_cl.data.scaled import Scaled
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.model import Model
-from flower_cl.methods.label_sharing.combiners import Combiner, Inputs, Spoken, without_tails
-from flower_cl.methods.label_sharing.messages import LabelConfig
+from flower_cl.methods.label_sharing.combiners import Combiner, without_tails
+from flower_cl.methods.label_sharing.inputs import (
+    Inputs,
+    ModelPredictions,
+    from_views,
+    to_payload,
+)
 from flower_cl.methods.label_sharing.relevance import Mask
-from flower_cl.methods.label_sharing.views import FOLDS, Views
+from flower_cl.methods.label_sharing.views import Views
+from flower_cl.migrations.label_sharing import member_record
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate
-from flower_cl.protocol.packing import Precision, unpack
-from flower_cl.protocol.replies import LevelOnePredictions, ViewPredictions
+from flower_cl.protocol.packing import Precision
 from flower_cl.storage.files import (
     Files,
-    from_json,
     nest,
-    pack_arrays,
     to_json,
     unnest,
-    unpack_arrays,
 )
 
-_in_this_process = WeakValueDictionary[tuple[str, str, int], Floats]()
-
-
-def held_once(spoken: Spoken) -> Spoken:
-    """The same voices, read-only, in the arrays of any party of this process that has them too."""
-    shared: Spoken = {}
-    for key, (classes, said) in spoken.items():
-        glimpse = zlib.crc32(said[:: len(said) // 100 + 1].tobytes())
-        held = _in_this_process.get((*key, glimpse))
-        if held is None or not np.array_equal(held, said):
-            held = said
-            held.flags.writeable = False
-            _in_this_process[*key, glimpse] = held
-        shared[key] = (classes, held)
-    return shared
-
-
-def as_voices(spoken: Spoken) -> LevelOnePredictions:
-    """What a party says, as a reply."""
-    voices = []
-    for (party, view), (classes, predictions) in spoken.items():
-        fields = {"party": party, "view": view, "classes": classes, "predictions": predictions}
-        voices.append(ViewPredictions.model_validate(fields))
-    return LevelOnePredictions(views=voices)
-
-
-def as_spoken(voices: list[ViewPredictions], rows: int) -> Spoken:
-    """What a party hears, checked to be probabilities for that many rows."""
-    spoken: Spoken = {}
-    for voice in voices:
-        predictions = unpack(voice.predictions, rows, len(voice.classes))
-        spoken[voice.party, voice.view] = (voice.classes, predictions)
-    return spoken
-
-
-def dump_spoken(spoken: Spoken) -> tuple[list[Any], Files]:
-    """Each voice's party, view and classes, and its predictions as a file."""
-    speakers = []
-    arrays = {}
-    for place, (key, (classes, predictions)) in enumerate(spoken.items()):
-        speakers.append([*key, classes])
-        arrays[str(place)] = predictions
-    return speakers, pack_arrays(arrays)
-
-
-def restore_spoken(speakers: list[Any], files: Files) -> Spoken:
-    """What ``dump_spoken`` was given."""
-    arrays = unpack_arrays(files)
-    spoken: Spoken = {
-        (name, view): (classes, arrays[str(place)])
-        for place, (name, view, classes) in enumerate(speakers)
-    }
-    return held_once(spoken)
+MOST_VARIABLES = 100
+"""A party with more columns gets one importance for them all."""
 
 
 @dataclass
 class CollectivePart:
-    """Level 1 is the ``base`` model and the ``views``, and level 2 is the ``combiner``.
+    """One party's models. Level 1 is its ``base`` and ``views``, and level 2 its ``combiner``.
 
-    The others' combiners know the views that it last ``released``, which may be older, or none.
-    They were fitted to its voices as its ``disclosure`` and the run's ``precision`` left them.
-    ``mask`` hides the columns that the others may not see through its base model.
+    The peers' combiners know the views that it last ``released``, which may be older ones, or none.
+    They were fitted to its predictions as rounded by its ``disclosure`` and the run's
+    ``precision``. ``mask`` hides the columns that the peers may not see through its base model.
     """
 
     name: str
@@ -109,61 +56,61 @@ class CollectivePart:
 
     @property
     def withholds(self) -> bool:
-        """Whether its newest views are for itself alone."""
+        """Whether the party has newer or more exact views than those that it released."""
         return self.released is not self.views
 
-    def speak(self, rows: Any) -> Spoken:
-        """Level 1 for rows outside the pool, before it passes the gate."""
-        spoken: Spoken = {}
+    def level_one(self, rows: Any) -> ModelPredictions:
+        """Predict level 1 for rows outside the pool. The result has yet to pass the gate."""
+        predictions: ModelPredictions = {}
         if self.base is not None:
-            spoken[self.name, "base"] = (list(self.base.task.classes), self.masked_base(rows))
+            predictions[self.name, "base"] = (list(self.base.task.classes), self.masked_base(rows))
         if self.released is not None:
-            said = self._through(self.released, self.scaled.features.match(rows))
-            spoken |= cut_short(said, self.disclosure)
-        return spoken
+            views = self._predicted_by(self.released, self.scaled.features.match(rows))
+            predictions |= trim_views(views, self.disclosure)
+        return predictions
 
     def masked_base(self, rows: Any) -> Floats:
-        """Its base model's outputs, with the hidden columns held constant."""
+        """Predict with the base model, holding the hidden columns constant."""
         assert self.base is not None
         if not self.mask.constants:
             return self.base.outputs(rows)
         return self.base_of_matched(self.mask(self.base.features.match(rows)))
 
     def base_of_matched(self, matched: Rows) -> Floats:
-        """Its base model's outputs, for rows that have that model's columns in its order."""
+        """Predict with the base model, for rows that have its columns in its order."""
         assert self.base is not None
         positions = self.base.features.positions or []
         if not matched.names and len(positions) == self.base.features.width:
             matched = matched.pick(np.argsort(positions).tolist())  # it would reorder them again
         return self.base.outputs(matched)
 
-    def as_heard(self, rows: Rows) -> Spoken:
-        """What ``speak`` gives, as the others heard such voices in the run."""
+    def level_one_as_received(self, rows: Rows) -> ModelPredictions:
+        """Predict level 1, and round it as it was rounded for the peers in the run."""
         gate = Gate(self.disclosure, precision=self.precision)
-        return as_spoken(gate.as_received(as_voices(self.speak(rows))).views, len(rows))
+        return from_views(gate.as_received(to_payload(self.level_one(rows))).views, len(rows))
 
-    def view(self, matched: Rows) -> Spoken:
-        """What its newest views say, about rows that have the party's own columns."""
+    def predict_views(self, matched: Rows) -> ModelPredictions:
+        """Predict with the newest views, for rows that have the party's own columns."""
         if self.views is None:
             return {}
-        return self._through(self.views, matched)
+        return self._predicted_by(self.views, matched)
 
-    def decide(self, rows: Any, voices: Spoken) -> Floats:
-        """Level 2, from its own columns of the rows and everyone's level 1."""
+    def level_two(self, rows: Any, predictions: ModelPredictions) -> Floats:
+        """Predict level 2, from the party's own columns of the rows and everyone's level 1."""
         assert self.combiner is not None
         matched = self.scaled.features.match(rows)
         if self.withholds:
-            voices = voices | self.view(matched)
+            predictions = predictions | self.predict_views(matched)
         if self.base is not None and self.mask.constants:
             own = (list(self.base.task.classes), self.base.outputs(rows))
-            voices = voices | {(self.name, "base"): own}
-        silent = {party for party, view in self.combiner.keys if (party, view) not in voices}
-        if silent:
-            raise SetupError(f"{self.name!r} needs the predictions of {listing(sorted(silent))}.")
-        return self.combiner.predict(Inputs(matched, voices))
+            predictions = predictions | {(self.name, "base"): own}
+        missing = {party for party, view in self.combiner.keys if (party, view) not in predictions}
+        if missing:
+            raise SetupError(f"{self.name!r} needs the predictions of {listing(sorted(missing))}.")
+        return self.combiner.predict(Inputs(matched, predictions))
 
     def dump(self) -> Files:
-        """Each part that it has, in a folder of its own."""
+        """Save each model in a folder of its own, and the settings in member.json."""
         parts = {
             "scaled": self.scaled,
             "base": self.base,
@@ -188,11 +135,11 @@ class CollectivePart:
     @classmethod
     def restore(cls, files: Files, model: Any = None, ensemble: Any = None) -> Self:
         """Open a dump. ``model`` and ``ensemble`` are the party's, which a net needs."""
-        about = from_json(files["member.json"])
+        about = member_record(files)
         part = cls(about["name"], Scaled.restore(unnest("scaled", files)))
-        part.disclosure = Disclosure(**about.get("blur", {"predictions": "full"}))  # as in format 1
-        part.mask = Mask(dict(about.get("mask", ())))
-        part.precision = precision_in(files)
+        part.disclosure = Disclosure(**about["blur"])
+        part.mask = Mask(dict(about["mask"]))
+        part.precision = about["precision"]
         base = unnest("base", files)
         if base:
             part.base = Model.restore(base, model)
@@ -202,67 +149,102 @@ class CollectivePart:
         released = unnest("released", files)
         if released:
             part.released = Views.restore(released)
-        elif not about.get("withholds"):
+        elif not about["withholds"]:
             part.released = part.views
         combiner = unnest("level2", files)
         if combiner:
             part.combiner = Combiner.restore(combiner, partial(Model.restore, source=ensemble))
         return part
 
-    def _through(self, views: Views, matched: Rows) -> Spoken:
+    def _predicted_by(self, views: Views, matched: Rows) -> ModelPredictions:
         values = self.scaled.encode(matched)
         return {
             (self.name, view): (views.classes, views.predict(view, values)) for view in views.models
         }
 
 
-def cut_short(views: Spoken, disclosure: Disclosure) -> Spoken:
-    """Views without their tails, which would show far-out rows exactly and teach nobody."""
+def trim_views(views: ModelPredictions, disclosure: Disclosure) -> ModelPredictions:
+    """Zero the views' smallest probabilities, unless the party shares exact predictions.
+
+    They would show outlying rows exactly, and are of no use to a peer's level 2.
+    """
     if disclosure.is_exact:
         return views
-    return {key: (classes, without_tails(said)) for key, (classes, said) in views.items()}
+    return {
+        key: (classes, without_tails(probabilities))
+        for key, (classes, probabilities) in views.items()
+    }
 
 
 def precision_in(files: Files) -> Precision:
-    """The run's, from a part's dump, without opening its models."""
-    precision: Precision = from_json(files["member.json"]).get("precision", "float32")
+    """Read the run's precision from a part's dump, without opening its models."""
+    precision: Precision = member_record(files)["precision"]
     return precision
 
 
-# The rows that all parties speak about, as one party has them.
+def importances(part: CollectivePart, sample: Inputs) -> dict[str, dict[str, float]]:
+    """Measure how much level 2 relies on each of its own "columns", and on the "parties".
 
-
-class CommonRows:
-    """In the order of their ids: first the pool's ``size``, then the ``test`` set's.
-
-    It keeps no copy of the pool, of which a simulation would then hold one for each party.
+    Each input is shuffled once, and gets its share of all the change in level 2. This needs no
+    labels.
     """
+    sample = Inputs(sample.rows, sample.predictions | part.predict_views(sample.rows))
+    before = _predict(part, sample.rows, sample.predictions)
+    shuffled = sample.at(np.random.permutation(len(sample.rows)))
+    parties = _moved_by_parties(part, sample, shuffled, before)
+    columns = _moved_by_columns(part, sample, shuffled, before)
+    total = sum(columns.values()) + sum(parties.values())
+    return {"columns": _shares(columns, total), "parties": _shares(parties, total)}
 
-    def __init__(self, held: Holdings, config: LabelConfig) -> None:
-        self.size = len(held.pool)
-        self.test: Labeled | None = None
-        if config.test_rows and held.test is not None and held.test_ids is not None:
-            self.test = held.test.at(held.test_ids.order)
-        self._held = held
-        self._seed = config.seed
 
-    def __len__(self) -> int:
-        if self.test is None:
-            return self.size
-        return self.size + len(self.test.rows)
+def _moved_by_parties(
+    part: CollectivePart, sample: Inputs, shuffled: Inputs, before: Floats
+) -> dict[str, float]:
+    assert part.combiner is not None
+    moved = {}
+    for party in sorted({party for party, _ in part.combiner.keys}):
+        theirs = shuffled.only(party).predictions
+        if party == part.name:
+            # Its own views count through the columns that they are made from.
+            theirs = {
+                key: probabilities
+                for key, probabilities in theirs.items()
+                if key == (party, "base")
+            }
+        after = _predict(part, sample.rows, sample.predictions | theirs)
+        moved[party] = float(np.abs(after - before).mean())
+    return moved
 
-    def pool(self, positions: Ints | slice = slice(None)) -> Rows:
-        """A copy of the pool, or of these rows of it."""
-        return self._held.pool.take(self._held.pool_ids.order[positions])
 
-    def with_test(self, positions: Ints | slice = slice(None)) -> list[Rows]:
-        """Those rows of the pool and, if there is one, the test set."""
-        if self.test is None:
-            return [self.pool(positions)]
-        return [self.pool(positions), self.test.rows]
+def _moved_by_columns(
+    part: CollectivePart, sample: Inputs, shuffled: Inputs, before: Floats
+) -> dict[str, float]:
+    """How far level 2 moves when each column is shuffled. One call predicts all variants."""
+    variants = _with_each_column_from(part, sample.rows, shuffled.rows)
+    first, *later = variants.values()
+    rows = first.followed_by(*later)
+    repeated = sample.at(np.tile(np.arange(len(sample.rows)), len(variants)))
+    after = _predict(part, rows, repeated.predictions | part.predict_views(rows))
+    by_variant = after.reshape(len(variants), *before.shape)
+    moved = np.abs(by_variant - before).mean(axis=(1, 2))
+    return dict(zip(variants, moved.tolist(), strict=True))
 
-    @cached_property
-    def folds(self) -> Ints:
-        """Of the pool's rows. All parties draw the same."""
-        folds = stream(self._seed, "folds").permutation(self.size) % FOLDS
-        return folds.astype(np.int8)
+
+def _with_each_column_from(part: CollectivePart, rows: Rows, other: Rows) -> dict[str, Rows]:
+    if len(rows.shape) != 1 or rows.shape[0] > MOST_VARIABLES:
+        return {"all own columns": other}
+    if rows.schema is None:
+        positions = part.scaled.features.positions or range(rows.shape[0])
+        names = [f"column {position}" for position in positions]
+    else:
+        names = [str(name) for name in rows.schema]
+    return {name: rows.with_column_of(other, place) for place, name in enumerate(names)}
+
+
+def _predict(part: CollectivePart, rows: Rows, predictions: ModelPredictions) -> Floats:
+    assert part.combiner is not None
+    return part.combiner.predict(Inputs(rows, predictions))
+
+
+def _shares(moved: dict[str, float], total: float) -> dict[str, float]:
+    return {name: round(amount / (total or 1.0), 4) for name, amount in moved.items()}

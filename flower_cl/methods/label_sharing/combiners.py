@@ -1,8 +1,8 @@
-"""Level 2: how a party turns the level-1 voices that it hears into one prediction."""
+"""The level-2 models, which combine the parties' level-1 predictions into one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,7 +10,8 @@ from scipy.special import log_softmax, softmax
 
 from flower_cl.core.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.data.labels import Label, widen
-from flower_cl.data.rows import Array, Rows
+from flower_cl.data.rows import Rows
+from flower_cl.methods.label_sharing.inputs import Inputs, ModelKey
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 
 SMALLEST_PROBABILITY = 0.05
@@ -19,7 +20,7 @@ BIAS_SHRINKAGE = 1.0
 
 
 def evidence(probabilities: Floats, known: Sequence[Label], classes: Sequence[Label]) -> Floats:
-    """Clipped, centred logits. A model says nothing about a class that it has never met."""
+    """Turn probabilities into clipped, centred logits, with zero for classes that a model lacks."""
     logits = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
     logits -= _row_means(logits)[:, None]
     if list(known) == list(classes):
@@ -28,7 +29,7 @@ def evidence(probabilities: Floats, known: Sequence[Label], classes: Sequence[La
 
 
 def without_tails(probabilities: Floats) -> Floats:
-    """With zero for each class that is too unlikely to count in a stack.
+    """Zero each class that is too unlikely to count in a stack.
 
     >>> without_tails(np.array([[0.8, 0.2, 0.0], [0.98, 0.01, 0.01]])).tolist()
     [[0.8, 0.2, 0.0], [1.0, 0.0, 0.0]]
@@ -38,7 +39,10 @@ def without_tails(probabilities: Floats) -> Floats:
 
 
 def _row_means(values: Floats) -> Floats:
-    """NumPy is slow along short rows. Under 8 columns, it adds them in this same order."""
+    """Each row's mean, faster than NumPy gives it along short rows.
+
+    Under 8 columns NumPy adds in this same order, so the numbers are equal.
+    """
     columns = values.T
     if len(columns) >= 8:
         return np.asarray(values.mean(axis=1))
@@ -47,14 +51,14 @@ def _row_means(values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Stack:
-    """A logistic regression with one weight per voice, and one bias per class."""
+    """A logistic regression with one weight per level-1 model, and one bias per class."""
 
     weights: Floats
     bias: Floats
 
     @classmethod
     def fit(cls, logits: Floats, codes: Ints, prior: Floats) -> Self:
-        """Fit to ``(voices, rows, classes)`` logits.
+        """Fit to ``(models, rows, classes)`` logits.
 
         Weights can't be negative, and are pulled towards ``prior``, where they start: with no
         labels this is the plain average, and few labels can't make it much worse.
@@ -62,15 +66,15 @@ class Stack:
         >>> Stack.fit(np.empty((2, 0, 3)), np.empty(0, int), np.array([0.5, 0.5])).weights.tolist()
         [0.5, 0.5]
         """
-        voices, _, n_classes = logits.shape
+        models, _, n_classes = logits.shape
         truth = one_hot(codes, n_classes)
         logits = logits.astype(np.float64)
         centre = np.append(prior, np.zeros(n_classes))
-        pull = np.repeat([SHRINKAGE, BIAS_SHRINKAGE], [voices, n_classes])
+        pull = np.repeat([SHRINKAGE, BIAS_SHRINKAGE], [models, n_classes])
 
         def loss(values: Floats) -> tuple[float, Floats]:
             """The penalised cross-entropy and its gradient, at the weights and then the biases."""
-            scores = np.tensordot(values[:voices], logits, 1) + values[voices:]
+            scores = np.tensordot(values[:models], logits, 1) + values[models:]
             logs = log_softmax(scores, axis=1)
             offset = values - centre
             penalty = pull @ offset**2 / 2
@@ -79,23 +83,18 @@ class Stack:
             slope = np.append(np.tensordot(logits, error, 2), error.sum(axis=0))
             return float(penalty + cross_entropy), slope + pull * offset
 
-        bounds = [(0, None)] * voices + [(None, None)] * n_classes
+        bounds = [(0, None)] * models + [(None, None)] * n_classes
         values = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
-        return cls(values[:voices], values[voices:])
+        return cls(values[:models], values[models:])
 
     def predict(self, logits: Floats) -> Floats:
-        """From ``(voices, rows, classes)`` logits to ``(rows, classes)`` probabilities."""
+        """Turn ``(models, rows, classes)`` logits into ``(rows, classes)`` probabilities."""
         shares: Floats = softmax(np.tensordot(self.weights, logits, 1) + self.bias, axis=1)
         return shares.astype(np.float32)
 
 
-Key: TypeAlias = tuple[str, str]
-"""A voice's party and view."""
-Spoken: TypeAlias = dict[Key, tuple[list[Label], Floats]]
-"""Each voice's classes, and its probabilities for some rows."""
-
-# A base model starts with as much say as its party's two views together.
-PRIOR_SAY = {"base": 2, "trees": 1, "linear": 1}
+# A base model starts with as much weight as its party's two views together.
+PRIOR_WEIGHTS = {"base": 2, "trees": 1, "linear": 1}
 CHUNK_VALUES = 2**20
 """A stack takes about this many logits at a time, whatever the pool's size."""
 
@@ -107,48 +106,22 @@ class Ensemble(Protocol):
         """Fit to rows of class probabilities."""
 
     def outputs(self, rows: Rows) -> Floats:
-        """Each row's class probabilities."""
+        """Predict each row's class probabilities."""
 
     def dump(self) -> Files:
-        """All that it has learned."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """A party's own columns of some rows, and what each voice says about those rows."""
-
-    rows: Rows
-    voices: Spoken
-
-    @classmethod
-    def without_columns(cls, rows: int, voices: Spoken) -> Self:
-        """For a level 2 that needs only the voices."""
-        return cls(Array(np.empty((rows, 0))), voices)
-
-    def at(self, positions: Ints | slice) -> "Inputs":
-        """Only these rows."""
-        voices = {key: (known, said[positions]) for key, (known, said) in self.voices.items()}
-        return Inputs(self.rows.take(positions), voices)
-
-    def only(self, party: str) -> "Inputs":
-        """Only one party's voices."""
-        voices = {
-            (speaker, view): said
-            for (speaker, view), said in self.voices.items()
-            if speaker == party
-        }
-        return Inputs(self.rows, voices)
+        """Save all that it has learned."""
 
 
 @dataclass(frozen=True)
 class Combiner:
-    """A stack over the voices, or the party's own ensemble over its columns and the voices.
+    """A party's level 2: a stack over level 1, or its own ensemble over its columns and level 1.
 
-    With neither, its one voice stands in; with no voice, it knows nothing.
+    With neither, it passes on the predictions of its one model in ``keys``. With no model at all,
+    it gives every class the same probability.
     """
 
     classes: list[Label]
-    keys: list[Key]
+    keys: list[ModelKey]
     stack: Stack | None = None
     ensemble: Ensemble | None = None
 
@@ -157,10 +130,10 @@ class Combiner:
         cls, labeled: Inputs, codes: Ints, classes: list[Label], edges: Mapping[str, float]
     ) -> Self:
         """Fit a stack, which starts from the weights of the graph's ``edges``."""
-        keys = sorted(labeled.voices)
+        keys = sorted(labeled.predictions)
         if not keys:
             return cls(classes, keys)
-        prior = normalise(np.array([edges[party] * PRIOR_SAY[view] for party, view in keys]))
+        prior = normalise(np.array([edges[party] * PRIOR_WEIGHTS[view] for party, view in keys]))
         return cls(classes, keys, Stack.fit(_logits(labeled, keys, classes), codes, prior))
 
     @classmethod
@@ -172,14 +145,14 @@ class Combiner:
         pool: Inputs,
         build: Callable[[Rows], Ensemble],
     ) -> Self:
-        """Fit the ensemble that ``build`` makes for the pool's columns and voices."""
-        keys = sorted(labeled.voices)
+        """Fit the ensemble that ``build`` makes for the pool's columns and level 1."""
+        keys = sorted(labeled.predictions)
         ensemble = build(_side_by_side(pool, keys))
         ensemble.learn(_side_by_side(labeled, keys), one_hot(codes, len(classes)))
         return cls(list(classes), keys, ensemble=ensemble)
 
     def predict(self, inputs: Inputs, positions: Ints | None = None) -> Floats:
-        """The probabilities of each row, or of these rows, in the order of ``classes``."""
+        """Predict every row, or these rows, with the columns in the order of ``classes``."""
         if self.stack is not None:
             chunks = in_chunks(inputs, self.keys, self.classes, positions)
             return np.concatenate([self.stack.predict(logits) for logits in chunks])
@@ -188,12 +161,12 @@ class Combiner:
         if self.ensemble is not None:
             return self.ensemble.outputs(_side_by_side(inputs, self.keys))
         if self.keys:
-            known, said = inputs.voices[self.keys[0]]
-            return widen(said, known, self.classes)
+            known, probabilities = inputs.predictions[self.keys[0]]
+            return widen(probabilities, known, self.classes)
         return normalise(np.ones((len(inputs.rows), len(self.classes)), np.float32))
 
     def dump(self) -> Files:
-        """The stack's weights or the ensemble, with the voices that they take."""
+        """Save the stack's weights or the ensemble, with the level-1 models that they take."""
         stack = None
         if self.stack is not None:
             stack = [self.stack.weights.tolist(), self.stack.bias.tolist()]
@@ -219,31 +192,38 @@ class Combiner:
 
 
 def in_chunks(
-    inputs: Inputs, keys: list[Key], classes: list[Label], positions: Ints | None = None
+    inputs: Inputs, keys: list[ModelKey], classes: list[Label], positions: Ints | None = None
 ) -> Iterator[Floats]:
-    """The ``(voices, rows, classes)`` logits of all rows or of these, some thousands at a time."""
+    """Yield the ``(models, rows, classes)`` logits of the rows, some thousands at a time."""
     if positions is None:
         positions = np.arange(len(inputs.rows))
     size = max(CHUNK_VALUES // (len(keys) * len(classes)), 2000)
-    voices = [inputs.voices[key] for key in keys]
+    predictions = [inputs.predictions[key] for key in keys]
     for start in range(0, max(len(positions), 1), size):
         chunk = positions[start : start + size]
-        yield np.stack([evidence(said.take(chunk, 0), known, classes) for known, said in voices])
+        yield np.stack(
+            [
+                evidence(probabilities.take(chunk, 0), known, classes)
+                for known, probabilities in predictions
+            ]
+        )
 
 
-def _logits(inputs: Inputs, keys: list[Key], classes: list[Label]) -> Floats:
-    voices = [inputs.voices[key] for key in keys]
-    return np.stack([evidence(said, known, classes) for known, said in voices])
+def _logits(inputs: Inputs, keys: list[ModelKey], classes: list[Label]) -> Floats:
+    predictions = [inputs.predictions[key] for key in keys]
+    return np.stack(
+        [evidence(probabilities, known, classes) for known, probabilities in predictions]
+    )
 
 
-def _side_by_side(inputs: Inputs, keys: list[Key]) -> Rows:
-    """Own columns, then the voices."""
+def _side_by_side(inputs: Inputs, keys: list[ModelKey]) -> Rows:
+    """The ensemble's input: the party's own columns, and then the level-1 probabilities."""
     added = {}
     for party, view in keys:
-        known, said = inputs.voices[party, view]
-        columns = list(zip(known, said.T, strict=True))
+        known, probabilities = inputs.predictions[party, view]
+        columns = list(zip(known, probabilities.T, strict=True))
         if len(known) == 2:
-            del columns[0]  # of two classes, one probability says it all
+            del columns[0]  # of two classes, one probability gives the other
         for label, column in columns:
-            added[f"{party} says {label}"] = column
+            added[f"{party} says {label}"] = column  # stored ensembles know it by this name
     return inputs.rows.beside(added)

@@ -1,7 +1,8 @@
-"""The level 1 that a party holds: what its own models say, and what it has heard."""
+"""Level 1 at a party: it fits its own models, and holds their predictions and its peers'."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,30 +10,31 @@ from flower_cl.core.arrays import Ints
 from flower_cl.core.seeds import derive_seed
 from flower_cl.data.rows import Rows
 from flower_cl.methods.label_sharing.base_model import build_base
-from flower_cl.methods.label_sharing.collective import (
-    CollectivePart,
-    CommonRows,
-    cut_short,
-    dump_spoken,
-    held_once,
-    restore_spoken,
-)
-from flower_cl.methods.label_sharing.combiners import Inputs, Spoken
+from flower_cl.methods.label_sharing.collective import CollectivePart, trim_views
+from flower_cl.methods.label_sharing.inputs import CommonRows, Inputs, ModelPredictions, held_once
 from flower_cl.methods.label_sharing.masking import Masking
 from flower_cl.methods.label_sharing.messages import Bought, LabelConfig, RefitRequest
 from flower_cl.methods.label_sharing.relevance import Mask
 from flower_cl.methods.label_sharing.views import FOLDS, Views
 from flower_cl.party import Party
-from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.storage.files import (
+    Files,
+    from_json,
+    nest,
+    pack_arrays,
+    to_json,
+    unnest,
+    unpack_arrays,
+)
 
 
 class LevelOne:
-    """Every voice here covers all the common rows.
+    """Fits a party's base model and views, and holds level 1 for all the common rows.
 
-    Its own it holds as they left it, masked and rounded, and its base model's also in full. Of its
-    views that is only the last release. Those that it uses itself are asked when they are
-    needed, which in most rounds is only about the labeled rows and the test set. With no test set
-    they aren't even fitted until then, and it ``is_behind``.
+    It holds the party's own predictions as they were sent, masked and rounded, and the base model's
+    also in full. Of the views it holds only the last release. The views that the party uses itself
+    predict on demand, which in most rounds is only for the labeled rows and the test set. With no
+    test set they aren't even fitted until they are needed, and meanwhile it ``is_behind``.
     """
 
     def __init__(
@@ -42,30 +44,30 @@ class LevelOne:
         self._config = config
         self._rows = rows
         self._part = part
-        self._voices: Spoken = {}  # its base model's, and the others'
+        self._held: ModelPredictions = {}  # its base model's in full, and the peers'
         self._masking = Masking(party, rows, part)
-        self._shown_base: Spoken = {}
-        self._released: Spoken = {}
+        self._shown_base: ModelPredictions = {}
+        self._released: ModelPredictions = {}
         self._releases = 0
         self._base_tried = False
         self.is_behind = False
 
-    def bring_base(self) -> None:
-        """Train or adopt the base model, once, and let it speak about every row."""
+    def prepare_base(self) -> None:
+        """Train or adopt the base model, once, and predict every row with it."""
         if self._base_tried:
             return
         name = self._party.name
         seed = derive_seed(self._config.seed, name, "base")
         base = build_base(self._party, self._config.classes, seed, train=True)
         if base is not None:
-            said = np.concatenate([base.outputs(rows) for rows in self._rows.with_test()])
-            self._voices |= held_once({(name, "base"): (list(base.task.classes), said)})
+            probabilities = np.concatenate([base.outputs(rows) for rows in self._rows.with_test()])
+            self._held |= held_once({(name, "base"): (list(base.task.classes), probabilities)})
         self._part.base = base
         self._base_tried = True
 
-    def refit(self, request: RefitRequest) -> Spoken:
-        """Refit the views to the labels. Returns what the others may hear."""
-        shared: Spoken = {}
+    def refit(self, request: RefitRequest) -> ModelPredictions:
+        """Refit the views to the labels, and return the predictions that the peers may receive."""
+        shared: ModelPredictions = {}
         if request.base_receivers is not None:
             shared |= self._base_as_shown()
         if self._config.level_two != "stack" or len(set(request.bought.codes)) < 2:
@@ -76,117 +78,126 @@ class LevelOne:
             self.catch_up(request.bought)
         if releases:
             released = self._views_to_release(request.bought)
-            said = self._said_by(released, slice(None), self._matched())
-            self._released = self._blurred(cut_short(said, self._party.disclosure))
+            views = self._predicted_by(released, slice(None), self._matched())
+            self._released = self._blurred(trim_views(views, self._party.disclosure))
             self._part.released = released
             self._releases += 1
         return shared | self._released
 
     def catch_up(self, bought: Bought) -> None:
-        """Fit the views that it has put off."""
+        """Fit the views, if that has been put off."""
         if self.is_behind and len(set(bought.codes)) > 1:
             self._part.views = self._fit_views(bought, [Mask()] * FOLDS)
         self.is_behind = False
 
     def widths_kept(self) -> list[int]:
-        """The number of classes of each voice that outlasts the round."""
+        """The number of classes of each model whose predictions outlast the round."""
         widths = [len(classes) for classes, _ in self._kept().values()]
         views = self._part.views
         if views is not None:
             widths += [len(views.classes)] * len(views.models)
         return widths
 
-    def hear(self, others: Spoken) -> None:
-        """Base voices are frozen, and come once. Others' views count only in their own round."""
-        self._voices = held_once(others) | self._kept()
+    def receive(self, others: ModelPredictions) -> None:
+        """Take in the peers' level 1. Base predictions are kept, and views last for one round."""
+        self._held = held_once(others) | self._kept()
 
-    def as_released(self, hears: Collection[str], bought: Bought, *, with_columns: bool) -> Inputs:
-        """All the rows, with its own predictions as they left it, and no hidden column."""
-        voices = self._from(hears) | self._base_as_shown() | self._released
+    def as_released(
+        self, senders: Collection[str], bought: Bought, *, with_columns: bool
+    ) -> Inputs:
+        """Level 2's input for all rows, with only what the party has sent and no hidden column."""
+        predictions = self._from(senders) | self._base_as_shown() | self._released
         if with_columns:
-            return Inputs(self._mask(bought)(self._matched()), voices)
-        return Inputs.without_columns(len(self._rows), voices)
+            return Inputs(self._mask(bought)(self._matched()), predictions)
+        return Inputs.without_columns(len(self._rows), predictions)
 
     def with_newest_views(
-        self, hears: Collection[str], pool_rows: Ints | slice = slice(None)
+        self, senders: Collection[str], pool_rows: Ints | slice = slice(None)
     ) -> Inputs:
-        """These rows of the pool, followed by the test set, with all that the party knows."""
+        """Level 2's input for these pool rows and the test set, with all that the party knows."""
         matched = self._matched(pool_rows)
-        voices = self._from(hears) | self._released
+        predictions = self._from(senders) | self._released
         if isinstance(pool_rows, np.ndarray):
             positions = np.append(pool_rows, np.arange(self._rows.size, len(self._rows)))
-            voices = {key: (known, said[positions]) for key, (known, said) in voices.items()}
+            predictions = {
+                key: (known, probabilities[positions])
+                for key, (known, probabilities) in predictions.items()
+            }
         if self._part.withholds:
             assert self._part.views is not None
-            voices |= self._said_by(self._part.views, pool_rows, matched)
-        return Inputs(matched, voices)
+            predictions |= self._predicted_by(self._part.views, pool_rows, matched)
+        return Inputs(matched, predictions)
 
     def dump(self) -> Files:
-        """The voices, and how far it has come."""
-        speakers, said = dump_spoken(self._voices)
-        released, said_before = dump_spoken(self._released)
-        shown, said_by_base = dump_spoken(self._shown_base)
-        about = {
-            "voices": speakers,
-            "released": released,
-            "shown": shown,
+        """Save the predictions that it holds, each group in a folder, and its progress."""
+        about: dict[str, Any] = {
             "releases": self._releases,
             "base_tried": self._base_tried,
             "behind": self.is_behind,
         }
-        return {
-            "partner.json": to_json(about),
-            **nest("voices", said),
-            **nest("released", said_before),
-            **nest("shown", said_by_base),
-        }
+        files: Files = {}
+        # The folders' names are stored, in partner.json too.
+        groups = {"voices": self._held, "released": self._released, "shown": self._shown_base}
+        for folder, group in groups.items():
+            about[folder] = [[*key, classes] for key, (classes, _) in group.items()]
+            arrays = {str(place): array for place, (_, array) in enumerate(group.values())}
+            files |= nest(folder, pack_arrays(arrays))
+        return files | {"partner.json": to_json(about)}
 
     def restore(self, files: Files) -> None:
-        """Carry on from a dump.
-
-        Formats 1 and 2 hold its views as they were before the gate, so those don't leave again.
-        """
+        """Carry on from a dump."""
         about = from_json(files["partner.json"])
-        voices = restore_spoken(about["voices"], unnest("voices", files))
-        own_views = {(self._party.name, view) for view in ("trees", "linear")}
-        self._voices = {key: said for key, said in voices.items() if key not in own_views}
-        self._releases = about.get("releases", 0)
-        if "shown" in about:
-            self._shown_base = restore_spoken(about["shown"], unnest("shown", files))
-            self._released = restore_spoken(about["released"], unnest("released", files))
-        elif self._part.released is not None:
-            self._part.released = replace(self._part.released)  # so that it ``withholds``
+
+        def read(folder: str) -> ModelPredictions:
+            arrays = unpack_arrays(unnest(folder, files))
+            group: ModelPredictions = {
+                (party, view): (classes, arrays[str(place)])
+                for place, (party, view, classes) in enumerate(about[folder])
+            }
+            return held_once(group)
+
+        self._held = read("voices")
+        self._released = read("released")
+        self._shown_base = read("shown")
+        self._releases = about["releases"]
         self._base_tried = about["base_tried"]
-        self.is_behind = about.get("behind", False)
+        self.is_behind = about["behind"]
 
-    def _kept(self) -> Spoken:
-        return {(party, view): x for (party, view), x in self._voices.items() if view == "base"}
+    def _kept(self) -> ModelPredictions:
+        return {(party, view): x for (party, view), x in self._held.items() if view == "base"}
 
-    def _from(self, hears: Collection[str]) -> Spoken:
-        return {(party, view): x for (party, view), x in self._voices.items() if party in hears}
+    def _from(self, senders: Collection[str]) -> ModelPredictions:
+        return {(party, view): x for (party, view), x in self._held.items() if party in senders}
 
     def _may_release(self, planned_round: int) -> bool:
-        """A cap's releases are spread evenly, so that the last falls in the last round."""
+        """Whether a release is due. They are spread evenly, with the last in the last round."""
         cap = self._party.disclosure.views_within(self._config.views)
         rounds = max(self._config.rounds, 1)
         due = cap * min(planned_round, rounds) // rounds
         return self._releases < due
 
-    def _base_as_shown(self) -> Spoken:
+    def _base_as_shown(self) -> ModelPredictions:
         part = self._part
         if part.base is not None and not self._shown_base:
             key = (self._party.name, "base")
-            classes, said = self._voices[key]
+            classes, probabilities = self._held[key]
             part.mask = self._masking.of_base()
             if part.mask.constants:
-                said = np.concatenate([part.masked_base(rows) for rows in self._rows.with_test()])
-            self._shown_base = self._blurred({key: (classes, said)})
+                probabilities = np.concatenate(
+                    [part.masked_base(rows) for rows in self._rows.with_test()]
+                )
+            self._shown_base = self._blurred({key: (classes, probabilities)})
         return self._shown_base
 
-    def _blurred(self, spoken: Spoken) -> Spoken:
-        """As the gate lets them out, so that a level 2 made from them shows nothing more."""
+    def _blurred(self, predictions: ModelPredictions) -> ModelPredictions:
+        """Round predictions as the gate does, so that a level 2 of them shows nothing more."""
         blur = self._party.disclosure.blur
-        return held_once({key: (known, blur(said)) for key, (known, said) in spoken.items()})
+        return held_once(
+            {
+                key: (known, blur(probabilities))
+                for key, (known, probabilities) in predictions.items()
+            }
+        )
 
     def _mask(self, bought: Bought, among: Ints | slice = slice(None)) -> Mask:
         positions = np.array(bought.positions, np.intp)[among]
@@ -194,7 +205,7 @@ class LevelOne:
         return self._masking.after_labels(positions, codes, len(bought.classes))
 
     def _views_to_release(self, bought: Bought) -> Views:
-        """Each fold's mask comes from the other folds' labels, as its models do."""
+        """The views with unrelated columns hidden, each fold's by the other folds' labels."""
         views = self._part.views
         assert views is not None
         if self._party.disclosure.is_exact:
@@ -215,16 +226,20 @@ class LevelOne:
         folds = self._rows.folds[labeled]
         return Views.fit(values, np.array(bought.codes), folds, bought.classes, seed)
 
-    def _said_by(self, views: Views, pool_rows: Ints | slice, matched: Rows) -> Spoken:
+    def _predicted_by(
+        self, views: Views, pool_rows: Ints | slice, matched: Rows
+    ) -> ModelPredictions:
         folds = self._rows.folds[pool_rows]
         values = self._part.scaled.encode(matched)
         pool = values[: len(folds)]
         test = values[len(folds) :]
-        spoken: Spoken = {}
+        predictions: ModelPredictions = {}
         for view in views.models:
-            said = np.concatenate([views.out_of_fold(view, pool, folds), views.predict(view, test)])
-            spoken[self._party.name, view] = (views.classes, said)
-        return spoken
+            probabilities = np.concatenate(
+                [views.out_of_fold(view, pool, folds), views.predict(view, test)]
+            )
+            predictions[self._party.name, view] = (views.classes, probabilities)
+        return predictions
 
     def _matched(self, pool_rows: Ints | slice = slice(None)) -> Rows:
         features = self._part.scaled.features

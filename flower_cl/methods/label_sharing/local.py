@@ -17,26 +17,16 @@ from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model, averaged, can_be_averaged, with_calibration
 from flower_cl.methods.label_sharing.base_model import (
     build_base,
-    came_trained,
     fitted_base,
+    has_pretrained_base,
 )
-from flower_cl.methods.label_sharing.collective import (
-    CollectivePart,
-    CommonRows,
-    as_spoken,
-    as_voices,
-)
+from flower_cl.methods.label_sharing.collective import CollectivePart, importances
+from flower_cl.methods.label_sharing.inputs import CommonRows, from_views, to_payload
 from flower_cl.methods.label_sharing.level_one import LevelOne
-from flower_cl.methods.label_sharing.level_two import (
-    LabelRound,
-    Lesson,
-    LevelTwo,
-    Scores,
-    importances,
-)
+from flower_cl.methods.label_sharing.level_two import LabelRound, LevelTwo, LevelTwoData, Scores
 from flower_cl.methods.label_sharing.messages import Bought, LabelConfig, RefitRequest
 from flower_cl.methods.label_sharing.standalone import (
-    Audition,
+    CrossValidation,
     distil,
     in_classes,
     on_own_rows,
@@ -73,13 +63,13 @@ class LabelModels(LocalModel[LabelConfig]):
 
     @property
     def part(self) -> CollectivePart:
-        """Its part of the collective model, from ``begin`` or ``restore`` on."""
+        """The party's part of the collective model, which ``build`` or ``restore`` makes."""
         assert self._part is not None
         return self._part
 
     @cached_property
     def level_one(self) -> LevelOne:
-        """All the voices that it holds."""
+        """The party's own level 1, and what it has received."""
         return LevelOne(self.party, self.config, self.rows, self.part)
 
     def build(self) -> None:
@@ -96,62 +86,62 @@ class LabelModels(LocalModel[LabelConfig]):
 
     def refit(self, request: RefitRequest) -> list[ViewPredictions]:
         """Refit the views to the labels, and return the level 1 that the peers may receive."""
-        self.level_one.bring_base()
+        self.level_one.prepare_base()
         self._check_bought(request.bought)
-        return as_voices(self.level_one.refit(request)).views
+        return to_payload(self.level_one.refit(request)).views
 
     def combine(self, this_round: LabelRound, views: list[ViewPredictions]) -> Combined:
         """Take in the peers' level 1, and fit level 2."""
         name = self.party.name
-        self.level_one.bring_base()
+        self.level_one.prepare_base()
         self._check_bought(this_round.bought)
         if name not in this_round.edges:
             raise Malformed("a graph in which it doesn't receive its own predictions")
         widths = self.level_one.widths_kept() + [len(view.classes) for view in views]
         check_stack(self.party, len(self.rows), len(this_round.bought.classes), widths)
-        self.level_one.hear(as_spoken([x for x in views if x.party != name], len(self.rows)))
+        self.level_one.receive(from_views([x for x in views if x.party != name], len(self.rows)))
         self.latest = this_round
         return self._combined()
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
-        """Keep its part of the collective, and a standalone model that the collective teaches."""
+        """Distil a standalone model, and return the scores and the models that the party keeps."""
         bought = self.latest.bought
         if not bought.classes:
             raise SetupError("There is no base model and no label, so nothing was learned.")
         self.level_one.catch_up(bought)
         level_two = self._level_two()
-        lesson = level_two.whole_lesson()
+        data = level_two.full_data()
         if self.part.combiner is None:
-            self.part.combiner = level_two.fit(lesson)
+            self.part.combiner = level_two.fit(data)
         together = self.part.combiner
 
         pool = self.rows.pool()
         standalone = distil(
             self._untrained_standalone(pool, bought.classes),
             pool,
-            partial(together.predict, lesson.inputs),
+            partial(together.predict, data.inputs),
             bought,
             calibrate=self.config.calibrate,
         )
-        sample = lesson.inputs.at(np.random.permutation(len(pool))[:SAMPLED_ROWS])
+        sample = data.inputs.at(np.random.permutation(len(pool))[:SAMPLED_ROWS])
         reliance = {"importances.json": to_json(importances(self.part, sample))}
         self.part.disclosure = self.party.disclosure
         self.part.precision = self.config.precision
         archives = {"collective": self.part.dump() | reliance}
 
-        self.decision, model = self._decide(standalone, pool, level_two, lesson)
+        self.decision, model = self._decide(standalone, pool, level_two, data)
         kept_own = self.decision is not None and self.decision.verdict == "kept its own"
         if not kept_own:
             model = with_class_weights(model)
         archives["model"] = model.dump()
-        outcome = Scores(self, self.rows, level_two).outcome(lesson, together, model)
+        outcome = Scores(self, self.rows, level_two).outcome(data, together, model)
         if not kept_own:
             return outcome, archives
         archives["model"] |= {KEPT_BASE: to_json({})}
         return outcome.model_copy(update={"kept_own": True}), archives
 
     def dump(self) -> Files:
-        """The voices that it holds, the last request to combine them, and its models."""
+        """Save the level 1 that it holds, the latest round, and its models."""
         return {
             **self.level_one.dump(),
             **self.latest.dump(),
@@ -184,8 +174,8 @@ class LabelModels(LocalModel[LabelConfig]):
         if self.level_one.is_behind:
             self.part.combiner = None
             return Combined(predictions=level_two.to_share(None))
-        lesson = level_two.least_lesson()
-        combiner = level_two.fit(lesson)
+        data = level_two.minimal_data()
+        combiner = level_two.fit(data)
         self.part.combiner = combiner
         # Level 2 would give a withheld view or a hidden column away, so what leaves is made anew.
         shows_all = self.party.disclosure.is_exact and not self.part.withholds
@@ -193,8 +183,8 @@ class LabelModels(LocalModel[LabelConfig]):
         if self.rows.test is None:
             return Combined(predictions=predictions)
         scores = Scores(self, self.rows, level_two)
-        test = scores.test(combiner, lesson)
-        return Combined(predictions=predictions, test=test, alone=scores.alone(lesson))
+        test = scores.test(combiner, data)
+        return Combined(predictions=predictions, test=test, alone=scores.alone(data))
 
     def _level_two(self) -> LevelTwo:
         party = self.party
@@ -203,14 +193,17 @@ class LabelModels(LocalModel[LabelConfig]):
         return LevelTwo(party, self.config, self.latest, self.level_one, self.rows.size, build)
 
     def _decide(
-        self, standalone: Model, pool: Rows, level_two: LevelTwo, lesson: Lesson
+        self, standalone: Model, pool: Rows, level_two: LevelTwo, data: LevelTwoData
     ) -> tuple[Decision | None, Model]:
-        """Between the standalone model and the base model. C2AL asks that only of a brought one."""
+        """Choose the party's final model: the standalone one, the base model, or their average.
+
+        C2AL always takes the standalone model, unless the base model was pretrained.
+        """
         party = self.party
         bought = self.latest.bought
         base = self.part.base and in_classes(self.part.base, bought.classes)
-        is_brought = came_trained(party, self.config.classes)
-        if self.config.level_two != "stack" and not (base and is_brought):
+        is_pretrained = has_pretrained_base(party, self.config.classes)
+        if self.config.level_two != "stack" and not (base and is_pretrained):
             return None, standalone
         if base is not None and party.trained is False:
             why = "it states trained = false, so its base model was not tried"
@@ -221,29 +214,29 @@ class LabelModels(LocalModel[LabelConfig]):
 
         contest = None
         if not self.serves_pool and self.config.level_two == "stack":
-            refit = None if is_brought else partial(fitted_base, party, base.task)
+            refit = None if is_pretrained else partial(fitted_base, party, base.task)
             contest = on_own_rows(party, standalone, base, pool, refit)
         if contest is None:
-            audition = Audition(
+            validation = CrossValidation(
                 pool,
                 bought,
                 self.rows.folds,
                 untrained=partial(self._untrained_standalone, pool, bought.classes),
-                collective=lambda rows, known: level_two.fit(lesson, known).predict(
-                    lesson.inputs, rows
+                collective=lambda rows, known: level_two.fit(data, known).predict(
+                    data.inputs, rows
                 ),
             )
-            contest = audition.contest(standalone, base)
+            contest = validation.contest(standalone, base)
         if contest is None:
             return kept("too few labels were bought to try a standalone model on"), base
         can_average = can_be_averaged(base) and can_be_averaged(standalone)
         decision = contest.decide(self.judging(bought.classes).own, can_average=can_average)
         if decision.verdict == "kept its own":
             return decision, base
-        taught = with_calibration(standalone, contest.final_calibration())
+        distilled = with_calibration(standalone, contest.final_calibration())
         if decision.averaged:
-            return decision, averaged(taught, contest.alone_to_average(base))
-        return decision, taught
+            return decision, averaged(distilled, contest.alone_to_average(base))
+        return decision, distilled
 
     def _untrained_standalone(self, pool: Rows, classes: list[Label]) -> Model:
         party = self.party

@@ -12,7 +12,8 @@ from flower_cl.core.arrays import Ints, one_hot
 from flower_cl.data.features import Features
 from flower_cl.data.rows import Rows
 from flower_cl.learners.pretrained import pretraining_rows
-from flower_cl.methods.label_sharing.collective import CollectivePart, CommonRows
+from flower_cl.methods.label_sharing.collective import CollectivePart
+from flower_cl.methods.label_sharing.inputs import CommonRows
 from flower_cl.methods.label_sharing.relevance import Mask, has_columns, related_columns, relied_on
 from flower_cl.party import Party, holdings_of
 
@@ -25,14 +26,14 @@ ANY_SIGN = 0.01
 
 @dataclass(frozen=True)
 class Masking:
-    """A column is shown if labels relate it to the classes, or if the base model relies on it."""
+    """Chooses the columns to hide: those that no label relates to, and no base model needs."""
 
     party: Party
     rows: CommonRows
     part: CollectivePart
 
     def of_base(self) -> Mask:
-        """For its base model, whose predictions leave before any label is bought."""
+        """The base model's mask. Its predictions are sent before any label is bought."""
         base = self.part.base
         if base is None or not self._applies_to(base.features):
             return Mask()
@@ -40,7 +41,7 @@ class Masking:
         return Mask.hiding(~self._shown_by_base, sample, len(base.task.classes))
 
     def after_labels(self, positions: Ints, codes: Ints, classes: int) -> Mask:
-        """For a model that is fitted to the labels of these pool rows."""
+        """The mask for a model that is fitted to the labels of these pool rows."""
         features = self.part.scaled.features
         if not self._applies_to(features):
             return Mask()
@@ -63,7 +64,10 @@ class Masking:
 
     @cached_property
     def _shown_by_base(self) -> NDArray[np.bool_]:
-        """By the labels that it learned from or, without those, by its predictions."""
+        """For each of the base model's columns, whether its predictions may depend on it.
+
+        The labels that it learned from decide that or, without those, its predictions.
+        """
         base = self.part.base
         assert base is not None
         sample = base.features.match(self._sample)

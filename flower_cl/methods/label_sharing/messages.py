@@ -11,6 +11,9 @@ from flower_cl.protocol.packing import unpack
 from flower_cl.protocol.replies import LevelOnePredictions, Nominations, Sent, ViewPredictions
 from flower_cl.protocol.requests import Delivery, Request, RunConfig
 
+BYTES_PER_CLASS = 12
+"""For each row and class, a party sends up to three models' predictions, of 32 bits each."""
+
 
 class LabelConfig(RunConfig):
     """``LabelSharing``'s settings. A party keeps them as narrowed by its own disclosure.
@@ -37,7 +40,7 @@ class LabelConfig(RunConfig):
 
 
 class Bought(Body):
-    """Every label so far, so that a party that missed a round lacks nothing."""
+    """Every label so far. Each request has them all, in case a party has missed a round."""
 
     classes: Classes
     positions: list[Natural]
@@ -64,9 +67,9 @@ class RefitRequest(Request):
 
 
 class CombineRequest(Request):
-    """Brings the level 1 that reaches a party along its ``edges``, and asks for its level 2.
+    """Delivers the level 1 that reaches a party along its ``edges``, and asks for its level 2.
 
-    That covers the pool rows with no label, and is for the ``receivers`` that rank rows by it.
+    Level 2 covers the pool rows with no label, and is for the ``receivers`` that rank rows by it.
     """
 
     tag = "CombineRequest"
@@ -82,7 +85,7 @@ class CombineRequest(Request):
 
 
 class NominateRequest(Request):
-    """Brings level 2, by which a party ranks the rows where the coordinator can't read it.
+    """Delivers level 2 for a party to rank the rows by, where the coordinator can't read it.
 
     The ``skipped`` are places among the unlabeled rows, and can't be asked about again.
     """
@@ -100,7 +103,7 @@ class NominateRequest(Request):
 def check_level_one(
     sender: str, sent: Body, rows: int, classes: Sequence[Label] | None
 ) -> list[ViewPredictions]:
-    """Return the views, unless they aren't the sender's own, for these rows and classes."""
+    """Return a payload's views, after checking their sender, rows and classes."""
     if not isinstance(sent, LevelOnePredictions):
         raise Malformed("the wrong kind of envelope")
     if len({view.view for view in sent.views}) < len(sent.views):
@@ -117,5 +120,5 @@ def check_level_one(
 
 
 def on_topic(views: Iterable[ViewPredictions], topic: str) -> list[ViewPredictions]:
-    """Only the "base" model's predictions, or only the refitted "views"."""
+    """Select the "base" model's predictions, or those of the refitted "views"."""
     return [view for view in views if (view.view == "base") == (topic == "base")]

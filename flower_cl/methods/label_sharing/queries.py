@@ -1,4 +1,4 @@
-"""Which rows are worth a label. Numbers here are positions in the pool, never ids."""
+"""Ranks the pool's rows by how much a label is worth. Rows are positions here, never ids."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,9 +18,9 @@ Sampling: TypeAlias = Callable[[Floats], Floats]
 """From a party's (rows, classes) probabilities to a score for each row. The highest is asked."""
 
 LEAST_DOUBT = 1e-3
-"""Every row has a chance, even where predictions travel as labels."""
+"""A floor on doubt, which gives every row a chance even where predictions travel as labels."""
 RAREST_SHARE = 0.01
-"""Of an even share. A class that is predicted less than this counts as no rarer."""
+"""A class that is predicted less than this part of an even share counts as no rarer."""
 
 
 def least_confidence(probabilities: Floats) -> Floats:
@@ -62,10 +62,10 @@ def balanced_chances(probabilities: Floats) -> Floats:
     >>> balanced_chances(np.array([[0.5, 0.5], [0.9, 0.1], [0.1, 0.9]])).round(2).tolist()
     [0.79, 0.1, 0.1]
     """
-    said = probabilities.astype(np.float64)
-    doubt = 1 - np.einsum("rc,rc->r", said, said)
-    shares = np.maximum(said.mean(axis=0), RAREST_SHARE / said.shape[1])
-    rarity = np.einsum("rc,c->r", said, 1 / shares)
+    probabilities = probabilities.astype(np.float64)
+    doubt = 1 - np.einsum("rc,rc->r", probabilities, probabilities)
+    shares = np.maximum(probabilities.mean(axis=0), RAREST_SHARE / probabilities.shape[1])
+    rarity = np.einsum("rc,c->r", probabilities, 1 / shares)
     weights: Floats = (np.maximum(doubt, LEAST_DOUBT) * rarity) ** 2
     return weights / float(weights.sum())
 
@@ -80,29 +80,30 @@ UNCERTAINTY: dict[str, Sampling] = {
 def rank(
     level_two: Mapping[str, Floats],
     sampling: SamplingName | Sampling,
-    hears: Mapping[str, Iterable[str]],
+    senders: Mapping[str, Iterable[str]],
     count: int,
     rng: np.random.RandomState,
     only: str | None = None,
 ) -> dict[str, Ints]:
-    """Each party's ``count`` best rows, or ``only`` one's. Its committee is those whom it hears.
+    """Return the ``count`` best rows of each party, or of ``only`` one.
 
-    All parties draw their ties from ``rng`` in turn. One that is away, or isn't asked for, still
-    takes its turn, so that a party that ranks by itself draws what it would have drawn here.
+    A party's committee is its ``senders``. All parties break ties with ``rng``, one after another.
+    One that is away, or isn't asked for, still uses up its draws, so that a party that ranks by
+    itself gets the same rows as the coordinator would.
     """
     if not level_two:
         return {}
     rows, classes = next(iter(level_two.values())).shape
     scorer = _Scorer(level_two, sampling)
     rankings = {}
-    for name in sorted(hears):
+    for name in sorted(senders):
         wanted = name in level_two and only in {None, name}
         if sampling == "random" or classes < 2:
             ranking = draw(rows, count, rng)
         elif sampling == "balanced":
             ranking = _draw_balanced(level_two[name] if wanted else None, count, rng)
         elif wanted:
-            ranking = best(scorer.scores(name, hears[name]), count, rng)
+            ranking = best(scorer.scores(name, senders[name]), count, rng)
         else:
             ranking = best(np.zeros(min(rows, count)), count, rng)
         if wanted:
@@ -111,7 +112,7 @@ def rank(
 
 
 def _draw_balanced(probabilities: Floats | None, count: int, rng: np.random.RandomState) -> Ints:
-    """It takes one number from ``rng``, even for a party that has said nothing."""
+    """Draw rows by their balanced chances. It uses one number of ``rng``, even with no rows."""
     seed = rng.randint(2**31)
     if probabilities is None or not len(probabilities):
         return np.empty(0, np.intp)
@@ -121,7 +122,7 @@ def _draw_balanced(probabilities: Floats | None, count: int, rng: np.random.Rand
 
 
 class _Scorer:
-    """Parties with the same committee share one computation."""
+    """Scores the rows for each party. Parties with the same committee share one computation."""
 
     def __init__(self, level_two: Mapping[str, Floats], sampling: SamplingName | Sampling) -> None:
         self._level_two = level_two
@@ -129,18 +130,18 @@ class _Scorer:
         self._entropies: dict[str, Floats] = {}
         self._committees: dict[tuple[str, ...], Floats] = {}
 
-    def scores(self, name: str, heard: Iterable[str]) -> Floats:
+    def scores(self, name: str, senders: Iterable[str]) -> Floats:
         """How much the party wants each row's label."""
-        said = self._level_two[name]
+        probabilities = self._level_two[name]
         if callable(self._sampling):
-            scores = np.asarray(self._sampling(said))
+            scores = np.asarray(self._sampling(probabilities))
         elif self._sampling == "committee":
-            scores = self._disagreement(tuple(x for x in heard if x in self._level_two))
+            scores = self._disagreement(tuple(x for x in senders if x in self._level_two))
         else:
-            scores = UNCERTAINTY[self._sampling](said)
-        if scores.shape != (len(said),) or np.isnan(scores).any():
+            scores = UNCERTAINTY[self._sampling](probabilities)
+        if scores.shape != (len(probabilities),) or np.isnan(scores).any():
             raise SetupError(
-                f"The sampling function must give one number for each of {len(said)} rows."
+                f"The sampling function must give one number for each of {len(probabilities)} rows."
             )
         return scores.astype(float)
 
@@ -149,8 +150,8 @@ class _Scorer:
             self._entropies[member] = entropy(self._level_two[member])
         if members not in self._committees:
             votes = [self._level_two[member] for member in members]
-            doubts = [self._entropies[member] for member in members]
-            self._committees[members] = disagreement(votes, doubts)
+            entropies = [self._entropies[member] for member in members]
+            self._committees[members] = disagreement(votes, entropies)
         return self._committees[members]
 
 
@@ -165,21 +166,21 @@ def best(scores: Floats, count: int, rng: np.random.RandomState) -> Ints:
     threshold = np.partition(scores, -count)[-count]
     above = np.flatnonzero(scores > threshold)
     tied = np.flatnonzero(scores == threshold)
-    lucky = tied[draw(len(tied), count - len(above), rng)]
-    chosen = rng.permutation(np.append(above, lucky))
+    drawn = tied[draw(len(tied), count - len(above), rng)]
+    chosen = rng.permutation(np.append(above, drawn))
     return chosen[np.argsort(-scores[chosen], kind="stable")]
 
 
 def draw(size: int, count: int, rng: np.random.RandomState) -> Ints:
-    """Distinct positions at random, in time that doesn't grow with ``size``."""
+    """Draw distinct positions at random, in time that doesn't grow with ``size``."""
     seed = int(rng.randint(2**31))
     return np.array(random.Random(seed).sample(range(size), min(count, size)), np.intp)
 
 
-def take_turns(rankings: Mapping[str, Ints], count: int, first: int = 0) -> dict[int, str]:
-    """Each party in turn names its best row that is not yet chosen (section II-B of C2AL).
+def round_robin(rankings: Mapping[str, Ints], count: int, first: int = 0) -> dict[int, str]:
+    """Let one party after another name its best row that is not yet chosen (C2AL, II-B).
 
-    >>> take_turns({"a": np.array([7, 8, 9]), "b": np.array([7, 8, 9])}, count=3)
+    >>> round_robin({"a": np.array([7, 8, 9]), "b": np.array([7, 8, 9])}, count=3)
     {7: 'a', 8: 'b', 9: 'a'}
     """
     chosen: dict[int, str] = {}

@@ -21,12 +21,12 @@ from flower_cl.data.rows import Array, Rows, Table
 
 SIGNIFICANCE = 0.001
 """How often a column that is unrelated to the label passes for one that is related."""
-CROWD = 2
-"""So many times the test's threshold of independent columns each make up too little to be read."""
+MANY_COLUMNS = 2
+"""Past this multiple of the test's threshold, independent columns are too many to solve for."""
 MOST_COLUMNS = 256
 SHUFFLED_ROWS = 200
 LEAST_RELIANCE = 0.1
-"""Of a model's reliance on its main column, for each class after the first."""
+"""The least share of a model's reliance on its main column that counts, per class but one."""
 
 
 def related_columns(
@@ -84,19 +84,21 @@ class Mask:
 
     @classmethod
     def hiding(cls, hidden: NDArray[np.bool_], sample: Rows, classes: int) -> Self:
-        """For these columns, unless they are so many that a prediction shows none of them.
+        """Make a mask for these columns, unless they are so many that no prediction shows one.
 
         Each gets its middle value, or its commonest, in a ``sample`` of the pool.
         """
         columns = _columns(sample)
         varying = {at: columns[at] for at in np.flatnonzero(hidden).tolist()}
         varying = {at: cells for at, cells in varying.items() if cells.nunique(dropna=False) > 1}
-        if _independent_count(list(varying.values())) > CROWD * _threshold(max(classes - 1, 1)):
+        if _independent_count(list(varying.values())) > MANY_COLUMNS * _threshold(
+            max(classes - 1, 1)
+        ):
             return cls()
         return cls({at: _typical(cells) for at, cells in varying.items()})
 
     def __call__(self, rows: Rows) -> Rows:
-        """A copy of the rows with those constants."""
+        """Return the rows with the constants in place of the hidden columns."""
         if not self.constants:
             return rows
         if isinstance(rows, Table):
@@ -111,7 +113,10 @@ class Mask:
 
 
 def has_columns(rows: Rows) -> bool:
-    """Not images, texts, sparse or very wide rows, in which no one value counts for much."""
+    """Whether the rows have columns that a mask can hide.
+
+    Images, texts, and sparse or very wide rows don't, since no one value counts for much in them.
+    """
     is_flat = isinstance(rows, Table | Array) and len(rows.shape) == 1
     return is_flat and rows.shape[0] <= MOST_COLUMNS
 
@@ -145,7 +150,7 @@ def _threshold(freedom: int) -> float:
 def _independent_count(columns: "list[pd.Series[Any]]") -> float:
     """How many uncorrelated columns they amount to: the participation ratio of their ranks."""
     ranks = [_scores(cells) for cells in columns if _is_ordered(cells)]
-    if len(ranks) <= CROWD * _threshold(1):
+    if len(ranks) <= MANY_COLUMNS * _threshold(1):
         return len(ranks)
     strengths = np.square(np.linalg.svd(np.hstack(ranks), compute_uv=False))
     return float(strengths.sum() ** 2 / np.square(strengths).sum())

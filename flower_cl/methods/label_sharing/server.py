@@ -4,22 +4,22 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import Message, MetricRecord
 
 from flower_cl.core.arrays import Floats, Ints
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.core.memory import spare_memory
 from flower_cl.core.seeds import stream
 from flower_cl.data.labels import Label, agree_on_classes, codes_told_apart, encode
-from flower_cl.errors import listing
+from flower_cl.errors import SetupError, listing
 from flower_cl.exchange.server import deliveries_to, log_dropped, receivers_of
-from flower_cl.methods.label_sharing.labeling.ledger import Ledger
-from flower_cl.methods.label_sharing.labeling.oracles import Function, Person
+from flower_cl.methods.label_sharing.labeling.oracles import Person
 from flower_cl.methods.label_sharing.labeling.purchasing import Purchasing
-from flower_cl.methods.label_sharing.limits import BYTES_PER_CLASS, check_memory, check_messages
 from flower_cl.methods.label_sharing.messages import (
+    BYTES_PER_CLASS,
     Bought,
     CombineRequest,
     LabelConfig,
@@ -27,7 +27,8 @@ from flower_cl.methods.label_sharing.messages import (
     RefitRequest,
     check_level_one,
 )
-from flower_cl.methods.label_sharing.queries import Sampling, SamplingName, rank
+from flower_cl.methods.label_sharing.queries import rank
+from flower_cl.methods.label_sharing.settings import answer_paths
 from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.migrations.checkpoints import upgraded_labels
 from flower_cl.protocol.base import Body, Malformed
@@ -38,19 +39,9 @@ from flower_cl.server.run import Run, RunContext, mean_metrics
 from flower_cl.storage.files import Files, unnest
 from flower_cl.storage.state import Saved
 
-
-@dataclass(frozen=True)
-class Buying:
-    """How labels are bought, with the meanings of ``LabelSharing``'s settings."""
-
-    ledger: Ledger
-    oracle: Function | Person
-    budget: int
-    batch_size: int
-    sampling: SamplingName | Sampling
-    explore: float
-    classes: Sequence[Label]
-    answers: Sequence[Path]
+COPIES_IN_PASSING = 3
+"""The coordinator holds predictions as they came, as it read them, and as it sends them on."""
+MEGABYTE = 10**6
 
 
 @dataclass
@@ -60,7 +51,7 @@ class LabelState(Saved):
     Attributes
     ----------
     bases : each party's base model's predictions, which are sent once.
-    relayed : for each party, whose of those it has been given.
+    relayed : for each party, the senders whose base predictions it has been given.
     rankings : each party's best rows for the next batch.
     """
 
@@ -77,6 +68,7 @@ class LabelRun(Run[LabelConfig]):
 
     Attributes
     ----------
+    stated_classes : those that the user named, which may be more than the config's on a resume.
     bought : the labels up to this round.
     views : each party's refitted level 1 of this round.
     """
@@ -85,20 +77,20 @@ class LabelRun(Run[LabelConfig]):
         self,
         context: RunContext,
         config: LabelConfig,
-        buying: Buying,
-        ids: list[Any],
+        purchasing: Purchasing,
+        stated_classes: Sequence[Label],
         test_rows: int,
     ) -> None:
         super().__init__(context, config, config.rounds)
-        self.buying = buying
-        self.pool_rows = len(ids)
-        self.rows = len(ids) + test_rows
+        self.purchasing = purchasing
+        self.settings = purchasing.settings
+        self.stated_classes = stated_classes
+        self.pool_rows = len(purchasing.positions)
+        self.rows = self.pool_rows + test_rows
         self._check_size(context)
         self.peers.check(config.rounds + 1)
 
         journal = context.journal
-        oracle = buying.oracle
-        self.purchasing = Purchasing(buying.ledger, oracle, ids, buying.budget, buying.batch_size)
         self.state = LabelState()
         if context.saved:
             self.state = LabelState.restore(upgraded_labels(unnest("method", context.saved)))
@@ -115,8 +107,9 @@ class LabelRun(Run[LabelConfig]):
         if context.has_begun_before:
             rounds_done = max(self.history.round, journal.last_round_recorded())
             self.purchasing.check_nothing_is_lost(rounds_done, self._labels_at_checkpoint())
-        if journal.folder and (buying.answers or isinstance(oracle, Person)):
-            self.purchasing.take_answers(buying.answers, self._classes_after(math.inf))
+        answers = answer_paths(self.settings)
+        if journal.folder and (answers or isinstance(purchasing.oracle, Person)):
+            self.purchasing.take_answers(answers, self._classes_after(math.inf))
 
     def configure_train(self, server_round: int) -> list[Message]:
         """Buy the round's labels, and ask for the level-1 predictions that are new."""
@@ -127,7 +120,7 @@ class LabelRun(Run[LabelConfig]):
         requests = {}
         for name in self.names:
             now = receivers.get(name, [])
-            # A base is sent once, so it must be for all whom a changing graph may bring.
+            # A base is sent once, so it is for all who may receive it on a changing graph.
             ever = self.parties if self.peers.changes else now
             if refits or name not in bases:
                 requests[name] = RefitRequest(
@@ -208,39 +201,38 @@ class LabelRun(Run[LabelConfig]):
                 raise Malformed("nominations of too many rows, or of rows that aren't free")
 
     def resend_sealed(self) -> None:
-        """The next round asks for the base models' predictions again."""
+        """Forget the base models' predictions, so that the next round asks for them again."""
         self.state.bases.clear()
         self.state.relayed.clear()
 
     def agree(self) -> None:
-        """Once the parties have agreed, the first labels are written down like any others."""
+        """Agree the config with the parties, and then save the labels that the run began with."""
         super().agree()
         if self.journal.folder:
             self.purchasing.ledger.save()
             self.journal.note(first_labels=self._first_labels)
 
     def overall(self, server_round: int) -> int:
-        """A round's number with those before this run, so that it draws as one long run would."""
+        """A round's number, counting earlier runs, so that it draws as one long run would."""
         return self._rounds_before + server_round
 
     def goes_on_after(self, server_round: int) -> bool:
-        """Until the budget is spent, or no row is left. Skipped rows make a run longer."""
+        """Whether budget and rows are left after this round. Skipped rows make a run longer."""
         return server_round != self._last_round and self.purchasing.goes_on(server_round)
 
     def _buy(self, server_round: int) -> None:
         """Choose the round's batch by the last round's rankings, and get its labels."""
         if server_round > 0:
-            self.purchasing.choose(
-                server_round,
-                self.state.rankings,
-                self.buying.explore,
-                stream(self.config.seed, "chance", self.overall(server_round)),
-            )
+            rng = stream(self.config.seed, "chance", self.overall(server_round))
+            self.purchasing.choose(server_round, self.state.rankings, rng)
             self.purchasing.buy(server_round, self._classes_after(server_round), self.checkpoint)
         self.bought = self._labels_after(server_round)
 
     def _planned_round(self, server_round: int) -> int:
-        """How far the plan has come. It paces a cap on views, which skipped rows mustn't use up."""
+        """How many of the planned rounds the labels amount to.
+
+        This paces a party's cap on views, which skipped rows must not use up.
+        """
         if not self.goes_on_after(server_round):
             return max(self.config.rounds, 1)
         return (len(self.bought.codes) - self._first_labels) // self.config.batch_size
@@ -251,22 +243,22 @@ class LabelRun(Run[LabelConfig]):
         return self.pool_rows - len(self.bought.positions)
 
     def finish(self, strategy: str) -> dict[str, Any]:
-        """Say so, if skips have left a little of the budget."""
+        """Finish the run, with a warning if skipped rows have left some of the budget unspent."""
         forgone = self.purchasing.forgone(self.history.round)
         if forgone:
             warnings.warn(
-                f"Skipped rows leave {forgone} of the budget of {self.buying.budget} unspent: "
+                f"Skipped rows leave {forgone} of the budget of {self.settings.budget} unspent: "
                 "too little for another sheet. A run that starts from this one can spend it.",
                 stacklevel=2,
             )
         return super().finish(strategy)
 
     def dump(self) -> Files:
-        """The labels are not in it: the ledger saves each as it comes."""
+        """Save the state. The labels are not in it, since the ledger saves each as it comes."""
         return self.state.dump()
 
     def findings(self) -> dict[str, Any]:
-        """The classes, the labels' count, and who hears whom at the end."""
+        """The classes, the number of labels, and each party's senders at the end."""
         bought = self._labels_after(self.history.round)
         graph = self.peers.at(self.history.round)
         parties = set(self.parties)
@@ -290,7 +282,7 @@ class LabelRun(Run[LabelConfig]):
         self.state.peers.compare(level_two)
         graph = self.peers.at(server_round)
         ties = stream(self.config.seed, self.overall(server_round))
-        return rank(level_two, self.buying.sampling, graph, self.buying.batch_size, ties)
+        return rank(level_two, self.settings.sampling, graph, self.settings.batch_size, ties)
 
     def _ask_to_nominate(
         self, server_round: int, answers: dict[str, Sent], free: Ints
@@ -324,9 +316,9 @@ class LabelRun(Run[LabelConfig]):
 
     def _check_size(self, context: RunContext) -> None:
         classes = max(len(self.config.classes), 2)
-        check_messages(self.rows, classes, most_heard=max(map(len, self.peers.at(0).values())))
+        _check_messages(self.rows, classes, senders=max(map(len, self.peers.at(0).values())))
         here = getattr(context.nodes.grid, "answers_here", False)
-        check_memory(self.config, self.rows, classes, len(self.names), parties_are_here=here)
+        _check_memory(self.config, self.rows, classes, len(self.names), parties_are_here=here)
 
     def _labels_at_checkpoint(self) -> int:
         by_round = self.history.metrics.get("train", {})
@@ -345,7 +337,7 @@ class LabelRun(Run[LabelConfig]):
 
     def _classes_after(self, server_round: float) -> list[Label]:
         queries = self.purchasing.ledger.having("labeled", until=server_round)
-        known = [*self.config.classes, *self.buying.classes]
+        known = [*self.config.classes, *self.stated_classes]
         bought = [query.label for query in queries if query.label is not None]
         codes = encode(bought, known)
         new = {label for label, code in zip(bought, codes, strict=True) if code < 0}
@@ -354,9 +346,40 @@ class LabelRun(Run[LabelConfig]):
             warnings.warn(f"A bought label adds a class: {listing(unannounced)}.", stacklevel=2)
         self._announced |= new
         # A resume may add classes, but can't split or respell those that the run began with.
-        stated = self.buying.classes
+        stated = self.stated_classes
         places = encode(stated, self.config.classes)
         added = [label for label, place in zip(stated, places, strict=True) if place < 0]
         return agree_on_classes(
             [*known, *bought], self.config.classes, added, codes_told_apart(bought)
+        )
+
+
+def _check_messages(rows: int, classes: int, senders: int) -> None:
+    """Refuse a run in which one party's incoming level 1 wouldn't fit in its one message."""
+    if rows * classes * BYTES_PER_CLASS * senders > MAX_MESSAGE_BYTES:
+        raise SetupError(
+            f"{senders} parties' predictions for {rows:,} rows pass the limit of "
+            f"{MAX_MESSAGE_BYTES:,} bytes a message. Use a smaller pool, or a sparser graph."
+        )
+
+
+def _check_memory(
+    config: LabelConfig, rows: int, classes: int, parties: int, *, parties_are_here: bool
+) -> None:
+    """Refuse, before any label is bought, a run whose predictions wouldn't fit in memory.
+
+    The parties' own models are not counted, since only they know their size.
+    """
+    models = 4 if config.level_two == "stack" else 2  # with level 2
+    sizes = {"float32": 4 * classes, "float16": 2 * classes, "8-bit": classes, "labels": 1}
+    row_bytes = COPIES_IN_PASSING * sizes[config.precision]
+    if parties_are_here:
+        row_bytes += sizes["float32"]
+    needed = parties * models * rows * row_bytes
+    spare = spare_memory()
+    if spare is not None and needed > spare:
+        raise SetupError(
+            f"{parties} parties' predictions for {rows:,} rows and {classes} classes need about "
+            f"{needed / MEGABYTE:,.0f} MB of memory, and {spare / MEGABYTE:,.0f} MB is free. "
+            'Use a smaller pool, fewer parties, or a lower precision, such as "8-bit".'
         )

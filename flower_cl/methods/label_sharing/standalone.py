@@ -1,4 +1,8 @@
-"""The model that a party can use without the others, taught by the collective."""
+"""A party's standalone model, which is distilled from level 2 and needs no peer to predict.
+
+It becomes the party's final model only after a comparison with the base model, on rows that neither
+has learned from.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +29,8 @@ from flower_cl.party import Party, holdings_of
 DISTILLED_ROWS = 10_000
 HELD_OUT_SHARE = 0.1
 MIN_HELD_OUT = 20
+FOLD_ROWS = 2000
+"""The most unlabeled rows that are used in comparing the standalone model with the base model."""
 
 
 def distil(
@@ -35,7 +41,7 @@ def distil(
     *,
     calibrate: bool,
 ) -> Model:
-    """Teach an untrained model the bought labels and, for other rows, the collective's answers."""
+    """Fit an untrained model to the bought labels and, for other rows, to level 2."""
     labeled = np.array(bought.positions, np.intp)
     sampled = np.random.permutation(len(pool))[:DISTILLED_ROWS]
     used = np.union1d(labeled, sampled)
@@ -44,8 +50,8 @@ def distil(
     targets[used] = answers
     targets[labeled] = one_hot(np.array(bought.codes, np.intp), len(bought.classes))
     held_out = _to_hold_out(sampled, labeled) if calibrate else sampled[:0]
-    taught = np.setdiff1d(used, held_out)
-    model.learn(pool.take(taught), targets[taught])
+    train = np.setdiff1d(used, held_out)
+    model.learn(pool.take(train), targets[train])
     if not len(held_out):
         return model
     outputs = model.outputs(pool.take(held_out))
@@ -58,18 +64,15 @@ def _to_hold_out(sampled: Ints, labeled: Ints) -> Ints:
     return unlabeled[: count if count >= MIN_HELD_OUT else 0]
 
 
-# Trying a standalone model against the base model, on rows that neither has learned from.
-
-FOLD_ROWS = 2000
-
-
 @dataclass(frozen=True)
-class Audition:
-    """The base model has seen no bought label, so the standalone one must be tried without it too.
+class CrossValidation:
+    """Compares the standalone model with the base model, on the bought labels.
+
+    The base model has seen none of them, so the standalone model is tried out of fold.
 
     Attributes
     ----------
-    folds : each pool row's. No view that speaks about a row has seen a label of its fold.
+    folds : each pool row's. No view that predicts a row has seen a label of its fold.
     untrained : makes a standalone model.
     collective : level 2 for some pool rows, when it is fitted to only some of the bought labels.
     """
@@ -81,12 +84,12 @@ class Audition:
     collective: Callable[[Ints, Ints], Floats]
 
     def contest(self, standalone: Model, base: Model) -> Contest | None:
-        """On the bought labels. None if there are too few to hold any out."""
+        """Predict the bought rows with both models, or return None if too few were bought."""
         positions = np.array(self.bought.positions, np.intp)
         if len(np.unique(self.folds[positions])) < 2:
             return None
         try:
-            taught = self._out_of_fold(positions)
+            distilled = self._out_of_fold(positions)
         except ValueError:
             return None  # the ensemble needs more rows than a fold has
         judges = Labeled(
@@ -94,19 +97,19 @@ class Audition:
         )
         alone = base.outputs(judges.rows)
         mix = standalone.targets(judges.labels).mean(axis=0)
-        return Contest(base, judges, alone, taught, standalone.calibration, mix, "bought labels")
+        return Contest(base, judges, alone, distilled, standalone.calibration, mix, "bought labels")
 
     def _out_of_fold(self, positions: Ints) -> Floats:
         fold_of_label = self.folds[positions]
-        taught = np.empty((len(positions), len(self.bought.classes)), np.float32)
+        distilled = np.empty((len(positions), len(self.bought.classes)), np.float32)
         for fold in np.unique(fold_of_label):
             held_out = fold_of_label == fold
-            stand_in = self._stand_in(fold, known=np.flatnonzero(~held_out))
-            taught[held_out] = stand_in.outputs(self.pool.take(positions[held_out]))
-        return taught
+            model = self._fit_for_fold(fold, known=np.flatnonzero(~held_out))
+            distilled[held_out] = model.outputs(self.pool.take(positions[held_out]))
+        return distilled
 
-    def _stand_in(self, fold: int, known: Ints) -> Model:
-        """Taught the ``known`` labels, and the collective's answers for the fold's other rows."""
+    def _fit_for_fold(self, fold: int, known: Ints) -> Model:
+        """Fit a model to the ``known`` labels, and to level 2 for the fold's unlabeled rows."""
         bought = self.bought
         rows = np.array(bought.positions, np.intp)[known]
         targets = one_hot(np.array(bought.codes, np.intp)[known], len(bought.classes))
@@ -119,7 +122,10 @@ class Audition:
 
 
 def in_classes(base: Model, classes: Sequence[Label]) -> Model | None:
-    """None for a user's own Learner, which can't answer in the classes that were added."""
+    """Map the base model to the run's classes, or return None if it can't be.
+
+    A user's own Learner can't predict classes that were added after it was trained.
+    """
     try:
         return mapped_to_task(base, replace(base.task, classes=tuple(classes)), base.task.classes)
     except SetupError:
@@ -133,34 +139,38 @@ def on_own_rows(
     pool: Rows,
     refit: Callable[[Labeled], Model] | None,
 ) -> Contest | None:
-    """With a calibration to the party's own class mix. None if its rows lack the pool's columns.
+    """Compare the two models on the party's own rows, calibrated to its own class mix.
 
-    A base model that was brought has no ``refit``, and may know the train rows by heart.
+    Returns None if those rows lack the pool's columns. A pretrained base model has no ``refit``, so
+    it is scored on train rows that it may have memorised.
     """
     held = holdings_of(party)
     judges = held.validation or held.train
     assert judges is not None
     plain = with_calibration(standalone, None)
     try:
-        taught = plain.outputs(judges.rows)
+        distilled = plain.outputs(judges.rows)
     except SetupError:
         return None
-    alone: Floats | None = base.outputs(judges.rows)
+    folds = None
     if held.validation is None and refit is not None:
         folds = Folds.of(judges, base.task.classes, FOLDS, stream(base.task.seed, "folds"))
-        if folds is not None:
-            alone = folds.outputs(lambda rest, rows: refit(rest).outputs(rows))
+    alone: Floats | None
+    if folds is None or refit is None:
+        alone = base.outputs(judges.rows)
+    else:
+        alone = folds.outputs(lambda rest, rows: refit(rest).outputs(rows))
     if alone is None:
         return None
     if standalone.calibration is None:
-        return Contest(base, judges, alone, taught, None)
+        return Contest(base, judges, alone, distilled, None)
     on_pool = plain.outputs(pool.take(slice(None, None, math.ceil(len(pool) / FOLD_ROWS))))
-    calibration = calibrate_for_own(taught, plain.targets(judges.labels), on_pool)
-    return Contest(base, judges, alone, taught, calibration)
+    calibration = calibrate_for_own(distilled, plain.targets(judges.labels), on_pool)
+    return Contest(base, judges, alone, distilled, calibration)
 
 
 def with_class_weights(standalone: Model) -> Model:
-    """With those of the party's ``ensemble`` put back, since calibration takes them out."""
+    """Put the class weights of the party's ``ensemble`` back, since calibration takes them out."""
     calibration = standalone.calibration
     if calibration is None:
         return standalone

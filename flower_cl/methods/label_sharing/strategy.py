@@ -1,22 +1,21 @@
-"""Parties with their own columns about the same rows share one labelling budget."""
+"""Parties with their own columns about the same rows share one labeling budget."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import SkipValidation
-
-from flower_cl.core.settings import Count, Natural, Share
+from flower_cl.core.settings import Share
+from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
 from flower_cl.methods.label_sharing.labeling.first_labels import open_ledger
 from flower_cl.methods.label_sharing.labeling.ledger import Ledger
-from flower_cl.methods.label_sharing.labeling.oracles import Function, Person, as_oracle
+from flower_cl.methods.label_sharing.labeling.oracles import Person
+from flower_cl.methods.label_sharing.labeling.purchasing import Purchasing
 from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.methods.label_sharing.queries import Sampling, SamplingName
-from flower_cl.methods.label_sharing.server import Buying, LabelRun
+from flower_cl.methods.label_sharing.server import LabelRun
+from flower_cl.methods.label_sharing.settings import LabelingSettings
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
 from flower_cl.server.classes import classes_of
@@ -26,11 +25,11 @@ from flower_cl.server.strategy import FREE_ON_RESUME, Collaboration
 
 
 @dataclass(kw_only=True, eq=False)
-class LabelSharing(Collaboration):
+class LabelSharing(LabelingSettings, Collaboration):
     """Parties share one labeling budget. Each round buys a batch that they choose together.
 
     Every party refits two small models to the labels, and shares their out-of-fold predictions.
-    Each then stacks all that it hears, starting from the plain average.
+    Each then fits a stack to its own and its peers' predictions, starting from their plain average.
 
     Parameters
     ----------
@@ -49,14 +48,7 @@ class LabelSharing(Collaboration):
     For the others, see ``Collaboration``.
     """
 
-    oracle: Annotated[Any, SkipValidation] = None
-    known_labels: Annotated[Any, SkipValidation] = None
-    budget: Natural = 100
-    batch_size: Count = 10
-    sampling: SamplingName | Sampling = "balanced"
-    explore: Share | None = None
     calibrate: bool = True
-    answers: Sequence[str | PathLike[str]] | str | PathLike[str] = ()
     match: Literal["id", "common-ids"] = "id"
 
     method = "label-sharing"
@@ -99,7 +91,11 @@ class LabelSharing(Collaboration):
             sampling="own" if callable(self.sampling) else self.sampling,
             batch_size=min(self.batch_size, len(ids)),
         )
-        return LabelRun(context, config, self._buying(context, config, ledger), ids, test_rows)
+        purchasing = Purchasing(ledger, self, ids)
+        stated = self._stated_classes(context, config)
+        if isinstance(purchasing.oracle, Person):
+            self._check_for_person(ledger, [*config.classes, *stated])
+        return LabelRun(context, config, purchasing, stated, test_rows)
 
     def _labels_to_buy(self, ledger: Ledger, ids: list[Any]) -> int:
         spent = ledger.spent(until=0)
@@ -112,55 +108,30 @@ class LabelSharing(Collaboration):
         free = sum(str(key) not in settled for key in ids)
         return min(self.budget - spent, free)
 
-    def _oracle(self, ledger: Ledger) -> Function | Person:
-        has_all_its_labels = bool(ledger.queries) and ledger.spent(until=0) == self.budget
-        if self.oracle is None and has_all_its_labels:
-            return list  # never called
-        return as_oracle(self.oracle)
-
-    def _share_of_chance(self) -> float:
-        if self.explore is not None:
-            return self.explore
-        if self.sampling == "balanced":
-            return 0.0  # it draws its rows already
-        return 0.5
-
-    def _buying(self, context: RunContext, config: LabelConfig, ledger: Ledger) -> Buying:
-        oracle = self._oracle(ledger)
+    def _stated_classes(self, context: RunContext, config: LabelConfig) -> list[Label]:
+        """The strategy's ``classes``, and any more that the run in ``start_from`` had."""
         classes = list(self.classes or ())
         if context.origin is not None:
             classes += context.origin.kept_classes([*config.classes, *classes])
-        if isinstance(oracle, Person):
-            first = {query.label for query in ledger.having("labeled", until=0)}
-            if len({*config.classes, *classes, *first}) < 2:
-                raise SetupError("To check a person's answers, the strategy needs classes = [...].")
-            if self.out is None:
-                raise SetupError("A person's labels take time, so the run needs a folder, out.")
-        assert not isinstance(self.answers, str | PathLike)
-        answers = [Path(file) for file in self.answers]
-        return Buying(
-            ledger,
-            oracle,
-            self.budget,
-            self.batch_size,
-            self.sampling,
-            self._share_of_chance(),
-            classes,
-            answers,
-        )
+        return classes
 
-
-# C2AL, by Z.-K. Chong, H. Ohsaki and B. Ng, arXiv:2403.18436.
-#
-# Their paper is "Collaborative Active Learning in Conditional Trust Environment".
+    def _check_for_person(self, ledger: Ledger, classes: list[Label]) -> None:
+        first = {query.label for query in ledger.having("labeled", until=0)}
+        if len({*classes, *first}) < 2:
+            raise SetupError("To check a person's answers, the strategy needs classes = [...].")
+        if self.out is None:
+            raise SetupError("A person's labels take time, so the run needs a folder, out.")
 
 
 @dataclass(kw_only=True, eq=False)
 class C2AL(LabelSharing):
-    """The paper's protocol, in one exchange a round.
+    """The protocol of C2AL, in which level 1 is only the frozen base models' predictions.
 
-    Level 1 is the frozen base models' predictions. From its round ``ensemble_from`` on, each party
-    fits its own ``ensemble`` to its columns and level 1; until then its level 1 stands in.
+    From its round ``ensemble_from`` on, each party fits its own ``ensemble`` to its columns and
+    level 1. Until then it uses its own level 1 as level 2.
+
+    See Z.-K. Chong, H. Ohsaki and B. Ng, "Collaborative Active Learning in Conditional Trust
+    Environment", arXiv:2403.18436.
     """
 
     sampling: SamplingName | Sampling = "least-confidence"

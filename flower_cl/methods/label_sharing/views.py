@@ -1,4 +1,4 @@
-"""The two models that each party refits to the bought labels, in LabelSharing."""
+"""A party's views: the two small models that it refits to the bought labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,12 +57,12 @@ class Views:
         return predictions
 
     def predict(self, view: View, rows: Floats) -> Floats:
-        """For rows outside the pool, all folds' models vote."""
+        """Predict rows outside the pool, as the mean of all folds' models."""
         voters = [model for models in self.models[view] for model in models]
         return self._mean(voters, rows)
 
     def dump(self) -> Files:
-        """The classes and every model, as files."""
+        """Save the classes and every model."""
         return {
             "views.json": to_json({"classes": self.classes}),
             **nest("all", dump_estimator(self.models)),
@@ -81,15 +81,15 @@ class Views:
         total = np.zeros(shape)
         for model in models:
             if isinstance(model, ExtraTreeClassifier):
-                said = model.predict_proba(rows, check_input=False)
+                probabilities = model.predict_proba(rows, check_input=False)
             else:
-                said = model.predict_proba(rows)
-            total[:, model.classes_] += said
+                probabilities = model.predict_proba(rows)
+            total[:, model.classes_] += probabilities
         return (total / len(models)).astype(np.float32)
 
 
 def _fit_both(rows: Floats, codes: Ints, seed: int) -> tuple[list[Any], list[Any]]:
-    """The trees and the logistic model of one fold. With one class there are none."""
+    """Fit the trees and the logistic model of one fold. With one class there are none."""
     n_classes = len(np.unique(codes))
     if n_classes < 2:
         return [], []

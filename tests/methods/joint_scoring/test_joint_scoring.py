@@ -7,11 +7,11 @@ import pytest
 
 from flower_cl import C2AL, JointScoring, LabelSharing, SetupError, load
 from tests.helpers import Wire
-from tests.methods.label_sharing.helpers import QuickConsortium, quick
+from tests.methods.label_sharing.helpers import QuickConsortium
 
 
 def train(kind, world, budget):
-    strategy = quick(kind, parties=list("abc"), oracle=world.oracle, budget=budget, out="run")
+    strategy = kind(parties=list("abc"), oracle=world.oracle, budget=budget, out="run")
     Wire(world.parties(), folder="run/parties").start(strategy)
 
 

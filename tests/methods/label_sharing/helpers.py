@@ -12,11 +12,6 @@ SHEETS = Path("run/labeling")
 WORDS = ["no", "yes"]
 
 
-def quick(kind, **settings):
-    """The strategy, judged by the Brier score. Resampling the AUC takes most of a small run."""
-    return kind(**{"metric": "brier", **settings})
-
-
 def level_one_in(envelopes):
     """Each model's predictions in these envelopes of an open exchange."""
     return [view for envelope in envelopes for view in envelope.payload.views]
@@ -43,7 +38,7 @@ class Study:
         options = {"oracle": self.oracle, "budget": 8, "classes": self.words, **options}
         try:
             return simulate(
-                quick(C2AL, answers=answers, batch_size=4, **options),
+                C2AL(answers=answers, batch_size=4, **options),
                 self.world.parties(model=None)[:2],
                 out="run",
                 resume=Path("run").exists(),

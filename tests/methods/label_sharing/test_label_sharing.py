@@ -16,7 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import C2AL, LabelSharing, Party, SetupError, load, simulate
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
 from tests.helpers import EXACT, Consortium, Wire, cli, same_numbers
-from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in, quick
+from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -57,7 +57,7 @@ def test_c2al_is_the_papers_protocol():
         dataclasses.replace(p, ensemble_from=i)
         for i, p in enumerate(world.parties(disclosure=EXACT), 1)
     ]
-    result = simulate(quick(C2AL, oracle=world.oracle, budget=24, batch_size=6), parties)
+    result = simulate(C2AL(oracle=world.oracle, budget=24, batch_size=6), parties)
 
     pool, bought = world.pool, []
     level_one = {n: world.base(n).predict_proba(pool[c])[:, 1] for n, c in world.columns.items()}
@@ -84,7 +84,7 @@ def test_no_shared_prediction_has_seen_its_rows_label():
         wire = Wire(world.parties()[:2], stop_after_the_views)
         buying = {"oracle": world.oracle, "budget": 20, "batch_size": 20}
         with pytest.raises(KeyboardInterrupt):
-            wire.start(quick(LabelSharing, parties=ABC[:2], exchange="open", **buying))
+            wire.start(LabelSharing(parties=ABC[:2], exchange="open", **buying))
         request, reply = wire.exchanged(RefitRequest, "a")[1]
         views = level_one_in(reply.envelopes)
         assert [x.view for x in views] == ["trees", "linear"]
@@ -103,9 +103,7 @@ def test_frozen_level_one_crosses_each_edge_once(kind):
     world = QuickConsortium()
     wire = Wire(world.parties())
     graph = nx.DiGraph(["ab", "cb", "bc"])
-    wire.start(
-        quick(kind, parties=ABC, oracle=world.oracle, budget=20, graph=graph, exchange="open")
-    )
+    wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, graph=graph, exchange="open"))
     sent = level_one_in(x for _, reply in wire.exchanged(RefitRequest) for x in reply.envelopes)
     assert sorted(x.party for x in sent if x.view == "base") == ABC
     for name, senders in {"a": [], "b": ["a", "c"], "c": ["b"]}.items():
@@ -119,10 +117,10 @@ def test_frozen_level_one_crosses_each_edge_once(kind):
 @both
 def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
     world, forest = QuickConsortium(pool=60), RandomForestClassifier(2)
-    sealed = quick(kind, oracle=world.oracle, budget=20, exchange="sealed")
+    sealed = kind(oracle=world.oracle, budget=20, exchange="sealed")
     expected = simulate(sealed, world.parties(ensemble=forest))
     wire = Wire(world.parties(ensemble=forest), shuffle=1, folder="run/parties")
-    wire.start(quick(kind, parties=ABC, oracle=world.oracle, budget=20, out="run"))
+    wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, out="run"))
     same_numbers(load("run"), expected)
     assert load("run").importances == expected.importances
     assert not any("importances" in message.content["flower_cl"]["body"] for message in wire.raw)
@@ -141,7 +139,7 @@ def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base
 
     parties = world.parties() if with_base else world.parties(model=None)
     with pytest.warns(UserWarning, match="adds a class: '-7'") if with_base else nullcontext():
-        result = simulate(quick(kind, oracle=oracle, budget=60), parties[:2])
+        result = simulate(kind(oracle=oracle, budget=60), parties[:2])
     assert result.classes_.tolist() == result.models["a"].classes_.tolist() == [-7, 0, 1]
     new = result.predict_proba(world.pool, party="a")[:, 0]
     assert roc_auc_score(world.pool["u"] > world.pool["u"].median(), new) > 0.65
@@ -157,9 +155,7 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
 ):
     world = QuickConsortium(pool=20)
     world.pool[:] = 1.0
-    strategy = quick(
-        kind, oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling
-    )
+    strategy = kind(oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling)
     assert simulate(strategy, world.parties()[:2]).queried == world.asked
     assert len(world.asked) == len(set(world.asked)) == bought
 
@@ -169,14 +165,14 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
 )
 def test_only_a_rule_that_ranks_leaves_half_to_chance_unasked(settings, by_chance):
     world = QuickConsortium(pool=30)
-    strategy = quick(LabelSharing, oracle=world.oracle, budget=8, **settings)
+    strategy = LabelSharing(oracle=world.oracle, budget=8, **settings)
     simulate(strategy, world.parties(ensemble=GaussianNB())[:2], out="run")
     assert Path("run/labels.csv").read_text().count(",chance,") == by_chance
 
 
 def test_rows_are_aligned_by_id_whatever_their_order():
     world = QuickConsortium(ids=[f"{n:03}" for n in range(7, 607, 3)])
-    strategy, parties = quick(LabelSharing, oracle=world.oracle, budget=10), world.parties()[:2]
+    strategy, parties = LabelSharing(oracle=world.oracle, budget=10), world.parties()[:2]
     expected = simulate(strategy, parties)
     rows, labels = world.test
     parties[1] = dataclasses.replace(
@@ -201,9 +197,9 @@ def test_missing_or_repeated_ids_are_refused(damage, cause):
     a, b, c = world.parties()
     parties = [a, dataclasses.replace(b, pool=damage(world.pool)), c]
     with pytest.raises(SetupError, match=cause):
-        simulate(quick(LabelSharing, oracle=world.oracle), parties)
+        simulate(LabelSharing(oracle=world.oracle), parties)
     with pytest.raises(SetupError, match=cause):
-        Wire(parties).start(quick(LabelSharing, parties=ABC, oracle=world.oracle))
+        Wire(parties).start(LabelSharing(parties=ABC, oracle=world.oracle))
     assert world.asked == []
 
 
@@ -212,7 +208,7 @@ def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(ou
     world, calm = QuickConsortium(pool=60), QuickConsortium(pool=60)
 
     def run(oracle, **options):
-        strategy = quick(LabelSharing, oracle=oracle, budget=20, classes=[0, 1])
+        strategy = LabelSharing(oracle=oracle, budget=20, classes=[0, 1])
         return simulate(strategy, world.parties(model=None), **options)
 
     def flaky(ids):
@@ -240,14 +236,14 @@ def test_known_labels_come_from_a_file_a_series_or_a_dict():
     world.truth.rename("label").rename_axis("id").to_csv("known.csv")
     oracles = [world.oracle, "known.csv", world.truth, lambda ids: world.truth[ids[::-1]].to_dict()]
     parties = world.parties(model=None)[:2]
-    first, *others = (simulate(quick(C2AL, oracle=x, budget=20), parties).labels for x in oracles)
+    first, *others = (simulate(C2AL(oracle=x, budget=20), parties).labels for x in oracles)
     assert all(labels.equals(first) for labels in others)
 
 
 def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
     world = QuickConsortium()
     result = simulate(
-        quick(C2AL, oracle=lambda ids: world.oracle(ids).where(np.array(ids) % 2 == 0), budget=15),
+        C2AL(oracle=lambda ids: world.oracle(ids).where(np.array(ids) % 2 == 0), budget=15),
         world.parties()[:1],
     )
     assert len(result.queried) == 15
@@ -257,7 +253,7 @@ def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
 
 def test_an_oracle_that_miscounts_is_refused():
     with pytest.raises(SetupError, match="gave 1 labels for 10 ids"):
-        simulate(quick(C2AL, oracle=lambda ids: [1]), QuickConsortium().parties())
+        simulate(C2AL(oracle=lambda ids: [1]), QuickConsortium().parties())
 
 
 def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
@@ -286,7 +282,7 @@ def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
 def test_an_unfitted_base_model_is_refused():
     world = QuickConsortium()
     with pytest.raises(SetupError, match="not fitted"):
-        simulate(quick(C2AL, oracle=world.oracle), world.parties(model=LogisticRegression()))
+        simulate(C2AL(oracle=world.oracle), world.parties(model=LogisticRegression()))
 
 
 @both

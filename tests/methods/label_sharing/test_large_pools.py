@@ -10,14 +10,13 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import LabelSharing, Party, SetupError, simulate
 from flower_cl.core.memory import spare_memory
 from flower_cl.errors import Damaged
-from flower_cl.methods.label_sharing import combiners, limits
-from flower_cl.methods.label_sharing.collective import held_once
+from flower_cl.methods.label_sharing import combiners, server
+from flower_cl.methods.label_sharing.inputs import held_once
 from flower_cl.protocol.records import ARRAYS
 from flower_cl.storage import stores
 from flower_cl.storage.files import read_archive
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import same_numbers
-from tests.methods.label_sharing.helpers import quick
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -36,7 +35,7 @@ def crowd(count):
 
 
 def run(count, rows, oracle=TRUTH.__getitem__, budget=20, exchange="open", **options):
-    strategy = quick(LabelSharing, oracle=oracle, budget=budget, exchange=exchange)
+    strategy = LabelSharing(oracle=oracle, budget=budget, exchange=exchange)
     return simulate(strategy, crowd(count), POOL[:rows], workers=1, **options)
 
 
@@ -63,7 +62,7 @@ def test_the_messages_of_an_exchange_share_the_bytes_of_a_payload():
                 packed.extend(array.data for array in message.content[ARRAYS].values())
             return messages
 
-    simulate(quick(Watched, oracle=list, budget=0, exchange="open"), crowd(3), POOL[:30])
+    simulate(Watched(oracle=list, budget=0, exchange="open"), crowd(3), POOL[:30])
     assert len(packed) == 3 * 2
     assert len(set(map(id, packed))) == 3
 
@@ -123,7 +122,7 @@ def test_a_spool_that_has_gone_to_disk_can_be_pickled(monkeypatch):
 
 
 def test_a_run_that_would_not_fit_is_refused_with_the_figure(monkeypatch):
-    monkeypatch.setattr(limits, "spare_memory", lambda: 10**6)
+    monkeypatch.setattr(server, "spare_memory", lambda: 10**6)
     with pytest.raises(SetupError, match=r"need about 8 MB of memory, and 1 MB is free"):
         run(3, 20_000, pytest.fail)
 

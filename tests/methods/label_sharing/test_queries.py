@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flower_cl import SetupError
-from flower_cl.methods.label_sharing.queries import best, rank, take_turns
+from flower_cl.methods.label_sharing.queries import best, rank, round_robin
 
 ROWS = np.array([[0.48, 0.48, 0.04], [0.40, 0.30, 0.30], [0.39, 0.37, 0.24], [0.9, 0.05, 0.05]])
 
@@ -72,7 +72,7 @@ def test_best_agrees_with_sorting(scores, count):
     st.integers(0, 9),
 )
 def test_round_robin_fills_the_batch_with_distinct_rows(rankings, count, start):
-    chosen = take_turns(
+    chosen = round_robin(
         {str(i): np.array(rows, int) for i, rows in enumerate(rankings)}, count, start
     )
     assert len(chosen) == min(count, len({row for rows in rankings for row in rows}))

@@ -1,1 +1,1 @@
-"""Buying labels, and never losing one."""
+"""Gets labels from an oracle or a person, and keeps each on disk as soon as it comes."""

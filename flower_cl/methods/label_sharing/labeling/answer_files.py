@@ -1,4 +1,4 @@
-"""Reading a person's answers, from a filled sheet or from an export of Label Studio's."""
+"""Reads a person's answers, from a filled sheet or from a Label Studio export."""
 
 import codecs
 from collections.abc import Collection, Hashable, Sequence
@@ -28,13 +28,13 @@ from flower_cl.methods.label_sharing.labeling.sheets import (
 from flower_cl.storage.files import from_cell
 
 NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".pq", ".zip", ".gz"}
-MARKS_OF_AN_EXPORT = {"annotation_id", "lead_time"}
+EXPORT_COLUMNS = {"annotation_id", "lead_time"}
 
 
 def read_answers(
     path: Path, shown: Sequence[str] = (), encoding: str = "utf-8", skip: str = SKIP
 ) -> list[Answer]:
-    """Every row of a sheet, or what an export decides.
+    """Read the answer in each row of a sheet, or for each task of an export.
 
     ``shown`` are the columns that the person was given to look at.
     """
@@ -49,13 +49,13 @@ def read_answers(
         form = TableFormat(header=True, encoding=_checked_encoding(path, encoding))
     table = read_cells(path, form)
     added = set(map(name_key, table.columns)) - set(map(name_key, shown))
-    if added & MARKS_OF_AN_EXPORT:
+    if added & EXPORT_COLUMNS:
         return _export_answers(_table_annotations(table, path, in_tasks), path, skip)
     return _sheet_answers(table, path, in_tasks)
 
 
 def _checked_encoding(path: Path, stated: str) -> str:
-    """The encoding to read with. A sheet's is set on the oracle, and not where a table's is."""
+    """Return the encoding to read a sheet with, or say how to set it on the oracle."""
     content = path.read_bytes()
     encoding = stated
     remedy = (
@@ -93,7 +93,7 @@ def _id_column(table: pd.DataFrame, path: Path) -> Hashable:
 
 
 def _only_other_column(table: pd.DataFrame, path: Path, shown: Collection[str]) -> Hashable:
-    """A person may rename the column of answers."""
+    """Find the column of answers that a person has renamed, as the only one that is unknown."""
     known = {ID, *OWN_COLUMNS, *map(name_key, shown)}
     others = [name for name in table.columns if name_key(printable(from_cell(name))) not in known]
     if len(others) != 1:

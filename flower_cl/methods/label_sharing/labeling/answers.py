@@ -1,4 +1,4 @@
-"""Checking a person's answers against the ledger, and accepting the sound ones."""
+"""Checks a person's answers against the ledger, and accepts the sound ones."""
 
 import warnings
 from collections.abc import Collection, Iterable, Sequence
@@ -16,7 +16,7 @@ from flower_cl.storage.files import from_cell
 
 
 class Intake:
-    """One resume's answers: ``hear`` each file, and then ``settle`` them all."""
+    """Collects the answers of one resume: ``add`` each file's, and then ``settle`` them all."""
 
     def __init__(
         self, ledger: Ledger, classes: Sequence[Label], pool_ids: Collection[str], budget: int
@@ -33,7 +33,7 @@ class Intake:
         self._tied: dict[str, list[Answer]] = {}
         self._rejected: dict[str, list[Answer]] = {}
 
-    def hear(self, answers: Iterable[Answer], *, earlier: bool = False) -> None:
+    def add(self, answers: Iterable[Answer], *, earlier: bool = False) -> None:
         """Note a file's answers. ``earlier`` marks the sheet of a batch that the run has left."""
         for answer in answers:
             where, key, text, standing = answer
@@ -57,7 +57,7 @@ class Intake:
                 self.refuse(problem, earlier=earlier and query.status != "open")
 
     def refuse(self, problem: str, *, earlier: bool = False) -> None:
-        """Note what can't be read. The answers of an ``earlier`` sheet are in the ledger."""
+        """Note a problem. In an ``earlier`` sheet it only warns, since the ledger has those."""
         if earlier:
             warnings.warn(f"{problem} Its earlier answers are kept.", stacklevel=2)
         else:
@@ -70,8 +70,8 @@ class Intake:
             if query.label is not None:
                 self._compare(query, query.label, given)
             elif len(given) > 1:
-                said = [f"{where} says {self._classes[code]!r}" for code, where in given.items()]
-                self.refuse(f"The answers for id {key!r} conflict: {' and '.join(said)}.")
+                sources = [f"{where} says {self._classes[code]!r}" for code, where in given.items()]
+                self.refuse(f"The answers for id {key!r} conflict: {' and '.join(sources)}.")
             elif given:
                 [(code, where)] = given.items()
                 self._accept(query, self._classes[code], where)
@@ -86,13 +86,13 @@ class Intake:
             raise SetupError("\n".join([*self._problems, closing]))
 
     def _report_ties(self) -> None:
-        """A tie is a problem only while nothing else has settled its row."""
+        """Refuse each tie between annotators, unless something else has settled its row."""
         for key, votes in self._tied.items():
             if self._ledger.queries[key].status != "open":
                 continue
-            said = [f"{vote.where} says {from_cell(vote.text or '')!r}" for vote in votes]
+            sources = [f"{vote.where} says {from_cell(vote.text or '')!r}" for vote in votes]
             self.refuse(
-                f"The annotators tie on id {key!r}: {' and '.join(said)}. Add an annotation, "
+                f"The annotators tie on id {key!r}: {' and '.join(sources)}. Add an annotation, "
                 "mark one as the ground truth and export as JSON, or decide it on the sheet."
             )
 
@@ -159,9 +159,10 @@ class Intake:
         return hint
 
     def _find(self, key: str) -> Query | None:
-        """Spreadsheets drop the zeros of 007, and our sheets write out control characters.
+        """Find the query for an id as a sheet spells it.
 
-        Either is undone where no other row can be meant.
+        Spreadsheets drop the zeros of 007, and our sheets write out control characters. Either is
+        undone where no other row can be meant.
         """
         queries = self._ledger.queries
         for spelling in _spellings(key):

@@ -22,8 +22,34 @@ from flower_cl.storage.queries import CSV_COPY, JSON_COPY
 from flower_cl.storage.run_folder import RunFolder
 
 
+def open_ledger(context: RunContext, known_labels: Any, ids: Sequence[Any]) -> Ledger:
+    """Open a resumed run's ledger, or make a new run's with its first labels.
+
+    A new ledger is not yet saved, since the parties may still refuse the run.
+    """
+    journal = context.journal
+    # Labels cost money: even a run with no folder writes them down.
+    folder = journal.folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{journal.run}")
+    ledger = Ledger(folder)
+    known = known_queries(known_labels, ids)
+    if ledger.queries or context.has_begun_before:
+        if ledger.queries:  # otherwise they are lost, which the run says in its own words
+            check_still_known(known, ledger)
+        return ledger
+
+    carried = []
+    origin = context.origin
+    if origin is not None:
+        earlier = open_finished(Path(origin.folder))
+        if earlier.id != origin.run:
+            raise SetupError(f"start_from: {origin.folder} now holds another run.")
+        carried = carried_queries(earlier, ids)
+    ledger.queries = {str(query.id): query for query in merged(carried, known)}
+    return ledger
+
+
 def carried_queries(earlier: RunFolder, ids: Sequence[Any]) -> list[Query]:
-    """What an earlier run settled. Rows that have left the pool are kept, for they may return."""
+    """Read an earlier run's labels and skips. Rows that left the pool stay, as they may return."""
     ledger = Ledger(earlier.path)
     ledger.match_labels(earlier.summary["classes"])
     held = len(ledger.having("labeled"))
@@ -48,7 +74,7 @@ def carried_queries(earlier: RunFolder, ids: Sequence[Any]) -> list[Query]:
 
 
 def known_queries(given: Any, ids: Sequence[Any]) -> list[Query]:
-    """The user's ``known_labels``, for the rows that are in the pool."""
+    """Read the user's ``known_labels``, for the rows that are in the pool."""
     if given is None:
         return []
     known = _as_known(given)
@@ -67,7 +93,7 @@ def known_queries(given: Any, ids: Sequence[Any]) -> list[Query]:
 
 
 def merged(carried: Sequence[Query], known: Sequence[Query]) -> list[Query]:
-    """A known label fills in a skipped row, and may not contradict an earlier label."""
+    """Join an earlier run's labels with the known ones, which may fill in skips but not differ."""
     by_id = {str(query.id): query for query in carried}
     disputes = []
     for query in known:
@@ -106,7 +132,7 @@ def _as_known(given: Any) -> KnownLabels:
 
 
 def _absent(keys: list[str], ids: Sequence[Any], source: object) -> list[str]:
-    """The keys that are no id of the pool. If all are, it is another pool."""
+    """Return the keys that are no id of the pool. If that is all of them, refuse the source."""
     in_pool = set(map(str, ids))
     absent = [key for key in keys if key not in in_pool]
     if keys and len(absent) == len(keys):
@@ -121,29 +147,3 @@ def _is_same(label: Label | None, other: Label | None) -> bool:
     if label is None or other is None:
         return False
     return bool(encode([label], [other])[0] == 0)
-
-
-# The ledger with which a label-sharing run opens, whether it is new or resumed.
-
-
-def open_ledger(context: RunContext, known_labels: Any, ids: Sequence[Any]) -> Ledger:
-    """A new run's first labels are in it, but not yet on disk: its parties may still refuse."""
-    journal = context.journal
-    # Labels cost money: even a run with no folder writes them down.
-    folder = journal.folder or Path(tempfile.gettempdir(), f"flower-cl-labels-{journal.run}")
-    ledger = Ledger(folder)
-    known = known_queries(known_labels, ids)
-    if ledger.queries or context.has_begun_before:
-        if ledger.queries:  # otherwise they are lost, which the run says in its own words
-            check_still_known(known, ledger)
-        return ledger
-
-    carried = []
-    origin = context.origin
-    if origin is not None:
-        earlier = open_finished(Path(origin.folder))
-        if earlier.id != origin.run:
-            raise SetupError(f"start_from: {origin.folder} now holds another run.")
-        carried = carried_queries(earlier, ids)
-    ledger.queries = {str(query.id): query for query in merged(carried, known)}
-    return ledger

@@ -1,4 +1,7 @@
-"""The annotations in a Label Studio export: JSON, or the flat JSON-MIN, CSV and TSV."""
+"""Reads a Label Studio export, and decides each row's answer from its annotations.
+
+An export is JSON, or one of the flat formats: JSON-MIN, CSV and TSV.
+"""
 
 import json
 import re
@@ -41,7 +44,7 @@ class Annotation:
 
 
 def json_annotations(path: Path, shown: Collection[str]) -> list[Annotation]:
-    """Those of a JSON or JSON-MIN export. ``shown`` are the keys of a task's own data."""
+    """Read a JSON or JSON-MIN export. ``shown`` are the keys of a task's own data."""
     try:
         content = json.loads(path.read_bytes())
         if isinstance(content, dict):
@@ -62,7 +65,7 @@ def json_annotations(path: Path, shown: Collection[str]) -> list[Annotation]:
 def flat_annotations(
     records: Mapping[str, Record], path: Path, shown: Collection[str]
 ) -> list[Annotation]:
-    """One for each record, which is given by where it stands in the file."""
+    """Read one annotation from each record of a flat export. The keys say where each stands."""
     columns = list(dict.fromkeys(name for record in records.values() for name in record))
     known = {ID, *OWN_COLUMNS, *map(name_key, shown)}
     control = _control([name for name in columns if name_key(name) not in known], path)
@@ -120,7 +123,7 @@ def _choices_control(results: Sequence[Record], path: Path) -> str | None:
 
 
 def _control(names: Sequence[str], path: Path) -> str | None:
-    """Ours or, in a config of the user's own, the only one."""
+    """Choose the control that has the answers: ours or, in a user's own config, the only one."""
     ours = find_name(names, ANSWER)
     if ours is not None:
         return str(ours)
@@ -142,7 +145,7 @@ def _nested_choices(annotation: Record, control: str | None) -> list[str]:
 
 
 def _flat_choices(value: object) -> list[str]:
-    """One choice stands as it is. None or several are an object, which a table holds as JSON."""
+    """Read a flat export's choices. One is plain text, and none or several are a JSON object."""
     if isinstance(value, str) and re.fullmatch(r'\{"choices": ?\[.*\]\}', value):
         with suppress(ValueError):
             value = json.loads(value)
@@ -163,7 +166,7 @@ def _flat_history(record: Record, where: str) -> list[Record]:
 
 
 def _is_rejected(annotation: Record) -> bool:
-    """Whether the last word on it is a rejection. Editions and formats record that differently."""
+    """Whether an annotation's latest review rejected it. Editions and formats differ in that."""
     history = [event.get("action") for event in _newest_first(annotation.get("history"))]
     for action in [annotation.get("last_action"), *history]:
         if action == "rejected":
@@ -180,7 +183,7 @@ def _newest_first(events: Sequence[Record] | None) -> list[Record]:
 
 
 def _name_of(annotator: object) -> str:
-    """An annotator is a number, an email address or an object that has both."""
+    """An annotator's name, from a number, an email address or an object that has both."""
     if isinstance(annotator, dict):
         annotator = annotator.get("email") or annotator.get("id")
     if annotator in (None, "None"):  # a table spells it out
@@ -192,11 +195,11 @@ def _as_on_a_sheet(value: object) -> str:
     return str(as_cell(as_text(value)))
 
 
-# From a row's annotations to its answer: the ground truth, or else what most annotators chose.
-
-
 def decide(annotations: Iterable[Annotation], skip: str) -> list[Answer]:
-    """The answers of an export. A row that was asked twice is two tasks, and has one vote."""
+    """Decide each row's answer: the ground truth, or else what most annotators chose.
+
+    A row that was asked twice is two tasks, whose annotations are counted together.
+    """
     by_row: dict[str, list[Annotation]] = {}
     for annotation in annotations:
         by_row.setdefault(annotation.id, []).append(annotation)
@@ -220,7 +223,7 @@ def _decide_row(annotations: Sequence[Annotation], skip: str) -> list[Answer]:
 
 
 def _count(annotations: Sequence[Annotation], skip: str) -> list[Answer]:
-    """The winner or, in a tie, each vote for a leader. Who skips abstains."""
+    """Return the winning choice or, in a tie, each vote for a leader. A skip is no vote."""
     first = annotations[0]
     votes: dict[str, dict[str | int, Annotation]] = {}
     for place, annotation in enumerate(annotations):
@@ -233,7 +236,7 @@ def _count(annotations: Sequence[Annotation], skip: str) -> list[Answer]:
 
     most = max(len(voters) for voters in votes.values())
     leaders = [
-        Answer(_signed(annotation), first.id, choice, "tied")
+        Answer(_with_annotator(annotation), first.id, choice, "tied")
         for choice, voters in votes.items()
         if len(voters) == most
         for annotation in voters.values()
@@ -243,7 +246,7 @@ def _count(annotations: Sequence[Annotation], skip: str) -> list[Answer]:
     return [leaders[0]._replace(standing="given")]
 
 
-def _signed(annotation: Annotation) -> str:
+def _with_annotator(annotation: Annotation) -> str:
     if not annotation.annotator:
         return annotation.where
     return f"{annotation.where}, annotator {annotation.annotator}"

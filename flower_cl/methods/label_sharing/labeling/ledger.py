@@ -1,4 +1,4 @@
-"""Every row that was asked about. A label is on disk before anything else happens."""
+"""The ledger of every row that was asked about. It saves a label before anything uses it."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -18,7 +18,7 @@ RECEIPT = ".labels-bought.json"
 
 @dataclass
 class Query:
-    """``round`` is the latest in which the row was asked about. ``party`` nominated it.
+    """A row that was asked about, most recently in ``round``. ``party`` nominated it.
 
     Round 0 has what the run began with: an earlier run's queries, and labels that were "known".
     """
@@ -73,7 +73,7 @@ class Ledger:
             query.status = "labeled"
 
     def save(self) -> None:
-        """Write both copies. One that was found at fault is first kept aside."""
+        """Write labels.json and labels.csv. A damaged one is first kept under another name."""
         for path in self._suspects:
             if path.exists():
                 keep_aside(path)
@@ -83,7 +83,7 @@ class Ledger:
             write_json(self.folder / RECEIPT, {"labels": len(self.having("labeled"))})
 
     def mend(self) -> None:
-        """Write the copies again, if one was found at fault."""
+        """Write both files again, if one was found damaged."""
         if self._suspects:
             self.save()
 
@@ -115,7 +115,7 @@ class Ledger:
         self.queries = {str(query.id): query for query in self.queries.values()}
 
     def match_labels(self, classes: Sequence[Label]) -> None:
-        """Spell as the classes do those labels whose types had to be guessed."""
+        """Respell the labels whose types had to be guessed, so that they match the classes."""
         if self._typed:
             return
         for query in self.queries.values():

@@ -50,7 +50,7 @@ Function: TypeAlias = Callable[[list[Any]], Iterable[Any]]
 
 
 class KnownLabels:
-    """A row whose label isn't known is skipped, at no cost."""
+    """An oracle that looks labels up by id. A row that it lacks is skipped, at no cost."""
 
     def __init__(self, labels: "Mapping[Any, Label] | pd.Series[Any]", source: object) -> None:
         self.source = source
@@ -66,7 +66,7 @@ class KnownLabels:
 
 
 def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Series[Any]":
-    """Labels by id. A file of two columns needs no names for them: the id comes first."""
+    """Read a file of labels by id. With two columns it needs no roles: the id comes first."""
     names = [str(name) for name in read_cells(path, form).columns]
     if set(map(name_key, names)) >= set(COLUMNS):
         return _labels_of_a_run(path, form, roles)
@@ -78,7 +78,7 @@ def read_labels(path: Path, roles: Roles, form: TableFormat = PLAIN) -> "pd.Seri
 
 
 def as_oracle(oracle: Any) -> Function | Person:
-    """Whatever a user gave as ``oracle``, as a function or a person."""
+    """Turn whatever a user gave as ``oracle`` into a function or a person."""
     if isinstance(oracle, str) and oracle == "person":
         return Person()
     if isinstance(oracle, str | PathLike):
@@ -124,7 +124,7 @@ def _labels_in(path: Path, form: TableFormat, roles: Roles) -> "pd.Series[Any]":
 
 
 def _labels_of_a_run(path: Path, form: TableFormat, roles: Roles) -> "pd.Series[Any]":
-    """A run's own labels.csv. Its checksums give each value's type, unless someone edited it."""
+    """Read a run's own labels.csv. Its checksums give the values' types, unless it was edited."""
     try:
         entries = read_table(path).entries
     except Damaged:
@@ -145,7 +145,7 @@ def _unquoted(label: Label) -> Label:
 
 
 def _ask(oracle: Function, ids: list[Any]) -> Iterable[Any]:
-    """The oracle's answers in the order of the ids, whatever it returned them in."""
+    """Call the oracle, and return its answers in the order of the ids, whatever their form."""
     answers = as_pandas(oracle(list(ids)))
     if isinstance(answers, pd.DataFrame) and answers.shape[1] == 1:
         answers = answers.iloc[:, 0]
@@ -170,23 +170,23 @@ def _is_indexed_by(answers: "pd.Series[Any]", ids: list[Any]) -> bool:
 
 
 def _skip_unlabeled(batch: Sequence[Query], ledger: Ledger, classes: Sequence[Label]) -> None:
-    """Among words, -1 says that the oracle has no label, unless it is a class already."""
+    """Skip the rows that got -1 among text labels, unless -1 is a class already."""
     bought = {query.label for query in batch if query.label is not None}
     others = [*classes, *(label for label in bought if label_key(label) != UNLABELED)]
-    marks = {label for label in bought if means_no_label(label, others)}
-    marked = [query for query in batch if query.label in marks]
-    for query in marked:
+    placeholders = {label for label in bought if means_no_label(label, others)}
+    unlabeled = [query for query in batch if query.label in placeholders]
+    for query in unlabeled:
         ledger.settle(query, None)
-    if marked:
+    if unlabeled:
         warnings.warn(
-            f"The oracle gave -1 among text labels for {len(marked)} rows, which are skipped. "
+            f"The oracle gave -1 among text labels for {len(unlabeled)} rows, which are skipped. "
             "If -1 is a class, name it in the strategy's classes.",
             stacklevel=2,
         )
 
 
 def _roles_of_two(names: list[str], stated: Roles) -> Roles:
-    """The id comes first, unless what was stated, or a column called id, says otherwise."""
+    """Find which column is the id: the first, unless a stated role or a name shows otherwise."""
     first, second = names
     if stated.target:
         is_reversed = name_key(first) == name_key(stated.target)

@@ -1,4 +1,4 @@
-"""Spending the label budget: which rows are asked about in a round, and getting their labels."""
+"""Spends the label budget: chooses each round's rows, and gets their labels."""
 
 import math
 import warnings
@@ -15,7 +15,13 @@ from flower_cl.errors import Damaged, Paused, SetupError, listing
 from flower_cl.methods.label_sharing.labeling.answer_files import read_answers
 from flower_cl.methods.label_sharing.labeling.answers import Intake
 from flower_cl.methods.label_sharing.labeling.ledger import RECEIPT, Ledger, Query
-from flower_cl.methods.label_sharing.labeling.oracles import Function, KnownLabels, Person, consult
+from flower_cl.methods.label_sharing.labeling.oracles import (
+    Function,
+    KnownLabels,
+    Person,
+    as_oracle,
+    consult,
+)
 from flower_cl.methods.label_sharing.labeling.sheets import (
     ANSWER,
     Answer,
@@ -24,33 +30,26 @@ from flower_cl.methods.label_sharing.labeling.sheets import (
     skip_word,
     write_sheet,
 )
-from flower_cl.methods.label_sharing.queries import draw, take_turns
+from flower_cl.methods.label_sharing.queries import draw, round_robin
+from flower_cl.methods.label_sharing.settings import LabelingSettings, random_share
 from flower_cl.storage.files import keep_aside
 from flower_cl.storage.queries import CSV_COPY, JSON_COPY
 
 
 class Purchasing:
-    """The budget counts labels, so a skipped row costs nothing.
+    """Buys a batch of labels in each round. The budget counts labels, so a skip costs nothing.
 
     ``positions`` has each row's place in the pool, by the text of its id.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        oracle: Function | Person,
-        ids: Sequence[Any],
-        budget: int,
-        batch_size: int,
-    ) -> None:
+    def __init__(self, ledger: Ledger, settings: LabelingSettings, ids: Sequence[Any]) -> None:
+        self.oracle = _oracle_of(settings, ledger)
         ledger.match_ids(ids)
         self.ledger = ledger
+        self.settings = settings
         self.positions = {str(key): position for position, key in enumerate(ids)}
-        self._oracle = oracle
         self._ids = ids
-        self._budget = budget
-        self._batch_size = batch_size
-        self._askable = _askable(oracle, ids)
+        self._askable = _askable(self.oracle, ids)
         self._sheet_folder = ledger.folder / "labeling"
 
     def check_nothing_is_lost(self, rounds_done: int, labels_used: int = 0) -> None:
@@ -89,28 +88,24 @@ class Purchasing:
 
     def goes_on(self, server_round: int) -> bool:
         """Whether this round leaves some of the budget, and a row to spend it on."""
-        if self.ledger.spent(until=server_round) >= self._budget:
+        if self.ledger.spent(until=server_round) >= self.settings.budget:
             return False
         if self.ledger.having("open"):
             return True
         return len(self.free(server_round)) > 0 and not self.forgone(server_round)
 
     def forgone(self, server_round: int) -> int:
-        """The labels that go unbought, where only this sheet's few skips would call for another."""
+        """How many labels stay unbought, because a few skips aren't worth one more sheet."""
         ledger = self.ledger
         if ledger.round != server_round or ledger.having("open"):
             return 0
-        unspent = self._budget - ledger.spent()
+        unspent = self.settings.budget - ledger.spent()
         if unspent <= self._skips(since=server_round) and self._is_too_few_for_a_sheet(unspent):
             return unspent
         return 0
 
     def choose(
-        self,
-        server_round: int,
-        rankings: Mapping[str, Ints],
-        explore: float,
-        rng: np.random.RandomState,
+        self, server_round: int, rankings: Mapping[str, Ints], rng: np.random.RandomState
     ) -> None:
         """Fill the round's batch. A resumed run keeps the batches that it already has."""
         ledger = self.ledger
@@ -119,16 +114,17 @@ class Purchasing:
         carried = ledger.having("open")
         count = max(self._next_batch_size() - len(carried), 0)
 
-        # The share of chance is kept over the whole run, so that small batches get theirs too.
+        # The random share is kept over the whole run, so that small batches get theirs too.
+        explore = random_share(self.settings)
         asked = len(ledger.queries)
         drawn_before = int(asked * explore)
         by_chance = int((asked + count) * explore) - drawn_before
-        ranked = take_turns(rankings, count - by_chance, first=asked - drawn_before)
+        ranked = round_robin(rankings, count - by_chance, first=asked - drawn_before)
 
         to_draw = count - len(ranked)
         rest = np.setdiff1d(self.free(server_round), list(ranked), assume_unique=True)
         drawn_rows = rest[draw(len(rest), to_draw, rng)]
-        drawn = take_turns(dict.fromkeys(rankings, drawn_rows), to_draw, first=asked)
+        drawn = round_robin(dict.fromkeys(rankings, drawn_rows), to_draw, first=asked)
 
         batch = list(carried)
         for row, party in ranked.items():
@@ -146,17 +142,17 @@ class Purchasing:
         if ledger.round > server_round:
             return
         ledger.match_labels(classes)
-        if not isinstance(self._oracle, Person):
-            consult(self._oracle, ledger, classes)
+        if not isinstance(self.oracle, Person):
+            consult(self.oracle, ledger, classes)
             return
         if any(query.round == server_round for query in ledger.having("labeled", "skipped")):
             return
         queries = ledger.having("open")
-        sheet = write_sheet(self._sheet_folder, queries, classes, self._oracle.show)
+        sheet = write_sheet(self._sheet_folder, queries, classes, self.oracle.show)
         save()
         raise Paused(
             f"{len(queries)} rows wait for their labels "
-            f"({ledger.spent()} of {self._budget} so far).\n"
+            f"({ledger.spent()} of {self.settings.budget} so far).\n"
             f"Fill in the column {ANSWER!r} of {sheet}\n"
             f"with {listing(classes, most=20)}, or {skip_word(classes)!r}. "
             "Blank rows are asked again.\n"
@@ -178,7 +174,7 @@ class Purchasing:
         last_batch = max(batches.values(), default=0)
         if ledger.round < last_batch:
             self._refuse(f"written the sheet of round {last_batch}")
-        intake = Intake(ledger, classes, self.positions, self._budget)
+        intake = Intake(ledger, classes, self.positions, self.settings.budget)
         for path in paths:
             earlier = batches.get(path, ledger.round) < ledger.round
             try:
@@ -189,36 +185,36 @@ class Purchasing:
                     problem += " For a blank sheet in its place, move this one away and resume."
                 intake.refuse(problem, earlier=earlier)
                 continue
-            intake.hear(answers, earlier=earlier)
+            intake.add(answers, earlier=earlier)
             if batches.get(path) == ledger.round:
                 self._clear_if_cut(path, answers)
         intake.settle()
 
     def _next_batch_size(self) -> int:
-        """A person's last sheet makes up for earlier skips, if they wouldn't be worth their own."""
-        unspent = self._budget - self.ledger.spent()
-        left_over = unspent - self._batch_size
+        """The next batch's size. A person's last sheet grows to make up for a few skips."""
+        unspent = self.settings.budget - self.ledger.spent()
+        left_over = unspent - self.settings.batch_size
         if self._skips(since=1) and self._is_too_few_for_a_sheet(left_over):
             return unspent
-        return min(self._batch_size, unspent)
+        return min(self.settings.batch_size, unspent)
 
     def _skips(self, since: int) -> int:
         """How many rows this run has skipped, from that round on."""
         return sum(query.round >= max(since, 1) for query in self.ledger.having("skipped"))
 
     def _is_too_few_for_a_sheet(self, rows: int) -> bool:
-        """One row, or under half a batch. Only a person minds: a function is simply asked again."""
-        if not isinstance(self._oracle, Person) or self._batch_size == 1:
+        """Whether a person would get only one row, or under half a batch. Functions don't mind."""
+        if not isinstance(self.oracle, Person) or self.settings.batch_size == 1:
             return False
-        return rows < max(math.ceil(self._batch_size / 2), 2)
+        return rows < max(math.ceil(self.settings.batch_size / 2), 2)
 
     def _read(self, path: Path, skip: str) -> list[Answer]:
-        if not isinstance(self._oracle, Person):
+        if not isinstance(self.oracle, Person):
             return read_answers(path, skip=skip)
-        return read_answers(path, shown_columns(self._oracle.show), self._oracle.encoding, skip)
+        return read_answers(path, shown_columns(self.oracle.show), self.oracle.encoding, skip)
 
     def _clear_if_cut(self, sheet: Path, answers: Sequence[Answer]) -> None:
-        """Make way for a whole sheet, where one has lost rows and holds no answer."""
+        """Move a sheet aside if it has lost rows and holds no answer, so that it is rewritten."""
         waiting = self.ledger.having("open")
         if len(answers) < len(waiting) and not any(answer.text for answer in answers):
             aside = keep_aside(sheet)
@@ -232,6 +228,14 @@ class Purchasing:
             f"missing or incomplete: they hold {len(ledger.having('labeled'))} labels. Put back "
             f"either from a backup, or start a new run in another folder.{last_resort}"
         )
+
+
+def _oracle_of(settings: LabelingSettings, ledger: Ledger) -> Function | Person:
+    """The user's oracle. A run that begins with its whole budget spent needs none."""
+    has_all_its_labels = bool(ledger.queries) and ledger.spent(until=0) == settings.budget
+    if settings.oracle is None and has_all_its_labels:
+        return list  # never called
+    return as_oracle(settings.oracle)
 
 
 def _askable(oracle: Function | Person, ids: Sequence[Any]) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""A batch for a person to label: a CSV to fill in, and the same as Label Studio tasks."""
+"""Writes a batch for a person to label, as a CSV sheet and as Label Studio tasks."""
 
 import json
 import re
@@ -21,10 +21,14 @@ SKIP = "skip"
 # XML 1.0 has no way to hold these, not even as character references.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _STARTS_A_VARIABLE = re.compile(r"\$(?=[\w\[\].{}])", re.ASCII)
+# These mean something in a flat export, which sets a task's data beside its own columns.
+_RESERVED_KEYS = {ID, ANSWER, "agreement", "history"}
 
 
 class Answer(NamedTuple):
-    """``id`` and ``text`` are spelt as on a sheet, where a formula has a quote before it.
+    """A person's answer for one row.
+
+    ``id`` and ``text`` are spelt as on a sheet, where a formula has a quote before it.
 
     ``text`` is empty where nothing was answered, and None where the task was cancelled.
     An answer that is "tied" with another, or that a reviewer "rejected", settles nothing.
@@ -37,7 +41,7 @@ class Answer(NamedTuple):
 
 
 def printable(text: str) -> str:
-    r"""Text with its control characters written out.
+    r"""Write out the control characters in a text.
 
     >>> print(printable("ring\a"))
     ring\x07
@@ -46,7 +50,7 @@ def printable(text: str) -> str:
 
 
 def literal(text: str) -> str:
-    """Text for a labeling config, which would take ``$10`` for a key of the task."""
+    """Escape text for a labeling config, which would take ``$10`` for a key of the task."""
     return _STARTS_A_VARIABLE.sub("\N{FULLWIDTH DOLLAR SIGN}", printable(text))
 
 
@@ -75,12 +79,6 @@ def skip_word(classes: Sequence[Label]) -> str:
     return word
 
 
-# A batch as Label Studio's tasks, and the labeling config that shows them.
-
-# These mean something in a flat export, which sets a task's data beside its own columns.
-_RESERVED_KEYS = {ID, ANSWER, "agreement", "history"}
-
-
 def data_keys(columns: Sequence[str]) -> list[str]:
     """Each column's key in a task. The editor ends a ``$key`` at anything but ASCII words.
 
@@ -100,7 +98,7 @@ def data_keys(columns: Sequence[str]) -> list[str]:
 
 
 def tasks_file(ids: Sequence[str], columns: Sequence[str], rows: Sequence[Sequence[str]]) -> bytes:
-    """The JSON to import."""
+    """Make the JSON file of tasks that is imported into Label Studio."""
     keys = [ID, *data_keys(columns)]
     tasks = [
         {"data": dict(zip(keys, [row_id, *row], strict=True))}
@@ -110,7 +108,7 @@ def tasks_file(ids: Sequence[str], columns: Sequence[str], rows: Sequence[Sequen
 
 
 def labeling_config(columns: Sequence[str], classes: Sequence[Label]) -> bytes:
-    """The XML to paste. Skipping is a choice, for only one export keeps the Skip button's."""
+    """Make Label Studio's XML config. Skip is a choice, since only JSON exports the button's."""
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Text", name=ID, value=f"${ID}")
     for place, (column, key) in enumerate(zip(columns, data_keys(columns), strict=True)):
@@ -147,7 +145,7 @@ def write_sheet(
 
 
 def sheets_in(folder: Path) -> dict[Path, int | None]:
-    """Each sheet with its round. A person's own copy, such as batch-001-mine.csv, has none."""
+    """Find each sheet and its round. A person's own copy, such as batch-001-mine.csv, has none."""
     sheets: dict[Path, int | None] = {}
     for path in sorted(folder.resolve().glob("batch-*.csv")):
         sheets[path] = None

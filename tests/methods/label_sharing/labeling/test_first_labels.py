@@ -9,7 +9,7 @@ import pytest
 
 from flower_cl import C2AL, LabelSharing, Paused, Person, RunError, SetupError, load, simulate
 from tests.helpers import ROOT, cli, contents
-from tests.methods.label_sharing.helpers import QuickConsortium, quick
+from tests.methods.label_sharing.helpers import QuickConsortium
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -19,7 +19,7 @@ IDS = [f"{n:03}" for n in range(40)]
 def run(world, out=None, parties=None, kind=C2AL, resume=False, **options):
     options = {"oracle": world.oracle, "batch_size": 4, "explore": 0.5, **options}
     parties = parties or world.parties()[:2]
-    return simulate(quick(kind, **options), parties, out=out, resume=resume)
+    return simulate(kind(**options), parties, out=out, resume=resume)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from flower_cl import C2AL, simulate
 from flower_cl.errors import Damaged
 from flower_cl.storage.queries import read_queries
 from tests.helpers import ROOT, cli
-from tests.methods.label_sharing.helpers import QuickConsortium, quick
+from tests.methods.label_sharing.helpers import QuickConsortium
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -22,7 +22,7 @@ def go(world, folder=RUN, stop_at=None):
             raise ConnectionError
         return world.oracle(ids)
 
-    strategy = quick(C2AL, oracle=oracle, budget=12, batch_size=4)
+    strategy = C2AL(oracle=oracle, budget=12, batch_size=4)
     return simulate(strategy, world.parties()[:2], out=folder, resume=folder.exists())
 
 

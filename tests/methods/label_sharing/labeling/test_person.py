@@ -9,7 +9,7 @@ import pytest
 
 from flower_cl import C2AL, Person, SetupError, load, simulate
 from tests.helpers import ROOT, cli
-from tests.methods.label_sharing.helpers import SHEETS, WORDS, Study, quick
+from tests.methods.label_sharing.helpers import SHEETS, WORDS, Study
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -21,7 +21,7 @@ def test_a_person_gets_what_a_function_would():
     study.fill(2)
     result = study.go()
     expected = simulate(
-        quick(C2AL, oracle=study.truth, budget=8, batch_size=4, classes=WORDS),
+        C2AL(oracle=study.truth, budget=8, batch_size=4, classes=WORDS),
         study.world.parties(model=None)[:2],
     )
     assert result.labels.equals(expected.labels)
