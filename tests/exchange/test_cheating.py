@@ -1,17 +1,13 @@
 """Sites that hold a consortium file, against a coordinator that cheats."""
 
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.clientapp import ClientApp
 from sklearn.naive_bayes import GaussianNB
 
-from flower_cl import Disclosure, EmbeddedGrid, Party, PredictionSharing, SetupError
-from flower_cl.client.handlers import Handler, register
+from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal, unseal
 from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
 from flower_cl.protocol.base import Malformed
@@ -20,35 +16,29 @@ from flower_cl.protocol.requests import PeerKeys
 from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.flower.sandbox import sandbox
 from flower_cl.scenario.consortium import Consortium
-from tests.cheats import AGGREGATOR, WAYS, Cheat, add, delivery, looks_random, prediction_config
+from tests.cheats import (
+    AGGREGATOR,
+    WAYS,
+    Cheat,
+    add,
+    delivery,
+    listed_sites,
+    looks_random,
+    prediction_config,
+)
 from tests.helpers import POOL, own
 from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
 PRIVATE = ["sealed", "summed"]
 
 
-@contextmanager
 def members(names="abc", impostor=None):
-    keys = {name: parse_private_key(new_private_key()) for name in names}
-    publics = {name: key.public_key() for name, key in keys.items()}
-    if impostor:
-        keys[impostor] = parse_private_key(new_private_key())
     disclosure = Disclosure(exchanges=PRIVATE)
     parties = [
         Party(name, GaussianNB(var_smoothing=0.1), own(i), pool=POOL, disclosure=disclosure)
         for i, name in enumerate(names)
     ]
-
-    def party(context):
-        return parties[context.node_config["partition-id"]]
-
-    def membership(context):
-        return Membership(keys[party(context).name], publics)
-
-    app = register(ClientApp(), Handler(party, "sites", warm=True, membership=membership))
-    with EmbeddedGrid(app, len(names)).running() as grid:
-        grid.members = publics
-        yield grid
+    return listed_sites(parties, impostor, warm=True)
 
 
 @pytest.mark.parametrize("way", WAYS)
