@@ -1,7 +1,7 @@
 """The handlers that make a ClientApp a party."""
 
+import inspect
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -81,7 +81,9 @@ def add_handlers(
     folder : where the party keeps its state, trained model, budget and logs, under its name. By
         default the calling app has one of its own in ``~/.local/state/flower-cl/apps``.
     """
-    caller = sys._getframe(1)  # inspect.stack would look up the source of every frame
+    here = inspect.currentframe()  # inspect.stack would look up the source of every frame
+    assert here is not None
+    caller = here.f_back or here
     source = Path(caller.f_globals.get("__file__", ".")).resolve()  # a notebook has no file
 
     def folder_of(context: Context) -> Folder:
