@@ -124,7 +124,7 @@ def test_a_site_nominates_a_fifth_of_its_pool_at_most_over_all_runs():
         "sampling": "least-confidence",
         "explore": 0,
     }
-    wire = Wire(world.parties()[:2], folder="sites")
+    wire = Wire(world.parties(test=None)[:2], folder="sites")
     wire.start(LabelSharing(budget=200, batch_size=200, **greedy))
     assert (nominated(wire), len(world.asked)) == (40, 200)
 
@@ -145,7 +145,7 @@ def test_a_site_releases_views_of_one_pool_in_three_runs():
         assert envelopes
         return {x.view for x in level_one_in(envelopes)} - {"base"}
 
-    assert all(views(seed, world.parties(model=None)) for seed in range(3))
+    assert all(views(seed, world.parties(model=None, test=None)) for seed in range(3))
     with pytest.warns(UserWarning, match="To release more, state max_views"):
-        assert not views(3, world.parties(model=None))
-    assert views(4, QuickConsortium(pool=61).parties(model=None))
+        assert not views(3, world.parties(model=None, test=None))
+    assert views(4, QuickConsortium(pool=61).parties(model=None, test=None))

@@ -156,7 +156,7 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
     world = QuickConsortium(pool=20)
     world.pool[:] = 1.0
     strategy = kind(oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling)
-    assert simulate(strategy, world.parties()[:2]).queried == world.asked
+    assert simulate(strategy, world.parties(test=None)[:2]).queried == world.asked
     assert len(world.asked) == len(set(world.asked)) == bought
 
 
@@ -166,7 +166,7 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
 def test_only_a_rule_that_ranks_leaves_half_to_chance_unasked(settings, by_chance):
     world = QuickConsortium(pool=30)
     strategy = LabelSharing(oracle=world.oracle, budget=8, **settings)
-    simulate(strategy, world.parties(ensemble=GaussianNB())[:2], out="run")
+    simulate(strategy, world.parties(ensemble=GaussianNB(), test=None)[:2], out="run")
     assert Path("run/labels.csv").read_text().count(",chance,") == by_chance
 
 
@@ -235,7 +235,7 @@ def test_known_labels_come_from_a_file_a_series_or_a_dict():
     world = QuickConsortium()
     world.truth.rename("label").rename_axis("id").to_csv("known.csv")
     oracles = [world.oracle, "known.csv", world.truth, lambda ids: world.truth[ids[::-1]].to_dict()]
-    parties = world.parties(model=None)[:2]
+    parties = world.parties(model=None, test=None)[:2]
     first, *others = (simulate(C2AL(oracle=x, budget=20), parties).labels for x in oracles)
     assert all(labels.equals(first) for labels in others)
 

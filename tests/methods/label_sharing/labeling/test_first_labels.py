@@ -18,7 +18,7 @@ IDS = [f"{n:03}" for n in range(40)]
 
 def run(world, out=None, parties=None, kind=C2AL, resume=False, **options):
     options = {"oracle": world.oracle, "batch_size": 4, "explore": 0.5, **options}
-    parties = parties or world.parties()[:2]
+    parties = parties or world.parties(test=None)[:2]
     return simulate(kind(**options), parties, out=out, resume=resume)
 
 
@@ -61,9 +61,10 @@ def test_a_larger_budget_buys_only_the_difference_and_asks_nothing_twice(world, 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed"])
 def test_two_runs_buy_and_learn_what_one_long_run_does(world, exchange):
-    run(world, "half", budget=4, exchange=exchange)
-    whole = run(world, budget=8, exchange=exchange)
-    carried = run(world, start_from="half", budget=8, exchange=exchange)
+    options = {"parties": world.parties()[:2], "exchange": exchange}
+    run(world, "half", budget=4, **options)
+    whole = run(world, budget=8, **options)
+    carried = run(world, start_from="half", budget=8, **options)
     assert carried.labels.equals(whole.labels)
     assert carried.scores.equals(whole.scores)
 
