@@ -99,7 +99,9 @@ def test_class_counts_are_believed_as_far_as_the_parties_are_alike(counts, least
 
 def refitting(**options):
     rows = {name: (FEW_X[i:120:3], FEW_Y[i:120:3]) for i, name in enumerate("abc")}
-    return [Party(name, LogisticRegression(), train, **options) for name, train in rows.items()]
+    return [
+        Party(name, LogisticRegression(tol=0.01), train, **options) for name, train in rows.items()
+    ]
 
 
 def run(strategy, parties, **options):

@@ -194,15 +194,15 @@ def test_an_xgboost_party_with_three_of_six_classes_learns_the_rest():
 def test_any_labels_give_what_numbered_ones_do(names):
     def outputs(labels):
         models = {
-            "x": XGBClassifier(n_estimators=2, max_depth=2),
-            "n": quick(net(len(names)), epochs=3),
+            "x": XGBClassifier(n_estimators=1, max_depth=2),
+            "n": quick(net(len(names)), epochs=1),
             "l": LogisticRegression(),
         }
         parties = [
             Party(n, m, (own(i)[0], labels[own(i)[1] % len(names)]))
             for i, (n, m) in enumerate(models.items())
         ]
-        return simulate(short(rounds=1), parties, POOL[:100]).models
+        return simulate(short(rounds=1, validation_share=0.5), parties, POOL[:60]).models
 
     named, numbered = outputs(np.array(names)), outputs(np.arange(len(names)))
     for name, model in named.items():

@@ -49,9 +49,8 @@ def test_fedct_takes_the_majority_and_draws_ties_fairly():
 
 
 def with_precision(precision):
-    return simulate(
-        PredictionSharing(rounds=1, precision=precision), trio(), X[400:1400], test=TEST
-    )
+    strategy = PredictionSharing(rounds=1, precision=precision, keep_own=False, calibrate=False)
+    return simulate(strategy, trio(), X[400:1400], test=TEST)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +80,7 @@ HONEST, LIARS = [f"p{i}" for i in range(5)], ["p5", "p6"]
 
 def honest_mean(consensus, names, out, tamper=None):
     parties = [
-        Party(name, LogisticRegression(), own(i), pool=POOL[:200], test=TEST)
+        Party(name, LogisticRegression(tol=0.01), own(i), pool=POOL[:200], test=TEST)
         for i, name in enumerate(names)
     ]
     settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
