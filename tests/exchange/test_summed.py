@@ -44,13 +44,16 @@ ABC = list("abc")
 def targets_both_ways(aggregator, senders, made_in):
     everyone = build_heard("a", made_in, dict.fromkeys(senders, 1.0), senders)
     each = [build_heard(name, made_in, {name: 1.0}, senders) for name in senders]
-    total = sum(summed.Standing.of(x, aggregator).flat() for x in each)
-    standing = summed.Standing.from_flat(total, each[0].predictions.shape[2])
-    votes = sum(summed.cast(own, standing, aggregator) for own in each)
+    parts = [summed.Weighting.of(own, aggregator) for own in each]
+    total = summed.Weighting.from_flat(sum(x.flat() for x in parts), each[0].predictions.shape[2])
+    votes = sum(
+        summed.weighted_share(own, part.weights, total, aggregator)
+        for own, part in zip(each, parts, strict=True)
+    )
     # A sum can't be judged peer by peer, so its weights go by what each party says of itself.
     with patch.object(recipes, "rate", lambda x, gamma, *_: (x, by_class(x, gamma), {})):
         plain = aggregator.aggregate([everyone])[0]
-    return plain, summed.targets_from(votes, each[0], standing, aggregator)
+    return plain, summed.targets_from(votes, each[0], total, aggregator)
 
 
 @pytest.mark.parametrize(
