@@ -1,4 +1,4 @@
-"""Summed exchange comes close to the open run, and shows nobody one party's predictions or score."""
+"""Summed exchange comes close to the open run, and shows nobody one party's values or score."""
 
 import dataclasses
 import json
