@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flower_cl.data.media.images import image_files
     from flower_cl.errors import Paused, RunError, SetupError
     from flower_cl.evaluation.result import RunResult, load
-    from flower_cl.learners.base import Learner, Task
+    from flower_cl.learners.base import Learner
     from flower_cl.learners.contract import check_learner
     from flower_cl.learners.model import Model
     from flower_cl.learners.pytorch import TorchLearner as TorchLearner
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from flower_cl.runtime.embedded.grid import EmbeddedGrid
     from flower_cl.runtime.simulation import simulate
     from flower_cl.scenario.loading import load_scenario
+    from flower_cl.tasks import Task
 
 # TorchLearner is public too, but is left out so that a star import needs no torch.
 __all__ = [
@@ -69,7 +70,7 @@ _HOMES = {
     "data.media.images": ["image_files"],
     "errors": ["Paused", "RunError", "SetupError"],
     "evaluation.result": ["RunResult", "load"],
-    "learners.base": ["Learner", "Task"],
+    "learners.base": ["Learner"],
     "learners.contract": ["check_learner"],
     "learners.model": ["Model"],
     "learners.pytorch": ["TorchLearner"],
@@ -85,6 +86,7 @@ _HOMES = {
     "runtime.embedded.grid": ["EmbeddedGrid"],
     "runtime.simulation": ["simulate"],
     "scenario.loading": ["load_scenario"],
+    "tasks": ["Task"],
 }
 
 

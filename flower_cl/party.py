@@ -15,6 +15,7 @@ from flower_cl.data.identity import describe, describe_settings
 from flower_cl.errors import SetupError
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.privacy.disclosure import Disclosure
+from flower_cl.tasks import TaskName
 
 OWN_FUNCTIONS = ("consensus", "sampling")
 """The settings of a strategy that a party holds itself in sealed exchange, where they are code."""
@@ -83,7 +84,7 @@ class Party(Stated):
     prepare: bool | None = None
     threads: Count = 1
     disclosure: Disclosure = field(default_factory=Disclosure)
-    task: Literal["classification", "regression"] | None = None
+    task: TaskName | None = None
     limits: Limits | None = field(default_factory=Limits)
     consensus: Callable[[Any], Floats] | None = None
     sampling: Callable[[Floats], Floats] | None = None

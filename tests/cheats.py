@@ -29,7 +29,7 @@ from tests.helpers import payloads
 
 AGGREGATOR = Aggregator(
     consensus="class-wise", gamma=10, blending="probabilities", sharpening="power",
-    temperature=0.5, balance=True, class_mix=None, targets="soft", regression=False, seed=0,
+    temperature=0.5, balance=True, class_mix=None, targets="soft", task="classification", seed=0,
 )  # fmt: skip
 
 

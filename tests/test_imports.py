@@ -23,6 +23,7 @@ LAYERS = [
     {"protocol"},
     {"metrics"},
     {"learners"},
+    {"tasks"},
     {"data"},
     {"migrations"},
     {"storage"},

@@ -30,6 +30,8 @@ from flower_cl.scenario.site import Site, is_site
 from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import folder_name
 from flower_cl.storage.stores import FolderStore
+from flower_cl.tasks import DEFAULT_TASK, TASKS
+from flower_cl.tasks.base import TaskKind
 
 MOST_LISTED_PARTIES = 30
 
@@ -65,8 +67,8 @@ def _sizes(party: Party) -> str:
     return ", ".join([*sizes, f"{pool} pool"])
 
 
-def _predicts_numbers(party: Party) -> bool:
-    return (party.task or task_of_model(party)) == "regression"
+def _kind_of(party: Party) -> TaskKind:
+    return TASKS[party.task or task_of_model(party) or DEFAULT_TASK]()
 
 
 def _training(party: Party) -> str:
@@ -75,11 +77,11 @@ def _training(party: Party) -> str:
     It shows a forgotten ``train``, or initial weights that are mistaken for trained ones.
     """
     held = holdings_of(party)
-    regression = _predicts_numbers(party)
-    classes = [] if regression else own_classes(held) or None
+    kind = _kind_of(party)
+    classes = (own_classes(held) or None) if kind.has_classes else []
     try:
         with warnings.catch_warnings(action="ignore"):
-            is_trained = trained_model(party, classes, regression=regression) is not None
+            is_trained = trained_model(party, kind, classes) is not None
     except Exception:  # it runs the user's code, and only the run knows every class
         return ""
     if is_trained:
@@ -166,4 +168,4 @@ def _try_alone(party: Party) -> None:
 
 def _try_if_fitted(party: Party) -> None:
     if is_fitted(instantiate(party.model, seed=0)):
-        trained_model(party, None, regression=_predicts_numbers(party))
+        trained_model(party, _kind_of(party), None)

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +15,6 @@ from flower_cl.cli.trained import open_trained
 from flower_cl.core.arrays import Floats
 from flower_cl.core.importing import extend_path
 from flower_cl.data.features import Features
-from flower_cl.data.labels import Label
 from flower_cl.data.media.datasets import is_saved_dataset
 from flower_cl.data.media.files import read_rows
 from flower_cl.data.media.images import is_image_name
@@ -30,6 +28,7 @@ from flower_cl.evaluation.result import RunResult, load, schema_in_run
 from flower_cl.scenario.documents import Problems, parse_value, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.storage.files import to_csv, write_atomically
+from flower_cl.tasks.base import TaskKind
 
 HEAD_LINES = 100
 
@@ -60,7 +59,7 @@ def predict_file(
     else:
         rows, ids = _read(path, data, features, features.schema)
         outputs = trained.model.outputs(rows)
-    columns = ids | _output_columns(outputs, trained.model.task.classes)
+    columns = ids | _output_columns(outputs, trained.model.task.kind)
     text = to_csv([list(columns), *zip(*columns.values(), strict=True)])
     if out is None:
         sys.stdout.write(text.replace("\r\n", "\n"))
@@ -159,11 +158,7 @@ def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str
     return str(left[0])
 
 
-def _output_columns(outputs: Floats, classes: Sequence[Label]) -> dict[str, Any]:
-    """The prediction and, unless in regression, a column of probabilities for each class."""
-    if not classes:
-        return {"prediction": outputs[:, 0]}
-    columns: dict[str, Any] = {"prediction": [classes[code] for code in outputs.argmax(axis=1)]}
-    for label, probabilities in zip(classes, outputs.T, strict=True):
-        columns[f"p({label})"] = probabilities
-    return columns
+def _output_columns(outputs: Floats, kind: TaskKind) -> dict[str, Any]:
+    """The prediction, and a column of probabilities for each class that the task has."""
+    by_class = {f"p({label})": outputs[:, code] for code, label in enumerate(kind.classes)}
+    return {"prediction": kind.answers(outputs), **by_class}

@@ -23,9 +23,9 @@ FALSE_ALARMS = 0.01
 USUAL_DOUBT = 0.01
 SHIFTING_PASSES = 30
 RANK_SPREAD = 0.22
-"""Of the ranks of one class's rows, from 0 to 1. Those of a model that knows nothing have 0.29."""
-HEARD_SPREAD = 0.7
-"""How far out the logit of a class's heard share may be."""
+"""The spread of the ranks, from 0 to 1, of one class's rows. Random ranks have 0.29."""
+PEERS_SPREAD = 0.7
+"""How far out the logit of a class's share in the pseudo-labels may be."""
 
 LEEWAY = Leeway(slope=0.5, shift=1.0, doubt=1.5)
 NO_SHIFT = LEEWAY._replace(shift=0.0)
@@ -38,32 +38,32 @@ class Trial(NamedTuple):
     ----------
     outputs, truth : for own rows that the model has not learned from, and their labels, one-hot.
     on_pool : the model's outputs for pool rows.
-    heard : the class mix of its targets.
-    gap : by how much its rows' columns differ from the pool's, from ``column_gap``.
+    peers_mix : the class mix of its pseudo-labels.
+    distance : by how much its rows' columns differ from the pool's, from ``column_distance``.
     """
 
     outputs: Floats
     truth: Floats
     on_pool: Floats
-    heard: Floats
-    gap: float
+    peers_mix: Floats
+    distance: float
 
 
 def calibrate(trial: Trial) -> Calibration:
     """Calibrate for rows like the party's own or, if those were picked by class, the pool's."""
     own = _smoothed(trial.truth.sum(axis=0))
-    heard = _smoothed(trial.heard * len(trial.on_pool))
-    skew = np.abs(own - heard).sum() / 2
+    peers_mix = _smoothed(trial.peers_mix * len(trial.on_pool))
+    skew = np.abs(own - peers_mix).sum() / 2
     rows_per_class = len(trial.truth) / len(own)
     # Picking rows by class moves no column further than it moves the classes.
-    has_own_population = trial.gap > skew
+    has_own_population = trial.distance > skew
     is_fair_sample = skew < ALIKE_MIXES and (len(own) == 2 or rows_per_class >= ENOUGH_TO_SHIFT)
     if has_own_population or is_fair_sample:
         return calibrate_to(trial.outputs, trial.truth)
-    if len(heard) == 2:
+    if len(peers_mix) == 2:
         for_own_rows = calibrate_to(trial.outputs, trial.truth)
-        return _following(for_own_rows, _mix_by_ranks(trial, heard), trial.on_pool)
-    return sureness_only(trial.outputs, trial.truth, heard)
+        return _following(for_own_rows, _mix_by_ranks(trial, peers_mix), trial.on_pool)
+    return sureness_only(trial.outputs, trial.truth, peers_mix)
 
 
 def calibrate_for_own(outputs: Floats, truth: Floats, on_pool: Floats) -> Calibration:
@@ -95,11 +95,11 @@ def calibrate_to(outputs: Floats, truth: Floats) -> Calibration:
     return fit(start, LEEWAY, outputs, truth, pivot=_smoothed(outputs.sum(axis=0)))
 
 
-def column_gap(own: Floats, pool: Floats) -> float:
+def column_distance(own: Floats, pool: Floats) -> float:
     """The most by which the share of rows under some value of a column differs, beyond chance.
 
     >>> rows = np.arange(1000.0).reshape(-1, 1)
-    >>> column_gap(rows[::2], rows) < 0, round(column_gap(rows[:500], rows), 1)
+    >>> column_distance(rows[::2], rows) < 0, round(column_distance(rows[:500], rows), 1)
     (True, 0.4)
     """
     cuts = np.quantile(pool, np.linspace(0, 1, 11), axis=0)
@@ -117,14 +117,14 @@ def imitation(on_pool: Floats, other_on_pool: Floats) -> Calibration:
     return _following(replace(_neutral(mix), slope=slope, doubt=0), mix, on_pool)
 
 
-def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
+def _mix_by_ranks(trial: Trial, peers_mix: Floats) -> Floats:
     """Estimate the pool's mix of two classes, from how the party's rows of each rank in the pool.
 
     Skewed peers can be far out about the mix, so theirs counts most where a class is scarce.
     """
     counts = trial.truth.sum(axis=0)
     if not counts.all():
-        return heard
+        return peers_mix
     risks = np.sort(trial.on_pool[:, 1])
     below = np.searchsorted(risks, trial.outputs[:, 1], "left")
     up_to = np.searchsorted(risks, trial.outputs[:, 1], "right")
@@ -136,8 +136,8 @@ def _mix_by_ranks(trial: Trial, heard: Floats) -> Floats:
     mixes = np.column_stack([1 - shares, shares])
     spread = RANK_SPREAD * np.sqrt(mixes**2 @ (1 / counts))
     fits_ranks = norm.logpdf(mixes @ mean_ranks, loc=0.5, scale=spread)
-    fits_heard = norm.logpdf(logits, loc=logit(heard[1]), scale=HEARD_SPREAD)
-    return np.asarray(softmax(fits_ranks + fits_heard) @ mixes)
+    fits_peers = norm.logpdf(logits, loc=logit(peers_mix[1]), scale=PEERS_SPREAD)
+    return np.asarray(softmax(fits_ranks + fits_peers) @ mixes)
 
 
 def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:

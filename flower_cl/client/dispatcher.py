@@ -167,7 +167,7 @@ class Dispatcher:
             config.exchange,
             private=config.is_private,
             precision=config.precision,
-            regression=config.regression,
+            kind=config.kind,
             run=self._header.run,
             tally=context.tally,
             budget=context.budget,

@@ -10,7 +10,7 @@ from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.party import Party, holdings_of
 
 
-def guide_of(party: Party) -> FitContext:
+def fit_context_of(party: Party) -> FitContext:
     """Gather what the party's estimator may use in a fit. Test rows are never among it."""
     held = holdings_of(party)
     return FitContext(party.fit_params or {}, held.train, held.validation, held.pool)

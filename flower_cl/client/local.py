@@ -2,25 +2,24 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
-
-import numpy as np
 
 from flower_cl.client.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import derive_seed
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.labels import Label, encode
-from flower_cl.learners.base import Task
+from flower_cl.data.labels import Label
 from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
-from flower_cl.metrics.scoring import Judging
+from flower_cl.metrics.scoring import PartyMetrics
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.replies import Outcome
 from flower_cl.protocol.requests import RunConfig
 from flower_cl.storage.files import Files
 from flower_cl.storage.state import dump_document, read_document
+from flower_cl.tasks import Task
+from flower_cl.tasks.base import TaskKind
 
 EVIDENCE = "evidence.json"
 Role: TypeAlias = Literal["alone", "together", "standalone"]
@@ -66,11 +65,11 @@ class LocalModel(Generic[T]):
         self.held = holdings_of(party)
         self.evidence = Evidence()
         self.decision: Decision | None = None
-        self._judgings: dict[tuple[Label, ...], Judging] = {}
+        self._metrics: dict[tuple[Label, ...], PartyMetrics] = {}
 
     def check(self) -> None:
         """Refuse metrics that don't fit the task, and say if unlabeled rows won't be used."""
-        self.judging(self.config.classes).check_direction(self.config.metric)
+        self.metrics(self.config.classes).check_direction(self.config.metric)
         self.check_unlabeled_rows()
 
     def warn_if_unlike_pool(self) -> None:
@@ -98,10 +97,14 @@ class LocalModel(Generic[T]):
         """A phrase for each column in which its rows don't resemble the pool."""
         return differences_from_pool(self.party)
 
+    def kind(self, classes: Sequence[Label]) -> TaskKind:
+        """The run's task with these classes, since bought labels may add to the config's."""
+        return replace(self.config.kind, classes=classes)
+
     def task(self, classes: Sequence[Label], purpose: str) -> Task:
         """The task for one of the party's models, with a seed of that model's own."""
         seed = derive_seed(self.config.seed, self.party.name, purpose)
-        return Task(tuple(classes), seed, keeps_rare=self.config.calibrate)
+        return Task.of(self.kind(classes), seed, keeps_rare=self.config.calibrate)
 
     def score(
         self, truth: Labeled, outputs: Floats, classes: Sequence[Label], role: Role | None = None
@@ -109,16 +112,16 @@ class LocalModel(Generic[T]):
         """Score by the run's metric. With a ``role``, the outputs are kept for the assessment."""
         if role is not None:
             self.evidence.note(role, truth, outputs, classes)
-        return self.judging(classes).run(truth.labels, outputs, classes)
+        return self.metrics(classes).run(truth.labels, outputs, self.kind(classes))
 
-    def judging(self, classes: Sequence[Label]) -> Judging:
+    def metrics(self, classes: Sequence[Label]) -> PartyMetrics:
         """The run's metric and the party's own, for these classes. Labels may add a class."""
         key = tuple(classes)
-        if key not in self._judgings:
-            self._judgings[key] = Judging.of(
-                self.config.metric, self.party.metric, classes, regression=self.config.regression
+        if key not in self._metrics:
+            self._metrics[key] = PartyMetrics.of(
+                self.config.metric, self.party.metric, self.kind(classes)
             )
-        return self._judgings[key]
+        return self._metrics[key]
 
 
 def assessment_archive(local: LocalModel[Any], outcome: Outcome) -> dict[str, Files]:
@@ -139,13 +142,13 @@ def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
     rows = {role: len(pair.labels) for role, pair in held.labeled.items() if pair is not None}
 
     trial = _trial(local, outcome)
-    classes = config.classes
+    classes: Sequence[Label] = config.classes
     figures: dict[str, Any] = {}
     targets = [Target(label=str(label)) for label in classes]
     if trial is not None:
-        classes = trial.classes
-        judging = local.judging(classes)
-        lead = judging.told if outcome.scored_on == "validation" else judging.run
+        classes = trial.kind.classes
+        metrics = local.metrics(classes)
+        lead = metrics.reported if outcome.scored_on == "validation" else metrics.run
         targets = trial.targets()
         figures = {
             "scored_on": outcome.scored_on,
@@ -157,11 +160,11 @@ def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
         party=local.party.name,
         family=config.family,
         exchange=config.exchange,
-        regression=config.regression,
+        task=config.kind.name,
         rows=rows | {"pool": len(held.pool)},
         kept_own=bool(outcome.kept_own),
         decision=local.decision,
-        targets=_with_class_mix(targets, held.train, classes),
+        targets=_with_class_mix(targets, held.train, local.kind(classes)),
         unlike_pool=local.unlike_pool,
         disclosure=asdict(local.party.disclosure),
         **figures,
@@ -178,14 +181,11 @@ def _trial(local: LocalModel[Any], outcome: Outcome) -> ScoredRows | None:
             outputs["together"] = outputs["alone"]
     if evidence.truth is None or "together" not in outputs:
         return None
-    return ScoredRows(evidence.truth.labels, evidence.classes, outputs)
+    return ScoredRows(evidence.truth.labels, local.kind(evidence.classes), outputs)
 
 
-def _with_class_mix(
-    targets: list[Target], train: Labeled | None, classes: Sequence[Label]
-) -> list[Target]:
-    if train is None or not classes:
+def _with_class_mix(targets: list[Target], train: Labeled | None, kind: TaskKind) -> list[Target]:
+    if train is None or not kind.classes:
         return targets
-    counts = np.bincount(encode(train.labels, classes) + 1, minlength=len(classes) + 1)[1:]
-    pairs = zip(targets, counts.tolist(), strict=True)
+    pairs = zip(targets, kind.counts(kind.targets(train.labels)), strict=True)
     return [target.model_copy(update={"train": count}) for target, count in pairs]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.labels import Label, agree_on_classes, are_words, distinct, encode, label_key
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.inputs import for_media
@@ -23,6 +24,8 @@ from flower_cl.learners.nets.huggingface import class_names, is_hugging_face
 from flower_cl.learners.pretrained import adopt_net, mapped_to_task, module_of
 from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.party import Party, holdings_of
+from flower_cl.tasks import Task
+from flower_cl.tasks.base import TaskKind
 
 TRIED_ROWS = 2000
 
@@ -142,15 +145,13 @@ It is above zero, since newly drawn weights can be lucky.
 
 def pretrained_model(party: Party, task: Task) -> Model | None:
     """The party's pretrained model, mapped to the run's classes. None if it is not trained."""
-    model = trained_model(party, task.classes, regression=task.regression)
+    model = trained_model(party, task.kind, task.classes)
     if model is None:
         return None
     return _mapped_to_run(model, party, task)
 
 
-def trained_model(
-    party: Party, classes: Sequence[Label] | None, *, regression: bool
-) -> Model | None:
+def trained_model(party: Party, kind: TaskKind, classes: Sequence[Label] | None) -> Model | None:
     """The party's pretrained model, with its own classes. None if it is not trained.
 
     Until the run's ``classes`` are agreed they are None, and some nets can't be judged.
@@ -160,15 +161,15 @@ def trained_model(
     if needs_sizes(party.model):
         if not (party.trained or _has_file(party)) or classes is None:
             return None
-        return _net(party, None, classes, regression=regression)
+        return _net(party, None, kind, classes)
 
     made = instantiate(party.model, seed=0)
     if module_of(made) is not None:
-        return _net(party, made, classes, regression=regression)
+        return _net(party, made, kind, classes)
     if isinstance(made, Learner):
-        return _learner(party, made, classes)
+        return _learner(party, made, kind, classes)
     if is_fitted(made):
-        return fitted_model(party, made, _columns(party, made), regression=regression)
+        return fitted_model(party, made, _columns(party, made), kind)
     if party.trained:
         raise SetupError("It has trained = true, but its estimator is not fitted.")
     return None
@@ -181,12 +182,14 @@ def is_known_as_trained(party: Party) -> bool:
     return not needs_sizes(party.model) and is_fitted(instantiate(party.model, seed=0))
 
 
-def fitted_model(party: Party, fitted: Any, columns: Choice, *, regression: bool) -> Model:
+def fitted_model(party: Party, fitted: Any, columns: Choice, kind: TaskKind) -> Model:
     """A fitted estimator or an earlier run's ``Model`` as a model, tried on two pool rows."""
-    if regression and estimator_kind(fitted) == "classifier":
-        raise SetupError("It is a classifier, and the task is regression.")
-    if not regression and not len(getattr(fitted, "classes_", ())):
-        raise SetupError('It is a regressor. To predict numbers, set task = "regression".')
+    if kind.has_classes:
+        fits_task = len(getattr(fitted, "classes_", ())) > 0
+    else:
+        fits_task = estimator_kind(fitted) != "classifier"
+    if not fits_task:
+        raise SetupError(kind.words.wrong_estimator)
     pool = holdings_of(party).pool
     try:
         model = fitted
@@ -237,11 +240,13 @@ def _has_file(party: Party) -> bool:
     return isinstance(party.model, Blueprint) and party.model.file is not None
 
 
-def _learner(party: Party, learner: Learner, classes: Sequence[Label] | None) -> Model | None:
+def _learner(
+    party: Party, learner: Learner, kind: TaskKind, classes: Sequence[Label] | None
+) -> Model | None:
     """A user's own Learner as a model in the run's classes, if its owner calls it trained."""
     if not party.trained or classes is None:
         return None
-    task = Task(tuple(classes), seed=0)
+    task = Task.of(replace(kind, classes=classes), seed=0)
     learner.setup(task)
     return Model(learner, _features(party), task, party.model)
 
@@ -249,12 +254,10 @@ def _learner(party: Party, learner: Learner, classes: Sequence[Label] | None) ->
 # Nets
 
 
-def _net(
-    party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
-) -> Model | None:
+def _net(party: Party, made: Any, kind: TaskKind, classes: Sequence[Label] | None) -> Model | None:
     """The party's net, if it is trained. ``made`` is None if it must first be told its sizes."""
     if party.trained:
-        return _adopted_net(party, made, classes, regression=regression)
+        return _adopted_net(party, made, kind, classes)
     state = _weight_state(party, made)
     if state == "fresh":
         return None
@@ -265,13 +268,14 @@ def _net(
             "Set trained = true to use it as it is, or trained = false to train it."
         )
     if train is None:
-        return _adopted_net(party, made, classes, regression=regression)
+        return _adopted_net(party, made, kind, classes)
     if classes is None:
         return None
 
     try:
-        model = _adopted_net(party, made, classes, regression=regression)
-        skill = _skill(_mapped_to_run(model, party, Task(tuple(classes), seed=0)), train)
+        model = _adopted_net(party, made, kind, classes)
+        task = Task.of(replace(kind, classes=classes), seed=0)
+        skill = _skill(_mapped_to_run(model, party, task), train)
     except SetupError:
         skill = None
     if skill is not None and (_has_file(party) or skill > LEAST_SKILL[state]):
@@ -308,9 +312,7 @@ def _is_drawn_anew(party: Party, made: Any) -> bool:
     return not all(one.equal(another) for one, another in pairs)
 
 
-def _adopted_net(
-    party: Party, made: Any, classes: Sequence[Label] | None, *, regression: bool
-) -> Model:
+def _adopted_net(party: Party, made: Any, kind: TaskKind, classes: Sequence[Label] | None) -> Model:
     features = _features(party, made)
     pool = holdings_of(party).pool
     try:
@@ -318,9 +320,9 @@ def _adopted_net(
             outputs = len(classes or ()) or 1
             made = instantiate(party.model, 0, n_features=features.size, n_classes=outputs)
         if module_of(made) is None:
-            return fitted_model(party, made, _columns(party, made), regression=regression)
+            return fitted_model(party, made, _columns(party, made), kind)
         with repeatable(0, party.threads):
-            return adopt_net(as_learner(made), features, pool, party.model, regression=regression)
+            return adopt_net(as_learner(made), features, pool, party.model, kind)
     except (RuntimeError, TypeError, ValueError, SetupError) as error:
         raise SetupError(
             "Its trained net can't take the pool's rows as they are. Give it the rows in the form "
@@ -334,10 +336,7 @@ def _skill(model: Model, train: Labeled) -> float:
     size = len(train.labels)
     tried = train.at(np.linspace(0, size - 1, min(size, TRIED_ROWS)).astype(np.intp))
     truth = model.targets(tried.labels)
-    guess = truth.mean(axis=0)
-    if not model.task.regression:
-        guess = np.full(model.task.outputs, 1 / model.task.outputs)
-    blind = np.square(truth - guess).sum()
+    blind = np.square(truth - model.task.kind.blind_guess(truth)).sum()
     missed = np.square(truth - model.outputs(tried.rows)).sum()
     return float(1 - missed / blind) if blind else 0.0
 

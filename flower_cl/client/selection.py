@@ -1,8 +1,8 @@
-"""Whether a party leaves with the taught model or with its own. Test rows have no say.
+"""Decides whether a party leaves with the model trained together or with its model alone.
 
-Both are tried on the same labeled rows, which neither has learned from. The mean of two leads
-decides, each in its standard errors. One is in the party's metric. The other is in squared error,
-once both models are calibrated, which sees small changes that accuracy would lose among its noise.
+Both are scored on the same labeled rows, which neither has learned from, and never on test rows.
+The mean of two leads decides, each in its standard errors. One is in the party's metric. The other
+is in squared error, once both models are calibrated, and shows changes too small for accuracy.
 """
 
 from dataclasses import dataclass
@@ -20,37 +20,36 @@ from flower_cl.metrics.builtin import title
 from flower_cl.metrics.comparison import Lead, PairedTest
 from flower_cl.metrics.scoring import Metric
 
-# These were chosen on the untidy benchmark, with seeds from 1000 on.
-LEAST_LEAD = 0.5
-LEAST_LEAD_IN_NUMBERS = 1.25
-"""There the two leads are much the same, so their mean is no surer than one."""
+# Leads are in standard errors. These were chosen on the untidy benchmark, with seeds from 1000 on.
 LEAST_LEAD_IN_ONE_POPULATION = -1.0
-"""There teaching seldom hurts, and a party's own rows may be a poor sample."""
+"""For a party that serves the pool, peers seldom hurt, and its own rows may be a poor sample."""
 LESS_TO_AVERAGE = 0.5
+WORSE = -0.5
+"""The lead in squared error rules a model out by itself only where it is under this."""
 CLEAR = 2.0
 FEWEST_UNSEEN = 0.05
 """Classes that the party's rows lack count once they are this share of the pool."""
 MOST_REWEIGHTING = 10.0
-TILTS = (0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
+WEIGHT_POWERS = (0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
 """The powers of the owner's class weights that are tried."""
 
 
 @dataclass(frozen=True)
-class Contest:
-    """What the two models say of the ``judges``.
+class Comparison:
+    """Compares a party's two models by their outputs for the same ``held_out`` rows.
 
     Attributes
     ----------
-    model : one of the party's, for its classes and its class weights.
-    taught : before the ``calibration``.
+    model : either of the party's, for its task and its class weights.
+    alone, together : the outputs. The ``calibration`` is still to be applied to the second.
     pool_mix : for a party that serves the pool, the classes' shares there.
-    rows : what the judges are called in a verdict.
+    rows : what the held-out rows are called in a decision's reason.
     """
 
     model: Model
-    judges: Labeled
+    held_out: Labeled
     alone: Floats
-    taught: Floats
+    together: Floats
     calibration: Calibration | None
     pool_mix: Floats | None = None
     rows: str = "held-out rows"
@@ -58,21 +57,21 @@ class Contest:
     def decide(
         self, metric: Metric, *, must_be_clear: bool = False, can_average: bool = False
     ) -> Decision:
-        """A brought model is given up only for one that is clearly better by the ``metric``.
+        """Choose a model. The lead ``must_be_clear`` for a party to give up a pretrained one.
 
         Where the lead isn't clear, the mean of the two models has most of any gain, and little of
         any loss. So a party that serves its own rows takes that, if it can.
         """
         pairs, unseen = self._pairs()
         final = self.final_calibration()
-        lead = pairs.lead(metric, self.alone, final(self.taught) if final else self.taught)
+        lead = pairs.lead(metric, self.alone, final(self.together) if final else self.together)
         in_error = pairs.lead_in_squared_error(*self._calibrated(pairs.truth), unseen)
         errors = (lead.errors + in_error) / 2
         if unseen or lead.old is None:  # the metric knows nothing of classes that the rows lack
             errors = in_error
         elif must_be_clear:
             errors = lead.errors
-        least = LEAST_LEAD_IN_NUMBERS if self.model.task.regression else LEAST_LEAD
+        least = self.model.task.kind.least_lead
         averages = can_average and self.pool_mix is None
         if averages:
             least -= LESS_TO_AVERAGE
@@ -81,8 +80,8 @@ class Contest:
 
         why = self._in_words(metric, lead, unseen)
         if must_be_clear and errors < CLEAR:
-            return kept(f"{why}, and a brought model is given up only for a clearly better one")
-        is_worse = in_error < min(least, LEAST_LEAD) - 1 or (lead.errors < -CLEAR and not unseen)
+            return kept(f"{why}, and a pretrained model is given up only for a clearly better one")
+        is_worse = in_error < min(least - 1, WORSE) or (lead.errors < -CLEAR and not unseen)
         if not must_be_clear and (is_worse or errors < least):
             if lead.errors < 0:
                 return kept(why)
@@ -94,7 +93,7 @@ class Contest:
         return Decision(verdict="no clear change", why=why, averaged=averages)
 
     def final_calibration(self) -> Calibration | None:
-        """With the owner's class weights put back, as far as they moved its own decisions.
+        """The calibration with the owner's class weights, as far as those moved its model alone.
 
         A linear model follows its weights in full, and a forest hardly at all.
         """
@@ -106,69 +105,69 @@ class Contest:
         if np.ptp(logs) < 1e-6:
             return calibration
         wanted = logs[self.alone.argmax(axis=1)].mean()
-        for power in TILTS:
+        for power in WEIGHT_POWERS:
             final = reweighted(calibration, weights**power)
-            if logs[final(self.taught).argmax(axis=1)].mean() >= wanted:
+            if logs[final(self.together).argmax(axis=1)].mean() >= wanted:
                 break
         return final
 
     def alone_to_average(self, alone: Model) -> Model:
-        """Calibrated and tilted as the taught model is. One that is too sure would outweigh it."""
+        """Calibrate and weight the model alone like the other. One too sure would outweigh it."""
         final = self.final_calibration()
         if final is None or self.calibration is None:
             return alone
-        own = calibrate_for_own(self.alone, self.model.targets(self.judges.labels), self.alone)
-        tilt = np.exp(np.subtract(final.shift, self.calibration.shift))
-        return with_calibration(alone, reweighted(own, tilt))
+        own = calibrate_for_own(self.alone, self.model.targets(self.held_out.labels), self.alone)
+        weights = np.exp(np.subtract(final.shift, self.calibration.shift))
+        return with_calibration(alone, reweighted(own, weights))
 
     def _class_weights(self) -> Floats:
-        """By its model's settings, and by its rows' weights."""
-        truth = self.model.targets(self.judges.labels)
+        """Each class's weight, from the model's settings and from the rows' own weights."""
+        truth = self.model.targets(self.held_out.labels)
         counts = truth.sum(axis=0)
         mix = normalise(counts) if self.pool_mix is None else self.pool_mix
-        by_rows = weights_of(self.judges) @ truth / counts.clip(1)
+        by_rows = weights_of(self.held_out) @ truth / counts.clip(1)
         by_rows = np.where(by_rows > 0, by_rows, by_rows[by_rows > 0].min(initial=1))
         return np.asarray(class_weights(self.model, mix) * by_rows)
 
     def _pairs(self) -> tuple[PairedTest, float]:
-        """The rows, weighted as the population is, and the share of that in classes they lack."""
-        judges = self.judges
-        task = self.model.task
-        truth = self.model.targets(judges.labels)
+        """A test on rows weighted as the population is, and its share in classes that they lack."""
+        held_out = self.held_out
+        kind = self.model.task.kind
+        truth = kind.targets(held_out.labels)
         weights = np.ones(len(truth))
         unseen = 0.0
-        if self.pool_mix is not None and not task.regression:
+        if self.pool_mix is not None and kind.has_probabilities:
             own = truth.mean(axis=0)
             ratios = self.pool_mix / own.clip(1e-9)
             weights = truth @ ratios.clip(1 / MOST_REWEIGHTING, MOST_REWEIGHTING) + 1e-9
             unseen = float(self.pool_mix[own == 0].sum())
-        pairs = PairedTest(judges.labels, truth, task.classes, groups_of(judges), weights)
+        pairs = PairedTest(held_out.labels, truth, kind, groups_of(held_out), weights)
         return pairs, unseen if unseen > FEWEST_UNSEEN else 0.0
 
     def _calibrated(self, truth: Floats) -> tuple[Floats, Floats]:
-        """Else a model that is only too sure, as a tree is, would lose to any other."""
-        if self.model.task.regression:
-            return self.alone, self.taught
+        """Calibrate both outputs, or a model that is only too sure, as a tree is, would lose."""
+        if not self.model.task.kind.has_probabilities:
+            return self.alone, self.together
         both = []
-        for said, calibration in ((self.alone, None), (self.taught, self.calibration)):
+        for outputs, calibration in ((self.alone, None), (self.together, self.calibration)):
             if calibration is not None:
-                both.append(calibration(said))
+                both.append(calibration(outputs))
             elif self.pool_mix is not None:
-                both.append(sureness_only(said, truth, self.pool_mix.clip(1e-6))(said))
+                both.append(sureness_only(outputs, truth, self.pool_mix.clip(1e-6))(outputs))
             else:
-                both.append(calibrate_for_own(said, truth, said)(said))
+                both.append(calibrate_for_own(outputs, truth, outputs)(outputs))
         return both[0], both[1]
 
     def _in_words(self, metric: Metric, lead: Lead, unseen: float) -> str:
-        rows = f"on {len(self.judges.labels):,} {self.rows}"
+        rows = f"on {len(self.held_out.labels):,} {self.rows}"
         if lead.old is None or lead.new is None:
             return f"{rows} the metric has no answer, so it went by the squared error"
-        text = f"{rows}, {title(metric.name)} is {lead.old:#.3g} alone and {lead.new:#.3g} taught"
+        text = f"{rows}, {title(metric.name)} is {lead.old:#.3g} alone and {lead.new:#.3g} together"
         if unseen:
             return f"{text}, and about {unseen:.0%} of the pool is of classes that they lack"
         return text
 
 
 def kept(why: str) -> Decision:
-    """The decision to leave with its own model."""
+    """The decision that a party leaves with its model alone."""
     return Decision(verdict="kept its own", why=why)

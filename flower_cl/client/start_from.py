@@ -20,7 +20,6 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError
 from flower_cl.exchange.client import RequestContext
-from flower_cl.learners.base import Task
 from flower_cl.methods import ExchangeName, Family
 from flower_cl.migrations.settings import carried_on, differences
 from flower_cl.party import Party, holdings_of, identity
@@ -29,6 +28,7 @@ from flower_cl.protocol.replies import Outcome, Refusal, Start
 from flower_cl.storage.files import Files, from_json, to_json, unnest
 from flower_cl.storage.provenance import BEFORE_SELF_TRAINING, Provenance
 from flower_cl.storage.stores import Store
+from flower_cl.tasks import Task
 
 LANDMARKS = 16
 MAKE_A_MODEL = ("model", "columns", "prepare", "fit_params")

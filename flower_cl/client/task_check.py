@@ -5,7 +5,7 @@ Numbers are listed only where its own ``task``, model or loss says that they are
 """
 
 from collections.abc import Collection
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,9 @@ from flower_cl.client.pretrained import offered, own_classes, trained_model
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.features import Features, columns_then_and_now
-from flower_cl.data.holdings import Holdings
 from flower_cl.data.labels import Key, Label, check_not_sentences, label_key
 from flower_cl.data.tables.schema import LIKE_NUMBER
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.inputs import inputs_for
 from flower_cl.learners.introspection import estimator_kind
 from flower_cl.learners.model import assembled
@@ -27,26 +25,22 @@ from flower_cl.learners.sklearn.arguments import FitContext
 from flower_cl.learners.sources import asks_for_classes, instantiate, needs_sizes
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.replies import Refusal
-
-TaskName: TypeAlias = Literal["classification", "regression"]
+from flower_cl.tasks import DEFAULT_TASK, TASKS, Task
+from flower_cl.tasks.base import TaskKind
 
 FEW_CODES = 20
 """So many words or small whole numbers may be classes, even if each has a single row."""
 FEW_NUMBERS = 5
-"""The same for fractions and large numbers."""
-_TASK_OF_KIND: dict[str | None, TaskName] = {
-    "classifier": "classification",
-    "regressor": "regression",
-}
+"""So many fractions or large numbers may be classes, even if each has a single row."""
+_TASK_OF_ESTIMATOR: dict[str | None, str] = {x.estimator_type: x.name for x in TASKS.values()}
 
 
-def check_task(party: Party, *, regression: bool) -> None:
-    """Refuse a run of the other task, and one for which it would list measured values."""
-    asked = "regression" if regression else "classification"
+def check_task(party: Party, asked: str) -> None:
+    """Refuse a run of another task, and one for which it would list measured values."""
     own = party.task or task_of_model(party)
     if own not in {None, asked}:
         raise Refusal("task", f"It is set up for {own}, but the run is for {asked}.")
-    if regression or party.task:
+    if party.task or not TASKS[asked].has_classes:
         return
     labels = _labels(party)
     check_not_sentences(labels)
@@ -64,12 +58,12 @@ def check_task(party: Party, *, regression: bool) -> None:
         )
 
 
-def task_of_model(party: Party) -> TaskName | None:
+def task_of_model(party: Party) -> str | None:
     """The task that its estimator is for. This reads no row, and a net says nothing here."""
     try:
         if party.model is None or needs_sizes(party.model):
             return None
-        return _TASK_OF_KIND.get(estimator_kind(instantiate(party.model, 0)))
+        return _TASK_OF_ESTIMATOR.get(estimator_kind(instantiate(party.model, 0)))
     except Exception:
         return None  # building the model will say what is wrong with it
 
@@ -169,7 +163,7 @@ def offered_classes(party: Party) -> tuple[list[Label], int | None]:
     held = holdings_of(party)
     own = own_classes(held)
     try:
-        model = trained_model(party, None, regression=False)
+        model = trained_model(party, TASKS[DEFAULT_TASK](), None)
     except Exception:  # it runs the user's code
         if held.train is None:
             raise
@@ -180,14 +174,8 @@ def offered_classes(party: Party) -> tuple[list[Label], int | None]:
     return list(dict.fromkeys([*own, *classes])), numbered
 
 
-def check_quantities(held: Holdings) -> None:
-    """Refuse labels that aren't numbers, for a regression."""
-    for role, labeled in held.labeled.items():
-        if labeled is None:
-            continue
-        kind = pd.api.types.infer_dtype(labeled.labels)
-        if kind not in {"integer", "integer-na", "floating", "mixed-integer-float"}:
-            raise SetupError(
-                f"Regression needs numbers, but {role} has {labeled.labels[0]!r}. If a file's "
-                'targets were taken for codes, give the party task = "regression".'
-            )
+def check_labels(party: Party, kind: TaskKind) -> None:
+    """Refuse a party whose train, validation or test labels can't be of this task."""
+    for role, labeled in holdings_of(party).labeled.items():
+        if labeled is not None:
+            kind.check_labels(labeled.labels, role)

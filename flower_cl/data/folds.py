@@ -1,7 +1,7 @@
 """Folds of a party's own rows, by which it scores a model on rows that the model hasn't seen."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.holdings import Labeled, groups_of
-from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 
 MIN_ROWS = 10
@@ -36,17 +35,13 @@ class Folds:
 
     @classmethod
     def of(
-        cls,
-        train: Labeled,
-        classes: Sequence[Label],
-        count: int,
-        rng: np.random.RandomState,
+        cls, train: Labeled, strata: Ints | None, count: int, rng: np.random.RandomState
     ) -> Self | None:
-        """Make the folds, or None where a score would mean nothing: few rows, or one class."""
+        """Make the folds, or None where a score would mean nothing: few rows, or one stratum."""
         size = len(train.labels)
-        codes = encode(train.labels, classes) if classes else np.zeros(size, np.intp)
-        if size < MIN_ROWS or (classes and len(np.unique(codes)) < 2):
+        if size < MIN_ROWS or (strata is not None and len(np.unique(strata)) < 2):
             return None
+        codes = np.zeros(size, np.intp) if strata is None else strata
         _, first_rows, group_of_row = np.unique(
             groups_of(train), return_index=True, return_inverse=True
         )

@@ -10,14 +10,7 @@ from flower_cl.evaluation.changes import Change, change_of, decimals_for, places
 from flower_cl.metrics.assessment import Assessment, Score, Target
 from flower_cl.metrics.builtin import is_loss, title
 
-RISK_OFF_BY = 0.15
-SHARE_OFF_TIMES = 2
-"""Among many classes some are always a little off, so a share must be off by this factor."""
-MANY_CLASSES = 10
-LEAST_MISS_AMONG_MANY = 0.02
 LOG_LOSS_UP_BY = 0.05
-MEAN_OFF_BY = 0.2
-"""How far off a regression's mean may be, in standard deviations of the target."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +31,14 @@ def is_off(own: Assessment, target: Target) -> bool:
     """Whether the mean prediction together misses the truth by much, and by more than chance."""
     if target.true is None or target.error is None or not target.spread:
         return False
-    miss = _miss(target)
-    if own.regression:
-        return miss > max(MEAN_OFF_BY * target.spread, 2 * target.error)
-    if len(own.targets) == 2:
-        return miss > max(RISK_OFF_BY * min(target.true, 1 - target.true), 2 * target.error)
-    if len(own.targets) > MANY_CLASSES and miss < LEAST_MISS_AMONG_MANY:
-        return False
-    miss_alone = abs(target.predicted.get("alone", target.true) - target.true)
-    smaller, larger = sorted([target.true, target.predicted["together"]])
-    return larger > SHARE_OFF_TIMES * smaller and miss > max(4 * target.error, miss_alone)
+    return own.kind.is_off(target.true, target.predicted, target.spread, target.error)
 
 
 def watched(own: Assessment) -> Target | None:
-    """The target whose mean prediction matters: a regression's, or the positive class of two."""
-    if own.reliability is None or not (own.regression or own.reliability.label is not None):
+    """The target whose mean prediction matters: the number, or the positive class of two."""
+    if own.reliability is None:
         return None
-    return next(target for target in own.targets if target.label == own.reliability.label)
+    return next((x for x in own.targets if x.label == own.reliability.label), None)
 
 
 def _miss(target: Target) -> float:
@@ -73,8 +57,10 @@ def _level(own: Assessment) -> Iterator[Concern]:
     if not off:
         return
     worst = max(off, key=_miss)
-    places = decimals_for([worst.true, *worst.predicted.values()]) if own.regression else 3
-    what = "a mean" if own.regression else f"{worst.label!r} with a mean probability"
+    places = (
+        3 if own.kind.has_probabilities else decimals_for([worst.true, *worst.predicted.values()])
+    )
+    what = own.kind.words.mean.format(label=worst.label)
     text = (
         f"{own.party!r} predicts {what} of {written(worst.predicted['together'], places)}, "
         f"against a true {written(worst.true, places)}."
@@ -129,10 +115,8 @@ def _no_better_than_constant(own: Assessment) -> Iterator[Concern]:
         over_constant = -over_constant
     if over_constant > 0:
         return
-    answer = listing([own.commonest])
-    if own.regression:
-        answer = "the mean"
-    elif main.metric in {"log-loss", "brier"}:
+    answer = own.kind.words.baseline if own.commonest is None else listing([own.commonest])
+    if main.metric in {"log-loss", "brier"}:
         answer = "the true rates"
     places = places_of(main)
     yield Concern(

@@ -1,34 +1,10 @@
 """The ``Learner`` protocol: what a model must be able to do to take part in a run."""
 
-from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from flower_cl.core.arrays import Floats
-from flower_cl.data.labels import Label
 from flower_cl.storage.files import Files
-
-
-@dataclass(frozen=True)
-class Task:
-    """The run's classes, in the order of the targets' columns, and a seed.
-
-    Regression has no classes. With ``keeps_rare`` and two classes, a learner must not round away
-    the small share that a soft target gives to a rare class.
-    """
-
-    classes: tuple[Label, ...]
-    seed: int
-    keeps_rare: bool = field(default=False, repr=False, kw_only=True)
-
-    @property
-    def regression(self) -> bool:
-        """Whether the targets are numbers, and not classes."""
-        return not self.classes
-
-    @property
-    def outputs(self) -> int:
-        """How many columns the targets and the predictions have."""
-        return max(len(self.classes), 1)
+from flower_cl.tasks import Task
 
 
 @runtime_checkable

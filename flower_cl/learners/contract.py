@@ -6,8 +6,9 @@ import numpy as np
 
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import repeatable, stream
-from flower_cl.learners.base import Task, can_step
+from flower_cl.learners.base import can_step
 from flower_cl.learners.model import Model
+from flower_cl.tasks import Task
 
 ENOUGH_RIGHT = 0.8
 
@@ -22,7 +23,8 @@ def check_learner(
     >>> from sklearn.svm import LinearSVC
     >>> check_learner(LinearSVC())
     """
-    trial = _Trial(model, n_features, n_classes, regression)
+    task = Task(() if regression else tuple(range(n_classes)), seed=0)
+    trial = _Trial(model, task, n_features, n_classes)
     checks = [
         trial.learns_an_easy_task,
         trial.predicts_each_row_alone,
@@ -30,7 +32,7 @@ def check_learner(
         trial.carries_on_after_dump_and_restore,
         trial.leaves_its_input_unchanged,
     ]
-    if not regression:
+    if task.kind.has_classes:
         checks.append(trial.copes_with_missing_classes)
     for check in checks:
         promise = check.__name__.replace("_", " ")
@@ -45,10 +47,9 @@ def check_learner(
 class _Trial:
     """The checks, on easy rows in which each class has its own non-zero columns."""
 
-    def __init__(self, source: Any, n_features: int, n_classes: int, regression: bool) -> None:
+    def __init__(self, source: Any, task: Task, n_features: int, n_classes: int) -> None:
         self.source = source
-        classes = () if regression else tuple(range(n_classes))
-        self.task = Task(classes, seed=0)
+        self.task = task
         self.codes = np.arange(40 * n_classes) % n_classes
         own_column = np.arange(n_features) % n_classes == self.codes[:, None]
         noise = stream("contract").uniform(1, 1.5, own_column.shape)

@@ -11,11 +11,10 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from flower_cl.core.arrays import Floats, Ints, are_probabilities, one_hot
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.importing import extend_path
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.features import (
@@ -27,11 +26,11 @@ from flower_cl.data.features import (
 )
 from flower_cl.data.identity import Tagged, describe
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import Label, as_array, as_label, encode
+from flower_cl.data.labels import Label, as_array, as_label
 from flower_cl.data.media.lazy import Inputs, Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.calibration import Calibration
@@ -51,6 +50,7 @@ from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
 from flower_cl.migrations.models import model_record
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
+from flower_cl.tasks import Task
 
 CHUNK_ROWS = 20_000
 
@@ -139,25 +139,17 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """The most likely label of each row or, in regression, its number."""
-        outputs = self.outputs(rows)
-        if self.task.regression:
-            return outputs[:, 0]
-        labels: NDArray[Any] = self.classes_[outputs.argmax(axis=1)]
-        return labels
+        return self.task.kind.answers(self.outputs(rows))
 
     def predict_proba(self, rows: Any) -> Floats:
         """Each row's probabilities, in the order of ``classes_``."""
-        if self.task.regression:
-            raise SetupError("A regression model has no probabilities. Call predict.")
+        if not self.task.kind.has_probabilities:
+            raise SetupError(f"A {self.task.kind.name} model has no probabilities. Call predict.")
         return self.outputs(rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on labeled rows or, in regression, R squared."""
-        if self.task.regression:
-            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
-        truth = encode(y, self.task.classes)
-        predicted = self.outputs(X).argmax(axis=1)
-        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
+        return self.task.kind.score(y, self.outputs(X), sample_weight)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuse, since fitting would throw away what it learned from the other parties."""
@@ -191,10 +183,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         for chunk in matched.batches(_chunk_rows(matched)):
             outputs[start : start + len(chunk)] = self._answers(chunk)
             start += len(chunk)
-        if not np.isfinite(outputs).all():
-            raise SetupError("The model predicted NaN or infinity. Has its training diverged?")
-        if not (self.task.regression or are_probabilities(outputs)):
-            raise SetupError("The model's predictions are not probabilities that sum to 1.")
+        self.task.kind.check_outputs(outputs)
         if self.calibration is not None:
             outputs = self.calibration(outputs).astype(np.float32)
         return outputs if self._alone is None else (outputs + self._alone.outputs(rows)) / 2
@@ -208,9 +197,7 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     def targets(self, labels: Sequence[Label] | NDArray[Any]) -> Floats:
         """The user's labels as a learner takes them."""
-        if self.task.regression:
-            return np.asarray(labels, np.float32).reshape(-1, 1)
-        return one_hot(encode(labels, self.task.classes), self.task.outputs)
+        return self.task.kind.targets(labels)
 
     def dump(self) -> Files:
         """All that ``restore`` needs, as bytes by file name."""
@@ -256,11 +243,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        if self.task.regression:
-            tags.estimator_type = "regressor"
+        tags.estimator_type = self.task.kind.estimator_type
+        if tags.estimator_type == "regressor":
             tags.regressor_tags = RegressorTags()
         else:
-            tags.estimator_type = "classifier"
             tags.classifier_tags = ClassifierTags()
         return tags
 

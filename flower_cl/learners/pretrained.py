@@ -12,13 +12,15 @@ from flower_cl.data.features import Features
 from flower_cl.data.labels import Label, encode
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.base import Learner
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.introspection import estimator_kind, parameters_of, parts_of
 from flower_cl.learners.model import Model, averaged, with_calibration, with_learner
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.settings import unfitted
 from flower_cl.learners.sources import copy_of, is_module
+from flower_cl.tasks import Task
+from flower_cl.tasks.base import TaskKind
 
 
 def module_of(model: Any) -> Any:
@@ -30,16 +32,14 @@ def module_of(model: Any) -> Any:
     return None
 
 
-def adopt_net(
-    learner: Any, features: Features, pool: Rows, source: Any, *, regression: bool
-) -> Model:
+def adopt_net(learner: Any, features: Features, pool: Rows, source: Any, kind: TaskKind) -> Model:
     """Wrap a pretrained net as a ``Model``, whose classes are the numbers of its outputs."""
     from flower_cl.learners.pytorch import width_of
 
     sample = features(pool.take(slice(2)))
     task = Task(classes=(), seed=0)
     learner.setup(task)
-    if not regression:
+    if kind.has_classes:
         outputs = width_of(learner, sample)
         task = Task(tuple(range(max(outputs, 2))), seed=0)
         learner.setup(task)

@@ -17,7 +17,6 @@ from flower_cl.core.arrays import Floats, Ints, PlainRows, count_of
 from flower_cl.data.identity import Tagged, printed
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.nets import huggingface, losses
 from flower_cl.learners.nets.inputs import Feed, batch_at, call, lookups_to_try, refusal
 from flower_cl.learners.nets.optimizer import MakeOptimizer, Updater, state_in
@@ -43,6 +42,7 @@ from flower_cl.learners.nets.weights import (
 )
 from flower_cl.migrations.models import net_record
 from flower_cl.storage.files import Files, from_json, to_json
+from flower_cl.tasks import Task
 
 MIN_EPOCHS = 20
 MIN_STEPS = 600

@@ -1,7 +1,7 @@
 """A party's assessment of one run: the totals and means that its report shows. It has no rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from flower_cl.core.arrays import Floats, Ints, normalise
-from flower_cl.data.labels import Label, encode
+from flower_cl.core.arrays import Floats
 from flower_cl.errors import Damaged
 from flower_cl.metrics.bootstrap import PairedBootstrap
-from flower_cl.metrics.builtin import is_loss, positive_class
+from flower_cl.metrics.builtin import is_loss
 from flower_cl.metrics.peers import Fault
 from flower_cl.metrics.scoring import Metric
+from flower_cl.migrations.models import assessment_record
 from flower_cl.storage.files import RESTORE, Files, from_json, source_of, to_json
+from flower_cl.tasks import TASKS, TaskName
+from flower_cl.tasks.base import TaskKind
 
 
 class _Record(BaseModel):
@@ -109,7 +111,7 @@ class Assessment(_Record):
     party: str
     family: str
     exchange: str
-    regression: bool
+    task: TaskName
     rows: dict[str, int]
     scored_on: Literal["test", "validation", "estimate"] | None = None
     scored_rows: int = 0
@@ -120,6 +122,11 @@ class Assessment(_Record):
     reliability: Reliability | None = None
     unlike_pool: list[str] = []
     disclosure: dict[str, Any] = {}
+
+    @property
+    def kind(self) -> TaskKind:
+        """Its task, with the classes as they are written in a report."""
+        return TASKS[self.task]([x.label for x in self.targets if x.label is not None])
 
     @property
     def commonest(self) -> str | None:
@@ -137,14 +144,13 @@ class Assessment(_Record):
         """Read what ``dump`` wrote, or raise ``Damaged``."""
         source = source_of(files)
         try:
-            return cls.model_validate(from_json(files["assessment.json"], source))
+            return cls.model_validate(
+                assessment_record(from_json(files["assessment.json"], source))
+            )
         except ValidationError as error:
             raise Damaged(f"{source} is damaged. {RESTORE}") from error
 
 
-FOR_TWO_CLASSES = ("accuracy", "balanced-accuracy", "auc", "average-precision", "log-loss", "brier")
-FOR_MORE_CLASSES = ("accuracy", "balanced-accuracy", "f1", "log-loss", "brier")
-FOR_NUMBERS = ("r2", "mae", "rmse")
 MOST_BINS = 10
 ROWS_IN_A_BIN = 30
 ROUNDING = 1e-9
@@ -158,70 +164,42 @@ class ScoredRows:
     """
 
     labels: NDArray[Any]
-    classes: Sequence[Label]
+    kind: TaskKind
     outputs: Mapping[str, Floats]
 
     def scores(self, main: Metric) -> list[Score]:
         """Score the models by the ``main`` metric, and then by the usual ones for the task."""
-        usual: Sequence[str] = FOR_NUMBERS
-        if self.classes:
-            usual = FOR_TWO_CLASSES if len(self.classes) == 2 else FOR_MORE_CLASSES
+        usual = self.kind.reported_metrics
         others = [self._score(Metric(name)) for name in usual if name != main.name]
         return [self._score(main), *(score for score in others if score.together is not None)]
 
     def targets(self) -> list[Target]:
         """The figures for each class or, in regression, for the predicted number."""
-        if not self.classes:
-            return [self._target(self.labels.astype(float), column=0)]
-        answers = {model: outputs.argmax(axis=1) for model, outputs in self.outputs.items()}
-        targets = []
-        for code, label in enumerate(self.classes):
-            has_it = self._codes == code
-            recall = {}
-            if has_it.any():
-                recall = {
-                    model: np.mean(predicted[has_it] == code)
-                    for model, predicted in answers.items()
-                }
-            targets.append(self._target(has_it, code, label=str(label), recall=recall))
+        truth = self.kind.perfect(self.labels).astype(float)
+        targets = [self._target(outcomes, column) for column, outcomes in enumerate(truth.T)]
+        for code, label in enumerate(self.kind.classes):
+            of_class = {"label": str(label), "recall": self._recall(truth[:, code] == 1, code)}
+            targets[code] = targets[code].model_copy(update=of_class)
         return targets
 
     def reliability(self) -> Reliability:
         """Bin the rows by each model's predictions, and compare those with the outcomes."""
-        label = None
-        if len(self.classes) == 2:
-            label = str(self.classes[self._positive])
-        points = {
-            model: _binned(*self._predicted_and_true(predicted))
-            for model, predicted in self.outputs.items()
-        }
-        return Reliability(label=label, points=points)
-
-    @cached_property
-    def _codes(self) -> Ints:
-        return encode(self.labels, self.classes)
-
-    @cached_property
-    def _positive(self) -> int:
-        return positive_class(self._codes, self.classes)
+        outcomes = {model: self.kind.outcomes(self.labels, x) for model, x in self.outputs.items()}
+        points = {model: _binned(x.predicted, x.true) for model, x in outcomes.items()}
+        return Reliability(label=outcomes["together"].label, points=points)
 
     @cached_property
     def _bootstrap(self) -> PairedBootstrap:
-        return PairedBootstrap(self.labels, self.classes)
+        return PairedBootstrap(self.labels, self.kind)
 
     @cached_property
     def _constant(self) -> Floats:
-        """The best prediction that ignores the row: the classes' shares, or the mean."""
-        if self.classes:
-            counts = np.bincount(self._codes + 1, minlength=len(self.classes) + 1)[1:]
-            answer = normalise(counts.astype(float))
-        else:
-            answer = self.labels.astype(float).mean(keepdims=True)
-        return np.tile(answer, (len(self.labels), 1))
+        """The best outputs that ignore the row."""
+        return np.tile(self.kind.baseline(self.labels), (len(self.labels), 1))
 
     def _score(self, metric: Metric) -> Score:
         values = {
-            model: metric(self.labels, outputs, self.classes)
+            model: metric(self.labels, outputs, self.kind)
             for model, outputs in self.outputs.items()
         }
         score = Score(metric=metric.name, baseline=self._baseline(metric), **values)
@@ -235,11 +213,11 @@ class ScoredRows:
 
     def _baseline(self, metric: Metric) -> float | None:
         try:
-            return metric(self.labels, self._constant, self.classes)
+            return metric(self.labels, self._constant, self.kind)
         except Exception:  # a user's function may have no answer where all predictions are one
             return None
 
-    def _target(self, outcomes: NDArray[Any], column: int, **more: Any) -> Target:
+    def _target(self, outcomes: NDArray[Any], column: int) -> Target:
         predicted = {
             model: outputs[:, column].astype(float) for model, outputs in self.outputs.items()
         }
@@ -248,15 +226,16 @@ class ScoredRows:
             spread=outcomes.std(),
             predicted={model: values.mean() for model, values in predicted.items()},
             error=np.std(predicted["together"] - outcomes) / math.sqrt(len(outcomes)),
-            **more,
         )
 
-    def _predicted_and_true(self, outputs: Floats) -> tuple[Floats, NDArray[Any]]:
-        if not self.classes:
-            return outputs[:, 0], self.labels.astype(float)
-        if len(self.classes) == 2:
-            return outputs[:, self._positive], self._codes == self._positive
-        return outputs.max(axis=1), outputs.argmax(axis=1) == self._codes
+    def _recall(self, has_it: NDArray[np.bool_], code: int) -> dict[str, float]:
+        """Each model's recall of one class, if any row has that class."""
+        if not has_it.any():
+            return {}
+        return {
+            model: float(np.mean(outputs[has_it].argmax(axis=1) == code))
+            for model, outputs in self.outputs.items()
+        }
 
 
 def _less(gain: float, margin: float) -> float:

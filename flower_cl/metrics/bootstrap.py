@@ -6,7 +6,7 @@ are split into groups at random and whole groups are drawn, so a large test set 
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import stream
-from flower_cl.data.labels import Label, encode
-from flower_cl.metrics.builtin import SMALLEST_PROBABILITY, positive_class
+from flower_cl.metrics.builtin import SMALLEST_PROBABILITY
 from flower_cl.metrics.scoring import Metric
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.classification import positive_class
 
 DRAWS = 1000
 PARTS = 10
@@ -38,12 +39,12 @@ Margins: TypeAlias = tuple[float, float]
 
 
 class PairedBootstrap:
-    """Bootstrap draws of one set of labeled rows. With no ``classes`` the labels are numbers."""
+    """Bootstrap draws of one set of labeled rows."""
 
-    def __init__(self, labels: NDArray[Any], classes: Sequence[Label]) -> None:
+    def __init__(self, labels: NDArray[Any], kind: TaskKind) -> None:
         self._labels = labels
-        self._classes = classes
-        self._truth: NDArray[Any] = encode(labels, classes) if classes else labels.astype(float)
+        self._kind = kind
+        self._truth = kind.truth(labels)
         self._counts = _counts(min(len(labels), MOST_GROUPS))
         order = stream("bootstrap", "groups").permutation(len(labels))
         self._groups = order % MOST_GROUPS
@@ -92,8 +93,8 @@ class PairedBootstrap:
         for _ in range(CALLED_DRAWS):
             drawn = rng.randint(rows, size=size)
             try:
-                before = metric(self._labels[drawn], alone[drawn], self._classes)
-                after = metric(self._labels[drawn], together[drawn], self._classes)
+                before = metric(self._labels[drawn], alone[drawn], self._kind)
+                after = metric(self._labels[drawn], together[drawn], self._kind)
             except Exception:  # it runs the user's code, on rows that they didn't choose
                 continue
             if before is not None and after is not None:
@@ -174,8 +175,8 @@ class PairedBootstrap:
 
     def _ranked_classes(self) -> list[int]:
         present = np.unique(self._truth)
-        if len(self._classes) == 2 and present[0] >= 0:
-            return [positive_class(self._truth, self._classes)]
+        if len(self._kind.classes) == 2 and present[0] >= 0:
+            return [positive_class(self._truth, self._kind.classes)]
         return [int(code) for code in present]
 
     def _by_risk(self, outputs: Floats, code: int) -> tuple[Floats, Floats]:
@@ -188,7 +189,9 @@ class PairedBootstrap:
 
     def _by_class(self, values: Any, codes: Ints) -> Floats:
         """Sum the values by class. The first column is for labels that the run doesn't know."""
-        return self._sums(np.broadcast_to(values, len(codes)), codes + 1, len(self._classes) + 1)
+        return self._sums(
+            np.broadcast_to(values, len(codes)), codes + 1, len(self._kind.classes) + 1
+        )
 
     def _means(self, values: NDArray[Any]) -> Floats:
         return self._sums(values)[:, 0] / self._sizes

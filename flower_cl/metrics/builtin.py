@@ -11,7 +11,9 @@ from pydantic import AfterValidator
 from sklearn import metrics
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.labels import Label, encode
+from flower_cl.data.labels import Label
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.classification import positive_class
 
 UserMetric: TypeAlias = Callable[..., float]
 """``metric(y_true, y_pred)`` on the user's own labels, or a scikit-learn scorer."""
@@ -82,13 +84,6 @@ def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Labe
     return min(float(np.mean(areas)), 1.0)
 
 
-def positive_class(truth: Ints, classes: Sequence[Label]) -> int:
-    """The position of the positive class: the label 1, as in scikit-learn, or else the rarer."""
-    if 1 in classes:
-        return classes.index(1)
-    return int(np.sum(truth == 1) <= np.sum(truth == 0))
-
-
 def log_loss(truth: Ints, probabilities: Floats) -> float:
     """The mean negative log of the true class's probability, which counts as at least 2^-23."""
     given = (probabilities * _indicators(truth, probabilities)).sum(axis=1)
@@ -132,15 +127,12 @@ class BuiltIn:
     function: Callable[..., float]
     worst: float = 0
     best: float = 1
-    regression: bool = False
 
-    def measure(self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]) -> float:
+    def measure(self, labels: NDArray[Any], outputs: Floats, kind: TaskKind) -> float:
         """Score outputs against the user's labels."""
-        if self.regression:
-            return self.function(labels, outputs)
         if self.function is average_precision:
-            return self.function(encode(labels, classes), outputs, classes)
-        return self.function(encode(labels, classes), outputs)
+            return self.function(kind.truth(labels), outputs, kind.classes)
+        return self.function(kind.truth(labels), outputs)
 
 
 METRICS = {
@@ -151,10 +143,10 @@ METRICS = {
     "average-precision": BuiltIn("average precision", average_precision),
     "log-loss": BuiltIn("log loss", log_loss, worst=math.inf, best=0),
     "brier": BuiltIn("Brier score", brier, worst=math.inf, best=0),
-    "r2": BuiltIn("R²", r2, worst=-math.inf, regression=True),
-    "mae": BuiltIn("MAE", mae, worst=math.inf, best=0, regression=True),
-    "mse": BuiltIn("MSE", mse, worst=math.inf, best=0, regression=True),
-    "rmse": BuiltIn("RMSE", rmse, worst=math.inf, best=0, regression=True),
+    "r2": BuiltIn("R²", r2, worst=-math.inf),
+    "mae": BuiltIn("MAE", mae, worst=math.inf, best=0),
+    "mse": BuiltIn("MSE", mse, worst=math.inf, best=0),
+    "rmse": BuiltIn("RMSE", rmse, worst=math.inf, best=0),
 }
 CUSTOM = {"custom": "score", "custom-loss": "loss"}
 """The names, with their titles, for a function that each party holds."""

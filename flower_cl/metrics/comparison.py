@@ -1,6 +1,5 @@
 """Testing whether one model is better than another beyond chance, on the same held-out rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints, normalise
 from flower_cl.core.seeds import stream
-from flower_cl.data.labels import Label
 from flower_cl.metrics.scoring import Metric
+from flower_cl.tasks.base import TaskKind
 
 RESAMPLES = 40
 LEAST_SCATTER = 0.1
@@ -38,7 +37,7 @@ class PairedTest:
 
     labels: NDArray[Any]
     truth: Floats
-    classes: Sequence[Label]
+    kind: TaskKind
     groups: Ints
     weights: Floats
 
@@ -51,8 +50,7 @@ class PairedTest:
         lack. The new model is taken to do as well there as here, and the old one to score 1.
         """
         truth = self.truth.astype(np.float64)
-        unit = 1.0 if self.classes else truth.var() or 1.0
-        before, after = (np.square(outputs - truth).sum(axis=1) / unit for outputs in (old, new))
+        before, after = (self.kind.squared_errors(truth, outputs) for outputs in (old, new))
         shares = normalise(self.weights.astype(np.float64))
         gains = (1 - unseen) * (before - after) + unseen * (1 - after)
         gain = shares @ gains
@@ -62,7 +60,7 @@ class PairedTest:
 
     def lead(self, metric: Metric, old: Floats, new: Floats) -> Lead:
         """Compare by any metric, resampling whole groups. A metric with no answer gives no lead."""
-        before, after = (metric(self.labels, outputs, self.classes) for outputs in (old, new))
+        before, after = (metric(self.labels, outputs, self.kind) for outputs in (old, new))
         rng = stream("resamples")
         _, groups = np.unique(self.groups, return_inverse=True)
         count = groups.max() + 1
@@ -72,20 +70,18 @@ class PairedTest:
             copies = copies * self.weights / self.weights.mean() + rng.rand(len(groups))
             drawn = np.repeat(np.arange(len(groups)), copies.astype(np.intp))
             if len(drawn):
-                gains.append(gain(metric, self.labels[drawn], self.classes, new[drawn], old[drawn]))
+                gains.append(gain(metric, self.labels[drawn], self.kind, new[drawn], old[drawn]))
         mean = float(np.mean(gains))
         if (self.weights == self.weights[0]).all():
-            mean = gain(metric, self.labels, self.classes, new, old)
+            mean = gain(metric, self.labels, self.kind, new, old)
         scatter = max(float(np.std(gains)), abs(mean) / 10)
         return Lead(before, after, errors=float(mean / scatter) if scatter else 0.0)
 
 
-def gain(
-    metric: Metric, labels: NDArray[Any], classes: Sequence[Label], new: Floats, old: Floats
-) -> float:
+def gain(metric: Metric, labels: NDArray[Any], kind: TaskKind, new: Floats, old: Floats) -> float:
     """By how much the ``new`` outputs score better. Zero where the metric has no answer."""
-    after = metric(labels, new, classes)
-    before = metric(labels, old, classes)
+    after = metric(labels, new, kind)
+    before = metric(labels, old, kind)
     if after is None or before is None:
         return 0.0
     return before - after if metric.is_loss else after - before

@@ -112,6 +112,6 @@ def _accumulate(totals: dict[str, float], weights: Mapping[str, float]) -> None:
 
 
 def _labels_of(predictions: Floats) -> Ints:
-    """The predicted class of each of the first rows. A regression gives an empty array."""
+    """The predicted class of each of the first rows, or none if there is only one class."""
     rows = MOST_ROWS if predictions.shape[1] > 1 else 0
     return np.asarray(predictions[:rows].argmax(axis=1))

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from flower_cl.core.arrays import Floats, normalise, one_hot
+from flower_cl.core.arrays import Floats, normalise
 from flower_cl.data.labels import Label, as_array, encode
 from flower_cl.errors import SetupError
 from flower_cl.metrics.builtin import CUSTOM, METRICS, UserMetric, is_loss
+from flower_cl.tasks.base import TaskKind
 
 Form: TypeAlias = Literal["labels", "second", "columns"]
 """Predicted labels, the probability of the second of two classes, or a column for each class."""
@@ -175,66 +176,61 @@ class Metric:
         """Whether lower is better."""
         return is_loss(self.name)
 
-    def __call__(
-        self, labels: NDArray[Any], outputs: Floats, classes: Sequence[Label]
-    ) -> float | None:
+    def __call__(self, labels: NDArray[Any], outputs: Floats, kind: TaskKind) -> float | None:
         """Score the outputs, or return None where the metric has no answer."""
         if self.function is None:
-            score = METRICS[self.name].measure(labels, outputs, classes)
+            score = METRICS[self.name].measure(labels, outputs, kind)
         else:
-            form = self.form or _form(self.function, labels, classes)
-            score = _on_real_rows(self.function, form, labels, outputs, classes)
+            form = self.form or _form(self.function, kind, labels)
+            score = _on_real_rows(self.function, form, labels, outputs, kind)
         if not math.isfinite(score):
             return None
         return -score if self.negated else score
 
-    def shortfall(
-        self, score: float, labels: NDArray[Any], classes: Sequence[Label]
-    ) -> float | None:
+    def shortfall(self, score: float, labels: NDArray[Any], kind: TaskKind) -> float | None:
         """How far a score on these labels is from perfect."""
-        perfect = self(labels, _right_answers(labels, classes), classes)
+        perfect = self(labels, kind.perfect(labels), kind)
         if perfect is None:
             return None
         return abs(perfect - score)
 
-    def skill(self, score: float, labels: NDArray[Any], classes: Sequence[Label]) -> float | None:
+    def skill(self, score: float, labels: NDArray[Any], kind: TaskKind) -> float | None:
         """Rescale a score as R² does: 1 is perfect, and 0 is as good as predicting the mean."""
-        mean = _right_answers(labels, classes).mean(axis=0)
-        constant = self(labels, np.tile(mean, (len(labels), 1)), classes)
+        mean = kind.perfect(labels).mean(axis=0)
+        constant = self(labels, np.tile(mean, (len(labels), 1)), kind)
         if constant is None:
             return None
-        missed = self.shortfall(score, labels, classes)
-        missed_by_constant = self.shortfall(constant, labels, classes)
+        missed = self.shortfall(score, labels, kind)
+        missed_by_constant = self.shortfall(constant, labels, kind)
         if missed is None or not missed_by_constant:
             return None
         return 1 - missed / missed_by_constant
 
 
-def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> Metric:
+def as_metric(given: str | UserMetric, kind: TaskKind) -> Metric:
     """Build a ``Metric`` from a name, a function or a scorer, and refuse one that doesn't fit.
 
-    ``classes`` may be incomplete, since label sharing may not know them all yet.
+    The task's classes may be incomplete, since label sharing may not know them all yet.
     """
-    name = _built_in_name(given, regression=regression)
+    name = _built_in_name(given, kind)
     if name is not None:
         return Metric(name, is_share=not is_loss(name))
 
     if given is metrics.hinge_loss:
         raise SetupError("metric = hinge_loss needs margins, and models here give probabilities.")
     function = metrics.get_scorer(given) if isinstance(given, str) else given
-    can_tell = regression or len(classes) > 1
-    if not can_tell:
-        classes = [0, 1]
-    form = _form(function, _made_up_labels(classes), classes)
+    lacks_classes = kind.has_classes and len(kind.classes) < 2
+    if lacks_classes:
+        kind = replace(kind, classes=[0, 1])
+    form = _form(function, kind)
     if form != "columns" and _wants_probabilities(function):
         # A scorer finds the column of its pos_label.
         function = metrics.make_scorer(function, response_method="predict_proba")
     try:
-        metric = _tried(function, form, classes)
+        metric = _tried(function, form, kind)
     except Exception as error:  # it runs the user's code
-        if can_tell and _is_scikit_learns(function):
-            task = "regression" if regression else f"these {len(classes)} classes"
-            raise SetupError(f"metric = {_shown(given)} doesn't fit {task}: {error}") from error
+        if not lacks_classes and _is_scikit_learns(function):
+            raise SetupError(f"metric = {_shown(given)} doesn't fit {kind}: {error}") from error
         metric = Metric("custom", function, tried=False)
     metric = replace(metric, form=form if metric.tried else None)
     if not isinstance(given, str):
@@ -243,11 +239,11 @@ def as_metric(given: str | UserMetric, classes: Sequence[Label], *, regression: 
     return replace(metric, name=given, negated=loss, is_share=metric.is_share and not loss)
 
 
-def agreed_name(given: str | UserMetric, classes: Sequence[Label], *, regression: bool) -> str:
+def agreed_name(given: str | UserMetric, kind: TaskKind) -> str:
     """The name by which the parties know a strategy's metric."""
     if given in ("custom", "custom-loss"):
         return str(given)
-    metric = as_metric(given, classes, regression=regression)
+    metric = as_metric(given, kind)
     if callable(given) and not metric.tried:
         warnings.warn(
             f"metric = {_shown(given)} gave no answer for made-up labels, so higher is taken to be "
@@ -257,15 +253,14 @@ def agreed_name(given: str | UserMetric, classes: Sequence[Label], *, regression
     return metric.name
 
 
-def _built_in_name(given: str | UserMetric, *, regression: bool) -> str | None:
+def _built_in_name(given: str | UserMetric, kind: TaskKind) -> str | None:
     if isinstance(given, str) and given in METRICS:
-        if METRICS[given].regression != regression:
-            task = "regression" if regression else "classification"
-            raise SetupError(f"metric = {given!r} doesn't fit {task}.")
+        if given not in kind.metrics:
+            raise SetupError(f"metric = {given!r} doesn't fit {kind.name}.")
         return given
     for name, scorer_name, function in SAME_AS:
         is_same = given in (scorer_name, function) or _is_that_scorer(given, scorer_name)
-        if is_same and METRICS[name].regression == regression:
+        if is_same and name in kind.metrics:
             return name
     return None
 
@@ -278,17 +273,17 @@ def _is_that_scorer(given: object, name: str) -> bool:
 
 def _made_up_labels(classes: Sequence[Label]) -> NDArray[Any]:
     """Labels of every class, with the first three times as often so that two can't be confused."""
-    if not classes:
-        return np.empty(0)
     codes = np.resize([0, 0, *range(len(classes))], max(PROBE_ROWS, 2 * len(classes) + 4))
     labels: NDArray[Any] = as_array(classes)[codes]
     return labels
 
 
-def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) -> Form:
+def _form(function: UserMetric, kind: TaskKind, labels: NDArray[Any] | None = None) -> Form:
     """The form that a function wants: known for scikit-learn's, or from a signature or a probe."""
-    if not classes or _is_scorer(function):
+    if not kind.has_probabilities or _is_scorer(function):
         return "labels"
+    classes = kind.classes
+    labels = _made_up_labels(classes) if labels is None else labels
     probe = MetricProbe(function, *_spelt_alike(labels, classes))
     if _wants_probabilities(function):
         picks_its_column = len(classes) == 2 and probe.form_of_probabilities() == "columns"
@@ -296,17 +291,11 @@ def _form(function: UserMetric, labels: NDArray[Any], classes: Sequence[Label]) 
     return "labels" if _is_scikit_learns(function) else probe.form()
 
 
-def _tried(function: UserMetric, form: Form, classes: Sequence[Label]) -> Metric:
-    if classes:
-        codes = np.arange(max(PROBE_ROWS, 2 * len(classes))) % len(classes)
-        labels = as_array(classes)[codes]
-        mistaken = np.roll(labels, 1)
-    else:
-        labels = np.arange(PROBE_ROWS) + 1.5
-        mistaken = labels[::-1]
+def _tried(function: UserMetric, form: Form, kind: TaskKind) -> Metric:
+    labels, mistaken = kind.examples(PROBE_ROWS)
     with warnings.catch_warnings(action="ignore"):
-        right = _call(function, form, labels, _right_answers(labels, classes), classes)
-        wrong = _call(function, form, labels, _right_answers(mistaken, classes), classes)
+        right = _call(function, form, labels, kind.perfect(labels), kind)
+        wrong = _call(function, form, labels, kind.perfect(mistaken), kind)
 
     if right < wrong:
         return Metric("custom-loss", function, is_share=False)
@@ -317,25 +306,15 @@ def _tried(function: UserMetric, form: Form, classes: Sequence[Label]) -> Metric
     return Metric("custom", function, is_share=0 < right <= 1 + NEGLIGIBLE)
 
 
-def _right_answers(labels: NDArray[Any], classes: Sequence[Label]) -> Floats:
-    if classes:
-        return one_hot(encode(labels, classes), len(classes))
-    return np.asarray(labels, np.float64).reshape(-1, 1)
-
-
 def _on_real_rows(
-    function: UserMetric,
-    form: Form,
-    labels: NDArray[Any],
-    outputs: Floats,
-    classes: Sequence[Label],
+    function: UserMetric, form: Form, labels: NDArray[Any], outputs: Floats, kind: TaskKind
 ) -> float:
     """Call the metric, and give NaN with a warning if it refuses these rows.
 
     Many scorers refuse rows that lack a class, as a party's few validation rows may.
     """
     try:
-        return _call(function, form, labels, outputs, classes)
+        return _call(function, form, labels, outputs, kind)
     except ValueError as error:
         if form == "labels" and not _is_scorer(function):
             raise
@@ -344,17 +323,13 @@ def _on_real_rows(
 
 
 def _call(
-    function: UserMetric,
-    form: Form,
-    labels: NDArray[Any],
-    outputs: Floats,
-    classes: Sequence[Label],
+    function: UserMetric, form: Form, labels: NDArray[Any], outputs: Floats, kind: TaskKind
 ) -> float:
-    if not classes:
+    if not kind.has_probabilities:  # so its answers are the only form that there is
         if _is_scorer(function):
-            return float(function(_Numbers(), outputs, labels))
-        return float(function(labels, outputs[:, 0]))
-    truth, spelt = _spelt_alike(labels, classes)
+            return float(function(_Answers(), kind.answers(outputs), labels))
+        return float(function(labels, kind.answers(outputs)))
+    truth, spelt = _spelt_alike(labels, kind.classes)
     if _is_scorer(function):
         return float(function(_Probabilities(spelt), outputs, truth))
     return float(function(truth, in_form(form, outputs, spelt)))
@@ -387,9 +362,11 @@ class _Probabilities(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return normalise(outputs.astype(np.float64))
 
 
-class _Numbers(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    def predict(self, outputs: Floats) -> Floats:
-        return outputs[:, 0]
+class _Answers(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A regressor to give to a scorer. It is passed answers as its rows, and returns them."""
+
+    def predict(self, answers: Floats) -> Floats:
+        return answers
 
 
 def _required(function: UserMetric) -> list[str]:
@@ -432,40 +409,33 @@ def _shown(given: str | UserMetric) -> str:
 
 
 @dataclass(frozen=True)
-class Judging:
+class PartyMetrics:
     """A party's two metrics: the ``run``'s for test scores, and its ``own`` to choose its model."""
 
     run: Metric
     own: Metric
 
     @classmethod
-    def of(
-        cls,
-        agreed: str,
-        own: str | UserMetric | None,
-        classes: Sequence[Label],
-        *,
-        regression: bool,
-    ) -> Self:
+    def of(cls, agreed: str, own: str | UserMetric | None, kind: TaskKind) -> Self:
         """Build both from the name in the run's config, and the party's own setting."""
         if own is None or own in tuple(CUSTOM):
             if agreed in CUSTOM:
                 raise SetupError(
                     f'The metric is "{agreed}", but this party has no metric of its own.'
                 )
-            run = as_metric(agreed, classes, regression=regression)
+            run = as_metric(agreed, kind)
             return cls(run, run)
 
-        metric = as_metric(own, classes, regression=regression)
+        metric = as_metric(own, kind)
         if agreed not in CUSTOM:
-            run = as_metric(agreed, classes, regression=regression)
+            run = as_metric(agreed, kind)
             return cls(run, run if metric == run else metric)
         if not metric.tried and is_loss(agreed):
             metric = replace(metric, name=agreed, is_share=False)
         return cls(metric, metric)
 
     @property
-    def told(self) -> Metric:
+    def reported(self) -> Metric:
         """The metric of the validation score that it sends, which must be like the others'."""
         if self.own.is_share and self.run.is_share:
             return self.own

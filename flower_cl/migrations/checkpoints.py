@@ -93,7 +93,7 @@ def upgraded_survey(files: Files) -> Files:
         return files
     totals = unpack_arrays(unnest("totals", files))
     record = {
-        "config": _message(unnest("terms", files))[1],
+        "config": _with_task(_message(unnest("terms", files))[1]),
         "exchange": {"name": "summed", "keyring": _keyring(files)},
         "totals": [totals[str(place)] for place in range(len(totals))],
         "is_over": not from_json(files["position.json"])["awaited"],
@@ -106,16 +106,24 @@ def _config(tag: str, config: dict[str, Any]) -> dict[str, Any]:
         config["level_two"] = config.pop("method")
     if tag != "PredictionTerms":
         return config
+    config = _with_task(config)
     aggregator = config.pop("recipe", None)
     if aggregator is not None:
         aggregator = without_removed(aggregator)
         aggregator["targets"] = "hard" if aggregator.pop("hard") else "soft"
+        del aggregator["regression"]
+        aggregator["task"] = config["task"]
     return {
         "merge_steps": False,
         "smooth": False,
         **without_removed(config),
         "aggregator": aggregator,
     }
+
+
+def _with_task(config: dict[str, Any]) -> dict[str, Any]:
+    """A config with its task's name. A regression was shown by having no classes."""
+    return config | {"task": "classification" if config["classes"] else "regression"}
 
 
 def _released(kind: str, reply: dict[str, Any]) -> dict[str, Any]:

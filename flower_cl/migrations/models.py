@@ -1,4 +1,4 @@
-"""Reading the records of models that an earlier format stored as today's."""
+"""Reading an earlier format's records of models, and of their assessments, as today's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,3 +20,15 @@ def net_record(stored: Mapping[str, Any], lookup: str) -> dict[str, Any]:
     suggest, which the caller gives as ``lookup``.
     """
     return {"traits": {"lookup": lookup, "ending": "free", "frozen": []}, **stored}
+
+
+def assessment_record(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored assessment.json with its task's name. Formats 2 and 3 had a boolean for that.
+
+    >>> assessment_record({"regression": True})
+    {'task': 'regression'}
+    """
+    record = dict(stored)
+    if "regression" in record:
+        record["task"] = "regression" if record.pop("regression") else "classification"
+    return record

@@ -81,6 +81,16 @@ def provenance_from_run(
     return {"family": summary["family"], "exchange": exchange, "party": described[party]}
 
 
+def task_of(summary: Mapping[str, Any]) -> str:
+    """The task that a summary.json names. Formats 1 to 3 showed a regression by having no classes.
+
+    >>> task_of({"family": "prediction-sharing", "classes": []})
+    'regression'
+    """
+    has_numbers = summary["family"] == "prediction-sharing" and not summary["classes"]
+    return str(summary.get("task", "regression" if has_numbers else "classification"))
+
+
 def label_sharing_precision(about: Mapping[str, Any]) -> Any:
     """The precision of a run's predictions. Format 1 has it in run.json, and not with the model."""
     return about["settings"]["precision"]

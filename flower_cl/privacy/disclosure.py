@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import Field
 
-from flower_cl.core.arrays import Floats, one_hot
+from flower_cl.core.arrays import Floats
 from flower_cl.core.settings import Count, Delta, Epsilon, Natural, Stated, check_fields
 from flower_cl.errors import SetupError
 from flower_cl.methods import ExchangeName
-from flower_cl.privacy.rounding import round_probabilities
+from flower_cl.tasks.base import TaskKind
 
 VIEWS_IN_A_RUN = 1
 VIEWS_OF_A_POOL = 3
@@ -82,29 +81,8 @@ class Disclosure(Stated):
         caps = [cap for cap in (agreed, self.max_views) if cap is not None]
         return min(caps, default=VIEWS_IN_A_RUN)
 
-    def blur(self, outputs: Floats, *, regression: bool = False) -> Floats:
-        """Round a model's outputs as far as ``predictions`` asks.
-
-        In regression, "coarse" changes nothing here. That rounding needs the model, and is done
-        before the gate.
-
-        "rounded" gives the spare units to the largest remainders, so that rows still sum to 1.
-
-        >>> Disclosure(predictions="rounded").blur(np.array([[0.34, 0.33, 0.33]])).tolist()
-        [[0.4, 0.3, 0.3]]
-        """
-        if self.is_exact or (regression and self.predictions == "coarse"):
+    def blur(self, outputs: Floats, kind: TaskKind) -> Floats:
+        """Cut a task's outputs down to what ``predictions`` lets out."""
+        if self.predictions == "full":
             return outputs
-        if regression:
-            return outputs.round(self.decimals if self.predictions == "rounded" else 0)
-        if self.predictions == "labels":
-            return one_hot(outputs.argmax(axis=1), outputs.shape[1])
-        outputs = round_probabilities(outputs)
-        if self.predictions == "coarse":
-            return outputs
-        scale = 10**self.decimals
-        units, remainders = np.divmod(outputs.astype(np.float64) * scale, 1)
-        spare_units = scale - units.sum(axis=1, keepdims=True)
-        ranks = np.argsort(-remainders, axis=1, kind="stable").argsort(axis=1)
-        rounded: Floats = (units + (ranks < spare_units)) / scale
-        return rounded
+        return kind.blur(outputs, self.predictions, self.decimals)

@@ -6,7 +6,7 @@ It rounds probabilities. Numbers arrive coarse already, since making them so nee
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -20,8 +20,9 @@ from flower_cl.privacy.disclosure import Disclosure, most_nominations
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol import replies
 from flower_cl.protocol.base import Body, WithTag
-from flower_cl.protocol.packing import Precision, pack
 from flower_cl.storage.files import content_hash
+from flower_cl.tasks import DEFAULT_TASK, TASKS
+from flower_cl.tasks.base import Precision, TaskKind
 
 B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
@@ -100,7 +101,7 @@ class Gate:
     Attributes
     ----------
     private : whether the run is under differential privacy.
-    precision, regression : how predictions are packed.
+    precision, kind : how predictions are packed.
     pool, views : in label sharing, the fingerprint by which its caps count, and the run's own cap.
     """
 
@@ -108,7 +109,7 @@ class Gate:
     exchange: ExchangeName = "open"
     private: bool = False
     precision: Precision = "float32"
-    regression: bool = False
+    kind: TaskKind = field(default_factory=TASKS[DEFAULT_TASK])
     run: str = ""
     tally: Tally | None = None
     budget: Budget | None = None
@@ -181,10 +182,9 @@ class Gate:
         return withheld
 
     def _pack(self, outputs: Floats) -> Any:
-        blurred = self.disclosure.blur(outputs, regression=self.regression)
-        if self.disclosure.predictions == "labels" and not self.regression:
-            return pack(blurred, "labels")
-        return pack(blurred, self.precision)
+        blurred = self.disclosure.blur(outputs, self.kind)
+        as_labels = self.disclosure.predictions == "labels" and "labels" in self.kind.precisions
+        return self.kind.pack(blurred, "labels" if as_labels else self.precision)
 
     def _charge_views(self, level_one: replies.LevelOnePredictions) -> None:
         views = [x.predictions.tobytes() for x in level_one.views if x.view != "base"]

@@ -4,6 +4,7 @@ A run is ``Hello``, a ``RunConfig``, the keys unless the exchange is open, the m
 ``Finish``.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
@@ -14,7 +15,6 @@ from flower_cl.core.settings import Name, Natural
 from flower_cl.methods import METHODS, ExchangeName, Family
 from flower_cl.metrics.builtin import MetricName
 from flower_cl.protocol.base import Body, Classes, Fingerprint, Malformed, RunId
-from flower_cl.protocol.packing import Precision
 from flower_cl.protocol.replies import (
     Ciphertext,
     Envelope,
@@ -26,6 +26,8 @@ from flower_cl.protocol.replies import (
     RunKey,
     Sent,
 )
+from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
+from flower_cl.tasks.base import Precision, TaskKind
 
 Match: TypeAlias = Literal["rows", "id", "common-ids"]
 
@@ -37,6 +39,12 @@ def _listed(name: str) -> str:
 
 
 MethodName: TypeAlias = Annotated[str, AfterValidator(_listed)]
+
+
+def check_classes_fit(task: TaskName, classes: Sequence[object]) -> None:
+    """For a config's validator: refuse classes in a task that has none, and the reverse."""
+    if TASKS[task].has_classes != bool(classes):
+        raise ValueError("the classes don't fit the task")
 
 
 class Request(Body):
@@ -106,7 +114,7 @@ class Hello(Request):
     reply = Profile
 
     method: MethodName
-    regression: bool = False
+    task: TaskName = DEFAULT_TASK
     exchange: ExchangeName = "open"
     start_from: RunId | None = None
     match: Match = "rows"
@@ -204,9 +212,9 @@ class RunConfig(Config):
         raise NotImplementedError
 
     @property
-    def regression(self) -> bool:
-        """Whether the parties predict numbers."""
-        return False
+    def kind(self) -> TaskKind:
+        """What the parties predict. A method that takes several tasks names one in its config."""
+        return TASKS[DEFAULT_TASK](self.classes)
 
     @model_validator(mode="after")
     def _common_fits(self) -> Self:

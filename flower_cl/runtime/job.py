@@ -28,6 +28,7 @@ from flower_cl.privacy.disclosure import most_nominations
 from flower_cl.protocol.replies import Refusal
 from flower_cl.server.journal import exclusive, holds_run, stored_run
 from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip_cipher
+from flower_cl.tasks import DEFAULT_TASK, common_task
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,7 @@ class Job:
         if seed is not None:
             changes["seed"] = seed
         if isinstance(strategy, PredictionSharing) and strategy.task is None:
-            tasks = {party.task or task_of_model(party) for party in parties}
-            changes["task"] = "regression" if "regression" in tasks else "classification"
+            changes["task"] = common_task([x.task or task_of_model(x) for x in parties])
         strategy = amended(strategy, **changes)
         parties = [_with_simulation_defaults(party, strategy) for party in with_population(parties)]
         return replace(cls.of(strategy, parties), refusal=refusal)
@@ -275,7 +275,7 @@ def _with_simulation_defaults(party: Party, strategy: Collaboration) -> Party:
     changes: dict[str, Any] = {}
     if not is_stated(party, "limits"):
         changes["limits"] = None
-    task = "classification"
+    task = DEFAULT_TASK
     if isinstance(strategy, PredictionSharing) and strategy.task:
         task = strategy.task
     changes["task"] = party.task or task

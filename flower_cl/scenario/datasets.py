@@ -16,18 +16,17 @@ from flower_cl.core.seeds import stream
 from flower_cl.data import fashion_mnist
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.kinds import as_rows, is_collection, open_labeled
-from flower_cl.data.labels import agree_on_classes, distinct, encode, label_values
+from flower_cl.data.labels import label_values
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.rows import Array
 from flower_cl.data.splits import split_among_parties
-from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.migrations.labels import FORMER_LABELS_NOTE, former_of
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, File
+from flower_cl.tasks.base import TaskKind
 
 BUILT_IN = ("digits", "fashion-mnist")
-REGRESSION_STRATA = 5
 
 
 class Pair(NamedTuple):
@@ -84,8 +83,7 @@ def split_dataset(
     labeled_parties: Sequence[str],
     seed: int,
     python_path: list[str],
-    *,
-    regression: bool,
+    kind: TaskKind,
 ) -> Split:
     """Load the scenario's data set and split it. Only ``labeled_parties`` get train rows."""
     data = reader.data
@@ -103,7 +101,7 @@ def split_dataset(
         own_validation_rows = 0
     fifth = len(whole.labels) // 5
     train_rows = data.train_rows or max(fifth // max(len(labeled_parties), 1), 1)
-    strata = _strata(whole.labels, regression=regression)[shuffled.order]
+    strata = _strata(whole.labels, kind)[shuffled.order]
     alpha = data.alpha if data.split == "dirichlet" else None
     shares, rest = split_among_parties(
         strata, len(labeled_parties), train_rows + own_validation_rows, rng, alpha
@@ -143,14 +141,10 @@ def _pair(labeled: Labeled | None) -> Pair | None:
     return Pair(labeled.rows.as_given, labeled.labels)
 
 
-def _strata(labels: NDArray[Any], *, regression: bool) -> Ints:
-    """Each row's class or, in regression, the quantile of its target."""
+def _strata(labels: NDArray[Any], kind: TaskKind) -> Ints:
+    """A code for each row, such as its class, by which the rows are dealt out."""
     former = former_of(labels)  # so that a stopped run is dealt the rows that it had
-    labels = labels if former is None else former
-    if regression:
-        ranks = pd.Series(as_quantities(labels)).rank(method="first")
-        return np.asarray(pd.qcut(ranks, REGRESSION_STRATA, labels=False))
-    return encode(labels, agree_on_classes(distinct(labels)))
+    return kind.split_strata(labels if former is None else former)
 
 
 def _load(

@@ -27,6 +27,7 @@ from flower_cl.scenario.strategies import (
     strategy_class,
 )
 from flower_cl.server.strategy import Collaboration, record_scenario
+from flower_cl.tasks import TASKS, common_task
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
@@ -170,11 +171,9 @@ class _Loader:
                 section for section in labeled_parties if section.model and not section.model_file
             ]
         names = [section.name for section in labeled_parties]
-        regression = self.file.strategy.get("task") == "regression"
+        kind = TASKS[common_task([self.file.strategy.get("task")])]()
         with self.problems.noting():
-            return split_dataset(
-                self.reader, names, self.file.seed, self.python_path, regression=regression
-            )
+            return split_dataset(self.reader, names, self.file.seed, self.python_path, kind)
         return None
 
     def _refuse_files(self, section: object, roles: tuple[str, ...]) -> None:

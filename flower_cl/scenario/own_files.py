@@ -23,6 +23,7 @@ from flower_cl.party import Party
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection, SyntheticSection
+from flower_cl.tasks import TASKS, common_task
 
 LABELED = ("train", "validation", "test")
 OWN = (*LABELED, "unlabeled", "batch")
@@ -197,26 +198,25 @@ def _compare_columns(train: TableFile, pool: TableFile, wanted: Schema) -> None:
 
 
 def with_numeric_targets(parties: Sequence[Party], stated_task: object) -> list[Party]:
-    """Read targets such as 12.50 as numbers and not as codes, if the task is regression."""
+    """Read targets such as 12.50 as numbers and not as codes, if the task has no classes."""
     numbers = [_as_numbers(party) for party in parties]
     if not any(numbers):
         return list(parties)
     tasks = [stated_task] if stated_task else [x.task or task_of_model(x) for x in parties]
-    if "regression" not in tasks:
+    if TASKS[common_task(tasks)].has_classes:
         return list(parties)
     return [amended(party, **changes) for party, changes in zip(parties, numbers, strict=True)]
 
 
 def with_numeric_targets_at_site(party: Party) -> Party:
-    """Read a site's targets as numbers, in regression or, with no task, if they seldom repeat."""
+    """Read a site's targets as numbers, by its task or, with none, if they seldom repeat."""
     numbers = _as_numbers(party)
     if not numbers:
         return party
     task = party.task or task_of_model(party)
     labels = np.concatenate([labels for _, labels in numbers.values()])
-    if task == "regression" or (task is None and 2 * len(pd.unique(labels)) > len(labels)):
-        return amended(party, **numbers)
-    return party
+    are_classes = TASKS[task].has_classes if task else 2 * len(pd.unique(labels)) <= len(labels)
+    return party if are_classes else amended(party, **numbers)
 
 
 def _as_numbers(party: Party) -> dict[str, Any]:

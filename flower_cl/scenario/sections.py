@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, Tag
 
 from flower_cl.core.settings import Count, Name, Natural, Positive, Section, Share
 from flower_cl.data.tables.formats import TableFormat
+from flower_cl.tasks import TaskName
 
 
 class FileSection(TableFormat):
@@ -113,7 +114,7 @@ class MemberSection(Section):
     prepare: bool | None = None
     threads: Count = 1
     disclosure: dict[str, Any] = Field(default_factory=dict)
-    task: Literal["classification", "regression"] | None = None
+    task: TaskName | None = None
     limits: dict[str, Any] = Field(default_factory=dict)
     consensus: str | None = None
     sampling: str | None = None

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import Damaged, SetupError, listing
+from flower_cl.migrations.runs import task_of
 from flower_cl.protocol.base import RUN_ID
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
@@ -155,8 +156,8 @@ def _check_kind(earlier: RunFolder, hello: Hello) -> None:
         raise SetupError(f"{subject} is {summary['family']}, and this one is {hello.family}.")
     if hello.family != "prediction-sharing":
         return
-    task = "classification" if summary["classes"] else "regression"
-    if hello.regression != (task == "regression"):
+    task = task_of(summary)
+    if hello.task != task:
         raise SetupError(f"{subject} is a {task}, and this one is not.")
     exchange = summary.get("exchange", "open")
     if exchange != "open" and hello.exchange == "open":

@@ -40,6 +40,7 @@ from flower_cl.server.nodes import Nodes
 from flower_cl.server.origin import Origin
 from flower_cl.storage.files import Files, from_json, nest, to_json
 from flower_cl.storage.state import Saved
+from flower_cl.tasks.base import TaskKind
 
 T = TypeVar("T", bound=RunConfig)
 
@@ -133,9 +134,9 @@ class RunContext:
                 stacklevel=2,
             )
 
-    def metric(self, stated: Any, classes: list[Label], *, regression: bool = False) -> MetricName:
-        """The name by which the parties know the metric. With none stated, that is accuracy."""
-        return agreed_name(stated or "accuracy", classes, regression=regression)
+    def metric(self, stated: Any, kind: TaskKind) -> MetricName:
+        """The name by which the parties know the metric. With none stated, it is the task's."""
+        return agreed_name(stated or kind.metrics[0], kind)
 
 
 class Run(ABC, Generic[T]):
@@ -296,6 +297,7 @@ class Run(ABC, Generic[T]):
             "seconds": round(self.history.seconds, 2),
             "metrics": self.history.metrics,
             "family": self.config.family,
+            "task": self.config.kind.name,
             **self.findings(),
         }
         if exchange != self.config.exchange:

@@ -26,7 +26,6 @@ from flower_cl.exchange.server import opening_fields
 from flower_cl.methods import METHODS, ExchangeName
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.migrations.settings import carried_on, differences, settings_today
-from flower_cl.protocol.packing import Precision
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
 from flower_cl.server.handshake import handshake
@@ -44,6 +43,7 @@ from flower_cl.server.tracking.trackers import (
     require_libraries,
 )
 from flower_cl.storage.files import Files
+from flower_cl.tasks.base import Precision
 
 FREE_ON_RESUME = {"quorum", "deadline", "wait", "out", "resume", "start_from", "trackers"}
 

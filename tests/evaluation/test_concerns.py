@@ -5,7 +5,7 @@ from flower_cl.evaluation.scores import standings
 from flower_cl.evaluation.verdict import Verdict
 from flower_cl.metrics.assessment import Assessment, Reliability, Score, Target
 
-ABOUT = {"family": "", "exchange": "", "regression": False, "rows": {}}
+ABOUT = {"family": "", "exchange": "", "task": "classification", "rows": {}}
 GAIN = Score(metric="auc", alone=0.7, together=0.8, baseline=0.5, low=0.05, high=0.15)
 
 

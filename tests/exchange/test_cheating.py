@@ -150,7 +150,7 @@ def test_no_aggregator_makes_a_receiver_fail_on_some_predictions_and_not_on_othe
         cheat.begin_sealed(sharpening="softmax", temperature=0.9 / 1.797e308)
         (envelope,) = cheat.ask("a", cheat.train(0, ["b"]), 3).envelopes
         assert cheat.ask("b", cheat.train(1, ["b"], [delivery(envelope, "a", "b", 3)]), 4).envelopes
-        for_numbers = AGGREGATOR.model_copy(update={"regression": True})
+        for_numbers = AGGREGATOR.model_copy(update={"task": "regression"})
         mismatched = cheat.config("sealed").model_copy(update={"aggregator": for_numbers})
         cheat.refused("b", mismatched, 1, "bad-request", "invalid")
 

@@ -34,6 +34,7 @@ from flower_cl.methods.prediction_sharing import summed
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import SumVotes
 from flower_cl.methods.prediction_sharing.weights import by_class
+from flower_cl.tasks.classification import Classification
 from tests.cheats import AGGREGATOR, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
@@ -42,8 +43,10 @@ ABC = list("abc")
 
 
 def targets_both_ways(aggregator, senders, made_in):
-    everyone = build_heard("a", made_in, dict.fromkeys(senders, 1.0), senders)
-    each = [build_heard(name, made_in, {name: 1.0}, senders) for name in senders]
+    width = senders["a"].predictions.shape[1]
+    kind = Classification(range(width)) if aggregator.kind.has_classes else aggregator.kind
+    everyone = build_heard("a", made_in, dict.fromkeys(senders, 1.0), senders, "custom", kind)
+    each = [build_heard(name, made_in, {name: 1.0}, senders, "custom", kind) for name in senders]
     parts = [summed.Weighting.of(own, aggregator) for own in each]
     total = summed.Weighting.from_flat(sum(x.flat() for x in parts), each[0].predictions.shape[2])
     votes = sum(
@@ -85,7 +88,7 @@ def test_numbers_of_any_size_are_summed_in_full_precision(unit):
     senders = {name: SenderPredictions(unit * (1 + rng.rand(50, 1)), 0.5, [30]) for name in "ab"}
     senders["c"] = SenderPredictions(np.zeros((50, 1)), 0.4, [30])
     plain, from_sum = targets_both_ways(
-        AGGREGATOR.model_copy(update={"regression": True}), senders, 0
+        AGGREGATOR.model_copy(update={"task": "regression"}), senders, 0
     )
     np.testing.assert_allclose(from_sum, plain, rtol=1e-6)
 

@@ -10,12 +10,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from flower_cl import (
     Party,
 )
-from flower_cl.client.fitting import guide_of, trained_on
+from flower_cl.client.fitting import fit_context_of, trained_on
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.holdings import weights_of
-from flower_cl.learners.base import Task
 from flower_cl.learners.model import Model, learn_own
 from flower_cl.party import holdings_of
+from flower_cl.tasks import Task
 
 SOILS = ("clay", "loam", "sand")
 _rng = np.random.RandomState(0)
@@ -74,7 +74,7 @@ def refitted(model, table=TABLE, targets=None, threads=1, **options):
 
     def build(prepare):
         task = Task(SOILS, seed=0)
-        return Model.build(model, task, held.pool, own.rows, None, prepare, guide_of(north))
+        return Model.build(model, task, held.pool, own.rows, None, prepare, fit_context_of(north))
 
     with repeatable(0, threads):
         built = trained_on(own, build, None)

@@ -27,6 +27,7 @@ from flower_cl.server.run import Run
 from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import unnest
 from flower_cl.storage.state import Saved
+from flower_cl.tasks.classification import Classification
 
 METHOD = Method(
     client=f"{__name__}:MeanClient",
@@ -97,7 +98,7 @@ class MeanClient(Client[MeanConfig]):
             own = Predictions(predictions=self._fitted().outputs(self.held.pool))
             if not self.config.is_summed:
                 return Sent(envelopes=[exchange.send(own, request.receivers, "pool")])
-            rounded = unpack(exchange.gate.as_received(own).predictions, *shape)
+            rounded = unpack(exchange.gate.as_received(own).predictions, shape[0], self.config.kind)
             return MaskedShare(
                 share=exchange.add((rounded * UNITS).round().astype(np.int64).ravel())
             )
@@ -106,7 +107,10 @@ class MeanClient(Client[MeanConfig]):
             total = exchange.read_sum(request.total, math.prod(shape)).reshape(shape)
         else:
             received = exchange.receive(
-                request.deliveries, Predictions, "pool", lambda _, x: unpack(x.predictions, *shape)
+                request.deliveries,
+                Predictions,
+                "pool",
+                lambda _, x: unpack(x.predictions, shape[0], self.config.kind),
             )
             total = sum(received.values())
         self.targets.mean = normalise(total.astype(np.float32))
@@ -187,4 +191,7 @@ class MeanSharing(Collaboration):
     def _new_run(self, context):
         classes = context.classes(self.classes)
         common = self._common_config(context, classes)
-        return MeanRun(context, MeanConfig(**common, metric=context.metric(self.metric, classes)))
+        return MeanRun(
+            context,
+            MeanConfig(**common, metric=context.metric(self.metric, Classification(classes))),
+        )

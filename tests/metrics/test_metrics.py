@@ -26,6 +26,8 @@ from flower_cl.evaluation.report.page import write_report
 from flower_cl.evaluation.scores import standings
 from flower_cl.evaluation.verdict import Verdict
 from flower_cl.metrics.scoring import as_metric
+from flower_cl.tasks.classification import Classification
+from flower_cl.tasks.regression import Regression
 from tests.evaluation.pages import Page
 from tests.helpers import POOL, TEST, Consortium, Wire, Y, cli, own, trio
 
@@ -89,19 +91,18 @@ def no_report(monkeypatch):
     ],
 )
 def test_each_way_to_give_a_metric_gives_scikit_learns_number(given, scorer, name):
-    regression = scorer.endswith("error")
-    if regression:
-        labels, classes = PRICES, []
+    if scorer.endswith("error"):
+        labels, kind = PRICES, Regression()
         model = Ridge(300).fit(ROWS, labels)
         outputs = model.predict(ROWS)[:, None]
     else:
-        labels, classes = RARE, [0, 1]
+        labels, kind = RARE, Classification([0, 1])
         model = LogisticRegression().fit(ROWS, labels)
         outputs = model.predict_proba(ROWS)
-    metric = as_metric(given, classes, regression=regression)
+    metric = as_metric(given, kind)
     assert (metric.name, metric.is_loss) == (name, scorer.startswith("neg_"))
     expected = abs(get_scorer(scorer)(model, ROWS, labels))
-    assert metric(labels, outputs, classes) == pytest.approx(expected)
+    assert metric(labels, outputs, kind) == pytest.approx(expected)
 
 
 def passing_on(function, **settings):
@@ -155,8 +156,10 @@ def test_a_function_gets_the_input_that_it_is_written_for(function, labels, gets
     said = model.predict_proba(ROWS[:, :2])
     forms = {"labels": model.predict(ROWS[:, :2]), "second": said[:, 1], "columns": said}
     classes = model.classes_.tolist()
-    metric = as_metric(function, classes, regression=False)
-    assert metric(labels, said, classes) == pytest.approx(function(labels, forms[gets]))
+    metric = as_metric(function, Classification(classes))
+    assert metric(labels, said, Classification(classes)) == pytest.approx(
+        function(labels, forms[gets])
+    )
     assert metric.name == name
 
 
@@ -170,7 +173,7 @@ def test_a_function_gets_the_input_that_it_is_written_for(function, labels, gets
 )
 def test_a_function_whose_input_is_in_doubt_is_refused(function, classes, message):
     with pytest.raises(SetupError, match=message):
-        as_metric(function, classes, regression=False)
+        as_metric(function, Classification(classes))
 
 
 def test_many_classes_and_rows_that_lack_some():
@@ -185,18 +188,21 @@ def test_many_classes_and_rows_that_lack_some():
         "average-precision": metrics.average_precision_score(right[:, :4], said[:, :4]),
     }
     for name, score in expected.items():
-        metric = as_metric(name, classes, regression=False)
-        assert metric(labels, said, classes) == pytest.approx(score)
+        metric = as_metric(name, Classification(classes))
+        assert metric(labels, said, Classification(classes)) == pytest.approx(score)
     with pytest.warns(UserWarning, match="no score for some rows"):
-        assert as_metric("roc_auc_ovr", classes, regression=False)(labels, said, classes) is None
+        assert (
+            as_metric("roc_auc_ovr", Classification(classes))(labels, said, Classification(classes))
+            is None
+        )
 
 
 def test_among_words_average_precision_is_that_of_the_rarer():
     words = np.where(RARE, "fraud", "ok")
     said = LogisticRegression().fit(ROWS, words).predict_proba(ROWS)
-    metric = as_metric("average-precision", ["fraud", "ok"], regression=False)
+    metric = as_metric("average-precision", Classification(["fraud", "ok"]))
     expected = metrics.average_precision_score(RARE, said[:, 0])
-    assert metric(words, said, ["fraud", "ok"]) == pytest.approx(expected)
+    assert metric(words, said, Classification(["fraud", "ok"])) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from flower_cl import SetupError, load, load_scenario, simulate
-from flower_cl.client.selection import Contest
+from flower_cl.client.selection import Comparison
 from flower_cl.core.settings import amended
 from flower_cl.metrics.assessment import Decision
 from tests.helpers import ROOT, Wire
@@ -65,7 +65,7 @@ def test_at_sites_that_were_ahead_of_their_coordinator(family):
 
 def test_its_models_are_calibrated_as_todays_are(monkeypatch):
     taking = Decision(verdict="gained", why="here both would keep their own, which is uncalibrated")
-    monkeypatch.setattr(Contest, "decide", lambda *_, **__: taking)
+    monkeypatch.setattr(Comparison, "decide", lambda *_, **__: taking)
     assert any(model.calibration for model in resumed("predictions").models.values())
 
 

@@ -14,7 +14,8 @@ from flower_cl.core.arrays import normalise
 from flower_cl.methods.prediction_sharing.coarse import FEWEST_LANDMARKS
 from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
 from flower_cl.privacy.gate import Gate
-from flower_cl.privacy.rounding import LOG_LEVELS, round_numbers, round_probabilities
+from flower_cl.tasks.classification import LOG_LEVELS, round_probabilities
+from flower_cl.tasks.regression import round_numbers
 from tests.soak import rebuilding
 
 pytestmark = pytest.mark.usefixtures("no_reports")

@@ -103,7 +103,7 @@ def test_measured_values_are_never_listed_as_classes(model, targets):
         guess = prediction_config(classes=targets[:20].tolist())
         for request in (PREDICTIONS, LABELS, guess):
             assert caller.ask(request, sequence=1).code == "task"
-        assert caller.ask(Hello(method="label-sharing", regression=True)).code == "bad-request"
+        assert caller.ask(Hello(method="label-sharing", task="regression")).code == "bad-request"
     sent = Path("sites/north/audit.jsonl").read_text().splitlines()
     assert [json.loads(line)["kind"] for line in sent] == ["Declined"] * 4
 
@@ -118,7 +118,7 @@ def test_a_site_can_say_that_its_labels_are_classes_after_all():
     one_of_each = (X[:50], np.arange(50))
     with site(north(net(50), train=one_of_each, task="classification")) as caller:
         assert len(caller.ask(PREDICTIONS).classes) == 50
-        assert caller.ask(Hello(method="prediction-sharing", regression=True)).code == "task"
+        assert caller.ask(Hello(method="prediction-sharing", task="regression")).code == "task"
 
 
 def test_a_site_refuses_other_families_and_exchanges():
@@ -225,7 +225,7 @@ def test_a_full_folder_grows_no_further():
         codes = [getattr(reply, "code", None) for reply in replies]
         assert (codes[0], codes[-1]) == (None, "disk-full")
         full = size()
-        for request in (PREDICTIONS, PREDICTIONS.model_copy(update={"regression": "no"})):
+        for request in (PREDICTIONS, PREDICTIONS.model_copy(update={"task": "no"})):
             assert caller.ask(request).code == "disk-full"
         assert size() == full
 

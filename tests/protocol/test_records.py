@@ -12,7 +12,7 @@ from flower_cl.core.arrays import are_probabilities
 from flower_cl.methods.label_sharing.messages import Bought, CombineRequest
 from flower_cl.methods.prediction_sharing.messages import TargetsRequest
 from flower_cl.protocol.base import Body, Malformed, tag_of
-from flower_cl.protocol.packing import pack, unpack
+from flower_cl.protocol.packing import unpack
 from flower_cl.protocol.records import (
     LONG_TEXT,
     LONG_TEXT_BYTES,
@@ -36,6 +36,7 @@ from flower_cl.protocol.replies import (
 )
 from flower_cl.protocol.requests import Delivery, Hello
 from flower_cl.storage.files import content_hash
+from flower_cl.tasks.classification import Classification
 
 SHARES = np.array([[0.25, 0.75]], np.float32)
 VIEW = ViewPredictions(party="array", view="base", classes=[-1, "x"], predictions=SHARES)
@@ -176,7 +177,7 @@ def test_a_pickled_array_is_never_opened(tmp_path):
 @given(ARRAYS, st.integers(1, 3), st.integers(2, 3))
 def test_any_array_gives_probabilities_or_a_refusal(array, rows, width):
     try:
-        outputs = unpack(array, rows, width)
+        outputs = unpack(array, rows, Classification(range(width)))
     except Malformed:
         return
     assert outputs.shape == (rows, width)
@@ -189,7 +190,8 @@ def test_any_array_gives_probabilities_or_a_refusal(array, rows, width):
 @pytest.mark.parametrize("width", [2, 10, 1000])
 def test_packing_keeps_probabilities(precision, error, width):
     shares = np.random.RandomState(0).dirichlet([0.3] * width, 50)
-    np.testing.assert_allclose(unpack(pack(shares, precision), 50, width), shares, atol=error)
+    kind = Classification(range(width))
+    np.testing.assert_allclose(unpack(kind.pack(shares, precision), 50, kind), shares, atol=error)
 
 
 def test_no_two_messages_have_one_tag():

@@ -78,7 +78,7 @@ class ReliabilityDiagram:
         points = own.reliability.points
         drawn = {model: points[model] for model in COMPARED if model in points}
         values = [value for line in drawn.values() for point in line for value in point]
-        scale = Scale.over(values if own.regression else [0, *values])
+        scale = Scale.over([0, *values] if own.kind.has_probabilities else values)
         lines = {
             model: [(scale.percent(predicted), scale.percent(true)) for predicted, true in line]
             for model, line in drawn.items()
@@ -87,10 +87,8 @@ class ReliabilityDiagram:
 
 
 def _axis_titles(label: str | None, own: Assessment) -> tuple[str, str]:
-    if own.regression:
-        return "mean prediction", "mean true value"
     if label is None:
-        return "probability given to its answer", "share of answers that were right"
+        return own.kind.words.axes
     return f"predicted risk of {label!r:.24}", "true rate"
 
 

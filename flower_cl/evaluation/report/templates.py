@@ -12,7 +12,9 @@ import jinja2
 
 from flower_cl.evaluation import changes
 from flower_cl.metrics.builtin import is_loss, title
+from flower_cl.migrations.runs import task_of
 from flower_cl.storage.files import write_atomically
+from flower_cl.tasks import TASKS
 
 FRAME = """<!doctype html>
 <html lang="en">
@@ -98,21 +100,21 @@ PARTS = """
 {% elif change is string %}<span class="{{ tone(change) }}">{{ change }}</span>{% endif %}
 {% endmacro %}
 
-{% macro baseline_title(regression) %}
-Always {{ "the mean" if regression else "the commonest class" }}
+{% macro baseline_title(kind) %}
+Always {{ kind.words.baseline }}
 {%- endmacro %}
 
 {% macro scores(card) %}
 {% set compared = "alone" in card.models %}
 <div class="scrolls"><table class="numbers">
-<tr><th>Metric<th class="ends">{{ baseline_title(card.own.regression) }}
+<tr><th>Metric<th class="ends">{{ baseline_title(card.own.kind) }}
 {% for model in card.models %}<th>{{ model|capitalize }}{% endfor %}
 {% if compared %}<th>Gain<th class="ends">95% interval<th>{% endif %}
 {% if card.has_standalone %}<th class="ends">Standalone{% endif %}
 {% for score in card.own.scores %}
 {% set places = score|places %}
 <tr><td>{{ score.metric|metric_title }}{{ "\N{NO-BREAK SPACE}↓" if score.metric|is_loss }}
-<small>{{ baseline_title(card.own.regression)|lower }}: {{ score.baseline|number(places) }}</small>
+<small>{{ baseline_title(card.own.kind)|lower }}: {{ score.baseline|number(places) }}</small>
 <td class="ends">{{ score.baseline|number(places) }}
 {% for model in card.models %}<td>{{ score[model]|number(places) }}{% endfor %}
 {% if compared %}
@@ -192,21 +194,16 @@ Always {{ "the mean" if regression else "the commonest class" }}
 {% macro details(card) %}
 <div class="beside"><div>
 {% if card.own.scores %}{{ scores(card) }}{% endif %}
-{% if card.own.regression and card.targets %}{{ mean(card) }}
+{% if card.targets and not card.own.kind.has_classes %}{{ mean(card) }}
 {% elif card.own.scores or card.train_total %}{{ classes(card) }}{% endif %}
 </div>
 {% if card.diagram %}{{ reliability(card.diagram) }}{% endif %}
 </div>
 {% endmacro %}
 
-{% macro how_to_read(regression) %}
+{% macro how_to_read(kind) %}
 ↓ marks a metric that is better when lower. A gain is always an improvement.
-{% if not regression %}
-“Always the commonest class” is a model that ignores the row, and gives the true rates as its
-probabilities.
-“Predicted” is the mean probability that a model gives a class, and should be near its true rate.
-“Recall” is the share of a class's rows that the model labels correctly.
-{% endif %}
+{{ kind.words.legend }}
 In the diagram each point is a group of rows. On the diagonal, predictions match the outcomes.
 Above it they are too low.
 {% endmacro %}
@@ -232,7 +229,7 @@ RUN = """{% extends "frame" %}
 {% block title %}{{ summary.strategy }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
-{% set regression = not summary.classes %}
+{% set kind = summary|task_kind %}
 <h1>Did collaborating help?</h1>
 <p class="quiet">{{ summary.strategy }}: {{ parties|length }} parties,
 {% if rounds|min < rounds|max %}{{ rounds|min }} to {% endif -%}
@@ -251,7 +248,7 @@ RUN = """{% extends "frame" %}
 <div class="scrolls"><table class="numbers">
 <tr><th>Party
 {% if scored %}
-<th class="roomy">Train rows<th class="ends">{{ parts.baseline_title(regression) }}
+<th class="roomy">Train rows<th class="ends">{{ parts.baseline_title(kind) }}
 {% endif %}
 <th>Alone<th>Together<th>Gain<th class="ends">{{ "95% interval" if "low" in filled }}
 <th class="roomy">{% if "low" in filled %}<th>{% endif %}
@@ -322,7 +319,7 @@ probabilities.</p>
 
 {% if cards %}
 <h2>Party by party</h2>
-<p class="quiet">{% if scored %}{{ parts.how_to_read(regression) }}{% endif %}
+<p class="quiet">{% if scored %}{{ parts.how_to_read(kind) }}{% endif %}
 {% if scored and seeds|length > 1 %}The diagram is that of seed {{ seeds[0] }}. {% endif %}
 These figures come from each party's own folder.
 {% if cards|length < assessed %}
@@ -412,7 +409,7 @@ OWN = """{% extends "frame" %}
 {{ parts.details(card) }}
 {% if card.own.scores %}
 <p class="note">An interval comes from redrawing the scored rows, and scoring both models on each
-draw. {{ parts.how_to_read(card.own.regression) }}
+draw. {{ parts.how_to_read(card.own.kind) }}
 {% if card.has_standalone %}
 “Together” needs the other parties' predictions for every new row. “Standalone” is the model that
 the party keeps and can use by itself.
@@ -501,6 +498,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     environment.filters |= {
+        "task_kind": lambda summary: TASKS[task_of(summary)](),
         "number": partial(changes.written, missing=DASH),
         "percent": _percent,
         "count": "{:,}".format,

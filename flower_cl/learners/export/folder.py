@@ -17,13 +17,13 @@ import joblib
 from flower_cl.data.features import Features
 from flower_cl.data.media.reading import Media
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.export.pipelines import Part, estimator_pipeline, given_shape, mean_of
 from flower_cl.learners.export.portable import Portable, portable_source
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sources import is_module
 from flower_cl.storage.files import Files, to_json, write_atomically
+from flower_cl.tasks import Task
 
 PIPELINE = "model.joblib"
 PROGRAM = "model.pt2"
@@ -96,7 +96,7 @@ def _program(learner: Any, features: Features, task: Task, calibration: Calibrat
 
 def _about(features: Features, task: Task) -> dict[str, Any]:
     about: dict[str, Any] = {
-        "task": "regression" if task.regression else "classification",
+        "task": task.kind.name,
         "classes": list(task.classes),
     }
     if features.media is not None:

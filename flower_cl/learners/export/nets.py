@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from flower_cl.data.features import Features
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.pipelines import given_shape, net_pipeline, reading_steps
 from flower_cl.learners.export.portable import Net
 from flower_cl.learners.nets.outputs import answers_in, read, widths_for
 from flower_cl.learners.nets.weights import plainly_weighted
 from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
+from flower_cl.tasks import Task
 
 
 class Scaling(nn.Module):

@@ -10,7 +10,7 @@ from sklearn.preprocessing import FunctionTransformer, LabelEncoder
 
 from flower_cl.data.features import Features
 from flower_cl.data.labels import as_array
-from flower_cl.learners.base import Learner, Task
+from flower_cl.learners.base import Learner
 from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.calibration import TINY, Calibration
 from flower_cl.learners.export.portable import (
@@ -24,6 +24,7 @@ from flower_cl.learners.export.portable import (
 from flower_cl.learners.export.portable_tables import CastColumns, ReadTable
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.predictions import best_method, without_neighbours
+from flower_cl.tasks import Task
 
 Steps: TypeAlias = list[tuple[str, Any]]
 

@@ -11,7 +11,6 @@ from sklearn.pipeline import Pipeline
 
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError, suggestion
-from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import BOOSTERS, adapter_of, booster_of
 from flower_cl.learners.introspection import (
     estimator_kind,
@@ -25,6 +24,7 @@ from flower_cl.learners.introspection import (
 )
 from flower_cl.learners.sklearn.arguments import FitContext, addressed
 from flower_cl.learners.sklearn.settings import PRIORS, constraint_changes
+from flower_cl.tasks import Task
 
 IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
 

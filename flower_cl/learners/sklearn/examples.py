@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints, along_rows, normalise
-from flower_cl.learners.base import Task
+from flower_cl.tasks import Task
 
 SMALLEST_SHARE = 0.1
 """A class with a smaller share of a soft target than this gets no copy of the row."""

@@ -16,7 +16,6 @@ from flower_cl.core.arrays import Floats, Ints, PlainRows, take
 from flower_cl.data.labels import Label, encode
 from flower_cl.data.tables.plain import Cast, cast
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import booster_of, is_booster_error
 from flower_cl.learners.boosters.base import Booster, Validation
 from flower_cl.learners.introspection import (
@@ -50,6 +49,7 @@ from flower_cl.learners.sklearn.settings import (
     seed_changes,
     unfitted,
 )
+from flower_cl.tasks import Task
 
 DEFAULT_FOLDS = 5
 TOO_FEW = (2, 5, 10, 30, 100, math.inf)

@@ -19,7 +19,6 @@ from flower_cl.core.memory import Need
 from flower_cl.data.labels import Label, as_label, distinct, encode
 from flower_cl.data.tables.plain import Cast, cast
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import adapter_of, booster_of, restore_fitted
 from flower_cl.learners.introspection import (
     estimator_kind,
@@ -40,6 +39,7 @@ from flower_cl.learners.sklearn.fit import Fit
 from flower_cl.learners.sklearn.predictions import numbers, probabilities
 from flower_cl.learners.sklearn.settings import within_threads
 from flower_cl.storage.files import Files, from_json, to_json
+from flower_cl.tasks import Task
 
 
 class EstimatorLearner:
@@ -119,10 +119,8 @@ class EstimatorLearner:
         """Take the task, and refuse an estimator that is made for the other kind."""
         self._task = task
         kind = estimator_kind(self._blank)
-        if kind == "regressor" and not task.regression:
-            raise SetupError('It is a regressor. To predict numbers, set task = "regression".')
-        if kind == "classifier" and task.regression:
-            raise SetupError("It is a classifier, and the task is regression.")
+        if kind in {"classifier", "regressor"} - {task.kind.estimator_type}:
+            raise SetupError(task.kind.words.wrong_estimator)
 
     def check(self, rows: PlainRows) -> None:
         """Refuse now the settings that no fit could follow."""

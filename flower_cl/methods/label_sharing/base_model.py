@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from flower_cl.client.fitting import guide_of, trained_on
+from flower_cl.client.fitting import fit_context_of, trained_on
 from flower_cl.client.pretrained import fitted_model, names_among, offered, trained_model
 from flower_cl.data.features import columns_then_and_now
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label, agree_on_classes, distinct
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.introspection import is_fitted
 from flower_cl.learners.model import Model
 from flower_cl.learners.pretrained import mapped_to_task
 from flower_cl.learners.sources import instantiate, is_module, needs_sizes
 from flower_cl.party import Party, holdings_of
+from flower_cl.tasks import Task
+from flower_cl.tasks.classification import Classification
 
 
 def base_classes(party: Party) -> tuple[list[Label], int | None]:
@@ -61,7 +62,9 @@ def _builder(party: Party, task: Task) -> Callable[[bool | None], Model]:
     assert held.train is not None
     old = held.train.rows
     columns = columns_then_and_now(party.columns, held.pool, old)
-    return partial(Model.build, party.model, task, held.pool, old, columns, context=guide_of(party))
+    return partial(
+        Model.build, party.model, task, held.pool, old, columns, context=fit_context_of(party)
+    )
 
 
 def has_pretrained_base(party: Party, classes: Sequence[Label]) -> bool:
@@ -74,7 +77,7 @@ def has_pretrained_base(party: Party, classes: Sequence[Label]) -> bool:
 def _trained(party: Party, classes: Sequence[Label]) -> Model | None:
     fitted = _fitted(party)
     if fitted is None and holdings_of(party).train is not None:
-        return trained_model(party, classes, regression=False)
+        return trained_model(party, Classification(), classes)
     return fitted
 
 
@@ -88,7 +91,7 @@ def _fitted(party: Party) -> Model | None:
     made = instantiate(party.model, seed=0)
     if not is_fitted(made):
         return None
-    return fitted_model(party, made, party.columns, regression=False)
+    return fitted_model(party, made, party.columns, Classification())
 
 
 def _pretrained_net(party: Party, classes: Sequence[Label], seed: int) -> Model:

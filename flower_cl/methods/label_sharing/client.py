@@ -48,6 +48,7 @@ from flower_cl.protocol.replies import (
 from flower_cl.protocol.requests import Hello, Request, RunConfig
 from flower_cl.storage.files import Files
 from flower_cl.storage.stores import Store
+from flower_cl.tasks.classification import Classification
 
 LEVEL_TWO = "level 2"
 
@@ -119,7 +120,9 @@ class LabelClient(Client[LabelConfig]):
         def read(sender: str, sent: Predictions) -> Floats | None:
             if sent.predictions is None:
                 return None
-            return unpack(sent.predictions, len(unlabeled), len(latest.bought.classes))[free]
+            return unpack(sent.predictions, len(unlabeled), Classification(latest.bought.classes))[
+                free
+            ]
 
         opened = exchange.receive(request.deliveries, Predictions, LEVEL_TWO, read)
         level_two = {sender: x for sender, x in opened.items() if x is not None}
@@ -151,12 +154,12 @@ class LabelClient(Client[LabelConfig]):
         cls, party: Party, hello: Hello, context: RequestContext, began: RunConfig | None
     ) -> Profile:
         """Report the base model's classes, and the sizes of the pool and the test set."""
-        if hello.regression:
-            raise Malformed("a request for regression in label sharing")
+        if hello.task != Classification.name:
+            raise Malformed(f"a request for {hello.task} in label sharing")
         if began is None:
             check_columns(party)
-        if began is None or began.regression:
-            check_task(party, regression=False)
+        if began is None or began.kind.name != hello.task:
+            check_task(party, hello.task)
         test_rows = began.test_rows if isinstance(began, LabelConfig) else _shares_test_rows(party)
         cap = party.disclosure.max_rows
         if cap is not None and not hello.asks_for_digests:
@@ -172,7 +175,7 @@ class LabelClient(Client[LabelConfig]):
     @classmethod
     def admit(cls, party: Party, config: LabelConfig, context: RequestContext) -> LabelConfig:
         """Check the config, and narrow it to the party's cap on views and to its test rows."""
-        check_task(party, regression=False)
+        check_task(party, config.kind.name)
         check_own_function(party.sampling, "sampling", config)
         check_batch(party, config.batch_size)
         known, numbered = base_classes(party)

@@ -23,13 +23,13 @@ from flower_cl.methods.label_sharing.views import Views
 from flower_cl.migrations.label_sharing import member_record
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate
-from flower_cl.protocol.packing import Precision
 from flower_cl.storage.files import (
     Files,
     nest,
     to_json,
     unnest,
 )
+from flower_cl.tasks.base import Precision
 
 MOST_VARIABLES = 100
 """A party with more columns gets one importance for them all."""

@@ -17,6 +17,7 @@ from flower_cl.methods.label_sharing.messages import LabelConfig
 from flower_cl.methods.label_sharing.views import FOLDS
 from flower_cl.protocol.packing import unpack
 from flower_cl.protocol.replies import LevelOnePredictions, ViewPredictions
+from flower_cl.tasks.classification import Classification
 
 ModelKey: TypeAlias = tuple[str, str]
 """Names a level-1 model by its party and its view."""
@@ -82,7 +83,8 @@ def to_payload(predictions: ModelPredictions) -> LevelOnePredictions:
 def from_views(views: list[ViewPredictions], rows: int) -> ModelPredictions:
     """Unpack received level 1, and check that it has probabilities for that many rows."""
     return {
-        (x.party, x.view): (x.classes, unpack(x.predictions, rows, len(x.classes))) for x in views
+        (x.party, x.view): (x.classes, unpack(x.predictions, rows, Classification(x.classes)))
+        for x in views
     }
 
 

@@ -194,7 +194,7 @@ class LevelOne:
         blur = self._party.disclosure.blur
         return held_once(
             {
-                key: (known, blur(probabilities))
+                key: (known, blur(probabilities, self._config.kind))
                 for key, (known, probabilities) in predictions.items()
             }
         )

@@ -212,11 +212,11 @@ class LabelModels(LocalModel[LabelConfig]):
             why = "alone it had no model of these classes"
             return Decision(verdict="gained", why=why), standalone
 
-        contest = None
+        comparison = None
         if not self.serves_pool and self.config.level_two == "stack":
             refit = None if is_pretrained else partial(fitted_base, party, base.task)
-            contest = on_own_rows(party, standalone, base, pool, refit)
-        if contest is None:
+            comparison = on_own_rows(party, standalone, base, pool, refit)
+        if comparison is None:
             validation = CrossValidation(
                 pool,
                 bought,
@@ -226,16 +226,16 @@ class LabelModels(LocalModel[LabelConfig]):
                     data.inputs, rows
                 ),
             )
-            contest = validation.contest(standalone, base)
-        if contest is None:
+            comparison = validation.compare(standalone, base)
+        if comparison is None:
             return kept("too few labels were bought to try a standalone model on"), base
         can_average = can_be_averaged(base) and can_be_averaged(standalone)
-        decision = contest.decide(self.judging(bought.classes).own, can_average=can_average)
+        decision = comparison.decide(self.metrics(bought.classes).own, can_average=can_average)
         if decision.verdict == "kept its own":
             return decision, base
-        distilled = with_calibration(standalone, contest.final_calibration())
+        distilled = with_calibration(standalone, comparison.final_calibration())
         if decision.averaged:
-            return decision, averaged(distilled, contest.alone_to_average(base))
+            return decision, averaged(distilled, comparison.alone_to_average(base))
         return decision, distilled
 
     def _untrained_standalone(self, pool: Rows, classes: list[Label]) -> Model:

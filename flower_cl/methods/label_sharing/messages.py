@@ -10,6 +10,7 @@ from flower_cl.protocol.base import Body, Classes, Malformed
 from flower_cl.protocol.packing import unpack
 from flower_cl.protocol.replies import LevelOnePredictions, Nominations, Sent, ViewPredictions
 from flower_cl.protocol.requests import Delivery, Request, RunConfig
+from flower_cl.tasks.classification import Classification
 
 BYTES_PER_CLASS = 12
 """For each row and class, a party sends up to three models' predictions, of 32 bits each."""
@@ -115,7 +116,7 @@ def check_level_one(
             raise Malformed("predictions for no class, or for one twice")
         if classes is not None and (encode(view.classes, classes) < 0).any():
             raise Malformed("predictions for unknown classes")
-        unpack(view.predictions, rows, len(view.classes))
+        unpack(view.predictions, rows, Classification(view.classes))
     return sent.views
 
 

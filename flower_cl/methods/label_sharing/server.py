@@ -38,6 +38,7 @@ from flower_cl.protocol.requests import Delivery
 from flower_cl.server.run import Run, RunContext, mean_metrics
 from flower_cl.storage.files import Files, unnest
 from flower_cl.storage.state import Saved
+from flower_cl.tasks.classification import Classification
 
 COPIES_IN_PASSING = 3
 """The coordinator holds predictions as they came, as it read them, and as it sends them on."""
@@ -309,7 +310,7 @@ class LabelRun(Run[LabelConfig]):
             raise Malformed("the wrong kind of envelope")
         if payload.predictions is None:
             return None
-        return unpack(payload.predictions, self.unlabeled, len(self.bought.classes))
+        return unpack(payload.predictions, self.unlabeled, Classification(self.bought.classes))
 
     def _delivery(self, sender: str, envelope: Envelope) -> Delivery:
         return Delivery(sender=sender, sequence=self.messenger.progress.sequence, envelope=envelope)

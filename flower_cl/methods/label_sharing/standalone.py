@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flower_cl.client.calibration import calibrate_for_own, calibrate_to
-from flower_cl.client.selection import Contest
+from flower_cl.client.selection import Comparison
 from flower_cl.core.arrays import Floats, Ints, normalise, one_hot
 from flower_cl.core.seeds import stream
 from flower_cl.data.folds import Folds
@@ -83,7 +83,7 @@ class CrossValidation:
     untrained: Callable[[], Model]
     collective: Callable[[Ints, Ints], Floats]
 
-    def contest(self, standalone: Model, base: Model) -> Contest | None:
+    def compare(self, standalone: Model, base: Model) -> Comparison | None:
         """Predict the bought rows with both models, or return None if too few were bought."""
         positions = np.array(self.bought.positions, np.intp)
         if len(np.unique(self.folds[positions])) < 2:
@@ -92,12 +92,14 @@ class CrossValidation:
             distilled = self._out_of_fold(positions)
         except ValueError:
             return None  # the ensemble needs more rows than a fold has
-        judges = Labeled(
+        held_out = Labeled(
             self.pool.take(positions), as_array(self.bought.classes)[self.bought.codes]
         )
-        alone = base.outputs(judges.rows)
-        mix = standalone.targets(judges.labels).mean(axis=0)
-        return Contest(base, judges, alone, distilled, standalone.calibration, mix, "bought labels")
+        alone = base.outputs(held_out.rows)
+        mix = standalone.targets(held_out.labels).mean(axis=0)
+        return Comparison(
+            base, held_out, alone, distilled, standalone.calibration, mix, "bought labels"
+        )
 
     def _out_of_fold(self, positions: Ints) -> Floats:
         fold_of_label = self.folds[positions]
@@ -138,35 +140,36 @@ def on_own_rows(
     base: Model,
     pool: Rows,
     refit: Callable[[Labeled], Model] | None,
-) -> Contest | None:
+) -> Comparison | None:
     """Compare the two models on the party's own rows, calibrated to its own class mix.
 
     Returns None if those rows lack the pool's columns. A pretrained base model has no ``refit``, so
     it is scored on train rows that it may have memorised.
     """
     held = holdings_of(party)
-    judges = held.validation or held.train
-    assert judges is not None
+    held_out = held.validation or held.train
+    assert held_out is not None
     plain = with_calibration(standalone, None)
     try:
-        distilled = plain.outputs(judges.rows)
+        distilled = plain.outputs(held_out.rows)
     except SetupError:
         return None
     folds = None
     if held.validation is None and refit is not None:
-        folds = Folds.of(judges, base.task.classes, FOLDS, stream(base.task.seed, "folds"))
+        strata = base.task.kind.fold_strata(held_out.labels)
+        folds = Folds.of(held_out, strata, FOLDS, stream(base.task.seed, "folds"))
     alone: Floats | None
     if folds is None or refit is None:
-        alone = base.outputs(judges.rows)
+        alone = base.outputs(held_out.rows)
     else:
         alone = folds.outputs(lambda rest, rows: refit(rest).outputs(rows))
     if alone is None:
         return None
     if standalone.calibration is None:
-        return Contest(base, judges, alone, distilled, None)
+        return Comparison(base, held_out, alone, distilled, None)
     on_pool = plain.outputs(pool.take(slice(None, None, math.ceil(len(pool) / FOLD_ROWS))))
-    calibration = calibrate_for_own(distilled, plain.targets(judges.labels), on_pool)
-    return Contest(base, judges, alone, distilled, calibration)
+    calibration = calibrate_for_own(distilled, plain.targets(held_out.labels), on_pool)
+    return Comparison(base, held_out, alone, distilled, calibration)
 
 
 def with_class_weights(standalone: Model) -> Model:

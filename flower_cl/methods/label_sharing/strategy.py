@@ -22,6 +22,7 @@ from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import common_ids
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import FREE_ON_RESUME, Collaboration
+from flower_cl.tasks.classification import Classification
 
 
 @dataclass(kw_only=True, eq=False)
@@ -83,7 +84,7 @@ class LabelSharing(LabelingSettings, Collaboration):
         classes = context.classes(self.classes)
         config = LabelConfig(
             **self._common_config(context, classes),
-            metric=context.metric(self.metric or "auc", classes),
+            metric=context.metric(self.metric or "auc", Classification(classes)),
             calibrate=self.calibrate,
             level_two=self._level_two,
             rounds=rounds,

@@ -5,6 +5,7 @@ balances the result. It is a pure function, which a party or the coordinator can
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from numbers import Real
 from typing import Literal, NamedTuple, TypeAlias
@@ -12,76 +13,20 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import softmax
 
-from flower_cl.core.arrays import Floats, are_probabilities, normalise, one_hot
-from flower_cl.core.seeds import stream
+from flower_cl.core.arrays import Floats, normalise, one_hot
 from flower_cl.core.settings import Section, Share
 from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError, listing
+from flower_cl.methods.prediction_sharing.by_task import MATHS
+from flower_cl.methods.prediction_sharing.by_task.base import Blend, BlendName
 from flower_cl.methods.prediction_sharing.class_mix import class_mix, under_mix
-from flower_cl.methods.prediction_sharing.heard import Heard, Rule, among
-from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
-from flower_cl.methods.prediction_sharing.peers import Probe, Rating, rate
+from flower_cl.methods.prediction_sharing.heard import Heard, Probe, Rule
+from flower_cl.methods.prediction_sharing.paper import label
+from flower_cl.methods.prediction_sharing.peers import Rating, rate
 from flower_cl.methods.prediction_sharing.settings import AggregationSettings
 from flower_cl.methods.prediction_sharing.weights import WEIGHTS, RuleName, credible, evenly
-
-BlendName: TypeAlias = Literal["probabilities", "logits", "votes"]
-SMALLEST_PROBABILITY = 1e-4
-
-
-class Blend(NamedTuple):
-    """A way to combine predictions: sum their ``summands`` by weight, and apply ``to_targets``."""
-
-    summands: Callable[[Floats], Floats]
-    to_targets: Callable[[Floats, Heard, int], Floats]
-
-    def __call__(self, heard: Heard, weights: Floats, seed: int) -> Floats:
-        """Combine the predictions that one party has received."""
-        return self.to_targets(weighted_sum(self.summands(heard.predictions), weights), heard, seed)
-
-
-def _as_they_are(predictions: Floats) -> Floats:
-    return predictions
-
-
-def _logits(predictions: Floats) -> Floats:
-    """Take logs, which are logits up to a constant. The floor keeps a tree's 0 from a veto."""
-    return np.asarray(np.log(np.maximum(predictions, SMALLEST_PROBABILITY)))
-
-
-def _votes(predictions: Floats) -> Floats:
-    return np.stack([one_hot(label(sent), sent.shape[1]) for sent in predictions])
-
-
-def _mean(total: Floats, heard: Heard, seed: int) -> Floats:
-    return total
-
-
-def _shares(total: Floats, heard: Heard, seed: int) -> Floats:
-    return normalise(total)
-
-
-def _softmax(total: Floats, heard: Heard, seed: int) -> Floats:
-    return np.asarray(softmax(total, axis=1))
-
-
-def _majority(total: Floats, heard: Heard, seed: int) -> Floats:
-    """Take the class with most votes. A tie is drawn at random, so that no class is favoured."""
-    tied = np.isclose(total, total.max(axis=1, keepdims=True))
-    lots = 1 + stream(seed, heard.listener, "ties", heard.round).rand(*total.shape)
-    return one_hot(label(tied * lots), total.shape[1])
-
-
-_OF_CLASSES = {
-    "probabilities": Blend(_as_they_are, _shares),
-    "logits": Blend(_logits, _softmax),
-    "votes": Blend(_votes, _majority),
-}
-
-
-def blend_for(name: BlendName, *, regression: bool) -> Blend:
-    """Return the blend of that name. Regression always takes the mean."""
-    return Blend(_as_they_are, _mean) if regression else _OF_CLASSES[name]
-
+from flower_cl.tasks import TASKS, TaskName
+from flower_cl.tasks.base import TaskKind
 
 # Sharpening and balancing, which come after blending
 
@@ -146,11 +91,6 @@ def stated_mix(shares: Mapping[Label, float] | str, classes: Sequence[Label]) ->
 
 # The aggregator
 
-WILD_RATIO = 1e6
-"""A sender is left out if its largest number is this many times the median sender's."""
-LARGEST_NUMBER = 1e18
-"""Past this, a square no longer fits in 32 bits, and any model that learned it would fail."""
-
 
 class Consensus(NamedTuple):
     """The blended predictions for a span, each sender's weight in them, and the class mix.
@@ -174,24 +114,29 @@ class Aggregator(Section, AggregationSettings):
     blending: BlendName
     sharpening: SharpeningName
     class_mix: list[Share] | None
-    regression: bool
+    task: TaskName
     seed: int
     sharpen_once: bool = False
 
     @property
+    def kind(self) -> TaskKind:
+        """The task. An aggregator has no need of its classes' names."""
+        return TASKS[self.task]()
+
+    @property
     def hard(self) -> bool:
         """Whether each pseudo-label is one class."""
-        return self.targets == "hard" and not self.regression
+        return self.targets == "hard" and self.kind.has_probabilities
 
     @property
     def blend(self) -> Blend:
         """How the weighted predictions are combined."""
-        return blend_for(self.blending, regression=self.regression)
+        return MATHS[self.task].blend(self.blending)
 
     @property
     def balances(self) -> bool:
         """Whether targets are made to follow a class mix."""
-        return self.balance and not self.regression and self.consensus != "own"
+        return self.balance and self.kind.has_probabilities and self.consensus != "own"
 
     @property
     def rates_peers(self) -> bool:
@@ -224,15 +169,14 @@ class Aggregator(Section, AggregationSettings):
     def shape(self, parts: Sequence[Consensus], made_in: int) -> Floats:
         """Sharpen and balance a whole block as one and, for hard targets, take its labels."""
         targets = np.concatenate([part.targets for part in parts])
-        if self.regression:
-            return _within_range(targets)
-        if self.consensus != "own" and not (self.sharpen_once and made_in > 0):
+        is_due = self.consensus != "own" and not (self.sharpen_once and made_in > 0)
+        if is_due and self.kind.has_probabilities:
             targets = SHARPENINGS[self.sharpening](targets, self.temperature)
         if self.balances:
             mixes = np.array([part.mix for part in parts])
             sizes = [len(part.targets) for part in parts]
             targets = balance(targets, np.average(mixes, axis=0, weights=sizes))
-        targets = _as_probabilities(targets)
+        targets = MATHS[self.task].repaired(targets)
         if self.hard:
             targets = one_hot(label(targets), targets.shape[1])
         return targets
@@ -240,8 +184,8 @@ class Aggregator(Section, AggregationSettings):
     def _consensus(
         self, heard: Heard, rule: Rule | None, probe: Probe | None, so_far: Mapping[str, Rating]
     ) -> Consensus:
-        if self.regression and probe is None:
-            heard = _without_wild_senders(heard)
+        if probe is None:
+            heard = MATHS[self.task].without_wild_senders(heard)
         if self.consensus == "own":
             by_sender = _by_sender(heard, evenly(heard, self.gamma))
             return Consensus(self._by_own_rule(rule, heard), by_sender, None)
@@ -272,35 +216,14 @@ class Aggregator(Section, AggregationSettings):
         if targets.shape != shape:
             raise SetupError(f"The consensus rule returned shape {targets.shape}, not {shape}.")
         if np.isfinite(targets).all():
-            if self.regression:
+            targets = MATHS[self.task].normalised(targets)
+            with suppress(SetupError):
+                self.kind.check_outputs(targets)
                 return targets
-            shares = normalise(targets)
-            if are_probabilities(shares):
-                return shares
         raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
-
-
-def _as_probabilities(targets: Floats) -> Floats:
-    """Repair rows that extreme settings made overflow. A failure would reveal which did."""
-    if are_probabilities(targets):
-        return targets
-    return normalise(np.nan_to_num(targets).clip(0, 1))
-
-
-def _within_range(targets: Floats) -> Floats:
-    return np.asarray(np.nan_to_num(targets).clip(-LARGEST_NUMBER, LARGEST_NUMBER))
 
 
 def _by_sender(heard: Heard, weights: Floats) -> dict[str, float]:
     """Each sender's weight, summed over the rows."""
     rows = heard.predictions.shape[1]
     return dict(zip(heard.names, (weights.mean(axis=1) * rows).tolist(), strict=True))
-
-
-def _without_wild_senders(heard: Heard) -> Heard:
-    largest = np.abs(heard.predictions).max(axis=(1, 2)).astype(np.float64)
-    usual = np.median(largest)
-    tame = largest <= WILD_RATIO * usual
-    if usual == 0 or tame.all():
-        return heard
-    return among(heard, tame)

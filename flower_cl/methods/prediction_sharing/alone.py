@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.client.fitting import guide_of, trained_on
+from flower_cl.client.fitting import fit_context_of, trained_on
 from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import derive_seed, repeatable, stream
 from flower_cl.data.features import columns_to_learn
@@ -12,12 +12,12 @@ from flower_cl.data.folds import Folds
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.identity import describe
 from flower_cl.data.rows import Rows
-from flower_cl.learners.base import Task
 from flower_cl.learners.model import Model, another, with_context
 from flower_cl.learners.pretrained import pretraining_rows, untrained_copy
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.party import Party, holdings_of
+from flower_cl.tasks import Task
 
 ALIKE = 1.25
 """A refit may differ from a pretrained model by this many times what two refits differ by."""
@@ -130,12 +130,12 @@ class Alone:
     def _built_anew(self, prepare: bool | None) -> Model:
         party = self._party
         pool = self._held.pool
-        guide = guide_of(party)
+        context = fit_context_of(party)
         if self.train is None:
-            return Model.build(party.model, self._task, pool, None, party.columns, prepare, guide)
+            return Model.build(party.model, self._task, pool, None, party.columns, prepare, context)
         own = self.train.rows
         columns = columns_to_learn(party.name, party.columns, pool, own)
-        return Model.build(party.model, self._task, pool, own, columns, prepare, guide)
+        return Model.build(party.model, self._task, pool, own, columns, prepare, context)
 
     def _folds(self) -> Folds | None:
         config = self._config
@@ -143,7 +143,8 @@ class Alone:
             return None
         count = max(round(1 / config.validation_share), 2)
         rng = stream(config.seed, self._party.name, "folds")
-        folds = Folds.of(self._held.train, config.classes, count, rng)
+        train = self._held.train
+        folds = Folds.of(train, config.kind.fold_strata(train.labels), count, rng)
         return None if folds is None else folds.scoring(ENOUGH_ROWS)
 
 
@@ -163,7 +164,7 @@ class PretrainedAlone(Alone):
         return pretraining_rows(self._pretrained)
 
     def _built(self, prepare: bool | None) -> Model:
-        return with_context(untrained_copy(self._pretrained), guide_of(self._party))
+        return with_context(untrained_copy(self._pretrained), fit_context_of(self._party))
 
     def model(self) -> Model:
         return self._pretrained

@@ -10,7 +10,7 @@ from flower_cl.client.checkpoints import START_AGAIN
 from flower_cl.client.limits import check_classes
 from flower_cl.client.local import assessment_archive
 from flower_cl.client.start_from import Inheritance
-from flower_cl.client.task_check import check_quantities, check_task, known_classes, offered_classes
+from flower_cl.client.task_check import check_labels, check_task, known_classes, offered_classes
 from flower_cl.errors import Damaged, SetupError
 from flower_cl.exchange.client import Exchange, RequestContext
 from flower_cl.methods.prediction_sharing import summed
@@ -38,6 +38,7 @@ from flower_cl.protocol.requests import Hello, Request, RunConfig
 from flower_cl.storage.files import Files
 from flower_cl.storage.run_folder import dump_own_scores
 from flower_cl.storage.stores import Store
+from flower_cl.tasks import TASKS
 
 START = "start"
 """The archive with the earlier run's model, in a run that carries on from one."""
@@ -109,7 +110,7 @@ class PredictionClient(Client[PredictionConfig]):
 
         Where the graph changes within a block, a receiver gets only the rows of its spans.
         """
-        if own.predictions is not None:
+        if own.predictions is not None and self.config.kind.has_probabilities:
             self.log.sent(exchange.context.header.sequence, own.predictions)
         envelopes = []
         for outgoing in request.outgoing:
@@ -140,17 +141,17 @@ class PredictionClient(Client[PredictionConfig]):
         """The party's classes, the size and fingerprint of its pool, and whether it carries on."""
         if began is None:
             check_columns(party)
-        if began is None or hello.regression != began.regression:
-            check_task(party, regression=hello.regression)
+        if began is None or hello.task != began.kind.name:
+            check_task(party, hello.task)
         # Which rows count against its cap is known only once the common ones are.
         max_rows = None if hello.asks_for_digests else pool_rows_left(party, context.tally)
         if party.model is None:
             raise SetupError(NEEDS)
         held = holdings_of(party)
         told: dict[str, Any] = {}
-        if hello.regression:
-            check_quantities(held)
-        else:
+        kind = TASKS[hello.task]()
+        check_labels(party, kind)
+        if kind.has_classes:
             told["classes"], told["numbered"] = offered_classes(party)
         if hello.start_from is not None:
             earlier = Inheritance.find(context, hello.start_from, hello.family)
@@ -161,10 +162,10 @@ class PredictionClient(Client[PredictionConfig]):
     def admit(
         cls, party: Party, config: PredictionConfig, context: RequestContext
     ) -> PredictionConfig:
-        check_task(party, regression=config.regression)
+        check_task(party, config.task)
         check_own_function(party.consensus, "consensus", config)
         check_training(party, config)
-        if config.classes:
+        if config.kind.has_classes:
             check_classes(party, config.classes, known_classes(party))
         if config.start_from is not None:
             earlier = Inheritance.find(context, config.start_from, config.family)

@@ -18,8 +18,9 @@ from flower_cl.data.features import Features
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.learners.model import Model
 from flower_cl.methods.prediction_sharing import paper
+from flower_cl.methods.prediction_sharing.by_task import MATHS
+from flower_cl.methods.prediction_sharing.by_task.base import TaskMaths
 from flower_cl.methods.prediction_sharing.standardising import Standardiser
-from flower_cl.privacy.rounding import round_numbers, round_probabilities
 
 FEWEST_LANDMARKS = 128
 STEPS_AT_LANDMARKS = 2
@@ -27,7 +28,6 @@ STEPS_AT_LANDMARKS = 2
 SAMPLE_ROWS = 2000
 TREES = 30
 MOST_SPLITS_TRIED = 32
-SMALLEST_PROBABILITY = 1e-3
 
 
 class CoarsePredictor:
@@ -43,23 +43,18 @@ class CoarsePredictor:
 
     def predict(self, model: Model, rows: Rows, train_rows: int) -> Floats:
         """Predict these pool rows, with a model that has learned from so many private rows."""
-        regression = model.task.regression
+        kind = model.task.kind
         count = self._landmark_count(model.features, train_rows)
         if count >= len(self._pool):
             exact = paper.predict(model.outputs, rows)
-            if not regression:
-                return round_probabilities(exact)
-            return round_numbers(exact, model.outputs(self._sample(FEWEST_LANDMARKS)))
+            return kind.coarse(exact, lambda: model.outputs(self._sample(FEWEST_LANDMARKS)))
 
         landmarks = self._sample(count)
         exact = paper.predict(model.outputs, landmarks)
-        if regression:
-            known = round_numbers(exact, exact, STEPS_AT_LANDMARKS)
-        else:
-            known = round_probabilities(exact)
+        known = kind.coarse(exact, lambda: exact, STEPS_AT_LANDMARKS)
         numbers = self._standardiser(model.features)
-        between = _interpolated(numbers(landmarks), known, numbers(rows), regression=regression)
-        return round_numbers(between, known) if regression else round_probabilities(between)
+        between = _interpolated(numbers(landmarks), known, numbers(rows), MATHS[kind.name])
+        return kind.coarse(between, lambda: known)
 
     def _landmark_count(self, features: Features, train_rows: int) -> int:
         """How many pool rows the model itself answers for.
@@ -91,9 +86,9 @@ def _count_for(values: int) -> int:
     return max(1 << (values.bit_length() - 1), FEWEST_LANDMARKS)
 
 
-def _interpolated(landmarks: Floats, known: Floats, rows: Floats, *, regression: bool) -> Floats:
+def _interpolated(landmarks: Floats, known: Floats, rows: Floats, maths: TaskMaths) -> Floats:
     """Interpolate by extra-trees. A linear fit is added to their columns, for slanted borders."""
-    linear = known if regression else np.log(np.maximum(known, SMALLEST_PROBABILITY))
+    linear, centre, spread = maths.for_interpolation(known)
     ridge = Ridge().fit(landmarks.astype(np.float64), linear)
 
     def widened(values: Floats) -> Floats:
@@ -103,7 +98,5 @@ def _interpolated(landmarks: Floats, known: Floats, rows: Floats, *, regression:
     columns = widened(landmarks)
     tried = min(columns.shape[1], MOST_SPLITS_TRIED)
     trees = ExtraTreesRegressor(TREES, max_features=tried, random_state=0)
-    # Standardised, since a tree takes differences under 1e-7 for none.
-    centre, spread = (known.mean(), known.std() or 1.0) if regression else (0.0, 1.0)
     trees.fit(columns, np.squeeze((known - centre) / spread))
     return np.asarray(centre + spread * trees.predict(widened(rows)).reshape(len(rows), -1))

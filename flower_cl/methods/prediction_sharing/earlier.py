@@ -6,7 +6,6 @@ from typing import Self
 from flower_cl.client.limits import check_memory
 from flower_cl.data.labels import encode, widen
 from flower_cl.errors import SetupError
-from flower_cl.learners.base import Task
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.model import Model, with_learner
 from flower_cl.learners.pretrained import mapped_to_task
@@ -17,6 +16,7 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
 from flower_cl.storage.files import Files
 from flower_cl.storage.provenance import Provenance
+from flower_cl.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class EarlierModel:
         """Refuse a task or a pool that it can't be used for."""
         model = self._as_saved()
         lost_classes = (encode(model.task.classes, task.classes) < 0).any()
-        if model.task.regression != task.regression or lost_classes:
+        if model.task.kind.name != task.kind.name or lost_classes:
             raise Malformed("a config that lacks the earlier run's task or classes")
         try:
             model.outputs(holdings_of(self.party).pool.take(slice(2)))
@@ -84,9 +84,9 @@ class EarlierModel:
         positions = BatchSchedule(config.seed, config.rows, count).rows(0, 1)
         saved = self._as_saved()
         outputs = with_learner(saved, saved.learner).outputs(plan.rows(positions))
-        if config.regression:
-            return PseudoLabels(positions, outputs)
-        return PseudoLabels(positions, widen(outputs, saved.task.classes, config.classes))
+        if config.kind.has_classes:
+            outputs = widen(outputs, saved.task.classes, config.classes)
+        return PseudoLabels(positions, outputs)
 
     def _as_saved(self) -> Model:
         return Model.restore(self.files, self.party.model)

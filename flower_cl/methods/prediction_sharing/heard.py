@@ -7,12 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import pairwise_distances_chunked
 
-from flower_cl.core.arrays import Floats
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.metrics.builtin import merits
 from flower_cl.protocol.replies import Source
+from flower_cl.tasks import DEFAULT_TASK
+from flower_cl.tasks.base import TaskKind
 
 UNSCORED_PENALTY = 0.1
+NEIGHBOURS = 10
 MOST_VALUES = 100_000
 FEWEST_ROWS = 150
 PRESUMED_ROWS = 500
@@ -34,6 +38,7 @@ class Heard:
     scores : (senders,) self-reported validation scores, NaN where there is none. Higher is better:
         a loss has been turned round, and put on accuracy's scale.
     class_counts : (senders, classes) self-reported training rows, NaN where withheld.
+    task : the name of the run's task.
 
     A pretrained model may have no honest score, and no count of its rows. It is then given the best
     score that another sender has, and as many rows as the largest.
@@ -46,10 +51,40 @@ class Heard:
     edge_weights: Floats
     scores: Floats
     class_counts: Floats
+    task: str = DEFAULT_TASK
 
 
 Rule: TypeAlias = Callable[[Heard], Floats]
 """A consensus rule returns the receiver's targets: (rows, classes) probabilities."""
+
+
+class Probe(NamedTuple):
+    """A party's labels, as ``targets``, and for each the ``nearest`` of the predicted rows.
+
+    ``for_own`` is whether its model is for rows like these, and not for the pool.
+    """
+
+    targets: Floats
+    nearest: Ints
+    for_own: bool = False
+
+    @classmethod
+    def of(cls, own: Floats, targets: Floats, pool: Floats) -> "Probe":
+        """Find the nearest pool rows, given standardised rows.
+
+        A column counts by how much it has to do with the labels.
+        """
+        own, pool = own.clip(-3, 3), pool.clip(-3, 3)
+        spread = np.sqrt(targets.var(axis=0).sum()) or 1.0
+        covariances = (own - own.mean(axis=0)).T @ (targets - targets.mean(axis=0)) / len(own)
+        relevance = np.linalg.norm(covariances / spread, axis=1) + 1e-3
+        count = min(NEIGHBOURS, len(pool))
+
+        def closest(distances: Floats, start: int) -> Ints:
+            return np.argpartition(distances, count - 1, axis=1)[:, :count]
+
+        chunks = pairwise_distances_chunked(own * relevance, pool * relevance, reduce_func=closest)
+        return cls(targets, np.concatenate(list(chunks)))
 
 
 class SenderPredictions(NamedTuple):
@@ -67,7 +102,8 @@ def build_heard(
     made_in: int,
     edges: Mapping[str, float],
     by_sender: Mapping[str, SenderPredictions],
-    metric: str = "custom",
+    metric: str,
+    kind: TaskKind,
 ) -> Heard | None:
     """Stack the predictions that reach a receiver along its ``edges``. None if there are none."""
     names = _useful_senders(receiver, sorted(edges.keys() & by_sender.keys()), by_sender)
@@ -82,7 +118,8 @@ def build_heard(
         predictions=predictions,
         edge_weights=np.array([edges[name] for name in names]),
         scores=_scores(present, metric),
-        class_counts=_class_counts(present),
+        class_counts=_class_counts(present, kind),
+        task=kind.name,
     )
 
 
@@ -111,14 +148,13 @@ def _scores(present: Sequence[SenderPredictions], metric: str) -> Floats:
     return np.where(unproven, np.fmin(scores, best), scores)
 
 
-def _class_counts(present: Sequence[SenderPredictions]) -> Floats:
-    width = present[0].predictions.shape[1]
-    withheld = [np.nan] * width
+def _class_counts(present: Sequence[SenderPredictions], kind: TaskKind) -> Floats:
+    withheld = [np.nan] * kind.outputs
     counts = np.array([sent.class_counts or withheld for sent in present], float)
     size = np.nanmax([PRESUMED_ROWS, *counts.sum(axis=1)])
     for place, sent in enumerate(present):
         if sent.source == "pretrained" and sent.class_counts is None:
-            counts[place] = size * (sent.predictions.mean(axis=0) if width > 1 else 1)
+            counts[place] = size * kind.shares(sent.predictions)
     return counts
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flower_cl.client.fitting import guide_of
+from flower_cl.client.fitting import fit_context_of
 from flower_cl.client.local import LocalModel, Role
 from flower_cl.client.pretrained import are_alike
 from flower_cl.client.selection import kept
@@ -43,7 +43,7 @@ from flower_cl.methods.prediction_sharing.training import (
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import METRICS, has_units, merits
 from flower_cl.metrics.peers import PartyLog
-from flower_cl.metrics.scoring import Judging
+from flower_cl.metrics.scoring import PartyMetrics
 from flower_cl.party import Party
 from flower_cl.protocol.replies import Outcome, Predictions, Refusal
 from flower_cl.storage.files import Files, nest, unnest
@@ -156,7 +156,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def _use(self, model: Model, pseudo_labels: PseudoLabels | None = None) -> None:
         """Make this the model that is trained from now on."""
-        with_context(model, guide_of(self.party))
+        with_context(model, fit_context_of(self.party))
         self._trainer = Trainer(model, self.alone.train, self.plan, pseudo_labels)
 
     # Training
@@ -274,7 +274,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
         """
         config = self.config
         train = self.alone.train
-        if not config.smooth or config.regression or config.match != "rows":
+        if not (config.smooth and config.kind.has_probabilities) or config.match != "rows":
             return 0.0
         if train is None or self.earlier is not None:
             return 0.0
@@ -312,7 +312,9 @@ class PredictionModel(LocalModel[PredictionConfig]):
     @cached_property
     def _choice(self) -> Choice:
         own_share = self.receiver.state.own_share
-        return Choice(self.trainer, self.alone, self._judging.own, self.serves_pool, own_share)
+        return Choice(
+            self.trainer, self.alone, self._party_metrics.own, self.serves_pool, own_share
+        )
 
     @property
     def _calibration(self) -> Calibration | None:
@@ -397,12 +399,12 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def merit(self, score: float | None) -> float | None:
         """Put a validation score on accuracy's scale without the others', which a sum hides."""
-        metric = self._judging.told
+        metric = self._party_metrics.reported
         if score is None or metric.is_share:
             return score
         if metric.is_loss and not has_units(metric.name):
             return float(merits(metric.name, np.array([score]))[0])
-        return metric.skill(score, self.alone.scored_rows.labels, self.config.classes)
+        return metric.skill(score, self.alone.scored_rows.labels, self.config.kind)
 
     def _score_alone(self, alone: Model, held_out: tuple[Labeled, Floats] | None) -> LocalState:
         self.held_out = held_out
@@ -428,8 +430,8 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return self._reported_score(validation, outputs)
 
     def _reported_score(self, truth: Labeled, outputs: Floats) -> float | None:
-        metric = self._judging.told
-        score = metric(truth.labels, outputs, self.config.classes)
+        metric = self._party_metrics.reported
+        score = metric(truth.labels, outputs, self.config.kind)
         if score is not None and metric.is_share and self.config.metric in METRICS:
             return min(score, 1.0)  # the party's own function may exceed the run's metric's range
         return score
@@ -441,8 +443,8 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return self.score(test, model.outputs(test.rows), self.config.classes, role)
 
     @property
-    def _judging(self) -> Judging:
-        return self.judging(self.config.classes)
+    def _party_metrics(self) -> PartyMetrics:
+        return self.metrics(self.config.classes)
 
     # Checkpoints
 

@@ -2,20 +2,21 @@
 
 from typing import Annotated, Any, Self, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from flower_cl.core.arrays import Floats
 from flower_cl.core.settings import Count, Name, Natural, Positive
-from flower_cl.methods.prediction_sharing.aggregation import LARGEST_NUMBER, Aggregator
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions
 from flower_cl.methods.prediction_sharing.schedule import BatchSchedule
 from flower_cl.methods.prediction_sharing.settings import TrainingSettings
 from flower_cl.protocol.base import Array, Body, Malformed, RunId
-from flower_cl.protocol.packing import check_scores, pack, unpack
+from flower_cl.protocol.packing import check_scores, unpack
 from flower_cl.protocol.replies import MaskedShare, Predictions, Sent
-from flower_cl.protocol.requests import Delivery, Request, RunConfig
+from flower_cl.protocol.requests import Delivery, Request, RunConfig, check_classes_fit
+from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
+from flower_cl.tasks.base import TaskKind
 
 Span: TypeAlias = Annotated[list[Natural], Field(min_length=2, max_length=2)]
 
@@ -36,6 +37,7 @@ class PredictionConfig(RunConfig, TrainingSettings):
     method = "prediction-sharing"
     renewable = frozenset({"calibrate", "merge_steps", "smooth", "stops_early", "aggregator"})
 
+    task: TaskName = DEFAULT_TASK
     rows: Count
     steps: Natural
     class_counts: bool
@@ -46,19 +48,22 @@ class PredictionConfig(RunConfig, TrainingSettings):
     drawn_before: Annotated[int, Field(ge=0, le=2**50)] = 0
 
     @model_validator(mode="after")
-    def _aggregator_fits(self) -> Self:
-        if self.aggregator is not None and self.aggregator.regression != self.regression:
-            raise ValueError("the aggregator is for the other task")
+    def _task_fits(self) -> Self:
+        check_classes_fit(self.task, self.classes)
+        if self.precision not in self.kind.precisions:
+            raise ValueError("the precision is for another task")
+        if self.aggregator is not None and self.aggregator.task != self.task:
+            raise ValueError("the aggregator is for another task")
         return self
 
     @property
-    def regression(self) -> bool:
-        return not self.classes
+    def kind(self) -> TaskKind:
+        return TASKS[self.task](self.classes)
 
     @property
     def width(self) -> int:
         """The columns of a prediction."""
-        return len(self.classes) or 1
+        return self.kind.outputs
 
     @property
     def schedule(self) -> BatchSchedule:
@@ -67,7 +72,7 @@ class PredictionConfig(RunConfig, TrainingSettings):
 
     def pack_targets(self, targets: Floats, aggregator: Aggregator) -> NDArray[Any]:
         """Pack pseudo-labels as they would travel, so they are equal wherever they are made."""
-        return pack(targets, "labels" if aggregator.hard else self.precision)
+        return self.kind.pack(targets, "labels" if aggregator.hard else self.precision)
 
 
 class Incoming(Body):
@@ -158,7 +163,5 @@ def read_predictions(sent: Predictions, rows: int, config: PredictionConfig) -> 
     if sent.class_counts is not None and len(sent.class_counts) != config.width:
         raise Malformed("the wrong number of class counts")
     check_scores(config.metric, sent.score, sent.ceiling, validation=True)
-    predictions = unpack(sent.predictions, rows, config.width, regression=config.regression)
-    if config.regression and np.abs(predictions).max() > LARGEST_NUMBER:
-        raise Malformed("numbers too large to learn from")
+    predictions = unpack(sent.predictions, rows, config.kind)
     return SenderPredictions(predictions, sent.score, sent.class_counts, sent.source, sent.ceiling)

@@ -6,11 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from flower_cl.client.pretrained import SIGNATURE_ROWS, pretrained_model, signature_of
 from flower_cl.client.selection import kept
-from flower_cl.learners.base import Task, can_step
+from flower_cl.learners.base import can_step
 from flower_cl.learners.model import Model
 from flower_cl.learners.pretrained import can_be_trained, mapped_to_task, trainable_copy
 from flower_cl.learners.sklearn.checks import check_arguments
@@ -32,6 +30,7 @@ from flower_cl.metrics.assessment import Decision
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.replies import Predictions
 from flower_cl.storage.files import Files, nest, unnest
+from flower_cl.tasks import Task
 
 SAMPLE_ROWS = 1000
 
@@ -85,9 +84,7 @@ class PretrainedModel(PredictionModel):
             state.ceiling = self._reported_score(train, self.pretrained.outputs(train.rows))
         rows = self._pretraining_rows()
         if rows is not None:
-            shares = np.ones(1)
-            if self.config.classes:
-                shares = self.pretrained.outputs(sample).mean(axis=0)
+            shares = self.config.kind.shares(self.pretrained.outputs(sample))
             state.class_counts = [round(count) for count in (rows * shares).tolist()]
         return state
 
@@ -135,7 +132,9 @@ class PretrainedModel(PredictionModel):
         validation = self.alone.validation
         if validation is None:
             return
-        self.state.is_ahead = is_ahead(self.model, self.pretrained, validation, self._judging.own)
+        self.state.is_ahead = is_ahead(
+            self.model, self.pretrained, validation, self._party_metrics.own
+        )
         self.state.score = self._validate(self._sending_model())
 
     # Predicting
@@ -210,7 +209,7 @@ def local_model_for(party: Party, config: PredictionConfig, start: Files) -> Pre
     ``start`` is its model.zip from the run that this one starts from, or is empty.
     """
     earlier = EarlierModel.find(party, start)
-    pretrained = pretrained_model(party, Task(tuple(config.classes), seed=0))
+    pretrained = pretrained_model(party, Task.of(config.kind, seed=0))
     if pretrained is not None and not _is_a_starting_point(pretrained, party, config):
         return PretrainedModel(party, config, earlier, pretrained)
     if holdings_of(party).train is None:

@@ -15,9 +15,9 @@ from flower_cl.data.holdings import Labeled, groups_of
 from flower_cl.data.sparse import Sparse
 from flower_cl.learners.model import Model
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
-from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
+from flower_cl.methods.prediction_sharing.heard import Probe, SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
-from flower_cl.methods.prediction_sharing.peers import Probe, Rating
+from flower_cl.methods.prediction_sharing.peers import Rating
 from flower_cl.methods.prediction_sharing.standardising import (
     SPARSE_DIMENSIONS,
     SparseStandardiser,
@@ -97,7 +97,8 @@ class Receiver:
         party = self._party
         config = self._plan.config
         each = [
-            build_heard(party.name, made_in, x.edges, x.by_sender, config.metric) for x in received
+            build_heard(party.name, made_in, x.edges, x.by_sender, config.metric, config.kind)
+            for x in received
         ]
         spans = [x.span for x, heard in zip(received, each, strict=True) if heard]
         if not spans:
@@ -168,9 +169,10 @@ class OwnLabels:
         for labeled in self._labeled:
             order = stream("own labels").permutation(len(labeled.labels))
             order = order[np.sort(np.unique(groups_of(labeled)[order], return_index=True)[1])]
-            if not self._model.task.regression:
-                labels = pd.Series(labeled.labels[order])
-                order = order[np.argsort(labels.groupby(labels).cumcount().to_numpy(), stable=True)]
+            strata = self._model.task.kind.fold_strata(labeled.labels[order])
+            if strata is not None:
+                places = pd.Series(strata).groupby(strata).cumcount()
+                order = order[np.argsort(places.to_numpy(), stable=True)]
             samples.append(labeled.at(np.sort(order[: min(MOST_OWN_ROWS, self._most_rows)])))
         return samples
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flower_cl.client import calibration as calibrating
-from flower_cl.client.calibration import calibrate, calibrate_for_own, column_gap, imitation
-from flower_cl.client.selection import Contest, kept
+from flower_cl.client.calibration import calibrate, calibrate_for_own, column_distance, imitation
+from flower_cl.client.selection import Comparison, kept
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.core.seeds import stream
 from flower_cl.data.folds import MIN_ROWS, Folds
@@ -23,6 +23,7 @@ from flower_cl.learners.model import Model, can_be_averaged
 from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
+from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.standardising import Standardiser
 from flower_cl.methods.prediction_sharing.training import Trainer
 from flower_cl.metrics.assessment import Decision
@@ -33,13 +34,6 @@ SAMPLE_ROWS = 2000
 FOLDS = 3
 ENOUGH_MINORITY = 1000
 """Folds are tried until they hold about this many rows that aren't of the commonest class."""
-FEEDBACK_IN_NUMBERS = 0.9
-FEEDBACK_IN_CLASSES = 1.5
-"""How far a party's own rows move its pseudo-labels, for each unit of its weight in them.
-
-Sharpening adds to that for classes. With these values, the lead in a trial matched the lead on test
-rows, on seeds from 1000 on.
-"""
 FEW_ROWS = 1000
 """With fewer rows, an estimator alone is tried on half-size folds, or it would seem too weak."""
 
@@ -90,14 +84,14 @@ class Trial:
         train = self._alone.train
         if train is None:
             return None
-        classes = model.task.classes
-        minority = 1 - model.targets(train.labels).mean(axis=0).max() if classes else 1
+        strata = model.task.kind.fold_strata(train.labels)
+        minority = 1 if strata is None else 1 - model.targets(train.labels).mean(axis=0).max()
         if not minority:  # no fold can be scored, but its rows still show what is rare
-            is_enough = len(classes) == 2 or len(train.labels) >= MIN_ROWS
+            is_enough = len(model.task.classes) == 2 or len(train.labels) >= MIN_ROWS
             return self._as_they_are(train) if is_enough else None
         is_small = len(train.labels) < FEW_ROWS and isinstance(model.learner, EstimatorLearner)
         rng = stream(self._trainer.plan.config.seed, "understudies")
-        folds = Folds.of(train, classes, FOLDS * (2 if is_small else 1), rng)
+        folds = Folds.of(train, strata, FOLDS * (2 if is_small else 1), rng)
         if folds is None:
             return None
         try:
@@ -154,19 +148,19 @@ class Trial:
         if self._pretrained is None:
             targets = self._moved(targets, self._by_trained_model, out_of_fold)
             self._train(out_of_fold, rest, targets, stepping=True)
-        if out_of_fold.task.regression:
+        if not out_of_fold.task.kind.has_probabilities:
             return out_of_fold.outputs(rows)
         # It took far fewer steps than the trained model, and so is calibrated differently.
         return imitation(out_of_fold.outputs(self.pool), self.on_pool)(out_of_fold.outputs(rows))
 
     def _train(self, model: Model, rest: Labeled, targets: Floats, *, stepping: bool) -> None:
-        if not model.task.regression:
+        if model.task.kind.has_probabilities:
             targets = normalise(targets.clip(0))
         self._trainer.train_another(model, rest, targets, stepping=stepping)
 
     def _moved(self, targets: Floats, sent: Floats, instead: Model) -> Floats:
         """The pseudo-labels, had the party sent that model's predictions in place of ``sent``."""
-        feedback = FEEDBACK_IN_NUMBERS if instead.task.regression else FEEDBACK_IN_CLASSES
+        feedback = MATHS[instead.task.kind.name].feedback
         change = instead.outputs(self._trainer.pseudo_labeled_rows) - sent
         return targets + min(feedback * self._own_share, 1) * change
 
@@ -191,7 +185,7 @@ def calibration_for(trainer: Trainer, trial: Trial, *, for_pool: bool) -> Calibr
     config = trainer.plan.config
     if (
         not config.calibrate
-        or config.regression
+        or not config.kind.has_probabilities
         or not trainer.pseudo_labels
         or trial.held_out is None
     ):
@@ -203,8 +197,8 @@ def calibration_for(trainer: Trainer, trial: Trial, *, for_pool: bool) -> Calibr
     if model.task.outputs > 2 and truth.mean(axis=0).max() == 1:
         return None
     mix = trainer.pseudo_labels.targets.mean(axis=0)
-    gap = _distance_from_pool(model, scored_rows.rows, trial.pool)
-    return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, mix, gap))
+    distance = _distance_from_pool(model, scored_rows.rows, trial.pool)
+    return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, mix, distance))
 
 
 def _distance_from_pool(model: Model, own: Rows, pool: Rows) -> float:
@@ -218,7 +212,7 @@ def _distance_from_pool(model: Model, own: Rows, pool: Rows) -> float:
         fullest = pool.fullest_columns(MOST_SPARSE_COLUMNS)
         own, pool = (stored_as(x.pick(fullest), "train", sparsely=False) for x in (own, pool))
     numbers = Standardiser(lambda rows: rows, pool)
-    return column_gap(numbers(own), numbers(pool))
+    return column_distance(numbers(own), numbers(pool))
 
 
 # Choosing the final model
@@ -253,8 +247,8 @@ class Choice:
         if has_no_validation and self.for_pool and self._unknown_share() > MANY_UNKNOWN:
             why = "the pool has many rows of classes that its pretrained model doesn't know"
             return Decision(verdict="gained", why=why)
-        if self._contest is not None:
-            return self._contest.decide(
+        if self._comparison is not None:
+            return self._comparison.decide(
                 self.metric,
                 must_be_clear=self.pretrained is not None,
                 can_average=can_be_averaged(model),
@@ -267,13 +261,13 @@ class Choice:
         """The trained model's calibration, with its owner's class weights."""
         if self._plain_calibration is None or self.alone.train is None:
             return self._plain_calibration
-        contest = self._contest
-        return self._plain_calibration if contest is None else contest.final_calibration()
+        comparison = self._comparison
+        return self._plain_calibration if comparison is None else comparison.final_calibration()
 
     def alone_to_average(self) -> Model:
         """The model alone, to average with the trained one. It has seen no held-back row."""
-        assert self._contest is not None
-        return self._contest.alone_to_average(self.alone.before_peers())
+        assert self._comparison is not None
+        return self._comparison.alone_to_average(self.alone.before_peers())
 
     @cached_property
     def _trial(self) -> Trial:
@@ -284,14 +278,14 @@ class Choice:
         return calibration_for(self.trainer, self._trial, for_pool=self.for_pool)
 
     @cached_property
-    def _contest(self) -> Contest | None:
+    def _comparison(self) -> Comparison | None:
         if self._trial.held_out is None:
             return None
         scored_rows, trained, alone = self._trial.held_out
         model = self.trainer.model
         mix = self.trainer.pseudo_labels.targets.mean(axis=0) if self.for_pool else None
         trained = self._or_in_sample(scored_rows, trained)
-        return Contest(model, scored_rows, alone, trained, self._plain_calibration, mix)
+        return Comparison(model, scored_rows, alone, trained, self._plain_calibration, mix)
 
     def _or_in_sample(self, scored_rows: Labeled, out_of_fold: Floats) -> Floats:
         """The out-of-fold outputs, or the trained model's own if those score worse.
@@ -302,16 +296,19 @@ class Choice:
         if not can_step(model.learner) or self.alone.validation is not None:
             return out_of_fold
         own = model.outputs(scored_rows.rows)
-        is_worse = gain(self.metric, scored_rows.labels, model.task.classes, own, out_of_fold) < 0
+        is_worse = gain(self.metric, scored_rows.labels, model.task.kind, own, out_of_fold) < 0
         return own if is_worse else out_of_fold
 
     def _is_off_centre(self) -> bool:
         """Whether the model alone misses both the mean and the median on one side, by design."""
-        if not self.trainer.model.task.regression or self._contest is None:
+        if (
+            not MATHS[self.trainer.model.task.kind.name].may_aim_off_centre
+            or self._comparison is None
+        ):
             return False
         if self.alone.validation is not None:  # whose people may differ from its train rows'
             return False
-        misses = self._contest.alone[:, 0] - self._contest.judges.labels.astype(np.float64)
+        misses = self._comparison.alone[:, 0] - self._comparison.held_out.labels.astype(np.float64)
         sides = [x.mean() / (x.std() or 1) for x in (misses, np.sign(misses))]
         least = max(OFF_CENTRE_ERRORS / math.sqrt(len(misses)), 0.25)
         return bool(min(sides) > least or max(sides) < -least)
@@ -323,7 +320,7 @@ class Choice:
         """
         assert self.pretrained is not None
         learner = self.pretrained.learner
-        if self.pretrained.task.regression or not isinstance(learner, EstimatorLearner):
+        if not (self.pretrained.task.kind.has_classes and isinstance(learner, EstimatorLearner)):
             return 0.0
         return float(
             np.mean(~np.isin(self.trainer.pseudo_labels.targets.argmax(axis=1), learner.known))
@@ -333,4 +330,4 @@ class Choice:
 def is_ahead(trained: Model, pretrained: Model, scored_rows: Labeled, metric: Metric) -> bool:
     """Whether the trained copy scores better on these rows, by however little."""
     outputs = (model.outputs(scored_rows.rows) for model in (trained, pretrained))
-    return gain(metric, scored_rows.labels, pretrained.task.classes, *outputs) > 0
+    return gain(metric, scored_rows.labels, pretrained.task.kind, *outputs) > 0

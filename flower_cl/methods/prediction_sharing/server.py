@@ -272,7 +272,8 @@ class RelayedRun(PredictionRun):
         for span, _ in self._spans(self.block(server_round))[:1]:
             readable = {name: x[0] for name in answers if (x := self.router.read(answers[name]))}
             read = {name: self._read(payload, span) for name, payload in readable.items()}
-            self.state.peers.compare({name: x.predictions for name, x in read.items() if x})
+            if self.config.kind.has_probabilities:
+                self.state.peers.compare({name: x.predictions for name, x in read.items() if x})
 
     def _aggregated(
         self, name: str, request: TrainRequest, aggregator: Aggregator, rule: Rule
@@ -285,7 +286,7 @@ class RelayedRun(PredictionRun):
             read = {sender: self._read(payload, part.span) for sender, payload in payloads.items()}
             by_sender = {sender: x for sender, x in read.items() if x}
             if in_span := build_heard(
-                name, request.made_in, part.edges, by_sender, self.config.metric
+                name, request.made_in, part.edges, by_sender, self.config.metric, self.config.kind
             ):
                 spans.append(part.span)
                 heard.append(in_span)

@@ -11,12 +11,8 @@ from flower_cl.core.graph import PeerGraph, with_bounded_peers
 from flower_cl.core.settings import Count, Natural, NonNegative
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
-from flower_cl.methods.prediction_sharing.aggregation import (
-    Aggregator,
-    BlendName,
-    SharpeningName,
-    stated_mix,
-)
+from flower_cl.methods.prediction_sharing.aggregation import Aggregator, SharpeningName, stated_mix
+from flower_cl.methods.prediction_sharing.by_task.base import BlendName
 from flower_cl.methods.prediction_sharing.heard import Rule
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.server import PredictionRun, RelayedRun, SummedRun
@@ -27,13 +23,13 @@ from flower_cl.methods.prediction_sharing.settings import (
 )
 from flower_cl.methods.prediction_sharing.weights import RuleName
 from flower_cl.methods.synthetic_pool.server import wants_synthetic
-from flower_cl.metrics.builtin import MetricName
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello, Match
 from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import check_same_pool, common_rows
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import Collaboration
+from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
 
 MOST_PEERS = 30
 """How many peers a party receives from, where no graph is stated."""
@@ -87,7 +83,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     class_mix: Annotated[Mapping[Label, float] | Literal["even"] | None, SkipValidation] = None
     calibrate: bool = True
     test_every: Count | None = None
-    task: Literal["classification", "regression"] | None = None
+    task: TaskName | None = None
     match: Match = "rows"
 
     method = "prediction-sharing"
@@ -106,13 +102,13 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             raise SetupError(f"validation_share = {self.validation_share} is more than half.")
 
     @property
-    def _regression(self) -> bool:
-        return self.task == "regression"
+    def _task(self) -> TaskName:
+        return self.task or DEFAULT_TASK
 
     def _hello(self) -> Hello:
         return Hello(
             method=self.method,
-            regression=self._regression,
+            task=self._task,
             exchange=self.exchange,
             match=self.match,
         )
@@ -123,15 +119,16 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
 
     def _new_run(self, context: RunContext) -> PredictionRun:
         wants_synthetic(context.profiles, stated=self._expects_synthetic_pool)
-        classes = [] if self._regression else self._classes(context)
-        if not (classes or self._regression):
+        classes = self._classes(context) if TASKS[self._task].has_classes else []
+        kind = TASKS[self._task](classes)
+        if kind.has_classes and not classes:
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
             )
         if len(classes) == 1:
             raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
-        if self._regression and self.precision in {"8-bit", "labels"}:
-            raise SetupError(f"precision = {self.precision!r} is for classes, not regression.")
+        if self.precision not in kind.precisions:
+            raise SetupError(f"precision = {self.precision!r} is for classes, not {kind.name}.")
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
             check_same_pool(context.profiles, self.match)
         rows = context.history.rows or common_rows(context.profiles, self.match)
@@ -143,7 +140,8 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             **self._common_config(context, classes),
             **values_of(self, TrainingSettings),
             **_carrying_on(context),
-            metric=self._metric(context, classes),
+            task=self._task,
+            metric=context.metric(self.metric, kind),
             calibrate=self.calibrate,
             rows=rows,
             steps=self._steps(context, rows),
@@ -181,16 +179,11 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             blending=self._blending,
             sharpening=self._sharpening,
             class_mix=class_mix,
-            regression=self._regression,
+            task=self._task,
             seed=self.seed,
             # Hard targets of a rare class would vanish without sharpening.
             sharpen_once=self.calibrate and len(classes) == 2 and self.targets == "soft",
         )
-
-    def _metric(self, context: RunContext, classes: list[Label]) -> MetricName:
-        if self._regression and self.metric is None:
-            return "r2"
-        return context.metric(self.metric, classes, regression=self._regression)
 
     def _stops_early(self, context: RunContext) -> bool:
         """Whether the run may end once nobody learns: only with no stated length or sparse graph.

@@ -14,6 +14,7 @@ from flower_cl.core.arrays import Floats, Whole
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing import weights as class_wise
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator, Consensus
+from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.class_mix import (
     PASSES,
     SMALLEST_SHARE,
@@ -63,7 +64,7 @@ class Weighting:
     ----------
     weights : by class.
     counts : training rows by class. They are needed, and summed, only in round 0.
-    sizes : in regression, 1 and the binary exponent of the largest prediction, unless it is zero.
+    sizes : 1 and the binary exponent of the largest prediction, unless that is 0 or a probability.
     purity : 1 and the purity of those rows, if there are any.
     """
 
@@ -82,7 +83,7 @@ class Weighting:
             counted = np.round(counts[0] * COUNT_UNITS)
         sizes = [0, 0]
         largest = np.abs(own.predictions).max()
-        if aggregator.regression and largest > 0:
+        if not aggregator.kind.has_probabilities and largest > 0:
             sizes = [1, np.frexp(largest)[1]]
         purity = [counted.any(), np.round(purity_of(counted))]
         return cls(*(np.array(part, np.int64) for part in (weights, counted, sizes, purity)))
@@ -150,7 +151,7 @@ def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
     score = own.scores
     if aggregator.consensus == "class-wise":
         score = score - class_wise.ease(counts)
-        by_class = class_wise.on_each_class(class_wise.breadth(counts), counts)[0]
+        by_class = class_wise.on_each_class(MATHS[aggregator.task].breadth(counts), counts)[0]
     below_perfect = np.clip(np.nan_to_num(score), -1, 1) - 1
     return np.asarray(np.exp(log_accent(below_perfect, aggregator.gamma)) * by_class)
 

@@ -131,7 +131,7 @@ class SummedRounds:
             own = read_predictions(self.state.own, rows, config)
             own = own._replace(score=self._merit(own))
         made_in = config.rounds_before + len(self.state.scores) - 1
-        heard = build_heard(name, made_in, {name: 1.0}, {name: own})
+        heard = build_heard(name, made_in, {name: 1.0}, {name: own}, "custom", self._config.kind)
         assert heard is not None
         return heard
 

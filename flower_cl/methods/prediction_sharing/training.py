@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.core.arrays import Floats, Ints, along_rows
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import open_rows
 from flower_cl.data.holdings import Labeled, groups_of, weights_of
 from flower_cl.data.media.lazy import Inputs, joined, some_of
@@ -19,6 +19,7 @@ from flower_cl.learners.inputs import inputs_for
 from flower_cl.learners.model import Model, learn_own
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing import paper
+from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.schedule import (
     last_scored_step,
@@ -35,9 +36,6 @@ BRIEF_STEPS = 100
 """An out-of-fold model takes at most so many steps."""
 KEPT_VALUES = 1_000_000
 """The pool is kept encoded if it has at most so many values."""
-LITTLE_CHANGE = 0.12
-"""A share of the pseudo-labels' variance. On tables, a refit for less change gained nothing."""
-LITTLE_CHANGE_IN_NUMBERS = 0.006
 
 
 class BlockTargets(NamedTuple):
@@ -191,7 +189,7 @@ class Trainer:
             return False
         spans, targets = self._unpack(block)
         change = self.pseudo_labels.change_in(PseudoLabels(np.concatenate(spans), targets))
-        return change < (LITTLE_CHANGE_IN_NUMBERS if config.regression else LITTLE_CHANGE)
+        return change < MATHS[config.task].little_change
 
     def train_another(self, model: Model, own: Labeled, targets: Floats, *, stepping: bool) -> None:
         """Train an out-of-fold model on ``targets`` for the remembered pool rows.
@@ -219,10 +217,8 @@ class Trainer:
         return self.plan.rows(self.pseudo_labels.positions)
 
     def class_counts(self) -> list[int]:
-        """Count the party's own rows by class. Regression has one count, of them all."""
-        if not self._config.classes:
-            return [len(self._own_targets)]
-        return [int(count) for count in self._own_targets.sum(axis=0)]
+        """Count the party's own rows for each column of the targets."""
+        return self._config.kind.counts(self._own_targets)
 
     # Updates of the model. Each takes encoded pool rows, and adds the party's own.
 
@@ -307,7 +303,7 @@ class Trainer:
         config = self._config
         spans = [config.schedule.rows(first, last) for first, last in block.spans]
         rows = sum(map(len, spans))
-        return spans, unpack(block.targets, rows, config.width, regression=config.regression)
+        return spans, unpack(block.targets, rows, config.kind)
 
     def _pool_inputs(self, model: Model, positions: Ints) -> Inputs:
         """Encode pool rows. A small table is encoded once, if each round needs most of it."""
@@ -334,7 +330,6 @@ class Trainer:
 
 def row_weights(targets: Floats, config: PredictionConfig) -> Floats:
     """Weigh pool rows: by their largest probability with ``confidence``, and otherwise by 1."""
-    if config.confidence and config.classes:
-        confidence: Floats = along_rows(np.maximum, targets)[:, 0]
-        return confidence
+    if config.confidence:
+        return config.kind.confidence(targets)
     return np.ones(len(targets), np.float32)

@@ -7,7 +7,7 @@ from flower_cl.core.settings import Count, Natural, NonNegative, Positive, Share
 from flower_cl.methods.prediction_sharing.heard import Rule
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing
 from flower_cl.methods.prediction_sharing.weights import RuleName
-from flower_cl.protocol.packing import Precision
+from flower_cl.tasks.base import Precision
 
 
 @dataclass(kw_only=True, eq=False)

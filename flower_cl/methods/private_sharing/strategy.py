@@ -21,6 +21,7 @@ from flower_cl.server.matching import common_rows
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import Collaboration
 from flower_cl.storage.files import state_folder
+from flower_cl.tasks.classification import Classification
 
 
 @dataclass(kw_only=True, eq=False)
@@ -84,7 +85,7 @@ class PrivateSharing(Collaboration):
             parties=list(context.profiles),
             seed=self.seed,
             classes=classes,
-            metric=context.metric(self.metric, classes),
+            metric=context.metric(self.metric, Classification(classes)),
             precision=self.precision,
             epsilon=self.epsilon,
             delta=self.delta,

@@ -21,7 +21,6 @@ from flower_cl.methods.private_sharing.aggregation import VoteRegression
 from flower_cl.methods.private_sharing.messages import PrivateConfig
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.packing import pack
 
 BATCH_SIZE = 64
 EPOCHS = 10
@@ -71,7 +70,7 @@ def train_on_votes(
     train_rows = open_rows(len(local.held.pool), training.rows)
     targets = targets[np.searchsorted(voter.positions, train_rows)]
     steps = training.steps
-    local.train(BlockTargets([[0, steps]], pack(targets, "float32")))
+    local.train(BlockTargets([[0, steps]], config.kind.pack(targets, "float32")))
     return local
 
 

@@ -22,12 +22,14 @@ from flower_cl.methods.private_sharing.rows import as_private_party, label_text
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Refusal
+from flower_cl.tasks.classification import Classification
 
 
 def check_classifier(party: Party) -> None:
-    """Refuse a party that is set up for regression, going by its settings and not its labels."""
-    if (party.task or task_of_model(party)) == "regression":
-        raise Refusal("task", "It is set up for regression, and private sharing is for classes.")
+    """Refuse a party that is set up for another task, going by its settings and not its labels."""
+    task = party.task or task_of_model(party)
+    if task not in {None, Classification.name}:
+        raise Refusal("task", f"It is set up for {task}, and private sharing is for classes.")
 
 
 def voting_pool(party: Party) -> Rows:

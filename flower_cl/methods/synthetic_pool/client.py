@@ -113,7 +113,7 @@ class SurveyClient(Stage):
         return state.reply
 
     def _begin(self, config: SurveyConfig) -> SurveyState:
-        check_task(self.party, regression=not config.classes)
+        check_task(self.party, config.task)
         if config.classes:
             check_classes(self.party, config.classes, known_classes(self.party))
         columns_of(self.party)  # so that rows of the wrong kind are refused now

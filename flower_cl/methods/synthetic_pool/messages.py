@@ -1,10 +1,13 @@
 """The requests of the survey from which a synthetic pool is drawn."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from flower_cl.protocol.base import Array, Classes
 from flower_cl.protocol.replies import MaskedShare
-from flower_cl.protocol.requests import Config, Request
+from flower_cl.protocol.requests import Config, Request, check_classes_fit
+from flower_cl.tasks import DEFAULT_TASK, TaskName
 
 
 class SurveyConfig(Config):
@@ -14,7 +17,13 @@ class SurveyConfig(Config):
 
     exchange: Literal["summed"] = "summed"
     seed: int
+    task: TaskName = DEFAULT_TASK
     classes: Classes
+
+    @model_validator(mode="after")
+    def _task_fits(self) -> Self:
+        check_classes_fit(self.task, self.classes)
+        return self
 
 
 class SurveySum(Request):

@@ -44,12 +44,8 @@ class Survey:
                 "A synthetic pool needs every party, whatever the quorum, since sums with and "
                 f"without one would give its statistics away.\n{sentences(nodes.dismissed)}"
             )
-        self._config = SurveyConfig(
-            parties=sorted(nodes.names),
-            nonce=config.nonce,
-            seed=config.seed,
-            classes=config.classes,
-        )
+        shared = config.model_dump(include={"nonce", "seed", "task", "classes"})
+        self._config = SurveyConfig(parties=sorted(nodes.names), **shared)
         self.messenger = Messenger(
             nodes, context.tolerance, self._config, self._check, stage="synthetic-pool"
         )

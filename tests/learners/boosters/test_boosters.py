@@ -15,11 +15,11 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.learners.base import Task
 from flower_cl.learners.boosters import BOOSTERS, booster_of
 from flower_cl.learners.boosters.base import Booster
 from flower_cl.learners.inputs import wants_its_columns
 from flower_cl.learners.model import Model
+from flower_cl.tasks import Task
 from tests.learners.soils import (
     CODES,
     INCOMPLETE,

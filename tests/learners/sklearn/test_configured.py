@@ -28,9 +28,9 @@ from flower_cl import (
     load,
     simulate,
 )
-from flower_cl.client.fitting import guide_of
-from flower_cl.learners.base import Task
+from flower_cl.client.fitting import fit_context_of
 from flower_cl.learners.model import Model
+from flower_cl.tasks import Task
 from tests.helpers import Wire, same_scores
 from tests.learners.soils import (
     CODES,
@@ -178,7 +178,7 @@ def test_a_class_of_one_pool_row_breaks_nothing():
 
 def test_a_model_of_counts_takes_targets_below_zero():
     north = Party("north", PoissonRegressor(), (NUMBERS[:50], CODES[:50]), pool=NUMBERS)
-    model = Model.build(north.model, Task((), seed=0), NUMBERS, context=guide_of(north))
+    model = Model.build(north.model, Task((), seed=0), NUMBERS, context=fit_context_of(north))
     model.learn(NUMBERS, model.targets(CODES - 0.2))
     assert model.score(NUMBERS, CODES) > 0.3
 
@@ -221,7 +221,7 @@ def test_threads_are_the_partys():
 def test_what_cannot_work_is_refused_before_any_fit(model, arguments, remedy):
     north = party(model(), fit_params=arguments)
     with pytest.raises(SetupError, match=remedy):
-        Model.build(north.model, Task(SOILS, seed=0), TABLE, context=guide_of(north))
+        Model.build(north.model, Task(SOILS, seed=0), TABLE, context=fit_context_of(north))
 
 
 def test_a_party_that_is_rebuilt_for_every_message_gives_the_same_numbers():

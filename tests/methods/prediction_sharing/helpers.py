@@ -12,7 +12,7 @@ def sent_by(wire, name=None):
     return [payload for _, reply in wire.exchanged(Sent, name) for payload in payloads(reply)]
 
 
-def heard(predictions, scores, counts, edges=None):
+def heard(predictions, scores, counts, edges=None, task="classification"):
     return Heard(
         listener="0",
         round=0,
@@ -21,4 +21,5 @@ def heard(predictions, scores, counts, edges=None):
         edge_weights=np.array(edges or [1.0] * len(scores)),
         scores=np.array(scores, float),
         class_counts=np.array(counts, float),
+        task=task,
     )

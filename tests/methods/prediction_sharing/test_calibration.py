@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from flower_cl import CollectiveLearning, LabelSharing, Party, PredictionSharing, load, simulate
-from flower_cl.client.calibration import Trial, calibrate, calibrate_to, column_gap
+from flower_cl.client.calibration import Trial, calibrate, calibrate_to, column_distance
 from flower_cl.core.arrays import one_hot
 from tests.helpers import EXACT, POOL, TEST, Consortium, net, own, quick, trio
 
@@ -173,5 +173,5 @@ def test_a_party_with_other_people_than_the_pools_calibrates_for_its_own():
 def test_picking_by_class_is_not_taken_for_another_population():
     rows, leaves = customers(4000, np.random.RandomState(0))
     only_leavers = rows[2000:][leaves[2000:] == 1]
-    assert 0 < column_gap(only_leavers, rows[:2000]) < 1 - leaves.mean()
-    assert column_gap(rows[2000:2100], rows[:2000]) < 0
+    assert 0 < column_distance(only_leavers, rows[:2000]) < 1 - leaves.mean()
+    assert column_distance(rows[2000:2100], rows[:2000]) < 0

@@ -17,6 +17,7 @@ from flower_cl.evaluation.report.plots import over_seeds
 from flower_cl.methods.prediction_sharing.class_mix import class_mix
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.weights import by_class
+from flower_cl.tasks.classification import Classification
 from tests.helpers import POOL, Wire, X, Y, own, same_scores
 from tests.methods.prediction_sharing.helpers import sent_by
 
@@ -93,7 +94,7 @@ def test_a_large_block_is_smoothed_in_groups(monkeypatch):
 def test_class_counts_are_believed_as_far_as_the_parties_are_alike(counts, least, most):
     shares = np.array(counts) / np.sum(counts, axis=1, keepdims=True)
     sent = {str(i): SenderPredictions(np.tile(shares[i], (5, 1)), 0.8, counts[i]) for i in range(3)}
-    heard = build_heard("0", 0, dict.fromkeys(sent, 1.0), sent)
+    heard = build_heard("0", 0, dict.fromkeys(sent, 1.0), sent, "custom", Classification([0, 1]))
     assert least < class_mix(heard, by_class(heard, 10))[1] < most
 
 

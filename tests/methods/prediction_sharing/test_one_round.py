@@ -7,7 +7,8 @@ from unittest.mock import patch
 import numpy as np
 
 from flower_cl.core.settings import amended
-from flower_cl.methods.prediction_sharing.aggregation import SHARPENINGS, Aggregator, blend_for
+from flower_cl.methods.prediction_sharing.aggregation import SHARPENINGS, Aggregator
+from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.protocol.replies import Outcome
 from tests.helpers import ROOT, Wire
 from tests.methods.prediction_sharing.helpers import sent_by
@@ -31,7 +32,7 @@ class Watched:
             seen["sharpened"] = usual_sharpen(targets, temperature)
             return seen["sharpened"]
 
-        usual_blend = blend_for("probabilities", regression=False)
+        usual_blend = MATHS["classification"].blend("probabilities")
         usual_sharpen = SHARPENINGS["power"]
         wire = Wire([replace(party, pool=pool) for party in parties])
         blending = patch.object(Aggregator, "blend", staticmethod(blend))

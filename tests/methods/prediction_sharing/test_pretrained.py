@@ -39,6 +39,7 @@ from flower_cl.learners.nets.weights import weight_state
 from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS, SenderPredictions, build_heard
 from flower_cl.protocol.replies import Sent
 from flower_cl.server.strategy import Collaboration
+from flower_cl.tasks.classification import Classification
 from tests.helpers import EXACT, POOL, TEST, Consortium, Wire, X, Y, cli, net, own, quick
 from tests.methods.prediction_sharing.helpers import sent_by
 
@@ -170,7 +171,7 @@ def test_an_unproven_model_counts_as_the_best_proven_one_at_most():
         "d": SenderPredictions(predicted, None, None, "pretrained"),
         "e": SenderPredictions(predicted, 0.99, None, "peers"),
     }
-    heard = build_heard("a", 0, dict.fromkeys(sent, 1.0), sent)
+    heard = build_heard("a", 0, dict.fromkeys(sent, 1.0), sent, "custom", Classification([0, 1]))
     assert heard.scores.tolist() == [0.8, 0.8, 0.6, 0.8]
     assert heard.class_counts[1].tolist() == [0.75 * PRESUMED_ROWS, 0.25 * PRESUMED_ROWS]
 

@@ -22,7 +22,7 @@ def honest(rng, right=0.75):
 
 def targets(sent, scores, counts, **settings):
     aggregator = AGGREGATOR.model_copy(update={"consensus": "robust", **settings})
-    return aggregator.aggregate([heard(sent, scores, counts)])[0]
+    return aggregator.aggregate([heard(sent, scores, counts, task=aggregator.task)])[0]
 
 
 LIES = {
@@ -62,7 +62,7 @@ def test_one_huge_number_moves_no_target(spike):
     truth = rng.randn(ROWS, 1)
     sent = truth + 0.3 * rng.randn(10, ROWS, 1)
     sent[7:, 1] = spike
-    found = targets(sent, [0.5] * 7 + [1] * 3, [[50]] * 7 + [[2500]] * 3, regression=True)
+    found = targets(sent, [0.5] * 7 + [1] * 3, [[50]] * 7 + [[2500]] * 3, task="regression")
     assert np.abs(found - truth).max() < 1
 
 

@@ -35,7 +35,7 @@ from flower_cl import (
     load_scenario,
     simulate,
 )
-from flower_cl.client.selection import Contest
+from flower_cl.client.selection import Comparison
 from flower_cl.data.folds import Folds
 from flower_cl.data.holdings import groups_of
 from flower_cl.learners.model import averaged
@@ -271,7 +271,7 @@ def test_in_label_sharing_a_base_model_of_many_rows_is_not_given_up_for_a_few_la
 
 def folds_of(**party):
     train = holdings_of(Party("a", pool=ROWS, **party)).train
-    return Folds.of(train, [0, 1], 5, np.random.RandomState(0)).fold_of_row
+    return Folds.of(train, train.labels, 5, np.random.RandomState(0)).fold_of_row
 
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, lambda x: [str(row) for row in x]])
@@ -372,7 +372,7 @@ def test_class_weights_still_move_the_decisions_of_a_model_trained_with_peers(mo
 @pytest.mark.parametrize("weighted", ["model", "ensemble"])
 def test_class_weights_move_a_standalone_model_too(weighted, monkeypatch):
     monkeypatch.setattr(
-        Contest, "decide", lambda *_, **__: Decision(verdict="gained", why="told to")
+        Comparison, "decide", lambda *_, **__: Decision(verdict="gained", why="told to")
     )
     pool, truth = at_rate(0.1, 800, 2000)
     plain = {"model": LogisticRegression(), "ensemble": LogisticRegression(), "train": RARE}

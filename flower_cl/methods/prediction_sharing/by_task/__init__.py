@@ -1,0 +1,7 @@
+"""The parts of prediction sharing's mathematics that differ by task, and the table of them."""
+
+from flower_cl.methods.prediction_sharing.by_task.base import TaskMaths
+from flower_cl.methods.prediction_sharing.by_task.classification import OfProbabilities
+from flower_cl.methods.prediction_sharing.by_task.regression import OfNumbers
+
+MATHS: dict[str, TaskMaths] = {"classification": OfProbabilities(), "regression": OfNumbers()}

@@ -1,0 +1,158 @@
+"""Prediction sharing's mathematics for class probabilities."""
+
+import numpy as np
+from scipy.special import softmax
+
+from flower_cl.core.arrays import Floats, Ints, are_probabilities, normalise, one_hot
+from flower_cl.core.seeds import stream
+from flower_cl.methods.prediction_sharing.by_task.base import (
+    Blend,
+    BlendName,
+    Mask,
+    TaskMaths,
+    accountability,
+    correlations,
+    of_usual,
+)
+from flower_cl.methods.prediction_sharing.heard import Heard, Probe
+from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
+
+SMALLEST_PROBABILITY = 1e-4
+SMALLEST_INTERPOLATED = 1e-3
+ALIKE_MIXES = 0.75
+"""Class mixes that overlap by less are skewed, and honest senders differ the more for it."""
+LEAST_SPREAD = 0.01
+"""A sender whose square roots of probabilities vary less than this is taken to be constant."""
+BENEFIT_OF_DOUBT = 3
+"""A sender is taken to have been right about so many more rows, in each class."""
+WELL_KNOWN = 0.25
+DENIAL = 0.15
+"""A sender is a liar if it has under this share of the usual recall of a class it knows well."""
+BOLDNESS = 4
+"""Probabilities are compared at this power, so that the surest sender doesn't set the standard."""
+
+
+class OfProbabilities(TaskMaths):
+    """Senders are weighed and believed class by class."""
+
+    little_change = 0.12
+    feedback = 1.5  # sharpening adds to it
+    score_per_fit = 0.5
+
+    def blend(self, name: BlendName) -> Blend:
+        return BLENDS[name]
+
+    def normalised(self, values: Floats) -> Floats:
+        return normalise(values)
+
+    def repaired(self, targets: Floats) -> Floats:
+        if are_probabilities(targets):
+            return targets
+        return normalise(np.nan_to_num(targets).clip(0, 1))
+
+    def for_interpolation(self, known: Floats) -> tuple[Floats, float, float]:
+        return np.log(np.maximum(known, SMALLEST_INTERPOLATED)), 0.0, 1.0
+
+    def _useful_rows(self, counts: Floats) -> Floats:
+        """Rows count by their variety, since those of one class teach little."""
+        return np.asarray(counts.sum(axis=1) * (1 - (normalise(counts) ** 2).sum(axis=1)))
+
+    def likeness(self, counts: Floats, mix: Floats) -> Floats:
+        overlap = np.minimum(normalise(counts), mix).sum(axis=1)
+        return np.asarray(np.minimum(overlap / ALIKE_MIXES, 1))
+
+    def fits(self, heard: Heard, probe: Probe) -> tuple[Floats, Floats]:
+        near, truth = heard.predictions[:, probe.nearest], probe.targets
+        knows = accountability(heard.class_counts)
+        means, squares = np.sqrt(near).mean(axis=2), near.mean(axis=2)
+        counted = knows @ truth.T + 1e-9
+        shares = normalise(counted)
+        centre, rates = np.einsum("vr,vrc->vc", shares, means), shares @ truth
+        variances = (np.einsum("vr,vrc->vc", shares, squares) - centre**2).clip(0)
+        evidence = counted.sum(axis=1, keepdims=True) * knows * (rates * (1 - rates)).clip(0)
+        factors = normalise(evidence) / np.sqrt((variances * rates * (1 - rates)).clip(0) + 1e-6)
+        by_row = np.einsum(
+            "vrc,vrc,vc->vr", means - centre[:, None], truth - rates[:, None], factors
+        )
+        fit = (shares * by_row).sum(axis=1)
+        scatter = np.square(shares * (by_row - fit[:, None])).sum(axis=1)
+        error = np.sqrt(scatter + np.square(0.5 / (evidence.sum(axis=1) + 1e-6)))
+        return fit, error
+
+    def decided(self, predictions: Floats) -> Floats:
+        return np.asarray(np.eye(predictions.shape[2])[predictions.argmax(axis=2)])
+
+    def agreement_with(self, heard: Heard, agreed: Floats) -> tuple[Floats, Mask]:
+        sent = np.sqrt(heard.predictions)
+        counted = accountability(heard.class_counts) @ agreed.T + 1e-9
+        return correlations(sent, agreed, counted), sent.std(axis=1).max(axis=1) > LEAST_SPREAD
+
+    def merits(
+        self, predictions: Floats, weights: Floats, counts: Floats, base_weights: Floats
+    ) -> Floats:
+        bold = normalise(predictions**BOLDNESS)
+        agreed = weighted_sum(self.corroborated(bold, weights), weights)
+        return _borne_out(bold, label(agreed), counts, base_weights)
+
+    def believed(self, predictions: Floats, weights: Floats, belief: Floats) -> Floats:
+        agreed = normalise(weighted_sum(predictions, weights))
+        kept = predictions * belief[:, None, :]
+        kept += (1 - kept.sum(axis=2, keepdims=True)).clip(0) * agreed
+        return kept
+
+
+def _borne_out(predictions: Floats, agreed: Ints, counts: Floats, base_weights: Floats) -> Floats:
+    """The worst of a sender's recall of a class, its precision, and their mean over its classes.
+
+    A sender answers only for the rows of classes that it has seen. On others it can only guess.
+    """
+    classes = predictions.shape[2]
+    rows_agreed = np.bincount(agreed, minlength=classes)
+    accountable = accountability(counts)
+    recall = np.empty_like(base_weights)
+    precision = np.empty_like(base_weights)
+    for sender, labels in enumerate(predictions.argmax(axis=2)):
+        right = np.bincount(labels[labels == agreed], minlength=classes) + BENEFIT_OF_DOUBT
+        wrong = np.bincount(labels, accountable[sender, agreed] * (labels != agreed), classes)
+        recall[sender] = right / (rows_agreed + BENEFIT_OF_DOUBT)
+        precision[sender] = right / (right + wrong)
+    recall = of_usual(recall, base_weights)
+    by_class = np.minimum(recall, of_usual(precision, base_weights))
+    overall = (by_class * normalise(counts)).sum(axis=1, keepdims=True)
+    knows_well = counts >= WELL_KNOWN * counts.max(axis=1, keepdims=True)
+    denies = (knows_well & (recall < DENIAL)).any(axis=1, keepdims=True)
+    return np.where(denies, 0, np.minimum(by_class, overall))
+
+
+# The blends
+
+
+def _logits(predictions: Floats) -> Floats:
+    """Take logs, which are logits up to a constant. The floor keeps a tree's 0 from a veto."""
+    return np.asarray(np.log(np.maximum(predictions, SMALLEST_PROBABILITY)))
+
+
+def _votes(predictions: Floats) -> Floats:
+    return np.stack([one_hot(label(sent), sent.shape[1]) for sent in predictions])
+
+
+def _shares(total: Floats, heard: Heard, seed: int) -> Floats:
+    return normalise(total)
+
+
+def _softmax(total: Floats, heard: Heard, seed: int) -> Floats:
+    return np.asarray(softmax(total, axis=1))
+
+
+def _majority(total: Floats, heard: Heard, seed: int) -> Floats:
+    """Take the class with most votes. A tie is drawn at random, so that no class is favoured."""
+    tied = np.isclose(total, total.max(axis=1, keepdims=True))
+    lots = 1 + stream(seed, heard.listener, "ties", heard.round).rand(*total.shape)
+    return one_hot(label(tied * lots), total.shape[1])
+
+
+BLENDS = {
+    "probabilities": Blend(np.asarray, _shares),
+    "logits": Blend(_logits, _softmax),
+    "votes": Blend(_votes, _majority),
+}

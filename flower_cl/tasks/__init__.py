@@ -1,0 +1,62 @@
+"""What the parties predict: each kind of task in its own file, and the one table that lists them.
+
+Code elsewhere asks a ``TaskKind`` to encode, check, round or score, and doesn't test which it has.
+To add a task, subclass ``TaskKind``, list it here, and teach the adapters in learners/ to fit it.
+Prediction sharing also needs its rules, in methods/prediction_sharing/by_task/.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypeAlias
+
+from flower_cl.data.labels import Label
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.classification import Classification
+from flower_cl.tasks.regression import Regression
+
+TaskName: TypeAlias = Literal["classification", "regression"]
+
+TASKS: dict[str, type[TaskKind]] = {kind.name: kind for kind in (Classification, Regression)}
+DEFAULT_TASK: TaskName = "classification"
+
+
+def common_task(stated: Sequence[object]) -> str:
+    """The task of a run whose parties state these: the default, unless one states another.
+
+    >>> common_task([None, "classification", "regression"]), common_task([None])
+    ('regression', 'classification')
+    """
+    return next((name for name in TASKS if name != DEFAULT_TASK and name in stated), DEFAULT_TASK)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a learner is set up for: the run's classes, in the order of the columns, and a seed.
+
+    Regression has no classes. With ``keeps_rare`` and two classes, a learner must not round away
+    the small share that a soft target gives to a rare class.
+    """
+
+    classes: tuple[Label, ...]
+    seed: int
+    keeps_rare: bool = field(default=False, repr=False, kw_only=True)
+
+    @classmethod
+    def of(cls, kind: TaskKind, seed: int, *, keeps_rare: bool = False) -> Self:
+        """The task of one model in a run of this kind."""
+        return cls(tuple(kind.classes), seed, keeps_rare=keeps_rare)
+
+    @property
+    def kind(self) -> TaskKind:
+        """The operations on its labels and predictions."""
+        return Classification(self.classes) if self.classes else Regression()
+
+    @property
+    def regression(self) -> bool:
+        """Whether the targets are numbers, and not classes."""
+        return isinstance(self.kind, Regression)
+
+    @property
+    def outputs(self) -> int:
+        """How many columns the targets and the predictions have."""
+        return self.kind.outputs
