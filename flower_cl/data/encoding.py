@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any, Self
 
@@ -67,11 +67,20 @@ class Encoder:
             return cls(ColumnTransformer(parts, sparse_threshold=0).fit(table))
 
     def __call__(self, matched: Rows) -> Floats:
-        """Make a vector of each row of a table that was matched to the model's columns."""
+        """Make a vector of each row of a table that was matched to the model's columns.
+
+        It applies what the transformer has learned with NumPy. A run encodes hundreds of small
+        tables, and the checks in ``transform`` would double its time.
+        """
         if not len(matched):
             return np.empty((0, self.size), np.float32)
-        with config_context(**QUICKLY):
-            return np.asarray(self.transformer.transform(_plain(matched)), np.float32)
+        table = _plain(matched)
+        parts = [] if self.numbers is None else [self._scaled(table)]
+        if self._places:
+            parts.append(self._one_hot(table))
+        for name, words in self.words.items():
+            parts.append(words.transform(table[name.removeprefix(WORDS)]).toarray())
+        return np.concatenate(parts, axis=1, dtype=np.float32)
 
     @property
     def size(self) -> int:
@@ -94,6 +103,40 @@ class Encoder:
         """List the categories that it was fitted to, by their column's position."""
         _, one_hot, columns = self.transformer.transformers_[1]
         return {int(name): set(one_hot.categories_[place]) for place, name in enumerate(columns)}
+
+    def _scaled(self, table: pd.DataFrame) -> Floats:
+        _, (imputer, scaler), columns = self.transformer.transformers_[0]
+        values = table[columns].to_numpy(np.float64)
+        missing = np.isnan(values)
+        filled = np.where(missing, imputer.statistics_, values)
+        values = np.hstack([filled, missing[:, imputer.indicator_.features_]])
+        return np.asarray((values - scaler.mean_) / scaler.scale_ if scaler.with_mean else values)
+
+    def _one_hot(self, table: pd.DataFrame) -> Floats:
+        columns = self.transformer.output_indices_["categories"]
+        ones = np.zeros((len(table), columns.stop - columns.start + 1))
+        for name, (places, other) in self._places.items():
+            ones[np.arange(len(table)), [places.get(text, other) for text in table[name]]] = 1
+        return ones[:, :-1]
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[dict[str, int], int]]:
+        """For each column, the output that each frequent category sets, and that any other does.
+
+        That is -1, a spare output, for a column that has no infrequent categories.
+        """
+        _, one_hot, columns = self.transformer.transformers_[1]
+        by_column = {}
+        start = 0
+        for column, name in enumerate(columns):
+            infrequent = one_hot.infrequent_categories_[column]
+            rare = set(() if infrequent is None else infrequent)
+            frequent = [text for text in one_hot.categories_[column] if text not in rare]
+            places = {text: place for place, text in enumerate(frequent, start)}
+            start += len(frequent)
+            by_column[name] = places, start if rare else -1
+            start += bool(rare)
+        return by_column
 
 
 def _plain(table: Rows) -> pd.DataFrame:
