@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -58,6 +59,12 @@ def is_long(item):
     """Whether a test starts Flower, runs the manual or the examples, or resumes at every write."""
     name = item.path.stem
     return item.get_closest_marker("flower") or name.endswith(("docs", "examples", "test_resume"))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking through every imported library, again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -165,6 +165,10 @@ class Comparison:
         text = f"{rows}, {title(metric.name)} is {lead.old:#.3g} alone and {lead.new:#.3g} together"
         if unseen:
             return f"{text}, and about {unseen:.0%} of the pool is of classes that they lack"
+        rise = lead.old - lead.new if metric.is_loss else lead.new - lead.old
+        if self.pool_mix is not None and rise * lead.errors < 0:
+            order = "ahead" if lead.errors > 0 else "behind"
+            return f"{text}, which is {order} once the rows are weighted to the pool's class mix"
         return text
 
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -59,6 +60,12 @@ def test_every_party_of_a_new_project_clearly_gains(settings):
     assert gains["gain"].min() > 0.05
     assert gains["low"].min() > 0
     assert "Every party gained" in done.stdout
+    # Its own rows are skewed, so 'north' may gain with a lower score on them. It must say why.
+    reasons = re.findall(
+        r"gained: .*? is (\S+) alone and (\S+) together(.)", " ".join(done.stdout.split())
+    )
+    assert reasons
+    assert all(float(together) > float(alone) or more == "," for alone, together, more in reasons)
 
 
 @pytest.mark.usefixtures("no_report")

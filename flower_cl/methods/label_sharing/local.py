@@ -209,7 +209,7 @@ class LabelModels(LocalModel[LabelConfig]):
             why = "it states trained = false, so its base model was not tried"
             return Decision(verdict="no clear change", why=why), standalone
         if base is None:
-            why = "alone it had no model of these classes"
+            why = "it had no base model of these classes to keep"
             return Decision(verdict="gained", why=why), standalone
 
         comparison = None

@@ -145,7 +145,8 @@ def test_text_is_refused_with_the_remedy():
 
 
 @pytest.mark.flower
-def test_it_runs_on_flowers_engine():
+def test_it_runs_on_flowers_engine(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # one Ray actor, since each is slow to start
     strategy = PrivateSharing(classes=CLASSES, epsilon=20)
     assert gains(simulate(strategy, trio(), POOL, test=TEST, engine="flower")).min() > 0
 

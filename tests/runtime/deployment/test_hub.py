@@ -190,7 +190,7 @@ def test_a_member_under_anothers_name_is_refused_at_home_and_by_the_run(hub, cop
 
     edit(copy / "consortium.toml", "bayes =", "other =")
     edit(copy / "consortium.toml", "sklearn =", "bayes =")
-    scenario = hub.sites.scenario({"rounds": 1, "wait": 0, "parties": ["sklearn", "bayes"]})
+    scenario = hub.sites.scenario({"rounds": 1, "wait": 3, "parties": ["sklearn", "bayes"]})
     with answering(copy / "bayes.toml"):
         message = refusal("run", scenario, "--on", hub.sites.consortium, "--out", "out")
     assert "Refused the site with the key of 'sklearn', which calls itself 'bayes'" in message
