@@ -231,4 +231,5 @@ def _resolved(file: ScenarioFile, strategy: Any) -> dict[str, Any]:
         value = getattr(strategy, field.name)
         if field.name not in SET_ELSEWHERE and isinstance(value, str | int | float):
             settings[field.name] = value
+    settings.pop("deadline", None)  # listing the default would state it, and isolate the parties
     return document | {"strategy": settings | file.strategy}

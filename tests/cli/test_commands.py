@@ -111,9 +111,17 @@ def test_each_run_has_its_own_folder_with_its_settings_resolved():
     resolved = tomllib.loads((first / "resolved.toml").read_text())
     assert (resolved["seed"], resolved["strategy"]["rounds"]) == (4, 0)
     assert resolved["strategy"]["consensus"] == "class-wise"
+    assert "deadline" not in resolved["strategy"]  # with one, running it would start workers
     assert "flwr" in json.loads((first / "run.json").read_text())["versions"]
     again = cli("run", PAIR, "--out", first)
     assert (again.exit_code, "already holds a run" in again.stderr) == (1, True)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_stated_deadline_is_among_the_resolved_settings(monkeypatch):
+    monkeypatch.setattr("flower_cl.runtime.embedded.engine._needs_isolation", lambda _: False)
+    cli("run", PAIR, "--set", "rounds=0", "--set", "deadline=3600", "--out", "run")
+    assert tomllib.loads(Path("run/resolved.toml").read_text())["strategy"]["deadline"] == 3600
 
 
 def test_several_seeds_give_means_and_bands():
