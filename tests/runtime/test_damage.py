@@ -8,6 +8,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, RunError, load, simulate
+from flower_cl.storage.files import read_archive, write_archive
 from tests.helpers import POOL, TEST, Consortium, Wire, own, same_scores
 
 HARMS = {
@@ -83,6 +84,18 @@ def test_a_finished_run_gets_its_results_and_models_back(harm):
     (folder / "summary.json").unlink()
     again = start(folder, "open", resume=True).models["a"]
     assert (again.predict_proba(POOL) == expected.models["a"].predict_proba(POOL)).all()
+
+
+def test_a_party_whose_checkpoint_lacks_its_scores_does_not_silently_start_again():
+    with pytest.raises(KeyboardInterrupt):
+        start("stopped", "open", stop=True)
+    for path in Path("stopped").glob("parties/a/run-*/turn-*"):
+        files = read_archive(path)
+        del files["client/scores.json"]
+        write_archive(path, files)
+    with pytest.raises(RunError):
+        start("stopped", "open", resume=True)
+    assert "lacks 'scores.json'" in Path("stopped/parties/a/last_error.txt").read_text()
 
 
 def test_a_mistyped_folder_warns_before_any_label_is_bought():

@@ -457,10 +457,11 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def restore(self, files: Files) -> None:
         """Carry on from a dump."""
-        self._state = LocalState.find(files)
-        if self._state is None:
+        has_trained = LocalState.file in files or PeerRatings.file in files
+        if not has_trained:
             self._use(self._first_model())  # which imports its framework in time to be seeded
             return
+        self._state = LocalState.restore(files)
         self.receiver.state = PeerRatings.find(files) or PeerRatings()
         if not are_alike(self._state.signature, self._signature()):
             raise Refusal("changed", "Its model's training has changed since the run began.")
