@@ -2,7 +2,8 @@
 
 A method's folder has the same parts as any other's: ``strategy.py`` with its settings,
 ``server.py`` with the coordinator's side of a round, ``client.py`` with a party's side, and
-``messages.py`` with its requests. The other files are its mathematics.
+``messages.py`` with its requests. The other files are its models and its mathematics. The synthetic
+pool has no strategy, since it runs as the first stage of prediction sharing.
 
 A request names a method only by its key in ``METHODS``, so no message can make a party import code
 that isn't listed here. This module imports nothing of ours, and so every layer may read it.
@@ -23,8 +24,8 @@ class Method:
     ----------
     client : the class that answers for a party, as ``module:Class``.
     messages : the module that defines its requests.
-    family : by which a party's disclosure allows it. Label sharing always matches rows by id.
-    exchanges : those in which it can run.
+    family : the name by which a party's disclosure allows it. Label sharing matches rows by id.
+    exchanges : the exchanges in which it can run.
     private : whether it runs under differential privacy, as a party with a budget requires.
     sends_ids : whether the coordinator gets the pool's ids.
     synthetic_pool : whether it takes a synthetic pool.

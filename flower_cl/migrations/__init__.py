@@ -1,1 +1,1 @@
-"""Reads what earlier formats stored as today's. No other package knows an earlier format."""
+"""Converts what earlier formats stored to today's format, for the packages that read it."""

@@ -3,6 +3,9 @@
 Only a ``Gate`` makes a ``Released``, and a party sends or encrypts nothing else. The gate lets out
 the fields that are listed here for the run's exchange and that the owner discloses, and no others.
 It rounds probabilities. Numbers arrive coarse already, since making them so needs the model.
+
+Each list maps a class in ``protocol/replies.py``, which explains its fields, to those that may
+leave. A class that isn't listed can't leave at all.
 """
 
 from collections.abc import Sequence
@@ -29,6 +32,7 @@ Listed = dict[type[Body], set[str]]
 
 FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
 SCORES = {"score", "ceiling", "test", "passed", *FINAL_SCORES}
+"""The fields that ``scores = false`` withholds. ``passed`` is whether a party skipped training."""
 
 TO_PEERS: Listed = {
     replies.Predictions: {"predictions", "score", "class_counts", "source", "ceiling"},
@@ -140,7 +144,7 @@ class Gate:
     def with_noise(self, values: NDArray[np.int64], charge: Charge) -> NDArray[np.int64]:
         """Add noise, and charge the budget. One question always gets the same noisy values.
 
-        Two words are appended: 1 and 0 if the party added all the noise, or else 0 and 1.
+        Two values are appended: 1 and 0 if the party added all the noise, or else 0 and 1.
         """
         assert self.budget is not None
         sharing = charge.share is not None

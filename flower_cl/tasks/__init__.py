@@ -1,8 +1,8 @@
 """What the parties predict: each kind of task in its own file, and the one table that lists them.
 
 Code elsewhere asks a ``TaskKind`` to encode, check, round or score, and doesn't test which it has.
-To add a task, subclass ``TaskKind``, list it here, and teach the adapters in learners/ to fit it.
-Prediction sharing also needs its rules, in methods/prediction_sharing/by_task/.
+``Task`` is the smaller thing that a user's ``Learner`` is given: the classes and a seed.
+docs/architecture.md has the steps for adding a task.
 """
 
 from collections.abc import Sequence

@@ -35,7 +35,7 @@ class Outcomes(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
-    """How reports and errors speak of a task.
+    """The wording that reports and errors use for a task.
 
     Attributes
     ----------

@@ -61,7 +61,11 @@ class PredictionClient(Client[PredictionConfig]):
     # A round
 
     def answer(self, request: Request, exchange: Exchange) -> Body:
-        """Train on the last block's pseudo-labels, then send predictions for the next block."""
+        """Train on the last block's pseudo-labels, then send predictions for the next block.
+
+        The party makes the pseudo-labels from the predictions in a ``TrainRequest``. Only with a
+        user's own rule in open exchange do they come ready made, in a ``TargetsRequest``.
+        """
         if self._sums is not None:
             return self._sums.answer(request, exchange)
         if not isinstance(request, TrainRequest | TargetsRequest):
@@ -75,7 +79,7 @@ class PredictionClient(Client[PredictionConfig]):
             targets = BlockTargets(request.spans, request.targets)
 
         with self.seeded(exchange.context.header):  # alike, whoever made the targets
-            passed = self.local.train(targets)
+            skipped = self.local.train(targets)
             predictions, test = self.local.predict(request.ahead, test=request.test)
 
         return Sent(
@@ -83,10 +87,11 @@ class PredictionClient(Client[PredictionConfig]):
             dropped=exchange.dropped,
             score=predictions.score,
             test=test,
-            passed=passed,
+            passed=skipped,
         )
 
     def _receive(self, incoming: list[Incoming], exchange: Exchange) -> list[Received]:
+        """Open and check each sender's predictions, span by span. Unusable ones are dropped."""
         most_senders = max((len(part.deliveries) for part in incoming), default=0)
         check_spans(self.party, self.config, [part.span for part in incoming], most_senders)
         received = []
@@ -224,6 +229,7 @@ class PredictionClient(Client[PredictionConfig]):
 
 
 def _topic(span: list[int]) -> str:
+    """The text to which a sealed envelope is bound, so that it can't pass for other steps'."""
     first, last = span
     return f"steps {first} to {last}"
 

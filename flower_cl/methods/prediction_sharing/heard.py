@@ -38,7 +38,7 @@ class Heard:
     scores : (senders,) self-reported validation scores, NaN where there is none. Higher is better:
         a loss has been turned round, and put on accuracy's scale.
     class_counts : (senders, classes) self-reported training rows, NaN where withheld.
-    task : the name of the run's task.
+    task : the run's task, "classification" or "regression".
 
     A pretrained model may have no honest score, and no count of its rows. It is then given the best
     score that another sender has, and as many rows as the largest.
@@ -59,9 +59,15 @@ Rule: TypeAlias = Callable[[Heard], Floats]
 
 
 class Probe(NamedTuple):
-    """A party's labels, as ``targets``, and for each the ``nearest`` of the predicted rows.
+    """A party's own labels, with which it tests its peers' predictions.
 
-    ``for_own`` is whether its model is for rows like these, and not for the pool.
+    Peers predict only pool rows, so each labeled row is paired with the pool rows nearest to it.
+
+    Attributes
+    ----------
+    targets : the labels, encoded as targets.
+    nearest : for each labeled row, the places of its nearest among the predicted rows.
+    for_own : whether the party's model is for rows like these, and not for the pool.
     """
 
     targets: Floats

@@ -173,19 +173,19 @@ class PredictionModel(LocalModel[PredictionConfig]):
         stopped improving.
         """
         check_spans(self.party, self.config, block.spans)
-        self._start()
+        self._ensure_started()
         if not block.spans:
             return None
-        passed = None
+        skipped = None
         if self.config.stops_early and self.party.disclosure.scores:
             is_first = block.spans[0][0] == 0
-            passed = not is_first and (not self.state.learns or self.trainer.has_learned(block))
-        if not passed and self.state.learns:
+            skipped = not is_first and (not self.state.learns or self.trainer.has_learned(block))
+        if not skipped and self.state.learns:
             self._recall_earlier_run()
             self._train_on(block)
-        return passed
+        return skipped
 
-    def _start(self) -> None:
+    def _ensure_started(self) -> None:
         """Train alone, unless that is done, and take over the earlier run's model if any."""
         if self._state is not None:
             return
@@ -225,7 +225,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
     def predict(self, ahead: list[int], *, test: bool) -> tuple[Predictions, float | None]:
         """Return the predictions for the steps ``ahead``, and a test score if one is due."""
         check_spans(self.party, self.config, [ahead])
-        self._start()
+        self._ensure_started()
         is_first = ahead[0] == 0
         model = self._sending_model()
         test_score = None
@@ -250,7 +250,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def outputs(self, rows: Rows) -> Floats | None:
         """Predict any rows exactly, for the party's own use. None if it has no model yet."""
-        self._start()
+        self._ensure_started()
         model = self._sending_model()
         return None if model is None else model.outputs(rows)
 
@@ -259,12 +259,12 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return self.model
 
     def _self_report(self) -> Predictions:
-        """What the party reports about that model, beside its predictions."""
+        """The score and the class counts that the party sends beside its predictions."""
         class_counts = self.trainer.class_counts() if self.config.class_counts else None
         return Predictions(score=self.state.score, class_counts=class_counts)
 
     def _private_rows(self) -> int:
-        """How many different labeled rows of the party's own that model has learned from."""
+        """How many different labeled rows of the party's own the sending model has learned from."""
         return 0 if self.held.train is None else distinct_rows(self.held.train)
 
     def _share_to_smooth(self) -> float:
@@ -285,7 +285,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def finish(self) -> tuple[Outcome, dict[str, Files]]:
         """Choose the final model, and return its scores and its files."""
-        self._start()
+        self._ensure_started()
         decision = self._decide()
         if decision is not None:
             self.decision = decision.model_copy(update={"left_out": self.receiver.left_out})
@@ -472,7 +472,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return None
 
     def _signature(self) -> list[float] | None:
-        """A pretrained model's outputs for a few pool rows, by which a resumed run does."""
+        """A pretrained model's outputs for a few pool rows, by which a resume recognises it."""
         return None
 
     def _dump_model(self) -> Files:

@@ -93,14 +93,17 @@ class Receiver:
     def aggregate(
         self, received: Sequence[Received], made_in: int, model: Model, log: PartyLog
     ) -> BlockTargets:
-        """Make pseudo-labels for the spans for which predictions came, and update the ratings."""
+        """Make pseudo-labels for the spans for which predictions came, and update the ratings.
+
+        ``made_in`` is the round in which the senders made those predictions.
+        """
         party = self._party
         config = self._plan.config
-        each = [
+        heard_by_span = [
             build_heard(party.name, made_in, x.edges, x.by_sender, config.metric, config.kind)
             for x in received
         ]
-        spans = [x.span for x, heard in zip(received, each, strict=True) if heard]
+        spans = [x.span for x, heard in zip(received, heard_by_span, strict=True) if heard]
         if not spans:
             return BlockTargets([], None)
         aggregator = aggregator_of(party, config)
@@ -110,7 +113,7 @@ class Receiver:
             probes = [self._own.probe(config.schedule.rows(*span)) for span in spans]
             probes = [probe and probe._replace(for_own=not self._for_pool) for probe in probes]
         with np.errstate(all="ignore"):
-            heard = list(filter(None, each))
+            heard = list(filter(None, heard_by_span))
             targets, parts = aggregator.aggregate(
                 heard, party.consensus, probes, self.state.ratings
             )

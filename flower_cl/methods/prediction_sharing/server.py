@@ -105,7 +105,10 @@ class PredictionRun(Run[PredictionConfig]):
             self.rounds = rounds if self.state.rounds is None else self.state.rounds
 
     def configure_train(self, server_round: int) -> list[Message]:
-        """Ask each party to train on the last block, and to predict the next."""
+        """Ask each party to train on the last block, and to predict the next.
+
+        Round 0 has no last block, so the parties train alone. The last round has no next one.
+        """
         is_last = server_round == self.rounds
         test = is_last or server_round % self._test_every == 0
         requests = self._requests(self.block(server_round - 1), self.block(server_round), test=test)
@@ -120,7 +123,7 @@ class PredictionRun(Run[PredictionConfig]):
             self.rounds = self.state.rounds = min(self.rounds, server_round + 1)
             self.journal.note(rounds=self.rounds)
         self.notes = {name: {"steps": self.block(server_round)[0]} for name in answers}
-        self._take(server_round, answers)
+        self._keep_replies(server_round, answers)
         return mean_metrics(self.notes.values(), "steps", "validation", "test")
 
     def block(self, number: int) -> list[int]:
@@ -153,8 +156,8 @@ class PredictionRun(Run[PredictionConfig]):
         """Each party's request to train on the steps ``behind`` and predict those ``ahead``."""
 
     @abstractmethod
-    def _take(self, server_round: int, answers: dict[str, Any]) -> None:
-        """Keep what the next round's requests will bring."""
+    def _keep_replies(self, server_round: int, answers: dict[str, Any]) -> None:
+        """Keep the replies' contents, for the next round's requests to pass on."""
 
     @abstractmethod
     def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
@@ -185,7 +188,7 @@ class PredictionRun(Run[PredictionConfig]):
 class RelayedRun(PredictionRun):
     """Carries each party's envelopes along the graph's edges.
 
-    ``aggregate`` is the user's own rule with its aggregator, which the coordinator applies in open
+    ``own_rule`` is the user's own rule with its aggregator, which the coordinator applies in open
     exchange since the parties don't have it.
     """
 
@@ -195,10 +198,10 @@ class RelayedRun(PredictionRun):
         config: PredictionConfig,
         block: int,
         test_every: int | None,
-        aggregate: tuple[Aggregator, Rule] | None = None,
+        own_rule: tuple[Aggregator, Rule] | None = None,
     ) -> None:
         super().__init__(context, config, block, test_every)
-        self._aggregate = aggregate
+        self._own_rule = own_rule
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if not isinstance(request, PredictRequest):
@@ -216,7 +219,7 @@ class RelayedRun(PredictionRun):
     def resend_sealed(self) -> None:
         last_round = self.history.round
         ahead = self.block(last_round)
-        requests = self._relaying([ahead[0], ahead[0]], ahead, test=False)
+        requests = self._train_requests([ahead[0], ahead[0]], ahead, test=False)
         again = {name: ResendRequest(**dict(request)) for name, request in requests.items()}
         messages = self.messenger.address(again, last=not self.goes_on_after(last_round))
         self.state.sent = self.messenger.read(self.messenger.deliver(messages))
@@ -224,14 +227,15 @@ class RelayedRun(PredictionRun):
     def _requests(
         self, behind: list[int], ahead: list[int], *, test: bool
     ) -> Mapping[str, Request]:
-        requests = self._relaying(behind, ahead, test=test)
-        if self._aggregate is None:
+        requests = self._train_requests(behind, ahead, test=test)
+        if self._own_rule is None:
             return requests
-        return {name: self._aggregated(name, x, *self._aggregate) for name, x in requests.items()}
+        return {name: self._with_targets(name, x, *self._own_rule) for name, x in requests.items()}
 
-    def _relaying(
+    def _train_requests(
         self, behind: list[int], ahead: list[int], *, test: bool
     ) -> dict[str, TrainRequest]:
+        """Give each party its senders' envelopes for ``behind`` and its receivers for ``ahead``."""
         past = [
             (span, graph, self._sent_for(place))
             for place, (span, graph) in enumerate(self._spans(behind))
@@ -264,7 +268,7 @@ class RelayedRun(PredictionRun):
             for name, reply in self.state.sent.items()
         }
 
-    def _take(self, server_round: int, answers: dict[str, Sent]) -> None:
+    def _keep_replies(self, server_round: int, answers: dict[str, Sent]) -> None:
         self.state.sent = answers
         log_dropped(answers)
         for name, reply in answers.items():
@@ -275,7 +279,7 @@ class RelayedRun(PredictionRun):
             if self.config.kind.has_probabilities:
                 self.state.peers.compare({name: x.predictions for name, x in read.items() if x})
 
-    def _aggregated(
+    def _with_targets(
         self, name: str, request: TrainRequest, aggregator: Aggregator, rule: Rule
     ) -> TargetsRequest:
         """The request with pseudo-labels by the user's rule, in place of the predictions."""
@@ -337,7 +341,7 @@ class SummedRun(PredictionRun):
         self._rows_ahead = len(self.config.schedule.rows(*ahead))
         return dict.fromkeys(self.names, SumWeights(total=self.state.total, ahead=ahead, test=test))
 
-    def _take(self, server_round: int, answers: dict[str, MaskedShare]) -> None:
+    def _keep_replies(self, server_round: int, answers: dict[str, MaskedShare]) -> None:
         """Sum the parties' weights, and with that total ask for their weighted predictions."""
         self.state.total = None
         if self._rows_ahead:

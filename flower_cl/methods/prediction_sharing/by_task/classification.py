@@ -54,7 +54,7 @@ class OfProbabilities(TaskMaths):
         return np.log(np.maximum(known, SMALLEST_INTERPOLATED)), 0.0, 1.0
 
     def _useful_rows(self, counts: Floats) -> Floats:
-        """Rows count by their variety, since those of one class teach little."""
+        """Count each sender's rows by their variety, since a model learns little from one class."""
         return np.asarray(counts.sum(axis=1) * (1 - (normalise(counts) ** 2).sum(axis=1)))
 
     def likeness(self, counts: Floats, mix: Floats) -> Floats:
