@@ -1,4 +1,4 @@
-"""One participant: its model, its rows and its own choices."""
+"""``Party``: one member of a run, with its model, its rows and its own choices."""
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
@@ -23,7 +23,7 @@ OWN_FUNCTIONS = ("consensus", "sampling")
 
 @dataclass(frozen=True, eq=False)
 class Party(Stated):
-    """One participant, with its model, its rows and its own choices.
+    """One member of a run, with its model, its rows and its own choices.
 
     Nothing given here leaves the party, and nothing given here is changed.
 
@@ -47,7 +47,7 @@ class Party(Stated):
     columns : the columns that it sees: names in a table, positions in an array.
     ensemble : in label sharing, the learner for its C2AL ensemble and its standalone model.
     ensemble_from : the round in which C2AL first fits that ensemble.
-    metric : by which it judges its own model. See docs/methods.md for what the others are told.
+    metric : by which it scores its own model. See docs/methods.md for what the others are told.
     score_every, review_every : its own periods, in steps. Zero means never.
     prepare : whether tables are filled in, scaled and encoded. By default they are, unless
         the model is a Pipeline, or its settings name columns.

@@ -77,8 +77,8 @@ def _in_band(
     """A model on two columns whose AUC on the pool is in the party's band, or else the nearest."""
 
     def distance(model: Any, pair: list[int]) -> float:
-        said = model.fit(old[0][:, pair], old[1]).predict_proba(pool[0][:, pair])[:, 1]
-        return abs(float(roc_auc_score(pool[1], said)) - (BANDS[party] + 0.05))
+        predicted = model.fit(old[0][:, pair], old[1]).predict_proba(pool[0][:, pair])[:, 1]
+        return abs(float(roc_auc_score(pool[1], predicted)) - (BANDS[party] + 0.05))
 
     pairs = [list(pair) for pair in combinations(among, 2)]
     pairs.sort(key=lambda pair: distance(QuadraticDiscriminantAnalysis(reg_param=0.01), pair))

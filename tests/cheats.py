@@ -133,11 +133,11 @@ class Cheat(Caller):
         )
 
     def begin_sealed(self, **aggregator):
-        """Up to turn 2."""
+        """Up to request 2."""
         self.ask_all(PeerKeys(keys=self.ask_all(self.config("sealed", **aggregator), 1)), 2)
 
     def begin_summed(self):
-        """Up to turn 4. Returns the shares of the weights."""
+        """Up to request 4. Returns the shares of the weights."""
         first = self.names[0]
         keys = self.ask_all(self.config("summed"), 1)
         (envelope,) = self.ask_all(PeerKeys(keys=keys), 2)[first].envelopes
@@ -229,7 +229,7 @@ def rewinds_a_request(cheat):
     cheat.refused(a, other_rows, 4, "rewound", "A second sum")
     cheat.refused(a, SumVotes(total=add(weights.values())), 9, "rewound", "out of order")
 
-    # A repeat brings an older turn back into memory, and saving that must not erase the later.
+    # A repeat brings an older state back into memory, and saving that must not erase the later.
     cheat.ask(a, SumVotes(total=add(weights.values())), 5)
     cheat.ask(a, SumWeights(total=None, ahead=[0, 1], test=False), 4)
     cheat.ask(a, Save(), 4)

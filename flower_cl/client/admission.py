@@ -3,7 +3,7 @@
 from typing import Any
 
 from flower_cl.client.base import Client, client_class
-from flower_cl.client.matching import as_matched, told_as_asked, warn_if_ids_are_a_column
+from flower_cl.client.matching import as_matched, cut_for_matching, warn_if_ids_are_a_column
 from flower_cl.client.pretrained import lacks_classes
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.errors import SetupError, listing
@@ -60,7 +60,7 @@ def profile(
     may_tell = told.classes and party.disclosure.scores  # it comes from the test rows, as they do
     if may_tell and lacks_classes(holdings_of(party), told.classes):
         told = told.model_copy(update={"lacks_classes": True})
-    return told_as_asked(told, party, hello)
+    return cut_for_matching(told, party, hello)
 
 
 def admit(config: RunConfig, context: RequestContext) -> RunConfig:

@@ -38,7 +38,7 @@ class Client(ABC, Generic[C]):
 
     @classmethod
     def with_pool(cls, party: Party, store: Store, config: C | None) -> Party:
-        """The party with the pool of this run. ``config`` is None while it is only greeted."""
+        """Return the party with the pool of this run. ``config`` is None until the run has one."""
         return party
 
     @classmethod
@@ -78,11 +78,11 @@ class Client(ABC, Generic[C]):
 
     @abstractmethod
     def dump(self) -> Files:
-        """Return all that it has learned and received so far."""
+        """Return the client's state as files: all that it has learned and received so far."""
 
     @abstractmethod
     def restore(self, files: Files) -> None:
-        """Carry on from a dump."""
+        """Restore the state that ``dump`` returned."""
 
     def gate(self, usual: Gate, context: RequestContext) -> Gate:
         """The gate for its replies, with any further caps that the method has."""

@@ -32,7 +32,7 @@ NO_SHIFT = LEEWAY._replace(shift=0.0)
 
 
 class Trial(NamedTuple):
-    """What a party knows when it calibrates.
+    """The outputs, labels and class mix from which a party chooses its calibration.
 
     Attributes
     ----------
@@ -141,7 +141,7 @@ def _mix_by_ranks(trial: Trial, peers_mix: Floats) -> Floats:
 
 
 def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:
-    """Shift a calibration until the pool's rows have that class mix."""
+    """Shift a calibration until its predictions for the pool have the given class mix."""
     logs = logs_of(on_pool)
     for _ in range(SHIFTING_PASSES):
         shown = calibration.undoubted(logs).mean(axis=0)

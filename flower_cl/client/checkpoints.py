@@ -93,7 +93,7 @@ class Checkpoints:
         return next(filter(None, map(self.record, reversed(self.sequences()))), None)
 
     def before(self, header: Header, party: Party, renewal: Renewal | None = None) -> Checkpoint:
-        """The state from which to answer that request, perhaps under a renewed config."""
+        """Read the checkpoint from which to answer this request, with any ``renewal`` applied."""
         sequence = max((n for n in self.sequences() if n < header.sequence), default=0)
         if sequence < max(header.after, 1):
             lost = f"Its state after request {header.after} is not in its folder."
@@ -162,7 +162,7 @@ class Checkpoints:
         return party
 
     def _whole(self, sequence: int) -> Files:
-        """A checkpoint's files, with the frozen weights that lie beside it put back."""
+        """Read a checkpoint's files, with any frozen weights from their own archive."""
         files = self._as_stored(sequence)
         if files is None:
             name = f"{CHECKPOINT}{sequence}.zip"

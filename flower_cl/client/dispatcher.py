@@ -62,7 +62,7 @@ class Dispatcher:
         self._checkpoints = Checkpoints(context.store)
 
     def answer(self, request: Request) -> Released:
-        """The reply, as it may leave the party."""
+        """Answer the request, and return the reply as the gate has released it."""
         context = self._context
         if isinstance(request, MatchRequest):
             return IdMatcher(context).answer(request)
@@ -175,7 +175,10 @@ class Dispatcher:
         return client.gate(usual, context)
 
     def _reserve_or_free(self, request: Request, checkpoint: Checkpoint) -> None:
-        """Keep a private run's cost reserved from just before it is spent. So does a repeat."""
+        """Reserve a private run's cost just before it is spent, and free what is left at the end.
+
+        A repeated request does so again.
+        """
         config = checkpoint.client.config
         budget = self._context.budget
         if config.is_private and request.reserves_budget:

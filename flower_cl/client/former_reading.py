@@ -26,7 +26,10 @@ _former_parties = WeakKeyDictionary[Party, Party]()
 
 
 def as_read_then(party: Party, began: Mapping[str, Any]) -> Party:
-    """Give the party in the reading whose rows ``began`` describes, or else as it is."""
+    """Return the party with its labels read as they were when the run ``began``.
+
+    If neither today's reading nor that of release 0.2.0 fits, the party is returned as it is.
+    """
     if not began or _has_rows(party, began):
         return party
     if party not in _former_parties:

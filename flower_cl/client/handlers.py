@@ -148,9 +148,9 @@ class Handler:
             if isinstance(error, Refusal):
                 incoming.name = incoming.name or error.party
             released = _declined(error)
-            has_room = not (isinstance(error, Refusal) and error.code == "disk-full")
-            log_error(incoming.home, error, at_length=has_room)
-            if not has_room:
+            has_space = not (isinstance(error, Refusal) and error.code == "disk-full")
+            log_error(incoming.home, error, at_length=has_space)
+            if not has_space:
                 return Message(self._content(released, incoming), reply_to=message)
         content = self._recorded(released, incoming)
         if isinstance(released.body, Outcome):
@@ -158,7 +158,10 @@ class Handler:
         return Message(content, reply_to=message)
 
     def write_through(self) -> None:
-        """Save the live checkpoints and keep no more, so that another process can take over."""
+        """Save the checkpoints that are in memory, so that another process can take over.
+
+        From then on none is kept in memory.
+        """
         assert isinstance(self.folder, Path)
         for (name, run), checkpoint in (self.live or {}).items():
             store = self._run_store(self.folder, name, run)
@@ -178,7 +181,7 @@ class Handler:
         home = self._home(root / folder_name(party.name))
         try:
             incoming.header, request = from_records(content)
-        finally:  # a full folder has no room to log a bad request either
+        finally:  # a full folder has no space to log a bad request either
             check_disk(party, home)
         if not isinstance(request, Request):
             raise Malformed("a reply in place of a request")
@@ -223,7 +226,7 @@ class Handler:
         return Dispatcher(request_context, latest, saves=self.live is None)
 
     def _run_store(self, root: Path, name: str, run: str) -> Store:
-        """Open a run's folder. A site's shares no files, since it counts against its limit."""
+        """Open a run's folder. At a site no file is shared, since all count against its limit."""
         return FolderStore(party_run_folder(root, name, run), shares=not self.audited)
 
     def _note_finish(self, incoming: _Incoming) -> None:

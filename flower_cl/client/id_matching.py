@@ -96,7 +96,7 @@ class IdMatcher:
         return self._key() if hello.keyed and hello.is_by_id else None
 
     def profile(self, party: Party, hello: Hello, began: RunConfig | None) -> Profile:
-        """Describe the party, with as much about its ids as the matching has come to."""
+        """Describe the party, with what this stage of the matching needs to know of its ids."""
         key = self.key(hello)
         hello = self._as_kept(hello, key, began)
         profile = admission.profile(hello, self.context, party, began)

@@ -46,7 +46,10 @@ def check_memory(party: Party, size: int) -> None:
 
 
 def check_stack(party: Party, rows: int, classes: int, widths: Sequence[int]) -> None:
-    """Refuse a level 2 that is too large. It holds each view as it came, and with all classes."""
+    """Refuse a level-2 stack that needs more memory than the party allows.
+
+    The stack holds each view twice: as it came, and with a column for every class.
+    """
     columns = sum(width + classes for width in widths) + classes * WORKING_COPIES
     check_memory(party, rows * columns * 4)
 

@@ -40,7 +40,7 @@ class Evidence:
         self.outputs[role] = outputs
 
     def dump(self) -> Files:
-        """Save only the outputs alone, since the others are all noted when the run finishes."""
+        """Save the outputs of the model trained alone. The others are all noted at the finish."""
         return dump_document(
             EVIDENCE, {x: self.outputs[x] for x in self.outputs.keys() & {"alone"}}
         )

@@ -44,7 +44,7 @@ def as_matched(party: Party, request: Hello | RunConfig) -> Party:
     return with_holdings(party, held.view(order[np.isin(order, kept)], test))
 
 
-def told_as_asked(profile: Profile, party: Party, hello: Hello) -> Profile:
+def cut_for_matching(profile: Profile, party: Party, hello: Hello) -> Profile:
     """Cut a profile down to what matching needs to know of the pool, and nothing of its ids."""
     held = holdings_of(party)
     if held.is_synthetic:  # a hash of its rows or the sums would let the coordinator test guesses

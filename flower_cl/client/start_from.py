@@ -104,7 +104,7 @@ class Inheritance:
         )
 
     def _has_same_pretrained(self, signature: list[float]) -> bool:
-        """Whether it has the same pretrained model. One trained anew predicts otherwise."""
+        """Whether the party's pretrained model still predicts as it did in the earlier run."""
         classes = from_json(self.model["model.json"])["classes"]
         try:
             pretrained = pretrained_model(self.party, Task(tuple(classes), seed=0))

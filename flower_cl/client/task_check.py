@@ -69,7 +69,7 @@ def task_of_model(party: Party) -> str | None:
 
 
 def _labels(party: Party) -> Any:
-    """All the labels that it might list. A party with no model has a use only for train rows."""
+    """Gather the labels whose classes the party might list. With no model, only the train rows'."""
     held = holdings_of(party)
     sets = [held.train] if party.model is None else [held.train, held.validation]
     labels = [labeled.labels.astype(object) for labeled in sets if labeled is not None]
@@ -89,7 +89,7 @@ def _are_codes(keys: Collection[Key]) -> bool:
 
 
 def _doubt_of_model(party: Party, keys: set[Key]) -> str | None:
-    """Why its model doesn't show that these labels are classes, or None if it does."""
+    """Say why the party's model doesn't show that its labels are classes, or None if it does."""
     if party.model is None:
         return "it has no model to show that they are classes"
     task = Task(tuple(range(max(len(keys), 2))), seed=0)

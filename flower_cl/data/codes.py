@@ -54,8 +54,6 @@ def has_leading_zero(number: str) -> bool:
     return number.startswith("0") and number[1:2].isdigit()
 
 
-# Columns of features
-
 AMBIGUITY_NOTE = "flower_cl.doubts"
 """The key in ``DataFrame.attrs`` under which a file's table notes columns that may be codes."""
 FEW_CODES = 64

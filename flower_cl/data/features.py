@@ -231,9 +231,6 @@ def _settled(schema: Schema, seen: list[Rows], *, prepared: bool) -> Schema:
     return settled
 
 
-# Which of the pool's columns a party's model sees
-
-
 def columns_to_learn(party: str, chosen: Choice, pool: Rows, own: Rows) -> Choice:
     """Choose columns in prediction sharing: the party's choice, or else those of its own rows."""
     if chosen is not None or not (pool.names and own.names):

@@ -160,7 +160,7 @@ class Holdings:
 
     @property
     def validation(self) -> Labeled | None:
-        """The rows by which the party judges its model."""
+        """The rows on which the party scores its model."""
         return self.labeled["validation"]
 
     @property
@@ -371,9 +371,6 @@ def _check_one_coding(labeled: dict[str, Labeled | None]) -> None:
             f"{listing(sets[numbered[0]], most=3)}. Use the names in both, or the numbers. A data "
             "set's labels go by its own class names, unless it is given as (dataset, labels)."
         )
-
-
-# The weights that a party states among its fit_params
 
 
 def names_weights(argument: str) -> bool:

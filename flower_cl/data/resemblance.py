@@ -266,9 +266,6 @@ def _describe_unknown(own: "pd.Series[int]", known: "pd.Series[int]", role: str)
     return f"{phrase}, which has {listing((f'{word:.40}' for word in alike or spare), most=3)}"
 
 
-# Two hashes of a pool, which show how it differs from another party's
-
-
 def columns_fingerprint(rows: Rows) -> str:
     """Hash the columns' names in any order or, without names, the shape and the sparsity."""
     names = sorted(map(name_key, rows.names))

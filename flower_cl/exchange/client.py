@@ -186,11 +186,11 @@ class Exchange(ABC):
         return received
 
     def add(self, values: Whole) -> NDArray[Any]:
-        """The party's share of a sum to which it adds these values."""
+        """Add these values to a sum over the parties, and return the share that the party sends."""
         raise Malformed(f"a request to sum in {self.state.name} exchange")
 
     def read_sum(self, total: NDArray[Any] | None, length: int) -> Whole:
-        """The sum to which it last added ``length`` values, from the total of the shares."""
+        """Recover from the shares' total the sum to which it last added ``length`` values."""
         raise Malformed(f"a request to sum in {self.state.name} exchange")
 
     def add_with_noise(

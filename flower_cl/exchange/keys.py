@@ -72,7 +72,7 @@ class Keyring:
 
     @classmethod
     def agree(cls, name: str, run: str, config: Config, membership: Membership | None) -> Self:
-        """Make a key for this config, if all whom it names may receive from the party."""
+        """Make the party's key for this config, after checking the parties that it names."""
         _check_parties(name, config, membership)
         private = X25519PrivateKey.generate().private_bytes_raw().hex()
         digest = body_hash(config)
@@ -105,7 +105,7 @@ class Keyring:
         self.publics = publics
 
     def accept_one(self, name: str, key: RunKey, membership: Membership | None) -> None:
-        """Take one party's key alone, where checking every key at every party would be waste."""
+        """Accept one party's key alone, which saves checking every key at every party."""
         self.check_members(membership)
         self.check_receivers([name])
         if membership is not None:

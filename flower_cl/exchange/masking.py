@@ -28,7 +28,7 @@ PRIME = 2**89 - 1
 """Above 2^64, so that no change to a word is a multiple of it."""
 TAG_WORDS = 3
 PIECE_BITS = 32
-"""Of the tag in each of its words, which leaves room to add up everyone's."""
+"""The bits of the tag in each of its words: few enough that everyone's can be added up."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,10 @@ def seal(
 
 
 def unseal(keyring: Keyring, sender: str, envelope: Envelope, sequence: int, topic: str) -> bytes:
-    """Open what the sender sealed for this party, sequence number and topic, or ``Malformed``."""
+    """Decrypt what the sender sealed for this party, sequence number and topic.
+
+    Raises ``Malformed`` for anything else.
+    """
     wrapper = _wrapper(keyring, sender)
     if isinstance(envelope, Ciphertext) and keyring.name in envelope.keys:
         ciphertext = envelope.ciphertext.tobytes()
@@ -71,5 +74,8 @@ def take_secret(keyring: Keyring, delivery: Delivery, sequence: int, topic: str)
 
 
 def _wrapper(keyring: Keyring, other: str) -> AESGCM:
-    """The pair's secret is already bound to the run and its terms."""
+    """The cipher that wraps a payload's key between this party and the ``other``.
+
+    Their secret is already bound to the run and its config.
+    """
     return AESGCM(keyring.key_with(other, "wrapping"))

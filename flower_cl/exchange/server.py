@@ -20,13 +20,13 @@ from flower_cl.protocol.replies import Ciphertext, Envelope, Plaintext, RunKey, 
 from flower_cl.protocol.requests import Config, Delivery, GroupSecret, MatchKeys, PeerKeys, Request
 
 ENVELOPE_BYTES = 2**20
-"""Room for all of a payload but its predictions."""
+"""The most bytes that a payload may take beside its predictions."""
 
 Ask: TypeAlias = Callable[[Mapping[str, Request]], dict[str, Any]]
 """Sends each party its request, and returns all their replies."""
 
 
-def opening_fields(exchange: ExchangeName, parties: Collection[str]) -> dict[str, Any]:
+def exchange_fields(exchange: ExchangeName, parties: Collection[str]) -> dict[str, Any]:
     """The fields with which a ``Config`` opens this exchange among these parties."""
     if exchange == "open":
         return {}
@@ -63,7 +63,7 @@ class Router:
     def check_envelopes(
         self, reply: Sent, receivers: Sequence[Sequence[str]], largest: int
     ) -> list[Any]:
-        """Require an envelope for each list of receivers, of ``largest`` bytes of predictions.
+        """Require one envelope for each list of receivers, within ``largest`` bytes of predictions.
 
         Returns the payloads in open exchange, for the method to check further, and otherwise none.
         """
@@ -83,7 +83,7 @@ class Router:
         return [x.payload for x in reply.envelopes if isinstance(x, Plaintext)]
 
     def check_share(self, share: Any, length: int | None) -> None:
-        """Refuse anything but a share of a sum of so many values, or with None of any number."""
+        """Refuse anything but a share of a sum of ``length`` values. None allows any length."""
         dtype, extra = (WORD, TAG_WORDS) if self._config.is_summed else (np.dtype(np.int64), 0)
         is_share = share is not None and share.dtype == dtype and share.ndim == 1
         if not is_share or (length is not None and len(share) != length + extra):
@@ -95,7 +95,7 @@ class Router:
 
 
 def deliveries_to(receiver: str, deliveries: Iterable[Delivery]) -> list[Delivery]:
-    """Those of the deliveries that the receiver can open, each with its own key alone."""
+    """Select the deliveries that the receiver can open, each cut down to its own key."""
     return list(filter(None, (delivery.to(receiver) for delivery in deliveries)))
 
 
@@ -109,7 +109,7 @@ def secret_deliveries(offers: Mapping[str, Sent], parties: Sequence[str]) -> dic
 def receivers_of(
     senders: Mapping[str, Collection[str]], parties: Collection[str]
 ) -> dict[str, list[str]]:
-    """Turn each party's senders round, into each party's receivers.
+    """Invert the graph: given each party's senders, list each party's receivers.
 
     >>> receivers_of({"a": {"a": 1.0}, "b": {"a": 1.0, "b": 1.0}}, ["a", "b"])
     {'a': ['a', 'b'], 'b': ['b']}

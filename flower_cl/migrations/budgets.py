@@ -1,4 +1,4 @@
-"""Carries on from what a site had counted against its caps in an earlier format.
+"""Converts what a site had counted against its caps in an earlier format.
 
 A privacy budget needs nothing here: each key that was added to its files has a default.
 """

@@ -25,7 +25,7 @@ OPEN_REPLIES = {"Predictions", "Voices", "Verdict"}
 
 
 def upgraded_payload(payload: Any) -> Any:
-    """A payload's fields under today's names. A stopped run holds some inside ciphertexts."""
+    """Give a payload's fields today's names. A stopped run holds some inside ciphertexts."""
     if not isinstance(payload, dict):
         return payload
     if "voices" in payload:
@@ -37,7 +37,7 @@ def upgraded_payload(payload: Any) -> Any:
 
 
 def upgraded_reply(kind: str, reply: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """A reply's tag and fields, as a checkpoint or a site's audit log holds them."""
+    """Convert a reply's tag and fields, from a checkpoint or a site's audit log."""
     if kind == "Sealed":
         return "Sent", _sent(reply)
     if kind not in OPEN_REPLIES:
@@ -53,7 +53,7 @@ def upgraded_reply(kind: str, reply: dict[str, Any]) -> tuple[str, dict[str, Any
 
 
 def upgraded_checkpoint(files: Files) -> Files:
-    """One of a party's checkpoints."""
+    """Convert one of a party's checkpoints."""
     if "turn.json" not in files:
         return files
     about = from_json(files["turn.json"], source_of(files))
@@ -80,7 +80,7 @@ def upgraded_checkpoint(files: Files) -> Files:
 
 
 def upgraded_matching(files: Files) -> Files:
-    """A party's matching.zip."""
+    """Convert a party's matching.zip."""
     if "keyring.json" not in files:
         return files
     record = from_json(files["matching.json"]) | {"keyring": _keyring(files)}
@@ -88,7 +88,7 @@ def upgraded_matching(files: Files) -> Files:
 
 
 def upgraded_survey(files: Files) -> Files:
-    """A party's survey.zip. A survey is never resumed halfway, so only its sums are needed."""
+    """Convert a party's survey.zip. A survey is never resumed halfway, so only its sums matter."""
     if "position.json" not in files:
         return files
     totals = unpack_arrays(unnest("totals", files))
@@ -185,7 +185,7 @@ def _label_client(role: Files, link: Files, reply: dict[str, Any]) -> Files:
 
 
 def _private_client(role: Files, link: Files, reply: dict[str, Any]) -> Files:
-    """In open exchange a party kept its noisy votes only as its reply."""
+    """Convert a party's votes in private sharing. Open exchange kept them only as its reply."""
     votes = from_json(role["landmarks.json"])
     votes["sent"] = unpack_arrays(link).get("sent", reply.get("share"))
     votes["others"] = unpack_arrays(role).get("heard")
@@ -203,7 +203,7 @@ CLIENTS = {
 
 
 def upgraded_progress(files: Files) -> Files:
-    """The part that every method has."""
+    """Convert the count of requests, which every method's checkpoint has."""
     if "turns.json" not in files:
         return files
     turns = from_json(files["turns.json"])
@@ -213,7 +213,7 @@ def upgraded_progress(files: Files) -> Files:
 
 
 def upgraded_predictions(files: Files, rows_by_span: Callable[[], list[Ints]]) -> Files:
-    """Prediction sharing's part.
+    """Convert prediction sharing's part of the coordinator's checkpoint.
 
     Open exchange held a block's predictions whole. ``rows_by_span`` cuts them into envelopes.
     """
@@ -237,7 +237,7 @@ def upgraded_predictions(files: Files, rows_by_span: Callable[[], list[Ints]]) -
 
 
 def upgraded_labels(files: Files) -> Files:
-    """Label sharing's part."""
+    """Convert label sharing's part of the coordinator's checkpoint."""
     if "state.json" not in files:
         return files
     state = from_json(files["state.json"])
@@ -252,7 +252,7 @@ def upgraded_labels(files: Files) -> Files:
 
 
 def upgraded_votes(files: Files) -> Files:
-    """Private sharing's part."""
+    """Convert private sharing's part of the coordinator's checkpoint."""
     if "voters.json" not in files:
         return files
     names = enumerate(from_json(files["voters.json"])["names"])

@@ -63,7 +63,7 @@ def settings_today(
 
 
 def carried_on(instance: S, began: Mapping[str, Any]) -> S:
-    """The instance, with the values in ``began`` for the settings that its user left unstated."""
+    """Copy the instance, taking from ``began`` each setting that its user left unstated."""
     began = added_to(instance) | dict(began)
     changes = {}
     for name in began.keys() & instance.__dataclass_fields__.keys():
@@ -93,7 +93,10 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 
 def _with_model_tag(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """Formats 1 to 3 described a ``Model`` by how it printed. Its classes and seed are compared."""
+    """Replace an old description of a ``Model`` by the new one, if their classes and seed agree.
+
+    Formats 1 to 3 described a ``Model`` by how it printed.
+    """
     printed, model = old.get("Model"), new.get("trained-model")
     if not (isinstance(printed, dict) and isinstance(model, dict)):
         return old
@@ -102,7 +105,10 @@ def _with_model_tag(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_whole(recorded: Any) -> bool:
-    """Whether a record is the value itself. Of a function, a graph or rows it is only a sign."""
+    """Whether a stored setting is the value itself, and not a description of one.
+
+    A function, a graph or rows are only described.
+    """
     if isinstance(recorded, str):
         return recorded.replace("-", "").isalnum()
     return recorded is None or isinstance(recorded, int | float)

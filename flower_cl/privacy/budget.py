@@ -45,7 +45,7 @@ class Charge:
 
     Attributes
     ----------
-    occasion : the exchange's transcript at the first request for it, which names the release.
+    occasion : the release's id, which is the exchange's transcript at the first request for it.
     scale : of the noise that hides its rows, with the other parties' shares.
     question : a hash of the query itself, which stays the same under new keys and masks.
     share : the scale of its own noise, if that is only a share.

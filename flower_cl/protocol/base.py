@@ -52,7 +52,7 @@ _BY_TAG: dict[str, type[Body]] = {}
 
 
 def tag_of(body: Body) -> str:
-    """The body's own tag. One that it only inherits would have it read back as its parent."""
+    """Return the body's own tag. An inherited one would have it read back as its parent."""
     tag: str = vars(type(body))["tag"]
     return tag
 
@@ -77,7 +77,10 @@ def _by_tag(stored: Any) -> Body:
 
 
 def _storable(label: Label) -> Label:
-    """Half a surrogate pair can't be encoded, so it could be neither saved nor printed."""
+    """Refuse a class name that is too long, or that can't be encoded.
+
+    Half a surrogate pair can't be, so it could be neither saved nor printed.
+    """
     if len(str(label).encode()) > CLASS_NAME_BYTES:
         raise ValueError(f"a class's name has at most {CLASS_NAME_BYTES:,} bytes")
     return label

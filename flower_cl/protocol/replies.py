@@ -57,7 +57,10 @@ class Ready(Body):
 
 
 class Declined(Body):
-    """All that the coordinator learns of a failure. The code says what ``count`` counts."""
+    """A party's reply when it refuses or fails, and all that the coordinator learns of that.
+
+    The ``code`` says what ``count`` counts.
+    """
 
     tag = "Declined"
 
@@ -231,7 +234,10 @@ class Sent(Body):
 
 
 class MaskedShare(Body):
-    """One party's share of a secure sum, if there is another sum. ``passed`` is as in ``Sent``."""
+    """One party's share of a secure sum.
+
+    ``share`` is None when no sum is left to make. ``passed`` is as in ``Sent``.
+    """
 
     tag = "Masked"
 

@@ -90,7 +90,7 @@ DigestList: TypeAlias = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], F
 
 
 class Digests(Body):
-    """The common ids as a party's checkpoints hold them. With no key, these never travel."""
+    """Unkeyed hashes of the common ids, which a party keeps in its checkpoints and never sends."""
 
     pool: DigestList
     test: DigestList | None = None
@@ -246,14 +246,14 @@ class Renewal(Config):
         if not config.coordinator_reads:
             raise Malformed("a new config for a run that has its keys")
         if self.changes and self.changes.keys() == config.renewable:
-            opening = {"exchange": self.exchange, "parties": self.parties}
+            exchange = {"exchange": self.exchange, "parties": self.parties}
             with suppress(ValidationError):
-                return config.model_validate(dict(config) | self.changes | opening)
+                return config.model_validate(dict(config) | self.changes | exchange)
         raise Malformed("a new config that doesn't fit the run")
 
 
 class PeerKeys(Request):
-    """Brings everyone's key. In summed exchange the first party answers with the group's secret."""
+    """Carries everyone's key. In summed exchange the first party answers with the group secret."""
 
     tag = "Introductions"
     reply = Sent
@@ -264,7 +264,7 @@ class PeerKeys(Request):
 
 
 class GroupSecret(Request):
-    """Brings the first party's secret, with which the parties can read a sum."""
+    """Carries the first party's secret, with which the parties can read a sum."""
 
     tag = "GroupSecret"
     reply = Ready
@@ -310,13 +310,13 @@ class MatchConfig(Config):
 
 
 class MatchKeys(PeerKeys):
-    """Brings everyone's key to the first party, which answers with the secret, sealed for each."""
+    """Carries everyone's key to the first party, which answers with the secret, sealed for each."""
 
     tag = "MatchKeys"
 
 
 class MatchSecret(Request):
-    """Brings the first party's ``key``, and the secret that it has sealed for this party."""
+    """Carries the first party's ``key``, and the secret that it has sealed for this party."""
 
     tag = "MatchSecret"
     reply = Ready

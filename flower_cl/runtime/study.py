@@ -166,11 +166,11 @@ def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
     return {full_key(key): value for key, value in leaves(table, "")}
 
 
-# Running a study's trials on all cores. Each has a run folder, and resumes from it.
-
-
 def run_trials(trials: Sequence[Trial], runs: Path, jobs: int) -> Iterator[None]:
-    """Run the trials, and yield as each ends. A finished one is only checked against its inputs."""
+    """Run the trials on all cores, and yield as each ends.
+
+    Each has a run folder, and resumes from it. A finished one is only checked against its inputs.
+    """
     distinct = {trial.name: trial for trial in trials}
     cores = effective_n_jobs(jobs)
     at_once = min(cores, len(distinct))
@@ -207,8 +207,6 @@ def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
     return [str(warning.message) for warning in warned]
 
 
-# A study's results as one tidy table: a row for each number that was measured.
-
 MEASURED = ["seed", "party", "quantity", "at", "value"]
 """The columns after the variant's. ``at`` is a curve's step or labels, or an importance's input."""
 
@@ -216,7 +214,10 @@ FINAL = ("alone", "together", "standalone", "bytes_sent", "bytes_received")
 
 
 def tidy(trials: Sequence[Trial], runs: Path) -> pd.DataFrame:
-    """Tabulate what finished trials measured: the variant's columns, and then ``MEASURED``."""
+    """Tabulate finished trials, with a row for each number that was measured.
+
+    The variant's columns come first, and then ``MEASURED``.
+    """
     rows = []
     for trial in trials:
         variant = [str(value) for value in trial.variant.values()]

@@ -194,9 +194,6 @@ def _compare_columns(train: TableFile, pool: TableFile, wanted: Schema) -> None:
         warnings.warn(f"{train.path}: the pool lacks {listing(unused)}: unused.", stacklevel=2)
 
 
-# Targets that look like codes
-
-
 def with_numeric_targets(parties: Sequence[Party], stated_task: object) -> list[Party]:
     """Read targets such as 12.50 as numbers and not as codes, if the task has no classes."""
     numbers = [_as_numbers(party) for party in parties]

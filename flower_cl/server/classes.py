@@ -34,7 +34,10 @@ NO_AND_YES: list[set[Key]] = [
 
 
 def check_codings(profiles: Mapping[str, Profile], named: list[Label]) -> None:
-    """Refuse the parties' classes where they leave a doubt that those ``named`` don't settle."""
+    """Refuse classes that look like two codings or two spellings of the same outcome.
+
+    Classes that the user has ``named`` settle the doubt.
+    """
     if not named:
         _check_one_coding(profiles)
     apart = (codes_told_apart(profile.classes) for profile in profiles.values())

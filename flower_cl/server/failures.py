@@ -158,7 +158,7 @@ def _subject(names: list[str], most: int) -> str:
 
 @contextmanager
 def blaming(parties: Sequence[str]) -> Iterator[None]:
-    """Report a failure before the first round as that of the parties at fault.
+    """Re-raise a failure in the handshake as ``PartiesUnfit``, naming the parties at fault.
 
     Where most parties refuse one party's key, the failure is that party's and not theirs.
     """

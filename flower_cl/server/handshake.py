@@ -91,7 +91,10 @@ def _match_by_id(context: RunContext, compare: Compare, spare: int) -> None:
 
 
 def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str, Failure]:
-    """Bring the profiles up to date, or return a party that leaves the others no id in common."""
+    """Match the parties' ids, and update their profiles.
+
+    If one party leaves the others no id in common and may be dismissed, return it instead.
+    """
     nodes = context.nodes
     may_dismiss = len(nodes.dismissed) < spare and not context.saved
     matching = IdMatching(nodes, context.tolerance)
@@ -99,7 +102,7 @@ def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str,
     profiles = matching.ask_profiles()
     if may_dismiss and (odd := _odd_one_out(profiles, check_id_columns)):
         return odd
-    context.insist(check_id_columns, profiles)
+    context.refuse_or_warn(check_id_columns, profiles)
     if matching.hello.asks_for_digests:
         if may_dismiss and (odd := _odd_one_out(profiles, common_digests)):
             return odd
@@ -117,7 +120,10 @@ def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str,
 
 
 def _say_how_pools_differ(context: RunContext) -> None:
-    """Raise a fuller error, from more hashes that are asked for only once the run can't begin."""
+    """Ask for further hashes of the pools, and raise an error that says how they differ.
+
+    Those hashes are asked for only once the run can't begin.
+    """
     nodes = context.nodes
     if nodes.hello.is_by_id:
         return
@@ -142,7 +148,7 @@ def _meet_again(context: RunContext, spare: int) -> None:
 
 
 def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:
-    """Find the party without which the others go together, if they don't with it."""
+    """Find the one party that makes ``compare`` fail, if the others pass without it."""
     if _go_together(profiles, compare):
         return {}
     for name in sorted(profiles, key=lambda name: -len(profiles[name].classes)):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flower_cl.errors import PartiesUnfit
-from flower_cl.exchange.server import opening_fields, secret_deliveries
+from flower_cl.exchange.server import exchange_fields, secret_deliveries
 from flower_cl.methods import METHODS
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import KeyedDigests, Profile
@@ -20,7 +20,7 @@ OTHER_IDS = Failure("sent other ids than its partners did")
 
 
 class IdMatching:
-    """One matching among the parties that are here, all of whom must answer.
+    """The coordinator's side of one comparison of ids. Every connected party must answer.
 
     It numbers its own requests, so the run's seeds are as they would be without it.
 
@@ -33,8 +33,8 @@ class IdMatching:
         self.hello = nodes.hello.model_copy(update={"keyed": True})
         self._nodes = nodes
         self._parties = sorted(nodes.profiles)
-        opening = opening_fields("sealed", self._parties)
-        self._config = MatchConfig(**opening, method=self.hello.method)
+        sealed = exchange_fields("sealed", self._parties)
+        self._config = MatchConfig(**sealed, method=self.hello.method)
         self._messenger = Messenger(nodes, tolerance, self._config, self._check)
 
     def agree_key(self) -> None:
@@ -54,7 +54,10 @@ class IdMatching:
         self._ask({name: MatchSecret(key=keys[first], delivery=x) for name, x in sealed.items()})
 
     def ask_profiles(self, common: KeyedDigests | None = None) -> dict[str, Profile]:
-        """Ask for hashes under the key, of all their ids or from now on of the ``common`` ones."""
+        """Ask each party for keyed hashes of its ids: all of them, or only the ``common`` ones.
+
+        The choice holds for later greetings too.
+        """
         self.hello = self.hello.model_copy(update={"common": common})
         return self._ask(dict.fromkeys(self._parties, self.hello))
 

@@ -75,7 +75,7 @@ class Journal:
 
     @contextmanager
     def held(self, *, resume: bool) -> Iterator[None]:
-        """Take the folder for one run, or say why it can't be had."""
+        """Lock the folder for one run, or raise an error that says why it can't be used."""
         folder = self.folder
         if folder is None:
             if resume:
@@ -95,7 +95,7 @@ class Journal:
                 raise
 
     def open(self, settings: dict[str, Any]) -> None:
-        """Write down what a new run begins with."""
+        """Write the files with which a new run begins."""
         self.note(settings=settings, versions=_versions())
 
     def note(self, **facts: Any) -> None:
@@ -176,7 +176,7 @@ class Journal:
         write_archive(self.folder / "checkpoint.zip", own | files)
 
     def summary(self) -> dict[str, Any] | None:
-        """How the run ended, if it has. With damaged results, it counts as unfinished."""
+        """Read a finished run's summary.json. A run with damaged results counts as unfinished."""
         if self.folder is None or not (self.folder / "summary.json").exists():
             return None
         try:
@@ -222,7 +222,7 @@ class Journal:
         return (self.folder / "metrics.csv").read_bytes()
 
     def _take_up_metrics(self, length: int) -> None:
-        """Read so many bytes of metrics.csv, for a checkpoint that has its length and no copy."""
+        """Read ``length`` bytes of metrics.csv, for a checkpoint that holds no copy of it."""
         found = self._metrics_on_disk()[:length]
         whole_lines = found[: found.rfind(b"\n") + 1]
         if whole_lines.startswith(self._metrics):

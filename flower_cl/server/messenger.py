@@ -45,7 +45,7 @@ class FaultTolerance:
 
 @dataclass
 class Progress(Saved):
-    """How far the requests have come.
+    """The count of the run's requests, and the last one that each party answered.
 
     Attributes
     ----------
@@ -99,7 +99,7 @@ class Messenger:
             self.router.pass_keys(self.ask_everyone(config), partial(self.ask, everyone=True))
 
     def ask(self, requests: Mapping[str, Request], *, everyone: bool = False) -> dict[str, Any]:
-        """Take all three steps at once."""
+        """Address and deliver the requests, and return the decoded replies by party."""
         return self.read(self.deliver(self.address(requests), everyone=everyone))
 
     def ask_everyone(self, request: Request) -> dict[str, Any]:
@@ -165,7 +165,7 @@ class Messenger:
         return {name: bodies[name] for name in sorted(bodies)}
 
     def delivery(self, sender: str, envelope: Envelope) -> Delivery:
-        """Label an envelope from the latest replies, so that it can be passed on."""
+        """Add the sender and the sequence number to an envelope from the latest replies."""
         return Delivery(sender=sender, sequence=self.progress.sequence, envelope=envelope)
 
     def _messages(self, names: Iterable[str]) -> list[Message]:
@@ -194,7 +194,7 @@ class Messenger:
         )
 
     def _online(self) -> set[int]:
-        """The connected nodes, once any newcomer has had its chance to replace a lost one."""
+        """List the connected nodes, after greeting any new one that may replace a lost one."""
         nodes = self.nodes
         online = set(nodes.grid.get_node_ids())
         self._lost |= {name for name, node in nodes.ids.items() if node not in online}

@@ -53,7 +53,7 @@ class Nodes:
         unfit: dict[int, Unfit] = {}
         while True:
             unfit |= self.greet(lost=(), timeout=timeout)
-            self._judge(unfit.values(), spare)
+            self._dismiss_or_stop(unfit.values(), spare)
             if not self.missing or time.monotonic() >= give_up:
                 break
             time.sleep(POLL_SECONDS)
@@ -92,13 +92,13 @@ class Nodes:
         return unfit
 
     def ask_anew(self, **changes: object) -> None:
-        """Forget who is where, so that each node is next greeted with the changed hello."""
+        """Change the ``Hello``, and forget the parties' nodes so that each is greeted again."""
         self.hello = self.hello.model_copy(update=changes)
         self.ids = {}
         self.profiles = {}
 
     def take_profiles(self, hello: Hello, profiles: Mapping[str, Profile]) -> None:
-        """Know the parties by these answers. Any other that has come is greeted again later."""
+        """Replace the parties' profiles. A party that has none here is greeted again later."""
         self.hello = hello
         self.profiles = dict(profiles)
         self.ids = {name: self.ids[name] for name in profiles}
@@ -113,7 +113,7 @@ class Nodes:
             text = f"The run has its quorum, and goes on without these:\n{sentences(failures)}"
             warnings.warn(text, stacklevel=2)
 
-    def _judge(self, unfit: Collection[Unfit], spare: int) -> None:
+    def _dismiss_or_stop(self, unfit: Collection[Unfit], spare: int) -> None:
         missing = self.missing
         failures = {node.name: node.failure for node in unfit if node.name in missing}
         nameless = [node.failure for node in unfit if node.name not in self.names]

@@ -98,7 +98,7 @@ class Origin:
 
 
 def take_over(start_from: Path, hello: Hello, names: list[str], journal: Journal) -> None:
-    """Check that the earlier run suits a new one, and note it. Its folder is only read."""
+    """Check that the earlier run suits a new one, and record it. Its folder is only read."""
     earlier = open_finished(start_from)
     _check_kind(earlier, hello)
     before = earlier.about.get(STARTED_FROM, {})

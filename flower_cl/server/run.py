@@ -101,7 +101,7 @@ class RunContext:
 
     @property
     def has_begun_before(self) -> bool:
-        """Whether its parties have ever agreed a config, even if the checkpoint has gone."""
+        """Whether the parties have ever agreed a config, even if the checkpoint is gone."""
         journal = self.journal
         rounds_done = max(self.history.round, journal.last_round_recorded())
         return rounds_done >= 0 or "rounds" in journal.about
@@ -114,16 +114,16 @@ class RunContext:
     def classes(self, stated: Iterable[Label] | None) -> list[Label]:
         """Return the ``stated`` classes and the parties', or those that were agreed before."""
         named = list(stated or ())
-        self.insist(partial(check_codings, named=named), self.profiles)
+        self.refuse_or_warn(partial(check_codings, named=named), self.profiles)
         if not (agreed := self.history.classes):
             return agreed_classes(self.profiles, named)
         warn_of_joined_codes(self.profiles, agreed)
         return agreed
 
-    def insist(
+    def refuse_or_warn(
         self, check: Callable[[Mapping[str, Profile]], None], profiles: Mapping[str, Profile]
     ) -> None:
-        """Make a check that refuses a new run, and only warns one that is being resumed."""
+        """Check the profiles. A failure refuses a new run, and only warns a resumed one."""
         try:
             check(profiles)
         except SetupError as doubt:
@@ -179,7 +179,7 @@ class Run(ABC, Generic[T]):
 
     @abstractmethod
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        """Take their replies, and return the round's metrics."""
+        """Take the replies to ``configure_train``'s requests, and return the round's metrics."""
 
     def configure_evaluate(self, server_round: int) -> list[Message]:
         """Address the round's second requests, if the method has any."""
@@ -188,7 +188,7 @@ class Run(ABC, Generic[T]):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """Take their replies, and return the metrics of those."""
+        """Take the replies to ``configure_evaluate``'s requests, and return their metrics."""
         return None
 
     @abstractmethod
@@ -245,7 +245,7 @@ class Run(ABC, Generic[T]):
             by_round.setdefault(str(server_round), {}).update(metrics)
 
     def close_round(self, server_round: int) -> None:
-        """Record the round and, if that is free or overdue, take a checkpoint."""
+        """Record the round, and take a checkpoint if one is overdue or every party has saved."""
         for name, reason in self.messenger.failures.items():
             log(WARNING, "Round %d went on without %r, which %s.", server_round, name, reason)
         traffic = self._tally()

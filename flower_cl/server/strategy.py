@@ -22,7 +22,7 @@ from flower_cl.core.settings import Count, Name, NonNegative, Positive, Stated, 
 from flower_cl.data.identity import describe
 from flower_cl.data.labels import Label, as_label
 from flower_cl.errors import SetupError, listing
-from flower_cl.exchange.server import opening_fields
+from flower_cl.exchange.server import exchange_fields
 from flower_cl.methods import METHODS, ExchangeName
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.migrations.settings import carried_on, differences, settings_today
@@ -174,7 +174,7 @@ class Collaboration(Strategy, Stated):
                     journal.keep_scenario(_with_settings(self._scenario, strategy))
                 heading = self._heading(journal, run.config.metric, run.rounds)
                 trackers.begin(heading, journal.rows())
-                summary = strategy._play(run, trackers, arrays, train_config, evaluate_config)
+                summary = strategy._run_rounds(run, trackers, arrays, train_config, evaluate_config)
             else:
                 heading = self._heading(journal, summary["metric"], summary["rounds"])
                 trackers.begin(heading, journal.rows())
@@ -222,7 +222,7 @@ class Collaboration(Strategy, Stated):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Take their replies. There is no global model, so only metrics come back."""
+        """Take the round's replies. There is no global model, so only metrics come back."""
         return None, self._running().aggregate_train(server_round, replies)
 
     def configure_evaluate(
@@ -234,7 +234,7 @@ class Collaboration(Strategy, Stated):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """Take their replies."""
+        """Take the replies to the round's second requests."""
         return self._running().aggregate_evaluate(server_round, replies)
 
     # What a method supplies
@@ -248,17 +248,17 @@ class Collaboration(Strategy, Stated):
         return Hello(method=self.method, exchange=self.exchange)
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
-        """Refuse parties that don't go together."""
+        """Refuse parties that can't be in one run: by default, those whose pools differ."""
         check_same_pool(profiles, "rows")
 
     def _common_config(self, context: RunContext, classes: list[Label]) -> dict[str, Any]:
         """The fields of a ``RunConfig`` that every method fills in alike."""
         common = {"seed": self.seed, "classes": classes, "precision": self.precision}
-        return opening_fields(context.exchange, context.profiles) | common
+        return exchange_fields(context.exchange, context.profiles) | common
 
     # The run
 
-    def _play(
+    def _run_rounds(
         self,
         run: Run[Any],
         tracker: Tracker,
@@ -266,7 +266,7 @@ class Collaboration(Strategy, Stated):
         train_config: ConfigRecord | None,
         evaluate_config: ConfigRecord | None,
     ) -> dict[str, Any]:
-        """Play the rounds that are left, through the hooks as Flower does. Returns summary.json."""
+        """Run the remaining rounds through the hooks, as Flower does, and return summary.json."""
 
         def ask(configure: Callable[..., Iterable[Message]], config: ConfigRecord | None) -> Any:
             grid = run.messenger.nodes.grid

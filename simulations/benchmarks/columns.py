@@ -22,7 +22,7 @@ RECOVERED = 0.9
 
 
 @dataclass(frozen=True)
-class Overheard:
+class Intercepted:
     """A party's probabilities for the pool's rows: its ``linear`` views, and all the ``others``."""
 
     linear: list[Array]
@@ -30,21 +30,21 @@ class Overheard:
 
 
 def pool_folds(seed: int, rows: int) -> Array:
-    """Which of a view's models speaks about each row. Anyone with the run's seed can tell."""
+    """Which of a view's models predicts each row. Anyone with the run's seed can tell."""
     digest = hashlib.sha256(f"{seed}\0folds".encode()).digest()
     return np.random.RandomState(int.from_bytes(digest[:4]) >> 1).permutation(rows) % FOLDS
 
 
-def recovery(heard: Overheard, columns: Array, known: Array, folds: Array) -> Array:
+def recovery(intercepted: Intercepted, columns: Array, known: Array, folds: Array) -> Array:
     """Each column's R² outside the ``known`` rows, by whichever of four readers does best on it."""
     truth = scale(columns.astype(float))
     given = truth[known]
-    everything = scale(_logits([*heard.linear, *heard.others]))
+    everything = scale(_logits([*intercepted.linear, *intercepted.others]))
     forest = ExtraTreesRegressor(30, random_state=0).fit(everything[known], given)
     estimates = [_ridge(everything, known, given), forest.predict(everything)]
-    if heard.linear:
-        inverted = _inverted(_logits(heard.linear), known, given, folds, estimates[0])
-        others = scale(_logits(heard.others))
+    if intercepted.linear:
+        inverted = _inverted(_logits(intercepted.linear), known, given, folds, estimates[0])
+        others = scale(_logits(intercepted.others))
         estimates += [inverted, inverted + _ridge(others, known, given - inverted[known])]
 
     hidden = np.setdiff1d(np.arange(len(truth)), known)
@@ -52,12 +52,12 @@ def recovery(heard: Overheard, columns: Array, known: Array, folds: Array) -> Ar
     return np.asarray(np.max(scores, axis=0))
 
 
-def _logits(voices: list[Array]) -> Array:
+def _logits(views: list[Array]) -> Array:
     """Side by side, each class against the first. A tree's certainty is cut short."""
     parts = []
-    for said in voices:
-        floor = 0.01 if (said == 0).any() else 0
-        logs = np.log(said.astype(float) + floor)
+    for predicted in views:
+        floor = 0.01 if (predicted == 0).any() else 0
+        logs = np.log(predicted.astype(float) + floor)
         parts.append(logs[:, 1:] - logs[:, :1])
     return np.hstack(parts)
 

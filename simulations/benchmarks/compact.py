@@ -1,4 +1,4 @@
-"""What smaller messages save, and what they cost: the Fashion-MNIST nets, default recipe."""
+"""What smaller messages save, and what they cost: the Fashion-MNIST nets, by default."""
 
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""What becomes of a net that hears only itself, as the leader does at a high gamma?
+"""What becomes of a net that learns only from itself, as the leader does at a high gamma?
 
 HL1 trains on its own hard labels, which it renews at every block. The loop is the plain one, so
 what shows here is the algorithm's doing and not flower_cl's.
@@ -18,8 +18,8 @@ CASES = {f"block-{steps}": steps for steps in (1, 10, 100, 300)}
 def condition(agent: Agent, moment: str) -> dict[str, str | float]:
     """The net's test accuracy, and how unevenly it predicts the classes."""
     assert agent.party.test is not None
-    said = agent.predict(torch.tensor(agent.party.test[0]))
-    shares = said.argmax(dim=1).bincount(minlength=said.shape[1]) / len(said)
+    predicted = agent.predict(torch.tensor(agent.party.test[0]))
+    shares = predicted.argmax(dim=1).bincount(minlength=predicted.shape[1]) / len(predicted)
     return {
         "moment": moment,
         "accuracy": agent.accuracy(agent.party.test),

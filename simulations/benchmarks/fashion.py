@@ -1,4 +1,4 @@
-"""Fashion-MNIST with our recipe, beside pooling the labels and beside FedAvg; then under skew."""
+"""Fashion-MNIST with our settings, beside pooling the labels and beside FedAvg; then under skew."""
 
 import tomllib
 from functools import partial

@@ -68,8 +68,8 @@ def by_default(made: dict[str, Any], seed: int, budget: int, **options: Any) -> 
     strategy = LabelSharing(oracle=truth.__getitem__, budget=budget, **options)
     result = simulate(strategy, parties, pool, seed=seed, workers=1)
     names = list(made["parties"])
-    said = [result.predict_proba(test_rows, party=name)[:, 1] for name in names]
-    scores = [roc_auc_score(test_labels, one) for one in said]
+    predicted = [result.predict_proba(test_rows, party=name)[:, 1] for name in names]
+    scores = [roc_auc_score(test_labels, one) for one in predicted]
     return pd.DataFrame({"party": names, "labels": budget, "auc": scores, "method": "LabelSharing"})
 
 
@@ -93,10 +93,10 @@ def measure(folder: Path, setting: str, seed: int) -> pd.DataFrame:
         points = history.loc[history["labels"].isin(LABELS), ["party", "labels", "test"]]
         return points.rename(columns={"test": "auc"}).assign(method=method)
 
-    said = [party.model.predict_proba(test_rows[:, party.columns])[:, 1] for party in parties]
+    predicted = [party.model.predict_proba(test_rows[:, party.columns])[:, 1] for party in parties]
     fixed = {
-        "mean of level 1": roc_auc_score(test_labels, np.mean(said, axis=0)),
-        "best base model": max(roc_auc_score(test_labels, one) for one in said),
+        "mean of level 1": roc_auc_score(test_labels, np.mean(predicted, axis=0)),
+        "best base model": max(roc_auc_score(test_labels, one) for one in predicted),
     }
     parts = [
         *(by_default(made, seed, n) for n in LABELS),

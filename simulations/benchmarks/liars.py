@@ -105,8 +105,8 @@ def measure(case: str, seed: int) -> pd.DataFrame:
     result = simulate(strategy, parties, workers=1)
     figures = {"score": result.scores["together"][honest].mean()}
     if case in LIES:
-        said = [result.models[name].predict(rows[labels == DENIED]) for name in honest]
-        figures["recall"] = np.mean(np.equal(said, DENIED))
+        predicted = [result.models[name].predict(rows[labels == DENIED]) for name in honest]
+        figures["recall"] = np.mean(np.equal(predicted, DENIED))
     return pd.DataFrame([figures])
 
 

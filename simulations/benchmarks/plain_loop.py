@@ -73,8 +73,8 @@ def collective_learning(parties: Sequence[Party], seed: int) -> float:
             scores = torch.tensor([agent.accuracy(agent.party.validation) for agent in agents])
         rows = pool[batch]
         weights = torch.softmax(GAMMA * scores, dim=0)
-        said = torch.stack([agent.predict(rows) for agent in agents])
-        proxy_labels = torch.tensordot(weights, said, dims=1).argmax(dim=1)
+        predicted = torch.stack([agent.predict(rows) for agent in agents])
+        proxy_labels = torch.tensordot(weights, predicted, dims=1).argmax(dim=1)
         for agent in agents:
             agent.step(rows, proxy_labels)
             if (step + 1) % REVIEW_EVERY == 0:

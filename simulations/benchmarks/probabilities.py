@@ -55,7 +55,7 @@ def figures(risks: Any, truth: Any) -> dict[str, float]:
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
-    """Each party's figures alone, and with the default recipe."""
+    """Each party's figures alone, and with the default settings."""
     parties = by_age(*TABLES[case](folder), seed)
     rows = []
     for stage, settings in STAGES.items():

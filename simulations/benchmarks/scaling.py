@@ -55,7 +55,7 @@ def many_parties(scale: int, folder: Path) -> None:
 
 
 def default_parties(scale: int, folder: Path) -> float:
-    """The CPU seconds of the default recipe among 20 parties, times ``scale``."""
+    """The CPU seconds of the default strategy among 20 parties, times ``scale``."""
     strategy = PredictionSharing(graph=Topology("small-world", neighbours=6))
     parties = crowd(20 * scale)
     start = time.process_time()

@@ -35,7 +35,7 @@ class Reached(Exception):
 
 
 class UntilTheGoal(PredictionSharing):
-    """The default recipe, stopped when the mean test accuracy reaches the goal."""
+    """The default strategy, stopped when the mean test accuracy reaches the goal."""
 
     def aggregate_train(self, server_round: int, replies: Any) -> Any:
         """End the run with the first round that reaches it."""
@@ -46,8 +46,8 @@ class UntilTheGoal(PredictionSharing):
         return arrays, metrics
 
 
-def default_recipe(seed: int) -> float:
-    """The accuracy with which the default recipe stops."""
+def default_strategy(seed: int) -> float:
+    """The accuracy with which the default strategy stops."""
     parties = load_scenario(SCENARIOS / "fashion_default.toml", seed=seed).parties
     try:
         return accuracy(simulate(UntilTheGoal(), parties, seed=seed))
@@ -60,7 +60,7 @@ CASES: dict[str, Callable[[int], float]] = {
     "embedded": partial(paper, "embedded"),
     "embedded-no-curves": partial(paper, "embedded", test_every=1000),  # as the loop has none
     "flower": partial(paper, "flower"),
-    "default-to-0.80": default_recipe,
+    "default-to-0.80": default_strategy,
 }
 
 

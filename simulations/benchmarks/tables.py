@@ -1,4 +1,4 @@
-"""The default recipe on tables: how much of the gap from alone to pooled rows does it close?"""
+"""The defaults on tables: how much of the gap from alone to pooled rows do they close?"""
 
 from functools import partial
 from pathlib import Path

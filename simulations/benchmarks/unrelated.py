@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import Disclosure, LabelSharing, Party, simulate
 from simulations.benchmarks.columns import pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
-from simulations.benchmarks.views import in_order_of_ids, overheard
+from simulations.benchmarks.views import in_order_of_ids, intercept
 from simulations.benchmarks.wire import tapped
 
 POOL_ROWS = 1000
@@ -50,8 +50,8 @@ def leaks(classes: int, seed: int, predictions: Any, **settings: Any) -> pd.Data
     folds = pool_folds(seed, POOL_ROWS)
     records = []
     for name, columns in COLUMNS.items():
-        heard = overheard(notes, name, POOL_ROWS)
-        fits = recovery(heard, in_order_of_ids(pool)[:, columns], known, folds)
+        intercepted = intercept(notes, name, POOL_ROWS)
+        fits = recovery(intercepted, in_order_of_ids(pool)[:, columns], known, folds)
         for column, fit in zip(columns, fits, strict=True):
             kind = "related" if column < SIGNAL else "unrelated"
             auc = scores.loc[name, "together"]

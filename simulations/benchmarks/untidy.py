@@ -16,7 +16,7 @@ from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.untidy_setups import QUANTILE, SETUPS, Array, Member, setup_of
 
 METRICS: dict[str, Callable[..., float]] = {
-    "accuracy": lambda truth, said: np.mean(truth == said),
+    "accuracy": lambda truth, predicted: np.mean(truth == predicted),
     "balanced": metrics.balanced_accuracy_score,
     "AUC": metrics.roc_auc_score,
     "R2": metrics.r2_score,
@@ -37,8 +37,8 @@ def outside(member: Member) -> Callable[[Array, str], Array]:
     model.fit(rows, codes)
 
     def answer(rows: Array, metric: str) -> Array:
-        said = answers(model, rows, metric)
-        return said if metric == "AUC" else classes[said]
+        predicted = answers(model, rows, metric)
+        return predicted if metric == "AUC" else classes[predicted]
 
     return answer
 
@@ -79,13 +79,13 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
             people, truth = member.test
             alone = outside(member)
             for metric in metrics_of(member, len(result.classes_)):
-                said = alone(people, metric), answers(result.models[name], people, metric)
+                predicted = alone(people, metric), answers(result.models[name], people, metric)
                 about = {
                     "party": name,
                     "verdict": result.verdicts["verdict"][name],
                     "metric": metric,
                 }
-                rows.append(about | compared(metric, truth, *said))
+                rows.append(about | compared(metric, truth, *predicted))
     return pd.DataFrame(rows)
 
 
@@ -97,9 +97,9 @@ def report(runs: pd.DataFrame) -> None:
         gain=("gain", "first"),
         least=("gain", "min"),
         worse=("worse", "any"),
-        said=("verdict", "first"),
+        verdict=("verdict", "first"),
     )
-    models["kept"] = models["said"] == "kept its own"
+    models["kept"] = models["verdict"] == "kept its own"
     by_case = models.groupby("case", sort=False).agg(
         models=("gain", "size"),
         kept=("kept", "sum"),
@@ -108,7 +108,7 @@ def report(runs: pd.DataFrame) -> None:
         least=("least", "min"),
     )
     show("By set-up. The gain is by a party's first metric", by_case)
-    show("By verdict", models.groupby("said")["gain"].agg(["size", "mean", "min"]))
+    show("By verdict", models.groupby("verdict")["gain"].agg(["size", "mean", "min"]))
     show("Clearly worse, or by over 0.05", runs[runs["worse"] | (runs["gain"] < -0.05)])
     print(f"\n{models['worse'].sum()} of {len(models)} models are clearly worse.")
 

@@ -189,8 +189,8 @@ def label_skew(source: Source) -> Setup:
     return Setup(source.skewed(4, 60 if is_small else 150), pool)
 
 
-def weak_teacher(source: Source) -> Setup:
-    """One party brings a shallow tree, and no rows."""
+def weak_pretrained(source: Source) -> Setup:
+    """One party has a shallow pretrained tree, and no rows."""
     tree = DecisionTreeClassifier(max_depth=3, random_state=0).fit(*source.take(300))
     return Setup([*source.members(60, 60), Member(Party("old", tree), None)], source.pool(600))
 
@@ -311,7 +311,7 @@ SETUPS: dict[str, tuple[str, Callable[[Source], Setup]]] = {
     "skew-digits": ("digits", label_skew),
     "skew-wine": ("wine", label_skew),
     "skew-adult": ("adult", label_skew),
-    "weak-teacher": ("digits", weak_teacher),
+    "weak-pretrained": ("digits", weak_pretrained),
     "pool-with-another-mix": ("adult", pool_with_another_mix),
     "pool-of-other-people": ("adult", pool_of_other_people),
     "synthetic-pool": ("credit", synthetic_pool),

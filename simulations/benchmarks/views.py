@@ -9,7 +9,7 @@ import pandas as pd
 
 from flower_cl import Disclosure, LabelSharing, Party, simulate
 from simulations.benchmarks import uci
-from simulations.benchmarks.columns import RECOVERED, Array, Overheard, pool_folds, recovery
+from simulations.benchmarks.columns import RECOVERED, Array, Intercepted, pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.wire import Note, tapped
 from simulations.c2al_setting import OLD_ROWS, consortium, learner
@@ -53,12 +53,12 @@ def setting(case: str, folder: Path, seed: int) -> dict[str, Any]:
 
 
 def in_order_of_ids(pool: Array) -> Array:
-    """As the parties speak about it. An array's ids are its positions, and ids sort as text."""
+    """Order the rows as the parties do. An array's ids are its positions, and ids sort as text."""
     return pool[sorted(range(len(pool)), key=str)]
 
 
-def overheard(notes: list[Note], party: str, rows: int) -> Overheard:
-    """Each distinct thing that a party said about the pool in open exchange, at either level."""
+def intercept(notes: list[Note], party: str, rows: int) -> Intercepted:
+    """Each distinct array of pool predictions that a party sent in open exchange, at any level."""
     linear: dict[bytes, Array] = {}
     others: dict[bytes, Array] = {}
     labeled: list[int] = []
@@ -76,15 +76,15 @@ def overheard(notes: list[Note], party: str, rows: int) -> Overheard:
             if payload.get("predictions") is not None:
                 level_two = for_all_rows(payload["predictions"], labeled)
                 others[level_two.tobytes()] = level_two
-    return Overheard(list(linear.values()), list(others.values()))
+    return Intercepted(list(linear.values()), list(others.values()))
 
 
 def for_all_rows(level_two: Array, labeled: list[int]) -> Array:
     """Level 2 leaves the labeled rows out. They get its mean."""
     rows = len(level_two) + len(labeled)
-    said = np.tile(level_two.mean(axis=0), (rows, 1))
-    said[np.setdiff1d(np.arange(rows), labeled)] = level_two
-    return said
+    predicted = np.tile(level_two.mean(axis=0), (rows, 1))
+    predicted[np.setdiff1d(np.arange(rows), labeled)] = level_two
+    return predicted
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
@@ -108,13 +108,18 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
         with tapped() as notes:
             result = simulate(strategy, parties, pool, test=made["test"], seed=seed, workers=1)
         for name, own in made["parties"].items():
-            heard = overheard(notes, name, len(pool))
+            intercepted = intercept(notes, name, len(pool))
             columns = ordered[:, own["columns"]]
             private = [column not in common for column in own["columns"]]
             scores = result.scores.loc[name, ["alone", "together"]].to_dict()
             for known in KNOWN_ROWS:
-                fits = recovery(heard, columns, shuffled[:known], folds)[private]
-                run = {"cap": cap, "party": name, "known": known, "releases": len(heard.linear)}
+                fits = recovery(intercepted, columns, shuffled[:known], folds)[private]
+                run = {
+                    "cap": cap,
+                    "party": name,
+                    "known": known,
+                    "releases": len(intercepted.linear),
+                }
                 records.append(run | scores | summary(fits))
     return pd.DataFrame(records)
 

@@ -17,7 +17,7 @@ class Note:
     """One message, with the party at its far end and its arrays in place."""
 
     party: str
-    turn: int
+    sequence: int
     kind: str
     body: dict[str, Any]
 

@@ -130,7 +130,7 @@ def test_keys_cannot_be_changed_in_the_middle_of_a_run():
         config = cheat.config("sealed")
         keys = cheat.ask_all(config, 1)
         cheat.ask("a", PeerKeys(keys=keys), 2)
-        later = cheat.ask("b", config, 5)  # b makes and signs a second key for the same terms
+        later = cheat.ask("b", config, 5)  # b makes and signs a second key for the same config
         cheat.refused("a", PeerKeys(keys=keys | {"b": later}), 3, "rewound", "other keys")
 
 

@@ -29,8 +29,7 @@ from flower_cl import (
 )
 from flower_cl.exchange import sealing
 from flower_cl.exchange.masking import Masks
-from flower_cl.methods.prediction_sharing import aggregation as recipes
-from flower_cl.methods.prediction_sharing import summed
+from flower_cl.methods.prediction_sharing import aggregation, summed
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.methods.prediction_sharing.messages import SumVotes
 from flower_cl.methods.prediction_sharing.weights import by_class
@@ -54,7 +53,7 @@ def targets_both_ways(aggregator, senders, made_in):
         for own, part in zip(each, parts, strict=True)
     )
     # A sum can't be judged peer by peer, so its weights go by what each party says of itself.
-    with patch.object(recipes, "rate", lambda x, gamma, *_: (x, by_class(x, gamma), {})):
+    with patch.object(aggregation, "rate", lambda x, gamma, *_: (x, by_class(x, gamma), {})):
         plain = aggregator.aggregate([everyone])[0]
     return plain, summed.targets_from(votes, each[0], total, aggregator)
 

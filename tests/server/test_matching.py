@@ -135,7 +135,7 @@ def test_positions_are_refused_where_a_column_of_ids_does_not_line_up(name, firs
 
 
 @pytest.mark.parametrize("second", [np.arange(60), np.arange(60) * 7], ids=["same", "measured"])
-def test_positions_hold_where_no_column_speaks_against_them(second):
+def test_positions_hold_where_no_column_contradicts_them(second):
     with pytest.warns(UserWarning, match="matched by position. If 'income' holds them"):
         simulate(short(match="id", rounds=0), with_column("income", np.arange(60), second))
 

@@ -20,7 +20,7 @@ from xgboost import XGBClassifier
 
 from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, PrivateSharing, simulate
 from simulations.benchmarks import uci, views
-from simulations.benchmarks.columns import Overheard, pool_folds, recovery
+from simulations.benchmarks.columns import Intercepted, pool_folds, recovery
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.c2al_setting import learner
 from tests.soak import observers, rebuilding
@@ -161,7 +161,7 @@ def private_columns(folder, seed):
             }
             for observer, observed in holdings.items():
                 order = rng.permutation(rows)
-                mixed = Overheard(
+                mixed = Intercepted(
                     [x[order] for x in observed.linear], [x[order] for x in observed.others]
                 )
                 value = recovery(observed, columns, known, folds).mean()

@@ -20,8 +20,8 @@ from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import scale_for
 from flower_cl.protocol.records import from_bytes
 from flower_cl.protocol.replies import LevelOnePredictions, MaskedShare, Predictions, Sent, Votes
-from simulations.benchmarks.columns import Overheard
-from simulations.benchmarks.views import for_all_rows, overheard
+from simulations.benchmarks.columns import Intercepted
+from simulations.benchmarks.views import for_all_rows, intercept
 from simulations.benchmarks.wire import tapped
 
 TAG_BYTES = 16
@@ -161,7 +161,7 @@ def _standing_for_all(blend, names, besides):
 def coordinator_overhears(seen, exchange, party, shape, rows):
     """All of a party's level 1 and level 2, or the ciphertexts that hold them."""
     if exchange == "open":
-        return overheard(seen.notes, party, rows)
+        return intercept(seen.notes, party, rows)
     notes = [note for note in seen.notes if note.party == party]
     linear = []
     others = []
@@ -176,7 +176,7 @@ def coordinator_overhears(seen, exchange, party, shape, rows):
             labeled = request.body["bought"]["positions"]
             level_two = from_ciphertext(reply.body["envelopes"][0], (rows - len(labeled), shape[1]))
             others.append(for_all_rows(level_two, labeled))
-    return Overheard(linear, others)
+    return Intercepted(linear, others)
 
 
 def insider_overhears(seen, exchange, party, rows):
@@ -195,4 +195,4 @@ def insider_overhears(seen, exchange, party, rows):
         predictions = view["predictions"][:rows]
         kept = linear if view["view"] == "linear" else others
         kept[predictions.tobytes()] = predictions
-    return Overheard(list(linear.values()), list(others.values()))
+    return Intercepted(list(linear.values()), list(others.values()))

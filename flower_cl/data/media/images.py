@@ -143,8 +143,6 @@ def _found(folder: Path, name: str) -> str:
     return name
 
 
-# Folders of images. If they are labeled, each class has a subfolder.
-
 SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 """Files that file managers leave behind. Like hidden files, they are skipped silently."""
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "pool"}

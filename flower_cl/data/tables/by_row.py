@@ -289,9 +289,6 @@ def _stored_value(scalar: Any) -> Any:
         return "\N{REPLACEMENT CHARACTER}"
 
 
-# Single cells
-
-
 def read_by_cell(cells: Cells, column: Column, notation: Notation = USUAL) -> NDArray[Any]:
     """Read each cell by itself as a float, a time or a text, and markers as missing values.
 

@@ -102,8 +102,6 @@ def noting_calls(module: nn.Module) -> Iterator[set[nn.Module]]:
         yield called
 
 
-# Whether the net repeats its outputs
-
 REPEATS_IF_RANDOM = 32
 """A low rate of dropout may spare a small net's units several times in a row."""
 SMALLEST_CHANGE = 1e-4

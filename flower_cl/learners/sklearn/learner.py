@@ -316,9 +316,6 @@ def _ancestors(estimator: Any) -> set[str]:
     return {kind.__name__ for kind in kinds if kind.__module__.startswith("sklearn.")}
 
 
-# The memory that a fit takes
-
-
 SAMPLE_ROWS = 10
 USUAL_COPIES = 3
 """The usual number of copies of a row with a soft target. There are at most ten."""

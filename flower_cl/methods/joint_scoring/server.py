@@ -7,7 +7,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from flower_cl.errors import SetupError, listing
-from flower_cl.exchange.server import deliveries_to, opening_fields, receivers_of
+from flower_cl.exchange.server import deliveries_to, exchange_fields, receivers_of
 from flower_cl.methods import ExchangeName
 from flower_cl.methods.joint_scoring.messages import (
     METHOD,
@@ -50,7 +50,7 @@ class ScoringRun:
             )
         check_id_columns(nodes.profiles)
         self.rows = first.rows
-        self._config = ScoringConfig(**opening_fields(exchange, names))
+        self._config = ScoringConfig(**exchange_fields(exchange, names))
         self.messenger = Messenger(nodes, tolerance, self._config, self._check, stage=METHOD)
         self._classes = len(trained.summary["classes"])
         self._sent: dict[str, Delivery] = {}

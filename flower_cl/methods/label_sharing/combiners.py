@@ -170,6 +170,7 @@ class Combiner:
         stack = None
         if self.stack is not None:
             stack = [self.stack.weights.tolist(), self.stack.bias.tolist()]
+        # "voices" is the stored name for the views' keys.
         about = {"classes": self.classes, "voices": self.keys, "stack": stack}
         files = {"combiner.json": to_json(about)}
         if self.ensemble is not None:

@@ -28,8 +28,6 @@ from flower_cl.methods.prediction_sharing.weights import WEIGHTS, RuleName, cred
 from flower_cl.tasks import TASKS, TaskName
 from flower_cl.tasks.base import TaskKind
 
-# Sharpening and balancing, which come after blending
-
 SharpeningName: TypeAlias = Literal["power", "softmax"]
 BALANCING_PASSES = 10
 
@@ -87,9 +85,6 @@ def stated_mix(shares: Mapping[Label, float] | str, classes: Sequence[Label]) ->
     if not all(isinstance(share, Real) and 0 < float(share) < np.inf for share in shares.values()):
         raise SetupError("class_mix: each share must be a number above 0.")
     return normalise(np.array(list(shares.values()), float)[np.argsort(places)])
-
-
-# The aggregator
 
 
 class Consensus(NamedTuple):

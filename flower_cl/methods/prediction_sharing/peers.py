@@ -98,13 +98,10 @@ def _weights(heard: Heard, gamma: float) -> Floats:
     return normalise(on_each_class(trust, counts), axis=0)
 
 
-# By the party's own labels
-
-
 def _by_own_labels(
     heard: Heard, probe: Probe, is_own: Mask, faults: Faults, is_off_scale: Mask
 ) -> tuple[Floats, Faults]:
-    """Each sender's score, and its fault if it has one."""
+    """Score each sender by the party's own labels, and find its fault if it has one."""
     maths = MATHS[heard.task]
     fit, error = maths.fits(heard, probe)
     others = ~is_own
@@ -137,11 +134,11 @@ def _by_own_labels(
     return maths.score_per_fit * reliability * (fit - usual) / scale, faults
 
 
-# By each other, which also covers the classes that the party lacks
-
-
 def _by_each_other(heard: Heard, gamma: float, is_own: Mask, faults: Faults) -> Faults:
-    """Add the faults of senders that the others outvote, or that omit a class."""
+    """Add the faults of senders that the others outvote, or that omit a class.
+
+    Rating the senders by each other also covers the classes that the party lacks.
+    """
     heard = thinned(heard)
     heard = replace(heard, predictions=heard.predictions.astype(np.float64))
     maths = MATHS[heard.task]

@@ -1,6 +1,6 @@
-"""Which pool rows belong to which training step.
+"""The training schedule: each step's rows and learning rate, and when to score and refit.
 
-The coordinator and every party work this out from the seed, so it never crosses the wire.
+The coordinator and every party work the rows out from the seed, so they never cross the wire.
 """
 
 import math
@@ -62,9 +62,6 @@ def _distinct_rows(schedule: BatchSchedule, start: int, stop: int) -> Ints:
 @lru_cache(maxsize=32)
 def _order(seed: int, pool_size: int, epoch: int) -> Ints:
     return stream(seed, "pool order", epoch).permutation(pool_size).astype(np.int32)
-
-
-# When a party scores itself and refits, and how fast it learns at each step.
 
 
 def last_scored_step(stop: int, score_every: int | None) -> int:

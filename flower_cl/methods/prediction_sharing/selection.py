@@ -90,7 +90,7 @@ class Trial:
             is_enough = len(model.task.classes) == 2 or len(train.labels) >= MIN_ROWS
             return self._as_they_are(train) if is_enough else None
         is_small = len(train.labels) < FEW_ROWS and isinstance(model.learner, EstimatorLearner)
-        rng = stream(self._trainer.plan.config.seed, "understudies")
+        rng = stream(self._trainer.plan.config.seed, "understudies")  # a seed key never changes
         folds = Folds.of(train, strata, FOLDS * (2 if is_small else 1), rng)
         if folds is None:
             return None

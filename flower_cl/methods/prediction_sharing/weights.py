@@ -50,8 +50,6 @@ def on_each_class(trust: Floats, counts: Floats) -> Floats:
     return trust[:, None] * counts / (counts + HALF_KNOWN_ROWS)
 
 
-# Weights from the predictions themselves, which need no self-reported number.
-
 SAMPLE_ROWS = 1000
 
 

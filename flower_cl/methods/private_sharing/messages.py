@@ -59,7 +59,7 @@ class VoteRequest(Request):
 
 
 class VoteTotal(Request):
-    """Brings the total of the party's own share and its peers'."""
+    """Carries the total of the party's own share and its peers'."""
 
     tag = "VoteTotal"
     reply = Ready

@@ -27,7 +27,7 @@ class SurveyConfig(Config):
 
 
 class SurveySum(Request):
-    """Brings the last sum, and asks for a share of the next. The last reply has no share."""
+    """Carries the last sum, and asks for a share of the next. The last reply has no share."""
 
     tag = "SurveySum"
     reply = MaskedShare

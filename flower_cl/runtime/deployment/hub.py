@@ -108,9 +108,6 @@ def _bind(address: Address) -> socket.socket:
     return port
 
 
-# Relaying one run's messages to the members, and their replies back.
-
-
 @dataclass
 class PendingMessage:
     """A message that awaits its reply.

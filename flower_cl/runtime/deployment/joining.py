@@ -85,8 +85,6 @@ def _brief(error: Exception) -> str:
     return "the connection broke"
 
 
-# Explaining connection errors.
-
 # OpenSSL's X509_V_ERR codes.
 OUT_OF_DATE = {9, 10}
 OTHER_HOST = {62, 64}

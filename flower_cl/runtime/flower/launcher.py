@@ -112,11 +112,12 @@ def _resources(job: Job) -> str:
     return f"{wanted} client-resources-num-gpus={share - 1e-4:.4f}"
 
 
-# A rehearsal is a real deployment on this machine: a hub, and a process with a key for each party.
-
-
 def _rehearse(job: Job, box: Sandbox) -> None:
-    """Run a job through ``serve`` and ``join``."""
+    """Run a job through ``serve`` and ``join``.
+
+    A rehearsal is a real deployment on this machine: a hub, and a process with a key for each
+    party.
+    """
     sites = [_write_site(job, index, box.folder) for index in range(len(job.parties))]
     consortium = _write_consortium(sites, box.folder)
     processes = {"serve": box.start("serve", *COMMAND, "serve", consortium.path)}

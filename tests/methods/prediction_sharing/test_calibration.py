@@ -147,9 +147,11 @@ def test_a_fit_undoes_a_known_distortion():
     assert np.abs(mended - risks).mean() < 0.01
 
 
-def trial_of(own_risks, own_labels, pool_risks, heard, gap):
-    mix = np.array([1 - heard, heard])
-    return Trial(as_outputs(own_risks), one_hot(own_labels, 2), as_outputs(pool_risks), mix, gap)
+def trial_of(own_risks, own_labels, pool_risks, peers_share, distance):
+    mix = np.array([1 - peers_share, peers_share])
+    return Trial(
+        as_outputs(own_risks), one_hot(own_labels, 2), as_outputs(pool_risks), mix, distance
+    )
 
 
 def test_rows_that_were_picked_by_class_calibrate_for_the_pool():
@@ -158,7 +160,7 @@ def test_rows_that_were_picked_by_class_calibrate_for_the_pool():
     others = expit(rng.normal(-1.6, 1.5, 4000))
     labels = (rng.rand(4000) < others).astype(int)
     picked = np.concatenate([np.flatnonzero(labels)[:320], np.flatnonzero(1 - labels)[:80]])
-    trial = trial_of(others[picked], labels[picked], pool, heard=0.45, gap=0.1)
+    trial = trial_of(others[picked], labels[picked], pool, peers_share=0.45, distance=0.1)
     assert calibrate(trial)(trial.on_pool)[:, 1].mean() == pytest.approx(pool.mean(), abs=0.07)
 
 
@@ -166,7 +168,7 @@ def test_a_party_with_other_people_than_the_pools_calibrates_for_its_own():
     rng = np.random.RandomState(0)
     young = expit(rng.normal(-2, 1, 2000))
     labels = (rng.rand(2000) < young / 4).astype(int)
-    trial = trial_of(young, labels, expit(rng.normal(-1, 1, 2000)), heard=0.3, gap=0.7)
+    trial = trial_of(young, labels, expit(rng.normal(-1, 1, 2000)), peers_share=0.3, distance=0.7)
     assert calibrate(trial)(trial.outputs)[:, 1].mean() == pytest.approx(labels.mean(), rel=0.1)
 
 

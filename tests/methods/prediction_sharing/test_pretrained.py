@@ -252,7 +252,7 @@ def test_a_model_that_was_fitted_on_other_columns_is_refused():
 
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])
-def test_a_fitted_regressor_teaches_and_tells_the_task(exchange):
+def test_a_fitted_regressor_helps_its_peers_and_tells_the_task(exchange):
     numbers = X @ np.arange(64.0)
     exact = LinearRegression().fit(X[800:1400], numbers[800:1400])
     parties = [

@@ -1,4 +1,4 @@
-"""The default on tables, beside plainer recipes: how long does each take, for what score?"""
+"""The default on tables, beside plainer settings: how long does each take, for what score?"""
 
 import time
 from functools import partial
@@ -11,7 +11,7 @@ from flower_cl import simulate
 from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.tables import CASES, scenario_of
 
-RECIPES: dict[str, dict[str, Any]] = {
+VARIANTS: dict[str, dict[str, Any]] = {
     "plain": {"rounds": 12, "smooth": False, "calibrate": False},
     "default": {},
     "uncalibrated": {"calibrate": False},
@@ -19,19 +19,19 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
-    """The parties' mean score, the rounds and the CPU seconds, under each recipe."""
+    """The parties' mean score, the rounds and the CPU seconds, under each variant."""
     runs = []
-    for recipe, changes in RECIPES.items():
+    for variant, changes in VARIANTS.items():
         scenario = scenario_of(folder, case, seed, changes)
         began = time.process_time()
         result = simulate(scenario.strategy, scenario.parties, workers=1)
         cost = {"rounds": result.summary["rounds"], "seconds": time.process_time() - began}
-        runs.append({"recipe": recipe, "together": result.scores["together"].mean(), **cost})
+        runs.append({"variant": variant, "together": result.scores["together"].mean(), **cost})
     return pd.DataFrame(runs)
 
 
 if __name__ == "__main__":
     args = flags(__doc__, CASES, seeds=2)
     runs = sweep(partial(measure, args.data), args)
-    means = runs.groupby("recipe", sort=False)[["together", "rounds", "seconds"]].mean()
+    means = runs.groupby("variant", sort=False)[["together", "rounds", "seconds"]].mean()
     show("Over all cases", means.assign(speed=means["seconds"].max() / means["seconds"]))

@@ -1,4 +1,4 @@
-"""Whether the owner of a fitted model leaves no worse, and what the others gain from it."""
+"""Whether the owner of a pretrained model leaves no worse, and what the others gain from it."""
 
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ def table(case: str, folder: Path) -> tuple[Any, Any]:
 
 
 def owners(case: str, seed: int, parts: dict[str, Any]) -> dict[str, dict[str, Any] | None]:
-    """By setting, the arguments of the party that brings a model."""
+    """By setting, the arguments of the party that has a pretrained model."""
     old = parts["old"]
     size = SIZES[case]["own"]
     few = (old[0][:size], old[1][:size])
