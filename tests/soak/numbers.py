@@ -5,6 +5,7 @@
 A number depends on the libraries and the processor, so record and compare on one machine.
 """
 
+import argparse
 import hashlib
 import json
 import re
@@ -143,7 +144,7 @@ def differ(one, other):
     return one != other
 
 
-def main(path, *only):
+def main(path, only):
     warnings.simplefilter("ignore")
     without_noise()
     now = {
@@ -163,6 +164,10 @@ def main(path, *only):
 
 
 if __name__ == "__main__":
-    text, status = main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path")
+    parser.add_argument("cases", nargs="*", choices=[[], *CASES], help="by default all")
+    arguments = parser.parse_args()
+    text, status = main(arguments.path, arguments.cases)
     print(text)
     sys.exit(status)

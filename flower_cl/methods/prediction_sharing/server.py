@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 from flwr.app import Message, MetricRecord
 
 from flower_cl.core.arrays import Ints
@@ -273,11 +274,15 @@ class RelayedRun(PredictionRun):
         log_dropped(answers)
         for name, reply in answers.items():
             self.notes[name] |= {"validation": reply.score, "test": reply.test}
-        for span, _ in self._spans(self.block(server_round))[:1]:
-            readable = {name: x[0] for name in answers if (x := self.router.read(answers[name]))}
-            read = {name: self._read(payload, span) for name, payload in readable.items()}
-            if self.config.kind.has_probabilities:
-                self.state.peers.compare({name: x.predictions for name, x in read.items() if x})
+        if not self.config.kind.has_probabilities:
+            return
+        spans = [span for span, _ in self._spans(self.block(server_round))]
+        readable = {}
+        for name, reply in answers.items():
+            parts = map(self._read, self.router.read(reply), spans)
+            if predictions := [part.predictions for part in parts if part]:
+                readable[name] = np.concatenate(predictions)
+        self.state.peers.compare(readable)
 
     def _with_targets(
         self, name: str, request: TrainRequest, aggregator: Aggregator, rule: Rule
