@@ -164,6 +164,8 @@ def _prediction_client(role: Files, link: Files, reply: dict[str, Any]) -> Files
     if scores is not None:
         scores.pop("alone_own", None)  # which only format 2 has
         files |= dump_document("scores.json", scores)
+    if "ratings.json" not in role:  # as in formats 1 and 2
+        files |= dump_document("ratings.json", {})
     if "sums.json" in link:
         sums = from_json(link["sums.json"])
         own = upgraded_payload(_message(unnest("voice", link))[1])

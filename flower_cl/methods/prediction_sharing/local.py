@@ -462,7 +462,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
             self._use(self._first_model())  # which imports its framework in time to be seeded
             return
         self._state = LocalState.restore(files)
-        self.receiver.state = PeerRatings.find(files) or PeerRatings()
+        self.receiver.state = PeerRatings.restore(files)
         if not are_alike(self._state.signature, self._signature()):
             raise Refusal("changed", "Its model's training has changed since the run began.")
         self._use(self._restored_model(files), PseudoLabels.restore(files))
