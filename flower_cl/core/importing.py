@@ -45,7 +45,10 @@ def import_callable(target: str, python_path: Sequence[str] = ()) -> Any:
 def _import_from(python_path: Sequence[str], module: str) -> ModuleType:
     with process_lock():  # a run in another thread may be using a module of the same name
         extend_path(python_path)
-        _forget_namesake(module.partition(".")[0], python_path)
+        package = module.partition(".")[0]
+        if module not in sys.modules or package in _origins:
+            importlib.invalidate_caches()  # the user's file may be newer than Python's listing
+        _forget_namesake(package, python_path)
         return importlib.import_module(module)
 
 
@@ -54,7 +57,6 @@ def _forget_namesake(package: str, python_path: Sequence[str]) -> None:
 
     Two scenarios in one process may each have their own ``models.py``.
     """
-    importlib.invalidate_caches()
     spec = PathFinder.find_spec(package, list(python_path))
     if spec is None:
         return

@@ -1,5 +1,7 @@
 """Turns tables and texts into vectors, for models that take only numbers."""
 
+import hashlib
+import pickle
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -24,10 +26,13 @@ from flower_cl.data.tables.reader import Cells
 
 MAX_CATEGORIES = 64
 MAX_WORDS = 256
+KEPT_ENCODERS = 16
 WORDS = "words "
 """How the names of the transformer's parts for sentences begin."""
 QUICKLY = {"assume_finite": True, "skip_parameter_validation": True, "transform_output": "default"}
 """scikit-learn's settings for an input that we made ourselves, whatever the user has set."""
+_latest: dict[bytes, "Encoder"] = {}
+"""The encoders that were used last, by the hash of the table that each was fitted to."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,9 +46,21 @@ class Encoder:
     transformer: ColumnTransformer
 
     @classmethod
-    def fit(cls, seen: Sequence[Rows], *, scale: bool = True) -> Self:
-        """Fit an encoder to tables that have the same columns."""
+    def fit(cls, seen: Sequence[Rows], *, scale: bool = True) -> "Encoder":
+        """Fit an encoder to tables that have the same columns.
+
+        A run builds many models on the same rows, so the latest encoders are kept for them.
+        """
         table = pd.concat(map(_plain, seen), ignore_index=True)
+        key = hashlib.sha256(pickle.dumps((table, scale))).digest()
+        fitted = _latest.pop(key, None) or cls._fitted(table, scale=scale)
+        _latest[key] = fitted
+        for stale in list(_latest)[:-KEPT_ENCODERS]:
+            _latest.pop(stale, None)
+        return fitted
+
+    @classmethod
+    def _fitted(cls, table: pd.DataFrame, *, scale: bool) -> Self:
         are_texts = (table.dtypes == np.dtype(object)).to_numpy()
         texts = table.columns[are_texts].tolist()
         words = {
@@ -106,7 +123,8 @@ class Encoder:
 
     def _scaled(self, table: pd.DataFrame) -> Floats:
         _, (imputer, scaler), columns = self.transformer.transformers_[0]
-        values = table[columns].to_numpy(np.float64)
+        first = table.iloc[:, : len(columns)]  # far quicker than selecting them by name
+        values = (first if first.columns.tolist() == columns else table[columns]).to_numpy(float)
         missing = np.isnan(values)
         filled = np.where(missing, imputer.statistics_, values)
         values = np.hstack([filled, missing[:, imputer.indicator_.features_]])

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import (
@@ -24,6 +26,7 @@ from flower_cl.data.tables.reader import locate
 from flower_cl.errors import SetupError
 
 FOR_EACH_TARGET = (ClassifierChain, MultiOutputClassifier, MultiOutputRegressor, RegressorChain)
+_setting_names: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 
 
 def tags_of(model: Any) -> Any:
@@ -82,9 +85,21 @@ def _has_learned(regressor: Any) -> bool:
 def parameters_of(estimator: Any, *, deep: bool = True) -> dict[str, Any]:
     """The settings of an estimator and of its parts. Empty if it can't list them."""
     try:
+        if getattr(type(estimator), "get_params", None) is BaseEstimator.get_params:
+            settings = _own_settings(estimator)
+            if not (deep and any(map(_has_settings, settings.values()))):
+                return settings
         return dict(estimator.get_params() if deep else estimator.get_params(deep=False))
     except (AttributeError, TypeError):
         return {}
+
+
+def _own_settings(estimator: Any) -> dict[str, Any]:
+    """Read the settings without scikit-learn's inspection of the constructor on every call."""
+    kind = type(estimator)
+    if kind not in _setting_names:
+        _setting_names[kind] = list(estimator.get_params(deep=False))
+    return {name: getattr(estimator, name) for name in _setting_names[kind]}
 
 
 def parts_of(estimator: Any) -> dict[str, Any]:

@@ -34,7 +34,10 @@ def balanced_accuracy(truth: Ints, probabilities: Floats) -> float:
 
 def f1(truth: Ints, probabilities: Floats) -> float:
     """The mean F1 over the classes, so that no class has to be called the positive one."""
-    return float(metrics.f1_score(truth, probabilities.argmax(axis=1), average="macro"))
+    predicted = probabilities.argmax(axis=1)
+    _, places, counts = np.unique([truth, predicted], return_inverse=True, return_counts=True)
+    right = np.bincount(places.ravel()[: len(truth)], truth == predicted, len(counts))
+    return float(np.mean(2 * right / counts))
 
 
 def auc(truth: Ints, probabilities: Floats) -> float:
@@ -80,8 +83,18 @@ def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Labe
     areas = []
     for code in present:
         risks = probabilities[:, code] if code >= 0 else np.zeros(len(truth))
-        areas.append(metrics.average_precision_score(truth == code, risks))
+        areas.append(_area_under_precisions(truth == code, risks))
     return min(float(np.mean(areas)), 1.0)
+
+
+def _area_under_precisions(is_positive: NDArray[np.bool_], risks: Floats) -> float:
+    """The mean precision over the steps in recall: ``average_precision_score`` without checks."""
+    thresholds = np.unique(risks)
+    flagged = len(risks) - np.searchsorted(np.sort(risks), thresholds)
+    positives = np.sort(risks[is_positive])
+    found = len(positives) - np.searchsorted(positives, thresholds)
+    steps = -np.diff(found / len(positives), append=0)
+    return float(np.sum(steps * (found / flagged)))
 
 
 def log_loss(truth: Ints, probabilities: Floats) -> float:

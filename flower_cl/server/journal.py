@@ -11,6 +11,7 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ class Journal:
 
     def open(self, settings: dict[str, Any]) -> None:
         """Write the files with which a new run begins."""
-        self.note(settings=settings, versions=_versions())
+        self.note(settings=settings, versions=dict(_versions()))
 
     def note(self, **facts: Any) -> None:
         """Add to run.json."""
@@ -321,6 +322,7 @@ def _read_checkpoint(folder: Path) -> Files | None:
     return files
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
