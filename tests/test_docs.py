@@ -36,6 +36,7 @@ def exists(target, anchor):
     return anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
+@pytest.mark.usefixtures("no_reports")
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_the_examples_run(page, monkeypatch):
     names = {"__name__": "example"}

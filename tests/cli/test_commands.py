@@ -19,6 +19,14 @@ from torch import nn
 def build(n_features, n_classes):
     return nn.Sequential(nn.Linear(n_features, 16), nn.ReLU(), nn.Linear(16, n_classes))
 """
+PREDICT_BOTH = """
+from contextlib import redirect_stdout
+from flower_cl.cli import app
+
+for party in ("north", "south"):
+    with open(f"{party}.csv", "w") as file, redirect_stdout(file):
+        app(["predict", "run", "farm/data/test.csv", "--party", party], standalone_mode=False)
+"""
 
 
 @pytest.fixture
@@ -40,6 +48,7 @@ def test_help_shows_brackets_without_backslashes():
     assert "\\" not in shown + cli("new", "--help").stdout + cli("study", "--help").stdout
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_demo_mixes_four_kinds_of_model_and_they_gain():
     done = cli("demo", "--out", "demo")
     scores = load("demo").scores
@@ -73,12 +82,13 @@ def test_saved_models_predict_in_a_new_process_what_they_did_in_the_run():
     cli("new", "farm")
     Path("farm/my_model.py").write_text(NET)
     changes = ["party.north.model=xgboost:XGBClassifier", "party.north.params.n_estimators=5"]
-    changes += ["party.south.torch.epochs=5", "rounds=1", "block=5"]
+    changes += ["party.south.torch.epochs=5", "rounds=1", "block=5", "keep_own=false"]
     cli("run", "farm/scenario.toml", "--out", "run", *(f"--set={change}" for change in changes))
     truth, scores = pd.read_csv("farm/data/test.csv"), load("run").scores
+    done = run(sys.executable, "-c", PREDICT_BOTH)
+    assert done.returncode == 0, done.stderr
     for party in ("north", "south"):
-        done = run(BIN / "flower-cl", "predict", "run", "farm/data/test.csv", "--party", party)
-        said = pd.read_csv(io.StringIO(done.stdout))
+        said = pd.read_csv(f"{party}.csv")
         assert said["field"].tolist() == truth["field"].tolist()
         assert np.mean(said["prediction"] == truth["soil"]) == scores["together"][party]
 
@@ -86,7 +96,7 @@ def test_saved_models_predict_in_a_new_process_what_they_did_in_the_run():
 @pytest.mark.usefixtures("no_report")
 def test_a_person_labels_a_new_project_batch_by_batch():
     cli("new", ".", "--family", "label-sharing")
-    pd.read_csv("data/pool.csv")[:100].to_csv("data/pool.csv", index=False)
+    pd.read_csv("data/pool.csv")[:60].to_csv("data/pool.csv", index=False)
     truth = pd.read_csv("data/labels.csv", index_col="field")["soil"]
     command = "run", "scenario.toml", "--set", "oracle=person", "--set", "budget=40"
     done = cli(*command)
@@ -125,7 +135,17 @@ def test_a_stated_deadline_is_among_the_resolved_settings(monkeypatch):
 
 
 def test_several_seeds_give_means_and_bands():
-    cli("run", PAIR, "--set", "rounds=1", "--seeds", 2, "--out", "run")
+    cli(
+        "run",
+        PAIR,
+        "--set=rounds=1",
+        "--set=block=5",
+        "--set=keep_own=false",
+        "--seeds",
+        2,
+        "--out",
+        "run",
+    )
     each = [load(f"run/seed-{seed}").scores["together"]["tree"] for seed in (0, 1)]
     summary = json.loads(Path("run/summary.json").read_text())
     assert each[0] != each[1]

@@ -38,9 +38,9 @@ NASTY = '<script>alert("$x_$")</script>'
 
 def test_the_page_is_whole_and_names_stay_text():
     world = Consortium(pool=60)
-    first, *others = world.parties()
+    first, other, _ = world.parties()
     strategy = LabelSharing(oracle=world.oracle, budget=30)
-    simulate(strategy, [replace(first, name=NASTY), *others], out="run")
+    simulate(strategy, [replace(first, name=NASTY), other], out="run")
     page = Page("run/report.html")
     assert NASTY in page.text
     assert not page.tags & {"script", "link", "iframe"}
@@ -129,7 +129,7 @@ def digits(tmp_path_factory):
     a, b, c = trio()
     b = replace(b, disclosure=Disclosure(scores=False))
     c = replace(c, disclosure=Disclosure(class_counts=False))
-    return simulate(PredictionSharing(rounds=1), [a, b, c], POOL, test=TEST, out=folder)
+    return simulate(PredictionSharing(rounds=1, block=20), [a, b, c], POOL, test=TEST, out=folder)
 
 
 def test_a_simulations_page_shows_nothing_that_a_party_withholds(digits):
@@ -247,7 +247,9 @@ def test_curves_that_are_compared_share_their_axes_and_flat_ones_are_dropped(mon
 def test_a_sites_page_says_what_left_it_in_that_run(exchange):
     disclosure = Disclosure(class_counts=False, max_rows=500, exchanges=[exchange])
     parties = trio(pool=POOL, test=TEST, disclosure=disclosure)
-    strategy = PredictionSharing(parties=list("abc"), rounds=1, block=2, exchange=exchange)
+    strategy = PredictionSharing(
+        parties=list("abc"), rounds=1, block=2, exchange=exchange, keep_own=False
+    )
     Wire(parties, folder=Path("state")).start(strategy)
     log = Path("state/a/audit.jsonl")
     entries = [json.loads(line) for line in log.read_text().splitlines()]
@@ -322,11 +324,13 @@ def test_a_sites_file_gives_the_page_of_its_latest_run_even_if_that_stopped(tmp_
         if request.category == "train":
             raise Stop
 
-    sites = Sites(tmp_path / "farm", ["tree", "bayes"])
+    sites = Sites(tmp_path / "farm", ["tree", "bayes"], small=True)
     for name in sites.names:
         sites.write_site(name)
     parties = [Site.read(sites.file(name)).party() for name in sites.names]
-    strategy = PredictionSharing(parties=sites.names, rounds=1, block=2, exchange="sealed")
+    strategy = PredictionSharing(
+        parties=sites.names, rounds=1, block=2, exchange="sealed", keep_own=False
+    )
     Wire(parties, folder=sites.folder / "state").start(strategy)
     cli("report", sites.file("tree"), "--out", "finished.html")
     with (sites.folder / "state/tree/audit.jsonl").open("a") as log:

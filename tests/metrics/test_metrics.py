@@ -277,7 +277,7 @@ def test_only_a_party_whose_loss_rose_keeps_its_own(unit):
 
 
 def weights_among(parties):
-    strategy = PredictionSharing(rounds=1, block=2)
+    strategy = PredictionSharing(rounds=1, block=2, keep_own=False, calibrate=False)
     return simulate(strategy, parties, POOL[:100], validation=own(5)).summary["listening"]
 
 
@@ -310,7 +310,10 @@ def test_a_partys_own_metric_decides_whether_it_was_hurt():
 def test_a_partys_kappa_below_zero_is_not_impossible(exchange):
     rows, labels = own(5)
     parties = trio(metric=metrics.cohen_kappa_score, validation=(rows, (labels + 1) % 10))
-    result = simulate(PredictionSharing(rounds=1, block=2, exchange=exchange), parties, POOL[:60])
+    strategy = PredictionSharing(
+        rounds=1, block=2, exchange=exchange, keep_own=False, calibrate=False
+    )
+    result = simulate(strategy, parties, POOL[:60])
     assert result.history["validation"].min() < 0
     assert result.history["left_out"].isna().all()
 
@@ -374,7 +377,7 @@ def test_a_study_keeps_a_small_loss_and_names_it():
 def test_a_coordinator_with_no_scores_shows_no_nan_and_no_empty_section(
     exchange, disclosure, capsys
 ):
-    strategy = PredictionSharing(rounds=1, block=2, exchange=exchange)
+    strategy = PredictionSharing(rounds=1, block=2, exchange=exchange, keep_own=False)
     simulate(strategy, trio(disclosure=disclosure), POOL[:60], test=TEST, out="run")
     shutil.rmtree("run/parties")  # as where the parties are sites
     result = load("run")

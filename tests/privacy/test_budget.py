@@ -371,7 +371,7 @@ def test_the_noise_does_not_come_from_the_seed():
 
 
 def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is_left(tmp_path):
-    sites = Sites(tmp_path / "farm", ["tree", "bayes"])
+    sites = Sites(tmp_path / "farm", ["tree", "bayes"], small=True)
     train = sites.folder / "data/north.csv"
     table = pd.read_csv(train, dtype=str)
     number = pd.read_csv(train).select_dtypes(float).columns[0]

@@ -102,7 +102,7 @@ class Sites(Wire):
 
     def run_votes(self, out="run", **settings):
         usual = {"parties": self.names, "classes": [0, 1], "epsilon": 3, "wait": 0, "out": out}
-        self.start(PrivateSharing(**usual | settings))
+        self.start(PrivateSharing(metric="accuracy", **usual | settings))
 
 
 def charges(name):

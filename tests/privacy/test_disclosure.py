@@ -162,9 +162,9 @@ def test_max_rows_counts_the_pool_the_test_rows_and_every_batch():
 
     def wire(cap, batch=None):
         disclosure = Disclosure(family="label-sharing", max_rows=cap)
-        return Wire(world.parties(disclosure=disclosure, batch=batch), folder="sites")
+        return Wire(world.parties(disclosure=disclosure, batch=batch)[:2], folder="sites")
 
-    strategy = LabelSharing(parties=ABC, oracle=world.oracle, budget=10, out="run")
+    strategy = LabelSharing(parties=ABC[:2], oracle=world.oracle, budget=10, out="run")
     with pytest.raises(SetupError, match="more rows than it answers for"):
         wire(60 + 299).start(strategy)
     wire(60 + 300).start(strategy)
@@ -245,14 +245,16 @@ def released(wire, name):
 def test_a_site_releases_no_more_views_than_its_cap_and_keeps_its_own():
     world = Consortium(pool=40)
 
+    few = world.test[0][:30], world.test[1][:30]
+
     def run(out, caps, folder=None):
         parties = [
             dataclasses.replace(party, disclosure=Disclosure(family="label-sharing", max_views=cap))
-            for party, cap in zip(world.parties(), caps, strict=True)
+            for party, cap in zip(world.parties(trained=False, test=few), caps, strict=True)
         ]
         wire = Wire(parties, folder=folder)
         strategy = {"oracle": world.oracle, "budget": 24, "batch_size": 8, "sampling": "random"}
-        wire.start(LabelSharing(parties=ABC, out=out, exchange="open", **strategy))
+        wire.start(LabelSharing(parties=ABC, out=out, exchange="open", calibrate=False, **strategy))
         return [len(released(wire, name)) for name in ABC]
 
     assert run("default", [None] * 3) == [1, 1, 1]

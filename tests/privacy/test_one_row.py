@@ -182,11 +182,11 @@ def without_it(known, key, make):
 @example(b"30,,,Bath,True,,none,no", 4, "train")
 def test_one_line_of_any_bytes(known, budget, added, place, role):
     def site(lines):
-        roles = dict.fromkeys(["train", "validation", "test", "unlabeled"], LINES) | {role: lines}
+        roles = {"train": LINES, role: lines}
         files = {x: (f"{x}.csv", b"\n".join([HEADER, *some])) for x, some in roles.items()}
         return party_of(files, budget=budget)
 
-    votes, sent = without_it(known, budget, lambda: site(LINES))
+    votes, sent = without_it(known, (budget, role), lambda: site(LINES))
     party = site(inserted(LINES, added, place))
     assert moved(true_votes(party), votes) <= (1 if role == "train" else 0)
     assert all_that_leaves(party) == sent

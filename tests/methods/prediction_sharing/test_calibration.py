@@ -111,8 +111,8 @@ def test_a_stored_model_keeps_its_calibration_and_gives_the_reported_score():
 
 def test_test_labels_do_not_affect_the_calibration():
     def calibrations(labels):
-        strategy = PredictionSharing(rounds=1)
-        result = simulate(strategy, trio(), POOL, test=(TEST[0], labels), workers=1)
+        strategy = PredictionSharing(rounds=1, block=5)
+        result = simulate(strategy, trio(), POOL[:100], test=(TEST[0], labels), workers=1)
         return [model.calibration for model in result.models.values()]
 
     honest = calibrations(TEST[1])

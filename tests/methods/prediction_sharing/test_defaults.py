@@ -148,13 +148,16 @@ def test_regression_ends_early_too():
     [
         (PredictionSharing(graph=nx.path_graph("abc"), **QUICK), refitting()),
         (PredictionSharing(refit_rows=50, **QUICK), refitting()),
-        (PredictionSharing(**QUICK), [*refitting(), Party("e", GaussianNB(), FEW_TEST)]),
+        (
+            PredictionSharing(block=5, **QUICK),
+            [*refitting(), Party("e", GaussianNB(), (FEW_X[220:260], FEW_Y[220:260]))],
+        ),
         (PredictionSharing(**QUICK), refitting(disclosure=Disclosure(scores=False))),
         (DSFL(), refitting()),
     ],
 )
 def test_a_run_goes_on_while_more_rounds_may_help_or_nobody_can_tell(strategy, parties):
-    assert run(strategy, parties).summary["rounds"] == 12
+    assert simulate(strategy, parties, FEW_POOL, workers=1).summary["rounds"] == 12
 
 
 @pytest.mark.parametrize("exchange", ["open", "summed"])

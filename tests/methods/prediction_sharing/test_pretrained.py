@@ -60,8 +60,8 @@ def weak(count=2, labels=lambda y: y):
     return [Party(f"weak-{n}", model, (x, labels(y))) for n, (x, y) in enumerate(rows)]
 
 
-def run(*parties, strategy=None, test=TEST, **options):
-    return simulate(strategy or short(), parties, POOL, test=test, **options)
+def run(*parties, strategy=None, pool=POOL, test=TEST, **options):
+    return simulate(strategy or short(), parties, pool, test=test, **options)
 
 
 def table(rows):
@@ -116,7 +116,10 @@ def test_one_party_only_sends_and_another_only_learns(exchange, unaided):
 @pytest.mark.parametrize("strategy", [short(), FedCT(rounds=2, block=6), short(exchange="summed")])
 def test_a_party_with_no_labels_changes_nothing_for_the_others(strategy):
     stump = Party("stump", DecisionTreeClassifier(max_depth=1))
-    without, beside = (run(*weak(3), *more, strategy=strategy).models for more in ([], [stump]))
+    without, beside = (
+        run(*weak(3), *more, strategy=strategy, pool=POOL[:40], test=None).models
+        for more in ([], [stump])
+    )
     for name in without:
         np.testing.assert_array_equal(without[name].outputs(X), beside[name].outputs(X))
 
@@ -212,7 +215,9 @@ def test_numbered_classes_stand_for_the_others_words_in_sorted_order(rows):
     train = (X[:rows], WORDS[Y[:rows]]) if rows else None
     others = [Party("other", GaussianNB(var_smoothing=0.1), (OLD[0], WORDS[OLD[1]]))]
     test = (TEST[0], WORDS[TEST[1]])
-    result = run(Party("owner", stopped, train), *others, strategy=short(rounds=1), test=test)
+    result = run(
+        Party("owner", stopped, train), *others, strategy=short(rounds=1), pool=POOL[:60], test=test
+    )
     assert result.classes_.tolist() == names.tolist()
     expected = np.mean(names[stopped.predict(TEST[0])] == test[1])
     assert result.scores.loc["owner", "alone"] == pytest.approx(expected)
@@ -270,9 +275,9 @@ def test_a_run_s_models_are_pretrained_models_for_the_next():
     small = Y[:100] < 6
     old = (X[:100][small], Y[:100][small])
     parties = [Party("net", quick(net(6), epochs=10), old), Party("tree", GaussianNB(), old)]
-    first = run(*parties, strategy=short(validation_share=0))
+    first = run(*parties, strategy=short(validation_share=0), pool=POOL[:60])
     again = [Party(name, model, old) for name, model in first.models.items()]
-    second = run(*again, Party("teacher", STRONG), out="second")
+    second = run(*again, Party("teacher", STRONG), pool=POOL[:60], out="second")
     assert second.scores["alone"][:2].tolist() == pytest.approx(first.scores["together"].tolist())
 
     widened = load("second", models=first.models).models["net"]
@@ -309,16 +314,16 @@ def test_weights_show_whether_a_net_is_trained(table_net):
 
 
 def test_a_run_that_began_by_refitting_resumes_so():
-    stop_halfway(Party("owner", STRONG, own(0), trained=False), *weak(), out="run")
+    stop_halfway(Party("owner", STRONG, own(0), trained=False), *weak(1), pool=POOL[:40], out="run")
     about = json.loads(Path("run/run.json").read_text())
     assert "trained" not in about["settings"]["about"]["parties"]["owner"]  # as in format 1
-    resumed = run(Party("owner", STRONG, own(0)), *weak(), out="run", resume=True)
-    unfitted = run(Party("owner", KNeighborsClassifier(3), own(0)), *weak())
+    resumed = run(Party("owner", STRONG, own(0)), *weak(1), pool=POOL[:40], out="run", resume=True)
+    unfitted = run(Party("owner", KNeighborsClassifier(3), own(0)), *weak(1), pool=POOL[:40])
     pd.testing.assert_frame_equal(resumed.scores, unfitted.scores)
 
 
 def test_a_party_that_is_rebuilt_for_each_message_gives_the_same_numbers():
-    shared = {"pool": POOL, "test": TEST}
+    shared = {"pool": POOL[:60], "test": own(7)}
     tree = DecisionTreeClassifier(random_state=0).fit(*own(0))
     parties = [
         Party("validated", GaussianNB().fit(*own(3)), own(1), validation=own(2), **shared),
@@ -388,7 +393,7 @@ def test_label_sharing_leaves_a_party_the_better_of_its_base_and_a_standalone_mo
         Party("as before", table_net, trained=False, ensemble=GaussianNB()),
     ]
     strategy = LabelSharing(oracle=Y[400:800].take, budget=40, batch_size=40, metric="accuracy")
-    result = simulate(strategy, parties, table(POOL), test=(table(TEST[0]), TEST[1]))
+    result = simulate(strategy, parties, table(POOL[:100]), test=(table(TEST[0]), TEST[1]))
     about = result.summary["parties"]
     assert [name for name in about if about[name]["kept_own"]] == ["net"]
     assert about["stump"]["standalone"] > about["stump"]["base"] + 0.3

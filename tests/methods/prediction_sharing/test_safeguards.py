@@ -73,7 +73,9 @@ def amounts(number, size=100):
 
 
 def run(parties, pool=ROWS[HERE], **settings):
-    return simulate(PredictionSharing(rounds=2, **settings), parties, pool, workers=1)
+    return simulate(
+        PredictionSharing(**{"rounds": 2, "block": 20} | settings), parties, pool, workers=1
+    )
 
 
 def auc(model):
@@ -106,7 +108,8 @@ def test_a_reversed_partner_is_left_out_and_named_alike_in_open_and_sealed_excha
 
 
 @pytest.mark.parametrize(
-    "strategy", [PredictionSharing(rounds=2, exchange="summed"), PrivateSharing(classes=[0, 1])]
+    "strategy",
+    [PredictionSharing(rounds=2, block=20, exchange="summed"), PrivateSharing(classes=[0, 1])],
 )
 @pytest.mark.parametrize("serves", ["own", "pool"])
 def test_a_total_that_is_reversed_is_rejected_whole(strategy, serves):
@@ -120,7 +123,7 @@ def test_what_a_peer_claims_buys_it_no_weight():
     def weight(**boasting):
         parties = trio()
         parties[1] = replace(parties[1], **boasting)
-        return run(parties, POOL).summary["listening"]["a"]["b"]
+        return run(parties, POOL, keep_own=False, calibrate=False).summary["listening"]["a"]["b"]
 
     rows, labels = (np.repeat(values, 30, axis=0) for values in own(1))
     boastful = weight(train=(rows, labels), metric=lambda *_: 1.0)
@@ -176,7 +179,7 @@ def test_a_party_of_few_classes_stays_good_at_them_or_learns_the_rest():
         return X[among][chosen], Y[among][chosen]
 
     mine = rows([0, 1, 2, 3], slice(0, 150))
-    peers = [Party(f"p{i}", LogisticRegression(), own(i, 120)) for i in (7, 8)]
+    peers = [Party(f"p{i}", LogisticRegression().fit(*own(i, 120))) for i in (7, 8)]
     own_people = rows([0, 1, 2, 3], slice(1100, None))
     mixed, pooled = (
         run([Party("me", LogisticRegression(), mine, serves=serves), *peers], POOL).models["me"]
@@ -209,7 +212,7 @@ def test_only_a_run_with_plainly_one_population_serves_the_pool():
 
 def test_every_party_has_a_verdict_in_the_printout_and_in_its_report():
     parties = [*trio(), Party("new", GaussianNB())]
-    result = simulate(PredictionSharing(rounds=2), parties, POOL, out="run", workers=1)
+    result = simulate(PredictionSharing(rounds=1, block=20), parties, POOL, out="run", workers=1)
     cli("report", "run")
     assert list(result.verdicts.index) == ["a", "b", "c", "new"]
     assert result.verdicts.loc["b", "verdict"] == "gained"
@@ -249,7 +252,7 @@ def test_an_unclear_lead_gives_the_mean_of_both_models_saved_and_exported_as_one
 def test_a_verdict_is_withheld_with_the_scores_and_the_papers_method_has_none():
     parties = trio()
     parties[0] = replace(parties[0], disclosure=Disclosure(scores=False))
-    assert list(run(parties, POOL).verdicts.index) == ["b", "c"]
+    assert list(run(parties, POOL[:40], block=2).verdicts.index) == ["b", "c"]
     paper = simulate(CollectiveLearning(rounds=1), with_a_reversed_partner(), ROWS[HERE], workers=1)
     assert paper.verdicts.empty
     assert paper.summary["listening"]["me"]["large"] > 0
@@ -437,7 +440,7 @@ def test_among_many_parties_each_receives_from_thirty_unless_a_graph_is_stated()
     parties = [Party(f"p{i}", DecisionTreeClassifier(), part(i, 8)) for i in range(34)]
 
     def senders(**settings):
-        strategy = PredictionSharing(rounds=1, **settings)
+        strategy = PredictionSharing(rounds=1, block=1, keep_own=False, calibrate=False, **settings)
         result = simulate(strategy, parties, ROWS[:40], workers=1)
         return {len(peers) for peers in result.summary["listening"].values()}
 

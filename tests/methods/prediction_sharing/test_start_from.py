@@ -38,7 +38,7 @@ def brisk(n_classes):
 
 def parties(names="abc"):
     models = {
-        "a": LogisticRegression(),
+        "a": LogisticRegression(tol=0.001),
         "b": DecisionTreeClassifier(),
         "c": brisk(10),
         "d": GaussianNB(var_smoothing=0.1),
@@ -111,7 +111,7 @@ def test_a_refitted_model_keeps_what_it_knew_through_a_short_run(first):
 
 
 def test_the_predictions_of_two_runs_are_those_of_one_long_run():
-    members = parties("ad")
+    members = [amended(party, pool=POOL[:40], test=None) for party in parties("ad")]
     rounds = []
 
     def mean(heard):
@@ -157,6 +157,7 @@ def test_a_model_with_no_record_of_its_making_is_judged_by_the_sites_checkpoint(
 
 def test_it_resumes_to_the_same_numbers_after_the_earlier_run_has_gone():
     members = [*parties("ac"), Party("e", LogisticRegression(), pool=POOL, test=TEST)]
+    members = [amended(party, pool=POOL[:80], test=own(9)) for party in members]
     at_sites(members, "first")
     at_sites(members, "unbroken", start_from="first", rounds=2)
 

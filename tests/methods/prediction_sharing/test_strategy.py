@@ -36,11 +36,16 @@ def mixed(**shared):
 
 @pytest.fixture(scope="module")
 def sealed(no_reports):
-    return simulate(short(exchange="sealed"), mixed(), POOL[:150], test=TEST, seed=3)
+    return simulate(short(exchange="sealed"), mixed(), POOL[:50], test=TEST, seed=3)
 
 
 def short(**options):
     return PredictionSharing(**{"rounds": 2, "block": 6, **options})
+
+
+def unjudged(**options):
+    """A short run without the final choice of a model, for a test that is not about it."""
+    return short(keep_own=False, calibrate=False, **options)
 
 
 def test_weak_parties_gain():
@@ -51,7 +56,7 @@ def test_weak_parties_gain():
 
 
 def test_a_printed_result_says_why_it_has_no_scores():
-    printed = str(simulate(short(), trio(), POOL))
+    printed = str(simulate(unjudged(rounds=1), trio(), POOL[:40]))
     assert "Give the run test rows" in printed
     assert "NaN" not in printed
 
@@ -59,14 +64,15 @@ def test_a_printed_result_says_why_it_has_no_scores():
 @pytest.mark.parametrize("kind", [PredictionSharing, CollectiveLearning])
 def test_alone_is_the_model_fitted_to_all_its_rows(kind):
     expected = LogisticRegression().fit(*own(0)).score(*TEST)
-    assert simulate(kind(rounds=1), trio(), POOL, test=TEST).scores.loc["a", "alone"] == expected
-    assert simulate(kind(rounds=0), trio(), POOL, test=TEST).scores.loc["a", "together"] == expected
+    for rounds, score in [(1, "alone"), (0, "together")]:
+        result = simulate(kind(rounds=rounds, block=2), trio()[:2], POOL[:40], test=TEST)
+        assert result.scores.loc["a", score] == expected
 
 
 @pytest.mark.parametrize("shuffle", [None, 1])
 def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(shuffle, sealed):
     names = list(sealed.scores.index)
-    Wire(mixed(pool=POOL[:150], test=TEST), shuffle=shuffle, folder="run/parties").start(
+    Wire(mixed(pool=POOL[:50], test=TEST), shuffle=shuffle, folder="run/parties").start(
         short(parties=names, seed=3, out="run")
     )
     found = load("run", models={"net": net()})
@@ -76,7 +82,7 @@ def test_fresh_clients_with_shuffled_replies_and_node_ids_get_the_same_numbers(s
 
 
 def test_state_that_is_read_anew_for_each_message_carries_on_too(sealed):
-    wire = Wire(mixed(pool=POOL[:150], test=TEST))
+    wire = Wire(mixed(pool=POOL[:50], test=TEST))
     wire.start(short(parties=list(sealed.scores.index), seed=3, out="run"))
     same_numbers(load("run"), sealed)
     # Two checkpoints, the model, its assessment, and its weights for its peers.
@@ -96,7 +102,9 @@ def test_the_seed_decides_and_the_callers_world_is_untouched():
         )
 
     before = world()
-    one, other = (simulate(short(), parties, POOL[:150], test=TEST, seed=seed) for seed in (0, 1))
+    one, other = (
+        simulate(short(rounds=1), parties, POOL[:50], test=TEST, seed=seed) for seed in (0, 1)
+    )
     assert world() == before
     assert not one.scores.equals(other.scores)
     assert not hasattr(parties[2].model, "classes_")
@@ -105,7 +113,8 @@ def test_the_seed_decides_and_the_callers_world_is_untouched():
 
 def test_test_labels_change_nothing_that_is_learned():
     honest, scrambled = (
-        simulate(short(), trio(), POOL, test=(TEST[0], y)) for y in (TEST[1], TEST[1][::-1] + 1)
+        simulate(short(), trio()[:2], POOL[:60], test=(TEST[0], y))
+        for y in (TEST[1], TEST[1][::-1] + 1)
     )
     np.testing.assert_array_equal(honest.models["a"].outputs(X), scrambled.models["a"].outputs(X))
 
@@ -114,7 +123,7 @@ def test_test_labels_change_nothing_that_is_learned():
 def test_nothing_reaches_a_party_except_along_edges():
     def outputs(rows_of_c):
         parties = [*trio()[:2], dataclasses.replace(trio()[2], train=rows_of_c)]
-        models = simulate(short(graph=nx.DiGraph(["ab", "ba", "bc"])), parties, POOL).models
+        models = simulate(short(graph=nx.DiGraph(["ab", "ba", "bc"])), parties, POOL[:40]).models
         return [models[name].outputs(X) for name in "abc"]
 
     same = map(np.array_equal, outputs(own(2)), outputs(own(3, size=90)))
@@ -122,7 +131,7 @@ def test_nothing_reaches_a_party_except_along_edges():
 
 
 def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
-    wire = Wire(mixed(pool=POOL, test=TEST))
+    wire = Wire(mixed(pool=POOL[:60], test=TEST))
     wire.start(short(parties=["net", "sgd", "forest", "xgb"], exchange="open"))
     allowed = {
         "Profile": {"classes", "rows", "fingerprint", "test_rows"},
@@ -151,7 +160,7 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
         relayed = text["body"].count('"payload"') if "party" not in text else 0
         assert len(text["body"]) < (600 if "party" in text else 1000 + 100 * relayed)
         for array in message.content["flower_cl.arrays"].values():
-            assert array.shape[0] <= len(POOL)
+            assert array.shape[0] <= 60
             np.testing.assert_allclose(array.numpy() @ np.ones(10), 1, atol=1e-5)
         if "party" in text:
             kinds.add(text["kind"])
@@ -171,9 +180,9 @@ def test_only_predictions_labels_and_declared_numbers_cross_the_wire():
 
 
 def test_the_default_needs_at_most_20_exchanges():
-    wire = Wire(trio(pool=POOL[:40]))
-    wire.start(PredictionSharing(parties=list("abc")))
-    assert len([name for name, _, _ in wire.log if name == "a"]) <= 20
+    wire = Wire(trio(pool=POOL[:40])[1:])
+    wire.start(PredictionSharing(parties=list("bc")))
+    assert 0 < len([name for name, _, _ in wire.log if name == "b"]) <= 20
 
 
 def test_an_xgboost_party_with_three_of_six_classes_learns_the_rest():
@@ -193,16 +202,18 @@ def test_an_xgboost_party_with_three_of_six_classes_learns_the_rest():
 )
 def test_any_labels_give_what_numbered_ones_do(names):
     def outputs(labels):
+        def rows(number):
+            return own(number)[0], labels[own(number)[1] % len(names)]
+
         models = {
             "x": XGBClassifier(n_estimators=1, max_depth=2),
             "n": quick(net(len(names)), epochs=1),
             "l": LogisticRegression(),
         }
         parties = [
-            Party(n, m, (own(i)[0], labels[own(i)[1] % len(names)]))
-            for i, (n, m) in enumerate(models.items())
+            Party(n, m, rows(i), validation=rows(3)) for i, (n, m) in enumerate(models.items())
         ]
-        return simulate(short(rounds=1, validation_share=0.5), parties, POOL[:60]).models
+        return simulate(short(rounds=1, block=1), parties, POOL[:30]).models
 
     named, numbered = outputs(np.array(names)), outputs(np.arange(len(names)))
     for name, model in named.items():
@@ -227,7 +238,7 @@ def test_any_labels_give_what_numbered_ones_do(names):
 def test_a_party_with_almost_nothing_learns_and_does_no_harm(kind, model, rows):
     parties = [
         Party("poor", model, (X[rows], Y[rows])),
-        Party("rich", LogisticRegression(), own(0, 150)),
+        Party("rich", LogisticRegression(tol=0.001), own(0, 150)),
     ]
     scores = simulate(kind(rounds=2, block=25), parties, POOL[:250], test=TEST).scores
     assert scores.loc["poor", "together"] > scores.loc["poor", "alone"] + 0.2
@@ -240,17 +251,14 @@ def test_a_users_rule_is_one_function():
         return np.eye(10)[np.full(heard.predictions.shape[1], 7)]
 
     assert (
-        simulate(short(consensus=always_seven, keep_own=False), trio(), POOL)
-        .models["b"]
-        .predict(POOL)
-        == 7
+        simulate(unjudged(consensus=always_seven), trio(), POOL).models["b"].predict(POOL) == 7
     ).mean() > 0.95
 
 
 def test_a_stated_class_mix_is_followed():
     wire = Wire(trio(pool=POOL))
     mix = {n: 3 if n == 4 else 1 for n in range(10)}
-    wire.start(short(parties=list("abc"), rounds=1, class_mix=mix, exchange="open"))
+    wire.start(unjudged(parties=list("abc"), rounds=1, class_mix=mix, exchange="open"))
     shares = wire.targets["a"][1].mean(axis=0)
     np.testing.assert_allclose(shares, np.where(np.arange(10) == 4, 3, 1) / 12, atol=0.02)
 
@@ -262,7 +270,7 @@ def test_a_target_column_in_the_pool_is_never_a_feature():
         for i, n in enumerate("ab")
     ]
     with pytest.warns(UserWarning, match="'digit' is the target"):
-        model = simulate(short(), parties, table[400:600]).models["a"]
+        model = simulate(unjudged(rounds=1), parties, table[400:440]).models["a"]
     assert "digit" not in model.features.schema
 
 

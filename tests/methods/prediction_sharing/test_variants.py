@@ -49,7 +49,8 @@ def test_fedct_takes_the_majority_and_draws_ties_fairly():
 
 
 def with_precision(precision):
-    strategy = PredictionSharing(rounds=1, precision=precision, keep_own=False, calibrate=False)
+    quick = {"keep_own": False, "calibrate": False, "block": 40}
+    strategy = PredictionSharing(rounds=1, precision=precision, **quick)
     return simulate(strategy, trio(), X[400:1400], test=TEST)
 
 
@@ -76,12 +77,17 @@ LIES = {
 
 
 HONEST, LIARS = [f"p{i}" for i in range(5)], ["p5", "p6"]
+UNUSED = LogisticRegression(tol=0.01).fit(*own(5, 100))
 
 
 def honest_mean(consensus, names, out, tamper=None):
     parties = [
         Party(name, LogisticRegression(tol=0.01), own(i), pool=POOL[:200], test=TEST)
         for i, name in enumerate(names)
+    ]
+    # A liar's own model doesn't count, and a pretrained one takes no time.
+    parties[len(HONEST) :] = [
+        Party(name, UNUSED, pool=POOL[:200], test=TEST) for name in names[len(HONEST) :]
     ]
     settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
     quick = {"calibrate": False, "validation_share": 0.5}

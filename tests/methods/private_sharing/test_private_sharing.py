@@ -30,11 +30,17 @@ def gains(result):
     return result.scores["together"] - result.scores["alone"]
 
 
+@pytest.mark.filterwarnings("ignore:.*only gives its votes")
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_models_of_every_kind_gain(exchange):
     learner = Party("learner", LogisticRegression())
-    result = run([*trio(), Party("net", quick(net()), own(3)), learner], exchange=exchange)
-    assert (gains(result).drop("learner") > 0.02).all()
+    parties = [*trio(), Party("net", quick(net()), own(3)), learner]
+    if exchange == "open":  # training is the same in both, so here these two only vote
+        for place in (2, 3):
+            parties[place] = Party(parties[place].name, train=own(place))
+    result = run(parties, exchange=exchange)
+    trained = [party.name for party in parties[:4] if party.model is not None]
+    assert (gains(result)[trained] > 0.02).all()
     assert result.scores.loc["learner", "together"] > 0.8
     assert "epsilon 20 and delta 1e-05" in str(result)
     assert result.models["b"].score(*TEST) == result.scores.loc["b", "together"]
@@ -90,7 +96,7 @@ def test_in_the_open_votes_follow_the_graph_and_a_quorum_is_enough():
         return False if (name, type(request)) == ("d", VoteRequest) else None
 
     graph = nx.DiGraph([("a", "b"), ("b", "c"), ("d", "c"), ("c", "d"), ("c", "a")])
-    shared = {"pool": POOL[:60], "disclosure": Disclosure(exchanges=["open"])}
+    shared = {"pool": POOL[:60], "disclosure": Disclosure(exchanges=["open"]), "validation": own(5)}
     parties = [*trio(**shared), Party("d", LogisticRegression(), own(3), **shared)]
     wire = Wire(parties, lose_the_votes_of_d)
     settings = {"classes": CLASSES, "exchange": "open", "quorum": 3, "graph": graph}

@@ -27,7 +27,7 @@ from tests.helpers import POOL, Wire, cli, same_scores, trio
 from tests.surveys import ABC, Surveyed, clinics, numbers, patients, steady_wire
 
 pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
-QUICK = {"rounds": 1, "calibrate": False, "keep_own": False, "validation_share": 0}
+QUICK = {"rounds": 1, "block": 10, "calibrate": False, "keep_own": False, "validation_share": 0}
 SYNTHETIC = {"synthetic": True}
 
 
