@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from importlib import import_module
 
 import joblib
 import pytest
@@ -44,6 +45,7 @@ def one_process(monkeypatch):
 @pytest.fixture(scope="module")
 def no_reports():
     """Skip report.html, in a module of small runs that each take less time than their report."""
+    import_module("flower_cl.cli.run")  # else it could import the patch, and keep it
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
         yield

@@ -31,6 +31,7 @@ for party in ("north", "south"):
 
 @pytest.fixture
 def no_report(monkeypatch):
+    monkeypatch.setattr("flower_cl.cli.run.write_report_if_possible", lambda *_: None)
     monkeypatch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
 
 

@@ -24,8 +24,7 @@ def edit(path, change):
 def test_columns_match_by_name_and_a_target_in_the_pool_is_no_feature():
     cli("new", ".")
     edit("data/pool.csv", lambda table: table[:60])
-    brief = {"rounds": 1, "block": 2, "keep_own": False}
-    brief |= {"party.north.params.n_estimators": 3, "party.south.torch.epochs": 2}
+    brief = {"rounds": 1, "block": 2, "keep_own": False, "party.north.params.n_estimators": 3}
     clean = run("scenario.toml", **brief)
     edit(
         "data/north.csv",

@@ -238,7 +238,7 @@ def test_any_labels_give_what_numbered_ones_do(names):
 def test_a_party_with_almost_nothing_learns_and_does_no_harm(kind, model, rows):
     parties = [
         Party("poor", model, (X[rows], Y[rows])),
-        Party("rich", LogisticRegression(tol=0.001), own(0, 150)),
+        Party("rich", LogisticRegression(tol=0.001), own(0, 150), validation=own(7, 100)),
     ]
     scores = simulate(kind(rounds=2, block=25), parties, POOL[:250], test=TEST).scores
     assert scores.loc["poor", "together"] > scores.loc["poor", "alone"] + 0.2

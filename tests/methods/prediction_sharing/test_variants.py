@@ -90,7 +90,7 @@ def honest_mean(consensus, names, out, tamper=None):
         Party(name, UNUSED, pool=POOL[:200], test=TEST) for name in names[len(HONEST) :]
     ]
     settings = {"rounds": 1, "consensus": consensus, "keep_own": False, "exchange": "open"}
-    quick = {"calibrate": False, "validation_share": 0.5}
+    quick = {"block": 20, "calibrate": False, "validation_share": 0.5}
     Wire(parties, tamper).start(PredictionSharing(parties=names, out=out, **settings, **quick))
     return load(out).scores["together"][HONEST].mean()
 
