@@ -10,7 +10,6 @@ import tomli_w
 
 from flower_cl.cli.console import messages, output
 from flower_cl.exchange.members import public_text
-from flower_cl.scenario.site import Site
 
 
 class Stopped(BaseException):
@@ -19,6 +18,8 @@ class Stopped(BaseException):
 
 def print_member_line(path: Path) -> None:
     """Make the site's key if there is none, and print the site's line, alone, on stdout."""
+    from flower_cl.scenario.site import Site  # it imports scikit-learn, which a hub has no use for
+
     site = Site.read(path)
     site.make_key()
     line = tomli_w.dumps({site.file.name: public_text(site.private_key().public_key())})

@@ -69,6 +69,9 @@ def sandbox() -> Iterator[Sandbox]:
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
         "RAY_ADDRESS": "local",  # a Ray of its own, even beside a running cluster
+        # Ray would start a spare worker for each core, and Flower's actors can't use those.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "SPT_NOENV": "1",  # Ray's workers would write their titles over the tag
         reaper.TAG_VARIABLE: tag,
     }
