@@ -1,7 +1,9 @@
 import gc
 import os
+import sys
 import tempfile
 from importlib import import_module
+from pathlib import Path
 
 import joblib
 import pytest
@@ -12,6 +14,10 @@ from flower_cl.runtime.flower.sandbox import QUIET
 os.environ.update(QUIET, MLFLOW_DISABLE_TELEMETRY="true")
 # Idle OpenMP and BLAS threads would spin, on cores that other tests need. Their number stays.
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
+# Child processes find sitecustomize.py there. Sandboxes and workers get their path from ours.
+STARTUP = str(Path(__file__).with_name("startup"))
+sys.path.insert(0, STARTUP)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")]))
 STATE = tempfile.TemporaryDirectory(prefix="flower-cl-state-")
 os.environ["XDG_STATE_HOME"] = STATE.name  # for fixtures of wider scope: never the real home
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -13,9 +13,6 @@ from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Plaintext, Predictions
 from flower_cl.protocol.requests import PeerKeys
-from flower_cl.runtime.deployment.grid import ConsortiumGrid
-from flower_cl.runtime.flower.sandbox import sandbox
-from flower_cl.scenario.consortium import Consortium
 from tests.cheats import (
     AGGREGATOR,
     WAYS,
@@ -27,7 +24,6 @@ from tests.cheats import (
     prediction_config,
 )
 from tests.helpers import POOL, own
-from tests.sites import PATIENCE_SECONDS, Deployment, Sites, until
 
 PRIVATE = ["sealed", "summed"]
 
@@ -47,25 +43,6 @@ def test_it_reads_nothing_and_the_sites_say_why(way):
         cheat = Cheat(grid, Path("sites"))
         way(cheat)
     cheat.has_read_nothing()
-
-
-@pytest.mark.flower
-def test_nor_does_it_through_serve_and_join():
-    with sandbox() as box:
-        sites = Sites(box.folder / "sites", ["sklearn", "tree", "bayes"])
-        deployment = Deployment(box, sites)
-        deployment.serve()
-        for name in sites.names:
-            sites.write_site(name, disclosure={"exchanges": PRIVATE})
-            deployment.join(name)
-        consortium = Consortium.read(sites.consortium)
-        with ConsortiumGrid(consortium, sites.names, PATIENCE_SECONDS).running() as grid:
-            until(lambda: len(grid.get_node_ids()) == 3)
-            for way in WAYS:
-                cheat = Cheat(grid, sites.folder / "state")
-                way(cheat)
-                cheat.has_read_nothing()
-        assert "Declined a request. It was asked to send to 'eve'" in deployment.log("bayes")
 
 
 def test_the_check_for_readable_bytes_can_fail():

@@ -54,11 +54,13 @@ def scripts(wheel, tmp_path_factory):
 
 
 def shrink(project):
-    """Give a new project a smaller forest and pool, so that it trains quickly."""
-    scenario, pool = Path(project, "scenario.toml"), Path(project, "data/pool.csv")
-    assert "n_estimators = 50" in scenario.read_text()
-    scenario.write_text(scenario.read_text().replace("n_estimators = 50", "n_estimators = 3"))
-    pool.write_text("".join(pool.read_text().splitlines(keepends=True)[:201]))
+    """Give a new project a smaller forest, one round and fewer rows, so that it trains quickly."""
+    scenario = Path(project, "scenario.toml")
+    for old, new in (("n_estimators = 50", "n_estimators = 3"), ("# rounds = 3", "rounds = 1")):
+        assert old in scenario.read_text()
+        scenario.write_text(scenario.read_text().replace(old, new))
+    for table in (Path(project, "data/pool.csv"), Path(project, "data/test.csv")):
+        table.write_text("".join(table.read_text().splitlines(keepends=True)[:101]))
 
 
 def flwr_run(scripts, project, *options):
@@ -66,7 +68,7 @@ def flwr_run(scripts, project, *options):
     with sandbox() as box:
         env = box.env | {
             "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": "",
+            "PYTHONPATH": str(ROOT / "tests/startup"),  # and not the checkout
             "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
         }
         flwr = scripts / "python", "-P", "-c", PATIENT_FLWR
@@ -95,17 +97,18 @@ def test_from_a_git_url_with_no_extras(tmp_path):
     assert "pip install '.[torch]'" in demo.stdout
     cli("new", "farm")
     shrink("farm")
-    scenario = command, "run", "farm/scenario.toml", "--set"
-    assert "pip install '.[report]'" in run(*scenario, "rounds=1").stdout
-    refused = run(*scenario, "party.north.model=xgboost:XGBClassifier")
+    scenario = command, "run", "farm/scenario.toml"
+    assert "pip install '.[report]'" in run(*scenario).stdout
+    refused = run(*scenario, "--set", "party.north.model=xgboost:XGBClassifier")
     assert (refused.returncode, "pip install '.[xgboost]'" in refused.stderr) == (1, True)
 
 
 @pytest.mark.flower
+@pytest.mark.usefixtures("no_reports")
 def test_a_new_project_runs_alike_under_both_commands(scripts):
     run(scripts / "flower-cl", "new", "farm")
     shrink("farm")
-    run(scripts / "flower-cl", "run", "scenario.toml", "--out", "ours", cwd="farm")
+    cli("run", "farm/scenario.toml", "--out", "farm/ours")
     log = flwr_run(scripts, "farm", "-c", 'out="flowers"')
     assert Path("farm/flowers/report.html").exists(), log
     same_scores(load("farm/flowers"), load("farm/ours"))

@@ -10,11 +10,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
-from flower_cl import Disclosure, Party, PrivateSharing, SetupError, load, simulate
+from flower_cl import Disclosure, Party, PrivateSharing, SetupError, simulate
 from flower_cl.methods.private_sharing.messages import VoteRequest, VoteTotal
-from flower_cl.runtime.flower.sandbox import sandbox
-from tests.helpers import POOL, TEST, Wire, X, Y, cli, net, own, quick, trio
-from tests.sites import Deployment, Sites
+from tests.helpers import POOL, TEST, Wire, X, Y, net, own, quick, trio
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -155,22 +153,3 @@ def test_it_runs_on_flowers_engine(monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # one Ray actor, since each is slow to start
     strategy = PrivateSharing(classes=CLASSES, epsilon=20)
     assert gains(simulate(strategy, trio(), POOL, test=TEST, engine="flower")).min() > 0
-
-
-@pytest.mark.flower
-def test_and_through_serve_and_join_where_no_score_leaves():
-    with sandbox() as box:
-        sites = Sites(box.folder / "sites", ["tree", "bayes"])
-        deployment = Deployment(box, sites)
-        deployment.serve()
-        for name in sites.names:
-            sites.write_site(name, disclosure={"epsilon": 3, "exchanges": ["summed"]})
-            deployment.join(name)
-        classes = list(pd.read_csv(sites.folder / "data/test.csv")["soil"].unique())
-        out = box.folder / "run"
-        running = deployment.run({"name": "private-sharing", "classes": classes}, out)
-        assert running.wait() == 0, deployment.log("run")
-        assert load(out).scores.isna().all(axis=None)
-        (report,) = (sites.folder / "state/tree").glob("run-*/report.html")
-        assert "3 is spent and 0 is left" in report.read_text()
-        assert cli("predict", sites.file("tree"), sites.folder / "data/pool.csv").exit_code == 0

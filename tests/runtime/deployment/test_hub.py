@@ -184,13 +184,14 @@ def test_a_members_public_key_is_no_use_without_the_private_one(hub, consortium)
         client.ActivateNode(request)
 
 
+@pytest.mark.filterwarnings("always:Refused the site")  # even under -W ignore
 def test_a_member_under_anothers_name_is_refused_at_home_and_by_the_run(hub, copy):
     shutil.copy(copy / "sklearn.key", copy / "bayes.key")
     assert "A member can only use its own name" in refusal("join", copy / "bayes.toml")
 
     edit(copy / "consortium.toml", "bayes =", "other =")
     edit(copy / "consortium.toml", "sklearn =", "bayes =")
-    scenario = hub.sites.scenario({"rounds": 1, "wait": 3, "parties": ["sklearn", "bayes"]})
+    scenario = hub.sites.scenario({"rounds": 1, "wait": 0, "parties": ["sklearn", "bayes"]})
     with answering(copy / "bayes.toml"):
         message = refusal("run", scenario, "--on", hub.sites.consortium, "--out", "out")
     assert "Refused the site with the key of 'sklearn', which calls itself 'bayes'" in message

@@ -12,7 +12,10 @@ import psutil
 import pytest
 
 from flower_cl import load
+from flower_cl.runtime.deployment.grid import ConsortiumGrid
 from flower_cl.runtime.flower.sandbox import sandbox
+from flower_cl.scenario.consortium import Consortium
+from tests.cheats import WAYS, Cheat
 from tests.helpers import ROOT, cli, run
 from tests.sites import (
     DATA,
@@ -27,6 +30,8 @@ from tests.sites import (
     shake_hands,
     until,
 )
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 @pytest.fixture
@@ -121,6 +126,36 @@ def test_joined_sites_get_the_embedded_numbers_and_keep_their_secrets(deployment
 
 
 @pytest.mark.flower
+def test_a_coordinator_that_cheats_reads_nothing_and_the_sites_say_why(deployment):
+    sites = deployment.sites
+    for name in sites.names:
+        sites.write_site(name, disclosure={"exchanges": ["sealed", "summed"]})
+    consortium = Consortium.read(sites.consortium)
+    with ConsortiumGrid(consortium, sites.names, PATIENCE_SECONDS).running() as grid:
+        until(lambda: len(grid.get_node_ids()) == 3)
+        for way in WAYS:
+            cheat = Cheat(grid, sites.folder / "state")
+            way(cheat)
+            cheat.has_read_nothing()
+    assert "Declined a request. It was asked to send to 'eve'" in deployment.log("sklearn")
+
+
+@pytest.mark.flower
+def test_in_private_sharing_no_score_leaves_a_site(deployment):
+    sites = deployment.sites
+    for name in sites.names:
+        sites.write_site(name, disclosure={"epsilon": 3, "exchanges": ["summed"]})
+    reports = "state/sklearn/run-*/report.html"
+    earlier = set(sites.folder.glob(reports))
+    classes = list(pd.read_csv(sites.folder / DATA["test"])["soil"].unique())
+    run_on(sites, {"name": "private-sharing", "classes": classes}, "--out", "private")
+    assert load("private").scores.isna().all(axis=None)
+    (report,) = set(sites.folder.glob(reports)) - earlier
+    assert "3 is spent and 0 is left" in report.read_text()
+    assert cli("predict", sites.file("sklearn"), sites.folder / DATA["pool"]).exit_code == 0
+
+
+@pytest.mark.flower
 def test_a_run_outlives_a_killed_site_and_a_killed_hub(deployment, tmp_path):
     sites = deployment.sites
     strategy = {"rounds": 8, "parties": ["sklearn", "xgboost"], "validation_share": 0}
@@ -186,17 +221,9 @@ def test_on_a_stock_superlink_a_submitted_app_runs_at_a_supernode_and_never_unde
 
 
 @pytest.mark.flower
-@pytest.mark.usefixtures("no_reports")
 def test_a_rehearsal_gets_the_embedded_numbers():
-    command = (
-        "run",
-        ROOT / "simulations/pair.toml",
-        "--set",
-        "rounds=2",
-        "--set",
-        "data.pool_rows=200",
-        "--out",
-    )
+    small = "--set=rounds=2", "--set=data.pool_rows=60", "--set=validation_share=0"
+    command = "run", ROOT / "simulations/pair.toml", *small, "--out"
     rehearsed = cli(*command, "rehearsed", "--engine", "rehearsal")
     assert rehearsed.exit_code == 0, rehearsed.stderr
     assert "2/2" in rehearsed.stderr  # the bar, which is a tracker
@@ -217,7 +244,7 @@ from flower_cl import EmbeddedGrid
 with EmbeddedGrid(client_app, 1).running() as grid:
     for context in grid.contexts.values():
         context.node_config = {"site": "site.toml"}
-    PredictionSharing(parties=["north"], rounds=1).start(grid)
+    PredictionSharing(parties=["north"], rounds=1, validation_share=0).start(grid)
 print(*sorted({"torch", "ray", "xgboost", "matplotlib", "sklearn"} & sys.modules.keys()))
 """
 

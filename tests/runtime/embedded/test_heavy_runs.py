@@ -20,7 +20,7 @@ from flower_cl.protocol.records import from_records
 from flower_cl.runtime.embedded import worker, worker_grid, worker_pool
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
-pytestmark = pytest.mark.usefixtures("quick_workers")
+pytestmark = pytest.mark.usefixtures("no_reports", "quick_workers")
 
 
 @pytest.fixture
@@ -60,6 +60,11 @@ def started(monkeypatch):
     return counts
 
 
+def small_run(parties, rounds=1, **options):
+    strategy = PredictionSharing(rounds=rounds, validation_share=0)
+    return simulate(strategy, parties, POOL[:60], test=TEST, **options)
+
+
 class Acting(GaussianNB):
     act = None
 
@@ -71,7 +76,7 @@ class Acting(GaussianNB):
 def run_with_fits_that(act, **options):
     parties = [Party(f"p{i}", Acting(), own(i)) for i in range(3)]
     with patch.object(Acting, "act", act):
-        simulate(PredictionSharing(rounds=1, validation_share=0), parties, POOL, **options)
+        small_run(parties, **options)
 
 
 def test_cpu_time_makes_a_run_heavy_and_neither_waiting_nor_importing_does(started, monkeypatch):
@@ -111,11 +116,11 @@ def test_the_one_process_fixture_keeps_a_heavy_run_here(started, monkeypatch):
 @pytest.mark.parametrize("family", ["predictions", "labels"])
 def test_workers_change_no_number_and_are_gone_afterwards(family, answered_by_workers):
     if family == "labels":
-        world = Consortium()
+        world = Consortium(pool=60)
         run = partial(simulate, LabelSharing(oracle=world.oracle, budget=20), world.parties())
     else:
         parties = [*trio()[1:], Party("net", quick(net(), epochs=3), own(3))]
-        strategy = PredictionSharing(rounds=3, block=10, exchange="summed")
+        strategy = PredictionSharing(rounds=2, block=5, exchange="summed")
         run = partial(simulate, strategy, parties, POOL, test=TEST)
     before = set(psutil.Process().children())
     same_numbers(run(workers=2), run(workers=1))
@@ -156,7 +161,8 @@ def dying_in_a_worker(die):
             return super().fit(*args, **kwargs)
 
     parties = [Party(f"p{i}", DiesAway(), own(i)) for i in range(4)]
-    return partial(simulate, PredictionSharing(rounds=2, wait=0), parties, POOL, test=TEST)
+    strategy = PredictionSharing(rounds=2, wait=0, validation_share=0)
+    return partial(simulate, strategy, parties, POOL[:60], test=TEST)
 
 
 @pytest.mark.usefixtures("answered_by_workers")
@@ -185,7 +191,7 @@ def test_a_party_that_cannot_be_pickled_stays_here_with_a_warning():
         with lock:
             return np.mean(truth == guesses)
 
-    run = partial(simulate, PredictionSharing(rounds=1), trio(metric=locked)[1:], POOL, test=TEST)
+    run = partial(small_run, trio(metric=locked)[1:])
     with pytest.warns(UserWarning, match="cannot pickle '_thread.lock'.* slower"):
         shared = run(workers=2)
     same_numbers(shared, run(workers=1))
@@ -194,14 +200,14 @@ def test_a_party_that_cannot_be_pickled_stays_here_with_a_warning():
 def test_a_run_on_the_gpu_stays_here_with_a_warning(monkeypatch, answered_by_workers):
     monkeypatch.setattr(worker, "gpu_in_use", lambda: True)
     with pytest.warns(UserWarning, match="A model is on the GPU"):
-        simulate(PredictionSharing(rounds=1), trio()[1:], POOL, test=TEST, workers=2)
+        small_run(trio()[1:], workers=2)
     assert not answered_by_workers
 
 
 @pytest.mark.usefixtures("answered_by_workers")
 def test_a_worker_that_cannot_start_is_done_without_with_a_warning(monkeypatch):
     monkeypatch.setattr(worker_pool, "PROGRAM", "import absent")
-    run = partial(simulate, PredictionSharing(rounds=3), trio()[1:], POOL, test=TEST)
+    run = partial(small_run, trio()[1:], rounds=3)
     with pytest.warns(UserWarning, match=r"could not start \(ended with status 1\).* slower"):
         shared = run(workers=2)
     same_numbers(shared, run(workers=1))

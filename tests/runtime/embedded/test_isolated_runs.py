@@ -37,7 +37,7 @@ def nothing_is_left_running():
 
 def run(parties, workers=1, out=None, **settings):
     strategy = PredictionSharing(**{"rounds": 2, "validation_share": 0, **settings})
-    return simulate(strategy, parties, POOL, test=TEST, workers=workers, out=out)
+    return simulate(strategy, parties, POOL[:100], test=TEST, workers=workers, out=out)
 
 
 def with_faults(faults):

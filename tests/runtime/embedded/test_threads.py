@@ -29,7 +29,7 @@ def noisy_run(rounds):
     descent = SGDClassifier(loss="log_loss", max_iter=3, tol=None)
     parties = [Party("a", Noisy(), own(0)), Party("b", descent, own(1))]
     strategy = PredictionSharing(rounds=rounds, block=5, validation_share=0)
-    return simulate(strategy, parties, POOL, test=TEST, seed=rounds)
+    return simulate(strategy, parties, POOL[:60], test=TEST, seed=rounds)
 
 
 def in_a_thread(work):

@@ -10,21 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from xgboost import XGBClassifier
+import tomli_w
 
-from flower_cl import LabelSharing, Party, PredictionSharing, Topology, load, simulate
-from tests.helpers import (
-    POOL,
-    ROOT,
-    TEST,
-    Consortium,
-    cli,
-    net,
-    own,
-    quick,
-    same_scores,
-    trio,
-)
+from flower_cl import LabelSharing, load, simulate
+from tests.helpers import Consortium, cli, same_scores
 
 pytestmark = [pytest.mark.flower, pytest.mark.usefixtures("no_reports")]
 
@@ -38,24 +27,12 @@ def nothing_is_left_running(monkeypatch):
             assert process.pid == os.getpid() or mark not in process.environ().values()
 
 
-@pytest.fixture
-def one_actor(monkeypatch):
-    """Give Ray one core, so that it starts one actor. Each takes seconds to import the models."""
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+def give_ray(cores, monkeypatch):
+    """Ray starts an actor for each core, and each takes seconds to import the models."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", str(cores))
 
 
-def test_mixed_models_get_the_embedded_open_numbers_when_sealed():
-    parties = [
-        *trio()[:2],
-        Party("net", quick(net(), epochs=3), own(2)),
-        Party("xgboost", XGBClassifier(n_estimators=5), own(3)),
-    ]
-    strategy = partial(PredictionSharing, rounds=2, block=6, graph=Topology("ring", every=4))
-    run = partial(simulate, parties=parties, pool=POOL, test=TEST, seed=3)
-    same_scores(run(strategy(), engine="flower"), run(strategy(exchange="open")))
-
-
-FLAKY = """
+MODELS = """
 from pathlib import Path
 from sklearn.tree import DecisionTreeClassifier
 
@@ -64,28 +41,46 @@ class Flaky(DecisionTreeClassifier):
         if len(X) > 100 and Path(__file__).with_name("broken").exists():
             raise RuntimeError("out of fuel")
         return super().fit(X, y, sample_weight)
+
+def net():
+    from torch import nn
+
+    return nn.Sequential(nn.Linear(64, 24), nn.ReLU(), nn.Dropout(0.2), nn.Linear(24, 10))
 """
+MIXED = {
+    "seed": 3,
+    "strategy": {"rounds": 2, "block": 6, "graph": {"kind": "ring", "every": 4}},
+    "data": {"dataset": "digits", "train_rows": 50, "pool_rows": 200},
+    "party": [
+        {"name": "logistic", "model": "sklearn.linear_model:LogisticRegression"},
+        {"name": "tree", "model": "mixed_models:Flaky"},
+        {"name": "net", "model": "mixed_models:net", "torch": {"epochs": 3}},
+        {"name": "xgboost", "model": "xgboost:XGBClassifier", "params": {"n_estimators": 2}},
+    ],
+}
 
 
-@pytest.mark.usefixtures("one_actor")
-def test_a_failed_run_exits_non_zero_and_then_resumes():
-    Path("flaky.py").write_text(FLAKY)
-    command = ["run", ROOT / "simulations/pair.toml", "--set", "party.tree.model=flaky:Flaky"]
-    command += ["--set", f"python_path=['{Path.cwd()}']", "--set", "rounds=1"]
-    command += ["--set", "data.pool_rows=200"]
+def test_a_sealed_run_of_mixed_models_fails_and_resumes_to_the_embedded_open_numbers(monkeypatch):
+    Path("mixed_models.py").write_text(MODELS)
+    Path("mixed.toml").write_text(tomli_w.dumps(MIXED))
+    on_flower = "run", "mixed.toml", "--out", "run", "--engine", "flower"
     Path("broken").touch()
-    failed = cli(*command, "--out", "run", "--engine", "flower")
+    give_ray(1, monkeypatch)
+    failed = cli(*on_flower)
     assert failed.exit_code == 1
     assert "Party 'tree': RuntimeError: out of fuel" in failed.stderr
+
     Path("broken").unlink()
-    cli(*command, "--out", "run", "--engine", "flower", "--resume")
-    cli(*command, "--out", "unbroken")
+    give_ray(2, monkeypatch)  # so that the parties move between actors
+    cli(*on_flower, "--resume")
+    cli("run", "mixed.toml", "--out", "unbroken", "--set", "exchange=open")
+    assert load("run").summary["exchange"] == "sealed"
     same_scores(load("run"), load("unbroken"))
 
 
-@pytest.mark.usefixtures("one_actor")
-def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_process():
-    world = Consortium()
+def test_label_sharing_gets_the_embedded_numbers_and_is_tracked_live_in_this_process(monkeypatch):
+    give_ray(1, monkeypatch)
+    world = Consortium(pool=60)
     records = []
     tracked = Path("tracked").absolute()
     only_here = threading.Lock()  # a tracker needn't be fit to pickle
