@@ -2,12 +2,14 @@ import gc
 import os
 import sys
 import tempfile
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import joblib
 import pytest
 from hypothesis import settings
+from sklearn.ensemble import ExtraTreesClassifier
 
 from flower_cl.runtime.flower.sandbox import QUIET
 
@@ -54,6 +56,20 @@ def no_reports():
     import_module("flower_cl.cli.run")  # else it could import the patch, and keep it
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("flower_cl.runtime.simulation.write_report_if_possible", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def small_forests():
+    """Give label sharing's views and its default ensemble few trees, where scores don't matter.
+
+    The parties stay in this process, since workers would not see the patches.
+    """
+    few_trees = partial(ExtraTreesClassifier, n_estimators=5, min_samples_leaf=3)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flower_cl.methods.label_sharing.views.TREES_PER_FOLD", 1)
+        patch.setattr("flower_cl.methods.label_sharing.local.DEFAULT_ENSEMBLE", few_trees)
+        patch.setattr("flower_cl.runtime.embedded.engine.default_workers", lambda job: 1)
         yield
 
 

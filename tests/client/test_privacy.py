@@ -15,9 +15,10 @@ from flower_cl.protocol.records import from_records, to_records
 from flower_cl.protocol.replies import Sent
 from flower_cl.protocol.requests import Finish
 from flower_cl.storage.files import read_archive
-from tests.helpers import POOL, TEST, Consortium, Wire, payloads, trio
+from tests.helpers import POOL, TEST, Wire, payloads, trio
+from tests.methods.label_sharing.helpers import LightConsortium
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 ABC, MARKER = list("abc"), "XYZZY"
 
@@ -25,7 +26,8 @@ ABC, MARKER = list("abc"), "XYZZY"
 def share(disclosure, **options):
     a, *others = trio(pool=POOL, test=TEST)
     wire = Wire([dataclasses.replace(a, disclosure=disclosure), *others], folder="sites")
-    wire.start(PredictionSharing(parties=ABC, rounds=2, block=1, exchange="open", **options))
+    short = {"rounds": 2, "block": 1, "keep_own": False}
+    wire.start(PredictionSharing(parties=ABC, exchange="open", **short | options))
     return wire
 
 
@@ -45,7 +47,7 @@ def test_labels_only_whatever_the_coordinator_asks():
 
 
 def test_scores_and_counts_can_be_withheld_and_the_party_still_learns():
-    wire = share(Disclosure(scores=False, class_counts=False), out="run")
+    wire = share(Disclosure(scores=False, class_counts=False), out="run", keep_own=True)
     for _, reply in wire.exchanged(TrainRequest, "a") + wire.exchanged(Finish, "a"):
         for body in (reply, *payloads(reply)):
             told = {key for key, value in body if value is not None}
@@ -81,7 +83,7 @@ def test_a_cap_is_enforced_against_a_coordinator_that_ignores_it():
 
 
 def test_label_sharing_obeys_the_same_choices():
-    world = Consortium()
+    world = LightConsortium()
     wire = Wire(world.parties(disclosure=Disclosure(predictions="labels", scores=False)))
     wire.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=20, exchange="open"))
     arrays = [
@@ -144,7 +146,7 @@ class XYZZYModel(LogisticRegression):
 
 @pytest.mark.parametrize("quorum", [1, 2])
 def test_a_marker_in_rows_model_and_exception_never_reaches_the_coordinator(quorum, caplog):
-    world = Consortium()
+    world = LightConsortium()
     rows, labels = world.old
     parties = [
         Party(

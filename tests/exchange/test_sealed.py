@@ -27,10 +27,12 @@ from flower_cl import (
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.protocol.replies import Sent
 from tests.cheats import looks_random
-from tests.helpers import POOL, TEST, Consortium, Wire, X, net, own, quick, same_scores, trio
+from tests.helpers import POOL, TEST, Wire, X, net, own, quick, same_scores, trio
+from tests.methods.label_sharing.helpers import LightConsortium
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 ABC = list("abc")
+SHORT = {"parties": ABC, "rounds": 1, "block": 1, "keep_own": False}
 RING = nx.DiGraph([("a", "b"), ("b", "c", {"weight": 3}), ("c", "a")])
 FLICKERING = Schedule([RING, RING.reverse()], every=1)
 
@@ -56,15 +58,17 @@ def both(kind, parties, *data, test=None, **settings):
         (PredictionSharing, {"graph": Topology("erdos-renyi", p=0.6, every=2), "block": 5}),
         (PredictionSharing, {"consensus": lambda heard: heard.predictions.max(axis=0)}),
         (CollectiveLearning, {"graph": FLICKERING, "score_every": 2}),
-        (FedCT, {}),
+        (FedCT, {"keep_own": False}),
     ],
 )
 def test_prediction_sharing_gives_the_open_numbers(kind, settings):
     parties = steppers()
     shy = Disclosure(predictions="rounded", scores=False, class_counts=False)
     parties[2] = dataclasses.replace(parties[2], disclosure=shy)
-    settings = {"rounds": 2, "block": 3, "validation_share": 0.5, **settings}
-    plain, sealed = both(kind, parties, POOL[:128], test=TEST, **settings)
+    # The choice of the final model comes after all exchanges, so only the defaults' case has it.
+    short = {"rounds": 2, "block": 3, "validation_share": 0.5, "keep_own": not settings}
+    settings = short | settings
+    plain, sealed = both(kind, parties, POOL[:64], test=TEST, **settings)
     same_scores(plain, sealed)
     for name in ABC:
         np.testing.assert_array_equal(
@@ -88,7 +92,7 @@ def test_so_does_regression():
     ],
 )
 def test_label_sharing_gives_the_open_numbers(kind, settings):
-    world = Consortium(pool=200)  # so that no party reaches its cap on nominations
+    world = LightConsortium(pool=200)  # so that no party reaches its cap on nominations
 
     def skipping(ids):
         return [None if key % 5 == 0 else world.truth[key] for key in ids]
@@ -99,7 +103,7 @@ def test_label_sharing_gives_the_open_numbers(kind, settings):
 @pytest.mark.parametrize("family", ["predictions", "labels"])
 def test_a_party_that_is_away_leaves_the_same_numbers(family):
     def result(exchange):
-        world = Consortium(pool=80)
+        world = LightConsortium(pool=80)
 
         def away(name, request, reply):
             is_second_round = getattr(request, "round", None) == 1
@@ -108,8 +112,10 @@ def test_a_party_that_is_away_leaves_the_same_numbers(family):
             return None
 
         shared = {"parties": ABC, "quorum": 2, "exchange": exchange, "out": exchange}
-        wire = Wire(trio(pool=POOL, test=TEST), away)
-        strategy = PredictionSharing(rounds=3, block=1, validation_share=0, **shared)
+        wire = Wire(trio(pool=POOL[:64], test=TEST), away)
+        strategy = PredictionSharing(
+            rounds=3, block=1, validation_share=0, keep_own=False, **shared
+        )
         if family == "labels":
             every_round = Disclosure(family="label-sharing", max_views=3)
             wire = Wire(world.parties(disclosure=every_round), away)
@@ -123,9 +129,9 @@ def test_a_party_that_is_away_leaves_the_same_numbers(family):
 
 
 def test_the_coordinator_gets_only_noise_and_keeps_only_noise():
-    world = Consortium(pool=60)
+    world = LightConsortium(pool=60)
     predictions = Wire(trio(pool=POOL[:128]))
-    predictions.start(PredictionSharing(parties=ABC, rounds=1, exchange="sealed", out="run"))
+    predictions.start(PredictionSharing(**SHORT | {"block": 100}, exchange="sealed", out="run"))
     labels = Wire(world.parties())
     labels.start(LabelSharing(parties=ABC, oracle=world.oracle, budget=10, exchange="sealed"))
     for wire in (predictions, labels):
@@ -139,7 +145,7 @@ def test_the_coordinator_gets_only_noise_and_keeps_only_noise():
 
 def test_a_payload_travels_only_along_its_edges():
     wire = Wire(trio(pool=POOL))
-    wire.start(PredictionSharing(parties=ABC, rounds=1, exchange="sealed", graph=RING))
+    wire.start(PredictionSharing(**SHORT, exchange="sealed", graph=RING))
     (_, first), (second, _) = wire.exchanged(TrainRequest, "a")
     assert [set(envelope.keys) for envelope in first.envelopes] == [{"a", "b"}]
     assert [x.sender for x in second.incoming[0].deliveries] == ["a", "c"]
@@ -169,13 +175,12 @@ def test_a_rule_of_ones_own_is_set_at_the_site():
     receivers = set()
     a, b, c = trio(pool=POOL)
     parties = [dataclasses.replace(a, consensus=loudest), b, c]
-    short = {"parties": ABC, "rounds": 1, "block": 1}
-    Wire(parties).start(PredictionSharing(**short, exchange="sealed"))
+    Wire(parties).start(PredictionSharing(**SHORT, exchange="sealed"))
     assert receivers == {"a"}
 
     wire = Wire(parties, folder="sites")
     with pytest.raises(SetupError, match="'b' and 'c': each is set up wrongly"):
-        wire.start(PredictionSharing(**short, exchange="sealed", consensus=loudest))
+        wire.start(PredictionSharing(**SHORT, exchange="sealed", consensus=loudest))
     assert "never names code" in Path("sites/b/last_error.txt").read_text()
     assert "loudest" not in "".join(x.content["flower_cl"]["body"] for x in wire.raw)
     with pytest.raises(SetupError, match="only sealed exchange would use"):
@@ -183,10 +188,10 @@ def test_a_rule_of_ones_own_is_set_at_the_site():
 
 
 def test_joint_scoring_is_sealed_like_the_run_that_it_follows():
-    world = Consortium(pool=80)
+    world = LightConsortium(pool=80)
     wire = Wire(world.parties(batch=world.test[0][:50]), folder="sites")
     wire.start(
-        LabelSharing(parties=ABC, oracle=world.oracle, budget=20, exchange="sealed", out="run")
+        LabelSharing(parties=ABC, oracle=world.oracle, budget=10, exchange="sealed", out="run")
     )
 
     def scores(**settings):

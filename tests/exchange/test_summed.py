@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import (
     DSFL,
@@ -37,7 +38,7 @@ from flower_cl.tasks.classification import Classification
 from tests.cheats import AGGREGATOR, add, looks_random
 from tests.helpers import POOL, TEST, Wire, X, same_scores, trio
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
 ABC = list("abc")
 
 
@@ -160,10 +161,11 @@ def test_masks_cancel_only_among_parties_that_opened_the_same_group_secret(
 
     monkeypatch.setattr(sealing, "unseal", open_to_another_at_c)
     monkeypatch.setattr(Masks, "cover", note_first_masks)
-    strategy = PredictionSharing(parties=ABC, rounds=1, exchange="summed")
+    strategy = PredictionSharing(parties=ABC, rounds=1, block=1, keep_own=False, exchange="summed")
     if kind == "votes":
         strategy = PrivateSharing(parties=ABC, classes=list(range(10)))
-    wire = Wire(trio(pool="synthetic" if kind == "survey" else POOL[:60]))
+    parties = trio(pool="synthetic" if kind == "survey" else POOL[:60])
+    wire = Wire([dataclasses.replace(x, model=GaussianNB(var_smoothing=0.1)) for x in parties])
     with nullcontext() if is_one_secret else pytest.raises(RunError, match="refused the sum"):
         wire.start(strategy)
     assert len(masks) == 3
@@ -173,14 +175,15 @@ def test_masks_cancel_only_among_parties_that_opened_the_same_group_secret(
 def test_a_simulation_shows_the_scores_that_its_parties_would_disclose():
     a, b, c = trio()
     parties = [dataclasses.replace(a, disclosure=Disclosure(scores=False)), b, c]
-    simulate(PredictionSharing(rounds=1, exchange="summed"), parties, POOL, test=TEST, out="run")
+    strategy = PredictionSharing(rounds=1, block=1, keep_own=False, exchange="summed")
+    simulate(strategy, parties, POOL, test=TEST, out="run")
     assert load("run").scores["together"].isna().tolist() == [True, False, False]
 
 
 def test_a_missing_party_stops_the_run_which_then_resumes():
     def start(out, tamper=None, **settings):
         strategy = PredictionSharing(
-            parties=ABC, rounds=2, block=2, exchange="summed", out=out, **settings
+            parties=ABC, rounds=2, block=2, keep_own=False, exchange="summed", out=out, **settings
         )
         Wire(trio(pool=POOL, test=TEST), tamper, folder=f"{out}/parties").start(strategy)
         return load(out)

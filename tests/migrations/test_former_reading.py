@@ -16,7 +16,7 @@ from flower_cl.storage.stores import FolderStore
 from tests.helpers import ROOT, Wire
 from tests.misread import CLASS, PARTS, PROGRAMS, ZIPS, at_sites, from_files, rows_of
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 NUMBERS = [0, 1, 2]
 CODES = [1.1, 2.5, 3.0]

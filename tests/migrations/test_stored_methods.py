@@ -18,7 +18,10 @@ from flower_cl.privacy.budget import Budget
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import ROOT, Wire
 
-pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.usefixtures("no_reports", "small_forests"),
+    pytest.mark.filterwarnings("ignore"),
+]
 
 FORMATS = {path.name: path for path in sorted(ROOT.glob("tests/fixtures/format-*-runs"))}
 EXPECTED = {

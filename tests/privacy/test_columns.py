@@ -11,17 +11,24 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, Disclosure, JointScoring, LabelSharing, Party, simulate
 from flower_cl.data.rows import Array
+from flower_cl.methods.label_sharing import views
 from flower_cl.methods.label_sharing.messages import NominateRequest, RefitRequest
 from flower_cl.methods.label_sharing.relevance import Mask, related_columns
 from simulations.benchmarks.unrelated import leaks
 from tests.helpers import Wire, payloads
-from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in
+from tests.methods.label_sharing.helpers import LightConsortium, level_one_in
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
+
+DEFAULT_TREES = views.TREES_PER_FOLD
 
 
 @pytest.mark.parametrize("classes", [2, 10])
-def test_a_reader_finds_an_unrelated_column_in_exact_predictions_and_not_by_default(classes):
+def test_a_reader_finds_an_unrelated_column_in_exact_predictions_and_not_by_default(
+    classes, monkeypatch
+):
+    monkeypatch.setattr(views, "TREES_PER_FOLD", DEFAULT_TREES)
+
     def best(predictions):
         found = leaks(classes, 0, predictions, batch_size=100)
         return found.query("column == 'unrelated'")["r2"].max()
@@ -47,8 +54,8 @@ def all_sent(kind, rows, labels, folder, **disclosed):
     shared = {"pool": rows[100:350], "batch": rows[350:], "ensemble": LogisticRegression()}
     old = (rows[:100], labels[:100])
     parties = [
-        Party("a", LogisticRegression(), old, disclosure=disclosure, **shared),
-        Party("b", columns=["x"], **shared),
+        Party("a", LogisticRegression(), old, disclosure=disclosure, trained=False, **shared),
+        Party("b", columns=["x"], prepare=False, **shared),
     ]
     wire = Wire(parties, folder=f"{folder}/parties")
     buying = {"oracle": labels.__getitem__, "budget": 60, "batch_size": 30, "sampling": "random"}
@@ -117,7 +124,7 @@ def nominated(wire):
 
 
 def test_a_site_nominates_a_fifth_of_its_pool_at_most_over_all_runs():
-    world = QuickConsortium(pool=200)
+    world = LightConsortium(pool=200)
     greedy = {
         "parties": ["a", "b"],
         "oracle": world.oracle,
@@ -135,9 +142,9 @@ def test_a_site_nominates_a_fifth_of_its_pool_at_most_over_all_runs():
 
 
 def test_a_site_releases_views_of_one_pool_in_three_runs():
-    world = QuickConsortium(pool=60)
+    world = LightConsortium(pool=60)
 
-    def views(seed, parties):
+    def released(seed, parties):
         wire = Wire(parties[:2], folder="sites")
         buying = {"oracle": lambda ids: [x % 2 for x in range(len(ids))], "budget": 10}
         wire.start(LabelSharing(parties=["a", "b"], exchange="open", seed=seed, **buying))
@@ -145,7 +152,7 @@ def test_a_site_releases_views_of_one_pool_in_three_runs():
         assert envelopes
         return {x.view for x in level_one_in(envelopes)} - {"base"}
 
-    assert all(views(seed, world.parties(model=None, test=None)) for seed in range(3))
+    assert all(released(seed, world.parties(model=None, test=None)) for seed in range(3))
     with pytest.warns(UserWarning, match="To release more, state max_views"):
-        assert not views(3, world.parties(model=None, test=None))
-    assert views(4, QuickConsortium(pool=61).parties(model=None, test=None))
+        assert not released(3, world.parties(model=None, test=None))
+    assert released(4, LightConsortium(pool=61).parties(model=None, test=None))

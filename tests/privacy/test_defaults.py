@@ -31,13 +31,14 @@ from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.requests import Renewal
 from flower_cl.runtime.job import with_population
 from flower_cl.storage.run_folder import RunFolder
-from tests.helpers import Consortium, Wire, same_scores
+from tests.helpers import Wire, same_scores
+from tests.methods.label_sharing.helpers import LightConsortium
 from tests.surveys import clinics, numbers
 
-pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 ABC = list("abc")
-SHORT = {"rounds": 3, "block": 2}
+SHORT = {"rounds": 3, "block": 2, "keep_own": False}
 
 
 def at_sites(strategy, parties):
@@ -61,14 +62,14 @@ def envelopes_sent(since=0):
 
 
 def small_parties(**shared):
-    shared = {"pool": numbers(3, 60)[0], "test": numbers(4, 200), **shared}
+    shared = {"pool": numbers(3, 60)[0], "test": numbers(4, 100), **shared}
     return clinics([numbers(seed) for seed in range(3)], model=GaussianNB(), **shared)
 
 
 def made(kind, **settings):
     """A strategy and its parties."""
     if issubclass(kind, LabelSharing):
-        world = Consortium(pool=80)  # so that no party reaches its cap on nominations, a fifth
+        world = LightConsortium(pool=80)  # so that no party reaches its cap on nominations, a fifth
         return kind(oracle=world.oracle, budget=12, batch_size=4, **settings), world.parties()[:2]
     return kind(**SHORT, **settings), small_parties()
 
@@ -132,7 +133,7 @@ def stop_after(last_round):
 
 
 @pytest.fixture(scope="module")
-def sealed_throughout(kind, tmp_path_factory):
+def sealed_throughout(kind, tmp_path_factory, small_forests):
     out = tmp_path_factory.mktemp("whole")
     strategy, parties = made(kind, out=out)
     strategy = amended(strategy, parties=[party.name for party in parties])

@@ -41,7 +41,10 @@ from tests.cheats import Caller, delivery, listed_sites
 from tests.helpers import ROOT, Wire
 from tests.methods.label_sharing.helpers import QuickConsortium
 
-pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.usefixtures("no_reports", "small_forests"),
+    pytest.mark.filterwarnings("ignore"),
+]
 
 WORLD = QuickConsortium(pool=60, ids=[f"client-{number}" for number in range(60)])
 TEST = (WORLD.test[0][:60].set_axis([f"case-{x}" for x in range(60)]), WORLD.test[1][:60])
@@ -81,7 +84,7 @@ def labeling(**settings):
 
 
 def predicting(**settings):
-    usual = {"rounds": 1, "block": 1, "calibrate": False, "exchange": "sealed"}
+    usual = {"rounds": 1, "block": 1, "calibrate": False, "keep_own": False, "exchange": "sealed"}
     return PredictionSharing(**{"parties": NAMES, **usual, **settings})
 
 

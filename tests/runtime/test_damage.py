@@ -30,7 +30,7 @@ def start(out, exchange, stop=False, **settings):
     ]
     strategy = PredictionSharing(
         parties=list("abc"), rounds=2, block=1, validation_share=0, exchange=exchange, out=out,
-        **settings,
+        keep_own=False, **settings,
     )  # fmt: skip
     Wire(parties, interrupt, folder=f"{out}/parties").start(strategy)
     return load(out)

@@ -9,10 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, RunError, SetupError, simulate
+from flower_cl.methods.label_sharing import views
 from flower_cl.server.strategy import Collaboration
 from tests.helpers import POOL, TEST, Consortium, net, own, quick, same_numbers, trio
 
-pytestmark = pytest.mark.usefixtures("no_reports", "one_process")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 TEST_ROWS = 30
 
@@ -28,15 +29,10 @@ def predictions(parties=None, rounds=2, **options):
     return simulate(
         PredictionSharing(rounds=rounds, block=2, validation_share=0),
         parties,
-        POOL[:128],
+        POOL[:64],
         test=(TEST[0][:TEST_ROWS], TEST[1][:TEST_ROWS]),
         **options,
     )
-
-
-def labels(world, **options):
-    strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6, metric="accuracy")
-    return simulate(strategy, [array_party(world, name) for name in "ab"], **options)
 
 
 def array_party(world, name):
@@ -49,6 +45,21 @@ def array_party(world, name):
     return Party(name, model, pool=pool, test=test, trained=False, ensemble=GaussianNB())
 
 
+@pytest.fixture
+def views_fitted_once(monkeypatch):
+    """Reuse the views' models wherever the rows, the labels and the seed are the same."""
+    fit, fitted = views._fit_both, {}
+
+    def fit_once(rows, codes, seed):
+        key = (rows.tobytes(), codes.tobytes(), seed)
+        if key not in fitted:
+            fitted[key] = fit(rows, codes, seed)
+        return fitted[key]
+
+    monkeypatch.setattr(views, "_fit_both", fit_once)
+
+
+@pytest.mark.usefixtures("views_fitted_once")
 @pytest.mark.parametrize("family", ["predictions", "labels"])
 @pytest.mark.parametrize(
     "fault",
@@ -56,8 +67,15 @@ def array_party(world, name):
     ids=["ctrl-c", "full disk"],
 )
 def test_a_run_that_breaks_at_any_write_resumes_to_the_unbroken_numbers(family, fault, monkeypatch):
-    def go(world, **options):
-        return labels(world, **options) if family == "labels" else predictions(**options)
+    world = Consortium(pool=30, ids=range(30))
+    labelers = [array_party(world, name) for name in "ab"]
+
+    def go(**options):
+        world.asked = []
+        if family == "predictions":
+            return predictions(**options)
+        strategy = LabelSharing(oracle=world.oracle, budget=12, batch_size=6, metric="accuracy")
+        return simulate(strategy, labelers, **options)
 
     def fsync(descriptor):
         writes.append(descriptor)
@@ -66,15 +84,15 @@ def test_a_run_that_breaks_at_any_write_resumes_to_the_unbroken_numbers(family, 
 
     monkeypatch.setattr(os, "fsync", fsync)
     writes, good_writes = [], float("inf")
-    expected = go(Consortium(pool=40, ids=range(40)), out="unbroken")
+    expected = go(out="unbroken")
     for breaking_point in range(isinstance(fault, OSError), len(writes), 2):
-        world, writes, good_writes = Consortium(pool=40, ids=range(40)), [], breaking_point
+        writes, good_writes = [], breaking_point
         with pytest.raises((type(fault), RunError)):
-            go(world, out=f"run-{breaking_point}")
+            go(out=f"run-{breaking_point}")
         ledger = Path(f"run-{breaking_point}/labels.json")
         on_disk = ledger.read_text().count('"labeled"') if ledger.exists() else 0
-        good_writes, world.asked = float("inf"), []
-        same_numbers(go(world, out=f"run-{breaking_point}", resume=True), expected)
+        good_writes = float("inf")
+        same_numbers(go(out=f"run-{breaking_point}", resume=True), expected)
         assert world.asked == expected.queried[on_disk:]
 
 

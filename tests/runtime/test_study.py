@@ -14,7 +14,7 @@ from tests.helpers import ROOT, cli
 STUDY = """
 scenario = "pair.toml"
 seeds = 2
-set = { rounds = 1, data.pool_rows = 200 }
+set = { rounds = 1, block = 2, keep_own = false, data.pool_rows = 60 }
 grid = { gamma = [0, 100] }
 case = { few = { data.train_rows = 20 }, more = {} }
 """
@@ -36,7 +36,8 @@ def test_a_study_carries_on_and_its_table_holds_each_runs_numbers():
     assert "few, gamma 100" in done.stdout
     assert {path.name for path in Path().glob("*.png")} == {"study-scores.png", "study-curves.png"}
 
-    changes = {"rounds": 1, "data.pool_rows": 200, "gamma": 100, "data.train_rows": 20}
+    changes = {"rounds": 1, "block": 2, "keep_own": False, "data.pool_rows": 60}
+    changes |= {"gamma": 100, "data.train_rows": 20}
     scenario = load_scenario("pair.toml", seed=1, changes=changes)
     expected = simulate(scenario.strategy, scenario.parties).scores["together"].round(4)
     own = "case == 'few' and `strategy.gamma` == 100 and seed == 1 and quantity == 'together'"

@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import C2AL, LabelSharing, Party, Paused, PredictionSharing, load, simulate
 from tests.helpers import Consortium
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 X, Y = load_iris(return_X_y=True)
 

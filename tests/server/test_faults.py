@@ -18,13 +18,15 @@ from tests.helpers import (
     EXACT,
     POOL,
     TEST,
-    Consortium,
     Wire,
     payloads,
     same_numbers,
     trio,
     with_payloads,
 )
+from tests.methods.label_sharing.helpers import LightConsortium
+
+pytestmark = pytest.mark.usefixtures("small_forests")
 
 ABC = list("abc")
 ROUND_ONE = 4
@@ -32,13 +34,13 @@ ROUND_ONE = 4
 
 
 def strategy(**options):
-    return PredictionSharing(
-        **{"parties": ABC, "rounds": 3, "block": 2, "out": "run", "wait": 0, **options}
-    )
+    short = {"rounds": 3, "block": 2, "keep_own": False}
+    return PredictionSharing(**{"parties": ABC, "out": "run", "wait": 0, **short, **options})
 
 
 def parties():
-    return trio(pool=POOL[:128], test=TEST)
+    a, b, c = trio(pool=POOL[:64], test=(TEST[0][:100], TEST[1][:100]))
+    return [dataclasses.replace(a, model=c.model), b, c]
 
 
 def in_round_one(name, request):
@@ -62,7 +64,7 @@ def left_out():
     [
         (lambda x: {"predictions": x.predictions * np.nan}, "NaN"),
         (lambda x: {"predictions": x.predictions[1:]}, "wrong shape"),
-        (lambda x: {"predictions": np.tile(x.predictions, (9999, 1))}, "past the limit"),
+        (lambda x: {"predictions": np.tile(x.predictions, (20_000, 1))}, "past the limit"),
         (lambda x: {"predictions": x.predictions * 2}, "no probabilities"),
         (lambda x: {"predictions": x.predictions * 2 - 0.1}, "no probabilities"),
         (lambda x: {"predictions": np.full(len(x.predictions), 10, np.uint8)}, "no class"),
@@ -79,7 +81,7 @@ def test_a_bad_reply_is_dropped_and_named(damage, reason):
             return None
         return with_payloads(reply, lambda x: x.model_copy(update=damage(x)))
 
-    Wire(parties(), tamper).start(strategy(quorum=2, exchange="open", rounds=2, keep_own=False))
+    Wire(parties(), tamper).start(strategy(quorum=2, exchange="open", rounds=2))
     ((number, name, why),) = left_out()
     assert (number, name) == (1, "b")
     assert reason in why
@@ -245,7 +247,7 @@ def test_label_sharing_goes_on_without_a_party_which_then_catches_up(exchange, k
             return False
         return None
 
-    world = Consortium(pool=160)
+    world = LightConsortium(pool=160)
     settings = {"oracle": world.oracle, "budget": 30, "quorum": 2, "exchange": exchange}
     exact = amended(EXACT, family="label-sharing")  # so that all end with the same stack
     wire = Wire(world.parties(disclosure=exact), tamper, folder="run/parties")

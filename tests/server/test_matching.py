@@ -25,18 +25,20 @@ from flower_cl.protocol.records import TEXT
 from flower_cl.protocol.replies import KeyedDigests
 from flower_cl.protocol.requests import Finish, Hello
 from flower_cl.scenario.site import Site
-from tests.helpers import POOL, TEST, Consortium, Wire, own, same_scores
+from tests.helpers import POOL, TEST, Wire, own, same_scores
+from tests.methods.label_sharing.helpers import LightConsortium
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
-WORLD = Consortium(pool=60, ids=[f"client-{number}" for number in range(60)])
+WORLD = LightConsortium(pool=60, ids=[f"client-{number}" for number in range(60)])
 NAMES = ["a", "b", "c"]
 PARTLY = {"a": slice(0, 50), "b": slice(5, 60), "c": slice(3, 55)}
 COMMON = dict.fromkeys(NAMES, slice(5, 50))
 
 
 def short(**settings):
-    return PredictionSharing(**{"rounds": 2, "block": 2, "calibrate": False, **settings})
+    usual = {"rounds": 2, "block": 2, "calibrate": False, "keep_own": False}
+    return PredictionSharing(**usual | settings)
 
 
 def viewers(kept=None, shuffled=False, **settings):

@@ -7,7 +7,10 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import LabelSharing, Party, PredictionSharing, load, simulate
 from flower_cl.protocol.replies import Declined, Ready
-from tests.helpers import POOL, TEST, Consortium, Wire, X, own, payloads, with_payloads
+from tests.helpers import POOL, TEST, Wire, X, own, payloads, with_payloads
+from tests.methods.label_sharing.helpers import LightConsortium
+
+pytestmark = pytest.mark.usefixtures("small_forests")
 
 NAMES = list("abcd")
 PRICES = 3e5 + 2e5 * X[:, 20] + 1e5 * X[:, 43]
@@ -62,7 +65,8 @@ def assert_only_a_was_left_out():
 def test_in_prediction_sharing(exchange, kind, change):
     model = GaussianNB(var_smoothing=0.1)
     parties = [Party(x, model, own(i), pool=POOL[:64], test=TEST) for i, x in enumerate(NAMES)]
-    settings = {"rounds": 1, "block": 1, "validation_share": 0, "quorum": 3, "wait": 0}
+    settings = {"rounds": 1, "block": 1, "validation_share": 0, "keep_own": False}
+    settings |= {"quorum": 3, "wait": 0}
     strategy = PredictionSharing(parties=NAMES, exchange=exchange, out="run", **settings)
     Wire(parties, changing(kind, change)).start(strategy)
     assert_only_a_was_left_out()
@@ -85,7 +89,7 @@ def test_in_regression(change):
     [("Nominations", {"places": [10**6]}), ("Profile", {"ids": list(range(40))})],
 )
 def test_in_label_sharing(kind, change):
-    world = Consortium(pool=40)
+    world = LightConsortium(pool=40)
     settings = {"oracle": world.oracle, "budget": 8, "quorum": 2, "exchange": "sealed"}
     strategy = LabelSharing(parties=list("abc"), out="run", **settings)
     Wire(world.parties(), changing(kind, change)).start(strategy)

@@ -17,7 +17,8 @@ from flower_cl import Disclosure, LabelSharing, Party, PredictionSharing, SetupE
 from flower_cl.cli.display import progress
 from flower_cl.runtime.study import Trial
 from flower_cl.storage.files import read_json
-from tests.helpers import POOL, ROOT, TEST, Consortium, Wire, cli, own, run
+from tests.helpers import POOL, ROOT, TEST, Wire, cli, own, run
+from tests.methods.label_sharing.helpers import LightConsortium
 
 BOTH = ["tensorboard", "mlflow"]
 PAIR = ROOT / "simulations/pair.toml"
@@ -49,7 +50,7 @@ def pair(names="ab", **shared):
 
 
 def tracked(trackers, parties=None, **options):
-    strategy = PredictionSharing(rounds=2, block=1, trackers=trackers)
+    strategy = PredictionSharing(rounds=2, block=1, keep_own=False, trackers=trackers)
     return simulate(strategy, parties or pair(), **options)
 
 
@@ -157,7 +158,9 @@ def test_a_library_that_is_added_on_a_resume_gets_the_earlier_rounds(monkeypatch
 def test_withheld_scores_are_absent(exchange, disclosure):
     records = []
     trackers = ["tensorboard", records.append]
-    strategy = PredictionSharing(rounds=1, block=1, exchange=exchange, trackers=trackers)
+    strategy = PredictionSharing(
+        rounds=1, block=1, keep_own=False, exchange=exchange, trackers=trackers
+    )
     simulate(strategy, pair("abc", disclosure=disclosure), out="run")
     figures = {"steps", "bytes_sent", "bytes_received"}
     keys = {"run", "round", "rounds", "party", *figures}
@@ -165,10 +168,11 @@ def test_withheld_scores_are_absent(exchange, disclosure):
     assert {chart.partition("/")[0] for chart in in_tensorboard("run/tensorboard")} == figures
 
 
+@pytest.mark.usefixtures("small_forests")
 def test_label_sharing_is_tracked():
-    world = Consortium(pool=40)
+    world = LightConsortium(pool=40)
     strategy = LabelSharing(oracle=world.truth, budget=10, trackers=["tensorboard"])
-    result = simulate(strategy, world.parties(), out="run")
+    result = simulate(strategy, world.parties()[:2], out="run")
     charts = in_tensorboard("run/tensorboard")
     assert charts["labels"] == [(0, 0), (1, 10)]
     scores = result.summary["parties"]["a"]
@@ -203,7 +207,7 @@ def test_any_legal_name_has_its_own_chart(kind, store, monkeypatch):
         monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
         monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("folder").absolute().as_uri())
     names = ["a&b", "a+b", "a_b", "..", "/x//", "銀" * 100]
-    strategy = PredictionSharing(rounds=1, block=1, trackers=BOTH)
+    strategy = PredictionSharing(rounds=1, block=1, keep_own=False, trackers=BOTH)
     result = simulate(strategy, pair(names), out="run")
     assert_shows(in_tensorboard("run/tensorboard"), result)
     charts = in_mlflow(mlflow.MlflowClient())
@@ -300,7 +304,7 @@ def test_a_missing_library_is_refused_before_anything_starts(library, engine, mo
 
 def test_a_scenario_names_trackers_and_the_bar_counts_the_rounds():
     Path("watching.py").write_text("def note(record):\n print('saw', record['round'])")
-    changes = [f"python_path=['{Path.cwd()}']", "rounds=1"]
+    changes = [f"python_path=['{Path.cwd()}']", "rounds=1", "block=2", "keep_own=false"]
     command = ["run", PAIR, "--out", "run", *(f"--set={change}" for change in changes)]
     done = cli(*command, "--set", "trackers=['watching:note']")
     assert "saw 1" in done.output

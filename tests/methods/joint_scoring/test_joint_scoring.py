@@ -7,7 +7,9 @@ import pytest
 
 from flower_cl import C2AL, JointScoring, LabelSharing, SetupError, load
 from tests.helpers import Wire
-from tests.methods.label_sharing.helpers import QuickConsortium
+from tests.methods.label_sharing.helpers import LightConsortium
+
+pytestmark = pytest.mark.usefixtures("small_forests")
 
 
 def train(kind, world, budget):
@@ -16,7 +18,7 @@ def train(kind, world, budget):
 
 
 def test_batches_without_ids_are_refused_where_a_column_shows_another_order():
-    world = QuickConsortium(pool=30)
+    world = LightConsortium(pool=30)
     train(C2AL, world, budget=10)
     batch = world.test[0][:9].reset_index(names="client")
     parties = world.parties(batch=batch)
@@ -27,7 +29,7 @@ def test_batches_without_ids_are_refused_where_a_column_shows_another_order():
 
 @pytest.mark.parametrize("kind", [LabelSharing, C2AL])
 def test_the_parties_score_a_new_batch_in_a_later_run(kind):
-    world = QuickConsortium()
+    world = LightConsortium()
     train(kind, world, budget=20)
     batch = world.test[0][:30]
     parties = world.parties(batch=batch)

@@ -24,6 +24,13 @@ class QuickConsortium(Consortium):
         return super().parties(**{"prepare": False, **changes})
 
 
+class LightConsortium(QuickConsortium):
+    """Its parties also skip the comparison by folds with their base models, which ends a run."""
+
+    def parties(self, **changes):
+        return super().parties(**{"trained": False, **changes})
+
+
 class Study:
     """A run of two batches of four, which a person labels. It starts paused at the first."""
 

@@ -14,19 +14,22 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import C2AL, LabelSharing, Party, SetupError, load, simulate
+from flower_cl.methods.label_sharing import views
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
 from tests.helpers import EXACT, Consortium, Wire, cli, same_numbers
-from tests.methods.label_sharing.helpers import QuickConsortium, level_one_in
+from tests.methods.label_sharing.helpers import LightConsortium, level_one_in
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 both = pytest.mark.parametrize("kind", [LabelSharing, C2AL])
 ABC = list("abc")
+DEFAULT_TREES = views.TREES_PER_FOLD
 
 
 @both
 @pytest.mark.parametrize("classes", [2, 3])
-def test_together_beats_alone_and_new_rows_are_scored_as_in_the_run(kind, classes):
+def test_together_beats_alone_and_new_rows_are_scored_as_in_the_run(kind, classes, monkeypatch):
+    monkeypatch.setattr(views, "TREES_PER_FOLD", DEFAULT_TREES)
     world = Consortium(classes)
     result = simulate(kind(oracle=world.oracle, budget=40, batch_size=20), world.parties())
     assert result.scores["together"].mean() > result.scores["alone"].mean() + 0.05
@@ -52,7 +55,7 @@ def test_together_beats_alone_and_new_rows_are_scored_as_in_the_run(kind, classe
 
 
 def test_c2al_is_the_papers_protocol():
-    world = QuickConsortium()
+    world = LightConsortium()
     parties = [
         dataclasses.replace(p, ensemble_from=i)
         for i, p in enumerate(world.parties(disclosure=EXACT), 1)
@@ -79,16 +82,16 @@ def test_no_shared_prediction_has_seen_its_rows_label():
             raise KeyboardInterrupt
 
     def shared(flipped):
-        world = QuickConsortium()
+        world = LightConsortium()
         world.truth[flipped] = 1 - world.truth[flipped]
         wire = Wire(world.parties()[:2], stop_after_the_views)
         buying = {"oracle": world.oracle, "budget": 20, "batch_size": 20}
         with pytest.raises(KeyboardInterrupt):
             wire.start(LabelSharing(parties=ABC[:2], exchange="open", **buying))
         request, reply = wire.exchanged(RefitRequest, "a")[1]
-        views = level_one_in(reply.envelopes)
-        assert [x.view for x in views] == ["trees", "linear"]
-        return world.asked, request.bought.positions, np.stack([x.predictions for x in views])
+        sent = level_one_in(reply.envelopes)
+        assert [x.view for x in sent] == ["trees", "linear"]
+        return world.asked, request.bought.positions, np.stack([x.predictions for x in sent])
 
     ids, positions, before = shared([])
     for key, position in list(zip(ids, positions, strict=True))[:4]:
@@ -100,7 +103,7 @@ def test_no_shared_prediction_has_seen_its_rows_label():
 @both
 @pytest.mark.filterwarnings("ignore:The peer graph")
 def test_frozen_level_one_crosses_each_edge_once(kind):
-    world = QuickConsortium()
+    world = LightConsortium()
     wire = Wire(world.parties())
     graph = nx.DiGraph(["ab", "cb", "bc"])
     wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, graph=graph, exchange="open"))
@@ -116,10 +119,11 @@ def test_frozen_level_one_crosses_each_edge_once(kind):
 
 @both
 def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
-    world, forest = QuickConsortium(pool=60), RandomForestClassifier(2)
+    world, forest = LightConsortium(pool=60), RandomForestClassifier(2)
     sealed = kind(oracle=world.oracle, budget=20, exchange="sealed")
-    expected = simulate(sealed, world.parties(ensemble=forest))
-    wire = Wire(world.parties(ensemble=forest), shuffle=1, folder="run/parties")
+    parties = world.parties(ensemble=forest, trained=None)
+    expected = simulate(sealed, parties)
+    wire = Wire(parties, shuffle=1, folder="run/parties")
     wire.start(kind(parties=ABC, oracle=world.oracle, budget=20, out="run"))
     same_numbers(load("run"), expected)
     assert load("run").importances == expected.importances
@@ -129,7 +133,7 @@ def test_fresh_clients_in_any_order_get_the_same_numbers(kind):
 @both
 @pytest.mark.parametrize("with_base", [True, False])
 def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base):
-    world, batches = QuickConsortium(), []
+    world, batches = LightConsortium(), []
 
     def oracle(ids):
         batches.append(ids)
@@ -137,7 +141,7 @@ def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base
             return [1] * len(ids)
         return np.where(world.pool.loc[ids, "u"] > world.pool["u"].median(), -7, world.truth[ids])
 
-    parties = world.parties() if with_base else world.parties(model=None)
+    parties = world.parties(trained=None) if with_base else world.parties(model=None)
     with pytest.warns(UserWarning, match="adds a class: '-7'") if with_base else nullcontext():
         result = simulate(kind(oracle=oracle, budget=60), parties[:2])
     assert result.classes_.tolist() == result.models["a"].classes_.tolist() == [-7, 0, 1]
@@ -153,10 +157,12 @@ def test_no_labels_then_one_class_then_a_class_that_nobody_knows(kind, with_base
 def test_identical_rows_are_bought_once_each_within_the_budget(
     kind, sampling, budget, batch_size, bought
 ):
-    world = QuickConsortium(pool=20)
+    world = LightConsortium(pool=20)
     world.pool[:] = 1.0
     strategy = kind(oracle=world.oracle, budget=budget, batch_size=batch_size, sampling=sampling)
-    assert simulate(strategy, world.parties(test=None)[:2]).queried == world.asked
+    # The comparison with the base model, at the end, is the same under every sampling.
+    parties = world.parties(test=None, trained=None if sampling == "random" else False)
+    assert simulate(strategy, parties[:2]).queried == world.asked
     assert len(world.asked) == len(set(world.asked)) == bought
 
 
@@ -164,14 +170,14 @@ def test_identical_rows_are_bought_once_each_within_the_budget(
     ("settings", "by_chance"), [({}, 0), ({"sampling": "margin"}, 4), ({"explore": 0.25}, 2)]
 )
 def test_only_a_rule_that_ranks_leaves_half_to_chance_unasked(settings, by_chance):
-    world = QuickConsortium(pool=30)
+    world = LightConsortium(pool=30)
     strategy = LabelSharing(oracle=world.oracle, budget=8, **settings)
     simulate(strategy, world.parties(ensemble=GaussianNB(), test=None)[:2], out="run")
     assert Path("run/labels.csv").read_text().count(",chance,") == by_chance
 
 
 def test_rows_are_aligned_by_id_whatever_their_order():
-    world = QuickConsortium(ids=[f"{n:03}" for n in range(7, 607, 3)])
+    world = LightConsortium(ids=[f"{n:03}" for n in range(7, 607, 3)])
     strategy, parties = LabelSharing(oracle=world.oracle, budget=10), world.parties()[:2]
     expected = simulate(strategy, parties)
     rows, labels = world.test
@@ -193,7 +199,7 @@ def test_rows_are_aligned_by_id_whatever_their_order():
     ],
 )
 def test_missing_or_repeated_ids_are_refused(damage, cause):
-    world = QuickConsortium()
+    world = LightConsortium()
     a, b, c = world.parties()
     parties = [a, dataclasses.replace(b, pool=damage(world.pool)), c]
     with pytest.raises(SetupError, match=cause):
@@ -205,7 +211,7 @@ def test_missing_or_repeated_ids_are_refused(damage, cause):
 
 @pytest.mark.parametrize("out", ["run", None])
 def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(out):
-    world, calm = QuickConsortium(pool=60), QuickConsortium(pool=60)
+    world, calm = LightConsortium(pool=60), LightConsortium(pool=60)
 
     def run(oracle, **options):
         strategy = LabelSharing(oracle=oracle, budget=20, classes=[0, 1])
@@ -232,7 +238,7 @@ def test_labels_bought_before_the_oracle_raises_are_kept_and_not_bought_again(ou
 
 
 def test_known_labels_come_from_a_file_a_series_or_a_dict():
-    world = QuickConsortium()
+    world = LightConsortium()
     world.truth.rename("label").rename_axis("id").to_csv("known.csv")
     oracles = [world.oracle, "known.csv", world.truth, lambda ids: world.truth[ids[::-1]].to_dict()]
     parties = world.parties(model=None, test=None)[:2]
@@ -241,7 +247,7 @@ def test_known_labels_come_from_a_file_a_series_or_a_dict():
 
 
 def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
-    world = QuickConsortium()
+    world = LightConsortium()
     result = simulate(
         C2AL(oracle=lambda ids: world.oracle(ids).where(np.array(ids) % 2 == 0), budget=15),
         world.parties()[:1],
@@ -253,11 +259,11 @@ def test_a_skipped_row_costs_nothing_and_is_not_asked_again():
 
 def test_an_oracle_that_miscounts_is_refused():
     with pytest.raises(SetupError, match="gave 1 labels for 10 ids"):
-        simulate(C2AL(oracle=lambda ids: [1]), QuickConsortium().parties())
+        simulate(C2AL(oracle=lambda ids: [1]), LightConsortium().parties())
 
 
 def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
-    world = QuickConsortium()
+    world = LightConsortium()
     rows, labels = world.old
     fitted = LogisticRegression().fit(rows[["u"]], labels)
     parties = [
@@ -280,14 +286,15 @@ def test_a_base_model_may_be_trained_from_old_rows_with_fewer_columns():
 
 
 def test_an_unfitted_base_model_is_refused():
-    world = QuickConsortium()
+    world = LightConsortium()
     with pytest.raises(SetupError, match="not fitted"):
-        simulate(C2AL(oracle=world.oracle), world.parties(model=LogisticRegression()))
+        simulate(C2AL(oracle=world.oracle), world.parties(model=LogisticRegression(), trained=None))
 
 
 @both
-def test_without_test_rows_the_scores_are_marked_estimates(kind):
-    world = QuickConsortium()
+def test_without_test_rows_the_scores_are_marked_estimates(kind, monkeypatch):
+    monkeypatch.setattr(views, "TREES_PER_FOLD", DEFAULT_TREES)
+    world = LightConsortium()
     strategy = kind(oracle=world.oracle, budget=80, batch_size=40, sampling="random")
     estimated, tested = (
         simulate(strategy, world.parties(test=None), out="run"),
@@ -301,10 +308,12 @@ def test_without_test_rows_the_scores_are_marked_estimates(kind):
 
 @both
 def test_a_party_with_noise_columns_relies_on_the_others(kind):
-    world = QuickConsortium()
+    world = LightConsortium()
     for table in (world.old[0], world.pool, world.test[0]):
         table[["u", "v"]] = np.random.RandomState(len(table)).normal(size=(len(table), 2))
-    result = simulate(kind(oracle=world.oracle, budget=80, batch_size=40), world.parties())
+    result = simulate(
+        kind(oracle=world.oracle, budget=80, batch_size=40), world.parties(trained=None)
+    )
     shares, scores = result.importances["a"], result.summary["parties"]["a"]
     assert list(shares["columns"]) == ["u", "v"]
     assert shares["parties"]["b"] + shares["parties"]["c"] > 0.6

@@ -18,7 +18,7 @@ from flower_cl.storage.files import read_archive
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import same_numbers
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(2, size=20_000)

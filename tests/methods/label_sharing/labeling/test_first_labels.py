@@ -9,9 +9,9 @@ import pytest
 
 from flower_cl import C2AL, LabelSharing, Paused, Person, RunError, SetupError, load, simulate
 from tests.helpers import ROOT, cli, contents
-from tests.methods.label_sharing.helpers import QuickConsortium
+from tests.methods.label_sharing.helpers import LightConsortium
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 IDS = [f"{n:03}" for n in range(40)]
 
@@ -24,13 +24,13 @@ def run(world, out=None, parties=None, kind=C2AL, resume=False, **options):
 
 @pytest.fixture
 def world():
-    return QuickConsortium(pool=40, ids=IDS)
+    return LightConsortium(pool=40, ids=IDS)
 
 
 @pytest.fixture(scope="module")
-def earlier(tmp_path_factory, no_reports):
+def earlier(tmp_path_factory, no_reports, small_forests):
     """It bought 8 labels, and skipped the first row that it was asked about."""
-    world = QuickConsortium(pool=40, ids=IDS)
+    world = LightConsortium(pool=40, ids=IDS)
 
     def oracle(ids):
         return [None if key == world.asked[0] else x for key, x in world.oracle(ids).items()]
@@ -61,7 +61,7 @@ def test_a_larger_budget_buys_only_the_difference_and_asks_nothing_twice(world, 
 
 @pytest.mark.parametrize("exchange", ["open", "sealed"])
 def test_two_runs_buy_and_learn_what_one_long_run_does(world, exchange):
-    options = {"parties": world.parties()[:2], "exchange": exchange}
+    options = {"parties": world.parties(trained=None)[:2], "exchange": exchange}
     run(world, "half", budget=4, **options)
     whole = run(world, budget=8, **options)
     carried = run(world, start_from="half", budget=8, **options)
@@ -102,7 +102,7 @@ def test_labels_follow_their_ids_and_outlast_a_pool_that_lacks_them(world, first
 
 
 def test_labels_by_position_are_refused_for_other_rows_but_not_for_more():
-    world = QuickConsortium(pool=40, ids=range(40))
+    world = LightConsortium(pool=40, ids=range(40))
     first = run(world, "first", world.parties(pool=world.pool[:30])[:2], budget=4)
     wider = world.parties(pool=world.pool.assign(new=1.0))[:2]
     assert run(world, None, wider, start_from="first", budget=4).labels.equals(first.labels)

@@ -9,7 +9,7 @@ from flower_cl import C2AL, simulate
 from flower_cl.errors import Damaged
 from flower_cl.storage.queries import read_queries
 from tests.helpers import ROOT, cli
-from tests.methods.label_sharing.helpers import QuickConsortium
+from tests.methods.label_sharing.helpers import LightConsortium
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -29,7 +29,7 @@ def go(world, folder=RUN, stop_at=None):
 @pytest.fixture(scope="module")
 def stopped(tmp_path_factory):
     """A run that has bought 8 labels of 12, and what it comes to when nothing is harmed."""
-    world, folder = QuickConsortium(pool=30), tmp_path_factory.mktemp("stopped")
+    world, folder = LightConsortium(pool=30), tmp_path_factory.mktemp("stopped")
     with pytest.raises(ConnectionError):
         go(world, folder / "run", stop_at=8)
     shutil.copytree(folder / "run", folder / "whole")
@@ -39,7 +39,7 @@ def stopped(tmp_path_factory):
 @pytest.fixture
 def world(stopped):
     shutil.copytree(stopped[0], RUN)
-    return QuickConsortium(pool=30)
+    return LightConsortium(pool=30)
 
 
 def harm(folder, gone=(), cut=()):

@@ -11,7 +11,7 @@ from flower_cl import C2AL, Person, SetupError, load, simulate
 from tests.helpers import ROOT, cli
 from tests.methods.label_sharing.helpers import SHEETS, WORDS, Study
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
 
 
 def test_a_person_gets_what_a_function_would():
