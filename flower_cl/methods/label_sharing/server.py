@@ -11,7 +11,7 @@ from flwr.app import Message, MetricRecord
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.core.memory import spare_memory
+from flower_cl.core.memory import Need, shortage
 from flower_cl.core.seeds import stream
 from flower_cl.data.labels import Label, agree_on_classes, codes_told_apart, encode
 from flower_cl.errors import SetupError, listing
@@ -42,7 +42,6 @@ from flower_cl.tasks.classification import Classification
 
 COPIES_IN_PASSING = 3
 """The coordinator holds predictions as they came, as it read them, and as it sends them on."""
-MEGABYTE = 10**6
 
 
 @dataclass
@@ -376,11 +375,9 @@ def _check_memory(
     row_bytes = COPIES_IN_PASSING * sizes[config.precision]
     if parties_are_here:
         row_bytes += sizes["float32"]
-    needed = parties * models * rows * row_bytes
-    spare = spare_memory()
-    if spare is not None and needed > spare:
+    lacking = shortage(Need(parties * models * rows * row_bytes, passing=0))
+    if lacking:
         raise SetupError(
-            f"{parties} parties' predictions for {rows:,} rows and {classes} classes need about "
-            f"{needed / MEGABYTE:,.0f} MB of memory, and {spare / MEGABYTE:,.0f} MB is free. "
-            'Use a smaller pool, fewer parties, or a lower precision, such as "8-bit".'
+            f"{parties} parties' predictions for {rows:,} rows and {classes} classes need "
+            f'{lacking}. Use a smaller pool, fewer parties, or a lower precision, such as "8-bit".'
         )

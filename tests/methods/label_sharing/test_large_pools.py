@@ -10,7 +10,7 @@ from sklearn.naive_bayes import GaussianNB
 from flower_cl import LabelSharing, Party, SetupError, simulate
 from flower_cl.core.memory import spare_memory
 from flower_cl.errors import Damaged
-from flower_cl.methods.label_sharing import combiners, server
+from flower_cl.methods.label_sharing import combiners
 from flower_cl.methods.label_sharing.inputs import held_once
 from flower_cl.protocol.records import ARRAYS
 from flower_cl.storage import stores
@@ -122,7 +122,7 @@ def test_a_spool_that_has_gone_to_disk_can_be_pickled(monkeypatch):
 
 
 def test_a_run_that_would_not_fit_is_refused_with_the_figure(monkeypatch):
-    monkeypatch.setattr(server, "spare_memory", lambda: 10**6)
+    monkeypatch.setattr("flower_cl.core.memory.spare_memory", lambda: 10**6)
     with pytest.raises(SetupError, match=r"need about 8 MB of memory, and 1 MB is free"):
         run(3, 20_000, pytest.fail)
 
