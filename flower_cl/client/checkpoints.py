@@ -85,8 +85,8 @@ class Checkpoints:
 
     def record(self, sequence: int) -> CheckpointRecord | None:
         """The record of one checkpoint, or None if that is missing or damaged."""
-        files = self._files(sequence)
-        return None if files is None else CheckpointRecord.restore(files)
+        files = self._as_stored(sequence)
+        return None if files is None else CheckpointRecord.restore(upgraded_checkpoint(files))
 
     def newest(self) -> CheckpointRecord | None:
         """The newest sound record, or None if the run has not begun."""
@@ -171,10 +171,6 @@ class Checkpoints:
             return upgraded_checkpoint(frozen.put_back(self._store, files))
         except Damaged as error:
             raise Refusal("state-lost", f"{error} {START_AGAIN}") from error
-
-    def _files(self, sequence: int) -> Files | None:
-        files = self._as_stored(sequence)
-        return None if files is None else upgraded_checkpoint(files)
 
     def _as_stored(self, sequence: int) -> Files | None:
         if sequence in self.sequences():

@@ -130,8 +130,11 @@ def log_dropped(replies: Mapping[str, Any]) -> None:
 
 
 def _check_ciphertext(envelope: Envelope, receivers: Sequence[str], largest: int) -> None:
-    is_bytes = isinstance(envelope, Ciphertext) and envelope.ciphertext.dtype == np.uint8
-    if not (isinstance(envelope, Ciphertext) and is_bytes and envelope.ciphertext.ndim == 1):
+    if not (
+        isinstance(envelope, Ciphertext)
+        and envelope.ciphertext.dtype == np.uint8
+        and envelope.ciphertext.ndim == 1
+    ):
         raise Malformed("an envelope that is no ciphertext")
     if envelope.ciphertext.size > largest + ENVELOPE_BYTES:
         raise Malformed("an envelope that is too large")
