@@ -24,6 +24,7 @@ LAYERS = [
     {"metrics"},
     {"learners"},
     {"tasks"},
+    {"embedding"},
     {"data"},
     {"migrations"},
     {"storage"},

@@ -66,7 +66,7 @@ class Encoder:
         words = {
             name: word_weights(table[name].tolist(), MAX_WORDS)
             for name in texts
-            if _is_prose(table[name])
+            if is_prose(table[name])
         }
         numbers = make_pipeline(
             SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
@@ -162,7 +162,7 @@ def _plain(table: Rows) -> pd.DataFrame:
     return plain_table(pd.DataFrame(table.plain), table.schema)
 
 
-def _is_prose(texts: Cells) -> bool:
+def is_prose(texts: Cells) -> bool:
     """Whether a column has too many values for categories, and most have several words."""
     values = pd.Series(texts.unique(), dtype=object)
     if len(values) <= MAX_CATEGORIES:

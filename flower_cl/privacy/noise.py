@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.errors import require
 
 SMALLEST_SHARE = 16

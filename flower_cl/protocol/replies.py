@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.core.settings import Count, Name, Natural
-from flower_cl.data.landmarks import MAX_LANDMARKS
+from flower_cl.embedding.landmarks import MAX_LANDMARKS
 from flower_cl.errors import SetupError
 from flower_cl.protocol.base import Array, Body, Classes, Fingerprint, Hex
 

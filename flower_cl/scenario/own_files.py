@@ -10,7 +10,6 @@ import pandas as pd
 from flower_cl.client.task_check import task_of_model
 from flower_cl.core.arrays import count_of
 from flower_cl.core.settings import amended
-from flower_cl.data.axes import check_kind_of_pool
 from flower_cl.data.features import narrowed
 from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
@@ -19,6 +18,7 @@ from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.data.tables.reader import Schema, finder
 from flower_cl.data.tables.schema import infer_schema
 from flower_cl.errors import SetupError, listing, suggestion
+from flower_cl.methods.private_sharing.rows import check_kind_of_pool
 from flower_cl.party import Party
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader

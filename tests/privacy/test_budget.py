@@ -27,7 +27,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.client.handlers import Handler, register
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.methods.joint_scoring.messages import ScoringConfig
 from flower_cl.methods.prediction_sharing.messages import Outgoing, TargetsRequest
@@ -355,7 +355,7 @@ def test_each_site_works_out_its_own_share_of_the_noise(names, exchange, consort
     app = register(ClientApp(), Handler(find, "sites", audited=True, membership=membership))
     with EmbeddedGrid(app, len(names)).running() as grid:
         Recording(parties=list(names), classes=CLASSES, exchange=exchange).start(grid)
-    landmarks = Voter(parties[0], config(rows=300)).space.choose_landmarks()
+    landmarks = choose_landmarks(Voter(parties[0], config(rows=300)).space.points)
     assert noise_added(parties, landmarks) == pytest.approx([share] * len(names), rel=0.15)
     shares = [arrays["0"].numpy() for arrays in received[: len(names)]]
     assert all(map(looks_random, [*shares, sum(shares)])) == (exchange == "summed")

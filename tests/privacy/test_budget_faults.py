@@ -14,7 +14,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, Party, PrivateSharing, RunError, SetupError
 from flower_cl.client.handlers import Handler, register
-from flower_cl.data.landmarks import Space
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.methods.private_sharing.client import VoteState
 from flower_cl.methods.private_sharing.messages import (
@@ -218,7 +217,9 @@ def test_new_rows_and_new_landmarks_change_nothing_that_was_released(exchange, m
     before = released()
     for run in Path("sites").glob("*/run-*"):
         shutil.rmtree(run)
-    monkeypatch.setattr(Space, "choose_landmarks", lambda _: [1, 2, 3])
+    monkeypatch.setattr(
+        "flower_cl.methods.private_sharing.client.choose_landmarks", lambda _: [1, 2, 3]
+    )
     Sites([party("a", rows=slice(30)), "b", "c"]).run_votes(exchange=exchange, resume=True)
     check_finished_and_paid_once(before)
 

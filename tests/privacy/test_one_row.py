@@ -24,7 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, EmbeddedGrid, Limits, Party, SetupError, add_handlers
 from flower_cl.core.settings import amended
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.methods.private_sharing.messages import ReserveRequest, VoteRequest, VoteTotal
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.protocol.replies import Declined, Votes

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 
 from flower_cl.core.arrays import normalise
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.exchange.masking import TAG_WORDS, Masks
 from flower_cl.exchange.sealing import unseal
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest

@@ -7,10 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.axes import Axes
 from flower_cl.data.holdings import Labeled
-from flower_cl.data.landmarks import Space
 from flower_cl.data.rows import Array, Rows, Table
+from flower_cl.embedding import Embedding
+from flower_cl.embedding.axes import plain_axes
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model
 
@@ -25,7 +25,7 @@ class Neighbourhoods:
     def __init__(self, pool: Rows) -> None:
         from sklearn.neighbors import NearestNeighbors  # which a site with many rows never needs
 
-        self._space = Space(pool)
+        self._space = Embedding(pool)
         self._index = NearestNeighbors(n_neighbors=NEIGHBOURS, algorithm="brute")
         self._nearest: Ints = self._index.fit(self._space.points).kneighbors(return_distance=False)
 
@@ -38,7 +38,7 @@ class Neighbourhoods:
 
     def smoothed_elsewhere(self, rows: Rows, outputs: Floats, on_pool: Floats) -> Floats:
         """Smooth the ``outputs`` for other rows, as if each of them were in the pool."""
-        nearest = self._index.kneighbors(self._space.place(rows), return_distance=False)
+        nearest = self._index.kneighbors(self._space(rows), return_distance=False)
         return _drawn_towards(outputs, self.smoothed(on_pool, PASSES - 1)[nearest])
 
 
@@ -114,7 +114,7 @@ def _neighbourhoods(key: _RowsKey) -> Neighbourhoods | None:
     """Find the rows' neighbours. It is cached, since a simulation's parties all ask the same."""
     rows = key.rows
     try:
-        width = Axes.of(rows)(rows.take(slice(1))).shape[1]
+        width = plain_axes(rows)(rows.take(slice(1))).shape[1]
     except SetupError:  # an array of text, or far too many categories
         return None
     return Neighbourhoods(rows) if 0 < width <= MOST_NUMBERS else None

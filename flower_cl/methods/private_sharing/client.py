@@ -14,7 +14,7 @@ from flower_cl.client.pretrained import is_known_as_trained
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.features import columns_to_learn
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
 from flower_cl.exchange.client import Exchange, RequestContext
 from flower_cl.learners.model import Model
 from flower_cl.methods.private_sharing.messages import (
@@ -72,7 +72,8 @@ class PrivateClient(Client[PrivateConfig]):
         state = self.state
         if isinstance(request, ReserveRequest) and not state.landmarks:
             is_chosen = request.scout == self.party.name
-            return Landmarks(positions=self._voter.space.choose_landmarks() if is_chosen else [])
+            chosen = choose_landmarks(self._voter.space.points) if is_chosen else []
+            return Landmarks(positions=chosen)
         if isinstance(request, VoteRequest) and not state.landmarks:
             return self._vote(request.landmarks, exchange)
         if isinstance(request, VoteTotal) and state.sent is not None:

@@ -4,6 +4,7 @@ An error here comes from the pool, the settings or the columns, and never from a
 can't be read has missing values or no label, and only the party's owner is warned.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flower_cl.core.settings import amended
-from flower_cl.data.axes import check_kind_of_pool
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, are_words, encode
@@ -24,10 +24,12 @@ from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.data.tables.by_row import warn_of_rows, with_missing_for_misfits
 from flower_cl.data.tables.cells import text_of
 from flower_cl.data.tables.reader import Column, find_name, kind_of
+from flower_cl.embedding.axes import plain_axes
 from flower_cl.errors import SetupError
 from flower_cl.migrations.labels import LabelsWithFormer
 from flower_cl.party import Party, holdings_of, with_files_read_by_row
 
+MAX_WIDTH = 4096
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 """What a label may not hold: pandas cuts text off at a zero byte, and fails on half a character."""
 
@@ -54,6 +56,28 @@ def as_private_party(party: Party, classes: Sequence[Label] = ()) -> Party:
         _already_read.add(copy)
         copies[key] = copy
     return copies[key]
+
+
+def check_kind_of_pool(pool: Rows) -> None:
+    """Refuse a pool of texts or images."""
+    first: Any = pool.take(slice(1)).plain
+    if pool.schema is None and first.dtype.kind not in "biuf":
+        raise SetupError(
+            "Private sharing takes tables and arrays of numbers. Turn text or images into "
+            "embeddings first, by a model that was trained on no party's rows."
+        )
+
+
+def check_width(pool: Rows) -> None:
+    """Refuse a pool whose rows make too many numbers."""
+    width = math.prod(pool.shape)
+    if pool.schema is not None:
+        width = plain_axes(pool)(pool.take(slice(1))).shape[1]
+    if width > MAX_WIDTH:
+        raise SetupError(
+            f"A row of the pool makes {width:,} numbers, and private sharing takes at most "
+            f"{MAX_WIDTH:,}. Drop columns, or use shorter embeddings."
+        )
 
 
 def label_text(label: Any) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
-from flower_cl.data.landmarks import MAX_LANDMARKS
+from flower_cl.embedding.landmarks import MAX_LANDMARKS
 from flower_cl.errors import SetupError
 from flower_cl.exchange.server import ENVELOPE_BYTES
 from flower_cl.methods.private_sharing.messages import (

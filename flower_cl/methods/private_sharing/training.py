@@ -10,7 +10,7 @@ from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import open_rows
 from flower_cl.core.settings import amended
 from flower_cl.data.holdings import Labeled, groups_of, names_weights, weights_of
-from flower_cl.data.landmarks import ONE_ROW, LandmarkKernel
+from flower_cl.embedding.landmarks import ONE_ROW, LandmarkKernel
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing.aggregation import balance, sharpen
 from flower_cl.methods.prediction_sharing.local import PredictionModel

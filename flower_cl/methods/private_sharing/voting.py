@@ -14,11 +14,12 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import open_rows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import encode
-from flower_cl.data.landmarks import ONE_ROW, LandmarkKernel, Space
 from flower_cl.data.rows import Rows
+from flower_cl.embedding import Embedding
+from flower_cl.embedding.landmarks import ONE_ROW, LandmarkKernel
 from flower_cl.errors import SetupError
 from flower_cl.methods.private_sharing.messages import PrivateConfig
-from flower_cl.methods.private_sharing.rows import as_private_party, label_text
+from flower_cl.methods.private_sharing.rows import as_private_party, check_width, label_text
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Refusal
@@ -57,13 +58,15 @@ class Voter:
         self.positions = open_rows(len(self._held.pool), config.rows)
 
     @cached_property
-    def space(self) -> Space:
+    def space(self) -> Embedding:
         """The space of the pool rows that the run uses."""
-        return Space(self._pool.take(self.positions))
+        pool = self._pool.take(self.positions)
+        check_width(pool)
+        return Embedding(pool)
 
     def check(self) -> None:
         """Refuse a pool or columns with which it couldn't vote."""
-        self.space.place(self._pool.take(slice(1)), self._columns)
+        self.space(self._pool.take(slice(1)), self._columns)
 
     def kernel(self, landmarks: list[int]) -> LandmarkKernel:
         """The kernel for the landmarks that the party was sent, which must be in the pool."""
@@ -81,7 +84,7 @@ class Voter:
 
     def nearness(self, kernel: LandmarkKernel, rows: Rows | None = None) -> Floats:
         """The nearness of its ``rows``, or else the run's pool rows, as vectors of length 1."""
-        points = self.space.points if rows is None else self.space.place(rows, self._columns)
+        points = self.space.points if rows is None else self.space(rows, self._columns)
         return kernel.nearness(points) / ONE_ROW
 
     def codes(self, labeled: Labeled) -> Ints:

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 from flower_cl import Party
-from flower_cl.data.landmarks import ONE_ROW
+from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.privacy.noise import epsilon_of, scale_for
 from tests.helpers import POOL, own
@@ -47,7 +47,7 @@ class Scene:
         self.pool = pool
         self.config = private_config(classes=classes, rows=60)
         voter = Voter(Party("a", pool=pool), self.config)
-        self.kernel = voter.kernel(voter.space.choose_landmarks())
+        self.kernel = voter.kernel(choose_landmarks(voter.space.points))
 
     def votes(self, rows, labels):
         party = Party("a", train=(rows, labels), pool=self.pool)

@@ -9,18 +9,15 @@ from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.extmath import randomized_svd
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.axes import Axes
 from flower_cl.data.rows import Rows
+from flower_cl.embedding.points import Embedding
 
 ONE_ROW = 2**16
 MAX_LANDMARKS = 300
 ROWS_PER_LANDMARK = 3
 CLUSTERED_ROWS = 3000
-DIMENSIONS = 50
-PROJECTION_STEPS = 2**12
 BATCH_ROWS = 2000
 
 REACH = 0.8
@@ -29,46 +26,26 @@ STEPS_PER_REACH = 16
 FALL_OFF = np.rint(2**15 * np.exp(-np.arange(256) / STEPS_PER_REACH)).astype(np.int64)
 
 
-class Space:
-    """Projects rows onto the pool's main directions. ``points`` are the pool's own rows there."""
+def choose_landmarks(points: Floats) -> list[int]:
+    """Cluster the pool's points, and return the position of the row nearest to each centre.
 
-    def __init__(self, pool: Rows) -> None:
-        self._axes = Axes.of(pool)
-        coordinates = self._axes(pool)
-        directions = np.eye(coordinates.shape[1])
-        if len(directions) > DIMENSIONS:
-            centred = coordinates - coordinates.mean(axis=0)
-            directions = randomized_svd(centred, DIMENSIONS, random_state=0)[2]
-        self._projection = np.rint(directions.T * PROJECTION_STEPS)
-        self.points = self._project(coordinates)
+    Clustering may not repeat on another processor, so one party chooses for all.
+    """
+    from sklearn.cluster import KMeans  # which few sites need
 
-    def place(self, rows: Rows, columns: Collection[int] | None = None) -> Floats:
-        """Project rows into the space, reading only the pool's ``columns`` at these positions."""
-        return self._project(self._axes(rows, columns))
-
-    def choose_landmarks(self) -> list[int]:
-        """Cluster the pool, and return the position of the row nearest to each centre.
-
-        Clustering may not repeat on another processor, so one party chooses for all.
-        """
-        from sklearn.cluster import KMeans  # which few sites need
-
-        _, distinct = np.unique(self.points, axis=0, return_index=True)
-        candidates = np.random.RandomState(0).permutation(distinct)[:CLUSTERED_ROWS]
-        wanted = max(len(self.points) // ROWS_PER_LANDMARK, 1)
-        count = min(MAX_LANDMARKS, wanted, len(candidates))
-        clusters = KMeans(count, n_init=1, max_iter=10, random_state=0)
-        nearest = clusters.fit_transform(self.points[candidates]).argmin(axis=0)
-        return sorted(set(candidates[nearest].tolist()))
-
-    def _project(self, coordinates: Floats) -> Floats:
-        return np.floor(coordinates @ self._projection / PROJECTION_STEPS)
+    _, distinct = np.unique(points, axis=0, return_index=True)
+    candidates = np.random.RandomState(0).permutation(distinct)[:CLUSTERED_ROWS]
+    wanted = max(len(points) // ROWS_PER_LANDMARK, 1)
+    count = min(MAX_LANDMARKS, wanted, len(candidates))
+    clusters = KMeans(count, n_init=1, max_iter=10, random_state=0)
+    nearest = clusters.fit_transform(points[candidates]).argmin(axis=0)
+    return sorted(set(candidates[nearest].tolist()))
 
 
 class LandmarkKernel:
     """A Gaussian kernel between points and the ``landmarks``, which are positions in the pool."""
 
-    def __init__(self, space: Space, landmarks: list[int]) -> None:
+    def __init__(self, space: Embedding, landmarks: list[int]) -> None:
         self.space = space
         self._landmarks = space.points[landmarks]
         distances = np.sort(self._excess_distances(space.points), axis=1)
@@ -91,7 +68,7 @@ class LandmarkKernel:
         voters = np.flatnonzero(codes >= 0)
         for start in range(0, len(voters), BATCH_ROWS):
             batch = voters[start : start + BATCH_ROWS]
-            points = self.space.place(rows.take(batch), columns)
+            points = self.space(rows.take(batch), columns)
             np.add.at(votes, codes[batch], self.nearness(points))
         return votes.T
 

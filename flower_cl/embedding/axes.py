@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,8 @@ from flower_cl.data.tables.by_row import read_by_cell
 from flower_cl.data.tables.cells import text_of
 from flower_cl.data.tables.plain import plain_numbers, plain_text
 from flower_cl.data.tables.reader import Cells, Column, find_name
-from flower_cl.errors import SetupError
 
 STEPS_PER_DEVIATION = 256
-MAX_WIDTH = 4096
 FARTHEST_IN_A_COLUMN = 3
 FARTHEST_IN_COMMON_UNITS = 8
 COMMON_UNITS = 3
@@ -64,50 +62,57 @@ class Scale:
 
 
 class Axes(ABC):
-    """Encodes rows that have the pool's columns as vectors of whole numbers."""
+    """Encodes rows like the pool's as vectors of whole numbers, dense or sparse.
 
-    @staticmethod
-    def of(pool: Rows) -> "Axes":
-        """Fit the axes to a pool, which is a table or an array of numbers."""
-        axes: Axes = ArrayAxes(pool) if pool.schema is None else TableAxes(pool)
-        _check_width(axes(pool.take(slice(1))).shape[1])
-        return axes
+    Attributes
+    ----------
+    dimensions : how many main directions an embedding keeps of these axes.
+    whitening : the power of its spread by which each direction is then divided.
+    """
+
+    dimensions: ClassVar[int] = 50
+    whitening: ClassVar[float] = 0.0
 
     def __call__(self, rows: Rows, columns: Collection[int] | None = None) -> Floats:
         """Encode rows as whole numbers in floats, reading only the ``columns`` at these places."""
-        return np.rint(self._deviations(rows, columns) * STEPS_PER_DEVIATION)
+        return np.rint(self.deviations(rows, columns) * STEPS_PER_DEVIATION)
 
     @abstractmethod
-    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats: ...
+    def deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+        """Encode rows in units of about a standard deviation."""
+
+
+def plain_axes(pool: Rows) -> Axes:
+    """Fit axes that take the columns of a table or an array as they are."""
+    return ArrayAxes(pool) if pool.schema is None else TableAxes(pool)
 
 
 class ArrayAxes(Axes):
     """Encodes arrays, with an axis for each number in a row."""
 
     def __init__(self, pool: Rows) -> None:
-        check_kind_of_pool(pool)
-        first = _dense(pool.take(slice(1)))
-        _check_width(first.size)
-        self._shape = first.shape[1:]
-        self._scale = Scale.of(self._numbers(pool, None)).in_common_units()
+        self._shape = pool.shape
+        self._scale = Scale.of(array_numbers(pool, self._shape, None)).in_common_units()
 
-    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
-        return self._scale(self._numbers(rows, columns))
+    def deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+        return self._scale(array_numbers(rows, self._shape, columns))
 
-    def _numbers(self, rows: Rows, columns: Collection[int] | None) -> Floats:
-        cells = _dense(rows)
-        if cells.dtype.kind not in "biuf":
-            listed = pd.Series(cells.ravel(), dtype=object)
-            cells = read_by_cell(listed, Column("number")).reshape(cells.shape)
-        cells = np.where(np.isfinite(cells), cells, np.nan)
-        if columns is None:
-            return np.asarray(cells, float).reshape(len(rows), math.prod(self._shape))
-        chosen = list(columns)
-        if cells.shape[1:] == self._shape:
-            cells = cells[:, chosen]
-        numbers = np.full((len(rows), *self._shape), np.nan)
-        numbers[:, chosen] = cells
-        return numbers.reshape(len(rows), -1)
+
+def array_numbers(rows: Rows, shape: tuple[int, ...], columns: Collection[int] | None) -> Floats:
+    """Flatten rows of this ``shape`` to numbers, with NaN for each that is unread or not finite."""
+    cells = _dense(rows)
+    if cells.dtype.kind not in "biuf":
+        listed = pd.Series(cells.ravel(), dtype=object)
+        cells = read_by_cell(listed, Column("number")).reshape(cells.shape)
+    cells = np.where(np.isfinite(cells), cells, np.nan)
+    if columns is None:
+        return np.asarray(cells, float).reshape(len(rows), math.prod(shape))
+    chosen = list(columns)
+    if cells.shape[1:] == shape:
+        cells = cells[:, chosen]
+    numbers = np.full((len(rows), *shape), np.nan)
+    numbers[:, chosen] = cells
+    return numbers.reshape(len(rows), -1)
 
 
 class TableAxes(Axes):
@@ -125,7 +130,7 @@ class TableAxes(Axes):
             else:
                 self._scales[name] = Scale.of(_quantities(frame[name], column))
 
-    def _deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
+    def deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
         names = list(self._schema)
         chosen = names if columns is None else [names[position] for position in columns]
         frame = pd.DataFrame(rows.plain)
@@ -146,23 +151,6 @@ class TableAxes(Axes):
             return self._scales[name](_quantities(cells, self._schema[name]))
         categories = np.array(self._categories[name], object)
         return np.asarray(_texts(cells)[:, None] == categories, float)
-
-
-def check_kind_of_pool(pool: Rows) -> None:
-    """Refuse a pool of texts or images."""
-    if pool.schema is None and _dense(pool.take(slice(1))).dtype.kind not in "biuf":
-        raise SetupError(
-            "Private sharing takes tables and arrays of numbers. Turn text or images into "
-            "embeddings first, by a model that was trained on no party's rows."
-        )
-
-
-def _check_width(width: int) -> None:
-    if width > MAX_WIDTH:
-        raise SetupError(
-            f"A row of the pool makes {width:,} numbers, and private sharing takes at most "
-            f"{MAX_WIDTH:,}. Drop columns, or use shorter embeddings."
-        )
 
 
 def _dense(rows: Rows) -> Any:
