@@ -22,6 +22,7 @@ from flower_cl.data.rows import Array
 from flower_cl.data.splits import split_among_parties
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.migrations.labels import FORMER_LABELS_NOTE, former_of
+from flower_cl.scenario.partitioners import partition
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, File
 from flower_cl.tasks.base import TaskKind
@@ -89,6 +90,8 @@ def split_dataset(
     data = reader.data
     loaded = _load(reader, seed, python_path)
     if isinstance(loaded, Split):
+        if data.partitioner is not None:
+            raise SetupError("data: the dataset's function splits it, so leave partitioner out.")
         return loaded
     whole, official_test = loaded
     rng = stream(seed, "split")
@@ -110,17 +113,27 @@ def split_dataset(
         raise SetupError(
             "data: the parties take every row, so the pool is empty. Lower train_rows."
         )
+    if data.partitioner is not None and labeled_parties:
+        dealt = np.concatenate(shares)
+        parts = partition(reader, whole, shuffled.order[dealt], labeled_parties, seed)
+        shares = [rng.permutation(dealt[part]) for part in parts]
+    divided = [_divide(share, train_rows, own_validation_rows) for share in shares]
     pooled = None
     if data.pooled and labeled_parties:
-        pooled = shuffled.at(np.concatenate([share[:train_rows] for share in shares]))
+        pooled = shuffled.at(np.concatenate([train for train, _ in divided]))
     own = {}
-    for name, share in zip(labeled_parties, shares, strict=True):
-        train = pooled or shuffled.at(share[:train_rows])
-        validation = common
-        if len(share) > train_rows:
-            validation = shuffled.at(share[train_rows:])
-        own[name] = {"train": _pair(train), "validation": _pair(validation)}
+    for name, (train, validation) in zip(labeled_parties, divided, strict=True):
+        own[name] = {
+            "train": _pair(pooled or shuffled.at(train)),
+            "validation": _pair(shuffled.at(validation) if len(validation) else common),
+        }
     return Split(shuffled.at(rest[: data.pool_rows]), test, own)
+
+
+def _divide(share: Ints, train_rows: int, validation_rows: int) -> tuple[Ints, Ints]:
+    """Divide a party's share in this proportion, since a partitioner's shares differ in size."""
+    count = max(len(share) * train_rows // (train_rows + validation_rows), 1)
+    return share[:count], share[count:]
 
 
 def _test_set(

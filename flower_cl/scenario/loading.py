@@ -32,12 +32,15 @@ from flower_cl.tasks import TASKS, common_task
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
     *("common_validation", "pooled", "test_rows", "official_test", "pool_rows"),
+    *("partitioner", "partitioner_params"),
 }
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A loaded scenario. ``simulate(scenario.strategy, scenario.parties)`` runs it.
+    """A strategy with its parties, as ``load_scenario`` gives and ``compare`` takes.
+
+    ``simulate(scenario.strategy, scenario.parties)`` runs it.
 
     Attributes
     ----------
@@ -157,7 +160,15 @@ class _Loader:
             for key in sorted(SPLIT_KEYS & data.model_fields_set):
                 self.problems.add(f"data: {key} says how to split a dataset, and there is none.")
             return None
-        if "alpha" in data.model_fields_set and data.split != "dirichlet":
+        if data.partitioner is not None:
+            for key in sorted({"split", "alpha"} & data.model_fields_set):
+                self.problems.add(
+                    f"data: {key} can't go with a partitioner, whose settings are in "
+                    "partitioner_params."
+                )
+        elif data.partitioner_params is not None:
+            self.problems.add("data: partitioner_params needs a partitioner.")
+        elif "alpha" in data.model_fields_set and data.split != "dirichlet":
             self.problems.add('data: alpha needs split = "dirichlet".')
         if self._states_synthetic_pool and data.pool_rows is not None:
             text = f"pool_rows is not used: a synthetic pool has {SYNTHETIC_ROWS:,} rows."
@@ -225,6 +236,8 @@ def _one_by_one(sections: list[PartySection]) -> list[PartySection]:
 def _resolved(file: ScenarioFile, strategy: Any) -> dict[str, Any]:
     """The scenario with its defaults filled in, as the run's folder keeps it."""
     unused = set() if file.data.dataset else SPLIT_KEYS
+    if file.data.partitioner:
+        unused = {"split", "alpha"}
     document = file.model_dump(exclude_none=True, exclude={"data": unused})
     settings: dict[str, Any] = {"name": DEFAULT_STRATEGY}
     for field in fields(strategy):

@@ -57,6 +57,8 @@ class DataSection(TableFormat):
     folder: str | None = None
     split: Literal["even", "dirichlet"] = "even"
     alpha: Positive = 0.3
+    partitioner: str | None = None
+    partitioner_params: dict[str, Any] | None = None
     train_rows: Count | None = None
     validation_rows: Natural = 0
     common_validation: bool = False
