@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from flower_cl.methods.private_sharing.strategy import PrivateSharing
     from flower_cl.party import Party
     from flower_cl.privacy.disclosure import Disclosure
+    from flower_cl.runtime.comparison.entry import compare
     from flower_cl.runtime.embedded.grid import EmbeddedGrid
     from flower_cl.runtime.simulation import simulate
-    from flower_cl.scenario.loading import load_scenario
+    from flower_cl.scenario.loading import Scenario, load_scenario
     from flower_cl.tasks import Task
 
 # TorchLearner is public too, but is left out so that a star import needs no torch.
@@ -50,12 +51,14 @@ __all__ = [
     "PrivateSharing",
     "RunError",
     "RunResult",
+    "Scenario",
     "Schedule",
     "SetupError",
     "Task",
     "Topology",
     "add_handlers",
     "check_learner",
+    "compare",
     "image_files",
     "load",
     "load_scenario",
@@ -83,9 +86,10 @@ _HOMES = {
     "methods.private_sharing.strategy": ["PrivateSharing"],
     "party": ["Party"],
     "privacy.disclosure": ["Disclosure"],
+    "runtime.comparison.entry": ["compare"],
     "runtime.embedded.grid": ["EmbeddedGrid"],
     "runtime.simulation": ["simulate"],
-    "scenario.loading": ["load_scenario"],
+    "scenario.loading": ["Scenario", "load_scenario"],
     "tasks": ["Task"],
 }
 

@@ -41,6 +41,14 @@ class RowKind(StrEnum):
     images = "images"
 
 
+class Baseline(StrEnum):
+    """What a run can be compared with."""
+
+    no_edges = "no_edges"
+    pooled = "pooled"
+    flower = "flower"
+
+
 Out = Annotated[
     Path | None, typer.Option(help="The run's folder. By default, a new one under runs/.")
 ]
@@ -122,6 +130,42 @@ def run(
             changes=changes or [],
             resume=resume,
             start_from=start_from,
+        )
+
+
+@app.command()
+def compare(
+    scenario: Annotated[Path, typer.Argument(help="A scenario file.")],
+    baselines: Annotated[
+        list[Baseline] | None,
+        typer.Option("--baseline", help="Run only this baseline. It may be repeated."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the scores as a CSV file, and a page.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Replaces the scenario's seed.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Run this many seeds, and report means.")] = 1,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in strategy.rounds=3."),
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Cores to use. By default all.")] = None,
+) -> None:
+    """Compare a run with no edges, pooled rows and Flower's strategies.
+
+    Flower's FedAvg or FedXgbCyclic is run where all the parties' models allow it.
+    """
+    with reporting():
+        from flower_cl.cli.compare import compare_scenario
+
+        compare_scenario(
+            scenario,
+            baselines=[baseline.value for baseline in baselines or []],
+            seed=seed,
+            seeds=seeds,
+            changes=changes or [],
+            out=out,
+            jobs=jobs,
         )
 
 

@@ -1,15 +1,10 @@
 """Fashion-MNIST with our settings, beside pooling the labels and beside FedAvg; then under skew."""
 
-import tomllib
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from clients.augment import garments
-from clients.nets import cnn
-from flower_cl import PredictionSharing, load_scenario, simulate
-from simulations.benchmarks.fedavg import federated_averaging
+from flower_cl import PredictionSharing, compare, load_scenario, simulate
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 SKEW = {"data.split": "dirichlet", "data.alpha": 0.3}
@@ -18,7 +13,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "augmented": ("fashion_best", {}),
     "best": ("fashion_best", {}),
     "pooled": ("fashion_best", {"data.pooled": True, "rounds": 0}),
-    "fedavg": ("fashion_best", {}),
+    "fedavg": ("fashion_best", {"party.*.model": "clients.nets:cnn", "party.*.params": {}}),
     "skew": ("fashion_skew", {}),
     "skew-untold": ("fashion_default", SKEW),
     "skew-paper": ("fashion_paper", SKEW),
@@ -32,10 +27,9 @@ def measure(case: str, seed: int) -> pd.DataFrame:
     path = SCENARIOS / f"{name}.toml"
     scenario = load_scenario(path, seed=seed, changes=changes | ONLY_AT_THE_END)
     if case == "fedavg":
-        training = tomllib.loads(path.read_text())["party"][0]["torch"]
-        augment = partial(garments, **training["augment_params"])
-        done = federated_averaging(scenario.parties, cnn, augment, training["epochs"], seed)
-        return pd.DataFrame([{"party": "CNN", "together": done.accuracy, "sent": done.bytes_sent}])
+        scenario.strategy.rounds, scenario.strategy.epochs = 0, None
+        averaged = compare(scenario, baselines=["flower"], workers=1)["flower"].mean()
+        return pd.DataFrame([{"party": "CNN", "together": averaged}])
     strategy = scenario.strategy
     if case == "augmented":
         strategy = PredictionSharing(seed=seed, test_every=ONLY_AT_THE_END["test_every"])

@@ -477,7 +477,34 @@ counts, and whether its model was pretrained or it has no labels.
 {% endblock %}
 """
 
-TEMPLATES = {"frame": FRAME, "parts": PARTS, "run": RUN, "own": OWN}
+COMPARISON = """{% extends "frame" %}
+{% block title %}A comparison{% endblock %}
+{% block body %}
+<h1>Where does the gain come from?</h1>
+<p class="quiet">{{ comparison.heading }}</p>
+{% for line in comparison.findings %}<p{% if loop.first %} class="answer"{% endif %}>{{ line }}</p>
+{% endfor %}
+{% for line in comparison.caveats %}<p>{{ line }}</p>{% endfor %}
+{% if picture %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Party{% for column in table.columns %}<th>{{ column[0]|upper }}{{ column[1:] }}{% endfor %}
+{% for name in table.index %}
+<tr><td>{{ name }}{% for cell in table.data[loop.index0] %}<td>{{ cell }}{% endfor %}
+{% endfor %}
+</table></div>
+<p class="note">With no edges, a party runs the same strategy and receives only from itself. Pooled
+is its own kind of model, trained on everyone's train rows. The pool's gain is from alone to no
+edges, and the peers' from there to together. A gain is always an improvement. The share of the gap
+from alone to pooled is given only where that gap's 95% interval, over the seeds and for the mean
+also over the parties, lies above zero.</p>
+<figure><img src="{{ picture }}" alt="The scores of the table, as a plot">
+{% if has_bars %}<p class="note">Bars reach two standard deviations over the seeds.</p>{% endif %}
+</figure>
+{% endif %}
+{% endblock %}
+"""
+
+TEMPLATES = {"frame": FRAME, "parts": PARTS, "run": RUN, "own": OWN, "comparison": COMPARISON}
 
 
 DASH = "\N{EN DASH}"

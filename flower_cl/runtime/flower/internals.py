@@ -53,11 +53,11 @@ def message_from_bytes(content: bytes) -> Message:
 
 
 @contextmanager
-def quiet_flower() -> Iterator[None]:
-    """Let Flower log only warnings and errors for the length of a block."""
+def quiet_flower(least: int = logging.WARNING) -> Iterator[None]:
+    """Let Flower log only from this level up, for the length of a block."""
     logger = logging.getLogger("flwr")
     level = logger.level
-    logger.setLevel(logging.WARNING)
+    logger.setLevel(least)
     try:
         yield
     finally:

@@ -1,0 +1,1 @@
+"""``compare``, and the baselines that it puts beside a run."""
