@@ -132,6 +132,7 @@ class Verdict:
         else:
             answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
             caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
+            caveats += _pools_part(table, summary)
         return cls(answer, alarms, caveats, decisions, chosen)
 
     @property
@@ -243,6 +244,15 @@ def _guarantee(summary: dict[str, Any]) -> Iterator[str]:
             f"Each party's votes had noise for epsilon {summary['epsilon']:g} and delta "
             f"{summary['delta']:g}. The noise is new in every run, so scores vary between runs. "
             "A party's own model and scores are not protected: they are for it alone."
+        )
+
+
+def _pools_part(table: pd.DataFrame, summary: dict[str, Any]) -> Iterator[str]:
+    shares_predictions = summary.get("family") == "prediction-sharing" and "epsilon" not in summary
+    if shares_predictions and table["gain"].mean() >= least_shown(decimals(table)):
+        yield (
+            "Part of the gain over alone comes from the pool and not from peers: "
+            "flower-cl compare separates the two."
         )
 
 
