@@ -63,6 +63,8 @@ class Party(Stated):
         it has no labels, or all the parties of a simulation share one test set.
     groups : for each train row, the person or device that it is of, or the name of that column.
         When the party scores itself, a group's rows stay together, as copies of a row always do.
+    embed : a function from a batch of raw rows to a vector for each, such as a pretrained encoder.
+        Its auxiliary teacher uses those, in place of features learned from the pool.
     """
 
     name: Name
@@ -92,6 +94,7 @@ class Party(Stated):
     fit_params: dict[str, Any] | None = field(default=None, repr=False)
     serves: Literal["own", "pool"] | None = None
     groups: Any = field(default=None, repr=False)
+    embed: Callable[[Any], Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if hasattr(self.columns, "tolist"):

@@ -174,7 +174,7 @@ def _padded(pixels: Floats) -> Floats:
 def _windows(padded: Floats) -> Floats:
     """The patch around each pixel of padded images, as a column."""
     windows = np.lib.stride_tricks.sliding_window_view(padded, (PATCH, PATCH), (2, 3))
-    return windows.transpose(1, 4, 5, 0, 2, 3).reshape(padded.shape[1] * PATCH**2, -1)
+    return np.asarray(windows.transpose(1, 4, 5, 0, 2, 3).reshape(padded.shape[1] * PATCH**2, -1))
 
 
 def _patches(pixels: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -47,6 +48,14 @@ class Embedding:
 
     def _project(self, coordinates: Floats) -> Floats:
         return np.floor(coordinates @ self._projection / PROJECTION_STEPS)
+
+
+def can_embed(pool: Rows) -> bool:
+    """Whether the rows are of a kind that has axes. Records of several fields are not."""
+    if pool.schema is not None or kind_to_prepare(pool) in {"texts", "images"}:
+        return True
+    first: Any = pool.take(slice(1)).plain
+    return bool(first.dtype.kind in "biuf")
 
 
 def axes_of(pool: Rows) -> Axes:

@@ -11,7 +11,7 @@ from flower_cl.core.settings import Stated, amended, default_of, is_stated
 
 ADDED: dict[str, dict[str, Any]] = {
     "TorchLearner": {"inputs": None},
-    "Party": {"consensus": None, "sampling": None, "trained": False, "fit_params": None},
+    "Party": {"trained": False} | dict.fromkeys(("consensus", "sampling", "fit_params", "embed")),
 }
 """By class, the settings that a party's identity lacks in format 1, with their values then."""
 

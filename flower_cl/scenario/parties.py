@@ -47,7 +47,7 @@ def party_arguments(
         check_keys(section.limits, (field.name for field in fields(Limits)), "limits")
         if "limits" in section.model_fields_set:
             chosen["limits"] = Limits(**section.limits)
-    for key in ("consensus", "sampling"):
+    for key in ("consensus", "sampling", "embed"):
         with problems.noting(owner):
             if getattr(section, key):
                 chosen[key] = import_callable(getattr(section, key), python_path)

@@ -118,6 +118,7 @@ class MemberSection(Section):
     disclosure: dict[str, Any] = Field(default_factory=dict)
     task: TaskName | None = None
     limits: dict[str, Any] = Field(default_factory=dict)
+    embed: str | None = None
     consensus: str | None = None
     sampling: str | None = None
     serves: Literal["own", "pool"] | None = None

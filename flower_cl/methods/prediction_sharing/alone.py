@@ -1,5 +1,6 @@
 """Trains a party's model on its own rows alone, and scores that model honestly."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +32,7 @@ class Alone:
 
     ``train`` is the rows that the party learns from, and ``validation`` those that it doesn't.
     Train rows are held back only by a party that ``scores_again`` and has no validation rows.
+    ``on_validation`` is the model alone's outputs for those, which saves training it again.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Alone:
         self._held = holdings_of(party)
         self.train = self._held.train
         self.validation = self._held.validation
+        self.on_validation: Floats | None = None
         if self.validation is None and scores_again:
             folds = self._folds()
             if folds:
@@ -110,12 +113,22 @@ class Alone:
     def held_out(self, model: Model) -> tuple[Labeled, Floats] | None:
         """Return rows that a model trained alone has not seen, and its outputs for them."""
         if self.validation is not None:
-            return self.validation, model.outputs(self.validation.rows)
+            outputs = model.outputs(self.validation.rows)
+            if self.train is self._held.train:
+                self.on_validation = outputs
+            return self.validation, outputs
         folds = self._folds()
         if folds is None:
             return None
-        outputs = folds.outputs(lambda rest, rows: self.fitted(rest).outputs(rows))
-        return None if outputs is None else (folds.held_out, outputs)
+        by_folds = folds.outputs(lambda rest, rows: self.fitted(rest).outputs(rows))
+        return None if by_folds is None else (folds.held_out, by_folds)
+
+    def held_out_by(self, try_on: Callable[[Labeled, Rows], Floats]) -> Floats | None:
+        """Predict those same rows by another kind of model, which ``try_on`` fits and applies."""
+        if self.train is not None and self.validation is not None:
+            return try_on(self.train, self.validation.rows)
+        folds = self._folds()
+        return None if folds is None else folds.outputs(try_on)
 
     def _built(self, prepare: bool | None) -> Model:
         """Build a model. An estimator's encoding is the same each time, so it is learned once."""

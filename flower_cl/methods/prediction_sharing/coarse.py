@@ -8,6 +8,7 @@ a reader could have done without the party.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
@@ -41,16 +42,21 @@ class CoarsePredictor:
         self._pool = pool
         self._latest: tuple[Features, Standardiser] | None = None
 
-    def predict(self, model: Model, rows: Rows, train_rows: int) -> Floats:
-        """Predict these pool rows, with a model that has learned from so many private rows."""
+    def predict(
+        self, model: Model, outputs: Callable[[Rows], Floats], rows: Rows, train_rows: int
+    ) -> Floats:
+        """Predict these pool rows by ``outputs``, which reads the ``model``'s columns.
+
+        ``train_rows`` is how many private rows lie behind them.
+        """
         kind = model.task.kind
         count = self._landmark_count(model.features, train_rows)
         if count >= len(self._pool):
-            exact = paper.predict(model.outputs, rows)
-            return kind.coarse(exact, lambda: model.outputs(self._sample(FEWEST_LANDMARKS)))
+            exact = paper.predict(outputs, rows)
+            return kind.coarse(exact, lambda: outputs(self._sample(FEWEST_LANDMARKS)))
 
         landmarks = self._sample(count)
-        exact = paper.predict(model.outputs, landmarks)
+        exact = paper.predict(outputs, landmarks)
         known = kind.coarse(exact, lambda: exact, STEPS_AT_LANDMARKS)
         numbers = self._standardiser(model.features)
         between = _interpolated(numbers(landmarks), known, numbers(rows), MATHS[kind.name])

@@ -1,9 +1,9 @@
 """A party's own model in prediction sharing: how it trains, predicts and finishes."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -31,9 +31,14 @@ from flower_cl.methods.prediction_sharing.receiving import (
     Received,
     Receiver,
 )
-from flower_cl.methods.prediction_sharing.selection import Choice
+from flower_cl.methods.prediction_sharing.selection import Choice, OwnPart
 from flower_cl.methods.prediction_sharing.self_training import SelfTraining, obstacle
-from flower_cl.methods.prediction_sharing.smoothing import share_to_smooth, smoothed_predictions
+from flower_cl.methods.prediction_sharing.smoothing import (
+    Tried,
+    share_to_smooth,
+    smoothed_predictions,
+)
+from flower_cl.methods.prediction_sharing.teacher import Teacher, TeacherSettings, teacher_for
 from flower_cl.methods.prediction_sharing.training import (
     BlockTargets,
     PseudoLabels,
@@ -69,6 +74,7 @@ class LocalState(Saved):
     is_refit : whether it knows no more than a fit to the party's train rows does.
     learns : whether a copy of it is being trained.
     is_ahead : whether that copy had the better validation score last time.
+    teacher : its auxiliary teacher's settings, once it has chosen them.
     """
 
     file = "scores.json"
@@ -82,6 +88,7 @@ class LocalState(Saved):
     is_refit: bool = False
     learns: bool = True
     is_ahead: bool = False
+    teacher: TeacherSettings | None = None
 
 
 class PredictionModel(LocalModel[PredictionConfig]):
@@ -239,14 +246,80 @@ class PredictionModel(LocalModel[PredictionConfig]):
         if not len(positions) or model is None:
             return report, test_score
         rows = self.plan.rows(positions)
-        if self.party.disclosure.is_exact:
-            predictions = paper.predict(model.outputs, rows)
-        else:  # before smoothing, which differs from one block to another
-            predictions = self._coarse.predict(model, rows, self._private_rows())
+        predictions = self._for_peers(model, rows)
         if is_first and report.source is None:
-            share = self._share_to_smooth()
-            predictions = smoothed_predictions(model, rows, predictions, share, self.held_out)
+            predictions = self._smoothed(rows, predictions)
         return report.model_copy(update={"predictions": predictions}), test_score
+
+    def _for_peers(self, model: Model, rows: Rows) -> Floats:
+        """Mix the model's predictions with the teacher's, and make them coarse.
+
+        A teacher's are coarse even where the model's leave exact, since nobody chose that for it.
+        """
+
+        def coarse(outputs: Callable[[Rows], Floats]) -> Floats:
+            return self._coarse.predict(model, outputs, rows, self._private_rows())
+
+        is_exact = self.party.disclosure.is_exact
+        by_teacher = self._teacher_now()
+        if by_teacher is None:
+            return paper.predict(model.outputs, rows) if is_exact else coarse(model.outputs)
+        share = self._teacher_settings().share
+        if is_exact:
+            return (1 - share) * model.outputs(rows) + share * coarse(by_teacher)
+        if share == 1:
+            return coarse(by_teacher)
+        return coarse(lambda some: (1 - share) * model.outputs(some) + share * by_teacher(some))
+
+    def _smoothed(self, rows: Rows, predictions: Floats) -> Floats:
+        """Smooth the first predictions. They are coarse already, since this differs by block."""
+        share = self._share_to_smooth()
+        if not share or self._teacher is None:
+            return predictions
+        tried = None
+        if self.held_out is not None:
+            labeled, outputs = self.held_out
+            outputs = self._teacher.mixed_held_out(self.alone, self._teacher_settings(), outputs)
+            truth = self.model.targets(labeled.labels)
+            tried = Tried(self._teacher.points(labeled.rows), outputs, truth)
+        return smoothed_predictions(self._teacher.points(rows), predictions, share, tried)
+
+    @cached_property
+    def _teacher(self) -> Teacher | None:
+        """None if the party has private columns, of which a teacher would show every one."""
+        if self.config.match != "rows":
+            return None
+        return teacher_for(self.party, self.model, self.config.kind)
+
+    def _teacher_settings(self) -> TeacherSettings:
+        """The teacher's share and settings, which the party's own rows choose on first use."""
+        if not (self.config.teacher and self._knows_only_own_rows):
+            return TeacherSettings()
+        if self.state.teacher is None:
+            self.state.teacher = TeacherSettings()
+            held_out = self.held_out or self.alone.held_out(self.alone.before_peers())
+            if held_out is not None and self._teacher is not None:
+                self.state.teacher = self._teacher.choose(self.alone, *held_out)
+        return self.state.teacher
+
+    @property
+    def _knows_only_own_rows(self) -> bool:
+        """Whether its model alone has learned just the train rows, so that they can judge it."""
+        return self.alone.train is not None
+
+    def _teacher_now(self) -> Callable[[Rows], Floats] | None:
+        """Fit the teacher to all that the party has learned. None if it has no share."""
+        settings = self._teacher_settings()
+        teacher, train = settings.share and self._teacher, self.alone.train
+        if not teacher or train is None:
+            return None
+        if self.trainer.pseudo_labels:
+            fitted = teacher.refit(train, settings, *self.trainer.latest())
+        elif self.earlier is None:
+            fitted = teacher.fit(train, settings)
+        else:  # the earlier run's model knows more than the train rows do
+            return None
+        return partial(teacher.outputs, fitted)
 
     def outputs(self, rows: Rows) -> Floats | None:
         """Predict any rows exactly, for the party's own use. None if it has no model yet."""
@@ -268,13 +341,10 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return 0 if self.held.train is None else distinct_rows(self.held.train)
 
     def _share_to_smooth(self) -> float:
-        """How strongly to smooth the first predictions.
-
-        Zero if the party has private columns, since smoothing would reveal distances in them.
-        """
+        """How strongly to smooth the first predictions."""
         config = self.config
         train = self.alone.train
-        if not (config.smooth and config.kind.has_probabilities) or config.match != "rows":
+        if not (config.smooth and config.kind.has_probabilities):
             return 0.0
         if train is None or self.earlier is not None:
             return 0.0
@@ -311,10 +381,11 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     @cached_property
     def _choice(self) -> Choice:
-        own_share = self.receiver.state.own_share
-        return Choice(
-            self.trainer, self.alone, self._party_metrics.own, self.serves_pool, own_share
-        )
+        sent = OwnPart(self.receiver.state.own_share)
+        settings = self.state.teacher
+        if settings is not None and settings.share and self._teacher is not None:
+            sent = OwnPart(sent.own_share, settings.share, partial(self._teacher.tried, settings))
+        return Choice(self.trainer, self.alone, self._party_metrics.own, self.serves_pool, sent)
 
     @property
     def _calibration(self) -> Calibration | None:

@@ -151,6 +151,10 @@ class PretrainedModel(PredictionModel):
             score=state.score, class_counts=counts, source="pretrained", ceiling=state.ceiling
         )
 
+    @property
+    def _knows_only_own_rows(self) -> bool:
+        return self.state.is_refit
+
     def _private_rows(self) -> int:
         return self._pretrained_alone.rows_seen or super()._private_rows() or PRESUMED_ROWS
 

@@ -1,6 +1,7 @@
 """Chooses and calibrates a party's final model, by trying it on rows that it hasn't learned."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -34,6 +35,8 @@ SAMPLE_ROWS = 2000
 FOLDS = 3
 ENOUGH_MINORITY = 1000
 """Folds are tried until they hold about this many rows that aren't of the commonest class."""
+TEACHER_FEEDBACK = 2.0
+"""As ``TaskMaths.feedback``, but higher, since the teacher adds the own rows in every round."""
 FEW_ROWS = 1000
 """With fewer rows, an estimator alone is tried on half-size folds, or it would seem too weak."""
 
@@ -46,23 +49,33 @@ class HeldOut(NamedTuple):
     alone: Floats
 
 
+class OwnPart(NamedTuple):
+    """What a party's own predictions were made of, and their ``own_share`` of its pseudo-labels.
+
+    ``by_teacher`` fits its auxiliary teacher to some labeled rows, and predicts other rows.
+    """
+
+    own_share: float
+    teacher_share: float = 0.0
+    by_teacher: Callable[[Labeled, Rows], Floats] | None = None
+
+
 class Trial:
     """Tries the trained model and the model alone on validation rows, or else on folds.
 
     The trained model has learned every train row, so an out-of-fold model is trained like it,
     without one fold. The pseudo-labels know those rows too, through the party's own predictions.
-    ``own_share`` is how much of the pseudo-labels those made up, and by so much the fold's part in
-    them is taken out again.
+    By as much as what it ``sent`` made up of them, the fold's part in them is taken out again.
 
     A ``pretrained`` model is tried as it is, since no fit here could stand for it.
     """
 
     def __init__(
-        self, trainer: Trainer, alone: Alone, own_share: float, pretrained: Model | None
+        self, trainer: Trainer, alone: Alone, sent: OwnPart, pretrained: Model | None
     ) -> None:
         self._trainer = trainer
         self._alone = alone
-        self._own_share = own_share
+        self._sent = sent
         self._pretrained = pretrained
 
     @cached_property
@@ -100,12 +113,10 @@ class Trial:
             return None  # the model took all the rows, so it needs more than a fold leaves
 
     def _as_they_are(self, scored_rows: Labeled) -> HeldOut:
-        alone = self._pretrained or self._alone.before_peers()
-        return HeldOut(
-            scored_rows,
-            self._trainer.model.outputs(scored_rows.rows),
-            alone.outputs(scored_rows.rows),
-        )
+        alone = self._alone.on_validation
+        if alone is None:
+            alone = (self._pretrained or self._alone.before_peers()).outputs(scored_rows.rows)
+        return HeldOut(scored_rows, self._trainer.model.outputs(scored_rows.rows), alone)
 
     def _by_folds(self, small: Folds, large: Folds) -> HeldOut:
         """Train an out-of-fold model for each ``large`` fold, and one alone for each ``small`` one.
@@ -118,7 +129,7 @@ class Trial:
         for fold in np.unique(large.fold_of_row[large.tried]):
             is_held = large.fold_of_row == fold
             rest, held_out = large.split(fold)
-            targets = trainer.pseudo_labels.targets
+            targets = self._without_teachers_part(rest)
             same_rows = None
             if self._pretrained is not None:
                 alone[is_held] = self._pretrained.outputs(held_out.rows)
@@ -162,7 +173,22 @@ class Trial:
         """The pseudo-labels, had the party sent that model's predictions in place of ``sent``."""
         feedback = MATHS[instead.task.kind.name].feedback
         change = instead.outputs(self._trainer.pseudo_labeled_rows) - sent
-        return targets + min(feedback * self._own_share, 1) * change
+        share = min(feedback * self._sent.own_share, 1) * (1 - self._sent.teacher_share)
+        return targets + share * change
+
+    def _without_teachers_part(self, rest: Labeled) -> Floats:
+        """The pseudo-labels, had the party's auxiliary teacher known only the ``rest``."""
+        targets = self._trainer.pseudo_labels.targets
+        if self._sent.by_teacher is None:
+            return targets
+        change = self._sent.by_teacher(rest, self._trainer.pseudo_labeled_rows) - self._by_teacher
+        share = min(TEACHER_FEEDBACK * self._sent.own_share, 1) * self._sent.teacher_share
+        return targets + share * change
+
+    @cached_property
+    def _by_teacher(self) -> Floats:
+        assert self._sent.by_teacher is not None and self._alone.train is not None
+        return self._sent.by_teacher(self._alone.train, self._trainer.pseudo_labeled_rows)
 
     @cached_property
     def _by_model_alone(self) -> Floats:
@@ -233,7 +259,7 @@ class Choice:
     alone: Alone
     metric: Metric
     for_pool: bool
-    own_share: float
+    sent: OwnPart
     pretrained: Model | None = None
 
     def decide(self) -> Decision:
@@ -271,7 +297,7 @@ class Choice:
 
     @cached_property
     def _trial(self) -> Trial:
-        return Trial(self.trainer, self.alone, self.own_share, self.pretrained)
+        return Trial(self.trainer, self.alone, self.sent, self.pretrained)
 
     @cached_property
     def _plain_calibration(self) -> Calibration | None:

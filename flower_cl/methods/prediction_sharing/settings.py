@@ -25,6 +25,7 @@ class TrainingSettings:
     keep_own: bool = True
     merge_steps: bool = True
     smooth: bool = True
+    teacher: bool = True
 
 
 @dataclass(kw_only=True, eq=False)

@@ -72,6 +72,9 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         one ``partial_fit``, and not in one each.
     smooth : whether a party with few rows draws its first predictions towards those for the
         nearest pool rows, unless its own rows show that to do harm.
+    teacher : whether a party mixes its model's predictions with those of an auxiliary teacher, as
+        far as its own rows support that. The teacher is a kernel model of its labels, on features
+        learned from the pool.
 
     For the others, see ``Collaboration``.
     """

@@ -34,6 +34,7 @@ CALL_VALUES = 5_000_000
 """Merged steps give a model at most about so many numbers at once."""
 BRIEF_STEPS = 100
 """An out-of-fold model takes at most so many steps."""
+LATEST_ROWS = 6400
 KEPT_VALUES = 1_000_000
 """The pool is kept encoded if it has at most so many values."""
 
@@ -215,6 +216,12 @@ class Trainer:
     def pseudo_labeled_rows(self) -> Rows:
         """The pool rows whose pseudo-labels are remembered."""
         return self.plan.rows(self.pseudo_labels.positions)
+
+    def latest(self) -> tuple[Rows, Floats]:
+        """The pool rows with the newest pseudo-labels, in the order of a message, and those."""
+        newest = np.argsort(self.pseudo_labels.positions[:LATEST_ROWS])
+        positions = self.pseudo_labels.positions[newest]
+        return self.plan.rows(positions), self.pseudo_labels.targets[newest]
 
     def class_counts(self) -> list[int]:
         """Count the party's own rows for each column of the targets."""

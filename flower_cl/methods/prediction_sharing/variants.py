@@ -35,6 +35,7 @@ class CollectiveLearning(PredictionSharing):
     calibrate: bool = False
     merge_steps: bool = False
     smooth: bool = False
+    teacher: bool = False
 
     _usual_length = (None, 3.0)
     _may_stop_early = False
@@ -54,6 +55,7 @@ class PlainSharing(PredictionSharing):
     keep_own: bool = False
     calibrate: bool = False
     smooth: bool = False
+    teacher: bool = False
 
     _may_stop_early = False
     _bounds_peers = False

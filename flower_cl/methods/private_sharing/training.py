@@ -88,6 +88,7 @@ def _training_config(party: Party, config: PrivateConfig, rows: int) -> Predicti
         refit_rows=config.rows,
         merge_steps=False,
         smooth=False,
+        teacher=False,
         class_counts=False,
     )
 

@@ -44,6 +44,8 @@ class TaskMaths(ABC):
     feedback : how far a party's own rows move its pseudo-labels, for each unit of its weight in
         them. With this value, the lead in a trial matched the lead on test rows.
     score_per_fit : turns a peer's fit to a party's labels into a score.
+    pool_penalty : how strongly the auxiliary teacher is held back on pool rows unlike its own.
+    teacher_powers : the values of ``power`` that a party tries in ``from_scores``.
     may_aim_off_centre : whether a model may miss on one side by design, as for a quantile.
     """
 
@@ -51,6 +53,8 @@ class TaskMaths(ABC):
     feedback: ClassVar[float]
     score_per_fit: ClassVar[float]
     may_aim_off_centre: ClassVar[bool] = False
+    pool_penalty: ClassVar[float] = 0.0
+    teacher_powers: ClassVar[tuple[float, ...]] = (1.0,)
 
     # Combining predictions
 
@@ -69,6 +73,26 @@ class TaskMaths(ABC):
     @abstractmethod
     def for_interpolation(self, known: Floats) -> tuple[Floats, float, float]:
         """Outputs on a scale that suits a linear fit, and a centre and a spread that suit trees."""
+
+    # The auxiliary teacher, which fits targets by least squares
+
+    def from_scores(self, scores: Floats, usual: Floats, power: float) -> Floats:
+        """Turn its scores into predictions, which are the surer the higher the ``power``.
+
+        ``usual`` is the mean of the targets that it has learned.
+        """
+        return scores.astype(np.float32)
+
+    def teacher_offset(self, usual: Floats) -> Floats:
+        """Its scores for a row that is unlike all those that it has learned from."""
+        return usual
+
+    def residuals(self, targets: Floats, scores: Floats, usual: Floats) -> tuple[Floats, Floats]:
+        """What ``scores`` miss of a party's targets, and a weight for each row.
+
+        The scores were fitted to the pool's pseudo-labels, whose mean is ``usual``.
+        """
+        return targets - scores, np.ones(len(targets), np.float32)
 
     # Weighing senders by the rows that they claim
 

@@ -19,6 +19,13 @@ from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
 
 SMALLEST_PROBABILITY = 1e-4
 SMALLEST_INTERPOLATED = 1e-3
+SOFTNESS = 1 / 30
+"""A teacher's scores under about this fall smoothly to zero, so that small risks keep apart."""
+RARE_SOFTNESS = 0.3
+"""For a rare class that is at most this much of its share, or the class would grow."""
+MIX_ROWS = 5
+LEAST_RATIO = 0.05
+"""A class that a party lacks counts for this much, so that its rows still count against it."""
 ALIKE_MIXES = 0.75
 """Class mixes that overlap by less are skewed, and honest senders differ the more for it."""
 LEAST_SPREAD = 0.01
@@ -35,9 +42,11 @@ BOLDNESS = 4
 class OfProbabilities(TaskMaths):
     """Senders are weighed and believed class by class."""
 
-    little_change = 0.12
+    little_change = 0.01
     feedback = 1.5  # sharpening adds to it
     score_per_fit = 0.5
+    pool_penalty = 0.3
+    teacher_powers = (1.0, 1.4, 2.0, 2.8)
 
     def blend(self, name: BlendName) -> Blend:
         return BLENDS[name]
@@ -52,6 +61,26 @@ class OfProbabilities(TaskMaths):
 
     def for_interpolation(self, known: Floats) -> tuple[Floats, float, float]:
         return np.log(np.maximum(known, SMALLEST_INTERPOLATED)), 0.0, 1.0
+
+    def from_scores(self, scores: Floats, usual: Floats, power: float) -> Floats:
+        softness = np.clip(RARE_SOFTNESS * usual, 1e-6, SOFTNESS)
+        positive = np.logaddexp(0, scores / softness) * softness
+        return normalise(positive**power + 1e-12).astype(np.float32)
+
+    def teacher_offset(self, usual: Floats) -> Floats:
+        return np.zeros_like(usual)
+
+    def residuals(self, targets: Floats, scores: Floats, usual: Floats) -> tuple[Floats, Floats]:
+        """Allow for the party's class mix, or each round would draw the pool's towards it.
+
+        Weights make up half of the difference, and Bayes' rule the rest.
+        """
+        wanted = usual * len(targets) + MIX_ROWS
+        weights = targets @ np.sqrt(wanted / (targets.sum(axis=0) + MIX_ROWS))
+        weights /= weights.mean()
+        for_pool = self.from_scores(scores, usual, 1)
+        ratios = weights @ targets / np.maximum(usual * len(targets), 1) + LEAST_RATIO
+        return targets - scores - (normalise(for_pool * ratios) - for_pool), weights
 
     def _useful_rows(self, counts: Floats) -> Floats:
         """Count each sender's rows by their variety, since a model learns little from one class."""
