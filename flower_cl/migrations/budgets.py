@@ -1,6 +1,8 @@
 """Converts what a site had counted against its caps in an earlier format.
 
-A privacy budget needs nothing here: each key that was added to its files has a default.
+A privacy budget needs nothing here: each key that was added to its files has a default. Every
+format drew discrete Gaussian noise against the same ``ONE_ROW``, and stored its scale and not its
+epsilon, so old charges compose with new ones.
 """
 
 

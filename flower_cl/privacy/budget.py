@@ -1,6 +1,11 @@
 """A site's privacy budget, and every noisy release that has been charged to it.
 
-It is kept apart from any run's checkpoints, so that neither a new run nor a rewound one resets it.
+A charge is the scale of a release's noise, and holds no epsilon or delta. Releases compose in zCDP,
+and one is refused if all together would pass the site's epsilon at the site's delta. That caps the
+sum of their rhos at a fixed number, so the total holds even though the coordinator chooses each run
+after it has seen the others. This is the rule of OpenDP's privacy filter, which can't be stored.
+
+The budget is kept apart from any run's checkpoints, so neither a new nor a rewound run resets it.
 A release is kept with its charge, and a run that asks the same question again gets it again, for
 nothing. So neither fresh noise nor a change of rows ever shows in a second answer.
 
@@ -20,13 +25,15 @@ from numpy.typing import NDArray
 
 from flower_cl.errors import Damaged, listing
 from flower_cl.privacy.disclosure import Disclosure
-from flower_cl.privacy.noise import epsilon_of, scale_among
+from flower_cl.privacy.noise import epsilon_left, epsilon_of, scale_among
 from flower_cl.protocol.replies import Refusal
 from flower_cl.storage.files import Files, from_json, pack_arrays, to_json, unpack_arrays
 from flower_cl.storage.stores import Store
 
 DEFAULT_EPSILON = 10.0
 """The total of a real site that states none."""
+NEXT_TO_NOTHING = 0.01
+"""A share of the total. Scales are whole numbers, so a run at the full total leaves a little."""
 CHARGES = "budget"
 """The archive with every charge, and the noisy values that were released for it."""
 COUNT = "budget-count"
@@ -116,28 +123,33 @@ class Budget:
         return None
 
     def spent(self) -> float:
-        """The epsilon that all its releases have cost, at the party's own delta."""
-        return self._cost([charge.scale for charge in self._read().charges])
+        """The epsilon of all its releases together, at the party's own delta."""
+        return epsilon_of([charge.scale for charge in self._read().charges], self._delta)
 
     def in_words(self) -> str | None:
-        """Say how much is spent, reserved and left, or return None if the party has no total."""
+        """Say how much is spent, reserved and left, or return None if the party has no total.
+
+        Epsilons don't add up, so what is left is given as the largest run that it would buy.
+        """
         if self._limit is None:
             return None
         accounts = self._read()
-        scales = [charge.scale for charge in accounts.charges]
-        spent = self._cost(scales)
-        taken = self._cost([*scales, *accounts.reserved.values()])
+        charged = [charge.scale for charge in accounts.charges]
+        taken = [*charged, *accounts.reserved.values()]
         what = "privacy budget" if self._is_stated else "default budget for private sharing"
-        text = (
+        sentences = [
             f"Of its {what}, epsilon {self._limit:g} at delta {self._delta:g}, "
-            f"{round(spent, 3):g} is spent and {round(max(self._limit - taken, 0), 3):g} is left."
-        )
-        if not accounts.reserved:
-            return text
-        return (
-            f"{text} Another {round(taken - spent, 3):g} is reserved for a vote in run "
-            f"{listing(accounts.reserved)}. If that will never be resumed, delete {RESERVED}.zip."
-        )
+            f"{self._shown(charged)} is spent."
+        ]
+        if accounts.reserved:
+            sentences.append(
+                f"A vote is reserved in run {listing(accounts.reserved)}, which will make that "
+                f"{self._shown(taken)}. If it will never be resumed, delete {RESERVED}.zip."
+            )
+        left = epsilon_left(taken, self._limit, self._delta)
+        if left < NEXT_TO_NOTHING * self._limit:
+            return " ".join([*sentences, "Next to nothing is left."])
+        return " ".join([*sentences, f"What is left buys one run at epsilon {left:g}."])
 
     def check(self, run: str, scale: int) -> None:
         """Refuse a run that the party can't afford, unless it has paid for that run already."""
@@ -228,32 +240,25 @@ class Budget:
 
     def _check_new(self, accounts: _Accounts, run: str, scale: int) -> None:
         if not self._can_afford(accounts, run, [*(x.scale for x in accounts.charges), scale]):
-            cost = round(self._cost([scale]), 3)
-            raise Refusal("budget", f"The run would cost epsilon {cost:g}. {self.in_words()}")
+            asked = f"At the site's delta, the run has epsilon {self._shown([scale])}."
+            raise Refusal("budget", f"{asked} {self.in_words()}")
 
     def _check_again(self, accounts: _Accounts, before: Charge, after: Charge) -> None:
         scales = [after.scale if x is before else x.scale for x in accounts.charges]
         if after.scale < before.scale and not self._can_afford(accounts, before.run, scales):
-            more = round(self._cost([after.scale]) - self._cost([before.scale]), 3)
             raise Refusal(
                 "budget",
                 "A party may have lost its share of this run's noise, with its whole folder, so to "
-                f"vote again would cost epsilon {more:g} more. {self.in_words()}",
+                f"vote again would make epsilon {self._shown(scales)} in all. {self.in_words()}",
             )
 
     def _can_afford(self, accounts: _Accounts, run: str, scales: list[int]) -> bool:
         others = [scale for other, scale in accounts.reserved.items() if other != run]
-        return self._limit is None or self._cost(scales + others) <= self._limit
+        return self._limit is None or epsilon_of(scales + others, self._delta) <= self._limit
 
-    def _cost(self, scales: list[int]) -> float:
-        """The epsilon of these releases: the sum of their own, as people expect.
-
-        The bound for all of them together is nearly always lower, and is used if it is higher.
-        """
-        if not scales:
-            return 0.0
-        added_up = sum(epsilon_of([scale], self._delta) for scale in scales)
-        return max(added_up, epsilon_of(scales, self._delta))
+    def _shown(self, scales: list[int]) -> str:
+        """The epsilon of these releases together, for a message."""
+        return f"{round(epsilon_of(scales, self._delta), 3):g}"
 
     def _read(self) -> _Accounts:
         names = self._store.names()

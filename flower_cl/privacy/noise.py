@@ -37,8 +37,11 @@ def with_noise(values: NDArray[np.int64], scale: int) -> NDArray[np.int64]:
 
 
 def epsilon_of(scales: Sequence[int], delta: float) -> float:
-    """The epsilon of releases with these scales together, by zero-concentrated privacy."""
-    return _epsilon_of(tuple(scales), delta)
+    """The epsilon of releases with these scales together, by zero-concentrated privacy (zCDP).
+
+    Each release has a rho, which its scale fixes. OpenDP adds those up, and converts the sum.
+    """
+    return _epsilon_of(tuple(scales), delta) if scales else 0.0
 
 
 @lru_cache(maxsize=256)
@@ -56,6 +59,20 @@ def scale_for(epsilon: float, delta: float) -> int:
     """The smallest scale of noise that gives this guarantee."""
     place = bisect_left(SCALES, True, key=lambda scale: epsilon_of([scale], delta) <= epsilon)
     return SCALES[place]
+
+
+def epsilon_left(scales: Sequence[int], total: float, delta: float) -> float:
+    """The largest epsilon that one more release can have, so that all stay within ``total``.
+
+    It is rounded down to three decimals, so a run that asks for exactly this much fits.
+    """
+    if not scales:
+        return total
+    place = bisect_left(SCALES, True, key=lambda new: epsilon_of([*scales, new], delta) <= total)
+    if place == len(SCALES):
+        return 0.0
+    too_much = epsilon_of([SCALES[place] - 1], delta)
+    return max(math.ceil(too_much * 1000) - 1, 0) / 1000
 
 
 def share_of(scale: int, parties: int) -> int:

@@ -303,7 +303,7 @@ def stopped_run(method):
         ),
         ("summed", ["prediction sharing, summed exchange", "Masked shares of a sum"]),
         ("labels", ["label sharing, sealed exchange", "The size and fingerprint of its pool"]),
-        ("votes", ["private sharing, summed", "votes, with noise", "3 is spent and 7 is left"]),
+        ("votes", ["private sharing, summed", "votes, with noise", "one run at epsilon 9.219"]),
         ("greeting", ["The names of its classes"]),
     ],
 )
@@ -341,7 +341,7 @@ def test_a_sites_file_gives_the_page_of_its_latest_run_even_if_that_stopped(tmp_
 
     finished, stopped = (Page(f"{name}.html").words for name in ("finished", "stopped"))
     assert "didn't finish" not in finished
-    assert "0 is spent and 10 is left" in finished
+    assert "0 is spent. What is left buys one run at epsilon 10." in finished
     for part in ("didn't finish", "The names of its classes", "1 of the log's lines can't be"):
         assert part in stopped
 

@@ -82,5 +82,5 @@ def test_a_run_that_was_stopped_at_sites_resumes(stored, name):
 
     assert (folder / "metrics.csv").read_text().startswith(rounds_before)
     assert sorted(load(folder).models) == sorted(names)
-    if name == "private-summed":  # a finished run, and this one
-        assert [spent(folder, x) for x in scenario.parties] == pytest.approx([2] * 3, abs=0.01)
+    if name == "private-summed":  # a finished run and this one, each at epsilon 1
+        assert [spent(folder, x) for x in scenario.parties] == pytest.approx([1.46] * 3, abs=0.01)

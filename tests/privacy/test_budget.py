@@ -86,11 +86,25 @@ def test_the_budget_is_a_total_over_all_runs():
     wire = Wire([party(name) for name in "ab"], folder="sites")
     wire.start(strategy("ab", epsilon=2))
     with pytest.raises(SetupError, match="too little left of its privacy budget"):
-        wire.start(strategy("ab", epsilon=2))
-    assert "2 is spent and 1 is left" in Path("sites/a/last_error.txt").read_text()
-    wire.start(strategy("ab", epsilon=1))
+        wire.start(strategy("ab", epsilon=2.078))
+    told = Path("sites/a/last_error.txt").read_text()
+    assert "2 is spent. What is left buys one run at epsilon 2.077." in told
+    wire.start(strategy("ab", epsilon=2.077))
     assert spent() == pytest.approx(3, abs=1e-3)
     assert len(wire.exchanged(VoteRequest, "a")) == 2
+
+
+def test_a_budget_of_three_buys_seven_runs_at_epsilon_one():
+    replies = []
+    with one_site() as caller:
+        for number in range(8):
+            caller.run = str(number) * 12
+            caller.ask(config(epsilon=1.0), 1)
+            replies.append(caller.ask(VOTE, 2))
+    assert [isinstance(reply, Votes) for reply in replies] == [True] * 7 + [False]
+    assert "2.922 is spent. What is left buys one run at epsilon 0.556." in (
+        Budget(FolderStore(Path("sites/a")), THREE).in_words()
+    )
 
 
 def test_a_looser_delta_in_the_config_is_paid_for_at_the_sites_own():
@@ -119,7 +133,7 @@ def test_nor_can_processes_that_share_its_folder():
 
     scale = scale_for(1.0, 1e-5)
     with ThreadPoolExecutor(8) as threads:
-        assert sum(threads.map(charge, "abcdefgh")) == 3
+        assert sum(threads.map(charge, "abcdefghijkl")) == 7
 
 
 def test_nothing_leaves_unless_the_charge_is_on_disk(monkeypatch):
@@ -204,7 +218,7 @@ def test_a_damaged_count_does_not_lock_a_sound_budget_or_pass_for_an_unspent_one
 
 def test_a_site_that_states_no_budget_has_a_total_of_ten_and_still_takes_other_runs():
     wire = Wire([party(name, disclosure=Disclosure()) for name in "abc"], folder="sites")
-    for epsilon, is_refused in [(1000, True), (6, False), (6, True), (4, False), (0.1, True)]:
+    for epsilon, is_refused in [(1000, True), (3, False), (10, True), (9.219, False), (0.5, True)]:
         with pytest.raises(SetupError, match="too little left") if is_refused else nullcontext():
             wire.start(strategy(epsilon=epsilon))
     assert spent() == pytest.approx(10, abs=1e-2)
@@ -378,10 +392,10 @@ def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is
     table.loc[3, number] = "unknown"
     table.to_csv(train, index=False)
     sites.write_site("bayes")
-    assert "0 is spent and 10 is left" in cli("check", sites.file("bayes")).stdout
+    assert "buys one run at epsilon 10." in cli("check", sites.file("bayes")).stdout
     for name in sites.names:
         sites.write_site(name, disclosure={"epsilon": 4})
-    assert "0 is spent and 4 is left" in cli("check", sites.file("tree")).stdout
+    assert "buys one run at epsilon 4." in cli("check", sites.file("tree")).stdout
 
     with pytest.warns(UserWarning, match="'unknown' can't be read as a number"):
         parties = [Site.read(sites.file(name)).party() for name in sites.names]
@@ -392,9 +406,10 @@ def test_a_site_file_with_a_bad_cell_votes_and_its_check_and_report_show_what_is
         classes = list(table["soil"].unique())
         PrivateSharing(parties=sites.names, classes=classes, epsilon=2.5).start(grid)
 
-    assert "2.5 is spent and 1.5 is left" in cli("check", sites.file("tree")).stdout
+    left = "2.5 is spent. What is left buys one run at epsilon 2.901."
+    assert left in cli("check", sites.file("tree")).stdout
     cli("report", sites.file("tree"), "--out", "own.html")
-    assert "2.5 is spent and 1.5 is left" in Path("own.html").read_text()
+    assert left in Path("own.html").read_text()
     next(sites.folder.glob("state/tree/run-*/model.zip")).unlink()
     assert cli("predict", sites.file("tree"), sites.folder / "data/pool.csv").exit_code == 0
     (sites.folder / "state/tree/budget.zip").write_bytes(b"")

@@ -35,6 +35,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 ROWS = np.random.RandomState(0).normal(size=(120, 2))
 LABELS = (ROWS[:, 0] > 0).astype(int)
 KEYS = {name: parse_private_key(new_private_key()) for name in "abcd"}
+UNSPENT = "0 is spent. What is left buys one run at epsilon 3."
 STEPS = {
     "open": [PrivateConfig, ReserveRequest, VoteRequest, VoteTotal, Finish],
     "summed": [
@@ -320,8 +321,8 @@ def test_of_two_runs_that_race_for_a_sites_budget_the_loser_charges_nobody(
     assert Path(winner, "summary.json").exists()
     for name in "abcd":
         has_paid = name in {"run": "abc", "other": "cd"}[winner]
-        left = "3 is spent and 0" if has_paid else "0 is spent and 3"
-        assert budget(name).in_words().endswith(f"{left} is left.")
+        left = "3 is spent. Next to nothing is left." if has_paid else UNSPENT
+        assert budget(name).in_words().endswith(left)
 
 
 def test_a_site_keeps_its_budget_for_a_run_that_others_have_paid_for():
@@ -329,7 +330,9 @@ def test_a_site_keeps_its_budget_for_a_run_that_others_have_paid_for():
     with pytest.raises(SetupError, match="too little left"):
         Sites("cd").run_votes("other")
     run = json.loads(Path("run/run.json").read_text())["run"]
-    assert f"0 is left. Another 3 is reserved for a vote in run '{run}'" in budget("c").in_words()
+    told = budget("c").in_words()
+    assert f"0 is spent. A vote is reserved in run '{run}', which will make that 3." in told
+    assert told.endswith("Next to nothing is left.")
 
     # Nor does a resume that fails take the reservation back.
     with pytest.raises(RunError):
@@ -339,7 +342,7 @@ def test_a_site_keeps_its_budget_for_a_run_that_others_have_paid_for():
 
 def test_a_site_whose_votes_the_quorum_did_without_gets_its_budget_back():
     Sites(before=lambda *asked: asked != ("c", VoteRequest)).run_votes(exchange="open", quorum=2)
-    assert budget("c").in_words().endswith("0 is spent and 3 is left.")
+    assert budget("c").in_words().endswith(UNSPENT)
 
 
 # Sending the same votes again must give away no more than is charged.
@@ -378,7 +381,7 @@ def test_a_share_of_the_noise_that_is_drawn_twice_no_longer_counts(backup):
     for _ in range(2):
         start_again(Sites(rich))
         assert released() == before
-        assert budget("a").spent() == pytest.approx(0.001 + epsilon_of([two_shares], 1e-5))
+        assert budget("a").spent() == epsilon_of([scale_for(0.001, 1e-5), two_shares], 1e-5)
         forget()
 
 
@@ -392,7 +395,7 @@ def test_a_sum_over_other_parties_is_another_release():
     start_again(Sites(rich[:3]))
     first, second = released()["a"]
     assert first != second
-    assert budget("a").spent() == pytest.approx(6, abs=1e-2)
+    assert budget("a").spent() == pytest.approx(4.44, abs=1e-2)  # two runs at 3
 
 
 def test_a_share_of_the_noise_is_never_sent_again_to_parties_that_it_cannot_check():

@@ -151,7 +151,7 @@ def test_in_private_sharing_no_score_leaves_a_site(deployment):
     run_on(sites, {"name": "private-sharing", "classes": classes}, "--out", "private")
     assert load("private").scores.isna().all(axis=None)
     (report,) = set(sites.folder.glob(reports)) - earlier
-    assert "3 is spent and 0 is left" in report.read_text()
+    assert "3 is spent. Next to nothing is left." in report.read_text()
     assert cli("predict", sites.file("sklearn"), sites.folder / DATA["pool"]).exit_code == 0
 
 
