@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.errors import require
 
+ONE_ROW = 2**16
+"""Stored charges are relative to this, so it can't change."""
 SMALLEST_SHARE = 16
 """From this scale up, a sum of discrete Gaussians is as private as one, to within 1e-1000
 (Kairouz, Liu and Steinke, "The distributed discrete Gaussian mechanism", 2021)."""

@@ -27,7 +27,7 @@ from flower_cl import (
     simulate,
 )
 from flower_cl.client.handlers import Handler, register
-from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
+from flower_cl.embedding.landmarks import choose_landmarks
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.methods.joint_scoring.messages import ScoringConfig
 from flower_cl.methods.prediction_sharing.messages import Outgoing, TargetsRequest
@@ -36,7 +36,7 @@ from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.methods.synthetic_pool.messages import SurveyConfig
 from flower_cl.privacy.budget import Budget, Charge
 from flower_cl.privacy.gate import Gate
-from flower_cl.privacy.noise import scale_for
+from flower_cl.privacy.noise import ONE_ROW, scale_for
 from flower_cl.protocol.records import to_files
 from flower_cl.protocol.replies import Outcome, Predictions, Profile, Refusal, Votes
 from flower_cl.protocol.requests import Hello

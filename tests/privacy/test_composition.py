@@ -12,9 +12,8 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import norm
 
 from flower_cl import Disclosure
-from flower_cl.data.landmarks import ONE_ROW
 from flower_cl.privacy.budget import Budget, Charge
-from flower_cl.privacy.noise import epsilon_left, scale_for
+from flower_cl.privacy.noise import ONE_ROW, epsilon_left, scale_for
 from flower_cl.protocol.replies import Refusal
 from flower_cl.storage.files import read_archive
 from flower_cl.storage.stores import FolderStore

@@ -24,9 +24,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import Disclosure, EmbeddedGrid, Limits, Party, SetupError, add_handlers
 from flower_cl.core.settings import amended
-from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.methods.private_sharing.messages import ReserveRequest, VoteRequest, VoteTotal
 from flower_cl.methods.private_sharing.voting import Voter
+from flower_cl.privacy.noise import ONE_ROW
 from flower_cl.protocol.replies import Declined, Votes
 from flower_cl.protocol.requests import Finish, Hello
 from flower_cl.scenario.site import Site

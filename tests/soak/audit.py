@@ -33,6 +33,7 @@ def private_config(**changes):
     usual = {
         "seed": 0, "classes": [0, 1], "metric": "accuracy", "precision": "float32", "rows": 100,
         "epsilon": 3.0, "delta": DELTA, "exchange": "open", "parties": list("abcd"),
+        "patches": True,
     }  # fmt: skip
     return PrivateConfig(**usual | changes)
 

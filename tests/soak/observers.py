@@ -9,7 +9,6 @@ from unittest.mock import patch
 import numpy as np
 
 from flower_cl.core.arrays import normalise
-from flower_cl.embedding.landmarks import ONE_ROW
 from flower_cl.exchange.masking import TAG_WORDS, Masks
 from flower_cl.exchange.sealing import unseal
 from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
@@ -17,7 +16,7 @@ from flower_cl.methods.prediction_sharing.messages import SumWeights, TrainReque
 from flower_cl.methods.private_sharing.aggregation import VoteRegression
 from flower_cl.methods.private_sharing.messages import VoteRequest, VoteTotal
 from flower_cl.methods.private_sharing.voting import Voter
-from flower_cl.privacy.noise import scale_for
+from flower_cl.privacy.noise import ONE_ROW, scale_for
 from flower_cl.protocol.records import from_bytes
 from flower_cl.protocol.replies import LevelOnePredictions, MaskedShare, Predictions, Sent, Votes
 from simulations.benchmarks.columns import Intercepted

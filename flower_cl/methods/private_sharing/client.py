@@ -14,7 +14,7 @@ from flower_cl.client.pretrained import is_known_as_trained
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.features import columns_to_learn
-from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
+from flower_cl.embedding.landmarks import choose_landmarks
 from flower_cl.exchange.client import Exchange, RequestContext
 from flower_cl.learners.model import Model
 from flower_cl.methods.private_sharing.messages import (
@@ -28,7 +28,7 @@ from flower_cl.methods.private_sharing.rows import as_private_party
 from flower_cl.methods.private_sharing.training import PeerVotes, train_on_votes
 from flower_cl.methods.private_sharing.voting import Voter, check_classifier, voting_pool
 from flower_cl.party import Party, holdings_of
-from flower_cl.privacy.noise import share_of
+from flower_cl.privacy.noise import ONE_ROW, share_of
 from flower_cl.protocol.base import Array, Body, Malformed
 from flower_cl.protocol.replies import Landmarks, Outcome, Profile, Ready, Votes
 from flower_cl.protocol.requests import Hello, Request, RunConfig
@@ -85,7 +85,9 @@ class PrivateClient(Client[PrivateConfig]):
         config = self.config
         with repeatable(seed=0, threads=self.party.threads):
             votes = self._voter.votes(self._voter.kernel(landmarks))
-        question = (config.seed, config.rows, config.classes, landmarks)
+        question: list[object] = [config.seed, config.rows, config.classes, landmarks]
+        if config.patches:
+            question.append("patches")
         self.state.sent, share = exchange.add_with_noise(votes, config.noise_scale, question)
         self.state.landmarks = landmarks
         return Votes(share=share)

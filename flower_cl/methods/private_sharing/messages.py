@@ -1,8 +1,8 @@
 """The requests of private sharing. None says how much noise to add: a site works that out."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from flower_cl.core.settings import Delta, Epsilon, Name
 from flower_cl.privacy.noise import scale_for
@@ -18,7 +18,13 @@ NOISE_WORDS = 2
 
 
 class PrivateConfig(RunConfig):
-    """``PrivateSharing``'s settings, with the pool ``rows`` that the run has."""
+    """``PrivateSharing``'s settings, with the pool ``rows`` that the run has.
+
+    Attributes
+    ----------
+    patches : whether images vote by their patches. It is False only in a run that format 4 or an
+        earlier one began, whose stored votes are by pixels.
+    """
 
     tag = "PrivateTerms"
     method = "private-sharing"
@@ -29,6 +35,12 @@ class PrivateConfig(RunConfig):
     rows: Annotated[int, Field(ge=1, le=MAX_POOL_ROWS)]
     exchange: Literal["open", "summed"] = "summed"
     match: Literal["rows"] = "rows"
+    patches: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_first_sent(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave ``patches`` out of an earlier format's config, so that its hash stays the same."""
+        return {name: x for name, x in dump(self).items() if name != "patches" or self.patches}
 
     @property
     def noise_scale(self) -> int:

@@ -59,12 +59,12 @@ def as_private_party(party: Party, classes: Sequence[Label] = ()) -> Party:
 
 
 def check_kind_of_pool(pool: Rows) -> None:
-    """Refuse a pool of texts or images."""
+    """Refuse a pool of texts or image files, whose readers can fail on one row."""
     first: Any = pool.take(slice(1)).plain
     if pool.schema is None and first.dtype.kind not in "biuf":
         raise SetupError(
-            "Private sharing takes tables and arrays of numbers. Turn text or images into "
-            "embeddings first, by a model that was trained on no party's rows."
+            "Private sharing takes tables and arrays of numbers. Give images as an array, and turn "
+            "text into embeddings first, by a model that was trained on no party's rows."
         )
 
 

@@ -79,6 +79,8 @@ class PrivateSharing(Collaboration):
         classes = agree_on_classes(stated, stated)
         asked_before = context.journal.about.get("ballot", {}).get("rows")
         rows = context.history.rows or asked_before or common_rows(context.profiles, "rows")
+        if "rounds" not in context.journal.about:  # so no party has been asked to vote yet
+            context.journal.note(patches=True)
         # With no nonce, a run that starts again sends the same config, and gets the same replies.
         config = PrivateConfig(
             exchange="open" if self.exchange == "open" else "summed",
@@ -90,5 +92,6 @@ class PrivateSharing(Collaboration):
             epsilon=self.epsilon,
             delta=self.delta,
             rows=min(rows, MAX_POOL_ROWS),
+            patches=context.journal.about.get("patches", False),
         )
         return PrivateRun(context, config)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import open_rows
 from flower_cl.core.settings import amended
 from flower_cl.data.holdings import Labeled, groups_of, names_weights, weights_of
-from flower_cl.embedding.landmarks import ONE_ROW, LandmarkKernel
 from flower_cl.errors import listing
 from flower_cl.methods.prediction_sharing.aggregation import balance, sharpen
 from flower_cl.methods.prediction_sharing.local import PredictionModel
@@ -18,16 +18,29 @@ from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.pretrained import PretrainedModel, local_model_for
 from flower_cl.methods.prediction_sharing.training import BlockTargets
 from flower_cl.methods.private_sharing.aggregation import VoteRegression
+from flower_cl.methods.private_sharing.kernel import LandmarkKernel
 from flower_cl.methods.private_sharing.messages import PrivateConfig
 from flower_cl.methods.private_sharing.voting import Voter
 from flower_cl.party import Party, holdings_of
+from flower_cl.privacy.noise import ONE_ROW
 
 BATCH_SIZE = 64
-EPOCHS = 10
-MOST_STEPS = 600
 TEMPERATURE = 0.5
 OWN_SHARE = 0.5
 """About how much of a party's targets comes from its own votes and its own model."""
+
+
+class Steps(NamedTuple):
+    """How long a model that takes steps trains, and with how many of its own rows in each."""
+
+    epochs: int
+    most: int
+    own_rows: int
+
+
+USUAL_STEPS = Steps(epochs=10, most=600, own_rows=32)
+IMAGE_STEPS = Steps(epochs=15, most=2400, own_rows=8)
+"""Votes by patches know more than a small net does, and it takes long to learn that from pixels."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,8 @@ def train_on_votes(
 
     party = _with_stated_classes(party, voter)
     trust = 1.0 if train is None else regression.trust
-    training = _training_config(party, config, rows=round(trust * config.rows))
+    length = IMAGE_STEPS if voter.has_images else USUAL_STEPS
+    training = _training_config(config, round(trust * config.rows), length)
     local = local_model_for(party, training, start={})
     # A held-out train row has voted, so it is used to calibrate only for its own class mix.
     local.calibrates = holdings_of(party).validation is not None or not local.serves_pool
@@ -74,7 +88,7 @@ def train_on_votes(
     return local
 
 
-def _training_config(party: Party, config: PrivateConfig, rows: int) -> PredictionConfig:
+def _training_config(config: PrivateConfig, rows: int, length: Steps) -> PredictionConfig:
     """The config for training on so many pool ``rows``, which are fewer under more noise.
 
     With no rows there are no steps, and the party keeps its own model.
@@ -83,8 +97,9 @@ def _training_config(party: Party, config: PrivateConfig, rows: int) -> Predicti
         **config.model_dump(include={"seed", "classes", "metric", "precision", "exchange"}),
         calibrate=True,
         rows=max(rows, 1),
-        steps=min(math.ceil(EPOCHS * rows / BATCH_SIZE), MOST_STEPS),
+        steps=min(math.ceil(length.epochs * rows / BATCH_SIZE), length.most),
         batch_size=BATCH_SIZE,
+        own_batch_size=length.own_rows,
         refit_rows=config.rows,
         merge_steps=False,
         smooth=False,

@@ -1,8 +1,10 @@
 """Turns a party's labeled rows into votes at the landmarks.
 
 Its model has no part in that: it has seen all the rows, so one row's effect would have no bound.
+Nor has its own encoder, which may have seen them too, and which its peers lack.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,14 +18,20 @@ from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import encode
 from flower_cl.data.rows import Rows
 from flower_cl.embedding import Embedding
-from flower_cl.embedding.landmarks import ONE_ROW, LandmarkKernel
+from flower_cl.embedding.axes import plain_axes
+from flower_cl.embedding.images import PatchAxes
 from flower_cl.errors import SetupError
+from flower_cl.methods.private_sharing.kernel import LandmarkKernel, WhitenedKernel
 from flower_cl.methods.private_sharing.messages import PrivateConfig
 from flower_cl.methods.private_sharing.rows import as_private_party, check_width, label_text
 from flower_cl.party import Party, holdings_of
+from flower_cl.privacy.noise import ONE_ROW
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Refusal
 from flower_cl.tasks.classification import Classification
+
+FEWEST_PIXELS = 16 * 16
+"""Smaller images vote by their pixels, which did better than patches on digits of 8 by 8."""
 
 
 def check_classifier(party: Party) -> None:
@@ -57,12 +65,19 @@ class Voter:
             )
         self.positions = open_rows(len(self._held.pool), config.rows)
 
+    @property
+    def has_images(self) -> bool:
+        """Whether the rows vote as images, by their patches. The pool alone decides that."""
+        return self._patches is not None
+
     @cached_property
     def space(self) -> Embedding:
         """The space of the pool rows that the run uses."""
         pool = self._pool.take(self.positions)
+        if self.has_images:
+            return Embedding(pool, self._patches)
         check_width(pool)
-        return Embedding(pool)
+        return Embedding(pool, plain_axes(pool))
 
     def check(self) -> None:
         """Refuse a pool or columns with which it couldn't vote."""
@@ -72,7 +87,8 @@ class Voter:
         """The kernel for the landmarks that the party was sent, which must be in the pool."""
         if max(landmarks) >= self._config.rows:
             raise Malformed("landmarks outside the pool")
-        return LandmarkKernel(self.space, landmarks)
+        kind = WhitenedKernel if self.has_images else LandmarkKernel
+        return kind(self.space, landmarks)
 
     def votes(self, kernel: LandmarkKernel) -> NDArray[np.int64]:
         """The party's votes without noise, which must never leave it."""
@@ -95,6 +111,12 @@ class Voter:
     @cached_property
     def _pool(self) -> Rows:
         return voting_pool(self._party)
+
+    @cached_property
+    def _patches(self) -> PatchAxes | None:
+        if not self._config.patches or math.prod(self._pool.shape) < FEWEST_PIXELS:
+            return None
+        return PatchAxes.of(self._pool.take(self.positions))
 
     @cached_property
     def _columns(self) -> list[int] | None:

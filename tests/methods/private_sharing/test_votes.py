@@ -12,9 +12,9 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 from flower_cl import Party
-from flower_cl.embedding.landmarks import ONE_ROW, choose_landmarks
+from flower_cl.embedding.landmarks import choose_landmarks
 from flower_cl.methods.private_sharing.voting import Voter
-from flower_cl.privacy.noise import epsilon_of, scale_for
+from flower_cl.privacy.noise import ONE_ROW, epsilon_of, scale_for
 from tests.helpers import POOL, own
 from tests.soak.audit import least_epsilon, private_config
 
