@@ -15,6 +15,8 @@ from simulations.benchmarks.dp_sgd import RATES, Pooled
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 EPSILONS = (0.3, 1.0, 3.0, 8.0)
+FASHION_EPSILONS = (3.0,)
+"""Only one, since the four nets take over a minute for each."""
 DELTA = 1e-5
 TUNING_SEEDS = (1000, 1001, 1002)
 CLASSES: dict[str, list[Any]] = {
@@ -54,7 +56,8 @@ def best_rates(folder: Path, case: str) -> dict[float, float]:
     def accuracy(epsilon: float, rate: float) -> float:
         return fmean(trial.accuracy(epsilon, DELTA, rate) for trial in trials)
 
-    return {epsilon: max(RATES, key=partial(accuracy, epsilon)) for epsilon in EPSILONS}
+    epsilons = FASHION_EPSILONS if case in FASHION else EPSILONS
+    return {epsilon: max(RATES, key=partial(accuracy, epsilon)) for epsilon in epsilons}
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
@@ -87,6 +90,7 @@ if __name__ == "__main__":
     kept = gains.mean().div(default_gains(runs["seed"].unique()), axis="index").dropna()
     show("The parties' mean", means)
     show("The least gain of a party", gains.min())
-    show("The share of the default's gain that is kept", kept)
-    show("On average", kept.mean())
-    show("Under skew", kept.filter(like="dirichlet", axis="index").mean())
+    if not kept.empty:
+        show("The share of the default's gain that is kept", kept)
+        show("On average", kept.mean())
+        show("Under skew", kept.filter(like="dirichlet", axis="index").mean())

@@ -17,6 +17,7 @@ from flower_cl.core.seeds import open_rows
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import encode
 from flower_cl.data.rows import Rows
+from flower_cl.data.sparse import Sparse
 from flower_cl.embedding import Embedding
 from flower_cl.embedding.axes import plain_axes
 from flower_cl.embedding.images import PatchAxes
@@ -114,9 +115,11 @@ class Voter:
 
     @cached_property
     def _patches(self) -> PatchAxes | None:
-        if not self._config.patches or math.prod(self._pool.shape) < FEWEST_PIXELS:
+        pool = self._pool
+        may_be_images = math.prod(pool.shape) >= FEWEST_PIXELS and not isinstance(pool, Sparse)
+        if not (self._config.patches and may_be_images):
             return None
-        return PatchAxes.of(self._pool.take(self.positions))
+        return PatchAxes.of(pool.take(self.positions))
 
     @cached_property
     def _columns(self) -> list[int] | None:
