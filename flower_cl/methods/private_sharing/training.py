@@ -25,22 +25,33 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.noise import ONE_ROW
 
 BATCH_SIZE = 64
-TEMPERATURE = 0.5
+NEIGHBOURS = 10
 OWN_SHARE = 0.5
 """About how much of a party's targets comes from its own votes and its own model."""
 
 
-class Steps(NamedTuple):
-    """How long a model that takes steps trains, and with how many of its own rows in each."""
+class StudentSettings(NamedTuple):
+    """How a party's model learns from the votes.
 
-    epochs: int
-    most: int
-    own_rows: int
+    Attributes
+    ----------
+    epochs, most_steps : how long a model that takes steps trains.
+    own_batch_size : how many of the party's own rows each step has.
+    temperature : the lower, the sharper the pseudo-labels.
+    neighbours_share : the most of a pseudo-label that comes from those of the nearest pool rows.
+    """
+
+    epochs: int = 10
+    most_steps: int = 600
+    own_batch_size: int = 32
+    temperature: float = 0.5
+    neighbours_share: float = 0.0
 
 
-USUAL_STEPS = Steps(epochs=10, most=600, own_rows=32)
-IMAGE_STEPS = Steps(epochs=15, most=2400, own_rows=8)
-"""Votes by patches know more than a small net does, and it takes long to learn that from pixels."""
+FOR_IMAGES = StudentSettings(
+    epochs=15, most_steps=2400, own_batch_size=8, temperature=0.3, neighbours_share=0.5
+)
+"""Chosen on Fashion-MNIST, where votes by patches know more than a small net learns quickly."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +77,8 @@ def train_on_votes(
 
     party = _with_stated_classes(party, voter)
     trust = 1.0 if train is None else regression.trust
-    length = IMAGE_STEPS if voter.has_images else USUAL_STEPS
-    training = _training_config(config, round(trust * config.rows), length)
+    student = FOR_IMAGES if voter.has_images else StudentSettings()
+    training = _training_config(config, round(trust * config.rows), student)
     local = local_model_for(party, training, start={})
     # A held-out train row has voted, so it is used to calibrate only for its own class mix.
     local.calibrates = holdings_of(party).validation is not None or not local.serves_pool
@@ -77,8 +88,10 @@ def train_on_votes(
     if training.steps == 0:
         return local
 
-    estimated = regression.targets(own, _chance_model_wins(local, regression, voter, kernel))
-    sharp = sharpen(estimated, TEMPERATURE)
+    merit = _chance_model_wins(local, regression, voter, kernel)
+    share = student.neighbours_share * trust * (1 - merit)
+    estimated = _smoothed(regression.targets(own, merit), voter.space.points, share)
+    sharp = sharpen(estimated, student.temperature)
     # Sharpening takes from the rarer classes. That is given back as far as the votes are trusted.
     targets = balance(sharp, trust * estimated.mean(axis=0) + (1 - trust) * sharp.mean(axis=0))
     train_rows = open_rows(len(local.held.pool), training.rows)
@@ -88,7 +101,9 @@ def train_on_votes(
     return local
 
 
-def _training_config(config: PrivateConfig, rows: int, length: Steps) -> PredictionConfig:
+def _training_config(
+    config: PrivateConfig, rows: int, student: StudentSettings
+) -> PredictionConfig:
     """The config for training on so many pool ``rows``, which are fewer under more noise.
 
     With no rows there are no steps, and the party keeps its own model.
@@ -97,14 +112,30 @@ def _training_config(config: PrivateConfig, rows: int, length: Steps) -> Predict
         **config.model_dump(include={"seed", "classes", "metric", "precision", "exchange"}),
         calibrate=True,
         rows=max(rows, 1),
-        steps=min(math.ceil(length.epochs * rows / BATCH_SIZE), length.most),
+        steps=min(math.ceil(student.epochs * rows / BATCH_SIZE), student.most_steps),
         batch_size=BATCH_SIZE,
-        own_batch_size=length.own_rows,
+        own_batch_size=student.own_batch_size,
         refit_rows=config.rows,
         merge_steps=False,
         smooth=False,
         teacher=False,
         class_counts=False,
+    )
+
+
+def _smoothed(targets: Floats, points: Floats, share: float) -> Floats:
+    """Take that ``share`` of each pool row's target from its neighbours, to average out noise.
+
+    >>> _smoothed(np.array([[0.0], [4.0]]), np.array([[0.0], [1.0]]), share=0.25).tolist()
+    [[1.0], [3.0]]
+    """
+    count = min(NEIGHBOURS, len(points) - 1)
+    if not (share and count):
+        return targets
+    from sklearn.neighbors import kneighbors_graph  # which a site with tables never needs
+
+    return np.asarray(
+        (1 - share) * targets + share / count * (kneighbors_graph(points, count) @ targets)
     )
 
 
