@@ -28,7 +28,7 @@ WORSE = -0.5
 """The lead in squared error rules a model out by itself only where it is under this."""
 CLEAR = 2.0
 FEWEST_UNSEEN = 0.05
-"""Classes that the party's rows lack count once they are this share of the pool."""
+"""The part of the pool that no weighting of the party's rows covers counts from this share."""
 MOST_REWEIGHTING = 10.0
 WEIGHT_POWERS = (0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
 """The powers of the owner's class weights that are tried."""
@@ -140,7 +140,7 @@ class Comparison:
             own = truth.mean(axis=0)
             ratios = self.pool_mix / own.clip(1e-9)
             weights = truth @ ratios.clip(1 / MOST_REWEIGHTING, MOST_REWEIGHTING) + 1e-9
-            unseen = float(self.pool_mix[own == 0].sum())
+            unseen = float((self.pool_mix - MOST_REWEIGHTING * own).clip(0).sum())
         pairs = PairedTest(held_out.labels, truth, kind, groups_of(held_out), weights)
         return pairs, unseen if unseen > FEWEST_UNSEEN else 0.0
 

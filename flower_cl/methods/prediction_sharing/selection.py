@@ -187,7 +187,8 @@ class Trial:
 
     @cached_property
     def _by_teacher(self) -> Floats:
-        assert self._sent.by_teacher is not None and self._alone.train is not None
+        assert self._sent.by_teacher is not None
+        assert self._alone.train is not None
         return self._sent.by_teacher(self._alone.train, self._trainer.pseudo_labeled_rows)
 
     @cached_property

@@ -14,7 +14,7 @@ class TrainingSettings:
     """How a party trains on its pseudo-labels. ``PredictionSharing`` explains each."""
 
     batch_size: Count = 64
-    own_batch_size: Natural = 32
+    own_batch_size: Natural = 16
     confidence: bool = True
     anneal: Positive | None = 2.0
     score_every: Natural | None = None

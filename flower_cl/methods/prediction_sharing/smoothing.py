@@ -87,7 +87,7 @@ def smoothed_predictions(
     return (1 - share) * predictions + share * smoothed
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _neighbourhoods(points: bytes, width: int) -> Neighbourhoods:
     """Find the points' neighbours. It is cached, since a simulation's parties all ask the same."""
     return Neighbourhoods(np.frombuffer(points, np.float32).reshape(-1, width))

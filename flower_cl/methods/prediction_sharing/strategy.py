@@ -81,7 +81,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
 
     rounds: Natural | None = None
     epochs: NonNegative | None = None
-    block: Count = 100
+    block: Count = 150
     consensus: RuleName | Rule = "class-wise"
     class_mix: Annotated[Mapping[Label, float] | Literal["even"] | None, SkipValidation] = None
     calibrate: bool = True

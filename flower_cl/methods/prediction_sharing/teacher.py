@@ -31,6 +31,8 @@ from flower_cl.tasks.base import TaskKind
 # These were chosen on tables and on Fashion-MNIST, with seeds from 1000 on.
 RIDGES = (0.01, 0.1, 1.0)
 PSEUDO_LABEL_RIDGE = 0.01
+RESIDUAL_RIDGE = 3.0
+"""A factor on the ridge in later rounds, when more of what is left to fit is noise."""
 LEAST_LEAD = 1.0
 """The teacher gets a share only if that is so many standard errors above zero."""
 
@@ -103,7 +105,7 @@ class Teacher:
         offset = targets.mean(axis=0, dtype=np.float64)
         products = self._products(points, targets - offset, np.ones(len(points), np.float32))
         start = Fitted(_solved(*products, PSEUDO_LABEL_RIDGE), offset, offset)
-        return self._fits(own, [settings.ridge], start)[0]
+        return self._fits(own, [RESIDUAL_RIDGE * settings.ridge], start)[0]
 
     def outputs(self, fitted: Fitted, rows: Rows) -> Floats:
         """Predict any rows."""

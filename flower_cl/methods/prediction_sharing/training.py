@@ -34,7 +34,8 @@ CALL_VALUES = 5_000_000
 """Merged steps give a model at most about so many numbers at once."""
 BRIEF_STEPS = 100
 """An out-of-fold model takes at most so many steps."""
-LATEST_ROWS = 6400
+LATEST_ROWS = 10_000
+"""The auxiliary teacher gets at most so many pseudo-labels. A default block has fewer."""
 KEPT_VALUES = 1_000_000
 """The pool is kept encoded if it has at most so many values."""
 
