@@ -12,8 +12,9 @@ from simulations.benchmarks.harness import flags, show, sweep
 from simulations.benchmarks.tables import CASES, scenario_of
 
 VARIANTS: dict[str, dict[str, Any]] = {
-    "plain": {"rounds": 12, "smooth": False, "calibrate": False},
+    "plain": {"rounds": 12, "teacher": False, "smooth": False, "calibrate": False},
     "default": {},
+    "no teacher": {"teacher": False},
     "uncalibrated": {"calibrate": False},
 }
 

@@ -1,48 +1,51 @@
-"""Fashion-MNIST with our settings, beside pooling the labels and beside FedAvg; then under skew."""
+"""The defaults on Fashion-MNIST, beside the run with no edges and beside pooling the labels."""
 
 from typing import Any
 
 import pandas as pd
 
-from flower_cl import PredictionSharing, compare, load_scenario, simulate
+from flower_cl import compare
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 SKEW = {"data.split": "dirichlet", "data.alpha": 0.3}
-CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "default": ("fashion_default", {}),
-    "augmented": ("fashion_best", {}),
-    "best": ("fashion_best", {}),
-    "pooled": ("fashion_best", {"data.pooled": True, "rounds": 0}),
-    "fedavg": ("fashion_best", {"party.*.model": "clients.nets:cnn", "party.*.params": {}}),
-    "skew": ("fashion_skew", {}),
-    "skew-untold": ("fashion_default", SKEW),
-    "skew-paper": ("fashion_paper", SKEW),
+FIRST_TUNING_SEED = 1000
+
+
+def augmented(epochs: int, **how: float) -> dict[str, Any]:
+    """A net's settings for training on garments that are shifted, cut and lit at random."""
+    return {"epochs": epochs, "augment": "clients.augment:garments", "augment_params": how}
+
+
+TUNED = {
+    "party.CNN.torch": augmented(150, shift=2, hole=12, light=0.8),
+    "party.HL2.torch": augmented(100, shift=1, hole=10, light=0.6),
+    "party.HL1.torch": augmented(100, shift=1, hole=10, light=0.6),
+    "party.SHL.torch": {"epochs": 60, "optimizer_params": {"lr": 0.003, "fused": True}},
 }
-ONLY_AT_THE_END = {"test_every": 1000}
+"""The best that we found for each net on labeled rows, so that pooling is a strong baseline."""
+BOTH = ["no_edges", "pooled"]
+CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
+    "default": ("fashion_default", {}, BOTH),
+    "skew-untold": ("fashion_default", SKEW, BOTH),
+    "skew": ("fashion_skew", {}, BOTH),
+    "pooled-augmented": ("fashion_default", TUNED | {"data.pooled": True, "rounds": 0}, []),
+    "fedct-setting": ("fashion_fedct", {}, BOTH),
+    "fedavg": ("fashion_fedct", {"rounds": 0}, ["flower"]),
+}
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
-    """Each party's test accuracy and bytes sent, in one of the cases."""
-    name, changes = CASES[case]
+    """Each party's test accuracy alone, together and in the case's baselines."""
+    name, changes, baselines = CASES[case]
+    changes = changes | {"test_every": 1000, "data.official_test": seed < FIRST_TUNING_SEED}
     path = SCENARIOS / f"{name}.toml"
-    scenario = load_scenario(path, seed=seed, changes=changes | ONLY_AT_THE_END)
-    if case == "fedavg":
-        scenario.strategy.rounds, scenario.strategy.epochs = 0, None
-        averaged = compare(scenario, baselines=["flower"], workers=1)["flower"].mean()
-        return pd.DataFrame([{"party": "CNN", "together": averaged}])
-    strategy = scenario.strategy
-    if case == "augmented":
-        strategy = PredictionSharing(seed=seed, test_every=ONLY_AT_THE_END["test_every"])
-    result = simulate(strategy, scenario.parties, workers=1)
-    if case == "pooled":
-        return result.scores["alone"].rename("together").reset_index()
-    sent = [party["bytes_sent"] for party in result.summary["parties"].values()]
-    return result.scores.assign(sent=sent).reset_index()
+    scores = compare(path, baselines=baselines, seed=seed, changes=changes, workers=1)
+    return scores.droplevel("seed").reset_index()
 
 
 if __name__ == "__main__":
     runs = sweep(measure, flags(__doc__, CASES, seeds=3))
-    for column in runs.columns.intersection(["alone", "together", "sent"]):
+    for column in runs.columns.drop(["case", "party", "seed"]):
         table = runs.pivot_table(column, "case", "party", sort=False)
         show(column, table.assign(mean=table.mean(axis=1)))
     show("together, by seed", runs.pivot_table("together", "case", "seed", sort=False))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from flower_cl import load_scenario, simulate
+from flower_cl import compare, load_scenario
 from simulations.benchmarks.harness import SCENARIOS, flags, show, sweep
 
 SIZES = {"train_rows": 200, "pool_rows": 2000, "test_rows": 1000, "header": False}
@@ -34,20 +34,16 @@ def scenario_of(folder: Path, case: str, seed: int, more: dict[str, Any]) -> Any
 
 
 def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
-    """Each party's score alone, together, and trained on everyone's rows."""
-
-    def scores(more: dict[str, Any]) -> pd.DataFrame:
-        scenario = scenario_of(folder, case, seed, more)
-        return simulate(scenario.strategy, scenario.parties, workers=1).scores
-
-    pooled = scores({"data.pooled": True, "rounds": 0, "validation_share": 0})["alone"]
-    return scores({}).assign(pooled=pooled).reset_index()
+    """Each party's score alone, together, with no edges, and trained on everyone's rows."""
+    scenario = scenario_of(folder, case, seed, {})
+    scores = compare(scenario, baselines=["no_edges", "pooled"], seed=seed, workers=1)
+    return scores.droplevel("seed").reset_index()
 
 
 if __name__ == "__main__":
-    args = flags(__doc__, [*CASES, "wine-regression"], seeds=10)
+    args = flags(__doc__, [*CASES, "wine-regression"], seeds=5)
     runs = sweep(partial(measure, args.data), args)
-    parties = runs.groupby(["case", "party"], sort=False)[["alone", "together", "pooled"]].mean()
+    parties = runs.drop(columns="seed").groupby(["case", "party"], sort=False).mean()
     means = parties.groupby("case", sort=False).mean()
     means["closed"] = (means["together"] - means["alone"]) / (means["pooled"] - means["alone"])
     means["least gain"] = (parties["together"] - parties["alone"]).groupby("case").min()
