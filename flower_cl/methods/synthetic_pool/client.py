@@ -30,14 +30,10 @@ from flower_cl.methods.synthetic_pool.columns import (
     read_columns,
 )
 from flower_cl.methods.synthetic_pool.drawing import draw_pool, unshared
+from flower_cl.methods.synthetic_pool.local import LocalRows
 from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
 from flower_cl.methods.synthetic_pool.summary import Summary
-from flower_cl.methods.synthetic_pool.sums import (
-    FEWEST_PARTIES,
-    LocalRows,
-    TooFewParties,
-    next_step,
-)
+from flower_cl.methods.synthetic_pool.sums import FEWEST_PARTIES, Progress, TooFewParties
 from flower_cl.migrations.checkpoints import upgraded_survey
 from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.gate import Gate, Released
@@ -63,6 +59,7 @@ class SurveyState(Saved):
     totals : the sums so far.
     asked : the length of the sum that the party has last added to.
     request, reply : the hash of the last request, and what a repeat of that gets.
+    has_clusters : false in a survey from before there were clusters, whose sums are other ones.
     """
 
     file = "survey.json"
@@ -74,6 +71,7 @@ class SurveyState(Saved):
     is_over: bool = False
     request: str = ""
     reply: Released | None = None
+    has_clusters: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -117,7 +115,7 @@ class SurveyClient(Stage):
         if config.classes:
             check_classes(self.party, config.classes, known_classes(self.party))
         columns_of(self.party)  # so that rows of the wrong kind are refused now
-        return SurveyState(config, ExchangeState.begin(config, self.context))
+        return SurveyState(config, ExchangeState.begin(config, self.context), has_clusters=True)
 
     def _add(self, state: SurveyState, request: Request, exchange: Exchange) -> MaskedShare:
         """Read the last sum, and add the party's values to the next, if there is one."""
@@ -128,14 +126,18 @@ class SurveyClient(Stage):
         if state.asked:
             state.totals.append(exchange.read_sum(request.total, state.asked))
         try:
-            step = next_step(state.totals, len(state.config.classes))
+            work = _work_on(self.party, state)
         except TooFewParties as error:
             raise Refusal("few-rows", str(error)) from None
+        step = work.progress.step
         if isinstance(step, Summary):
             warn_of_unshared(self.party, step)
             state.is_over = True
+            work.local = None
             return MaskedShare()
-        values = step(local_rows(self.party, state.config.classes))
+        if work.local is None:
+            work.local = local_rows(self.party, state.config.classes)
+        values = step(work.local)
         check_memory(self.party, values.nbytes)
         state.asked = len(values)
         return MaskedShare(share=exchange.add(values))
@@ -157,7 +159,7 @@ def with_synthetic_pool(party: Party, store: Store, config: RunConfig | None) ->
             "state-lost",
             f"Its pool is synthetic, and it has no sound {SURVEY}.zip with the sums for this run.",
         )
-    summary = next_step(state.totals, len(state.config.classes))
+    summary = _work_on(party, state).progress.step
     assert isinstance(summary, Summary)
     rng = stream(state.fingerprint)
     with repeatable(0):  # for one thread, so that the sums in it always round alike
@@ -170,6 +172,34 @@ def _saved_survey(store: Store) -> SurveyState | None:
         with suppress(Damaged):
             return SurveyState.restore(upgraded_survey(store.read(SURVEY)))
     return None
+
+
+@dataclass
+class _Work:
+    """What a party has worked out from a survey's sums, which have these ``digests``."""
+
+    config: SurveyConfig
+    progress: Progress
+    digests: list[str] = field(default_factory=list)
+    local: LocalRows | None = None
+
+
+_work = WeakKeyDictionary[Party, _Work]()
+"""Each party's latest survey, cached so that a request doesn't read every earlier sum again."""
+
+
+def _work_on(party: Party, state: SurveyState) -> _Work:
+    """Read those of the survey's sums that the party has not yet read in this process."""
+    digests = [content_hash(total.tobytes()) for total in state.totals]
+    work = _work.pop(party, None)  # so that nothing is kept if a sum can't be read
+    if work is None or (work.config, work.digests) != (state.config, digests[: len(work.digests)]):
+        progress = Progress(len(state.config.classes), has_clusters=state.has_clusters)
+        work = _Work(state.config, progress)
+    with repeatable(0):
+        work.progress.read(state.totals[len(work.digests) :])
+    work.digests = digests
+    _work[party] = work
+    return work
 
 
 _read = WeakKeyDictionary[Party, list[OwnColumn]]()

@@ -13,7 +13,7 @@ from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.features import Choice
 from flower_cl.data.labels import Label
 from flower_cl.data.rows import Array, Rows
-from flower_cl.data.tables.plain import plain_values
+from flower_cl.data.tables.plain import plain_numbers, plain_values
 from flower_cl.data.tables.reader import Cells, Kind, as_text, name_key
 from flower_cl.data.tables.schema import settle
 from flower_cl.errors import SetupError
@@ -97,7 +97,7 @@ def read_columns(rows: Rows, chosen: Choice, *, prepared: bool) -> list[OwnColum
     if chosen is not None:
         places = places[rows.locate(chosen, "The party's data")]
     if rows.schema is not None:
-        return [_of_table(rows, place, prepared=prepared) for place in places.tolist()]
+        return _of_table(rows, places.tolist(), prepared=prepared)
     flat = np.asarray(rows.plain, float).reshape(len(rows), width)
     flat = np.where(np.isfinite(flat), flat, np.nan)
     return [
@@ -106,16 +106,33 @@ def read_columns(rows: Rows, chosen: Choice, *, prepared: bool) -> list[OwnColum
     ]
 
 
-def _of_table(table: Rows, place: int, *, prepared: bool) -> OwnColumn:
-    alone = table.pick([place])
+def _of_table(table: Rows, places: list[int], *, prepared: bool) -> list[OwnColumn]:
+    """Read a table's columns. Those of numbers are converted together, as they may be thousands."""
+    assert table.schema is not None
+    names = pd.DataFrame(table.plain).columns.tolist()
+    keys = [content_hash(name_key(name).encode())[:16] for name in table.names]
+    keys = keys or [_key_at(table, place) for place in range(len(names))]
+    read = {}
+    numeric = [
+        place for place in dict.fromkeys(places) if table.schema[names[place]].kind == "number"
+    ]
+    if numeric:
+        numbers = table.pick(numeric)
+        values = plain_numbers(pd.DataFrame(numbers.conformed(numbers.schema, "train").plain))
+        for place, own in zip(numeric, values.T, strict=True):
+            read[place] = OwnColumn(names[place], keys[place], "number", own)
+    return [
+        read.get(place) or _only_column(table.pick([place]), keys[place], prepared=prepared)
+        for place in places
+    ]
+
+
+def _only_column(alone: Rows, key: str, *, prepared: bool) -> OwnColumn:
     assert alone.schema is not None
     ((name, column),) = alone.schema.items()
     if column.kind == "text":
         column = settle(column, [pd.DataFrame(alone.plain)[name]], prepared=prepared)
     cells = pd.DataFrame(alone.conformed({name: column}, "train").plain)[name]
-    key = _key_at(table, place)
-    if table.names:
-        key = content_hash(name_key(name).encode())[:16]
     values, *_ = plain_values(cells, column.kind).values()
     spellings = _spellings(cells, values) if column.kind == "text" else {}
     return OwnColumn(name, key, column.kind, values, spellings)

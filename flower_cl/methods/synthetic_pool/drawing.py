@@ -1,8 +1,4 @@
-"""Draws one party's pool from the summary, with its own columns, types and spellings.
-
-A row is drawn as a class's mean scores plus correlated normal noise. Each column is then mapped,
-by rank, onto its own distribution.
-"""
+"""Draws one party's pool from the summary, with its own columns, types and spellings."""
 
 import math
 from collections.abc import Mapping
@@ -100,22 +96,23 @@ def _as_table(filled: Mapping[Any, _Filled], like: Rows, rows: int) -> Rows:
     assert like.schema is not None
     own = pd.DataFrame(like.conformed(like.schema, "train").plain)
     schema: Schema = dict(like.schema)
-    cells = {name: pd.Series(np.nan, range(rows)).astype(object) for name in schema}
+    dtypes = dict(zip(schema, own.dtypes, strict=True))
+    cells: dict[Any, Any] = dict.fromkeys(schema, pd.Series(np.nan, range(rows), object))
     for name, column in filled.items():
         if column.kind != schema[name].kind:
             schema[name] = Column(column.kind)
         if column.kind == "text":
             cells[name] = _texts(column, own[name])
         elif column.kind == "date":
-            cells[name] = _dates(column.values, own[name].dtype)
+            cells[name] = _dates(column.values, dtypes[name])
         else:
-            cells[name] = pd.Series(_in_own_type(column.values, own[name].dtype))
+            cells[name] = _in_own_type(column.values, dtypes[name])
     return Table(pd.DataFrame(cells).set_axis(own.columns, axis="columns"), schema)
 
 
 def _in_own_type(numbers: Floats, dtype: Any) -> NDArray[Any]:
     """Cast numbers to the party's type, unless that would lose fractions, NaNs or large values."""
-    if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+    if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf") or dtype == numbers.dtype:
         return numbers
     with np.errstate(all="ignore"):
         cast = numbers.astype(dtype)

@@ -5,23 +5,27 @@ nothing of any one party, so the same sums lead every party to the same queries 
 """
 
 import json
-import math
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from flower_cl.core.arrays import Floats, Ints, Whole
+from flower_cl.core.arrays import Floats, Whole
 from flower_cl.data.encoding import MAX_CATEGORIES
 from flower_cl.data.labels import Label
 from flower_cl.data.tables.plain import plain_values
-from flower_cl.data.tables.reader import Kind
 from flower_cl.errors import SetupError
-from flower_cl.methods.synthetic_pool.columns import FEW, FEWEST_ROWS, MISSING, OwnColumn, filled
+from flower_cl.methods.synthetic_pool.columns import FEWEST_ROWS, MISSING
 from flower_cl.methods.synthetic_pool.histograms import STEPS, Histogram
+from flower_cl.methods.synthetic_pool.local import ColumnId, LocalRows, Queries, Query, parts_of
+from flower_cl.methods.synthetic_pool.moments import (
+    MOST_MOMENT_SUMS,
+    summarise,
+    summarise_as_formerly,
+)
 from flower_cl.methods.synthetic_pool.names import LONGEST_NAME, name_table, read_names
 from flower_cl.methods.synthetic_pool.summary import Categories, Numbers, SharedColumn, Summary
 
@@ -29,79 +33,33 @@ FEWEST_PARTIES = 3
 """A column needs so many parties. Of two, each could subtract its own and have the other's."""
 TABLE_SLOTS = (64, 512, 4096, 32_768)
 REFINEMENTS = 8
-SCORE_UNITS = 1024
-LARGEST_BLOCK = 1000
-ROWS_PER_SCORE = 3
-"""A block has far fewer scores than there are rows, or its products would single the rows out."""
-MOST_SUMS = 2 * len(TABLE_SLOTS) + REFINEMENTS + 3
-
-T = TypeVar("T")
-ColumnId: TypeAlias = tuple[str, Kind]
-
-
-@dataclass(frozen=True)
-class LocalRows:
-    """One party's rows, as the survey's queries read them.
-
-    Attributes
-    ----------
-    columns : those in which it has values.
-    classes : each row's class, counted from 1. It is 0 where the party withholds that.
-    """
-
-    columns: dict[ColumnId, OwnColumn]
-    classes: Ints
-
-    @classmethod
-    def of(cls, columns: Iterable[OwnColumn], classes: Ints) -> Self:
-        """The rows of a party with these columns, less the columns that are nearly empty."""
-        return cls({(own.key, own.kind): own for own in columns if own.has_values}, classes)
-
-    @classmethod
-    def empty(cls) -> Self:
-        """No rows, for a party that adds only zeros."""
-        return cls({}, np.zeros(0, np.intp))
-
-    def capped_counts(self, groups: int) -> Whole:
-        """Count its rows of each class, up to ``FEW``."""
-        return np.minimum(np.bincount(self.classes, minlength=groups), FEW)
-
-    def groups(self, capped: Whole) -> Ints:
-        """The group in which each row is summed: its class, unless that is rare.
-
-        ``capped`` is the sum of everyone's capped counts.
-
-        A class with few rows here is named only if any one party, on taking its own rows out of the
-        sum, would still leave enough. The others make group 0, if they are enough for a group.
-        """
-        is_named = (self.capped_counts(len(capped)) >= FEW) | (capped >= 2 * FEW)
-        groups = np.where(is_named[self.classes], self.classes, 0)
-        unnamed = groups == 0
-        return groups if unnamed.sum() >= FEW else filled(groups, unnamed)
+MOST_SUMS = 2 * len(TABLE_SLOTS) + 2 + REFINEMENTS + MOST_MOMENT_SUMS
 
 
 class TooFewParties(SetupError):
     """No column is held by enough parties to hide any one of them."""
 
 
-Query: TypeAlias = Callable[[LocalRows], Whole]
-Queries: TypeAlias = Generator[Query, Whole, T]
+class Progress:
+    """A survey, as far as its sums have been read.
 
+    ``step`` is the query that follows those sums or, after the last, the summary.
+    """
 
-def next_step(totals: Iterable[Whole], classes: int) -> Query | Summary:
-    """The query that follows these sums or, after the last, the summary."""
-    survey = _survey(classes + 1)
-    try:
-        query = next(survey)
+    def __init__(self, classes: int, *, has_clusters: bool = True) -> None:
+        self._queries = _survey(classes + 1, has_clusters=has_clusters)
+        self.step: Query | Summary = next(self._queries)
+
+    def read(self, totals: Sequence[Whole]) -> None:
+        """Read the next sums."""
         for total in totals:
-            query = survey.send(total)
-    except StopIteration as end:
-        summary: Summary = end.value
-        return summary
-    return query
+            try:
+                self.step = self._queries.send(total)
+            except StopIteration as end:
+                self.step = end.value
 
 
-def _survey(groups: int) -> Queries[Summary]:
+def _survey(groups: int, *, has_clusters: bool) -> Queries[Summary]:
     party_counts = yield from _gather(lambda local: local.columns)
     shared = [column for column, count in party_counts.items() if count >= FEWEST_PARTIES]
     if not shared:
@@ -110,23 +68,12 @@ def _survey(groups: int) -> Queries[Summary]:
             f"at least {FEWEST_ROWS} train rows each. A sum over fewer would hide nobody."
         )
     texts = yield from _categories([key for key, kind in shared if kind == "text"])
-    numbers, rows = yield from _numbers([column for column in shared if column[1] != "text"])
+    numeric = [column for column in shared if column[1] != "text"]
+    first = Histogram.coarse() if has_clusters else Histogram.by_powers()
+    numbers, rows = yield from _numbers(numeric, first)
     columns: list[SharedColumn] = [*numbers, *texts]
-
-    width = sum(column.width for column in columns)
-    largest = min(rows // ROWS_PER_SCORE, LARGEST_BLOCK)
-    blocks = np.array_split(np.arange(width), max(math.ceil(width / largest), 1))
-    capped = yield lambda local: local.capped_counts(groups)
-    total = yield partial(_moments, columns, capped, blocks)
-    lengths = [groups, groups * width, groups * width, *(len(block) ** 2 for block in blocks)]
-    counts, sums, squares, *products = _parts(total, lengths)
-    return Summary(
-        columns,
-        counts.astype(float),
-        sums.reshape(groups, width) / SCORE_UNITS,
-        squares.reshape(groups, width) / SCORE_UNITS**2,
-        [x.reshape(2 * [math.isqrt(len(x))]) / SCORE_UNITS**2 for x in products],
-    )
+    moments = summarise if has_clusters else summarise_as_formerly
+    return (yield from moments(columns, rows, groups))
 
 
 # Column names and categories
@@ -178,34 +125,33 @@ def _by_plain_text(spellings: list[Label]) -> dict[str, Label]:
 # Numbers and dates
 
 
-def _numbers(columns: list[ColumnId]) -> Queries[tuple[list[Numbers], int]]:
+def _numbers(columns: list[ColumnId], blank: Histogram) -> Queries[tuple[list[Numbers], int]]:
     """Find the distributions of these columns, and how many rows the parties have in all."""
-    blank = Histogram.blank()
-    total = yield partial(_first_counts, columns)
+    total = yield partial(_first_counts, columns, blank)
     histograms = {}
     missing_shares = {}
     lengths = [1, len(STEPS), len(blank.lows)]
     for column, about in zip(columns, total[1:].reshape(-1, sum(lengths)), strict=True):
-        (missing,), misfits, counts = _parts(about, lengths)
+        (missing,), misfits, counts = parts_of(about, lengths)
         fitting = (step for step, misfit in zip(STEPS, misfits, strict=True) if not misfit)
         histograms[column] = replace(blank.counted(counts), step=next(fitting, None))
         missing_shares[column] = missing / (missing + counts.sum())
 
-    for _ in range(REFINEMENTS):
-        proposed = {column: histogram.finer() for column, histogram in histograms.items()}
+    finer = histograms
+    for _ in range(blank.is_coarse + REFINEMENTS):
+        proposed = {column: histograms[column].finer() for column in finer}
         finer = {column: cells for column, cells in proposed.items() if cells is not None}
         if not finer:
             break
         recounted = yield partial(_finer_counts, finer)
-        parts = _parts(recounted, [len(cells.lows) for cells in finer.values()])
+        parts = parts_of(recounted, [len(cells.lows) for cells in finer.values()])
         for (column, cells), counts in zip(finer.items(), parts, strict=True):
             histograms[column] = cells.counted(counts)
     found = [Numbers(*x, histograms[x].without_thin_cells(), missing_shares[x]) for x in columns]
     return found, int(total[0])
 
 
-def _first_counts(columns: list[ColumnId], local: LocalRows) -> Whole:
-    blank = Histogram.blank()
+def _first_counts(columns: list[ColumnId], blank: Histogram, local: LocalRows) -> Whole:
     parts: list[Any] = [[len(local.classes)]]
     for column in columns:
         numbers = _numbers_in(local, column)
@@ -223,31 +169,3 @@ def _numbers_in(local: LocalRows, column: ColumnId) -> Floats:
     if column not in local.columns:
         return np.zeros(0)
     return local.columns[column].numbers()
-
-
-# Means and covariances
-
-
-def _moments(
-    columns: Sequence[SharedColumn], capped: Whole, blocks: Sequence[Ints], local: LocalRows
-) -> Whole:
-    """One party's counts, sums, squares and products of scores.
-
-    The scores are made whole numbers, so small that floats add them up exactly.
-    """
-    by_column: list[Floats] = []
-    for column in columns:
-        own = local.columns.get((column.key, column.kind))
-        if own is None:
-            by_column.append(np.zeros((len(local.classes), column.width)))
-        else:
-            by_column.append(column.scores(own))
-    scores = np.round(np.hstack(by_column, dtype=float) * SCORE_UNITS)
-    members = (local.groups(capped) == np.arange(len(capped))[:, None]).astype(float)
-    products = [scores[:, block].T @ scores[:, block] for block in blocks]
-    parts = [members.sum(axis=1), members @ scores, members @ scores**2, *products]
-    return np.concatenate([part.ravel() for part in parts]).astype(np.int64)
-
-
-def _parts(total: Whole, lengths: list[int]) -> list[Whole]:
-    return np.split(total, np.cumsum(lengths)[:-1])
