@@ -1,6 +1,6 @@
-"""Reads the checkpoints and messages of formats 1 to 3 as today's.
+"""Reads the checkpoints and messages of formats 1 to 4 as today's.
 
-Those formats kept each message as a folder of ``kind``, ``body.json`` and arrays, and each part of
+Formats 1 to 3 kept each message as a folder of ``kind``, ``body.json`` and arrays, and each part of
 a state in a layout of its own. Every function here takes any format, and leaves today's as it is.
 """
 
@@ -13,7 +13,15 @@ import numpy as np
 from flower_cl.core.arrays import Ints
 from flower_cl.migrations.label_sharing import upgraded_level_one
 from flower_cl.migrations.settings import without_removed
-from flower_cl.storage.files import Files, from_json, nest, source_of, unnest, unpack_arrays
+from flower_cl.storage.files import (
+    Files,
+    from_json,
+    nest,
+    source_of,
+    to_json,
+    unnest,
+    unpack_arrays,
+)
 from flower_cl.storage.state import dump_document
 
 SOURCES = {"brought": "pretrained", "taught": "peers", None: None}
@@ -54,6 +62,25 @@ def upgraded_reply(kind: str, reply: dict[str, Any]) -> tuple[str, dict[str, Any
 
 def upgraded_checkpoint(files: Files) -> Files:
     """Convert one of a party's checkpoints."""
+    return _with_teacher(_in_format_4(files))
+
+
+def _with_teacher(files: Files) -> Files:
+    """Give a stopped run an auxiliary teacher, unless it is of a paper's method.
+
+    A config doesn't name its strategy. Those go without both ``keep_own`` and ``confidence``.
+    """
+    if "checkpoint.json" not in files:
+        return files
+    record = from_json(files["checkpoint.json"], source_of(files))
+    config = record.get("config") or {}
+    if config.get("tag") != "PredictionTerms" or "teacher" in config["body"]:
+        return files
+    config["body"]["teacher"] = config["body"]["keep_own"] or config["body"]["confidence"]
+    return files | {"checkpoint.json": to_json(record)}
+
+
+def _in_format_4(files: Files) -> Files:
     if "turn.json" not in files:
         return files
     about = from_json(files["turn.json"], source_of(files))

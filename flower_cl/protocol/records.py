@@ -20,7 +20,7 @@ from flower_cl.protocol.replies import Declined
 from flower_cl.protocol.requests import MethodName
 from flower_cl.storage.files import Files, content_hash, pack_arrays
 
-VERSION = 5
+VERSION = 6
 ACTION = "flower_cl"
 TEXT = "flower_cl"
 ARRAYS = "flower_cl.arrays"

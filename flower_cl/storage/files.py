@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.migrations.runs import has_unshortened_name
 
-FORMAT = 4
+FORMAT = 5
 
 RESTORE = "Put back a copy from a backup, or run again in a new folder."
 """The remedy for a damaged file that has no other copy."""

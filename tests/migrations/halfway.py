@@ -14,7 +14,7 @@ ROWS, LABELS = make_classification(300, 4, n_informative=3, n_redundant=0, rando
 ROWS = ROWS.round(2)
 NAMES = list("abc")
 RING = nx.cycle_graph(NAMES, nx.DiGraph)
-SHORT = {"rounds": 2, "block": 4, "keep_own": False, "calibrate": False}
+SHORT = {"rounds": 2, "block": 4, "own_batch_size": 32, "keep_own": False, "calibrate": False}
 PRIVATE = {"classes": [0, 1], "epsilon": 1}
 STRATEGIES = {
     "sealed": (cl.PredictionSharing, SHORT),

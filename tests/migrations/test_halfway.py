@@ -13,7 +13,9 @@ from tests.migrations.halfway import NAMES, ROWS, STOPS, parties, run
 
 
 @pytest.mark.parametrize(("name", "replies"), STOPS)
-def test_it_ends_as_an_unbroken_run_does_and_pays_once(name, replies):
+def test_it_ends_as_an_unbroken_run_does_and_pays_once(name, replies, monkeypatch):
+    # Its first rounds had no auxiliary teacher, so both runs go without one.
+    monkeypatch.setattr("flower_cl.methods.prediction_sharing.teacher.share_of", lambda *_: 0.0)
     with tarfile.open(ROOT / "tests/fixtures/halfway-in-format-3.tar.xz") as archive:
         archive.extractall(filter="data")
     folder = f"{name}-{replies}"

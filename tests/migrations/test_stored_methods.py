@@ -14,7 +14,9 @@ import pytest
 
 from flower_cl import load, load_scenario, simulate
 from flower_cl.core.settings import amended
+from flower_cl.migrations.checkpoints import upgraded_checkpoint
 from flower_cl.privacy.budget import Budget
+from flower_cl.storage.files import read_archive, to_json
 from flower_cl.storage.stores import FolderStore
 from tests.helpers import ROOT, Wire
 
@@ -84,3 +86,16 @@ def test_a_run_that_was_stopped_at_sites_resumes(stored, name):
     assert sorted(load(folder).models) == sorted(names)
     if name == "private-summed":  # a finished run and this one, each at epsilon 1
         assert [spent(folder, x) for x in scenario.parties] == pytest.approx([1.46] * 3, abs=0.01)
+
+
+@pytest.mark.parametrize("stored", FORMATS)
+def test_a_stopped_run_goes_on_with_an_auxiliary_teacher_unless_it_is_of_a_papers_method(stored):
+    path = max(FORMATS[stored].glob("stopped/predictions/parties/north/run-*/turn-*.zip"))
+
+    def config_in(files):
+        return json.loads(upgraded_checkpoint(files)["checkpoint.json"])["config"]
+
+    config = config_in(read_archive(path))
+    assert config["body"].pop("teacher")
+    config["body"] |= {"keep_own": False, "confidence": False}
+    assert not config_in({"checkpoint.json": to_json({"config": config})})["body"]["teacher"]
