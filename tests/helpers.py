@@ -41,6 +41,17 @@ def own(number, size=50):
     return X[rows], Y[rows]
 
 
+def textures(count, side=16):
+    """Images of slanted stripes, whose class is their direction. Their place and width vary."""
+    rng = np.random.RandomState(0)
+    labels = np.arange(count) % 2
+    down, across = np.mgrid[:side, :side]
+    along = np.where(labels[:, None, None], down + across, down - across)
+    pitch, phase = rng.uniform(0.4, 1.7, (count, 1, 1)), rng.uniform(0, 7, (count, 1, 1))
+    noise = rng.normal(0, 0.05, along.shape)
+    return (0.5 + 0.3 * np.sin(pitch * along + phase) + noise).clip(0, 1).astype("f4"), labels
+
+
 def net(outputs=10, dropout=0.2):
     import torch
     from torch import nn

@@ -68,9 +68,18 @@ class LocalModel(Generic[T]):
         self._metrics: dict[tuple[Label, ...], PartyMetrics] = {}
 
     def check(self) -> None:
-        """Refuse metrics that don't fit the task, and say if unlabeled rows won't be used."""
+        """Refuse metrics that don't fit the task, and say what of the party's won't be used."""
         self.metrics(self.config.classes).check_direction(self.config.metric)
         self.check_unlabeled_rows()
+        self.check_embed()
+
+    def check_embed(self) -> None:
+        """Warn before the run if the party's encoder won't be used."""
+        if self.party.embed is not None:
+            warnings.warn(
+                f"{self.party.name}'s embed is not used: it has no auxiliary teacher in this run.",
+                stacklevel=2,
+            )
 
     def warn_if_unlike_pool(self) -> None:
         """Tell the party's owner if its rows don't resemble the pool."""

@@ -44,6 +44,8 @@ class Comparison:
     alone, together : the outputs. The ``calibration`` is still to be applied to the second.
     pool_mix : for a party that serves the pool, the classes' shares there.
     rows : what the held-out rows are called in a decision's reason.
+    unknown : for a pretrained model, the pool's share in classes that it lacks. Any other model
+        lacks those that the rows do.
     """
 
     model: Model
@@ -53,6 +55,7 @@ class Comparison:
     calibration: Calibration | None
     pool_mix: Floats | None = None
     rows: str = "held-out rows"
+    unknown: float | None = None
 
     def decide(
         self, metric: Metric, *, must_be_clear: bool = False, can_average: bool = False
@@ -141,6 +144,7 @@ class Comparison:
             ratios = self.pool_mix / own.clip(1e-9)
             weights = truth @ ratios.clip(1 / MOST_REWEIGHTING, MOST_REWEIGHTING) + 1e-9
             unseen = float((self.pool_mix - MOST_REWEIGHTING * own).clip(0).sum())
+            unseen = unseen if self.unknown is None else min(unseen, self.unknown)
         pairs = PairedTest(held_out.labels, truth, kind, groups_of(held_out), weights)
         return pairs, unseen if unseen > FEWEST_UNSEEN else 0.0
 

@@ -20,7 +20,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.tables.by_row import read_by_cell
 from flower_cl.data.tables.cells import text_of
 from flower_cl.data.tables.plain import plain_numbers, plain_text
-from flower_cl.data.tables.reader import Cells, Column, find_name
+from flower_cl.data.tables.reader import Cells, Column, finder
 
 STEPS_PER_DEVIATION = 256
 FARTHEST_IN_A_COLUMN = 3
@@ -137,13 +137,12 @@ class TableAxes(Axes):
         if not rows.names:
             frame = frame.set_axis(names if frame.shape[1] == len(names) else chosen, axis=1)
 
+        find, is_chosen = finder(frame.columns), set(chosen).__contains__
+        absent = pd.Series(np.nan, range(len(frame)))
         parts = []
         for name in names:
-            cells = pd.Series(np.nan, range(len(frame)))
-            own_name = find_name(frame.columns, name)
-            if name in chosen and own_name is not None:
-                cells = frame[own_name]
-            parts.append(self._of_column(name, cells))
+            own_name = find(name) if is_chosen(name) else None
+            parts.append(self._of_column(name, absent if own_name is None else frame[own_name]))
         return np.hstack(parts)
 
     def _of_column(self, name: Hashable, cells: Cells) -> Floats:

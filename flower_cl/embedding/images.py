@@ -28,6 +28,7 @@ LARGEST_SIDE = 32
 MOST_CHANNELS = 4
 LEAST_CORRELATION = 0.25
 SAMPLE_IMAGES = 200
+SAMPLE_VALUES = 2_000_000
 SAMPLE_PATCHES = 8000
 WHITE = 255
 FILTER_STEPS = 750
@@ -56,16 +57,22 @@ class Layout(NamedTuple):
 def layout_of(shape: tuple[int, ...], sample: Floats) -> Layout | None:
     """Find how rows of this shape make images, or None if they don't.
 
-    Rows of three axes are images. Those of two, and flat rows of a square size, are images if
-    neighbouring values go together both across and down, which a table's columns don't.
+    Rows with a height and a width are images, unless neighbouring values go together in only one
+    direction, as in a window of sensors. Flat rows of a square size are images if they go together
+    in both, which a table's columns don't.
     """
-    sides = [Layout(*x) for x in _possible_layouts(shape) if min(x[1:3]) >= SMALLEST_SIDE]
-    if len(shape) == 3:
-        return next(iter(sides), None)
+    layouts = [Layout(*x) for x in _possible_layouts(shape) if min(x[1:3]) >= SMALLEST_SIDE]
+    if len(shape) == 3 or not layouts:
+        return next(iter(layouts), None)
     centred = sample - sample.mean(axis=0)
-    scored = [(_smoothness(layout.images(centred)), layout) for layout in sides]
-    smoothness, best = max(scored, default=(0.0, None))
-    return best if smoothness >= LEAST_CORRELATION else None
+    images = {layout: layout.images(centred) for layout in layouts}
+    both_ways = {x: (_correlation(images[x], 1, 0), _correlation(images[x], 0, 1)) for x in layouts}
+    best = max(layouts, key=lambda layout: min(both_ways[layout]))
+    down, across = both_ways[best]
+    if len(shape) == 2:
+        return None if min(down, across) < LEAST_CORRELATION <= max(down, across) else best
+    is_one_signal = down < _correlation(images[best], 0, best.width // 2)
+    return None if is_one_signal or min(down, across) < LEAST_CORRELATION else best
 
 
 def _possible_layouts(shape: tuple[int, ...]) -> list[tuple[int, int, int, bool]]:
@@ -80,18 +87,11 @@ def _possible_layouts(shape: tuple[int, ...]) -> list[tuple[int, int, int, bool]
     return [layout for layout in squares if math.prod(layout[:3]) == size]
 
 
-def _smoothness(images: Floats) -> float:
-    """The lower of the neighbours' correlations across and down. Zero for one long signal."""
-    variance = np.square(images).mean() or 1.0
-
-    def correlation(down: int, across: int) -> float:
-        _, _, height, width = images.shape
-        moved = images[..., down:, across:] * images[..., : height - down, : width - across]
-        return float(moved.mean() / variance)
-
-    down = correlation(1, 0)
-    is_signal = down < correlation(0, images.shape[3] // 2)
-    return 0.0 if is_signal else min(down, correlation(0, 1))
+def _correlation(centred: Floats, down: int, across: int) -> float:
+    """The correlation between pixels that are so far apart."""
+    _, _, height, width = centred.shape
+    products = centred[..., down:, across:] * centred[..., : height - down, : width - across]
+    return float(products.mean() / (np.square(centred).mean() or 1.0))
 
 
 class PatchAxes(Axes):
@@ -113,7 +113,7 @@ class PatchAxes(Axes):
     @classmethod
     def of(cls, pool: Rows) -> Self | None:
         """Fit the axes to a pool, if it holds images: as files, or as an array."""
-        some = pool.take(slice(None, None, math.ceil(len(pool) / SAMPLE_IMAGES)))
+        some = pool.take(slice(None, None, math.ceil(len(pool) / _images_at_once(pool))))
         if kind_to_prepare(pool) == "images":
             media = Media.prepared(pool, side=LARGEST_SIDE)
             assert media is not None
@@ -135,7 +135,7 @@ class PatchAxes(Axes):
         return layout and cls(from_array, layout, sample)
 
     def deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
-        parts = rows.batches(SAMPLE_IMAGES)
+        parts = rows.batches(_images_at_once(rows))
         responses = [self._responses(self._pixels(self._read(part, columns))) for part in parts]
         return np.concatenate(responses) / self._unit
 
@@ -166,6 +166,10 @@ class PatchAxes(Axes):
         return np.asarray(np.sqrt(sums.reshape(len(pixels), -1)))
 
 
+def _images_at_once(rows: Rows) -> int:
+    return min(SAMPLE_IMAGES, max(SAMPLE_VALUES // math.prod(rows.shape), 8))
+
+
 def _padded(pixels: Floats) -> Floats:
     margin = (PATCH // 2,) * 2
     return np.pad(pixels, ((0, 0), (0, 0), margin, margin), mode="edge")
@@ -183,7 +187,8 @@ def _patches(pixels: Floats) -> Floats:
     order = np.random.RandomState(0).permutation(len(windows))[: 4 * SAMPLE_PATCHES]
     patches = windows[order].astype(np.float64)
     patches -= patches.mean(axis=1, keepdims=True)
-    return patches[np.linalg.norm(patches, axis=1) > WHITE / 10][:SAMPLE_PATCHES]
+    varied: Floats = patches[np.linalg.norm(patches, axis=1) > WHITE / 10]
+    return varied[:SAMPLE_PATCHES]
 
 
 def _filters(patches: Floats) -> Floats:

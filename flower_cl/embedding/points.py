@@ -79,4 +79,4 @@ def _directions(coordinates: Floats, axes: Axes) -> Floats:
         coordinates, axes.dimensions, n_iter=iterations, random_state=0
     )
     relative = np.maximum(spreads / (spreads[0] or 1), 0.01)
-    return np.asarray(directions / relative[:, None] ** axes.whitening)
+    return np.asarray(directions / relative[:, None] ** axes.whitening, np.float64)

@@ -1,4 +1,11 @@
-"""The UCI tables that the benchmarks use, from a folder that the user names."""
+"""The UCI tables that the benchmarks use, from a folder that the user names.
+
+strong.py also reads three that R's packages republish. Save each as CSV, without row names:
+
+- letter.csv is mlbench's LetterRecognition, by D. J. Slate.
+- satellite.csv is mlbench's Satellite, from the Statlog project, by A. Srinivasan.
+- spam.csv is kernlab's spam, by M. Hopkins, E. Reeber, G. Forman and J. Suermondt.
+"""
 
 from pathlib import Path
 

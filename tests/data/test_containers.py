@@ -160,7 +160,7 @@ def test_sparse_rows_give_the_numbers_of_dense_ones_and_either_can_be_predicted(
     def run(form):
         rows, labels = own(0)
         party = Party("a", MultinomialNB(), (form(rows), labels), columns=np.arange(8, 60))
-        strategy = PredictionSharing(**SHORT, smooth=False)  # which only dense rows get
+        strategy = PredictionSharing(**SHORT, smooth=False, teacher=False)  # whose axes differ
         return simulate(strategy, [party], form(POOL)).models["a"]
 
     models = {"dense": run(np.asarray), "sparse": run(sparse.coo_array)}

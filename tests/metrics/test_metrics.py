@@ -246,7 +246,7 @@ def test_the_lowest_loss_gets_the_weight_in_any_units(metric):
 def test_a_loss_on_probabilities_weighs_the_better_party_more(metric):
     sharp, *_ = trio()
     vague = replace(sharp, name="vague", model=LogisticRegression(C=0.001))
-    strategy = PredictionSharing(metric=metric, rounds=1, block=2)
+    strategy = PredictionSharing(metric=metric, rounds=1, block=2, teacher=False)
     heard = simulate(strategy, [sharp, vague], POOL, validation=own(5)).summary["listening"]
     assert heard["vague"]["a"] > 0.8
 

@@ -15,11 +15,12 @@ ABC = list("abc")
 
 
 def copied(exchange):
-    """Of ten classes, so chance is about 0.1. The coordinator asks for unsmoothed predictions."""
+    """Of ten classes, so chance is about 0.1. The coordinator asks for the plain model."""
     parties = trio(pool=POOL, validation=TEST)
     truth = simulate(PredictionSharing(rounds=0), parties[:1]).models["a"].predict(TEST[0])
     with observing("c") as seen:
-        simulate(PredictionSharing(rounds=1, smooth=False, exchange=exchange), parties, workers=1)
+        strategy = PredictionSharing(rounds=1, smooth=False, teacher=False, exchange=exchange)
+        simulate(strategy, parties, workers=1)
     holdings = coordinators_holdings(seen, exchange, ABC, (len(POOL), 10))
     return max(copy_agreement(holding["a"], POOL, TEST[0], truth) for holding in holdings)
 

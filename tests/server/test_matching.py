@@ -97,7 +97,8 @@ def test_ids_in_counting_order_give_the_numbers_of_matching_by_rows():
     pool = WORLD.pool.reset_index(drop=True)
     shared = [amended(x, pool=pool, columns=WORLD.columns[x.name]) for x in viewers()]
     turned = [amended(party, pool=pool[::-1]) for party in shared]
-    assert answers(simulate(short(match="id"), turned)) == answers(simulate(short(), shared))
+    by_rows = simulate(short(teacher=False), shared)  # which private columns don't get
+    assert answers(simulate(short(match="id"), turned)) == answers(by_rows)
 
 
 def test_a_column_holds_the_ids_once_it_is_named(in_order):

@@ -353,4 +353,4 @@ def test_by_default_the_logs_are_local_and_nothing_calls_out_or_needs_torch(empt
     done = run(sys.executable, "-c", BY_DEFAULT, env=env)
     assert done.stdout == "telemetry None\ntorch False\n", done.stderr
     charts = in_mlflow(mlflow.MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db"))
-    assert charts["steps"] == [(0, 0), (1, 100)]
+    assert charts["steps"] == [(0, 0), (1, 150)]

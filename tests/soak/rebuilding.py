@@ -32,6 +32,7 @@ MODELS = {
     "Gaussian process": lambda: GaussianProcessRegressor(
         RBF((2 * GAMMA) ** -0.5), alpha=0.01, optimizer=None
     ),
+    "auxiliary teacher": lambda: KNeighborsRegressor(15),  # so poor that the teacher takes over
     "nearest neighbour": lambda: KNeighborsRegressor(1),
     "3 nearest, by distance": lambda: KNeighborsRegressor(3, weights="distance"),
 }
@@ -49,7 +50,8 @@ def rows_and_pool(pool_rows, seed):
 def received(name, own, peer, pool, predictions, seed):
     """The party's first predictions, as its peer opens them in sealed exchange.
 
-    The coordinator helps: it asks about the whole pool at once, and turns smoothing off.
+    The coordinator helps: it asks about the whole pool at once, and turns smoothing off. It turns
+    the auxiliary teacher off too, unless that is what it attacks, since a mix is harder to solve.
     """
     kept = []
 
@@ -67,6 +69,7 @@ def received(name, own, peer, pool, predictions, seed):
         Party("peer", peers_model, peer),
     ]
     quick = {"refit_rows": 50, "keep_own": False, "calibrate": False}  # none is in the first round
+    quick["teacher"] = name == "auxiliary teacher"
     strategy = PredictionSharing(
         consensus=keep, rounds=1, block=1, batch_size=len(pool), smooth=False, **quick
     )

@@ -158,6 +158,13 @@ class PredictionModel(LocalModel[PredictionConfig]):
                 self.model.features.match(labeled.rows, role)
         check_training_memory(self.model, self.plan)
 
+    def check_embed(self) -> None:
+        """Try the party's encoder on the pool, or warn that it won't be used."""
+        if self.party.embed is None:
+            return
+        if not self.config.teacher or self.alone.train is None or self._teacher is None:
+            super().check_embed()
+
     def _first_model(self) -> Model:
         return self.alone.untrained()
 

@@ -35,7 +35,9 @@ class PredictionConfig(RunConfig, TrainingSettings):
 
     tag = "PredictionTerms"
     method = "prediction-sharing"
-    renewable = frozenset({"calibrate", "merge_steps", "smooth", "stops_early", "aggregator"})
+    renewable = frozenset(
+        {"calibrate", "merge_steps", "smooth", "teacher", "stops_early", "aggregator"}
+    )
 
     task: TaskName = DEFAULT_TASK
     rows: Count

@@ -312,7 +312,9 @@ class Choice:
         model = self.trainer.model
         mix = self.trainer.pseudo_labels.targets.mean(axis=0) if self.for_pool else None
         trained = self._or_in_sample(scored_rows, trained)
-        return Comparison(model, scored_rows, alone, trained, self._plain_calibration, mix)
+        unknown = None if self.pretrained is None else self._unknown_share()
+        calibration = self._plain_calibration
+        return Comparison(model, scored_rows, alone, trained, calibration, mix, unknown=unknown)
 
     def _or_in_sample(self, scored_rows: Labeled, out_of_fold: Floats) -> Floats:
         """The out-of-fold outputs, or the trained model's own if those score worse.

@@ -9,6 +9,7 @@ Predd, Kulkarni and Poor. The teacher itself is never sent or saved.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -36,6 +37,7 @@ RESIDUAL_RIDGE = 3.0
 LEAST_LEAD = 1.0
 """The teacher gets a share only if that is so many standard errors above zero."""
 
+FEWEST_POOL_ROWS = 100
 MOST_OWN_ROWS = 10_000
 MOST_PSEUDO_LABELS = 3000
 BATCH_ROWS = 500
@@ -136,6 +138,7 @@ class Teacher:
             own = own.at(stream("teacher").permutation(len(own.labels))[:MOST_OWN_ROWS])
         points, targets = self.points(own.rows), self._kind.targets(own.labels)
         weights = weights_of(own) / (weights_of(own).mean() or 1)
+        misses: Floats
         if start is None:
             blank = np.zeros((len(self._kernel.variances), targets.shape[1]), np.float32)
             usual = weights.astype(np.float64) @ targets / len(targets)
@@ -189,9 +192,14 @@ def share_of(by_teacher: Floats, by_model: Floats, truth: Floats) -> float:
 
 
 def teacher_for(party: Party, model: Model, kind: TaskKind) -> Teacher | None:
-    """Make a teacher that reads the columns of the party's model. None if it can't read them."""
+    """Make a teacher on the columns of the party's model. None if the pool gives no features."""
     select = model.features.match
     sample = select(sample_for_kernel(holdings_of(party).whole_pool))
-    if party.embed is None and not can_embed(sample):
+    if len(sample) < FEWEST_POOL_ROWS:
         return None
-    return Teacher(PoolKernel.of(sample, party.embed), select, kind)
+    if party.embed is not None:
+        return Teacher(PoolKernel.of(sample, party.embed), select, kind)
+    with suppress(ValueError, TypeError):  # rows that only the party's own code can read
+        if can_embed(sample):
+            return Teacher(PoolKernel.of(sample, None), select, kind)
+    return None

@@ -43,7 +43,7 @@ class Template:
     def answers(self, member: Member) -> NDArray[Any]:
         """The member's labels as the estimator numbers them or, in regression, its numbers."""
         task = self._model.task
-        if task.regression:
+        if not task.kind.has_classes:
             return self._model.targets(member.train.labels)[:, 0]
         return np.searchsorted(self._learner.known, encode(member.train.labels, task.classes))
 

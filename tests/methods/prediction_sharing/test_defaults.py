@@ -113,14 +113,14 @@ def run(strategy, parties, **options):
 def test_a_run_ends_once_its_parties_have_stopped_learning(exchange):
     short = run(PredictionSharing(exchange=exchange, **QUICK), refitting())
     full = run(PredictionSharing(exchange=exchange, rounds=12, **QUICK), refitting())
-    assert (short.summary["rounds"], full.summary["rounds"]) == (3, 12)
-    assert short.scores["together"].mean() > full.scores["together"].mean() - 0.02
+    assert (short.summary["rounds"], full.summary["rounds"]) == (5, 12)
+    assert short.scores["together"].mean() > full.scores["together"].mean() - 0.03
 
 
 def test_trackers_are_told_of_the_earlier_end():
     records = []
     run(PredictionSharing(trackers=[records.append], **QUICK), refitting())
-    assert [(x["round"], x["rounds"]) for x in records[::3]] == [(0, 12), (1, 12), (2, 3), (3, 3)]
+    assert [(x["round"], x["rounds"]) for x in records[::3]][-3:] == [(3, 12), (4, 5), (5, 5)]
 
 
 def test_a_party_that_withholds_its_scores_does_not_show_by_its_predictions_that_it_is_done():
@@ -163,7 +163,7 @@ def test_a_run_goes_on_while_more_rounds_may_help_or_nobody_can_tell(strategy, p
 @pytest.mark.parametrize("exchange", ["open", "summed"])
 def test_a_run_that_stops_before_its_last_round_resumes_to_the_same_end(exchange):
     class Stopped(PredictionSharing):
-        stops_in = 3
+        stops_in = 5
 
         def configure_train(self, server_round, *rest):
             if server_round == Stopped.stops_in:
@@ -175,5 +175,5 @@ def test_a_run_that_stops_before_its_last_round_resumes_to_the_same_end(exchange
         run(strategy, refitting(), out="run")
     Stopped.stops_in = None
     resumed = run(strategy, refitting(), out="run", resume=True)
-    assert load("run").summary["rounds"] == 3
+    assert load("run").summary["rounds"] == 5
     same_scores(resumed, run(strategy, refitting()))

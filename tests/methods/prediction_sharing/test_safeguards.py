@@ -123,7 +123,8 @@ def test_what_a_peer_claims_buys_it_no_weight():
     def weight(**boasting):
         parties = trio()
         parties[1] = replace(parties[1], **boasting)
-        return run(parties, POOL, keep_own=False, calibrate=False).summary["listening"]["a"]["b"]
+        result = run(parties, POOL, keep_own=False, calibrate=False, teacher=False)
+        return result.summary["listening"]["a"]["b"]
 
     rows, labels = (np.repeat(values, 30, axis=0) for values in own(1))
     boastful = weight(train=(rows, labels), metric=lambda *_: 1.0)
