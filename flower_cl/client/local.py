@@ -75,6 +75,10 @@ class LocalModel(Generic[T]):
 
     def check_embed(self) -> None:
         """Warn before the run if the party's encoder won't be used."""
+        self.leave_embed()
+
+    def leave_embed(self) -> None:
+        """Warn the party's owner that its encoder, if it has one, is not used."""
         if self.party.embed is not None:
             warnings.warn(
                 f"{self.party.name}'s embed is not used: it has no auxiliary teacher in this run.",

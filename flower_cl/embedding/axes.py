@@ -6,7 +6,7 @@ change how another is read. Differential privacy needs both, and ``Features`` pr
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -121,14 +121,11 @@ class TableAxes(Axes):
     def __init__(self, pool: Rows) -> None:
         assert pool.schema is not None
         self._schema = pool.schema
-        self._scales: dict[Hashable, Scale] = {}
-        self._categories: dict[Hashable, list[str]] = {}
         frame = pd.DataFrame(pool.plain)
-        for name, column in self._schema.items():
-            if column.kind == "text":
-                self._categories[name] = _common_values(_texts(frame[name]))
-            else:
-                self._scales[name] = Scale.of(_quantities(frame[name], column))
+        texts = [name for name, column in self._schema.items() if column.kind == "text"]
+        self._categories = {name: pd.Index(_common_values(_texts(frame[name]))) for name in texts}
+        self._measured = [name for name in self._schema if name not in self._categories]
+        self._scale = Scale.of(self._numbers(frame, {name: name for name in self._schema}))
 
     def deviations(self, rows: Rows, columns: Collection[int] | None) -> Floats:
         names = list(self._schema)
@@ -136,20 +133,33 @@ class TableAxes(Axes):
         frame = pd.DataFrame(rows.plain)
         if not rows.names:
             frame = frame.set_axis(names if frame.shape[1] == len(names) else chosen, axis=1)
+        find = finder(frame.columns)
+        spelled = {name: own for name in chosen if (own := find(name)) is not None}
 
-        find, is_chosen = finder(frame.columns), set(chosen).__contains__
-        absent = pd.Series(np.nan, range(len(frame)))
-        parts = []
-        for name in names:
-            own_name = find(name) if is_chosen(name) else None
-            parts.append(self._of_column(name, absent if own_name is None else frame[own_name]))
-        return np.hstack(parts)
+        scaled = self._scale(self._numbers(frame, spelled))
+        parts = dict(zip(self._measured, scaled.T[:, :, None], strict=True))
+        for name, categories in self._categories.items():
+            cells = frame[spelled[name]] if name in spelled else pd.Series("", range(len(frame)))
+            parts[name] = categories.get_indexer(_texts(cells))[:, None] == np.arange(
+                len(categories)
+            )
+        return np.hstack([parts[name] for name in names], dtype=np.float64)
 
-    def _of_column(self, name: Hashable, cells: Cells) -> Floats:
-        if name in self._scales:
-            return self._scales[name](_quantities(cells, self._schema[name]))
-        categories = np.array(self._categories[name], object)
-        return np.asarray(_texts(cells)[:, None] == categories, float)
+    def _numbers(self, frame: pd.DataFrame, spelled: Mapping[Hashable, Hashable]) -> Floats:
+        """Read the numbers and dates, given each one's name in the frame. Others are missing."""
+        numbers = np.full((len(frame), len(self._measured)), np.nan)
+        kinds = {name: dtype.kind for name, dtype in frame.dtypes.items()}
+        typed = {}
+        for place, name in enumerate(self._measured):
+            column = self._schema[name]
+            if name not in spelled:
+                continue
+            if column.kind == "number" and kinds[spelled[name]] in "iuf":
+                typed[place] = spelled[name]  # read together, which is far quicker
+            else:
+                numbers[:, place] = _quantities(frame[spelled[name]], column)
+        numbers[:, list(typed)] = plain_numbers(frame[list(typed.values())])
+        return numbers
 
 
 def _dense(rows: Rows) -> Any:
@@ -173,9 +183,7 @@ def _quantities(cells: Cells, column: Column) -> Floats:
 
     Missing-value markers such as -999 are left to the table reader.
     """
-    if column.kind == "number" and cells.dtype.kind in "iuf":
-        return plain_numbers(cells).reshape(-1, 1)
     values = read_by_cell(cells, replace(column, missing=None))
     if column.kind == "date":
         values = (values - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-    return values.reshape(-1, 1)
+    return np.asarray(values, np.float64)

@@ -63,6 +63,11 @@ class PoolKernel:
         return points
 
     @property
+    def tells_rows_apart(self) -> bool:
+        """Whether the pool's rows differ in anything that the embedding reads."""
+        return bool(np.ptp(self._embedding.points, axis=0).any())
+
+    @property
     def variances(self) -> Floats:
         """Each feature's mean square over the pool. There, no two features are correlated."""
         return self._basis[1]

@@ -1,6 +1,5 @@
 """``Embedding``: chooses the axes for a pool, and projects rows onto their main directions."""
 
-import math
 from collections.abc import Collection
 from typing import Any
 
@@ -15,10 +14,12 @@ from flower_cl.data.sparse import Sparse
 from flower_cl.embedding.axes import Axes, plain_axes
 from flower_cl.embedding.images import PatchAxes
 from flower_cl.embedding.texts import SparseAxes, TextAxes, with_words
+from flower_cl.errors import SetupError
 
 PROJECTION_STEPS = 2**12
 BATCH_ROWS = 2000
 BATCH_VALUES = 4_000_000
+WIDEST_TABLE = 4096
 
 
 class Embedding:
@@ -36,7 +37,7 @@ class Embedding:
     def __init__(self, pool: Rows, axes: Axes | None = None) -> None:
         self._axes = axes or axes_of(pool)
         coordinates = self._axes(pool)
-        self._batch = max(min(BATCH_ROWS, BATCH_VALUES // math.prod(pool.shape)), 1)
+        self._batch = max(min(BATCH_ROWS, BATCH_VALUES // max(coordinates.shape[1], 1)), 1)
         self._projection = np.rint(_directions(coordinates, self._axes).T * PROJECTION_STEPS)
         self.points = self._project(coordinates)
         """The points of the rows that it learned from."""
@@ -64,7 +65,14 @@ def axes_of(pool: Rows) -> Axes:
         return SparseAxes(pool)
     if kind_to_prepare(pool) == "texts":
         return TextAxes(pool)
-    return PatchAxes.of(pool) or with_words(plain_axes(pool), pool)
+    return PatchAxes.of(pool) or with_words(_unless_too_wide(plain_axes(pool), pool), pool)
+
+
+def _unless_too_wide(axes: Axes, pool: Rows) -> Axes:
+    """Refuse a table whose categories would make its rows far larger than they are."""
+    if pool.schema is not None and axes(pool.take(slice(1))).shape[1] > WIDEST_TABLE:
+        raise SetupError(f"A row of the pool makes over {WIDEST_TABLE:,} numbers.")
+    return axes
 
 
 def _directions(coordinates: Floats, axes: Axes) -> Floats:

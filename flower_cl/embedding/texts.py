@@ -1,4 +1,7 @@
-"""Axes for texts and sparse rows, which have a few of very many values."""
+"""Axes for texts and sparse rows, which have a few of very many values.
+
+They always read whole rows. Only private votes choose ``columns``, and those don't use them.
+"""
 
 from collections.abc import Collection, Hashable
 from contextlib import suppress
@@ -11,8 +14,8 @@ from sklearn.preprocessing import normalize
 
 from flower_cl.data.encoding import is_prose, word_weights
 from flower_cl.data.rows import Rows
+from flower_cl.data.sparse import Sparse
 from flower_cl.data.tables.cells import text_of
-from flower_cl.data.tables.reader import find_name
 from flower_cl.embedding.axes import Axes
 
 MOST_WORDS = 5000
@@ -21,20 +24,21 @@ LENGTH = 4
 
 
 class SparseAxes(Axes):
-    """Encodes sparse rows by their direction, so that a long text is near a short one like it."""
+    """Encodes sparse rows by their direction, so that a long text is near a short one like it.
+
+    Only the pool's fullest columns have axes, since hashed words have a million, mostly empty.
+    """
 
     dimensions = 200
 
-    def __init__(self, pool: Rows) -> None:
-        self._width = pool.shape[0]
+    def __init__(self, pool: Sparse) -> None:
+        filled = np.count_nonzero(pool.plain.getnnz(axis=0))
+        self._columns = sorted(pool.fullest_columns(min(MOST_WORDS, max(filled, 1))))
 
     def deviations(self, rows: Rows, columns: Collection[int] | None) -> Any:
         values = sparse.csr_matrix(rows.plain, dtype=np.float64, copy=True)
-        if columns is not None:
-            chosen = sparse.eye(self._width, format="csr")[list(columns)]
-            values = (values[:, list(columns)] if rows.shape[0] == self._width else values) @ chosen
         values.data = np.nan_to_num(values.data, posinf=0, neginf=0).clip(-1e100, 1e100)
-        return LENGTH * normalize(values)
+        return LENGTH * normalize(values)[:, self._columns]
 
 
 class TextAxes(Axes):
@@ -55,19 +59,14 @@ class TableWithWords(Axes):
     dimensions = 200
 
     def __init__(self, plain: Axes, pool: Rows, prose: list[Hashable]) -> None:
-        assert pool.schema is not None
         self._plain = plain
-        self._names = list(pool.schema)
         frame = pd.DataFrame(pool.plain)
         self._words = {name: _words_of(frame[name]) for name in prose}
 
     def deviations(self, rows: Rows, columns: Collection[int] | None) -> Any:
-        chosen = self._names if columns is None else [self._names[place] for place in columns]
         frame = pd.DataFrame(rows.plain)
         parts = [sparse.csr_matrix(self._plain.deviations(rows, columns))]
-        for name, words in self._words.items():
-            own_name = find_name(frame.columns, name) if name in chosen else None
-            parts.append(_weighed(words, [""] * len(rows) if own_name is None else frame[own_name]))
+        parts += [_weighed(words, frame[name]) for name, words in self._words.items()]
         return sparse.hstack(parts, "csr")
 
 

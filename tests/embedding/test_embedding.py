@@ -14,7 +14,7 @@ from flower_cl.embedding import Embedding
 from flower_cl.embedding.axes import plain_axes
 from flower_cl.embedding.images import Layout, layout_of
 from flower_cl.embedding.kernel import PoolKernel
-from flower_cl.embedding.points import can_embed
+from flower_cl.embedding.points import axes_of, can_embed
 from tests.helpers import textures
 
 IMAGES, STRIPES = textures(240)
@@ -70,6 +70,14 @@ def test_those_images_defeat_plain_pixels():
     rows = as_rows(IMAGES, "rows")
     by_pixels = nearest_accuracy(Embedding(rows, plain_axes(rows)).points)
     assert nearest_accuracy(Embedding(rows).points) > by_pixels + 0.1
+
+
+def test_empty_sparse_columns_have_no_axes_and_a_table_of_too_many_categories_is_refused():
+    rows = as_rows(sparse.hstack([counts(), sparse.csr_matrix((240, 2**20))]), "rows")
+    assert axes_of(rows)(rows).shape[1] <= 600
+    table = pd.DataFrame({f"c{i}": [f"v{x % 60}" for x in range(120)] for i in range(70)})
+    with pytest.raises(SetupError, match="over 4,096 numbers"):
+        Embedding(as_rows(table, "rows"))
 
 
 def test_flat_rows_are_images_only_if_neighbours_go_together_both_ways():

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -38,7 +38,12 @@ from flower_cl.methods.prediction_sharing.smoothing import (
     share_to_smooth,
     smoothed_predictions,
 )
-from flower_cl.methods.prediction_sharing.teacher import Teacher, TeacherSettings, teacher_for
+from flower_cl.methods.prediction_sharing.teacher import (
+    Teacher,
+    TeacherSettings,
+    columns_read,
+    teacher_for,
+)
 from flower_cl.methods.prediction_sharing.training import (
     BlockTargets,
     PseudoLabels,
@@ -160,10 +165,9 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def check_embed(self) -> None:
         """Try the party's encoder on the pool, or warn that it won't be used."""
-        if self.party.embed is None:
-            return
-        if not self.config.teacher or self.alone.train is None or self._teacher is None:
-            super().check_embed()
+        is_wanted = self.party.embed is not None and self.config.teacher
+        if not is_wanted or self.alone.train is None or self._teacher is None:
+            self.leave_embed()
 
     def _first_model(self) -> Model:
         return self.alone.untrained()
@@ -296,17 +300,25 @@ class PredictionModel(LocalModel[PredictionConfig]):
         """None if the party has private columns, of which a teacher would show every one."""
         if self.config.match != "rows":
             return None
-        return teacher_for(self.party, self.model, self.config.kind)
+        embed = self.party.embed if self.config.teacher else None
+        settings = (self._state and self._state.teacher) or TeacherSettings()
+        return teacher_for(self.held.whole_pool, self.model, embed, settings.columns)
 
     def _teacher_settings(self) -> TeacherSettings:
         """The teacher's share and settings, which the party's own rows choose on first use."""
         if not (self.config.teacher and self._knows_only_own_rows):
             return TeacherSettings()
         if self.state.teacher is None:
-            self.state.teacher = TeacherSettings()
-            held_out = self.held_out or self.alone.held_out(self.alone.before_peers())
-            if held_out is not None and self._teacher is not None:
-                self.state.teacher = self._teacher.choose(self.alone, *held_out)
+            columns = None
+            if self.party.embed is None and self.config.match == "rows":
+                columns = columns_read(self.model, self.held.whole_pool)
+            self.state.teacher = TeacherSettings(columns=columns)
+            held_out = self._teacher and (
+                self.held_out or self.alone.held_out(self.alone.before_peers())
+            )
+            if self._teacher and held_out:
+                chosen = self._teacher.choose(self.alone, *held_out)
+                self.state.teacher = replace(chosen, columns=columns)
         return self.state.teacher
 
     @property

@@ -78,6 +78,8 @@ class PretrainedModel(PredictionModel):
         state.signature = signature
         state.learns = learns
         state.is_refit = is_refit and state.score is not None
+        if not state.is_refit:
+            self.leave_embed()
 
         train = self.held.train
         if state.score is None and train is not None:

@@ -14,19 +14,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import joblib
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from sklearn.pipeline import Pipeline
 
 from flower_cl.core.arrays import Floats
-from flower_cl.core.seeds import stream
+from flower_cl.core.seeds import repeatable, stream
 from flower_cl.data.holdings import Labeled, weights_of
 from flower_cl.data.rows import Rows
+from flower_cl.embedding.encoders import Embed
 from flower_cl.embedding.kernel import PoolKernel, sample_for_kernel
 from flower_cl.embedding.points import can_embed
 from flower_cl.learners.model import Model
+from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
 from flower_cl.methods.prediction_sharing.by_task import MATHS
-from flower_cl.party import Party, holdings_of
 from flower_cl.tasks.base import TaskKind
 
 # These were chosen on tables and on Fashion-MNIST, with seeds from 1000 on.
@@ -41,6 +44,8 @@ FEWEST_POOL_ROWS = 100
 MOST_OWN_ROWS = 10_000
 MOST_PSEUDO_LABELS = 3000
 BATCH_ROWS = 500
+MOST_TRIED_COLUMNS = 500
+TRIED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,13 @@ class TeacherSettings:
     share : how much of the party's predictions is the teacher's.
     ridge : the penalty on its weights.
     power : how sure its first probabilities are.
+    columns : which of the model's columns it reads, if not all.
     """
 
     share: float = 0.0
     ridge: float = RIDGES[0]
     power: float = 1.0
+    columns: list[int] | None = None
 
 
 class Fitted(NamedTuple):
@@ -191,15 +198,51 @@ def share_of(by_teacher: Floats, by_model: Floats, truth: Floats) -> float:
     return float(min(share, 1)) if share > LEAST_LEAD * error else 0.0
 
 
-def teacher_for(party: Party, model: Model, kind: TaskKind) -> Teacher | None:
-    """Make a teacher on the columns of the party's model. None if the pool gives no features."""
-    select = model.features.match
-    sample = select(sample_for_kernel(holdings_of(party).whole_pool))
-    if len(sample) < FEWEST_POOL_ROWS:
+def teacher_for(
+    pool: Rows, model: Model, embed: Embed | None, columns: list[int] | None
+) -> Teacher | None:
+    """Make a teacher on these of the model's columns, or all. None if the pool has no features."""
+
+    def select(rows: Rows) -> Rows:
+        matched = model.features.match(rows)
+        return matched if columns is None else matched.pick(columns)
+
+    if len(pool) < FEWEST_POOL_ROWS:
         return None
-    if party.embed is not None:
-        return Teacher(PoolKernel.of(sample, party.embed), select, kind)
-    with suppress(ValueError, TypeError):  # rows that only the party's own code can read
-        if can_embed(sample):
-            return Teacher(PoolKernel.of(sample, None), select, kind)
+    kernel = None
+    with repeatable(0):  # a data set may draw random numbers, and a live party reads it only once
+        sample = select(sample_for_kernel(pool))
+        if embed is not None:
+            kernel = PoolKernel.of(sample, embed)
+        else:
+            with suppress(ValueError, TypeError):  # rows that only the party's own code can read
+                kernel = PoolKernel.of(sample, None) if can_embed(sample) else None
+    if kernel is None or not kernel.tells_rows_apart:
+        return None
+    return Teacher(kernel, select, model.task.kind)
+
+
+def columns_read(model: Model, pool: Rows) -> list[int] | None:
+    """The positions of the columns that a model's Pipeline lets through. None if it drops none.
+
+    An owner who drops an id or a sensitive column doesn't want the teacher to learn from it either.
+    """
+    fitted = model.learner.fitted if isinstance(model.learner, EstimatorLearner) else None
+    pipeline = getattr(fitted, "best_estimator_", fitted)
+    features = model.features
+    if not isinstance(pipeline, Pipeline) or features.encoder is not None or features.sparse:
+        return None
+    if len(features.shape) != 1 or not 1 < features.shape[0] <= MOST_TRIED_COLUMNS:
+        return None
+    rows = features.match(sample_for_kernel(pool).take(slice(TRIED_ROWS)))
+    others = rows.take(np.roll(np.arange(len(rows)), 1))
+
+    def prepared(tried: Rows) -> str:
+        return str(joblib.hash(pipeline[:-1].transform(tried.plain)))
+
+    with suppress(ValueError, TypeError, AttributeError), repeatable(0):
+        plain = prepared(rows.with_column_of(rows, 0))
+        everything = range(features.shape[0])
+        read = [x for x in everything if prepared(rows.with_column_of(others, x)) != plain]
+        return read if 0 < len(read) < len(everything) else None
     return None

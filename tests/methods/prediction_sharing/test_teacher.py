@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_circles
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from flower_cl import (
@@ -137,6 +140,28 @@ def test_it_reads_only_the_partys_chosen_columns():
     assert accuracy(sent(party, rows[POOL]), RING[POOL]) < 0.85
 
 
+@pytest.mark.parametrize("form", [np.asarray, lambda rows: pd.DataFrame(rows).add_prefix("x")])
+def test_it_does_not_read_a_column_that_a_pipeline_drops(form):
+    dropping = make_pipeline(make_column_transformer(("passthrough", [0, 2])), LogisticRegression())
+
+    def with_secret(secret):
+        rows = np.insert(RINGS, 1, np.concatenate([secret[:100], 1 - RING[100:]]), axis=1)
+        return sent(Party("a", dropping, (form(rows[:100]), RING[:100])), form(rows[POOL]), 2)
+
+    np.testing.assert_array_equal(with_secret(RING), with_secret(np.arange(700)))
+    assert accuracy(with_secret(RING), RING[POOL]) > 0.95
+
+
+def test_rows_that_give_no_features_are_left_to_the_model():
+    letters = np.random.RandomState(0).choice(list("ACGT"), (300, 30))
+    table = pd.DataFrame({"dna": ["".join(row) for row in letters]})
+    counting = make_column_transformer((CountVectorizer(analyzer="char"), "dna"))
+    rich = (letters == "A").sum(axis=1) > 7
+    party = Party("a", make_pipeline(counting, LogisticRegression()), (table[:60], rich[:60]))
+    model = simulate(PredictionSharing(rounds=1), [party], table[60:], workers=1).models["a"]
+    assert model.score(table[60:], rich[60:]) > 0.85
+
+
 def test_it_learns_nothing_from_rows_of_no_weight():
     labels = np.concatenate([RING[:80], 1 - RING[80:200]])
     weights = {"sample_weight": np.arange(200) < 80}
@@ -175,9 +200,25 @@ def test_a_peer_rebuilds_no_row_from_a_teachers_predictions():
     assert rebuilding.count_rebuilt(own, guesses)[0] == 0
 
 
-def test_parties_that_are_rebuilt_for_each_message_send_what_live_ones_do():
-    other = Party("b", LogisticRegression(), (RINGS[100:200], RING[100:200]), pool=RINGS[POOL])
-    parties = [linear(pool=RINGS[POOL]), other]
+def shaken(rows):
+    """A data set that changes its rows at random, as one with augmentation does."""
+    import torch
+
+    class Shaken(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(rows)
+
+        def __getitem__(self, place):
+            return torch.tensor(rows[place]) + torch.randn(2) / 100
+
+    return Shaken()
+
+
+@pytest.mark.parametrize("form", [np.asarray, shaken])
+def test_parties_that_are_rebuilt_for_each_message_send_what_live_ones_do(form):
+    pool = form(RINGS[POOL])
+    other = Party("b", LogisticRegression(), (RINGS[100:200], RING[100:200]), pool=pool)
+    parties = [linear(pool=pool), other]
     settings = {"rounds": 3, "keep_own": False, "calibrate": False}
     live = simulate(PredictionSharing(**settings), parties, workers=1)
     wire = Wire(parties, folder="run/parties")
@@ -227,8 +268,12 @@ def test_a_faulty_encoder_is_refused_before_any_training(monkeypatch):
 
 
 def test_an_encoder_that_goes_unused_is_warned_of():
+    never = linear(embed=lambda batch: pytest.fail("it was used"))
     with pytest.warns(UserWarning, match="a's embed is not used"):
-        sent(linear(embed=radius_of), RINGS[POOL], teacher=False)
+        simulate(PredictionSharing(rounds=1, teacher=False), [never], RINGS[POOL], workers=1)
+    pretrained = LogisticRegression().fit(RINGS[TEST] * 5 + 1, RING[TEST])
+    with pytest.warns(UserWarning, match="a's embed is not used"):
+        sent(replace(linear(embed=radius_of), model=pretrained), RINGS[POOL])
 
 
 def test_an_encoder_has_no_part_in_private_votes():
