@@ -140,9 +140,8 @@ class TableAxes(Axes):
         parts = dict(zip(self._measured, scaled.T[:, :, None], strict=True))
         for name, categories in self._categories.items():
             cells = frame[spelled[name]] if name in spelled else pd.Series("", range(len(frame)))
-            parts[name] = categories.get_indexer(_texts(cells))[:, None] == np.arange(
-                len(categories)
-            )
+            places = categories.get_indexer(_texts(cells))
+            parts[name] = places[:, None] == np.arange(len(categories))
         return np.hstack([parts[name] for name in names], dtype=np.float64)
 
     def _numbers(self, frame: pd.DataFrame, spelled: Mapping[Hashable, Hashable]) -> Floats:

@@ -32,7 +32,7 @@ class SparseAxes(Axes):
     dimensions = 200
 
     def __init__(self, pool: Sparse) -> None:
-        filled = np.count_nonzero(pool.plain.getnnz(axis=0))
+        filled = int(np.count_nonzero(pool.plain.getnnz(axis=0)))
         self._columns = sorted(pool.fullest_columns(min(MOST_WORDS, max(filled, 1))))
 
     def deviations(self, rows: Rows, columns: Collection[int] | None) -> Any:

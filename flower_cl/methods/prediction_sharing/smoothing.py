@@ -30,21 +30,25 @@ class Neighbourhoods:
         self._index = NearestNeighbors(n_neighbors=NEIGHBOURS, algorithm="brute")
         self._nearest: Ints = self._index.fit(points).kneighbors(return_distance=False)
 
+    def mean(self, on_pool: Floats) -> Floats:
+        """Average predictions over each pool row's neighbours."""
+        return np.asarray(on_pool[self._nearest].mean(axis=1))
+
     def smoothed(self, on_pool: Floats, passes: int = PASSES) -> Floats:
         """Draw each pool row's predictions towards its neighbours'."""
         smoothed = on_pool
         for _ in range(passes):
-            smoothed = _drawn_towards(on_pool, smoothed[self._nearest])
+            smoothed = _drawn_towards(on_pool, self.mean(smoothed))
         return smoothed
 
     def smoothed_elsewhere(self, points: Floats, outputs: Floats, on_pool: Floats) -> Floats:
         """Smooth the ``outputs`` for other rows, as if each of them were in the pool."""
         nearest = self._index.kneighbors(points, return_distance=False)
-        return _drawn_towards(outputs, self.smoothed(on_pool, PASSES - 1)[nearest])
+        return _drawn_towards(outputs, self.smoothed(on_pool, PASSES - 1)[nearest].mean(axis=1))
 
 
 def _drawn_towards(outputs: Floats, neighbours: Floats) -> Floats:
-    return np.asarray(OWN_SHARE * outputs + (1 - OWN_SHARE) * neighbours.mean(axis=1))
+    return np.asarray(OWN_SHARE * outputs + (1 - OWN_SHARE) * neighbours)
 
 
 ENOUGH_ROWS = 800

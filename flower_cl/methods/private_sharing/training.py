@@ -16,6 +16,7 @@ from flower_cl.methods.prediction_sharing.aggregation import balance, sharpen
 from flower_cl.methods.prediction_sharing.local import PredictionModel
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
 from flower_cl.methods.prediction_sharing.pretrained import PretrainedModel, local_model_for
+from flower_cl.methods.prediction_sharing.smoothing import NEIGHBOURS, Neighbourhoods
 from flower_cl.methods.prediction_sharing.training import BlockTargets
 from flower_cl.methods.private_sharing.aggregation import VoteRegression
 from flower_cl.methods.private_sharing.kernel import LandmarkKernel
@@ -25,7 +26,6 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.noise import ONE_ROW
 
 BATCH_SIZE = 64
-NEIGHBOURS = 10
 OWN_SHARE = 0.5
 """About how much of a party's targets comes from its own votes and its own model."""
 
@@ -90,7 +90,10 @@ def train_on_votes(
 
     merit = _chance_model_wins(local, regression, voter, kernel)
     share = student.neighbours_share * trust * (1 - merit)
-    estimated = _smoothed(regression.targets(own, merit), voter.space.points, share)
+    estimated = regression.targets(own, merit)
+    if share and len(estimated) > NEIGHBOURS:  # which averages out noise
+        around = Neighbourhoods(voter.space.points).mean(estimated)
+        estimated = (1 - share) * estimated + share * around
     sharp = sharpen(estimated, student.temperature)
     # Sharpening takes from the rarer classes. That is given back as far as the votes are trusted.
     targets = balance(sharp, trust * estimated.mean(axis=0) + (1 - trust) * sharp.mean(axis=0))
@@ -120,22 +123,6 @@ def _training_config(
         smooth=False,
         teacher=False,
         class_counts=False,
-    )
-
-
-def _smoothed(targets: Floats, points: Floats, share: float) -> Floats:
-    """Take that ``share`` of each pool row's target from its neighbours, to average out noise.
-
-    >>> _smoothed(np.array([[0.0], [4.0]]), np.array([[0.0], [1.0]]), share=0.25).tolist()
-    [[1.0], [3.0]]
-    """
-    count = min(NEIGHBOURS, len(points) - 1)
-    if not (share and count):
-        return targets
-    from sklearn.neighbors import kneighbors_graph  # which a site with tables never needs
-
-    return np.asarray(
-        (1 - share) * targets + share / count * (kneighbors_graph(points, count) @ targets)
     )
 
 
