@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, softmax
-from scipy.stats import dirichlet_multinomial, norm
+from scipy.special import softmax
+from scipy.stats import dirichlet_multinomial
 
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.learners.calibration import TINY, Calibration, Leeway, fit, logs_of
@@ -22,10 +22,6 @@ ENOUGH_TO_SHIFT = 50
 FALSE_ALARMS = 0.01
 USUAL_DOUBT = 0.01
 SHIFTING_PASSES = 30
-RANK_SPREAD = 0.22
-"""The spread of the ranks, from 0 to 1, of one class's rows. Random ranks have 0.29."""
-PEERS_SPREAD = 0.7
-"""How far out the logit of a class's share in the pseudo-labels may be."""
 
 LEEWAY = Leeway(slope=0.5, shift=1.0, doubt=1.5)
 NO_SHIFT = LEEWAY._replace(shift=0.0)
@@ -61,8 +57,9 @@ def calibrate(trial: Trial) -> Calibration:
     if has_own_population or is_fair_sample:
         return calibrate_to(trial.outputs, trial.truth)
     if len(peers_mix) == 2:
-        for_own_rows = calibrate_to(trial.outputs, trial.truth)
-        return _following(for_own_rows, _mix_by_ranks(trial, peers_mix), trial.on_pool)
+        has_both = trial.truth.any(axis=0).all()  # one class can't show how sure a model should be
+        start = calibrate_to(trial.outputs, trial.truth) if has_both else _neutral(peers_mix)
+        return _following(start, peers_mix, trial.on_pool)
     return sureness_only(trial.outputs, trial.truth, peers_mix)
 
 
@@ -115,29 +112,6 @@ def imitation(on_pool: Floats, other_on_pool: Floats) -> Calibration:
     mix = _smoothed(other_on_pool.sum(axis=0))
     slope = _mean_lead(other_on_pool) / _mean_lead(on_pool)
     return _following(replace(_neutral(mix), slope=slope, doubt=0), mix, on_pool)
-
-
-def _mix_by_ranks(trial: Trial, peers_mix: Floats) -> Floats:
-    """Estimate the pool's mix of two classes, from how the party's rows of each rank in the pool.
-
-    Skewed peers can be far out about the mix, so theirs counts most where a class is scarce.
-    """
-    counts = trial.truth.sum(axis=0)
-    if not counts.all():
-        return peers_mix
-    risks = np.sort(trial.on_pool[:, 1])
-    below = np.searchsorted(risks, trial.outputs[:, 1], "left")
-    up_to = np.searchsorted(risks, trial.outputs[:, 1], "right")
-    ranks = (below + up_to) / (2 * len(risks))
-    mean_ranks = ranks @ trial.truth / counts
-
-    logits = np.linspace(-7, 7, 281)
-    shares = expit(logits)
-    mixes = np.column_stack([1 - shares, shares])
-    spread = RANK_SPREAD * np.sqrt(mixes**2 @ (1 / counts))
-    fits_ranks = norm.logpdf(mixes @ mean_ranks, loc=0.5, scale=spread)
-    fits_peers = norm.logpdf(logits, loc=logit(peers_mix[1]), scale=PEERS_SPREAD)
-    return np.asarray(softmax(fits_ranks + fits_peers) @ mixes)
 
 
 def _following(calibration: Calibration, mix: Floats, on_pool: Floats) -> Calibration:

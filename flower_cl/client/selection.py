@@ -29,6 +29,8 @@ WORSE = -0.5
 CLEAR = 2.0
 FEWEST_UNSEEN = 0.05
 """The part of the pool that no weighting of the party's rows covers counts from this share."""
+MOSTLY_UNSEEN = 0.5
+"""Above this share the model alone is wrong on most of the pool, so any sound model is better."""
 MOST_REWEIGHTING = 10.0
 WEIGHT_POWERS = (0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
 """The powers of the owner's class weights that are tried."""
@@ -82,6 +84,8 @@ class Comparison:
             least = LEAST_LEAD_IN_ONE_POPULATION
 
         why = self._in_words(metric, lead, unseen)
+        if unseen > MOSTLY_UNSEEN and self._beats_guessing(pairs.truth):
+            return Decision(verdict="gained", why=why)
         if must_be_clear and errors < CLEAR:
             return kept(f"{why}, and a pretrained model is given up only for a clearly better one")
         is_worse = in_error < min(least - 1, WORSE) or (lead.errors < -CLEAR and not unseen)
@@ -122,6 +126,12 @@ class Comparison:
         own = calibrate_for_own(self.alone, self.model.targets(self.held_out.labels), self.alone)
         weights = np.exp(np.subtract(final.shift, self.calibration.shift))
         return with_calibration(alone, reweighted(own, weights))
+
+    def _beats_guessing(self, truth: Floats) -> bool:
+        """Whether the model trained together has less error than the pool's mix would have."""
+        assert self.pool_mix is not None
+        together = self.calibration(self.together) if self.calibration else self.together
+        return bool(np.square(together - truth).mean() < np.square(self.pool_mix - truth).mean())
 
     def _class_weights(self) -> Floats:
         """Each class's weight, from the model's settings and from the rows' own weights."""

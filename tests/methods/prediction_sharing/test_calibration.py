@@ -154,14 +154,14 @@ def trial_of(own_risks, own_labels, pool_risks, peers_share, distance):
     )
 
 
-def test_rows_that_were_picked_by_class_calibrate_for_the_pool():
+def test_rows_that_were_picked_by_class_calibrate_to_the_pseudo_labels_mix():
     rng = np.random.RandomState(0)
     pool = expit(rng.normal(-1.6, 1.5, 4000))
     others = expit(rng.normal(-1.6, 1.5, 4000))
     labels = (rng.rand(4000) < others).astype(int)
     picked = np.concatenate([np.flatnonzero(labels)[:320], np.flatnonzero(1 - labels)[:80]])
-    trial = trial_of(others[picked], labels[picked], pool, peers_share=0.45, distance=0.1)
-    assert calibrate(trial)(trial.on_pool)[:, 1].mean() == pytest.approx(pool.mean(), abs=0.07)
+    trial = trial_of(others[picked], labels[picked], pool, peers_share=0.25, distance=0.1)
+    assert calibrate(trial)(trial.on_pool)[:, 1].mean() == pytest.approx(0.25, abs=0.01)
 
 
 def test_a_party_with_other_people_than_the_pools_calibrates_for_its_own():

@@ -447,3 +447,18 @@ def test_among_many_parties_each_receives_from_thirty_unless_a_graph_is_stated()
 
     assert senders(consensus="even") == {31}
     assert senders(consensus="even", graph="complete") == {34}
+
+
+@pytest.mark.parametrize("common_rows", [0, 1])
+def test_a_party_that_has_only_the_rare_class_gets_a_model_for_the_pool(common_rows):
+    rng = np.random.RandomState(0)
+    rare = rng.rand(4000) < 0.2
+    rows = rng.normal(size=(4000, 3)) + 0.7 * rare[:, None]
+    mine = np.r_[np.flatnonzero(rare[:1000]), np.flatnonzero(~rare)[:common_rows]]
+    parties = [Party("me", LogisticRegression(), (rows[mine], rare[mine]))]
+    for name, part in {"a": slice(1000, 1400), "b": slice(1400, 1800)}.items():
+        parties.append(Party(name, LogisticRegression(), (rows[part], rare[part])))
+    test = (rows[3000:], rare[3000:])
+    result = simulate(PredictionSharing(rounds=2), parties, rows[2000:3000], test=test, workers=1)
+    assert result.scores.loc["me", "alone"] < 0.3
+    assert result.scores.loc["me", "together"] > 0.78
