@@ -367,6 +367,8 @@ class PredictionModel(LocalModel[PredictionConfig]):
             return 0.0
         if train is None or self.earlier is not None:
             return 0.0
+        if self.held.is_synthetic:  # whose neighbours show nothing of real rows
+            return 0.0
         tells_counts = config.class_counts and self.party.disclosure.class_counts
         return share_to_smooth(len(train.labels) if tells_counts else None)
 

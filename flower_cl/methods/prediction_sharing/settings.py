@@ -14,9 +14,9 @@ class TrainingSettings:
     """How a party trains on its pseudo-labels. ``PredictionSharing`` explains each."""
 
     batch_size: Count = 64
-    own_batch_size: Natural = 16
+    own_batch_size: Natural = 8
     confidence: bool = True
-    anneal: Positive | None = 2.0
+    anneal: Positive | None = 3.0
     score_every: Natural | None = None
     review_every: Natural = 0
     validation_share: Share = 0.2

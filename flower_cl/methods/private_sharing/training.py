@@ -26,6 +26,7 @@ from flower_cl.party import Party, holdings_of
 from flower_cl.privacy.noise import ONE_ROW
 
 BATCH_SIZE = 64
+ANNEAL = 2.0
 OWN_SHARE = 0.5
 """About how much of a party's targets comes from its own votes and its own model."""
 
@@ -120,6 +121,7 @@ def _training_config(
         own_batch_size=student.own_batch_size,
         refit_rows=config.rows,
         merge_steps=False,
+        anneal=ANNEAL,
         smooth=False,
         teacher=False,
         class_counts=False,
