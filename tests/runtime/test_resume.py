@@ -121,7 +121,7 @@ def test_only_the_work_since_the_checkpoint_is_redone():
     with pytest.raises(KeyboardInterrupt):
         predictions(counted(stop_at=3), rounds=3, out="run")
     predictions(counted(), rounds=3, out="run", resume=True)
-    assert Counted.fits == unbroken - 2 + 1  # its model alone again, for the validation rows
+    assert Counted.fits == unbroken - 2
     predictions(counted(), rounds=3, out="run", resume=True)
     assert Counted.fits == 0
 
