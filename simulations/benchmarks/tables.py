@@ -41,7 +41,7 @@ def measure(folder: Path, case: str, seed: int) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    args = flags(__doc__, [*CASES, "wine-regression"], seeds=5)
+    args = flags(__doc__, [*CASES, "wine-regression"], seeds=3)
     runs = sweep(partial(measure, args.data), args)
     parties = runs.drop(columns="seed").groupby(["case", "party"], sort=False).mean()
     means = parties.groupby("case", sort=False).mean()
