@@ -72,12 +72,15 @@ def new(
     rows: Annotated[
         RowKind, typer.Option(help="The kind of rows that they learn from.")
     ] = RowKind.tables,
+    consortium: Annotated[
+        bool, typer.Option("--consortium", help="Write a hub and three sites for this machine.")
+    ] = False,
 ) -> None:
     """Write a small project that runs as it is."""
     with reporting():
         from flower_cl.cli.new import write_project
 
-        write_project(folder, family.value, rows.value)
+        write_project(folder, family.value, rows.value, consortium=consortium)
 
 
 @app.command()
@@ -200,6 +203,59 @@ def join(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
         from flower_cl.cli.deployment import join_consortium
 
         join_consortium(site)
+
+
+@app.command()
+def status(
+    file: Annotated[Path, typer.Argument(help="A consortium file, at its hub, or a site file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a hub's members and runs, or a site's runs and what is left of its limits."""
+    with reporting():
+        from flower_cl.cli.status import show_status
+
+        show_status(file, as_json=as_json)
+
+
+@app.command()
+def approve(
+    site: Annotated[Path, typer.Argument(help="A site file.")],
+    code: Annotated[
+        str | None, typer.Argument(help="The code that was shown with the run's settings.")
+    ] = None,
+    refuse: Annotated[bool, typer.Option("--refuse", help="Refuse the run.")] = False,
+) -> None:
+    """Show the settings of a run that waits for this site, and accept exactly those."""
+    with reporting():
+        from flower_cl.cli.approve import answer_proposal
+
+        answer_proposal(site, code, refuse=refuse)
+
+
+@app.command()
+def members(
+    file: Annotated[Path, typer.Argument(help="A consortium file, at its hub, or a site file.")],
+    add: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINE", help="At the hub: add the site whose keygen printed this."),
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="At the hub: remove a member.")
+    ] = None,
+    replace: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINE", help="At the hub: give a member the key in this line."),
+    ] = None,
+    accept: Annotated[
+        str | None,
+        typer.Option(metavar="FINGERPRINT", help="At a site: accept the hub's new member list."),
+    ] = None,
+) -> None:
+    """Change the members at the hub, or see and accept such a change at a site."""
+    with reporting():
+        from flower_cl.cli.members import change_members
+
+        change_members(file, add or [], remove or [], replace or [], accept)
 
 
 @app.command()

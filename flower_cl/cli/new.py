@@ -27,7 +27,9 @@ class Project(NamedTuple):
     needs: str = ""
 
 
-def write_project(folder: Path, family: str, rows: str = "tables") -> None:
+def write_project(
+    folder: Path, family: str, rows: str = "tables", *, consortium: bool = False
+) -> None:
     """Fill an empty folder with a scenario of this family, a model and made-up data."""
     if folder.is_file() or any(path.name != ".git" for path in folder.glob("*")):
         raise SetupError(f"{folder} is not empty. Choose a new folder.")

@@ -29,8 +29,8 @@ from flower_cl.privacy.gate import Gate, Released
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_files, to_records
-from flower_cl.protocol.replies import Declined, Outcome, Refusal
-from flower_cl.protocol.requests import Request
+from flower_cl.protocol.replies import Declined, Outcome, Refusal, RunKey
+from flower_cl.protocol.requests import Request, WithKeys
 from flower_cl.storage.files import (
     content_hash,
     folder_name,
@@ -107,6 +107,7 @@ class _Incoming:
     root: Path | None = None
     name: str = ""
     header: Header = field(default_factory=Header)
+    late_keys: dict[str, RunKey] = field(default_factory=dict)
 
     @property
     def home(self) -> Path | None:
@@ -126,6 +127,8 @@ class Handler:
     warm : whether a checkpoint that is written at once also stays in memory for the next message.
     membership : gives the site's own key and its copy of the members, if it has them.
     finished : is given a run's folder, once the run's last reply is recorded.
+    needs_approval : whether the site's owner approves each run.
+    tell_owner : shows the site's owner a text.
     """
 
     find_party: PartyFinder
@@ -135,6 +138,8 @@ class Handler:
     warm: bool = False
     membership: Callable[[Context], Membership | None] = lambda _: None
     finished: Callable[[Path], object] = lambda _: None
+    needs_approval: bool = False
+    tell_owner: Callable[[str], object] = lambda _: None
     _written: dict[tuple[str, str], Checkpoint] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -183,6 +188,8 @@ class Handler:
             incoming.header, request = from_records(content)
         finally:  # a full folder has no space to log a bad request either
             check_disk(party, home)
+        if isinstance(request, WithKeys):
+            incoming.late_keys, request = request.keys, request.request
         if not isinstance(request, Request):
             raise Malformed("a reply in place of a request")
 
@@ -222,6 +229,7 @@ class Handler:
             membership=partial(self.membership, context),
             log_error=lambda text: log_error(incoming.home, SetupError(text)),
             simulated=not self.audited,
+            late_keys=incoming.late_keys,
         )
         return Dispatcher(request_context, latest, saves=self.live is None)
 

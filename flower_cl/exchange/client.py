@@ -11,7 +11,7 @@ There are two operations, and a method's client needs to know nothing of keys or
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -32,7 +32,7 @@ from flower_cl.privacy.noise import share_of
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.records import Header, from_bytes, to_bytes
-from flower_cl.protocol.replies import Envelope, Payload, Plaintext, Ready, Refusal, Sent
+from flower_cl.protocol.replies import Envelope, Payload, Plaintext, Ready, Refusal, RunKey, Sent
 from flower_cl.protocol.requests import Config, Delivery, GroupSecret, PeerKeys, Request
 from flower_cl.storage.files import content_hash
 from flower_cl.storage.state import Saved
@@ -55,6 +55,7 @@ class RequestContext:
     membership : reads the party's own key and its copy of the members, if it has them.
     log_error : writes to the party's own log.
     simulated : whether all the parties have one owner, who needs no proof of who they are.
+    late_keys : the peers' keys that came with the request.
     """
 
     party: Party
@@ -66,6 +67,7 @@ class RequestContext:
     membership: Callable[[], Membership | None]
     log_error: Callable[[str], None]
     simulated: bool = False
+    late_keys: Mapping[str, RunKey] = field(default_factory=dict)
 
     @cached_property
     def store(self) -> Store:

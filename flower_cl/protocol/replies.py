@@ -18,6 +18,7 @@ Source: TypeAlias = Literal["pretrained", "peers"]
 """Where a model's knowledge is from, if not from its party's rows in this run."""
 
 Code: TypeAlias = Literal[
+    "approval",
     "bad-key",
     "bad-request",
     "bad-sum",
@@ -37,6 +38,7 @@ Code: TypeAlias = Literal[
     "other-rows",
     "pool",
     "private-only",
+    "refused",
     "repeated-ids",
     "rewound",
     "row-cap",

@@ -14,7 +14,8 @@ from flower_cl.core.limits import MAX_PARTIES
 from flower_cl.core.settings import Name, Natural
 from flower_cl.methods import METHODS, ExchangeName, Family
 from flower_cl.metrics.builtin import MetricName
-from flower_cl.protocol.base import Body, Classes, Fingerprint, Malformed, RunId
+from flower_cl.protocol.base import Body, Classes, Fingerprint, Malformed, RunId, WithTag
+from flower_cl.protocol.proposal import Proposal
 from flower_cl.protocol.replies import (
     Ciphertext,
     Envelope,
@@ -101,6 +102,7 @@ class Hello(Request):
 
     Attributes
     ----------
+    proposal : the run's parties and settings, for a site whose owner approves each run.
     start_from : the id of an earlier run, from whose models this one carries on.
     match : with "rows" a party takes its pool as it is, which label sharing then sorts by id.
     keyed : whether the parties have agreed a key, under which to compare their ids.
@@ -116,6 +118,7 @@ class Hello(Request):
     method: MethodName
     task: TaskName = DEFAULT_TASK
     exchange: ExchangeName = "open"
+    proposal: Proposal | None = None
     start_from: RunId | None = None
     match: Match = "rows"
     keyed: bool = False
@@ -261,6 +264,19 @@ class PeerKeys(Request):
     control = True
 
     keys: dict[Name, RunKey]
+
+
+class WithKeys(Request):
+    """A request of a sealed run, with the keys of peers that the party doesn't have yet.
+
+    That is how keys reach a party that missed ``PeerKeys``, and how a late party's key reaches the
+    others.
+    """
+
+    tag = "WithKeys"
+
+    keys: dict[Name, RunKey]
+    request: WithTag[Request]
 
 
 class GroupSecret(Request):

@@ -77,6 +77,8 @@ class Responder:
             warm=True,
             membership=lambda _: Site.read(self._site.path).membership(),
             finished=self._write_report,
+            needs_approval=self._site.file.approve,
+            tell_owner=self._log,
         )
         return register(ClientApp(), handler)
 

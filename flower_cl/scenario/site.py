@@ -38,6 +38,7 @@ class SiteFile(MemberSection):
     state: str
     consortium: str | None = None
     key: str | None = None
+    approve: bool = False
     python_path: list[str] = Field(default=["."])
     party: str | None = None
     data: DataSection = DataSection()

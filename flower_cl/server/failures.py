@@ -24,6 +24,7 @@ NAMELESS = "A node"
 START_AGAIN = "delete checkpoint.zip and resume, to start again"
 
 DECLINED: dict[Code, str] = {
+    "approval": "waits for its owner to approve the run, with flower-cl approve",
     "bad-key": "refused a key that isn't its owner's, as its own log explains",
     "bad-request": "could not read the request",
     "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
@@ -43,6 +44,7 @@ DECLINED: dict[Code, str] = {
     "other-rows": "has a pool with no ids, and with other rows than in the earlier run",
     "pool": "has the wrong kind of pool for this run, real or synthetic, as its own log explains",
     "private-only": "has a privacy budget, and so takes part only in private sharing",
+    "refused": "won't take part, since its owner has refused the run",
     "repeated-ids": "has rows with a repeated id: {count}",
     "rewound": f"refused to answer a request a second time: {START_AGAIN}",
     "row-cap": "was asked about more rows than it answers for",

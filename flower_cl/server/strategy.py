@@ -34,6 +34,7 @@ from flower_cl.server.matching import check_same_pool
 from flower_cl.server.messenger import FaultTolerance
 from flower_cl.server.nodes import Nodes
 from flower_cl.server.origin import Origin, check_same_origin, take_over
+from flower_cl.server.proposal import propose
 from flower_cl.server.run import Run, RunContext, exchange_so_far
 from flower_cl.server.tracking.base import Heading, Tracker
 from flower_cl.server.tracking.trackers import (
@@ -327,7 +328,7 @@ class Collaboration(Strategy, Stated):
         timeout: float | None,
     ) -> Run[Any]:
         names = list(self.parties or ())
-        hello = self._hello()
+        hello = self._hello().model_copy(update={"proposal": propose(self.settings(num_rounds))})
         if self._skips_cipher and exchange_so_far(saved, journal) in {None, "open"}:
             hello = hello.model_copy(update={"exchange": "open"})
         origin = Origin.recorded(journal)
