@@ -79,6 +79,25 @@ class Charge:
         return replace(self, keys=same, scale=min(self.scale, scale_among(self.share, len(same))))
 
 
+@dataclass(frozen=True)
+class Balance:
+    """A budget's state, as epsilons at the site's ``delta``.
+
+    Attributes
+    ----------
+    spent : of all its releases together.
+    taken : the same, with the votes that are ``reserved`` in these runs.
+    left : the largest single run that it can still afford, since epsilons don't add up.
+    """
+
+    total: float
+    delta: float
+    spent: float
+    taken: float
+    left: float
+    reserved: list[str]
+
+
 @dataclass
 class _Accounts:
     """All that a budget stores.
@@ -126,30 +145,47 @@ class Budget:
         """The epsilon of all its releases together, at the party's own delta."""
         return epsilon_of([charge.scale for charge in self._read().charges], self._delta)
 
-    def in_words(self) -> str | None:
-        """Say how much is spent, reserved and left, or return None if the party has no total.
+    def spent_by_run(self) -> dict[str, float]:
+        """The epsilon of each run's releases by themselves, at the party's own delta."""
+        scales: dict[str, list[int]] = {}
+        for charge in self._read().charges:
+            scales.setdefault(charge.run, []).append(charge.scale)
+        return {run: epsilon_of(own, self._delta) for run, own in scales.items()}
 
-        Epsilons don't add up, so what is left is given as the largest run that it would buy.
-        """
+    def balance(self) -> Balance | None:
+        """How much is spent, reserved and left, or None if the party has no total."""
         if self._limit is None:
             return None
         accounts = self._read()
         charged = [charge.scale for charge in accounts.charges]
         taken = [*charged, *accounts.reserved.values()]
+        return Balance(
+            self._limit,
+            self._delta,
+            spent=epsilon_of(charged, self._delta),
+            taken=epsilon_of(taken, self._delta),
+            left=epsilon_left(taken, self._limit, self._delta),
+            reserved=list(accounts.reserved),
+        )
+
+    def in_words(self) -> str | None:
+        """Say what ``balance`` gives."""
+        now = self.balance()
+        if now is None:
+            return None
         what = "privacy budget" if self._is_stated else "default budget for private sharing"
         sentences = [
-            f"Of its {what}, epsilon {self._limit:g} at delta {self._delta:g}, "
-            f"{self._shown(charged)} is spent."
+            f"Of its {what}, epsilon {now.total:g} at delta {now.delta:g}, "
+            f"{round(now.spent, 3):g} is spent."
         ]
-        if accounts.reserved:
+        if now.reserved:
             sentences.append(
-                f"A vote is reserved in run {listing(accounts.reserved)}, which will make that "
-                f"{self._shown(taken)}. If it will never be resumed, delete {RESERVED}.zip."
+                f"A vote is reserved in run {listing(now.reserved)}, which will make that "
+                f"{round(now.taken, 3):g}. If it will never be resumed, delete {RESERVED}.zip."
             )
-        left = epsilon_left(taken, self._limit, self._delta)
-        if left < NEXT_TO_NOTHING * self._limit:
+        if now.left < NEXT_TO_NOTHING * now.total:
             return " ".join([*sentences, "Next to nothing is left."])
-        return " ".join([*sentences, f"What is left buys one run at epsilon {left:g}."])
+        return " ".join([*sentences, f"What is left buys one run at epsilon {now.left:g}."])
 
     def check(self, run: str, scale: int) -> None:
         """Refuse a run that the party can't afford, unless it has paid for that run already."""
