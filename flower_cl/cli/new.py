@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from flower_cl.cli import templates
+from flower_cl.cli import new_consortium, templates
 from flower_cl.cli.console import output
 from flower_cl.cli.samples import (
+    as_csv,
     label_sharing_tables,
     prediction_sharing_tables,
     sample_images,
@@ -15,6 +17,9 @@ from flower_cl.cli.samples import (
 )
 from flower_cl.errors import SetupError, require
 from flower_cl.storage.files import Files
+
+FLOWERS_NAMES = re.compile(r"[^\W\d_]([^\W_]|-){0,31}")
+"""The folders that Flower builds: a letter, and then up to 31 letters, digits or hyphens."""
 
 
 class Project(NamedTuple):
@@ -30,32 +35,65 @@ class Project(NamedTuple):
 def write_project(
     folder: Path, family: str, rows: str = "tables", *, consortium: bool = False
 ) -> None:
-    """Fill an empty folder with a scenario of this family, a model and made-up data."""
+    """Fill an empty folder with a scenario of this family, models and made-up data."""
     if folder.is_file() or any(path.name != ".git" for path in folder.glob("*")):
         raise SetupError(f"{folder} is not empty. Choose a new folder.")
-    project = _of_tables(family) if rows == "tables" else _of_media(family, rows)
+    if consortium:
+        _write_consortium(folder, family, rows)
+    else:
+        _write_app(folder, _of_tables(family) if rows == "tables" else _of_media(family, rows))
+
+
+def _write_app(folder: Path, project: Project) -> None:
+    name = _app_name(folder)
     parties = project.scenario.count("[[party]]")
     texts = {
         "scenario.toml": project.scenario,
         "my_model.py": project.model,
-        "pyproject.toml": templates.PYPROJECT.format(name=_app_name(folder)),
-        "README.md": project.needs + templates.README.format(pool=project.pool, parties=parties),
-        ".gitignore": "runs/\n__pycache__/\n",
+        "pyproject.toml": templates.PYPROJECT.format(name=name, flower=version("flwr")),
+        "README.md": templates.README.format(
+            name=name, needs=project.needs, pool=project.pool, parties=parties
+        ),
+        "LICENSE": templates.LICENSE,
+        ".gitignore": templates.GITIGNORE,
     }
-    files = {path: text.encode() for path, text in texts.items()} | project.data
+    _write(folder, {path: text.encode() for path, text in texts.items()} | project.data)
+    output.print(f"Wrote {folder}, with made-up data. Next:\n")
+    output.print(f"  cd {shlex.quote(str(folder))}\n  flower-cl run scenario.toml\n")
+    if project.needs:
+        output.print(project.needs)
+    output.print("Its LICENSE grants nothing. Choose a licence before you publish it.")
+    if not FLOWERS_NAMES.fullmatch(folder.resolve().name):
+        output.print(
+            f"Flower won't build or publish a folder of this name. For that, rename it to {name}."
+        )
+
+
+def _write_consortium(folder: Path, family: str, rows: str) -> None:
+    if rows != "tables":
+        raise SetupError(
+            f"The sites that --consortium writes have tables. Leave out --rows. Or write a project "
+            f"with --rows {rows} alone, whose [data] and party keys also work in a site file."
+        )
+    port = new_consortium.unused_port()
+    # A site's folder has its own .gitignore, for when it is moved.
+    ignoring = [".gitignore", *(f"{name}/.gitignore" for name in new_consortium.MODELS)]
+    files = dict.fromkeys(ignoring, templates.GITIGNORE.encode())
+    _write(folder, files | new_consortium.consortium_files(family))
+    new_consortium.add_keys(folder, port)
+    output.print(f"Wrote {folder}: a hub and three sites, with made-up data. Next:\n")
+    output.print(f"    cd {shlex.quote(str(folder))}\n\n{new_consortium.STEPS}", end="")
+
+
+def _write(folder: Path, files: Files) -> None:
     for path, content in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content)
-    output.print(f"Wrote {folder}, with made-up data. Next:\n")
-    output.print(f"  cd {shlex.quote(str(folder))}\n  flower-cl run scenario.toml")
-    if project.needs:
-        output.print(f"\n{project.needs.strip()}")
 
 
 def _of_tables(family: str) -> Project:
     tables = label_sharing_tables() if family == "label-sharing" else prediction_sharing_tables()
-    data = {f"data/{stem}.csv": x.to_csv(index=False).encode() for stem, x in tables.items()}
-    return Project(templates.SCENARIOS[family], templates.MODEL, data)
+    return Project(templates.SCENARIOS[family], templates.MODEL, as_csv(tables, "data/"))
 
 
 def _of_media(family: str, rows: str) -> Project:

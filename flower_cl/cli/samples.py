@@ -26,6 +26,19 @@ SENTENCES = [
 SHAPES = ["circle", "square", "triangle"]
 MIXES = {"north": [0.6, 0.3, 0.1], "south": [0.1, 0.3, 0.6], "west": [0.2, 0.6, 0.2]}
 """Each party's share of each class. The pool and the test set have even shares."""
+FARMS = {"north": (27, 14, 4), "south": (4, 14, 27), "west": (12, 27, 6)}
+"""How many of each farm's fields are on clay, on loam and on sand."""
+SURVEYS = {
+    "north": ["ph", "moisture"],
+    "south": ["carbon", "drainage", "sampled"],
+    "west": ["slope", "greenness", "crop"],
+}
+"""The columns that each site has, in label sharing."""
+
+
+def as_csv(tables: dict[str, pd.DataFrame], prefix: str = "") -> Files:
+    """A CSV file for each table, named after it."""
+    return {f"{prefix}{name}.csv": x.to_csv(index=False).encode() for name, x in tables.items()}
 
 
 def sample_texts() -> Files:
@@ -33,7 +46,7 @@ def sample_texts() -> Files:
     sizes = {"north": 15, "south": 15, "west": 15, "west_validation": 15, "pool": 300, "test": 150}
     tables = {name: _messages(name, size) for name, size in sizes.items()}
     tables["pool"] = tables["pool"].drop(columns="topic")
-    return {f"data/{name}.csv": x.to_csv(index=False).encode() for name, x in tables.items()}
+    return as_csv(tables, "data/")
 
 
 def sample_images() -> Files:
@@ -85,10 +98,10 @@ def _fields(count: int, purpose: str) -> pd.DataFrame:
     return _fields_on(rng.randint(3, size=count), purpose, rng)
 
 
-def _farm(name: str, *, clay: int, loam: int, sand: int) -> pd.DataFrame:
-    """One farm's fields, with this many on each soil."""
+def _farm(name: str) -> pd.DataFrame:
+    """One farm's fields."""
     rng = stream("sample", name)
-    soil = np.repeat([0, 1, 2], [clay, loam, sand])
+    soil = np.repeat([0, 1, 2], FARMS[name])
     return _fields_on(rng.permutation(soil), name, rng)
 
 
@@ -125,8 +138,8 @@ def _fields_on(soil: Ints, purpose: str, rng: np.random.RandomState) -> pd.DataF
 def prediction_sharing_tables() -> dict[str, pd.DataFrame]:
     """Two farms' labeled fields, a pool and a test set, all with the same columns."""
     return {
-        "north": _farm("north", clay=27, loam=14, sand=4),
-        "south": _farm("south", clay=4, loam=14, sand=27),
+        "north": _farm("north"),
+        "south": _farm("south"),
         "pool": _fields(1000, "pool").drop(columns="soil"),
         "test": _fields(500, "test"),
     }
@@ -141,3 +154,25 @@ def label_sharing_tables() -> dict[str, pd.DataFrame]:
         "labels": pool[["field", "soil"]],
         "test": _fields(500, "test"),
     }
+
+
+def prediction_sharing_sites() -> dict[str, pd.DataFrame]:
+    """By path, each of three farms' labeled fields, and its copy of the pool and the test set."""
+    shared = prediction_sharing_tables()
+    tables = {}
+    for name in FARMS:
+        tables[f"{name}/data/train"] = _farm(name)
+        tables[f"{name}/data/pool"] = shared["pool"]
+        tables[f"{name}/data/test"] = shared["test"]
+    return tables
+
+
+def label_sharing_sites() -> dict[str, pd.DataFrame]:
+    """By path, the pool's labels, and each site's columns of an archive, the pool and the test."""
+    shared = label_sharing_tables()
+    tables = {"data/labels": shared["labels"]}
+    for name, columns in SURVEYS.items():
+        tables[f"{name}/data/train"] = _fields(30, name)[[*columns, "soil"]]
+        tables[f"{name}/data/pool"] = shared["pool"][["field", *columns]]
+        tables[f"{name}/data/test"] = shared["test"][["field", *columns, "soil"]]
+    return tables

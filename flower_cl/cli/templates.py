@@ -70,16 +70,23 @@ def build():
 '''
 
 PYPROJECT = """\
-# This makes the folder a Flower app, for `flwr run`.
+# This makes the folder a Flower app, for `flwr run` and `flwr app publish`.
 [project]
 name = "{name}"
 version = "0.1.0"
 description = "Parties that learn from each other, with flower-cl"
-dependencies = []  # flower-cl comes from the environment that runs Flower
+readme = "README.md"
+license = {{ file = "LICENSE" }}
+dependencies = ["flwr>={flower}"]  # flower-cl comes from the environment that runs Flower
+
+[tool.uv]
+exclude-dependencies = ["flwr"]  # or Flower would download its own dependencies for each run
 
 [tool.flwr.app]
-publisher = "me"
-fab-include = ["*.py", "*.toml"]
+publisher = "me"  # to publish, your Flower account's name
+fab-format-version = 1
+flwr-version-target = "{flower}"
+fab-include = ["*.py", "*.toml", "LICENSE"]
 
 [tool.flwr.app.components]
 serverapp = "flower_cl.apps:server_app"
@@ -94,6 +101,10 @@ answers = ""    # on resuming: a file with a person's labels
 """
 
 README = """\
+# {name}
+
+Parties with private models learn from each other. Install flower-cl to run this.
+{needs}
 The files in data/ are made up. Put yours in their place, and edit scenario.toml.
 
     flower-cl check scenario.toml
@@ -103,8 +114,38 @@ The files in data/ are made up. Put yours in their place, and edit scenario.toml
 With Flower's own command, give a node for each party:
 
     flwr run . --stream --federation-config num-supernodes={parties}
+
+## Publishing
+
+`flwr app publish` uploads the code and the settings, and none of what .gitignore lists. So whoever
+gets the app brings their own data/. Before you publish:
+
+- Choose a licence, and put its text in LICENSE. As it is, that file grants nothing.
+- In pyproject.toml, set `publisher` and `description`.
 """
 
+LICENSE = """\
+All rights reserved. The authors have not chosen a licence for this project yet.
+"""
+
+GITIGNORE = """\
+# Git, `flwr build` and `flwr app publish` all leave these out.
+
+# Rows, and what runs and sites have learned from them
+data/
+runs/
+state/
+*.csv
+*.json
+*.jsonl
+
+# Private keys
+*.key
+*.hub/
+
+*.fab
+__pycache__/
+"""
 
 TEXT_SCENARIO = """\
 # Three kinds of text model learn together. Each party has a few labeled texts.
@@ -285,5 +326,4 @@ def encoder():
 
 NEEDS = """\
 The models need torch and transformers, and download their weights from huggingface.co once.
-
 """
