@@ -8,5 +8,4 @@ from flower_cl.protocol.proposal import Proposal
 
 def propose(settings: Mapping[str, Any]) -> Proposal:
     """The proposal for a run with these settings, as ``Collaboration.settings`` gives them."""
-    told = {key: value for key, value in settings.items() if key not in {"about", "parties"}}
-    return Proposal(parties=sorted(settings["parties"]), settings=told)
+    return Proposal(parties=sorted(settings["parties"]))
