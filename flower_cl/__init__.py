@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flower_cl.client.dispatcher import finish_from_checkpoint
     from flower_cl.client.handlers import add_handlers
     from flower_cl.core.graph import Schedule, Topology
     from flower_cl.core.limits import Limits
@@ -59,6 +60,7 @@ __all__ = [
     "add_handlers",
     "check_learner",
     "compare",
+    "finish_from_checkpoint",
     "image_files",
     "load",
     "load_scenario",
@@ -67,6 +69,7 @@ __all__ = [
 
 # Each name is imported when first used, so that the command line starts at once.
 _HOMES = {
+    "client.dispatcher": ["finish_from_checkpoint"],
     "client.handlers": ["add_handlers"],
     "core.graph": ["Schedule", "Topology"],
     "core.limits": ["Limits"],

@@ -24,7 +24,7 @@ from flower_cl.methods.prediction_sharing.messages import (
 )
 from flower_cl.protocol.records import ACTION, Header, from_records, to_records
 from flower_cl.protocol.replies import Declined
-from flower_cl.protocol.requests import Delivery, GroupSecret, Hello, PeerKeys, Save
+from flower_cl.protocol.requests import Delivery, GroupSecret, Hello, PeerKeys, Save, WithKeys
 from tests.helpers import payloads
 
 AGGREGATOR = Aggregator(
@@ -220,6 +220,58 @@ def redirects_and_replays_a_ciphertext(cheat):
     assert "didn't seal for this receiver, request and topic" in cheat.why(b)
 
 
+def poses_as_a_late_party(cheat):
+    a, b, late = cheat.names
+    config = cheat.config("sealed")
+    keys = {name: cheat.ask(name, config, 1) for name in (a, b)}
+    cheat.ask(a, PeerKeys(keys=keys), 2)
+    of_another_config = cheat.ask(late, cheat.config("sealed"), 1)
+    train = cheat.train(0, [b, late])
+    for forged in (cheat.own_key(late, config), of_another_config, keys[b]):
+        reply = cheat.ask(a, WithKeys(keys={late: forged}, request=train), 3)
+        assert (list(reply.envelopes[0].keys), reply.dropped) == ([b], [late])
+        assert f"{late!r} isn't signed" in cheat.why(a)
+
+    eve = WithKeys(keys={"eve": cheat.own_key(late, config)}, request=cheat.train(0, ["eve"]))
+    cheat.refused(a, eve, 3, "stranger", "'eve', whom the run's config lacks")
+    genuine = WithKeys(keys={late: cheat.ask(late, config, 1)}, request=train)
+    assert list(cheat.ask(a, genuine, 4).envelopes[0].keys) == [b, late]
+
+
+def swaps_a_key_in_a_later_round(cheat):
+    a, b, _ = cheat.names
+    config = cheat.config("sealed")
+    keys = cheat.ask_all(config, 1)
+    cheat.ask_all(PeerKeys(keys=keys), 2)
+    swapped = WithKeys(keys={b: cheat.own_key(b, config)}, request=cheat.train(0, [b]))
+    (envelope,) = cheat.ask(a, swapped, 3).envelopes
+    assert cheat.ask(b, cheat.train(1, [b], [delivery(envelope, a, b, 3)]), 4).dropped == []
+
+
+def passes_off_old_predictions_to_a_party_that_sat_out(cheat):
+    a, b, _ = cheat.names
+    cheat.begin_sealed()
+    (envelope,) = cheat.ask(a, cheat.train(0, [b]), 3).envelopes
+    for step, sequence in ((3, 6), (1, 7)):
+        old = delivery(envelope, a, b, sequence - 1)
+        assert cheat.ask(b, cheat.train(step, [b], [old]), sequence).dropped == [a]
+
+
+def samples_the_parties_of_a_sum(cheat):
+    a, b, c = cheat.names
+    config = cheat.config("summed")
+    keys = cheat.ask_all(config, 1)
+    first = SumWeights(total=None, ahead=[0, 1], test=False)
+    without_c = WithKeys(keys={a: keys[a], b: keys[b]}, request=first)
+    cheat.refused(a, without_c, 2, "bad-request", "before the keys")
+
+    total = add(cheat.ask_all(SumVotes(total=add(cheat.begin_summed().values())), 5).values())
+    second = SumWeights(total=total, ahead=[1, 2], test=False)
+    sample = [cheat.ask(name, second, 6) for name in (a, b)]
+    cheat.refused(a, SumVotes(total=add(sample)), 7, "bad-sum", "every party's")
+    cheat.refused(c, second, 8, "rewound", "out of order")
+
+
 def rewinds_a_request(cheat):
     a, *_ = cheat.names
     weights = cheat.begin_summed()
@@ -268,6 +320,10 @@ WAYS = [
     adds_itself_as_a_receiver,
     asks_in_the_open,
     redirects_and_replays_a_ciphertext,
+    poses_as_a_late_party,
+    swaps_a_key_in_a_later_round,
+    passes_off_old_predictions_to_a_party_that_sat_out,
+    samples_the_parties_of_a_sum,
     rewinds_a_request,
     sums_over_fewer_parties,
     shifts_a_sum,

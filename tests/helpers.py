@@ -22,6 +22,7 @@ from flower_cl.core.settings import amended, is_stated
 from flower_cl.methods.prediction_sharing.local import PredictionModel
 from flower_cl.protocol.records import from_records, to_records
 from flower_cl.protocol.replies import Plaintext
+from flower_cl.protocol.requests import WithKeys
 from flower_cl.runtime.embedded.grid import EmbeddedGrid
 from flower_cl.runtime.job import with_population
 
@@ -155,6 +156,8 @@ class Wire(EmbeddedGrid):
 
     def _seen(self, message, reply):
         (_, request), (header, body) = from_records(message.content), from_records(reply.content)
+        if isinstance(request, WithKeys):
+            request = request.request
         self.log.append((header.party, request, body))
         changed = self.tamper and self.tamper(header.party, request, body)
         if hasattr(changed, "model_dump"):

@@ -63,6 +63,10 @@ class Sites:
         if not _has_parties(document):
             changes = {**changes, "strategy.parties": list(self.consortium.members)}
         scenario = load_scenario(path, seed=seed, changes=changes)
+        if getattr(scenario.strategy, "away", 0) or getattr(scenario.strategy, "late", 0):
+            raise SetupError(
+                f"{path}: away and late simulate absences. Leave them out at real sites."
+            )
         if scenario.parties:
             warnings.warn(
                 f"The rows and models in {path} are not used: each site has its own.", stacklevel=2

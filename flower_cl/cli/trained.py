@@ -86,7 +86,7 @@ def _newest_run(folder: Path, site: Site | None) -> Path:
     newest = runs[0]
     if not (newest / MODEL).exists():
         try:
-            _finish(newest, site)
+            _finish(newest, site, has_older=any((run / MODEL).exists() for run in runs))
         except SetupError as why:
             lacking = f"The newest run, {_title(newest)}, has no model. {why}"
             runs = [run for run in runs if (run / MODEL).exists()]
@@ -96,11 +96,14 @@ def _newest_run(folder: Path, site: Site | None) -> Path:
     return runs[0]
 
 
-def _finish(run: Path, site: Site | None) -> None:
-    """Write a run's model from the site's own checkpoint, or raise the reason why not."""
+def _finish(run: Path, site: Site | None, *, has_older: bool) -> None:
+    """Write a run's model from the site's own checkpoint, or raise the reason why not.
+
+    A run that may still be going doesn't displace an older model.
+    """
     if site is None:
         raise SetupError("If only its end was missed, give the site's file in place of its folder.")
-    if not finish_from_checkpoint(site.party(), run):
+    if not finish_from_checkpoint(site.party(), run, only_if_last=has_older):
         raise SetupError("At this site's last checkpoint, rounds were still to come.")
     messages.print(f"The site missed the end of {run.name}, and finished it from its checkpoint.")
 

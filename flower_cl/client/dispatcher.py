@@ -13,6 +13,7 @@ import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ from flower_cl.protocol.requests import Cancel, Finish, Hello, Renewal, Request,
 from flower_cl.storage import frozen
 from flower_cl.storage.provenance import Provenance
 from flower_cl.storage.stores import FolderStore, Store
+
+FINISHED_EARLY = "finished-early"
 
 
 class Dispatcher:
@@ -111,6 +114,8 @@ class Dispatcher:
     def _answered(self, request: Request) -> Checkpoint:
         header = self._header
         client, state = self._state_before(request)
+        if self.saves:
+            _forget_early_finish(self._context.store)
         exchange = exchange_for(state, self._context, self._gate(client))
         reply = exchange.gate.release(self._reply(request, client, exchange))
         checkpoint = Checkpoint(
@@ -215,18 +220,44 @@ class Dispatcher:
         return self._header.sequence in self._checkpoints.sequences()
 
 
-def finish_from_checkpoint(party: Party, run_folder: Path) -> bool:
-    """Write the model at a site that missed only ``Finish``. False if rounds were still to come."""
-    store = FolderStore(run_folder)
+def finish_from_checkpoint(
+    party: Party, run_folder: str | PathLike[str], *, only_if_last: bool = False
+) -> bool:
+    """Choose and save the model of a party that missed the end of a run, from what it has learned.
+
+    Returns False, and saves nothing, if the party took no round. If the run goes on after all, the
+    party carries on in it, and this model is replaced.
+
+    Parameters
+    ----------
+    run_folder : the party's own folder of that run, ``NAME/run-ID``.
+    only_if_last : whether to finish only if the party took the run's last round.
+    """
+    store = FolderStore(Path(run_folder))
     checkpoints = Checkpoints(store)
-    import_frameworks(party)
-    for sequence in reversed(checkpoints.sequences()[-2:]):  # the newest may be of Finish itself
+    for sequence in reversed(checkpoints.sequences()):
+        record = checkpoints.record(sequence)
+        if record is not None and isinstance(record.reply.body, Outcome):
+            continue  # it holds no more than the one before
+        import_frameworks(party)
         checkpoint = checkpoints.read(sequence, party)
-        if checkpoint.last:
-            header = Header(sequence=sequence + 1, control=checkpoint.control)
-            _finish(checkpoint.client, header, store)
-            return True
+        took_a_round = sequence - checkpoint.control > 1
+        if not (checkpoint.last or (took_a_round and not only_if_last)):
+            break
+        if not checkpoint.last:
+            store.write(FINISHED_EARLY, {"sequence.txt": str(sequence).encode()})
+        _finish(checkpoint.client, Header(sequence=sequence + 1, control=checkpoint.control), store)
+        return True
     return False
+
+
+def _forget_early_finish(store: Store) -> None:
+    """Remove a model that was saved before the run's end, since the party has now gone on."""
+    names = store.names()
+    if FINISHED_EARLY in names:
+        for name in ("model", FINISHED_EARLY):
+            if name in names:
+                store.remove(name)
 
 
 def has_model(store: Store) -> bool:

@@ -173,14 +173,16 @@ class IdMatcher:
         return keyring.offer(membership)
 
     def _offer_secret(self, keyring: Keyring, request: MatchKeys) -> Sent:
-        keyring.accept(request.keys, self.membership())
+        keyring.accept_all(request.keys, self.membership())
         return offer_secret(keyring, SEQUENCE, TOPIC)
 
     def _take_secret(self, record: MatchRecord, request: MatchSecret) -> Ready:
         """Open the secret. It checks only the first party's key: that party checked the rest."""
         keyring = record.keyring
         first = keyring.parties[0]
-        keyring.accept_one(first, request.key, self.membership())
+        membership = self.membership()
+        keyring.check_members(membership)
+        keyring.accept({first: request.key}, membership)
         record.secret = take_secret(keyring, request.delivery, SEQUENCE, TOPIC)
         self.store.write(ARCHIVE, record.dump())
         return Ready()

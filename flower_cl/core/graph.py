@@ -181,6 +181,18 @@ class PeerGraph:
         everyone = len(self._names)
         return not self.changes and all(len(senders) == everyone for senders in self.at(0).values())
 
+    @property
+    def neighbours(self) -> dict[str, list[str]] | None:
+        """Each party's senders and receivers, with itself. None if the graph changes."""
+        if self.changes:
+            return None
+        senders = self.at(0)
+        both = {name: set(own) for name, own in senders.items()}
+        for receiver, own in senders.items():
+            for sender in own:
+                both[sender].add(receiver)
+        return {name: sorted(own) for name, own in both.items()}
+
     def most_spans(self, steps: int) -> int:
         """The most ``spans`` into which this many steps can be cut, wherever they start."""
         every = self._source.every

@@ -118,7 +118,7 @@ class Exchange(ABC):
 
     Attributes
     ----------
-    dropped : the senders whose envelopes ``receive`` has had to leave out.
+    dropped : the senders whose envelopes it couldn't use, and the receivers whose keys it lacks.
     """
 
     def __init__(self, state: ExchangeState, context: RequestContext, gate: Gate) -> None:
@@ -181,10 +181,7 @@ class Exchange(ABC):
             try:
                 received[sender] = read(sender, self._open(delivery, kind, sequence, topic))
             except Malformed as fault:
-                if sender not in self.dropped:
-                    bisect.insort(self.dropped, sender)
-                    text = f"It dropped the predictions of {sender!r}: it got {fault}."
-                    self.context.log_error(text)
+                self._drop(sender, f"It dropped the predictions of {sender!r}: it got {fault}.")
         return received
 
     def add(self, values: Whole) -> NDArray[Any]:
@@ -218,6 +215,11 @@ class Exchange(ABC):
         )
         noisy = self.gate.with_noise(values, charge)
         return noisy, self.add(noisy)
+
+    def _drop(self, peer: str, why: str) -> None:
+        if peer not in self.dropped:
+            bisect.insort(self.dropped, peer)
+            self.context.log_error(why)
 
     def _check(self, request: Request, *, rewound: bool) -> None:
         if self.state.name not in request.exchanges:
@@ -267,24 +269,44 @@ class _KeyedExchange(Exchange):
 
     def _check(self, request: Request, *, rewound: bool) -> None:
         super()._check(request, rewound=rewound)
-        self._keyring.check_members(self.context.membership())
         if not (self._keyring.publics or isinstance(request, PeerKeys)):
             raise Malformed("a request before the keys have been passed round")
+
+
+class SealedExchange(_KeyedExchange):
+    """Each payload is encrypted for its receivers, and bound to its topic and sequence number.
+
+    Parties may come and go. A party sends nothing to a peer whose key it lacks or refuses, and goes
+    on with the others, so that one peer can't stop it.
+    """
+
+    def send(self, payload: Payload, receivers: Sequence[str], topic: str) -> Envelope:
+        keyring = self._keyring
+        keyring.check_receivers(receivers)  # before the gate charges for it
+        for name in receivers:
+            if name not in keyring.publics:
+                self._drop(name, f"It sent nothing to {name!r}, for whom it has no sound key.")
+        known = [name for name in receivers if name in keyring.publics]
+        content = to_bytes(self.gate.release_to_peers(payload).body)
+        return seal(keyring, content, known, self.context.header.sequence, topic)
+
+    def _check(self, request: Request, *, rewound: bool) -> None:
+        membership = self.context.membership()
+        for name in self._keyring.forget_former(membership):
+            self._drop(name, f"It dropped {name!r}, whose key has left its consortium file.")
+        for name, key in self.context.late_keys.items():
+            self._keyring.check_receivers([name])
+            try:
+                self._keyring.accept({name: key}, membership)
+            except Refusal as refusal:
+                self._drop(name, str(refusal))
+        super()._check(request, rewound=rewound)
 
     def _handshake(self, request: Request) -> Body | None:
         if not isinstance(request, PeerKeys):
             return None
         self._keyring.accept(request.keys, self.context.membership())
         return Sent()
-
-
-class SealedExchange(_KeyedExchange):
-    """Each payload is encrypted for its receivers, and bound to its topic and sequence number."""
-
-    def send(self, payload: Payload, receivers: Sequence[str], topic: str) -> Envelope:
-        self._keyring.check_receivers(receivers)  # before the gate charges for it
-        content = to_bytes(self.gate.release_to_peers(payload).body)
-        return seal(self._keyring, content, receivers, self.context.header.sequence, topic)
 
     def _open(self, delivery: Delivery, kind: type[P], sequence: int, topic: str) -> P:
         self._keyring.check_receivers([delivery.sender])
@@ -324,6 +346,7 @@ class SummedExchange(_KeyedExchange):
                 "A second sum for one request could give a party's values away.",
             )
         super()._check(request, rewound=rewound)
+        self._keyring.check_members(self.context.membership())
         is_due = isinstance(request, PeerKeys) == (not state.peer_keys)
         if state.peer_keys:
             is_due &= isinstance(request, GroupSecret) == (not state.group_secret)
@@ -332,7 +355,8 @@ class SummedExchange(_KeyedExchange):
 
     def _handshake(self, request: Request) -> Body | None:
         sequence = self.context.header.sequence
-        if super()._handshake(request):
+        if isinstance(request, PeerKeys):
+            self._keyring.accept_all(request.keys, self.context.membership())
             return offer_secret(self._keyring, sequence, GROUP_SECRET)
         if not isinstance(request, GroupSecret):
             return None

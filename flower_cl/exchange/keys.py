@@ -16,13 +16,14 @@ from cryptography.hazmat.primitives.hashes import SHA256, SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from flower_cl.errors import listing
-from flower_cl.exchange.members import Membership
+from flower_cl.exchange.members import Membership, public_text
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import body_hash
 from flower_cl.protocol.replies import Refusal, RunKey
 from flower_cl.protocol.requests import Config
 
 KEY_BYTES = 32
+IF_CHANGED = "If the members have changed, see and accept that with flower-cl members SITE.toml"
 
 
 def statement(purpose: str, *facts: object) -> bytes:
@@ -54,7 +55,8 @@ class Keyring:
     config : the hash of the config as it came.
     parties : everyone who may receive from the party, by that config.
     private : the party's key for this run, in hex.
-    publics : everyone's public key, in hex, once they have been introduced.
+    publics : its own public key and its peers', in hex, once they have been introduced.
+    signers : the consortium key that signed each of those, if it has a consortium file.
     """
 
     name: str
@@ -63,10 +65,12 @@ class Keyring:
     parties: list[str]
     private: str = field(repr=False)
     publics: dict[str, str] = field(default_factory=dict)
+    signers: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self.private))
         self._public = self._key.public_key().public_bytes_raw().hex()
+        self._named = set(self.parties)
         self._secrets: dict[str, bytes] = {}
         self._keys: dict[tuple[str, str], bytes] = {}
 
@@ -87,30 +91,38 @@ class Keyring:
         return RunKey(public=public, signature=signature.hex())
 
     def accept(self, keys: Mapping[str, RunKey], membership: Membership | None) -> None:
-        """Take the others' keys. With no consortium to check them against, they are trusted."""
-        self.check_members(membership)
+        """Take all these keys or none. With no consortium to check them by, they are trusted."""
         self.check_receivers(list(keys))
+        if self.name in keys and keys[self.name].public != self._public:
+            raise self._bad_key(self.name, "is not the one that it made")
+        new = {name: key for name, key in keys.items() if self.publics.get(name) != key.public}
+        signers = {}
+        if membership is not None:
+            signers = {name: self._verify(name, key, membership) for name, key in new.items()}
+        if new.keys() & self.publics.keys():
+            raise Refusal("rewound", "It was given other keys for a run that already has its keys.")
+        self.publics |= {self.name: self._public} | {name: x.public for name, x in new.items()}
+        self.signers |= signers
+
+    def accept_all(self, keys: Mapping[str, RunKey], membership: Membership | None) -> None:
+        """Take the keys of all the parties, as a sum or a common secret needs."""
+        self.check_members(membership)
         absent = [name for name in self.parties if name not in keys]
         if absent:
             raise Refusal("few-parties", f"It was given no key for {listing(absent)}.")
-        if keys[self.name].public != self._public:
-            raise self._bad_key(self.name, "is not the one that it made")
-        if membership is not None:
-            for name in self.parties:
-                self._verify(name, keys[name], membership)
+        self.accept(keys, membership)
 
-        publics = {name: keys[name].public for name in self.parties}
-        if self.publics and self.publics != publics:
-            raise Refusal("rewound", "It was given other keys for a run that already has its keys.")
-        self.publics = publics
-
-    def accept_one(self, name: str, key: RunKey, membership: Membership | None) -> None:
-        """Accept one party's key alone, which saves checking every key at every party."""
-        self.check_members(membership)
-        self.check_receivers([name])
-        if membership is not None:
-            self._verify(name, key, membership)
-        self.publics = {name: key.public, self.name: self._public} | self.publics
+    def forget_former(self, membership: Membership | None) -> list[str]:
+        """Drop the keys of peers that have left the consortium file or changed their key there."""
+        if membership is None:
+            return []
+        former = []
+        for name in sorted(self.publics.keys() - {self.name}):
+            listed = membership.members.get(name)
+            if listed is None or self.signers.get(name, public_text(listed)) != public_text(listed):
+                former.append(name)
+                del self.publics[name]
+        return former
 
     def check_members(self, membership: Membership | None) -> None:
         """Refuse to go on with someone who has been taken out of the consortium file."""
@@ -122,7 +134,7 @@ class Keyring:
 
     def check_receivers(self, receivers: Sequence[str]) -> None:
         """Refuse anyone whom the config doesn't name."""
-        strangers = sorted(set(receivers).difference(self.parties))
+        strangers = sorted(set(receivers) - self._named)
         if strangers:
             raise Refusal(
                 "stranger",
@@ -132,7 +144,7 @@ class Keyring:
     def secret_with(self, other: str) -> bytes:
         """The secret that only this party and that one know, for this run and this config."""
         if other not in self.publics:
-            raise Malformed("a request before the keys have been passed round")
+            raise Malformed("an envelope from a party whose key it lacks")
         if other not in self._secrets:
             public = X25519PublicKey.from_public_bytes(bytes.fromhex(self.publics[other]))
             try:
@@ -152,14 +164,18 @@ class Keyring:
     def _claim(self, name: str, public: str) -> bytes:
         return statement("run key", self.run, self.config, name, public)
 
-    def _verify(self, name: str, key: RunKey, membership: Membership) -> None:
+    def _verify(self, name: str, key: RunKey, membership: Membership) -> str:
+        """Check a key's signature, and return the consortium key that made it."""
+        if name not in membership.members:
+            raise Refusal("stranger", f"Its consortium file no longer has {name!r}.")
         signature = bytes.fromhex(key.signature)
         try:
             claim = self._claim(name, key.public)
             membership.members[name].verify(signature, claim, ECDSA(SHA384()))
         except InvalidSignature:
             why = "isn't signed, for this run and this config, by its key in the consortium file"
-            raise self._bad_key(name, why) from None
+            raise self._bad_key(name, f"{why}. {IF_CHANGED}") from None
+        return public_text(membership.members[name])
 
     def _bad_key(self, name: str, why: str) -> Refusal:
         text = f"The key that it was given for {name!r} {why}."
@@ -177,13 +193,13 @@ def _check_parties(name: str, config: Config, membership: Membership | None) -> 
 
     strangers = sorted(named.difference(membership.members))
     if strangers:
-        raise Refusal(
-            "stranger", f"The config names {listing(strangers)}, whom its consortium file doesn't."
-        )
+        text = f"The config names {listing(strangers)}, whom its consortium file doesn't."
+        raise Refusal("stranger", f"{text} {IF_CHANGED}.")
     absent = sorted(set(membership.members) - named)
     if config.is_summed and absent:
         raise Refusal(
             "few-parties",
             f"The sum would leave out {listing(absent)}. It sums only over all the members of its "
-            "consortium file, since the difference of two sums would be a single party's values.",
+            "consortium file, since the difference of two sums would be a single party's values. "
+            f"{IF_CHANGED}.",
         )

@@ -5,6 +5,7 @@ Unless the exchange is open, it can check what it carries for shape, and for not
 
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from logging import WARNING
 from typing import Any, TypeAlias
 
@@ -17,7 +18,17 @@ from flower_cl.exchange.masking import TAG_WORDS, WORD
 from flower_cl.methods import ExchangeName
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import Ciphertext, Envelope, Plaintext, RunKey, Sent
-from flower_cl.protocol.requests import Config, Delivery, GroupSecret, MatchKeys, PeerKeys, Request
+from flower_cl.protocol.requests import (
+    Config,
+    Delivery,
+    GroupSecret,
+    MatchKeys,
+    PeerKeys,
+    Request,
+    Save,
+    WithKeys,
+)
+from flower_cl.storage.state import Saved
 
 ENVELOPE_BYTES = 2**20
 """The most bytes that a payload may take beside its predictions."""
@@ -33,20 +44,63 @@ def exchange_fields(exchange: ExchangeName, parties: Collection[str]) -> dict[st
     return {"exchange": exchange, "parties": sorted(parties), "nonce": secrets.token_hex(16)}
 
 
+@dataclass
+class RunKeys(Saved):
+    """The parties' public keys, and the run's latest sequence number when each came."""
+
+    file = "keys.json"
+
+    keys: dict[str, RunKey] = field(default_factory=dict)
+    since: dict[str, int] = field(default_factory=dict)
+
+
 class Router:
-    """Carries what the parties send each other, in the exchange that the ``config`` opens."""
+    """Carries what the parties send each other, in the exchange that the ``config`` opens.
 
-    def __init__(self, config: Config) -> None:
+    A party gets only the keys of its ``neighbours``, if those are known, so that its work doesn't
+    grow with the number of parties. A party is among its own.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        neighbours: Mapping[str, Collection[str]] | None = None,
+        state: RunKeys | None = None,
+    ) -> None:
+        self.state = state or RunKeys()
         self._config = config
+        self._neighbours = None if config.is_summed else neighbours
 
-    def pass_keys(self, keys: dict[str, RunKey], ask: Ask) -> None:
-        """Give each party the others' keys and, for sums, the secret that the first one makes."""
+    def take_keys(self, replies: Mapping[str, Any], sequence: int) -> None:
+        """Keep the keys with which the parties have answered the config."""
+        if not self._config.coordinator_reads:
+            self.state.keys |= replies
+            self.state.since |= dict.fromkeys(replies, sequence)
+
+    def pass_keys(self, ask: Ask) -> None:
+        """Give each party its peers' keys and, for sums, the secret that the first one makes."""
         if self._config.coordinator_reads:
             return
-        offers = ask(dict.fromkeys(keys, PeerKeys(keys=keys)))
+        offers = ask({name: PeerKeys(keys=self._keys_for(name)) for name in self.state.keys})
         if self._config.is_summed:
             offered = secret_deliveries(offers, self._config.parties)
             ask({name: GroupSecret(delivery=x) for name, x in offered.items()})
+
+    def with_keys(self, name: str, request: Request, answered: int) -> Request:
+        """Add the keys that have come since the party ``answered`` a request, if there are any."""
+        if isinstance(request, Config | PeerKeys | Save):
+            return request
+        keys = self._keys_for(name, since=answered)
+        return WithKeys(keys=keys, request=request) if keys else request
+
+    def holders_of(self, name: str) -> int:
+        """How many parties are given this party's key."""
+        return len(self._keys_for(name))
+
+    def _keys_for(self, name: str, since: int = 0) -> dict[str, RunKey]:
+        state = self.state
+        peers = state.keys if self._neighbours is None else self._neighbours[name]
+        return {x: state.keys[x] for x in peers if state.since.get(x, -1) >= since}
 
     def check_handshake(self, name: str, request: Request, reply: Any) -> None:
         """Refuse here a key or a secret that would make all the other parties fail."""
@@ -138,5 +192,5 @@ def _check_ciphertext(envelope: Envelope, receivers: Sequence[str], largest: int
         raise Malformed("an envelope that is no ciphertext")
     if envelope.ciphertext.size > largest + ENVELOPE_BYTES:
         raise Malformed("an envelope that is too large")
-    if envelope.keys.keys() != set(receivers):
+    if not envelope.keys.keys() <= set(receivers):  # a sender skips one whose key it refuses
         raise Malformed("an envelope for other receivers")

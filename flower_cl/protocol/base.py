@@ -70,6 +70,8 @@ def _with_tag(body: Body) -> dict[str, Any]:
 
 
 def _by_tag(stored: Any) -> Body:
+    if isinstance(stored, Body):
+        return stored
     try:
         return body_class(stored["tag"]).model_validate(stored["body"])
     except (KeyError, TypeError):
@@ -88,7 +90,7 @@ def _storable(label: Label) -> Label:
 
 B = TypeVar("B", bound=Body)
 WithTag: TypeAlias = Annotated[B, PlainValidator(_by_tag), PlainSerializer(_with_tag)]
-"""A field of saved state that may hold any of several kinds of body."""
+"""A field that may hold any of several kinds of body."""
 
 Array: TypeAlias = InstanceOf[np.ndarray]
 ClassName: TypeAlias = Annotated[Label, AfterValidator(_storable)]

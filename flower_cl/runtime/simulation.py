@@ -14,7 +14,7 @@ from flower_cl.party import Party
 from flower_cl.runtime.diagnostics import showing_pool_differences
 from flower_cl.runtime.embedded.engine import run_embedded
 from flower_cl.runtime.job import Job
-from flower_cl.server.strategy import Collaboration, skip_checkpoints
+from flower_cl.server.strategy import Collaboration, expect_everyone, skip_checkpoints
 
 Engine: TypeAlias = Literal["embedded", "flower", "rehearsal"]
 
@@ -104,6 +104,7 @@ def _run(job: Job, engine: Engine, workers: int | None) -> RunResult:
         else:
             from flower_cl.runtime.flower import launcher
 
+            expect_everyone(job.strategy)
             launcher.launch(job, rehearse=engine == "rehearsal")
     models = {party.name: party.model for party in job.parties}
     ensembles = {party.name: party.ensemble for party in job.parties}

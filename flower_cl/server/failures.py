@@ -4,7 +4,7 @@ Every reason given here is our own text, never the node's.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, Self, TypeAlias
 
@@ -25,7 +25,10 @@ START_AGAIN = "delete checkpoint.zip and resume, to start again"
 
 DECLINED: dict[Code, str] = {
     "approval": "waits for its owner to approve the run, with flower-cl approve",
-    "bad-key": "refused a key that isn't its owner's, as its own log explains",
+    "bad-key": (
+        "refused a key that its member list doesn't have: if a key was replaced, its owner must "
+        "accept that with flower-cl members"
+    ),
     "bad-request": "could not read the request",
     "bad-sum": f"refused the sum, which any one party or the relay may have spoiled: {START_AGAIN}",
     "bad-predictions": "was given predictions that it couldn't use, and its own log says whose",
@@ -50,7 +53,10 @@ DECLINED: dict[Code, str] = {
     "row-cap": "was asked about more rows than it answers for",
     "setup": "is set up wrongly, as its own log explains",
     "state-lost": f"has lost its saved state: {START_AGAIN}",
-    "stranger": "refused to send to someone who is no member, or no party to the run",
+    "stranger": (
+        "refused to send to someone who is no party to the run, or not on its member list: if the "
+        "members have changed, its owner must accept that with flower-cl members"
+    ),
     "task": "takes its labels for those of the other task: set the strategy's task, or its own",
     "too-costly": "refused a request past its limits, as its own log explains",
     "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
@@ -76,10 +82,19 @@ class Failure(str):
         """Whether the party itself said no. Its own log then has the details."""
         return self.cause in DECLINED
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether the party may well answer the same request later, and so is not dismissed."""
+        return self.cause in {"gone", "late", "crashed", "error", "approval", "stranger"}
+
 
 GONE = Failure("is not connected", "gone")
 LATE = Failure("missed the deadline", "late")
-REFUSED_KEY = Failure("has a key that the others refuse, as not signed by its key in their files")
+MISMATCHED = Failure("has a pool or classes that don't go with the others'")
+REFUSED_KEY = Failure(
+    "has a key that the others refuse: if it was replaced, each of their owners must accept that "
+    "with flower-cl members"
+)
 _RAISED = Failure("has a ClientApp that failed, or that lacks add_handlers", "crashed")
 _FLOWER_ERRORS = {
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: _RAISED,
@@ -159,27 +174,29 @@ def _subject(names: list[str], most: int) -> str:
 
 
 @contextmanager
-def blaming(parties: Sequence[str]) -> Iterator[None]:
+def blaming(parties: Sequence[str], holders: Callable[[str], int] | None = None) -> Iterator[None]:
     """Re-raise a failure in the handshake as ``PartiesUnfit``, naming the parties at fault.
 
-    Where most parties refuse one party's key, the failure is that party's and not theirs.
+    Where most of those who were given a party's key refuse it, the failure is that party's and not
+    theirs. ``holders`` counts them, if they aren't all the parties.
     """
     try:
         yield
     except PartiesFailed as error:
-        failures = _blamed(error.failures, parties)
+        failures = _blamed(error.failures, parties, holders or (lambda _: len(parties)))
         raise PartiesUnfit(sentences(failures), failures) from None
 
 
-def _blamed(failures: Mapping[str, str], parties: Sequence[str]) -> dict[str, str]:
+def _blamed(
+    failures: Mapping[str, str], parties: Sequence[str], holders: Callable[[str], int]
+) -> dict[str, str]:
     accusers = {
         name: failure.number
         for name, failure in failures.items()
         if isinstance(failure, Failure) and failure.cause == "bad-key"
     }
     for place, count in Counter(accusers.values()).items():
-        if place in range(len(parties)) and count > len(parties) / 2:
-            assert place is not None
+        if place is not None and place < len(parties) and count > holders(parties[place]) / 2:
             rest = {name: x for name, x in failures.items() if accusers.get(name) != place}
             return rest | {parties[place]: REFUSED_KEY}
     return dict(failures)

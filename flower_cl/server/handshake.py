@@ -3,13 +3,15 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
+from flower_cl.data.holdings import UNDRAWN
 from flower_cl.data.labels import label_key
 from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError, listing
 from flower_cl.methods import METHODS
 from flower_cl.protocol.replies import Profile
-from flower_cl.server.failures import GONE, Failure, sentences
+from flower_cl.server.failures import MISMATCHED, Failure, sentences
 from flower_cl.server.id_matching import IdMatching
 from flower_cl.server.matching import (
     PoolsDiffer,
@@ -18,14 +20,13 @@ from flower_cl.server.matching import (
     common_digests,
     count_left_out,
 )
-from flower_cl.server.nodes import GREETING_SECONDS, Nodes
+from flower_cl.server.nodes import GREETING_SECONDS
 from flower_cl.server.run import Run, RunContext
 from flower_cl.storage.files import from_json
 
 Compare: TypeAlias = Callable[[dict[str, Profile]], object]
 """Raises ``SetupError`` for parties whose pools or classes don't go together."""
 
-MISMATCHED = Failure("has a pool or classes that don't go with the others'")
 STRANGE_CLASSES = Failure("has classes that no other party has, and that the others refuse")
 
 
@@ -34,20 +35,19 @@ def handshake(
 ) -> Run[Any]:
     """Meet the parties and, unless the run is resumed, have them agree its config.
 
-    Where the quorum allows, a party whose answers would stop the others is dismissed.
+    Where the quorum allows, a party whose answers would stop the others is dismissed, and one that
+    is missing or fails for now is left to join a later round.
     """
     nodes = context.nodes
-    spare = len(nodes.names) - context.tolerance.quorum
     if context.saved:
-        _meet_again(context, spare)
-        _match_by_id(context, compare, spare - len(nodes.missing))
+        _meet_again(context)
+        _match_by_id(context, compare)
         return build(context)
 
-    nodes.meet(context.tolerance.wait, context.tolerance.deadline, spare)
-    refuse_absences(nodes, context.tolerance.wait, allowed=0)
-    _match_by_id(context, compare, spare)
+    _meet_first(context)
+    _match_by_id(context, compare)
     while True:
-        if len(nodes.dismissed) < spare:
+        if _spare(context) > 0:
             nodes.dismiss(_odd_one_out(context.profiles, compare))
         try:
             run = build(context)
@@ -57,46 +57,74 @@ def handshake(
         try:
             run.agree()
         except PartiesUnfit as refusal:
-            culprits = _culprits(refusal, context.profiles, spare - len(nodes.dismissed))
+            culprits = _culprits(refusal, context.profiles, _spare(context))
             if not culprits:
                 raise
-            nodes.dismiss(culprits)
+            _leave_out(context, culprits)
         else:
             return run
 
 
-def refuse_absences(nodes: Nodes, waited: float, allowed: int) -> None:
-    """Stop, if more parties than ``allowed`` never came."""
-    missing = dict.fromkeys(nodes.missing, GONE)
-    if len(missing) > allowed:
-        raise PartiesFailed(f"Gave up after {waited:g} s.\n{sentences(missing)}", missing)
+def _meet_first(context: RunContext) -> None:
+    """Wait for the quorum or, if the pool is to be made from all the parties' rows, for all."""
+    nodes = context.nodes
+    tolerance = context.tolerance
+    nodes.ignored = context.absences.in_round(nodes.names, 0, 1, tolerance.quorum)
+    nodes.meet(tolerance)
+    is_synthetic = any(x.fingerprint == UNDRAWN for x in nodes.profiles.values())
+    if nodes.missing and (is_synthetic or nodes.hello.match == "common-ids"):
+        nodes.ignored = ()
+        try:
+            nodes.meet(replace(tolerance, quorum=len(context.members)))
+        except PartiesFailed as failure:
+            failure.add_note(
+                "Whatever its quorum, a run with a synthetic pool or common ids starts only with "
+                "every party, since its pool depends on them all."
+            )
+            raise
+    nodes.ignored = set(nodes.missing)  # until round 0, so that those compared stay the same
 
 
-def _match_by_id(context: RunContext, compare: Compare, spare: int) -> None:
+def _spare(context: RunContext) -> int:
+    """How many of the parties that have been met the run can do without."""
+    return len(context.nodes.ids) - context.tolerance.quorum
+
+
+def _leave_out(context: RunContext, culprits: Mapping[str, Failure]) -> None:
+    """Dismiss these parties, except that one whose failure may pass can join a later round."""
+    nodes = context.nodes
+    may_come_late = context.saved or nodes.hello.match != "common-ids"
+    later = {name for name, why in culprits.items() if why.may_pass and may_come_late}
+    nodes.dismiss({name: why for name, why in culprits.items() if name not in later})
+    nodes.forget(later)
+    nodes.ignored = {*nodes.ignored, *later}
+
+
+def _match_by_id(context: RunContext, compare: Compare) -> None:
     """Compare the parties' ids, if the run matches by those.
 
-    Whenever a party has to be dismissed, the rest begin again, with a key that it lacks.
+    Whenever a party has to be left out, the rest begin again, with a key that it lacks.
     """
     nodes = context.nodes
     while nodes.hello.is_by_id:
         try:
-            culprits = _compare_ids(context, compare, spare)
+            culprits = _compare_ids(context, compare)
         except PartiesUnfit as refusal:
-            culprits = _culprits(refusal, {}, spare - len(nodes.dismissed))
+            culprits = _culprits(refusal, {}, _spare(context))
             if not culprits:
                 raise
         if not culprits:
             return
-        nodes.dismiss(culprits)
+        _leave_out(context, culprits)
 
 
-def _compare_ids(context: RunContext, compare: Compare, spare: int) -> dict[str, Failure]:
+def _compare_ids(context: RunContext, compare: Compare) -> dict[str, Failure]:
     """Match the parties' ids, and update their profiles.
 
     If one party leaves the others no id in common and may be dismissed, return it instead.
     """
     nodes = context.nodes
-    may_dismiss = len(nodes.dismissed) < spare and not context.saved
+    may_dismiss = _spare(context) > 0 and not context.saved
     matching = IdMatching(nodes, context.tolerance)
     matching.agree_key()
     profiles = matching.ask_profiles()
@@ -136,15 +164,22 @@ def _say_how_pools_differ(context: RunContext) -> None:
         raise better from None
 
 
-def _meet_again(context: RunContext, spare: int) -> None:
+def _meet_again(context: RunContext) -> None:
     assert context.saved is not None
     nodes = context.nodes
     if "dismissed.json" in context.saved:
         reasons = from_json(context.saved["dismissed.json"])["parties"]
         nodes.dismiss({name: Failure(reason) for name, reason in reasons.items()})
     nodes.ask_anew(resumed=True)
-    nodes.meet(context.tolerance.wait, context.tolerance.deadline, spare)
-    refuse_absences(nodes, context.tolerance.wait, allowed=spare - len(nodes.dismissed))
+    nodes.meet(context.tolerance)
+    progress = context.progress
+    nodes.forget(
+        [name for name in nodes.names if progress.configs and name not in progress.answered]
+    )
+    nodes.ignored = set(nodes.missing)
+    if not nodes.ids:
+        away = {name: why for name, why in nodes.missing.items() if name in progress.answered}
+        raise PartiesFailed(f"No party that had joined has come back.\n{sentences(away)}", away)
 
 
 def _odd_one_out(profiles: dict[str, Profile], compare: Compare) -> dict[str, Failure]:
@@ -172,11 +207,10 @@ def _culprits(
 ) -> dict[str, Failure]:
     """Choose whom to dismiss so that the rest can agree: nobody, unless the quorum allows it."""
     failures = {name: x for name, x in refusal.failures.items() if isinstance(x, Failure)}
-    if any(failure.cause in {"gone", "late"} for failure in failures.values()):
-        return {}
-
     if len(failures) <= spare:
         return failures
+    if any(failure.cause in {"gone", "late"} for failure in failures.values()):
+        return {}
 
     # A net is built for so many classes, and a site limits them. Another party's may be too many.
     strangers = _lone_classes(profiles)

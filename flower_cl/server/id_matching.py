@@ -1,7 +1,7 @@
 """Has the parties compare their ids, under a key that the coordinator lacks."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from flower_cl.errors import PartiesUnfit
@@ -11,8 +11,8 @@ from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import KeyedDigests, Profile
 from flower_cl.protocol.requests import Hello, MatchConfig, MatchKeys, MatchSecret, Request
 from flower_cl.server.failures import Failure, blaming, sentences
-from flower_cl.server.messenger import FaultTolerance, Messenger
-from flower_cl.server.nodes import Nodes
+from flower_cl.server.messenger import Messenger
+from flower_cl.server.nodes import FaultTolerance, Nodes
 
 ASKED_FOR_IDS = 3
 """All have the same ids by then, and three lists are enough to tell which one is false."""
@@ -20,19 +20,21 @@ OTHER_IDS = Failure("sent other ids than its partners did")
 
 
 class IdMatching:
-    """The coordinator's side of one comparison of ids. Every connected party must answer.
+    """The coordinator's side of one comparison of ids, among some ``names`` or all who are met.
 
-    It numbers its own requests, so the run's seeds are as they would be without it.
+    Each must answer. It numbers its own requests, so the run's seeds are as without it.
 
     Attributes
     ----------
     hello : what greets a party once the key is agreed, with any common ids.
     """
 
-    def __init__(self, nodes: Nodes, tolerance: FaultTolerance) -> None:
+    def __init__(
+        self, nodes: Nodes, tolerance: FaultTolerance, names: Collection[str] = ()
+    ) -> None:
         self.hello = nodes.hello.model_copy(update={"keyed": True})
         self._nodes = nodes
-        self._parties = sorted(nodes.profiles)
+        self._parties = sorted(names or nodes.profiles)
         sealed = exchange_fields("sealed", self._parties)
         self._config = MatchConfig(**sealed, method=self.hello.method)
         self._messenger = Messenger(nodes, tolerance, self._config, self._check)

@@ -11,6 +11,7 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,7 @@ class Journal:
 
     def open(self, settings: dict[str, Any]) -> None:
         """Write the files with which a new run begins."""
-        self.note(settings=settings, versions=dict(_versions()))
+        self.note(started=now(), settings=settings, versions=dict(_versions()))
 
     def note(self, **facts: Any) -> None:
         """Add to run.json."""
@@ -261,6 +262,11 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def now() -> str:
+    """The time in UTC, as a run's files hold it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def holds_run(folder: Path) -> bool:

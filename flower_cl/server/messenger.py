@@ -4,15 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeAlias
 
 from flwr.app import Message
 
-from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.errors import PartiesFailed
 from flower_cl.exchange.server import Router
-from flower_cl.protocol.base import Malformed
+from flower_cl.protocol.base import Malformed, WithTag
 from flower_cl.protocol.records import ACTION, Header, Packer, from_records, size, to_records
 from flower_cl.protocol.replies import Envelope
 from flower_cl.protocol.requests import Config, Delivery, Request, Save
@@ -26,7 +24,13 @@ from flower_cl.server.failures import (
     send,
     sentences,
 )
-from flower_cl.server.nodes import GREETING_SECONDS, POLL_SECONDS, Nodes
+from flower_cl.server.nodes import (
+    GRACE_SECONDS,
+    GREETING_SECONDS,
+    POLL_SECONDS,
+    FaultTolerance,
+    Nodes,
+)
 from flower_cl.storage.state import Saved
 
 Check: TypeAlias = Callable[[str, Any, Any], None]
@@ -34,13 +38,12 @@ Check: TypeAlias = Callable[[str, Any, Any], None]
 
 
 @dataclass(frozen=True)
-class FaultTolerance:
-    """How many parties must answer, and how long they have to do so or to come back."""
+class SentConfig:
+    """A config with the numbers under which it was sent, so that a late party can get the same."""
 
-    quorum: int
-    deadline: float
-    wait: float
-    reply_bytes: int = MAX_MESSAGE_BYTES
+    config: WithTag[Config]
+    sequence: int
+    control: int
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Progress(Saved):
     sequence : the number of the latest request.
     answered : the latest that each party answered.
     control : how many of them only passed keys or sums, and trained nothing.
+    configs : the run's config and any renewal. A party has joined once it has answered them all.
     """
 
     file = "progress.json"
@@ -59,13 +63,33 @@ class Progress(Saved):
     sequence: int = 0
     answered: dict[str, int] = field(default_factory=dict)
     control: int = 0
+    configs: list[SentConfig] = field(default_factory=list)
+
+    def has_joined(self, name: str) -> bool:
+        """Whether the party holds the run's config."""
+        return not self.configs or self.answered.get(name, 0) >= self.configs[-1].sequence
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The requests of one sequence number. ``excused`` more parties count against the quorum."""
+
+    requests: Mapping[str, Request] = field(default_factory=dict)
+    sequence: int = 0
+    control: int = 0
+    last: bool = False
+    excused: int = 0
 
 
 class Messenger:
     """Asks the parties in three steps: ``address``, ``deliver`` and ``read``.
 
-    They are apart because Flower's hooks come between them. ``config`` opens the exchange, and
-    ``stage`` names the method that answers, if that isn't the run's own.
+    They are apart because Flower's hooks come between them. The ``router`` carries the exchange,
+    and ``stage`` names the method that answers, if that isn't the run's own.
+
+    Attributes
+    ----------
+    while_waiting : is called while the run is below its quorum, and may bring in late parties.
     """
 
     def __init__(
@@ -76,35 +100,89 @@ class Messenger:
         check: Check,
         progress: Progress | None = None,
         stage: str | None = None,
+        router: Router | None = None,
     ) -> None:
         self.nodes = nodes
-        self.router = Router(config)
+        self.tolerance = tolerance
+        self.router = router or Router(config)
         self.progress = progress = progress or Progress()
-        self._stage = stage
         self.settled = progress.sequence
         self.unsaved: set[str] = set()
         self.failures: dict[str, Failure] = {}
         self.bytes_sent = Counter[str]()
         self.bytes_received = Counter[str]()
-        self._tolerance = tolerance
+        self.while_waiting: Callable[[], None] = lambda: None
+        self._stage = stage
         self._check = check
-        self._requests: Mapping[str, Request] = {}
-        self._last = False
-        self._excused = 0
+        self._step = _Step()
         self._lost = set(nodes.missing)
+        self._failed_to_join: dict[str, Failure] = {}
 
-    def handshake(self, config: Config) -> None:
-        """Send the config to all who are here, and pass their keys round."""
-        with blaming(config.parties):
-            self.router.pass_keys(self.ask_everyone(config), partial(self.ask, everyone=True))
+    def handshake(
+        self,
+        config: Config,
+        names: Collection[str] = (),
+        *,
+        everyone: bool = True,
+        last: bool = False,
+    ) -> None:
+        """Send the config to these parties, or to all who are met, and pass their keys round.
+
+        Unless ``everyone`` must answer, a party whose failure may pass can join later.
+        """
+
+        def ask(requests: Mapping[str, Request]) -> dict[str, Any]:
+            others = () if everyone else set(self.nodes.names) - requests.keys()
+            messages = self.address(requests, without=others, last=last)
+            replies = self.read(self.deliver(messages, everyone=everyone))
+            failures, self.failures = self.failures, {}
+            if not all(why.may_pass for why in failures.values()):
+                raise PartiesFailed(sentences(failures), failures)
+            return replies
+
+        progress = self.progress
+        with blaming(config.parties, self.router.holders_of):
+            keys = ask(dict.fromkeys(names or self.nodes.profiles, config))
+            progress.configs.append(SentConfig(config, progress.sequence, progress.control))
+            self.router.take_keys(keys, progress.sequence)
+            self.router.pass_keys(ask)
+
+    def bring_in(self, names: Collection[str]) -> dict[str, Failure]:
+        """Send late parties the configs that they lack, and return the failures.
+
+        These go under their first numbers, so the rounds' numbers and seeds are as without them.
+        """
+        progress = self.progress
+        failures: dict[str, Failure] = {}
+        for sent in progress.configs:
+            lacking = [x for x in names if progress.answered.get(x, 0) < sent.sequence]
+            requests = {name: sent.config for name in lacking if name not in failures}
+            step = _Step(requests, sent.sequence, sent.control)
+            accepted, failed = self._collect(step, self._messages(step, requests), requests)
+            failures |= failed
+            if sent is progress.configs[-1]:
+                self.router.take_keys(self.read(accepted.values()), progress.sequence)
+        self._failed_to_join = failures
+        return failures
+
+    def present(self) -> set[str]:
+        """The parties that are connected, after greeting any new node that may be a lost one's."""
+        nodes = self.nodes
+        connected = nodes.connected()
+        self._lost |= nodes.ids.keys() - connected
+        if not self._lost and not nodes.missing:
+            return connected
+        nodes.greet(self._lost, timeout=min(self.tolerance.deadline, GREETING_SECONDS))
+        return nodes.connected()
 
     def ask(self, requests: Mapping[str, Request], *, everyone: bool = False) -> dict[str, Any]:
         """Address and deliver the requests, and return the decoded replies by party."""
         return self.read(self.deliver(self.address(requests), everyone=everyone))
 
     def ask_everyone(self, request: Request) -> dict[str, Any]:
-        """Send one request to all who are here, each of whom must answer."""
-        return self.ask(dict.fromkeys(self.nodes.profiles, request), everyone=True)
+        """Send one request to all who have joined and been met, each of whom must answer."""
+        names = filter(self.progress.has_joined, self.nodes.profiles)
+        return self.ask(dict.fromkeys(names, request), everyone=True)
 
     def address(
         self, requests: Mapping[str, Request], without: Collection[str] = (), *, last: bool = False
@@ -113,44 +191,49 @@ class Messenger:
 
         ``last`` tells the parties that only the finishing will follow.
         """
-        self._requests = {name: x for name, x in requests.items() if name not in without}
-        self._excused = len(without)
-        self._last = last
-        if not self._requests:
-            return []
-        request = next(iter(self._requests.values()))
-        if not isinstance(request, Save):
-            self.progress.sequence += 1
-        if request.control:
-            self.progress.control += 1
-        return self._messages(self._requests)
+        progress = self.progress
+        requests = {name: x for name, x in requests.items() if name not in without}
+        if requests:
+            request = next(iter(requests.values()))
+            progress.sequence += not isinstance(request, Save)
+            progress.control += request.control
+        self._step = _Step(requests, progress.sequence, progress.control, last, len(without))
+        return self._messages(self._step, requests)
 
-    def deliver(self, messages: Iterable[Message], *, everyone: bool = False) -> list[Message]:
+    def deliver(
+        self, messages: Iterable[Message], *, everyone: bool = False, is_final: bool = False
+    ) -> list[Message]:
         """Send the messages, and return the usable replies.
 
-        Below the quorum, it waits for the parties that are away, and then gives up.
+        Below the quorum, it waits for the parties that are away, and then gives up. A request that
+        ``is_final`` is also sent again for as long as parties keep coming back.
         """
-        spare = len(self.nodes.names) - self._tolerance.quorum - self._excused
-        if everyone:
-            spare = 0
-        accepted, failures = self._collect(list(messages), self._requests)
+        step, self._step = self._step, _Step()
+        spare = 0 if everyone else len(self.nodes.names) - self.tolerance.quorum - step.excused
+        accepted, failures = self._collect(step, list(messages), step.requests)
 
-        give_up = time.monotonic() + self._tolerance.wait
-        while len(failures) > spare and time.monotonic() < give_up:
-            away = [name for name, failure in failures.items() if failure.cause == "gone"]
-            if len(failures) - len(away) > spare:
-                break
+        began = last_return = time.monotonic()
+        while failures and time.monotonic() - began < self.tolerance.wait:
+            self.nodes.show_status(self.failures | failures)
+            if len(failures) > spare:
+                again = [x for x, why in failures.items() if why.cause in self._awaited(x)]
+                if len(failures) - len(again) > spare:
+                    break
+                self.while_waiting()
+            else:
+                again = [x for x, why in failures.items() if why.cause in {"gone", "crashed"}]
+                again = list(filter(self.progress.has_joined, again))
+                if not (is_final and again and time.monotonic() - last_return < GRACE_SECONDS):
+                    break
             time.sleep(POLL_SECONDS)
-            back, still_failing = self._collect(self._messages(away), away)
+            back, still_failing = self._collect(step, self._messages(step, again), again)
             accepted |= back
-            failures |= still_failing
-            for name in back:
-                del failures[name]
+            failures = {x: why for x, why in (failures | still_failing).items() if x not in back}
+            if back:
+                last_return = time.monotonic()
 
-        asked = len(self._requests)
-        self._requests = {}
-        self._excused = 0
         if len(failures) > spare:
+            asked = len(step.requests)
             count = f"{len(accepted)} of {asked} parties answered, and {asked - spare} must."
             raise PartiesFailed(f"{count}\n{sentences(failures)}", failures)
         self.failures |= failures
@@ -168,58 +251,57 @@ class Messenger:
         """Add the sender and the sequence number to an envelope from the latest replies."""
         return Delivery(sender=sender, sequence=self.progress.sequence, envelope=envelope)
 
-    def _messages(self, names: Iterable[str]) -> list[Message]:
-        online = self._online()
-        ttl = self._tolerance.deadline + 60
+    def reasons(self, names: Iterable[str]) -> dict[str, Failure]:
+        """Why each of these parties can't be sent a request."""
+        known = self._failed_to_join | self.nodes.missing | self.nodes.dismissed
+        return {name: known.get(name, GONE) for name in names}
+
+    def _awaited(self, name: str) -> set[str]:
+        """The failures that waiting can end. A site asks for approval only when it is greeted."""
+        return {"gone"} if name in self.nodes.ids else {"gone", "approval"}
+
+    def _messages(self, step: _Step, names: Collection[str]) -> list[Message]:
+        present = self.present() if names else set()
+        ttl = self.tolerance.deadline + 60
         pack = Packer()
         messages = []
         for name in names:
-            node = self.nodes.ids.get(name)
-            if node is None or node not in online:
+            request = step.requests[name]
+            if name not in present:
                 continue
-            request = self._requests[name]
-            content = to_records(self._header(name), request, pack)
+            if not (isinstance(request, Config) or self.progress.has_joined(name)):
+                continue
+            answered = self.progress.answered.get(name, 0)
+            header = Header(
+                run=self.nodes.run,
+                stage=self._stage,
+                sequence=step.sequence,
+                control=step.control,
+                after=answered,
+                settled=self.settled,
+                last=step.last,
+            )
+            content = to_records(header, self.router.with_keys(name, request, answered), pack)
+            node = self.nodes.ids[name]
             messages.append(Message(content, node, f"{request.category}.{ACTION}", ttl=ttl))
         return messages
 
-    def _header(self, name: str) -> Header:
-        return Header(
-            run=self.nodes.run,
-            stage=self._stage,
-            sequence=self.progress.sequence,
-            control=self.progress.control,
-            after=self.progress.answered.get(name, 0),
-            settled=self.settled,
-            last=self._last,
-        )
-
-    def _online(self) -> set[int]:
-        """List the connected nodes, after greeting any new one that may replace a lost one."""
-        nodes = self.nodes
-        online = set(nodes.grid.get_node_ids())
-        self._lost |= {name for name, node in nodes.ids.items() if node not in online}
-        if not self._lost:
-            return online
-        nodes.greet(self._lost, timeout=min(self._tolerance.deadline, GREETING_SECONDS))
-        return set(nodes.grid.get_node_ids())
-
     def _collect(
-        self, messages: list[Message], names: Iterable[str]
+        self, step: _Step, messages: list[Message], names: Iterable[str]
     ) -> tuple[dict[str, Message], dict[str, Failure]]:
         name_at = {node: name for name, node in self.nodes.ids.items()}
         sent = {name_at[message.metadata.dst_node_id]: message for message in messages}
-        failures = {name: self.nodes.dismissed.get(name, GONE) for name in names}
-        failures |= dict.fromkeys(sent, LATE)
+        failures = self.reasons(names) | dict.fromkeys(sent, LATE)
         accepted: dict[str, Message] = {}
         if not messages:
             return accepted, failures
 
-        for node, reply in send(self.nodes.grid, messages, self._tolerance.deadline):
+        for node, reply in send(self.nodes.grid, messages, self.tolerance.deadline):
             name = name_at[node]
             if name in accepted:
                 continue
             try:
-                self._accept(name, sent[name], reply)
+                self._accept(step, name, sent[name], reply)
             except Unusable as fault:
                 failures[name] = fault.failure
             else:
@@ -228,10 +310,10 @@ class Messenger:
         self._lost = (self._lost | set(failures)) - set(accepted)
         return accepted, failures
 
-    def _accept(self, name: str, message: Message, reply: Message) -> None:
-        request = self._requests[name]
-        header, body = read_reply(reply, request, self._tolerance.reply_bytes)
-        if (header.run, header.sequence) != (self.nodes.run, self.progress.sequence):
+    def _accept(self, step: _Step, name: str, message: Message, reply: Message) -> None:
+        request = step.requests[name]
+        header, body = read_reply(reply, request, self.tolerance.reply_bytes)
+        if (header.run, header.sequence) != (self.nodes.run, step.sequence):
             raise Unusable(LATE)
         if header.party != name:
             raise Unusable(Failure("answered under another name"))
@@ -246,6 +328,6 @@ class Messenger:
             return
         if not header.saved:
             self.unsaved.add(name)
-        self.progress.answered[name] = self.progress.sequence
+        self.progress.answered[name] = step.sequence
         self.bytes_received[name] += size(message.content)
         self.bytes_sent[name] += size(reply.content)

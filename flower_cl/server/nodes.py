@@ -4,30 +4,75 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from logging import WARNING
+from typing import NamedTuple, Self
 
 from flwr.app import Message
+from flwr.common.logger import log
 from flwr.serverapp import Grid
 
-from flower_cl.errors import PartiesUnfit, SetupError
+from flower_cl.core.limits import MAX_MESSAGE_BYTES
+from flower_cl.errors import PartiesFailed, PartiesUnfit, SetupError
 from flower_cl.protocol.records import ACTION, Header, sender, size, to_records
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
-from flower_cl.server.failures import NAMELESS, Failure, Unusable, read_reply, send, sentences
+from flower_cl.server.failures import (
+    GONE,
+    NAMELESS,
+    Failure,
+    Unusable,
+    read_reply,
+    send,
+    sentences,
+)
+from flower_cl.server.status import RunStatus, ShowsStatus
 
 POLL_SECONDS = 0.5
 GREETING_SECONDS = 60
+GRACE_SECONDS = 3.0
+"""A run that has its quorum starts or ends once no further party has come for this long."""
+APPROVAL_POLL_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class FaultTolerance:
+    """How many parties must answer, and how long they have to do so or to come back.
+
+    Attributes
+    ----------
+    approval_wait : how long a site's owner has to approve the run, if longer than ``wait``.
+    all_will_come : whether the run starts only with every party, since all are being started.
+    """
+
+    quorum: int
+    deadline: float
+    wait: float
+    approval_wait: float = 0.0
+    all_will_come: bool = False
+    reply_bytes: int = MAX_MESSAGE_BYTES
+
+    def without_waiting(self) -> Self:
+        """The same, for requests that can as well be tried again later."""
+        return replace(self, wait=0.0)
 
 
 class Unfit(NamedTuple):
-    """A node that can't take part. Its name is empty if it gave none."""
+    """A node that couldn't take part when last greeted. Its name is empty if it gave none."""
 
     name: str
     failure: Failure
+    greeted_at: float
 
 
 class Nodes:
-    """The parties that have been met, and those that were dismissed for the whole run."""
+    """The parties that have been met, and those that were dismissed for the whole run.
+
+    Attributes
+    ----------
+    ignored : the parties that count as not connected for now, even if they are.
+    round, rounds : where the run stands, for its status.
+    """
 
     def __init__(self, grid: Grid, names: Sequence[str], run: str, hello: Hello) -> None:
         self.grid = grid
@@ -37,49 +82,93 @@ class Nodes:
         self.profiles: dict[str, Profile] = {}
         self.profile_bytes = Counter[str]()
         self.dismissed: dict[str, Failure] = {}
+        self.ignored: Collection[str] = ()
         self.hello = hello
+        self.round: int | None = None
+        self.rounds: int | None = None
+        self._unfit: dict[int, Unfit] = {}
         self._turned_away: set[int] = set()
+        self._ignored_at: dict[int, str] = {}
         self._met = False
+        self._shown: RunStatus | None = None
 
     @property
-    def missing(self) -> list[str]:
-        """The parties that should be here, and aren't."""
-        return [name for name in self.names if name not in self.ids and name not in self.dismissed]
+    def missing(self) -> dict[str, Failure]:
+        """The parties that should be here and haven't been met, each with the reason."""
+        reasons = {node.name: node.failure for node in self._unfit.values()}
+        return {
+            name: reasons.get(name, GONE)
+            for name in self.names
+            if name not in self.ids and name not in self.dismissed
+        }
 
-    def meet(self, wait: float, deadline: float, spare: int = 0) -> None:
-        """Wait for every party. Up to ``spare`` that are unfit are dismissed; more stop the run."""
-        give_up = time.monotonic() + wait
-        timeout = min(deadline, max(wait, GREETING_SECONDS))
-        unfit: dict[int, Unfit] = {}
+    def connected(self) -> set[str]:
+        """The parties that have been met, and whose nodes are there now."""
+        online = set(self.grid.get_node_ids())
+        return {name for name, node in self.ids.items() if node in online} - set(self.ignored)
+
+    def meet(self, tolerance: FaultTolerance) -> None:
+        """Wait for the quorum, and then for as long as more parties keep coming.
+
+        A party that is unfit is dismissed if the quorum allows it, and otherwise stops the run.
+        """
+        began = last_arrival = time.monotonic()
+        timeout = min(tolerance.deadline, max(tolerance.wait, GREETING_SECONDS))
+        told = ""
         while True:
-            unfit |= self.greet(lost=(), timeout=timeout)
-            self._dismiss_or_stop(unfit.values(), spare)
-            if not self.missing or time.monotonic() >= give_up:
+            before = len(self.ids)
+            self.greet(lost=(), timeout=timeout)
+            self._dismiss_or_stop(spare=len(self.names) - tolerance.quorum)
+            missing = self.missing
+            self.show_status(missing)
+            now = time.monotonic()
+            if len(self.ids) > before:
+                last_arrival = now
+            if self._has_waited_enough(tolerance, now - began, now - last_arrival):
                 break
+            if now - began > GRACE_SECONDS and not tolerance.all_will_come:
+                text = sentences(missing)
+                if text != told:
+                    log(WARNING, "The run is waiting. %s", text)
+                told = text
             time.sleep(POLL_SECONDS)
         self._met = True
+        if len(self.ids) < tolerance.quorum:
+            count = (
+                f"{len(self.ids)} of {len(self.names)} parties came, and {tolerance.quorum} must"
+            )
+            raise PartiesFailed(
+                f"Gave up after {now - began:.0f} s: {count}, by the strategy's quorum.\n"
+                f"{sentences(missing | self.dismissed)}",
+                missing,
+            )
 
-    def greet(self, lost: Collection[str], timeout: float) -> dict[int, Unfit]:
+    def greet(self, lost: Collection[str], timeout: float) -> None:
         """Ask unknown nodes who they are. One may take the place of a party that is ``lost``."""
-        strangers = set(self.grid.get_node_ids()) - set(self.ids.values()) - self._turned_away
+        online = set(self.grid.get_node_ids())
+        self._unfit = {node: unfit for node, unfit in self._unfit.items() if node in online}
+        strangers = sorted(filter(self._is_due, online - set(self.ids.values())))
         if not strangers:
-            return {}
+            return
         header = Header(run=self.run)
         messages = [
             Message(to_records(header, self.hello), node, f"query.{ACTION}", ttl=timeout + 60)
-            for node in sorted(strangers)
+            for node in strangers
         ]
-        unfit = {}
         vacant = set(lost)
         for node, reply in send(self.grid, messages, timeout):
             name = "" if reply.has_error() else sender(reply.content)
+            self._unfit.pop(node, None)
+            if name in self.ignored:
+                self._ignored_at[node] = name
+                continue
             try:
                 _, profile = read_reply(reply, self.hello)
             except Unusable as fault:
-                if fault.failure.cause != "gone":
+                if not fault.failure.may_pass:
                     self._turned_away.add(node)
                 if fault.failure.cause not in {"gone", "no-party"}:
-                    unfit[node] = Unfit(name, fault.failure)
+                    self._unfit[node] = Unfit(name, fault.failure, time.monotonic())
                 continue
             assert isinstance(profile, Profile)
             if not self._admits(name, profile, replacing=name in vacant):
@@ -89,13 +178,17 @@ class Nodes:
             self.ids[name] = node
             self.profiles[name] = profile
             self.profile_bytes[name] += size(reply.content)
-        return unfit
 
     def ask_anew(self, **changes: object) -> None:
         """Change the ``Hello``, and forget the parties' nodes so that each is greeted again."""
         self.hello = self.hello.model_copy(update=changes)
-        self.ids = {}
-        self.profiles = {}
+        self.forget(self.names)
+
+    def forget(self, names: Collection[str]) -> None:
+        """Have these parties greeted again, as if they had never been met."""
+        for name in names:
+            self.ids.pop(name, None)
+            self.profiles.pop(name, None)
 
     def take_profiles(self, hello: Hello, profiles: Mapping[str, Profile]) -> None:
         """Replace the parties' profiles. A party that has none here is greeted again later."""
@@ -105,30 +198,64 @@ class Nodes:
 
     def dismiss(self, failures: Mapping[str, Failure]) -> None:
         """Go on without these parties, to the end of the run."""
-        for name in failures.keys() & self.ids.keys():
-            self._turned_away.add(self.ids.pop(name))
-            del self.profiles[name]
+        self._turned_away |= {self.ids[name] for name in failures.keys() & self.ids.keys()}
+        self.forget(failures)
         self.dismissed |= failures
         if failures:
             text = f"The run has its quorum, and goes on without these:\n{sentences(failures)}"
             warnings.warn(text, stacklevel=2)
 
-    def _dismiss_or_stop(self, unfit: Collection[Unfit], spare: int) -> None:
+    def show_status(self, missing: Mapping[str, Failure]) -> None:
+        """Tell a Grid that shows it where the run stands, if that has changed."""
+        if not isinstance(self.grid, ShowsStatus):
+            return
+        status = RunStatus(
+            run=self.run,
+            parties=list(self.names),
+            round=self.round,
+            rounds=self.rounds,
+            missing={name: str(why) for name, why in sorted({**missing, **self.dismissed}.items())},
+            awaiting_approval=sorted(x for x, why in missing.items() if why.cause == "approval"),
+        )
+        if status != self._shown:
+            self._shown = status
+            self.grid.show_status(status)
+
+    def _is_due(self, node: int) -> bool:
+        """Whether to greet this node now."""
+        if node in self._turned_away or self._ignored_at.get(node) in self.ignored:
+            return False
+        unfit = self._unfit.get(node)
+        if unfit is None or unfit.failure.cause != "approval":
+            return True
+        return time.monotonic() - unfit.greeted_at > APPROVAL_POLL_SECONDS
+
+    def _has_waited_enough(self, tolerance: FaultTolerance, waited: float, quiet: float) -> bool:
+        """Whether to stop meeting, after ``waited`` seconds and ``quiet`` ones with no arrival."""
+        expected = [why for name, why in self.missing.items() if name not in self.ignored]
+        if not expected:
+            return True
+        if len(self.ids) >= tolerance.quorum:
+            is_quiet = quiet >= GRACE_SECONDS and not tolerance.all_will_come
+            return is_quiet or waited >= tolerance.wait
+        approving = sum(why.cause == "approval" for why in expected)
+        lacks_only_approval = len(self.ids) + approving >= tolerance.quorum
+        return waited >= max(tolerance.wait, tolerance.approval_wait * lacks_only_approval)
+
+    def _dismiss_or_stop(self, spare: int) -> None:
         missing = self.missing
-        failures = {node.name: node.failure for node in unfit if node.name in missing}
-        nameless = [node.failure for node in unfit if node.name not in self.names]
+        failures = {x: why for x, why in missing.items() if why.cause not in {"gone", "approval"}}
+        nameless = [node.failure for node in self._unfit.values() if node.name not in self.names]
         too_few = any(failure.cause == "too-few-nodes" for failure in nameless)
         # A node that gave no name is to blame only once no other can be the missing party's.
-        unexplained = [name for name in missing if name not in failures]
-        hopeless = bool(unexplained) and (too_few or len(nameless) >= len(unexplained))
+        unexplained = sum(why.cause == "gone" for why in missing.values())
+        hopeless = unexplained > 0 and (too_few or len(nameless) >= unexplained)
 
-        doomed = dict(failures)
-        if hopeless:
-            doomed |= dict.fromkeys(unexplained, nameless[0])
-        if not doomed:
+        lacking = len(failures) + len(self.dismissed) + unexplained * hopeless
+        if not (failures or hopeless):
             return
-        if len(doomed) + len(self.dismissed) <= spare and not too_few:
-            self.dismiss(doomed)
+        if lacking <= spare and not too_few:
+            self.dismiss({name: why for name, why in failures.items() if not why.may_pass})
             return
         if hopeless:
             failures[NAMELESS] = nameless[0]

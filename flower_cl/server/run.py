@@ -19,6 +19,7 @@ from flower_cl.core.graph import PeerGraph
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
+from flower_cl.exchange.server import Router, RunKeys
 from flower_cl.methods import ExchangeName
 from flower_cl.metrics.builtin import MetricName
 from flower_cl.metrics.peers import PeerStatistics
@@ -32,12 +33,14 @@ from flower_cl.protocol.requests import (
     RunConfig,
     Save,
 )
+from flower_cl.server.absences import Absences
 from flower_cl.server.classes import agreed_classes, check_codings, warn_of_joined_codes
 from flower_cl.server.failures import sentences
-from flower_cl.server.journal import Journal
-from flower_cl.server.messenger import FaultTolerance, Messenger, Progress
-from flower_cl.server.nodes import Nodes
-from flower_cl.server.origin import Origin
+from flower_cl.server.journal import Journal, now
+from flower_cl.server.late import admit_late
+from flower_cl.server.messenger import Messenger, Progress
+from flower_cl.server.nodes import FaultTolerance, Nodes
+from flower_cl.server.origin import AFRESH, Origin
 from flower_cl.storage.files import Files, from_json, nest, to_json
 from flower_cl.storage.state import Saved
 from flower_cl.tasks.base import TaskKind
@@ -72,6 +75,7 @@ class RunContext:
     nodes : the parties, which have said who they are.
     saved : the checkpoint, if the run is being resumed.
     num_rounds : the length that ``start`` was given, if any.
+    absences : those that a simulation states.
     """
 
     nodes: Nodes
@@ -81,11 +85,22 @@ class RunContext:
     peers: PeerGraph
     num_rounds: int | None
     checkpoint_seconds: float
+    absences: Absences
 
     @property
     def profiles(self) -> dict[str, Profile]:
         """The parties' profiles by name, in sorted order."""
         return dict(sorted(self.nodes.profiles.items()))
+
+    @property
+    def members(self) -> list[str]:
+        """The parties that are here or may yet come, in sorted order."""
+        return sorted(set(self.nodes.names) - self.nodes.dismissed.keys())
+
+    @property
+    def progress(self) -> Progress:
+        """The run's requests up to its checkpoint."""
+        return Progress.restore(upgraded_progress(self.saved)) if self.saved else Progress()
 
     @property
     def exchange(self) -> ExchangeName:
@@ -164,11 +179,13 @@ class Run(ABC, Generic[T]):
         self._holds_other_config = was_open and self.history.exchange != config.exchange
         self.history.exchange = config.exchange
 
-        progress = Progress.restore(upgraded_progress(context.saved)) if context.saved else None
+        self.router = Router(self.config, self.peers.neighbours, RunKeys.find(context.saved or {}))
         tolerance = replace(context.tolerance, reply_bytes=reply_bytes)
-        self.messenger = Messenger(context.nodes, tolerance, self.config, self._check, progress)
-        self.router = self.messenger.router
+        self.messenger = Messenger(
+            context.nodes, tolerance, self.config, self._check, context.progress, router=self.router
+        )
 
+        self._absences = context.absences
         self._checkpoint_seconds = context.checkpoint_seconds
         self._counted_until = time.monotonic()
         self._saved_at = time.monotonic()
@@ -205,8 +222,13 @@ class Run(ABC, Generic[T]):
 
     @property
     def parties(self) -> list[str]:
-        """The parties that have not been dismissed, in order."""
-        return sorted(set(self.names) - self.messenger.nodes.dismissed.keys())
+        """The parties that have joined and not been dismissed, in order. Some may be away."""
+        remaining = set(self.names) - self.messenger.nodes.dismissed.keys()
+        return sorted(filter(self.messenger.progress.has_joined, remaining))
+
+    def fits(self, late: Profile, usual: Profile) -> bool:
+        """Whether a late party's rows go with those of one that has joined."""
+        return (late.fingerprint, late.rows) == (usual.fingerprint, usual.rows)
 
     def goes_on_after(self, server_round: int) -> bool:
         """Whether another round follows."""
@@ -214,23 +236,23 @@ class Run(ABC, Generic[T]):
 
     def agree(self) -> None:
         """Send the config, on which each party builds and checks its model, and pass keys round."""
-        self.messenger.bytes_sent.update(self.messenger.nodes.profile_bytes)
-        self.messenger.handshake(self.config)
+        nodes = self.messenger.nodes
+        self.messenger.bytes_sent.update(nodes.profile_bytes)
+        self.messenger.handshake(self.config, list(nodes.profiles), everyone=False)
 
     def renew_config(self) -> None:
         """Bring the parties of a resumed run from open exchange to today's config.
 
         That is for a run that now has to be sealed, or that an earlier format began. Each party
-        keeps what it has learned. All must answer, since one without a key could not come back.
+        keeps what it has learned, and one that is away gets the new config when it comes back.
         """
         if not (self._holds_other_config and self.config.renewable):
             return
         messenger = self.messenger
-        renewal = Renewal.of(self.config.model_copy(update={"parties": self.parties}))
+        members = sorted(set(self.names) - messenger.nodes.dismissed.keys())
+        renewal = Renewal.of(self.config.model_copy(update={"parties": members}))
         last = not self.goes_on_after(self.history.round)
-        requests = messenger.address(dict.fromkeys(self.parties, renewal), last=last)
-        keys = messenger.read(messenger.deliver(requests, everyone=True))
-        self.router.pass_keys(keys, partial(messenger.ask, everyone=True))
+        messenger.handshake(renewal, self.parties, everyone=False, last=last)
         if not self.config.coordinator_reads:
             self.resend_sealed()
         self.checkpoint()
@@ -244,10 +266,34 @@ class Run(ABC, Generic[T]):
             by_round = self.history.metrics.setdefault(kind, {})
             by_round.setdefault(str(server_round), {}).update(metrics)
 
+    def open_round(self, server_round: int) -> None:
+        """Bring in the parties that have come since the last round, and show who is missing."""
+        messenger = self.messenger
+        nodes = messenger.nodes
+        nodes.round, nodes.rounds = server_round, max(self.rounds, server_round)
+        quorum = messenger.tolerance.quorum + len(nodes.dismissed)
+        nodes.ignored = self._absences.in_round(self.names, server_round, self.rounds, quorum)
+        messenger.while_waiting = self._admit_late
+        self._admit_late()
+        nodes.show_status(messenger.reasons(set(self.names) - self.present()))
+
+    def present(self) -> set[str]:
+        """The parties that have joined, and are connected now."""
+        return self.messenger.present().intersection(self.parties)
+
     def close_round(self, server_round: int) -> None:
         """Record the round, and take a checkpoint if one is overdue or every party has saved."""
-        for name, reason in self.messenger.failures.items():
-            log(WARNING, "Round %d went on without %r, which %s.", server_round, name, reason)
+        nodes = self.messenger.nodes
+        failures = {x: why for x, why in self.messenger.failures.items() if x not in nodes.ignored}
+        if failures:
+            log(
+                WARNING,
+                "Round %d went on without some parties.\n%s",
+                server_round,
+                sentences(failures),
+            )
+        nodes.show_status(self.messenger.failures)
+        nodes.ignored = ()  # a simulated party saves and finishes by itself, as a real one does
         traffic = self._tally()
         self.journal.record(
             {"round": server_round, "party": name, **self.notes.get(name, {}), **traffic[name]}
@@ -270,6 +316,7 @@ class Run(ABC, Generic[T]):
             files = {
                 **self.history.dump(),
                 **messenger.progress.dump(),
+                **self.router.state.dump(),
                 "dismissed.json": to_json({"parties": messenger.nodes.dismissed}),
             }
             self.journal.checkpoint(files | nest("method", self.dump()))
@@ -278,7 +325,10 @@ class Run(ABC, Generic[T]):
 
     def finish(self, strategy: str) -> dict[str, Any]:
         """Have each party save its model, and write summary.json."""
-        outcomes: dict[str, Outcome] = self.messenger.ask(dict.fromkeys(self.names, Finish()))
+        messenger = self.messenger
+        messenger.nodes.ignored = ()
+        requests = messenger.address(dict.fromkeys(self.names, Finish()))
+        outcomes: dict[str, Outcome] = messenger.read(messenger.deliver(requests, is_final=True))
         self._warn_of_unfinished()
         self._tally()
         self._count_time()
@@ -294,6 +344,8 @@ class Run(ABC, Generic[T]):
             "parties": {name: scores[name] | self.history.totals[name] for name in self.names},
             "rounds": self.history.round,
             "exchanges": self.messenger.progress.sequence + 1,
+            "started": self.journal.about.get("started"),
+            "finished": now(),
             "seconds": round(self.history.seconds, 2),
             "metrics": self.history.metrics,
             "family": self.config.family,
@@ -317,14 +369,22 @@ class Run(ABC, Generic[T]):
         else:
             self.check_reply(name, request, reply)
 
+    def _admit_late(self) -> None:
+        joined = admit_late(self.messenger, self.config.classes, self.fits)
+        if afresh := [name for name, profile in joined.items() if profile.start in AFRESH]:
+            self.journal.note(afresh=sorted({*self.journal.about.get("afresh", ()), *afresh}))
+
     def _warn_of_unfinished(self) -> None:
         dismissed = self.messenger.nodes.dismissed
         absent = {name: x for name, x in self.messenger.failures.items() if name not in dismissed}
-        if absent:
+        joined = set(self.parties)
+        if never := {name: why for name, why in absent.items() if name not in joined}:
+            warn(f"Some parties never joined the run:\n{sentences(never)}", stacklevel=2)
+        if away := {name: why for name, why in absent.items() if name in joined}:
             warn(
                 f"Some parties missed the last exchange, in which each saves its model:\n"
-                f"{sentences(absent)}\nTo ask them again, delete summary.json and resume. Or a "
-                "site that took the last round finishes by itself, at its next flower-cl predict.",
+                f"{sentences(away)}\nSuch a site finishes by itself, from its own checkpoint. To "
+                "have its scores in the report, delete summary.json and resume.",
                 stacklevel=2,
             )
 

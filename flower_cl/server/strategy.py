@@ -18,7 +18,15 @@ from pydantic import SkipValidation
 
 from flower_cl.core.graph import GraphLike, PeerGraph
 from flower_cl.core.limits import MAX_PARTIES
-from flower_cl.core.settings import Count, Name, NonNegative, Positive, Stated, check_fields
+from flower_cl.core.settings import (
+    Count,
+    Name,
+    NonNegative,
+    Positive,
+    Stated,
+    check_fields,
+    is_stated,
+)
 from flower_cl.data.identity import describe
 from flower_cl.data.labels import Label, as_label
 from flower_cl.errors import SetupError, listing
@@ -28,11 +36,11 @@ from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.migrations.settings import carried_on, differences, settings_today
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
+from flower_cl.server.absences import Absences
 from flower_cl.server.handshake import handshake
 from flower_cl.server.journal import Journal
 from flower_cl.server.matching import check_same_pool
-from flower_cl.server.messenger import FaultTolerance
-from flower_cl.server.nodes import Nodes
+from flower_cl.server.nodes import FaultTolerance, Nodes
 from flower_cl.server.origin import Origin, check_same_origin, take_over
 from flower_cl.server.proposal import propose
 from flower_cl.server.run import Run, RunContext, exchange_so_far
@@ -67,9 +75,11 @@ class Collaboration(Strategy, Stated):
     exchange : who can read them. With "sealed" only the peers that they are sent to, with "summed"
         the parties see only their sum, and with "open" the coordinator reads them all. See
         docs/privacy.md.
-    quorum : how many parties must answer each round. By default all.
-    deadline : the seconds that they have for it.
-    wait : the seconds to wait for a party to connect, or to come back.
+    quorum : how many parties must be there, at the start and in each round. By default all. The
+        others join when they come. See docs/devices.md.
+    deadline : the seconds that a party has for one request.
+    wait : the seconds to wait for the quorum to connect, or to come back. Unless it is stated, a
+        site's owner has as long as the deadline to approve the run.
     out : the run's folder. Without one, a run can't be resumed.
     resume : carry on from the checkpoint in ``out``. Settings left out stay as the run had them.
     start_from : the folder of a finished run of this family, which is only read. Its parties
@@ -102,6 +112,7 @@ class Collaboration(Strategy, Stated):
     _checkpoint_seconds = 3.0
     _keeps_folder = True
     _skips_cipher = False
+    _all_will_come = False
     _run = cast("Run[Any] | None", None)  # while it is started
     _scenario = cast(dict[str, Any] | None, None)  # the file that this came from, resolved
 
@@ -255,7 +266,15 @@ class Collaboration(Strategy, Stated):
     def _common_config(self, context: RunContext, classes: list[Label]) -> dict[str, Any]:
         """The fields of a ``RunConfig`` that every method fills in alike."""
         common = {"seed": self.seed, "classes": classes, "precision": self.precision}
-        return exchange_fields(context.exchange, context.profiles) | common
+        return exchange_fields(context.exchange, context.members) | common
+
+    def _quorum(self, parties: int) -> int:
+        """How many of so many parties must be there."""
+        return self.quorum or parties
+
+    def _absences(self) -> Absences:
+        """The absences that the strategy simulates."""
+        return Absences()
 
     # The run
 
@@ -286,6 +305,7 @@ class Collaboration(Strategy, Stated):
             self.summary()
             while run.history.round < 0 or run.goes_on_after(run.history.round):
                 number = run.history.round + 1
+                run.open_round(number)
                 _, trained = self.aggregate_train(number, ask(self.configure_train, train_config))
                 replies = ask(self.configure_evaluate, evaluate_config)
                 evaluated = self.aggregate_evaluate(number, replies)
@@ -339,11 +359,16 @@ class Collaboration(Strategy, Stated):
             journal=journal,
             saved=saved,
             tolerance=FaultTolerance(
-                self.quorum or len(names), timeout or self.deadline, self.wait
+                self._quorum(len(names)),
+                timeout or self.deadline,
+                self.wait,
+                approval_wait=0.0 if is_stated(self, "wait") else self.deadline,
+                all_will_come=self._all_will_come,
             ),
             peers=PeerGraph(self.graph, names, self.seed),
             num_rounds=num_rounds,
             checkpoint_seconds=self._checkpoint_seconds,
+            absences=self._absences(),
         )
         return handshake(context, self._compare, self._new_run)
 
@@ -378,6 +403,14 @@ def skip_cipher(strategy: Collaboration) -> None:
     The numbers are the same.
     """
     strategy._skips_cipher = True
+
+
+def expect_everyone(strategy: Collaboration) -> None:
+    """Have a run wait for all its parties whatever its quorum, since all are being started.
+
+    Otherwise a slow start would make a party late, and the engines' numbers differ.
+    """
+    strategy._all_will_come = True
 
 
 def check_names(names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.exchange.keys import Keyring
+from flower_cl.exchange.members import new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal, unseal
 from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
 from flower_cl.protocol.base import Malformed
@@ -137,4 +138,25 @@ def test_a_former_member_receives_no_more():
         cheat = Cheat(grid, Path("sites"))
         cheat.begin_sealed()
         del grid.members["c"]
-        cheat.refused("a", cheat.train(0, ["c"]), 3, "stranger", "no longer has 'c'")
+        reply = cheat.ask("a", cheat.train(0, ["b", "c"]), 3)
+    assert (list(reply.envelopes[0].keys), reply.dropped) == (["b"], ["c"])
+    assert "'c', whose key has left its consortium file" in cheat.why("a")
+
+
+def test_a_replaced_key_receives_no_more():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        cheat.begin_sealed()
+        grid.members["c"] = parse_private_key(new_private_key()).public_key()
+        reply = cheat.ask("a", cheat.train(0, ["b", "c"]), 3)
+    assert (list(reply.envelopes[0].keys), reply.dropped) == (["b"], ["c"])
+
+
+def test_a_sum_stops_once_a_party_has_left_the_consortium():
+    with members() as grid:
+        cheat = Cheat(grid, Path("sites"))
+        weights = cheat.begin_summed()
+        del grid.members["c"]
+        cheat.refused(
+            "a", SumVotes(total=add(weights.values())), 5, "stranger", "no longer has 'c'"
+        )

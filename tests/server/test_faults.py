@@ -202,7 +202,7 @@ def test_two_nodes_cannot_claim_one_name():
 
 def test_a_party_that_never_arrives_is_named_and_the_run_can_be_resumed():
     with pytest.raises(RunError, match="'c' is not connected"):
-        Wire(parties()[:2]).start(strategy(wait=0.6, quorum=2))
+        Wire(parties()[:2]).start(strategy(wait=0.6))
     Wire(parties()).start(strategy(resume=True))
     assert left_out() == []
 

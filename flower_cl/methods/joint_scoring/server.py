@@ -17,11 +17,10 @@ from flower_cl.methods.joint_scoring.messages import (
 )
 from flower_cl.methods.label_sharing.messages import BYTES_PER_CLASS, check_level_one
 from flower_cl.protocol.requests import Delivery, Hello
-from flower_cl.server.handshake import refuse_absences
 from flower_cl.server.id_matching import IdMatching
 from flower_cl.server.matching import check_id_columns
-from flower_cl.server.messenger import FaultTolerance, Messenger
-from flower_cl.server.nodes import Nodes
+from flower_cl.server.messenger import Messenger
+from flower_cl.server.nodes import FaultTolerance, Nodes
 from flower_cl.storage.run_folder import RunFolder
 
 
@@ -34,10 +33,9 @@ class ScoringRun:
         self._senders: dict[str, list[str]] = trained.summary["hears"]
         names = list(self._senders)
         nodes = Nodes(grid, names, trained.id, Hello(method=METHOD, exchange=exchange))
-        nodes.meet(wait, deadline)
-        refuse_absences(nodes, wait, allowed=0)
-
         tolerance = FaultTolerance(len(names), deadline, wait)
+        nodes.meet(tolerance)
+
         matching = IdMatching(nodes, tolerance)
         matching.agree_key()
         nodes.take_profiles(matching.hello, matching.ask_profiles())

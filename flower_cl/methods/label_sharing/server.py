@@ -33,7 +33,7 @@ from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.migrations.checkpoints import upgraded_labels
 from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.packing import check_scores, unpack
-from flower_cl.protocol.replies import Envelope, Predictions, Sent
+from flower_cl.protocol.replies import Envelope, Predictions, Profile, Sent
 from flower_cl.protocol.requests import Delivery
 from flower_cl.server.run import Run, RunContext, mean_metrics
 from flower_cl.storage.files import Files, unnest
@@ -116,18 +116,21 @@ class LabelRun(Run[LabelConfig]):
         self._buy(server_round)
         bases = self.state.bases
         refits = self.config.level_two == "stack" and len(set(self.bought.codes)) > 1
-        receivers = receivers_of(self.peers.at(server_round), self.parties)
+        parties = self.parties
+        receivers = receivers_of(self.peers.at(server_round), parties)
         requests = {}
         for name in self.names:
             now = receivers.get(name, [])
-            # A base is sent once, so it is for all who may receive it on a changing graph.
-            ever = self.parties if self.peers.changes else now
-            if refits or name not in bases:
+            # A base is sent once, so it is for all who may receive it on a changing graph. Only a
+            # late party makes it go again.
+            ever = parties if self.peers.changes else now
+            has_base = name in bases and all(map(bases[name].to, ever))
+            if refits or not has_base:
                 requests[name] = RefitRequest(
                     round=self._planned_round(server_round),
                     bought=self.bought,
                     receivers=now,
-                    base_receivers=None if name in bases else ever,
+                    base_receivers=None if has_base else ever,
                 )
         return self.messenger.address(requests)
 
@@ -172,7 +175,7 @@ class LabelRun(Run[LabelConfig]):
         graph = self.peers.at(server_round)
         state = self.state
         for name, reply in answers.items():
-            has_received = graph[name].keys() & state.bases
+            has_received = [x for x in graph[name] if x in state.bases and state.bases[x].to(name)]
             state.relayed[name] = sorted({*state.relayed.get(name, ()), *has_received})
             state.peers.add(name, graph[name])
             labels = len(self.bought.codes)
@@ -199,6 +202,10 @@ class LabelRun(Run[LabelConfig]):
             free = self.unlabeled - len(request.skipped)
             if len(reply.places) > self.config.batch_size or max(reply.places, default=-1) >= free:
                 raise Malformed("nominations of too many rows, or of rows that aren't free")
+
+    def fits(self, late: Profile, usual: Profile) -> bool:
+        has_test_rows = not self.config.test_rows or late.test_fingerprint == usual.test_fingerprint
+        return super().fits(late, usual) and has_test_rows
 
     def resend_sealed(self) -> None:
         """Forget the base models' predictions, so that the next round asks for them again."""

@@ -18,6 +18,7 @@ from flwr.app import Message, MetricRecord
 from flower_cl.core.arrays import Ints
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
 from flower_cl.core.memory import Need, collect_needs, shortage
+from flower_cl.core.seeds import derive_seed
 from flower_cl.errors import SetupError
 from flower_cl.exchange.server import ENVELOPE_BYTES, deliveries_to, log_dropped, receivers_of
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator
@@ -47,6 +48,8 @@ from flower_cl.storage.files import Files, unnest
 from flower_cl.storage.state import Saved
 
 CURVE_POINTS = 20
+FEWEST_TO_TRAIN = 2
+"""The smallest sample of parties, as in Flower's strategies."""
 COPIES_IN_TRANSIT = 3
 """Copies beside the unpacked predictions: as they came, as they go on, and the next ones."""
 SHARE_OF_FLOAT32 = {"float32": 1, "float16": 0.5, "8-bit": 0.25, "labels": 0}
@@ -59,6 +62,15 @@ SpanGraph: TypeAlias = tuple[list[int], dict[str, dict[str, float]]]
 """A span of steps, and each party's senders during it with the weights of their edges."""
 
 
+@dataclass(frozen=True)
+class RoundPlan:
+    """The strategy's settings that only the coordinator needs."""
+
+    block: int
+    test_every: int | None
+    fraction_train: float
+
+
 @dataclass
 class PredictionState(Saved):
     """What the coordinator carries from one round to the next.
@@ -68,6 +80,7 @@ class PredictionState(Saved):
     rounds : the run's length, if it is to stop early.
     sent : each party's latest reply, with an envelope for each span of the block ahead.
     total : in summed exchange, the total of the latest shares.
+    sampled : with ``fraction_train``, how many rounds each party has been asked to take.
     """
 
     file = "predictions.json"
@@ -75,16 +88,16 @@ class PredictionState(Saved):
     rounds: int | None = None
     sent: dict[str, Sent] = field(default_factory=dict)
     total: Array | None = None
+    sampled: dict[str, int] = field(default_factory=dict)
     peers: PeerStatistics = field(default_factory=PeerStatistics)
 
 
 class PredictionRun(Run[PredictionConfig]):
     """A run of prediction sharing, in which each round trains on one block of steps."""
 
-    def __init__(
-        self, context: RunContext, config: PredictionConfig, block: int, test_every: int | None
-    ) -> None:
-        self._block = block
+    def __init__(self, context: RunContext, config: PredictionConfig, plan: RoundPlan) -> None:
+        self._block = block = plan.block
+        self._fraction_train = plan.fraction_train
         rounds = math.ceil(config.steps / block)
         context.peers.check(config.steps)
         reply_bytes, request_bytes = self._message_sizes(context, config)
@@ -98,7 +111,7 @@ class PredictionRun(Run[PredictionConfig]):
             self._survey = Survey(context, config)
         super().__init__(context, config, rounds, reply_bytes)
         self.history.rows = config.rows
-        self._test_every = test_every or math.ceil(rounds / CURVE_POINTS) or 1
+        self._test_every = plan.test_every or math.ceil(rounds / CURVE_POINTS) or 1
         self.state = PredictionState()
         if context.saved:
             saved = upgraded_predictions(unnest("method", context.saved), self._rows_by_span)
@@ -113,7 +126,9 @@ class PredictionRun(Run[PredictionConfig]):
         is_last = server_round == self.rounds
         test = is_last or server_round % self._test_every == 0
         requests = self._requests(self.block(server_round - 1), self.block(server_round), test=test)
-        return self.messenger.address(requests, last=is_last)
+        resting = self._not_sampled(server_round)
+        asked = {name: request for name, request in requests.items() if name not in resting}
+        return self.messenger.address(asked, last=is_last)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         """Keep the replies for the next round. The metrics are the parties' means."""
@@ -164,6 +179,23 @@ class PredictionRun(Run[PredictionConfig]):
     def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
         """The bytes past which a reply counts as none, and the most that a request takes."""
 
+    def _not_sampled(self, server_round: int) -> set[str]:
+        """Sample ``fraction_train`` of the connected parties, and return the others.
+
+        Those who have had the fewest rounds come first, so that in a short run none is passed over.
+        """
+        if self._fraction_train == 1:
+            return set()
+        sampled = self.state.sampled
+
+        def turn(name: str) -> tuple[int, int]:
+            return sampled.get(name, 0), derive_seed(self.config.seed, "sample", server_round, name)
+
+        order = sorted(self.present(), key=turn)
+        count = max(int(len(order) * self._fraction_train), FEWEST_TO_TRAIN)
+        sampled |= {name: sampled.get(name, 0) + 1 for name in order[:count]}
+        return set(order[count:])
+
     def _spans(self, block: list[int]) -> list[SpanGraph]:
         """The block, cut where the graph changes."""
         if block[0] == block[1]:
@@ -197,11 +229,10 @@ class RelayedRun(PredictionRun):
         self,
         context: RunContext,
         config: PredictionConfig,
-        block: int,
-        test_every: int | None,
+        plan: RoundPlan,
         own_rule: tuple[Aggregator, Rule] | None = None,
     ) -> None:
-        super().__init__(context, config, block, test_every)
+        super().__init__(context, config, plan)
         self._own_rule = own_rule
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
@@ -324,14 +355,12 @@ class RelayedRun(PredictionRun):
 class SummedRun(PredictionRun):
     """Adds up the parties' masked shares, and can read neither them nor their sum."""
 
-    def __init__(
-        self, context: RunContext, config: PredictionConfig, block: int, test_every: int | None
-    ) -> None:
+    def __init__(self, context: RunContext, config: PredictionConfig, plan: RoundPlan) -> None:
         assert config.aggregator is not None
         reason = obstacle(config.aggregator) or _obstacle_among_parties(context, config.steps)
         if reason:
             raise SetupError(f'exchange = "summed" can\'t be used: {reason}, or use "sealed".')
-        super().__init__(context, config, block, test_every)
+        super().__init__(context, config, plan)
         self._rows_ahead = 0
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:

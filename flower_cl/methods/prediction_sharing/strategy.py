@@ -5,17 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import SkipValidation
+from pydantic import Field, SkipValidation
 
 from flower_cl.core.graph import PeerGraph, with_bounded_peers
-from flower_cl.core.settings import Count, Natural, NonNegative
+from flower_cl.core.settings import Count, Natural, NonNegative, Share
 from flower_cl.data.labels import Label
 from flower_cl.errors import SetupError
 from flower_cl.methods.prediction_sharing.aggregation import Aggregator, SharpeningName, stated_mix
 from flower_cl.methods.prediction_sharing.by_task.base import BlendName
 from flower_cl.methods.prediction_sharing.heard import Rule
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
-from flower_cl.methods.prediction_sharing.server import PredictionRun, RelayedRun, SummedRun
+from flower_cl.methods.prediction_sharing.server import (
+    FEWEST_TO_TRAIN,
+    PredictionRun,
+    RelayedRun,
+    RoundPlan,
+    SummedRun,
+)
 from flower_cl.methods.prediction_sharing.settings import (
     AggregationSettings,
     TrainingSettings,
@@ -25,6 +31,7 @@ from flower_cl.methods.prediction_sharing.weights import RuleName
 from flower_cl.methods.synthetic_pool.server import wants_synthetic
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello, Match
+from flower_cl.server.absences import Absences
 from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import check_same_pool, common_rows
 from flower_cl.server.run import RunContext
@@ -75,6 +82,10 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     teacher : whether a party mixes its model's predictions with those of an auxiliary teacher, as
         far as its own rows support that. The teacher is a kernel model of its labels, on features
         learned from the pool.
+    fraction_train : the share of the connected parties that train in each round, and at least two.
+    away, late : for a simulation, the chance that a party is away in a round, and the share of the
+        parties that first connect during the run. With any of these three, the quorum is two
+        unless it is stated.
 
     For the others, see ``Collaboration``.
     """
@@ -88,6 +99,9 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     test_every: Count | None = None
     task: TaskName | None = None
     match: Match = "rows"
+    fraction_train: Annotated[Share, Field(gt=0)] = 1.0
+    away: Share = 0.0
+    late: Share = 0.0
 
     method = "prediction-sharing"
     _usual_length: ClassVar[tuple[int | None, float | None]] = (12, None)  # rounds, or epochs
@@ -103,6 +117,23 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             raise SetupError("Give the run's length as rounds or as epochs, not both.")
         if self.validation_share > 0.5:
             raise SetupError(f"validation_share = {self.validation_share} is more than half.")
+        if self.exchange == "summed" and self._expects_absences:
+            raise SetupError(
+                'exchange = "summed" needs every party in every round. Leave out fraction_train, '
+                'away and late, or use "sealed".'
+            )
+
+    @property
+    def _expects_absences(self) -> bool:
+        return self.fraction_train < 1 or self.away > 0 or self.late > 0
+
+    def _quorum(self, parties: int) -> int:
+        if self.quorum is None and self._expects_absences:
+            return min(FEWEST_TO_TRAIN, parties)
+        return super()._quorum(parties)
+
+    def _absences(self) -> Absences:
+        return Absences(self.away, self.late, self.seed)
 
     @property
     def _task(self) -> TaskName:
@@ -152,9 +183,10 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
             aggregator=None if applied_here else aggregator,
         )
+        plan = RoundPlan(self.block, self.test_every, self.fraction_train)
         if config.is_summed:
-            return SummedRun(context, config, self.block, self.test_every)
-        return RelayedRun(context, config, self.block, self.test_every, applied_here)
+            return SummedRun(context, config, plan)
+        return RelayedRun(context, config, plan, applied_here)
 
     def _with_bounded_peers(self, context: RunContext) -> RunContext:
         """Limit each party's senders. It rates them all, so work grows as the parties' square."""

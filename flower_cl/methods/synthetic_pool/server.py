@@ -39,10 +39,10 @@ class Survey:
                 "each could take its own statistics from the sums and have the other's. "
                 "Add a party, or a pool."
             )
-        if nodes.dismissed:
+        if absent := nodes.dismissed | nodes.missing:
             raise SetupError(
                 "A synthetic pool needs every party, whatever the quorum, since sums with and "
-                f"without one would give its statistics away.\n{sentences(nodes.dismissed)}"
+                f"without one would give its statistics away.\n{sentences(absent)}"
             )
         shared = config.model_dump(include={"nonce", "seed", "task", "classes"})
         self._config = SurveyConfig(parties=sorted(nodes.names), **shared)
