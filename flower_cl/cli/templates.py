@@ -141,6 +141,7 @@ state/
 
 # Private keys
 *.key
+*.key.*
 *.hub/
 
 *.fab

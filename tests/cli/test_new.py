@@ -36,8 +36,9 @@ PRIVATE = (
     "elsewhere/labeling/batch-001.json",
     "state/north/audit.jsonl",
     "consortium.hub/operator.json",
+    "site.key.old-1",
 )
-"""Files of the types that Flower uploads, where a user or flower-cl may put them."""
+"""Files that git would track or Flower upload, where a user or flower-cl may put them."""
 
 
 def add_private_files(folder):
