@@ -1,8 +1,10 @@
-"""An exchange's time and a site's memory: serve and join, against Flower's stock programs.
+"""An exchange's time and a site's cost: serve and join, against Flower's stock programs.
 
 Three scikit-learn sites do the same run in each case, on loopback, with TLS and node keys. The
 time is the mean gap between a site's replies, from its second on, so start-up is left out. The
-memory is the peak of one site's processes together. Needs a quiet machine, and openssl.
+memory is the peak of one site's processes together. For join, it also gives that site's CPU seconds
+and memory when it has joined, and its CPU seconds in all. The time needs a quiet machine, and the
+stock programs need openssl.
 """
 
 import os
@@ -69,6 +71,12 @@ class Machine:
             self.check_alive("hub")
             time.sleep(GLANCE_SECONDS)
 
+    def wait_for_log(self, name: str, words: str) -> None:
+        """Wait until a command has printed these words."""
+        while words not in (self.folder / f"{name}.log").read_text():
+            self.check_alive(name)
+            time.sleep(GLANCE_SECONDS)
+
     def check_alive(self, name: str) -> None:
         """Raise, with its log, if a command has ended."""
         if self.started[name].poll() is not None:
@@ -115,6 +123,12 @@ def megabytes(process: psutil.Process) -> float:
     return 0.0
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    """The CPU time of all of a process's threads so far."""
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def write_files(machine: Machine, seed: int) -> dict[str, str]:
     """Write the sites', the consortium's and the coordinator's files. Returns the public keys."""
     machine.call("flower-cl new .")
@@ -129,16 +143,20 @@ def write_files(machine: Machine, seed: int) -> dict[str, str]:
     return keys
 
 
-def start_ours(machine: Machine, keys: dict[str, str]) -> None:
-    """Start serve, a join for each site, and the run."""
+def run_ours(machine: Machine, keys: dict[str, str]) -> dict[str, float]:
+    """Measure a run through serve and a join for each site, and the watched site's start."""
     machine.start_hub("flower-cl serve consortium.toml")
     for name in keys:
         machine.start(name, f"flower-cl join {name}.toml")
+    machine.wait_for_log(WATCHED, "Joined")
+    site = machine.started[WATCHED]
+    start = {"start_cpu_seconds": cpu_seconds(site), "start_mb": megabytes(site)}
     machine.start("run", "flower-cl run scenario.toml --on consortium.toml --out out")
+    return watch(machine) | start | {"cpu_seconds": cpu_seconds(site)}
 
 
-def start_stock(machine: Machine, keys: dict[str, str]) -> None:
-    """Start a SuperLink, with its state in memory, a SuperNode for each site, and the run."""
+def run_stock(machine: Machine, keys: dict[str, str]) -> dict[str, float]:
+    """Measure a run through a SuperLink with its state in memory, and a SuperNode for each site."""
     shutil.copy(KIT / "make-tls.sh", machine.folder)
     shutil.copy(KIT / "pyproject.toml", machine.folder)
     machine.call(f"sh make-tls.sh {HOST}")
@@ -159,6 +177,7 @@ def start_stock(machine: Machine, keys: dict[str, str]) -> None:
             f"--host {HOST} --port {free_port()}",
         )
     machine.start("run", 'flwr run . hub --stream -c out="out"')
+    return watch(machine)
 
 
 def watch(machine: Machine) -> dict[str, float]:
@@ -184,26 +203,24 @@ def watch(machine: Machine) -> dict[str, float]:
     return {"exchanges": last - first, "seconds_each": seconds, "site_mb": peak}
 
 
-CASES: dict[str, Callable[[Machine, dict[str, str]], None]] = {
-    "join": start_ours,
-    "stock": start_stock,
+CASES: dict[str, Callable[[Machine, dict[str, str]], dict[str, float]]] = {
+    "join": run_ours,
+    "stock": run_stock,
 }
 
 
 def measure(case: str, seed: int) -> pd.DataFrame:
-    """One run's time for an exchange, and its watched site's memory."""
+    """One run's time for an exchange, and its watched site's cost."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "consortium")  # Flower refuses a folder with an underscore
         folder.mkdir()
         with closing(Machine(folder)) as machine:
-            CASES[case](machine, write_files(machine, seed))
-            return pd.DataFrame([watch(machine)])
+            return pd.DataFrame([CASES[case](machine, write_files(machine, seed))])
 
 
 if __name__ == "__main__":
     args = flags(__doc__, CASES, seeds=1)
     args.jobs = 1
-    columns = ["exchanges", "seconds_each", "site_mb"]
-    means = sweep(measure, args).groupby("case", sort=False)[columns].mean()
+    means = sweep(measure, args).drop(columns="seed").groupby("case", sort=False).mean()
     share = means["seconds_each"] / means["seconds_each"].get("stock", float("nan"))
     show("Measured", means.assign(share_of_stock_time=share))
