@@ -34,8 +34,6 @@ from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.export.folder import write_export
-from flower_cl.learners.export.pipelines import Part
 from flower_cl.learners.inputs import (
     for_media,
     for_vectorizer,
@@ -168,6 +166,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         They are model.joblib for an estimator, model.pt2 for a net, both for a net that takes
         tables, and model.json with the classes in order. No file is ever replaced.
         """
+        # A site that only trains needs neither these, nor the ensembles that they import.
+        from flower_cl.learners.export.folder import write_export
+        from flower_cl.learners.export.pipelines import Part
+
         models = [self] if self._alone is None else [self, self._alone]
         parts = [Part(model.learner, model.features, model.calibration) for model in models]
         return write_export(Path(folder), parts, self.task)

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from flower_cl.core.settings import reason
-from flower_cl.data.tables.cells import check_file
 from flower_cl.errors import SetupError, suggestion
+from flower_cl.storage.files import check_file
 
 S = TypeVar("S", bound=BaseModel)
 

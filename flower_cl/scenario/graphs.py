@@ -12,9 +12,10 @@ import networkx as nx
 from flower_cl.core.graph import Graph, GraphLike, Schedule, Topology
 from flower_cl.core.importing import import_callable
 from flower_cl.core.settings import check_keys
-from flower_cl.data.tables.cells import SEPARATORS, check_file, read_cells
+from flower_cl.data.tables.cells import SEPARATORS, read_cells
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.errors import SetupError, suggestion
+from flower_cl.storage.files import check_file
 
 HEADERS = {
     ("source", "target"),

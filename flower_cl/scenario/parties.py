@@ -6,13 +6,12 @@ from typing import Any
 from flower_cl.core.importing import import_callable, name_or_callable
 from flower_cl.core.limits import Limits
 from flower_cl.core.settings import check_keys
-from flower_cl.data.tables.cells import check_file
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.scenario.documents import Problems
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import MemberSection
-from flower_cl.storage.files import content_hash
+from flower_cl.storage.files import check_file, content_hash
 
 AS_GIVEN = (
     *("columns", "ensemble_from", "score_every", "review_every"),

@@ -18,6 +18,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
+from flower_cl.core.limits import MAX_FILE_BYTES
 from flower_cl.errors import Damaged, SetupError, listing
 from flower_cl.migrations.runs import has_unshortened_name
 
@@ -63,6 +64,15 @@ def source_of(files: Files) -> str:
     if isinstance(files, _Members):
         return files.source
     return "A saved file"
+
+
+def check_file(path: Path) -> None:
+    """Refuse a file that isn't there, or that is too large, without reading it."""
+    if not path.is_file():
+        raise SetupError(f"{path}: there is no such file.")
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise SetupError(f"{path}: {size:,} bytes is past the limit of {MAX_FILE_BYTES:,}.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -18,12 +18,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from flower_cl.core.limits import MAX_FILE_BYTES
 from flower_cl.data.tables.formats import PLAIN, TableFormat
 from flower_cl.data.tables.reader import (
     as_text,
 )
 from flower_cl.errors import SetupError, listing, require
+from flower_cl.storage.files import check_file
 
 TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 MOST_TITLE_ROWS = 20
@@ -43,15 +43,6 @@ TABLE_SHARE = 0.8
 
 Line: TypeAlias = tuple[int, list[Any]]
 """A row's number in the file, and its cells."""
-
-
-def check_file(path: Path) -> None:
-    """Refuse a file that isn't there, or that is too large, without reading it."""
-    if not path.is_file():
-        raise SetupError(f"{path}: there is no such file.")
-    size = path.stat().st_size
-    if size > MAX_FILE_BYTES:
-        raise SetupError(f"{path}: {size:,} bytes is past the limit of {MAX_FILE_BYTES:,}.")
 
 
 def check_table_file(path: Path) -> None:

@@ -16,7 +16,7 @@ from flower_cl.data.codes import AMBIGUITY_NOTE, ambiguity_of
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import codes_told_apart
 from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.cells import check_file, read_cells, text_of
+from flower_cl.data.tables.cells import read_cells, text_of
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.labelling import as_quantities, parse_labels
 from flower_cl.data.tables.reader import (
@@ -35,6 +35,7 @@ from flower_cl.data.tables.reader import (
     kind_of,
 )
 from flower_cl.errors import SetupError, listing, suggestion
+from flower_cl.storage.files import check_file
 
 NUMPY = (".npy", ".npz")
 SPARSE_PARTS = {"format", "shape", "data"}

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
 from flower_cl.core.arrays import Floats
@@ -94,6 +93,8 @@ def _count_for(values: int) -> int:
 
 def _interpolated(landmarks: Floats, known: Floats, rows: Floats, maths: TaskMaths) -> Floats:
     """Interpolate by extra-trees. A linear fit is added to their columns, for slanted borders."""
+    from sklearn.ensemble import ExtraTreesRegressor  # which a site with many rows never needs
+
     linear, centre, spread = maths.for_interpolation(known)
     ridge = Ridge().fit(landmarks.astype(np.float64), linear)
 

@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.features import sample_of
@@ -123,6 +122,8 @@ class Refitter:
 
     def _refitted(self, examples: Examples, predicted: Floats) -> Model:
         """Fit to the examples and the unlabeled rows, given a plain fit's predictions for those."""
+        from sklearn.ensemble import ExtraTreesRegressor  # which few sites need
+
         forest = ExtraTreesRegressor(TREES, max_features=0.3, min_samples_leaf=2)
         forest.fit(examples.numbers, examples.targets.squeeze(), examples.weights)
         by_forest = forest.predict(self._numbers).reshape(predicted.shape)

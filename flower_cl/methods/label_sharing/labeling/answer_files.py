@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from flower_cl.data.tables.cells import check_file, read_cells
+from flower_cl.data.tables.cells import read_cells
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.reader import as_text, find_column, name_key
 from flower_cl.errors import SetupError, listing
@@ -25,7 +25,7 @@ from flower_cl.methods.label_sharing.labeling.sheets import (
     data_keys,
     printable,
 )
-from flower_cl.storage.files import from_cell
+from flower_cl.storage.files import check_file, from_cell
 
 NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".pq", ".zip", ".gz"}
 EXPORT_COLUMNS = {"annotation_id", "lead_time"}
