@@ -130,8 +130,9 @@ of an app, so copy it there if you put this folder inside a Flower app of your o
    file into each site's folder, and start `serve` again.
 2. Move each site's folder to its machine, put real rows in its data/, and edit its site.toml.
 3. Whoever had a folder may have kept its key, and could pose as that site. So each site deletes
-   site.key, runs `flower-cl keygen site.toml`, and sends the printed line to the coordinator, who
-   puts it in place of the old one and sends out consortium.toml again.
+   site.key, runs `flower-cl keygen site.toml`, and sends the printed line to the coordinator. The
+   coordinator runs `flower-cl members consortium.toml --replace 'LINE'` for each, and sends out
+   consortium.toml again.
 4. The sites compare the fingerprint that `join` prints, by a route that the coordinator doesn't
    control.
 """

@@ -19,6 +19,7 @@ from flwr.cli.app_cmd.publish import (
 )
 from flwr.cli.build import build, build_fab_from_disk
 from flwr.cli.config_utils import load_and_validate
+from flwr.cli.install import install_from_fab
 from flwr.supercore.utils import is_valid_name
 
 from flower_cl.cli.new import FLOWERS_NAMES
@@ -72,7 +73,9 @@ def test_a_new_project_can_be_published_and_its_rows_stay_behind(options, tmp_pa
     add_private_files(folder)
     assert published(folder) == BUNDLED | {".gitignore", "README.md"}
     build(folder)
-    assert bundled(next(Path().glob("*.fab"))) == BUNDLED
+    (fab,) = Path().glob("*.fab")
+    assert bundled(fab) == BUNDLED
+    assert (install_from_fab(fab, tmp_path / "flwr", skip_prompt=True) / "scenario.toml").exists()
     assert "Choose a licence" in said
     assert "rename" not in said
 
