@@ -96,7 +96,7 @@ def test_a_late_party_joins_and_then_sends_and_receives(exchange):
     wire = Comings(devices(), last_comes_in(2))
     wire.start(strategy(exchange=exchange))
     assert left_out() == [0, 1]
-    assert senders_to(wire, "d")[1:] == [NAMES, NAMES]
+    assert senders_to(wire, "d") == [[], NAMES, NAMES]
     assert senders_to(wire, "a")[2:] == [list("abc"), NAMES, NAMES]
     assert not any(reply.dropped for _, reply in wire.exchanged(TrainRequest))
     assert load("run").models["d"].score(*TEST) > 0.6

@@ -79,6 +79,8 @@ class PredictionState(Saved):
     ----------
     rounds : the run's length, if it is to stop early.
     sent : each party's latest reply, with an envelope for each span of the block ahead.
+    unreached : the parties that had not joined when those were asked for. They are sealed without
+        them, and so that the numbers are the same, open ones don't reach them either.
     total : in summed exchange, the total of the latest shares.
     sampled : with ``fraction_train``, how many rounds each party has been asked to take.
     """
@@ -87,6 +89,7 @@ class PredictionState(Saved):
 
     rounds: int | None = None
     sent: dict[str, Sent] = field(default_factory=dict)
+    unreached: list[str] = field(default_factory=list)
     total: Array | None = None
     sampled: dict[str, int] = field(default_factory=dict)
     peers: PeerStatistics = field(default_factory=PeerStatistics)
@@ -272,7 +275,10 @@ class RelayedRun(PredictionRun):
             (span, graph, self._sent_for(place))
             for place, (span, graph) in enumerate(self._spans(behind))
         ]
-        coming = [(span, receivers_of(graph, self.parties)) for span, graph in self._spans(ahead)]
+        parties = self.parties
+        coming = [(span, receivers_of(graph, parties)) for span, graph in self._spans(ahead)]
+        unreached = set(self.state.unreached)
+        self.state.unreached = sorted(set(self.names).difference(parties))
         requests = {}
         for name in self.names:
             incoming = [
@@ -282,6 +288,7 @@ class RelayedRun(PredictionRun):
                     deliveries=deliveries_to(name, (sent[x] for x in graph[name] if x in sent)),
                 )
                 for span, graph, sent in past
+                if name not in unreached
             ]
             requests[name] = TrainRequest(
                 incoming=incoming,
