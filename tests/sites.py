@@ -1,5 +1,7 @@
 """Sites with files of their own, and the two kinds of hub that they can join."""
 
+import json
+import shutil
 import ssl
 import time
 from contextlib import suppress
@@ -127,6 +129,55 @@ class Sites:
         (self.folder / "scenario.toml").write_text(tomli_w.dumps(document))
         scenario = load_scenario(self.folder / "scenario.toml")
         return simulate(scenario.strategy, scenario.parties, workers=1)
+
+
+class OwnFolders:
+    """What ``flower-cl new --consortium`` writes: each site has its own copy of the shared file."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.names = ["north", "south", "west"]
+        self.consortium = folder / "consortium.toml"
+        assert cli("new", folder, "--consortium").exit_code == 0
+
+    scenario = Sites.scenario
+
+    def file(self, name):
+        return self.folder / name / "site.toml"
+
+    def copy(self, name):
+        return self.folder / name / self.consortium.name
+
+    def new_site(self, name, like):
+        """Set up one more site, with the consortium file as it is now, and return its line."""
+        own = shutil.ignore_patterns("state", "site.key*")
+        shutil.copytree(self.folder / like, self.folder / name, ignore=own)
+        self.file(name).write_text(self.file(like).read_text().replace(f'"{like}"', f'"{name}"'))
+        shutil.copy(self.consortium, self.copy(name))
+        return cli("keygen", self.file(name)).stdout
+
+    def change(self, *options):
+        """Change the members at the hub, and return the new fingerprint."""
+        done = cli("members", self.consortium, *options)
+        assert done.exit_code == 0, done.stderr
+        return Consortium.read(self.consortium).fingerprint()
+
+    def status(self, name=None):
+        """A site's status or, with no name, the hub's."""
+        done = cli("status", self.file(name) if name else self.consortium, "--json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def await_list(self, name, fingerprint):
+        def has_come():
+            return (self.status(name)["member_change"] or {}).get("fingerprint") == fingerprint
+
+        until(lambda: has_come() or time.sleep(0.1))
+
+    def accept(self, name, fingerprint):
+        self.await_list(name, fingerprint)
+        done = cli("members", self.file(name), "--accept", fingerprint)
+        assert done.exit_code == 0, done.stderr
 
 
 class Deployment:

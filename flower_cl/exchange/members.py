@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -34,8 +35,9 @@ def new_private_key() -> bytes:
     )
 
 
+@lru_cache(maxsize=4)
 def parse_private_key(content: bytes) -> ec.EllipticCurvePrivateKey | None:
-    """The key in a key file, or None if it holds anything else."""
+    """The key in a key file, or None if it holds anything else. A site asks for each request."""
     try:
         key = serialization.load_ssh_private_key(content, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):

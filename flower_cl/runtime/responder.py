@@ -8,7 +8,10 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
+from flower_cl.client.dispatcher import finish_from_checkpoint
 from flower_cl.client.handlers import Handler, register
+from flower_cl.client.logs import log_error
+from flower_cl.errors import SetupError
 from flower_cl.party import Party
 from flower_cl.protocol.records import is_declined
 from flower_cl.protocol.replies import Refusal
@@ -32,14 +35,22 @@ class Responder:
 
     Its files are read once for each run, and again if the site file changes. So a new batch, or
     a stricter disclosure, needs no restart.
+
+    Attributes
+    ----------
+    site : as its file last was, when that could be read.
+    home : the site's folder.
+    last_finished : the latest run whose last request it has answered.
     """
 
     def __init__(self, site: Site, log: Callable[[str], None] = lambda _: None) -> None:
-        self._site = site
+        self.site = site
+        self.home = site.home()
         self._log = log
-        site.membership()  # so that a wrong key shows at the start
         self._run: int | None = None
         self._settings = self._read_settings()
+        self.last_finished: str | None = None
+        self._unreadable: Exception | None = None
         self._party: Party | None = site.party()  # so that a wrong file shows at the start
         self._app = self._new_app()
 
@@ -50,7 +61,7 @@ class Responder:
         if run != self._run or settings != self._settings:
             self._run = run
             self._settings = settings
-            self._party = None
+            self._read_site()
             self._app = self._new_app()
         context = Context(run, message.metadata.dst_node_id, {}, RecordDict(), {})
         try:
@@ -63,42 +74,85 @@ class Responder:
         """Return the site's logged reason for declining. The coordinator gets only a code."""
         if reply.has_error() or not is_declined(reply.content):
             return None
-        note = self._site.home() / "last_error.txt"
+        note = self.home / "last_error.txt"
         try:
             return note.read_text(encoding="utf-8")
         except OSError:
             return None
 
+    def end_run(self, run: str, state: str) -> None:
+        """Act on the hub's word that a run has "finished", "stopped" or "failed".
+
+        If it finished without the site, the site finishes from its own checkpoint. Nothing is sent.
+        """
+        folder = self.home / f"run-{run}"
+        words = f"Run {run} has {state}."
+        if state == "finished" and not (folder / "model.zip").exists():
+            words += f" {self._finish_alone(folder)}"
+        self._log(f"{words} {self._report(folder)}" if folder.exists() else words)
+
+    def _finish_alone(self, folder: Path) -> str:
+        try:
+            if folder.exists():
+                finish_from_checkpoint(Site.read(self.site.path).party(), folder)
+        except (Exception, SystemExit) as error:  # it runs the user's code
+            log_error(self.home, error)
+            return (
+                f"This site missed its end, and can't finish by itself: {error} "
+                f"Once that is put right, run: flower-cl report {self.site.path}"
+            )
+        if (folder / "model.zip").exists():
+            return "This site missed its end, and has finished from its own checkpoint."
+        return "This site has no model from it."
+
+    def _read_site(self) -> None:
+        self._party = None
+        self._unreadable = None
+        try:
+            self.site = Site.read(self.site.path)
+        except (SetupError, OSError) as error:
+            self._unreadable = error
+
     def _new_app(self) -> ClientApp:
         handler = Handler(
             self._find_party,
-            self._site.state,
+            self.home.parent,
             audited=True,
             warm=True,
-            membership=lambda _: Site.read(self._site.path).membership(),
-            finished=self._write_report,
-            needs_approval=self._site.file.approve,
+            membership=lambda _: self.site.membership(),
+            finished=self._note_finish,
+            needs_approval=self.site.file.approve,
             tell_owner=self._log,
         )
         return register(ClientApp(), handler)
 
-    def _write_report(self, run_folder: Path) -> None:
-        report = write_site_report_if_possible(run_folder)
+    def _note_finish(self, folder: Path) -> None:
+        self.last_finished = folder.name.removeprefix("run-")
+        self._log(f"Run {self.last_finished} has finished. {self._report(folder)}")
+
+    def _report(self, folder: Path) -> str:
+        """Write the site's report of a run, and say where it is."""
+        try:
+            report = write_site_report_if_possible(folder)
+        except Exception as error:  # the site goes on without it
+            log_error(self.home, error)
+            return f"Its report can't be written: {error}"
         if report is None:
-            self._log("A run has finished. For a report, install the report extra.")
-        else:
-            self._log(f"A run has finished. This site's report: {report}")
+            return "For a report, install the report extra."
+        return f"This site's report: {report}"
 
     def _find_party(self, context: Context) -> Party:
         if self._party is None:
             try:
-                self._party = Site.read(self._site.path).party()
+                if self._unreadable is not None:
+                    raise self._unreadable
+                self._party = Site.read(self.site.path).party()
             except Exception as error:  # it runs the user's code
-                raise Refusal("setup", str(error), party=self._site.file.name) from error
+                raise Refusal("setup", str(error), party=self.site.file.name) from error
         return self._party
 
     def _read_settings(self) -> bytes | None:
         try:
-            return self._site.path.read_bytes()
+            return self.site.path.read_bytes()
         except OSError:
             return None

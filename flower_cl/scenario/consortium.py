@@ -2,8 +2,10 @@
 
 import json
 import textwrap
+import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
@@ -17,7 +19,7 @@ from flower_cl.core.settings import Name, Section
 from flower_cl.errors import SetupError, listing
 from flower_cl.exchange.members import parse_public_key, public_text
 from flower_cl.scenario.documents import Problems, read_toml, validate
-from flower_cl.storage.files import content_hash
+from flower_cl.storage.files import check_file, content_hash
 
 PEM_START = "-----BEGIN"
 
@@ -85,24 +87,34 @@ class Consortium:
     certificate_source: Path | str | None
     members: Mapping[str, EllipticCurvePublicKey]
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
+    @staticmethod
+    def read(path: Path) -> "Consortium":
         """Read and check the file. The certificate that it names need not exist yet."""
-        document = read_toml(path)
+        check_file(path)
+        return _parsed(path, path.read_bytes())
+
+    @staticmethod
+    def parse(path: Path, content: bytes) -> "Consortium":
+        """Check what is to be written to this file."""
+        return _parsed(path, content)
+
+    def with_members(self, lines: Mapping[str, str]) -> Self:
+        """Check another member list, and return it with this address and this certificate."""
         problems = Problems()
-        try:
-            file = validate(ConsortiumFile, document, problems)
-            members = _parse_members(file.members, problems)
-            with problems.noting():
-                address = Address.parse(file.address)
-            problems.raise_if_any()
-        except SetupError as error:
-            lines = [f"{path}: {line}" for line in str(error).splitlines()]
-            raise SetupError("\n".join(lines)) from None
-        source: Path | str | None = file.certificate
-        if file.certificate is not None and PEM_START not in file.certificate:
-            source = path.parent / Path(file.certificate).expanduser()
-        return cls(path, address, source, members)
+        file = validate(ConsortiumFile, {"address": "", "members": dict(lines)}, problems)
+        members = _parse_members(file.members, problems)
+        problems.raise_if_any()
+        return replace(self, members=members)
+
+    @cached_property
+    def lines(self) -> dict[str, str]:
+        """Each member's key as text."""
+        return {name: public_text(key) for name, key in self.members.items()}
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The member's name for each key's text."""
+        return {text: name for name, text in self.lines.items()}
 
     @property
     def has_certificate(self) -> bool:
@@ -138,10 +150,38 @@ class Consortium:
         facts = {
             "address": str(self.address),
             "certificate": self.certificate().fingerprint(hashes.SHA256()).hex(),
-            "members": {name: public_text(key) for name, key in self.members.items()},
+            "members": self.lines,
         }
         digest = content_hash(json.dumps(facts, sort_keys=True).encode())
         return "-".join(textwrap.wrap(digest[:40], 5))
+
+
+@lru_cache(maxsize=4)
+def _parsed(path: Path, content: bytes) -> Consortium:
+    """Parse a file's content once, since a site reads its file several times for each request."""
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise SetupError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    problems = Problems()
+    try:
+        file = validate(ConsortiumFile, document, problems)
+        members = _parse_members(file.members, problems)
+        with problems.noting():
+            address = Address.parse(file.address)
+        problems.raise_if_any()
+    except SetupError as error:
+        lines = [f"{path}: {line}" for line in str(error).splitlines()]
+        raise SetupError("\n".join(lines)) from None
+    source: Path | str | None = file.certificate
+    if file.certificate is not None and PEM_START not in file.certificate:
+        source = path.parent / Path(file.certificate).expanduser()
+    return Consortium(path, address, source, members)
+
+
+def is_consortium(path: Path) -> bool:
+    """Whether a TOML file is a consortium's, and not a site's or a scenario."""
+    return bool(read_toml(path).keys() & {"address", "members"})
 
 
 def _parse_members(

@@ -1,9 +1,12 @@
 """A site's own file: its name, rows, model, disclosure, key and state folder."""
 
+import glob
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +14,13 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from pydantic import Field
 
 from flower_cl.core.importing import import_callable
-from flower_cl.core.settings import amended
+from flower_cl.core.limits import Limits
+from flower_cl.core.settings import amended, check_keys
 from flower_cl.data.rows import Unreadable
 from flower_cl.errors import SetupError
-from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key, public_text
 from flower_cl.party import Party, with_reader_by_row
+from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.documents import Problems, read_toml, validate
 from flower_cl.scenario.own_files import (
@@ -27,6 +32,7 @@ from flower_cl.scenario.parties import party_arguments
 from flower_cl.scenario.reader import Reader
 from flower_cl.scenario.sections import DataSection, MemberSection
 from flower_cl.storage.files import folder_name
+from flower_cl.storage.owners import write_like
 
 OVER_ANY_PARTY = ("disclosure", "limits", "task", "consensus", "sampling", "serves")
 """The keys that hold even for a party that the site's own function makes."""
@@ -81,6 +87,20 @@ class Site:
         if party not in {None, name}:
             raise SetupError(f"{self.path} is the site of {name!r}, not of {party!r}.")
         return self.state / folder_name(name)
+
+    def bounds(self) -> tuple[Disclosure | None, Limits | None]:
+        """The site's disclosure and limits, read without its rows or its model.
+
+        One that the file leaves to the site's own ``party`` function is None.
+        """
+        file = self.file
+        check_keys(file.disclosure, (x.name for x in fields(Disclosure)), "disclosure")
+        check_keys(file.limits, (x.name for x in fields(Limits)), "limits")
+        is_whole = file.party is None
+        return (
+            Disclosure(**file.disclosure) if is_whole or file.disclosure else None,
+            Limits(**file.limits) if is_whole or file.limits else None,
+        )
 
     def party(self) -> Party:
         """Build the site's ``Party``: read its rows, and find its model.
@@ -146,6 +166,42 @@ class Site:
             file.flush()
             os.fsync(descriptor)
 
+    def replace_key(self) -> Path:
+        """Write a new key, and return the file in which the old one is kept.
+
+        The site goes on with the old key for as long as the hub, or its own member list, has that.
+        """
+        self.private_key()
+        kept = next(path for path in self._old_key_paths() if not path.exists())
+        owner = self.key_path.stat()
+        write_like(kept, self.key_path.read_bytes(), owner)
+        write_like(self.key_path.resolve(), new_private_key(), owner)
+        return kept
+
+    def _old_key_paths(self) -> Iterator[Path]:
+        return (self.key_path.with_name(f"{self.key_path.name}.old-{n}") for n in count(1))
+
+    def all_keys(self) -> list[EllipticCurvePrivateKey]:
+        """The site's key, and then those that ``replace_key`` has kept."""
+        paths = self.key_path.parent.glob(f"{glob.escape(self.key_path.name)}.old-*")
+        readable = [path for path in sorted(paths, reverse=True) if os.access(path, os.R_OK)]
+        old = [parse_private_key(path.read_bytes()) for path in readable]
+        return [self.private_key(), *filter(None, old)]
+
+    def key_in(self, consortium: Consortium) -> EllipticCurvePrivateKey | None:
+        """The key of this site's that a member list has under its name, if any."""
+        name = self.file.name
+        for key in self.all_keys():
+            owner = consortium.names.get(public_text(key.public_key()))
+            if owner == name:
+                return key
+            if owner is not None:
+                raise SetupError(
+                    f"This site calls itself {name!r}, but {consortium.path} lists its key as that "
+                    f"of {owner!r}. A member can only use its own name."
+                )
+        return None
+
     def private_key(self) -> EllipticCurvePrivateKey:
         """Read the key that ``make_key`` wrote."""
         if not self.key_path.exists():
@@ -169,22 +225,17 @@ class Site:
         consortium = self.consortium()
         if consortium is None:
             return None
-        name = self.file.name
-        key = self.private_key()
-        owners = [x for x, listed in consortium.members.items() if listed == key.public_key()]
-        if owners == [name]:
+        key = self.key_in(consortium)
+        if key is not None:
             return Membership(key, consortium.members)
-        if owners:
-            raise SetupError(
-                f"This site calls itself {name!r}, but {consortium.path} lists its key as that of "
-                f"{owners[0]!r}. A member can only use its own name."
-            )
-        problem = "has no member"
+        name = self.file.name
+        problem, option = "has no member", "--add"
         if name in consortium.members:
-            problem = f"lists another key than {self.key_path.name} for"
+            problem, option = f"lists another key than {self.key_path.name} for", "--replace"
         raise SetupError(
             f"{consortium.path} {problem} {name!r}. Send the coordinator the line from "
-            f"flower-cl keygen {self.path}, and get the new file."
+            f"flower-cl keygen {self.path}, for flower-cl members {option}. Then, while the site "
+            f"is joined, accept the new list: flower-cl members {self.path}"
         )
 
 

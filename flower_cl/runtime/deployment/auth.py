@@ -8,6 +8,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from flower_cl.runtime.deployment import news
+
 SMALL_BODY = 64 * 1024
 LARGE_BODY = 16 * 1024**2
 """Flower sends an array in pieces of 5 MiB, and any other record whole."""
@@ -24,6 +26,9 @@ BODY_LIMITS = {
     "/v1/fleet/push-messages": LARGE_BODY,
     "/v1/fleet/push-object": LARGE_BODY,
 }
+"""The calls of the Fleet API that a member may make."""
+
+ALL_BODY_LIMITS = BODY_LIMITS | {news.PATH: SMALL_BODY}
 
 
 class Refused(Exception):
@@ -57,7 +62,7 @@ class AuthMiddleware:
 
     def admit(self, scope: Scope) -> str:
         """Return the member who sent a request, or raise ``Refused``."""
-        limit = BODY_LIMITS.get(scope["path"])
+        limit = ALL_BODY_LIMITS.get(scope["path"])
         if limit is None or scope["method"] != "POST":
             raise Refused(HTTPStatus.NOT_FOUND)
         headers = Headers(scope=scope)

@@ -45,7 +45,12 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 def hub_folder(consortium: Consortium) -> Path:
     """Return the folder of the hub's secrets: consortium.hub beside consortium.toml."""
-    return consortium.path.absolute().with_name(f"{consortium.path.stem}.hub")
+    return hub_folder_beside(consortium.path)
+
+
+def hub_folder_beside(path: Path) -> Path:
+    """Return the hub's folder for a consortium file, which may be unreadable at the moment."""
+    return path.absolute().with_name(f"{path.stem}.hub")
 
 
 def hub_number(authority: x509.Certificate) -> str:

@@ -1,7 +1,8 @@
-"""The private connection between a run and the hub on its machine.
+"""The private connection between the hub and a run, or another command, on its machine.
 
 The hub listens on loopback, and writes the port and a secret to its private folder. Each side
 proves to the other that it knows the secret, so no other user of the machine can pose as either.
+The hub then sends its ``HubStatus``, and answers each ``RunRequest``.
 """
 
 import secrets
@@ -25,6 +26,9 @@ from pydantic import BaseModel, ValidationError
 from flower_cl.errors import SetupError
 from flower_cl.runtime.deployment import timeouts
 from flower_cl.runtime.deployment.connections import Connections
+from flower_cl.runtime.deployment.hub_status import HubStatus
+from flower_cl.runtime.deployment.news import RunState
+from flower_cl.server.status import RunStatus
 from flower_cl.storage.files import write_atomically
 
 HOST = "127.0.0.1"
@@ -41,12 +45,6 @@ class Endpoint(BaseModel):
     secret: str
 
 
-class Greeting(BaseModel):
-    """The hub's first message, which says which consortium file it started with."""
-
-    fingerprint: str
-
-
 class RunRequest(BaseModel):
     """What a run asks of the hub. A frame follows for each message in ``send``.
 
@@ -55,11 +53,16 @@ class RunRequest(BaseModel):
     send : the member for each new message, by the message's id.
     forget : the messages whose replies are no longer wanted.
     wait : the seconds for which the hub may wait for a reply to report.
+    status : the run's, if the hub doesn't have it yet.
+    state, error : how the run has ended, in its last request.
     """
 
     send: dict[str, str] = {}
     forget: list[str] = []
     wait: float = 0.0
+    status: RunStatus | None = None
+    state: RunState = "running"
+    error: str | None = None
 
 
 class HubResponse(BaseModel):
@@ -86,9 +89,11 @@ def send(connection: Connection, header: BaseModel, frames: list[bytes]) -> None
         connection.send_bytes(frame)
 
 
-def receive(connection: Connection, kind: type[Header]) -> Header:
-    """Read the next header. Its frames are still to be read."""
-    _await(connection)
+def receive(
+    connection: Connection, kind: type[Header], patience: float | None = SILENCE_SECONDS
+) -> Header:
+    """Read the next header, within ``patience`` seconds. Its frames are still to be read."""
+    _await(connection, patience)
     return kind.model_validate_json(connection.recv_bytes())
 
 
@@ -135,7 +140,7 @@ def connect(folder: Path) -> Connection:
         endpoint = Endpoint.model_validate_json((folder / ENDPOINT_FILE).read_bytes())
     except PermissionError:
         raise SetupError(
-            f"{folder} can't be read. Start the run as the user who runs flower-cl serve."
+            f"{folder} can't be read. Run this as the user who runs flower-cl serve."
         ) from None
     secret = bytes.fromhex(endpoint.secret)
     connection = Client((HOST, endpoint.port))
@@ -149,6 +154,18 @@ def connect(folder: Path) -> Connection:
     return connection
 
 
-def _await(connection: Connection) -> None:
-    if not connection.poll(SILENCE_SECONDS):
+def ask_status(folder: Path) -> HubStatus | None:
+    """The status of the hub that owns this folder, or None if it isn't running.
+
+    The hub reads its consortium file before it answers.
+    """
+    try:
+        with connect(folder) as connection:
+            return receive(connection, HubStatus)
+    except CONNECTION_ERRORS:
+        return None
+
+
+def _await(connection: Connection, patience: float | None = SILENCE_SECONDS) -> None:
+    if not connection.poll(patience):
         raise TimeoutError

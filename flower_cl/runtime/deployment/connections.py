@@ -76,6 +76,13 @@ class Connections:
         with self._lock:
             self._anonymous.pop(connection, None)
 
+    def drop_member(self, member: str) -> None:
+        """Drop all of a member's connections."""
+        with self._lock:
+            leases = self._members.pop(member, {})
+            for connection in list(leases):
+                _drop(leases, connection)
+
     def drop_late(self) -> None:
         """Drop each connection whose time is up."""
         with self._lock:

@@ -10,7 +10,6 @@ import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
@@ -32,7 +31,6 @@ from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, ObjectTree
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
-from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
     get_object_tree,
@@ -55,20 +53,23 @@ from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from flower_cl.core.limits import MAX_MESSAGE_BYTES
-from flower_cl.runtime.deployment import timeouts
+from flower_cl.runtime.deployment import news, timeouts
 from flower_cl.runtime.deployment.certificates import hub_number
 from flower_cl.runtime.deployment.proxies import proxy_for
 from flower_cl.runtime.flower.internals import give_id
 from flower_cl.scenario.consortium import Address
 
 MOST_AHEAD = SYSTEM_TIME_TOLERANCE
-MOST_BEHIND = SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE
+MOST_BEHIND = SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE - timeouts.SIGNATURE
 """The seconds by which a site's clock may differ from the hub's."""
 
 CONNECT_SECONDS = 5.0
 SILENCE_SECONDS = 20.0
 SLOWEST_BYTES_PER_SECOND = 5000
 """A request's timeout grows with its size at this rate, since buffers hide how much has arrived."""
+
+RUN_HAS_ENDED = 2007
+"""Flower's ``FLEET_RUN_STATUS_NOT_ALLOWED``. Importing that would load FastAPI at every site."""
 
 MOST_UPLOADS = 3
 IDLE_SECONDS = 0.25
@@ -142,6 +143,17 @@ class Fleet:
                     return
             raise Undelivered
 
+    @property
+    def news_tag(self) -> str | None:
+        """A text that changes when the hub has news for this site. A stock SuperLink gives none."""
+        return self._client.news_tag
+
+    def ask_news(self, query: news.Query) -> news.News:
+        """Ask the hub for its members, and for the states of some runs."""
+        with _decoding():
+            content = self._client.post(news.PATH, query.model_dump_json(), news.MOST_BYTES)
+            return news.News.model_validate_json(content)
+
     def _upload(self, reply: Message) -> None:
         """Upload the pieces of a reply that the hub asks for: none, if it is no longer wanted."""
         request = PushMessagesRequest(
@@ -197,29 +209,61 @@ class _Client(FleetHttpClient):
         trust.load_verify_locations(cadata=authority.public_bytes(Encoding.DER))
         proxy = proxy_for(address)
         self._base_url = f"https://{address}"
-        self._interceptors = (_Signer(key, hub_number(authority)), _SizedTimeout())
+        self._interceptors = (_SizedTimeout(),)
         self._retry_invoker = None
         self._client = httpx.Client(
-            verify=trust, proxy=proxy.server if proxy else None, trust_env=False
+            auth=_Signer(key, hub_number(authority)),
+            event_hooks={"response": [self._note_news]},
+            verify=trust,
+            proxy=proxy.server if proxy else None,
+            trust_env=False,
         )
+        self.news_tag: str | None = None
+
+    def post(self, path: str, content: str, most_bytes: int) -> bytes:
+        """Make a call that is not Flower's. Raises ``Dropped`` once the answer is too long."""
+        timeout = httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
+        url = f"{self._base_url}{path}"
+        with self._client.stream("POST", url, content=content, timeout=timeout) as response:
+            response.raise_for_status()
+            answer = bytearray()
+            for piece in response.iter_raw():
+                answer += piece
+                if len(answer) > most_bytes:
+                    raise Dropped
+        return bytes(answer)
+
+    def _note_news(self, response: httpx.Response) -> None:
+        self.news_tag = response.headers.get(news.HEADER, self.news_tag)
 
 
-@dataclass(frozen=True)
 class _Signer:
-    """Signs the time as Flower does, and with it the number of the hub that the request is for."""
+    """Signs the time as Flower does, and with it the number of the hub that the request is for.
 
-    key: EllipticCurvePrivateKey
-    hub: str
+    A message takes many requests, so each signature is used for a few seconds.
+    """
 
-    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        signed = f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%dT%H:%M:%S.%f}{self.hub}+00:00"
-        public_key = public_key_to_bytes(self.key.public_key())
-        signature = sign_message(self.key, signed.encode())
-        headers = context.request.headers
-        headers[TIMESTAMP_HEADER] = signed
-        headers[FLEET_HTTP_PUBLIC_KEY_HEADER] = b64encode(public_key).decode()
-        headers[FLEET_HTTP_SIGNATURE_HEADER] = b64encode(signature).decode()
-        return call_next(context)
+    def __init__(self, key: EllipticCurvePrivateKey, hub: str) -> None:
+        self._key = key
+        self._hub = hub
+        self._latest: tuple[float, dict[str, str]] = (0.0, {})
+
+    def __call__(self, request: httpx.Request) -> httpx.Request:
+        now = time.time()
+        if not 0 <= now - self._latest[0] < timeouts.SIGNATURE:
+            self._latest = now, self._headers(now)
+        request.headers.update(self._latest[1])
+        return request
+
+    def _headers(self, now: float) -> dict[str, str]:
+        signed = f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%S.%f}{self._hub}+00:00"
+        public_key = public_key_to_bytes(self._key.public_key())
+        signature = sign_message(self._key, signed.encode())
+        return {
+            TIMESTAMP_HEADER: signed,
+            FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(public_key).decode(),
+            FLEET_HTTP_SIGNATURE_HEADER: b64encode(signature).decode(),
+        }
 
 
 class _SizedTimeout:
@@ -248,9 +292,16 @@ def _unless_withdrawn() -> Iterator[None]:
     except ObjectPullError:
         pass
     except httpx.HTTPStatusError as error:
-        refusal = FlowerError.from_json(error.response.text)
-        if refusal is None or refusal.code != ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED:
+        if _error_code(error.response) != RUN_HAS_ENDED:
             raise
+
+
+def _error_code(response: httpx.Response) -> object:
+    """Flower's code in a refusal, or None if the body is anything else."""
+    try:
+        return response.json()["code"]
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -12,10 +12,12 @@ from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp.strategy import Result
 
-from flower_cl.errors import RunError, SetupError, listing
+from flower_cl.errors import Paused, RunError, SetupError, listing
 from flower_cl.protocol.records import sender
 from flower_cl.runtime.deployment import channel
 from flower_cl.runtime.deployment.certificates import hub_folder
+from flower_cl.runtime.deployment.hub_status import HubStatus
+from flower_cl.runtime.deployment.news import RunState
 from flower_cl.runtime.flower.internals import (
     FIRST_NODE,
     RUN_ID,
@@ -27,11 +29,13 @@ from flower_cl.runtime.flower.internals import (
     task_identity,
 )
 from flower_cl.scenario.consortium import Consortium
+from flower_cl.server.status import RunStatus
 
 LONG_POLL_SECONDS = 0.5
 RETRY_SECONDS = 0.2
 START_SECONDS = 10.0
 """How long a run waits for a hub that may have been started with it."""
+LONGEST_ERROR = 2000
 
 
 class ConsortiumGrid(StandaloneGrid):
@@ -61,10 +65,15 @@ class ConsortiumGrid(StandaloneGrid):
         self._unanswered: dict[str, Message] = {}
         self._at_hub: set[str] = set()
         self._replies: dict[str, Message] = {}
+        self._status: RunStatus | None = None
+        self._status_at_hub: RunStatus | None = None
 
     @contextmanager
     def running(self) -> Iterator[Self]:
-        """Connect to the hub. When the block ends, the hub drops what is left of the run."""
+        """Connect to the hub. When the block ends, the hub drops what is left of the run.
+
+        The hub learns whether the run finished or failed. Any other end, it counts as a stop.
+        """
         path = self._consortium.path
         greeting = self._connect(min(self._patience, START_SECONDS))
         try:
@@ -73,11 +82,26 @@ class ConsortiumGrid(StandaloneGrid):
                     f"Nothing serves {path} on this machine. Start: flower-cl serve {path}"
                 )
             if greeting.fingerprint != Consortium.read(path).fingerprint():
-                raise SetupError(f"{path} has changed since flower-cl serve started. Restart that.")
+                raise SetupError(greeting.problem or f"{path} has just changed. Try again.")
             with task_identity(RUN_ID):
                 yield self
+        except Exception as error:
+            if not isinstance(error, Paused):
+                self._end("failed", str(error)[:LONGEST_ERROR] or type(error).__name__)
+            raise
+        else:
+            self._end("finished")
         finally:
             self._disconnect()
+
+    def show_status(self, status: RunStatus) -> None:
+        """Pass the run's status to the hub, for ``flower-cl status`` and for the run's sites."""
+        self._status = status.model_copy(deep=True)
+        if self._connection is not None and self._status != self._status_at_hub:
+            try:
+                self._exchange(self._connection, wait=0.0)
+            except channel.CONNECTION_ERRORS:  # the next request for messages reconnects
+                self._disconnect()
 
     def get_node_ids(self) -> list[int]:
         """Return the node ids of the members that are connected."""
@@ -88,6 +112,9 @@ class ConsortiumGrid(StandaloneGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         """Send messages, and return their ids."""
         pushed = {give_id(message): message for message in messages}
+        if self._status is not None and self._status.round is not None:
+            for message in pushed.values():  # as in Flower, the group is the round
+                message.metadata.group_id = message.metadata.group_id or str(self._status.round)
         self._unanswered |= pushed
         self._sync()
         return list(pushed)
@@ -110,6 +137,22 @@ class ConsortiumGrid(StandaloneGrid):
         for key in sent:
             self._unanswered.pop(key, None)
         return self._take(sent)
+
+    def _end(self, state: RunState, error: str | None = None) -> None:
+        """Tell the hub how the run ended, on a new connection if the hub has just restarted."""
+        if self._status is None:
+            return
+        last = channel.RunRequest(status=self._status, state=state, error=error)
+        for seconds in (0.0, min(self._patience, START_SECONDS)):
+            if self._connection is not None or self._connect(seconds, watched=False):
+                assert self._connection is not None
+                with suppress(*channel.CONNECTION_ERRORS):
+                    channel.send(self._connection, last, [])
+                    channel.receive(self._connection, channel.HubResponse)
+                    return
+                self._disconnect()
+            elif state == "failed":  # perhaps for want of the hub
+                return
 
     def _take(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]
@@ -136,10 +179,12 @@ class ConsortiumGrid(StandaloneGrid):
             send={key: self._members[x.metadata.dst_node_id] for key, x in new.items()},
             forget=list(self._at_hub - self._unanswered.keys()),
             wait=wait,
+            status=None if self._status is self._status_at_hub else self._status,
         )
         channel.send(connection, request, [message_to_bytes(message) for message in new.values()])
         response = channel.receive(connection, channel.HubResponse)
         self._online = response.online
+        self._status_at_hub = self._status
         for key in response.answered:
             self._record_reply(key, message_from_bytes(connection.recv_bytes()))
         for key in response.lost:
@@ -168,17 +213,18 @@ class ConsortiumGrid(StandaloneGrid):
         )
         return False
 
-    def _connect(self, seconds: float) -> channel.Greeting | None:
+    def _connect(self, seconds: float, *, watched: bool = True) -> HubStatus | None:
         give_up = time.monotonic() + seconds
         while True:
             try:
                 self._connection = channel.connect(hub_folder(self._consortium))
-                return channel.receive(self._connection, channel.Greeting)
+                return channel.receive(self._connection, HubStatus)
             except channel.CONNECTION_ERRORS:
                 self._disconnect()
             if time.monotonic() >= give_up:
                 return None
-            self._watch()
+            if watched:
+                self._watch()
             time.sleep(RETRY_SECONDS)
 
     def _disconnect(self) -> None:
@@ -186,6 +232,7 @@ class ConsortiumGrid(StandaloneGrid):
             self._connection.close()
         self._connection = None
         self._at_hub = set()
+        self._status_at_hub = None
 
 
 def run_on(

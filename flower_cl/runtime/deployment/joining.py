@@ -1,8 +1,10 @@
 """``flower-cl join``: a long-lived process that answers a hub with the code installed here."""
 
+import re
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -10,16 +12,22 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 import httpx
+from flwr.app import ConfigRecord, Message
 
 from flower_cl.errors import SetupError
+from flower_cl.protocol.base import RUN_ID
+from flower_cl.protocol.records import TEXT
 from flower_cl.runtime.deployment import timeouts
 from flower_cl.runtime.deployment.fleet import MOST_AHEAD, MOST_BEHIND, Dropped, Fleet, Undelivered
+from flower_cl.runtime.deployment.follower import Follower
 from flower_cl.runtime.deployment.proxies import proxy_for
+from flower_cl.runtime.deployment.site_status import Recorder, joining
 from flower_cl.runtime.responder import Responder
 from flower_cl.scenario.consortium import Consortium
 from flower_cl.scenario.site import Site
 
 QUICKEST_RETRY = 0.25
+ROUND = re.compile(r"[0-9]{1,9}")
 
 
 def join(path: Path, log: Callable[[str], None]) -> NoReturn:
@@ -32,47 +40,102 @@ def join(path: Path, log: Callable[[str], None]) -> NoReturn:
     consortium = site.consortium()
     if consortium is None:
         raise SetupError(f'{path} names no consortium. Add: consortium = "consortium.toml"')
+    site.key_in(consortium)  # so that a missing key, or another's, shows at the start
     responder = Responder(site, log)
-    key = site.private_key()
-    authority = consortium.certificate()
     log(f"The consortium's fingerprint is {consortium.fingerprint()}")
-    has_joined_before = False
-    last_logged = None
-    pause = QUICKEST_RETRY
-    while True:
-        fleet = Fleet(consortium.address, authority, key)
-        has_joined = False
-        try:
-            with fleet.joined():
-                log(f"Joined {consortium.address} as {site.file.name!r}.")
-                has_joined = True
-                _answer_all(fleet, responder, log)
-        except (httpx.HTTPError, Dropped) as error:
-            problem = diagnose(error, consortium)
-            if has_joined:
-                log(f"Lost the hub: {_brief(error)}.")
-                has_joined_before = True
-                last_logged = None
-                pause = QUICKEST_RETRY
-            elif problem.needs_a_person and not has_joined_before:
-                raise SetupError(problem.text) from None
-            elif problem.kind != last_logged:
-                log(f"{problem.text} Trying again.")
-                last_logged = problem.kind
-        time.sleep(pause)
-        pause = min(1.5 * pause, timeouts.SLOWEST_RETRY)
+    with joining(responder.home, log):
+        _Link(consortium, responder, log).keep_up()
 
 
-def _answer_all(fleet: Fleet, responder: Responder, log: Callable[[str], None]) -> NoReturn:
-    while True:
-        message = fleet.receive()
-        if message is None:
-            continue
-        reply = responder.answer(message)
-        why = responder.why_declined(reply)
-        if why:
-            log(f"Declined a request. {why}")
-        fleet.send(reply)
+class _Link:
+    """A site's link to the address and certificate that it started with."""
+
+    def __init__(
+        self, consortium: Consortium, responder: Responder, log: Callable[[str], None]
+    ) -> None:
+        self._consortium = consortium
+        self._authority = consortium.certificate()
+        self._responder = responder
+        self._log = log
+        self._recorder = Recorder(responder.home, log)
+        self._follower = Follower(consortium, responder, self._recorder, log)
+        self._keys = responder.site.all_keys()
+
+    def keep_up(self) -> NoReturn:
+        has_joined_before = False
+        last_logged = None
+        pause = QUICKEST_RETRY
+        while True:
+            has_joined = False
+            try:
+                with ExitStack() as stack:
+                    fleet = self._join(stack)
+                    has_joined = True
+                    self._answer_all(fleet)
+            except (httpx.HTTPError, Dropped) as error:
+                problem = diagnose(error, self._consortium)
+                if has_joined:
+                    self._report(f"Lost the hub: {_brief(error)}.")
+                    has_joined_before = True
+                    last_logged = None
+                    pause = QUICKEST_RETRY
+                elif problem.needs_a_person and not has_joined_before:
+                    if problem.kind == "key":
+                        self._responder.site.membership()  # its own file may say more
+                    raise SetupError(problem.text) from None
+                elif problem.kind != last_logged:
+                    self._report(f"{problem.text} Trying again.")
+                    last_logged = problem.kind
+            time.sleep(pause)
+            pause = min(1.5 * pause, timeouts.SLOWEST_RETRY)
+
+    def _join(self, stack: ExitStack) -> Fleet:
+        """Join with the newest of the site's keys that the hub knows, until ``stack`` closes."""
+        with suppress(SetupError, OSError):  # its owner may be replacing the key
+            self._keys = self._responder.site.all_keys()
+        for key in self._keys:
+            fleet = Fleet(self._consortium.address, self._authority, key)
+            try:
+                stack.enter_context(fleet.joined())
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code != HTTPStatus.FORBIDDEN or key is self._keys[-1]:
+                    raise
+            else:
+                break
+        self._recorder.note_link(None)
+        self._log(f"Joined {self._consortium.address} as {self._responder.site.file.name!r}.")
+        return fleet
+
+    def _report(self, problem: str) -> None:
+        self._recorder.note_link(problem)
+        self._log(problem)
+
+    def _answer_all(self, fleet: Fleet) -> NoReturn:
+        while True:
+            self._follower.catch_up(fleet)
+            message = fleet.receive()
+            if message is not None:
+                fleet.send(self._answer(message))
+
+    def _answer(self, message: Message) -> Message:
+        run = _run_of(message)
+        if run is not None:
+            group = message.metadata.group_id
+            server_round = int(group) if ROUND.fullmatch(group) else None
+            self._recorder.note_request(run, message.metadata.run_id, server_round)
+        reply = self._responder.answer(message)
+        self._recorder.note_reply(run, self._responder.why_declined(reply))
+        if run is not None and run == self._responder.last_finished:
+            self._recorder.note_state(run, "finished")
+        return reply
+
+
+def _run_of(message: Message) -> str | None:
+    """Our own id of the run, which outlasts Flower's. A message of another app has none."""
+    if not message.has_content():
+        return None
+    run = message.content.config_records.get(TEXT, ConfigRecord()).get("run")
+    return run if isinstance(run, str) and re.fullmatch(RUN_ID, run) else None
 
 
 def _brief(error: Exception) -> str:
@@ -128,8 +191,8 @@ def _refusal(response: httpx.Response, consortium: Consortium) -> ConnectionProb
     if status == HTTPStatus.FORBIDDEN:
         return ConnectionProblem(
             "key",
-            "The hub does not know this site's key. The coordinator must have this site's line "
-            f"from flower-cl keygen in its {consortium.path.name}, and restart flower-cl serve.",
+            "The hub does not know this site's key. Send the coordinator the line from flower-cl "
+            f"keygen, for: flower-cl members {consortium.path.name} --add LINE (or --replace).",
         )
     if status == HTTPStatus.UNAUTHORIZED:
         return ConnectionProblem("clock", _wrong_clock(response))

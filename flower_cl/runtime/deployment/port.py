@@ -53,6 +53,10 @@ class Port(uvicorn.Server):
         """Serve until a signal comes. uvicorn gets no socket, since ``main_loop`` accepts."""
         self.run(sockets=[])
 
+    def drop_member(self, member: str) -> None:
+        """Close a member's connections, even those in the middle of a request."""
+        self._connections.drop_member(member)
+
     async def main_loop(self) -> None:
         """Accept connections for as long as uvicorn runs."""
         async with asyncio.TaskGroup() as tasks:

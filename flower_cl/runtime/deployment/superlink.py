@@ -7,9 +7,12 @@ sends again what a restart lost.
 
 import asyncio
 import re
+import threading
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
@@ -28,6 +31,7 @@ from flwr.common.constant import (
     TIMESTAMP_TOLERANCE,
 )
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
+from flwr.proto.message_pb2 import ObjectTree
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import (
     FLEET_HTTP_PUBLIC_KEY_HEADER,
@@ -60,13 +64,29 @@ from flower_cl.runtime.deployment.auth import Refused
 from flower_cl.runtime.flower.internals import give_id
 from flower_cl.runtime.flower.superlink import APP_NAME, APP_PUBLISHER, APP_VERSION, project_file
 
-POLL_SECONDS = 0.02
 SIGNED_TIME = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d{6}(?P<hub>\d*))?\+00:00", re.ASCII)
 """The time as a stock SuperNode writes it, or with a ``hub_number`` as ``join`` does."""
 
 
 class Unanswerable(Exception):
     """A message has expired, or what came back is no message."""
+
+
+@dataclass
+class _Member:
+    """A member with one key. With another key, it is another node.
+
+    Attributes
+    ----------
+    verified : the time and signature that were last checked, which a site sends many times.
+    wake : ends the wait of its request for work. Any thread may call it.
+    """
+
+    name: str
+    key: EllipticCurvePublicKey
+    node: int
+    verified: tuple[str, bytes] | None = None
+    wake: Callable[[], object] = lambda: None
 
 
 class SuperLink:
@@ -77,26 +97,48 @@ class SuperLink:
     ) -> None:
         self._objects = InMemoryObjectStore()
         self._state = _State(self._objects, on_join)
-        self._nodes: dict[str, int] = {}
-        self._keys = dict(members)
-        self._by_key_header: dict[str, str] = {}
-        for name, key in members.items():
-            encoded = public_key_to_bytes(key)
-            self._by_key_header[b64encode(encoded).decode()] = name
-            self._nodes[name] = self._state.create_node(
-                NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, encoded, 0, name=name
-            )
+        self._members: dict[str, _Member] = {}
+        self._by_key_header: dict[str, _Member] = {}
+        self.set_members(members)
         # A stock SuperNode won't answer without a bundle. flower-cl join never asks for it.
         project = project_file("flower_cl.apps:server_app", "flower_cl.apps:client_app", {})
         content, _ = build_fab_from_files({"pyproject.toml": project})
         self._bundle = self._state.store_fab(Fab("", content, {}))
+
+    def set_members(self, members: Mapping[str, EllipticCurvePublicKey]) -> None:
+        """Make these the members. A key that is no longer listed loses its node."""
+        with self._state.lock:
+            kept = {name: x for name, x in self._members.items() if members.get(name) == x.key}
+            for name in self._members.keys() - kept.keys():
+                self._state.forget_node(self._members[name].node)
+            by_header = {}
+            for name, key in members.items():
+                encoded = public_key_to_bytes(key)
+                if name not in kept:
+                    node = self._state.create_node(
+                        NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, encoded, 0, name=name
+                    )
+                    kept[name] = _Member(name, key, node)
+                by_header[b64encode(encoded).decode()] = kept[name]
+            self._members, self._by_key_header = kept, by_header
+        self._state.note_activity()
+
+    @property
+    def activity(self) -> int:
+        """A count that grows when part of a reply arrives, and when a member joins or leaves."""
+        return self._state.activity
+
+    def wait_for_activity(self, since: int, seconds: float) -> None:
+        """Return once ``activity`` is past this count, or after so many seconds."""
+        with self._state.active:
+            self._state.active.wait_for(lambda: self._state.activity != since, seconds)
 
     def state(self) -> InMemoryLinkState:
         """Return the link state. Flower's routes use this object as their state factory."""
         return self._state
 
     def app(self) -> ASGIApp:
-        """Build the Fleet API. A request's scope must have the member from ``identify`` as user."""
+        """Build the Fleet API. A request must have passed ``identify``."""
         app = FastAPI(
             openapi_url=None,
             middleware=[
@@ -114,7 +156,7 @@ class SuperLink:
         Flower checks the same only after it has read the body. So it would hold a non-member's body
         in memory, and find a member's signature stale after a slow upload.
         """
-        member = self._by_key_header.get(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
+        member = self._signer(headers)
         if member is None:
             raise Refused(HTTPStatus.FORBIDDEN)
         signed = headers.get(TIMESTAMP_HEADER, "")
@@ -126,10 +168,13 @@ class SuperLink:
             raise Refused(HTTPStatus.UNAUTHORIZED) from None
         is_for_us = parts is not None and parts["hub"] in {None, "", hub_number}
         is_fresh = -SYSTEM_TIME_TOLERANCE < age < SYSTEM_TIME_TOLERANCE + TIMESTAMP_TOLERANCE
-        key = self._keys[member]
-        if not (is_for_us and is_fresh and verify_signature(key, signed.encode(), signature)):
+        if not (is_for_us and is_fresh):
             raise Refused(HTTPStatus.UNAUTHORIZED)
-        return member
+        if member.verified != (signed, signature):
+            if not verify_signature(member.key, signed.encode(), signature):
+                raise Refused(HTTPStatus.UNAUTHORIZED)
+            member.verified = signed, signature
+        return member.name
 
     def online(self) -> dict[str, str]:
         """Return when each connected member joined. A new time means that it has rejoined."""
@@ -138,8 +183,9 @@ class SuperLink:
 
     def is_awaited(self, member: str) -> bool:
         """Whether a member has yet to join this hub for the first time."""
-        node = self._nodes.get(member)
-        return node is not None and self._state.nodes[node].status == NodeStatus.REGISTERED
+        with self._state.lock:
+            known = self._members.get(member)
+            return bool(known and self._state.nodes[known.node].status == NodeStatus.REGISTERED)
 
     def begin_run(self) -> int:
         """Start a Flower run, which lasts while ``keep_alive`` is called within each minute."""
@@ -168,11 +214,14 @@ class SuperLink:
 
     def post(self, run: int, member: str, message: Message) -> str:
         """Leave a copy of a message for a member, and return the copy's id."""
+        receiver = self._members.get(member)
+        if receiver is None:
+            raise Unanswerable
         metadata = Metadata(
             run_id=run,
             message_id="",
             src_node_id=SUPERLINK_NODE_ID,
-            dst_node_id=self._nodes[member],
+            dst_node_id=receiver.node,
             reply_to_message_id="",
             group_id=message.metadata.group_id,
             created_at=time.time(),
@@ -186,6 +235,7 @@ class SuperLink:
             for missing in set(self._objects.preregister(run, get_object_tree(copy))):
                 self._objects.put(missing, objects[missing].deflate())
         self._state.store_message_ins(remove_content_from_message(copy))
+        receiver.wake()
         return message_id
 
     def reply(self, message_id: str) -> Message | None:
@@ -232,6 +282,9 @@ class SuperLink:
             raise Unanswerable
         return contents
 
+    def _signer(self, headers: Headers) -> _Member | None:
+        return self._by_key_header.get(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""))
+
     def _task(self, run: int) -> int:
         task = self._state.run_ids[run].run.primary_task_id
         assert task is not None
@@ -240,11 +293,14 @@ class SuperLink:
     async def _check_request(self, request: Request) -> None:
         """Refuse a member's request for another's node, and hold a poll until there is work."""
         asked = request.state.protobuf_request
+        member = self._signer(request.headers)
+        if member is None:  # its key was taken off the list while its body was on the way
+            raise HTTPException(HTTPStatus.FORBIDDEN)
         if isinstance(asked, ActivateNodeRequest):
             node = self._state.get_node_id_by_public_key(asked.public_key)
         else:
             node = getattr(asked, "node", asked).node_id
-        if node != self._nodes[request.user]:
+        if node != member.node:
             raise HTTPException(HTTPStatus.UNAUTHORIZED)
         if isinstance(asked, PushMessagesRequest):
             # Flower would take a message in another node's name, or in the coordinator's.
@@ -252,9 +308,20 @@ class SuperLink:
             if senders != {asked.node.node_id}:
                 raise HTTPException(HTTPStatus.FORBIDDEN)
         if isinstance(asked, PullMessagesRequest):
-            give_up = time.monotonic() + timeouts.LONG_POLL
-            while not self._state.unconfirmed(asked.node.node_id) and time.monotonic() < give_up:
-                await asyncio.sleep(POLL_SECONDS)
+            await self._wait_for_work(member)
+
+    async def _wait_for_work(self, member: _Member) -> None:
+        posted = asyncio.Event()
+        loop = asyncio.get_running_loop()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(posted.set)
+
+        member.wake = wake
+        if not self._state.unconfirmed(member.node):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(posted.wait(), timeouts.LONG_POLL)
 
 
 class _State(InMemoryLinkState):
@@ -263,6 +330,35 @@ class _State(InMemoryLinkState):
     def __init__(self, objects: InMemoryObjectStore, on_join: Callable[[str], None]) -> None:
         super().__init__(NoOpFederationManager(), objects)
         self._on_join = on_join
+        self.active = threading.Condition()
+        self.activity = 0
+
+    def note_activity(self) -> None:
+        """Wake the runs that wait for replies."""
+        with self.active:
+            self.activity += 1
+            self.active.notify_all()
+
+    def forget_node(self, node_id: int) -> None:
+        """Remove a node. Flower would keep it, and never let its key be listed again."""
+        with self.lock:
+            node = self.nodes.pop(node_id)
+            del self.node_public_key_to_node_id[node.public_key]
+            self.owner_to_node_ids[node.owner_aid].discard(node_id)
+
+    def deactivate_node(self, node_id: int) -> bool:
+        """Mark a node as offline, and tell the runs."""
+        deactivated = super().deactivate_node(node_id)
+        self.note_activity()
+        return deactivated
+
+    def store_message_and_object_tree(
+        self, message: Message, object_tree: ObjectTree, session_id: str
+    ) -> tuple[bool, list[str]]:
+        """Take a reply's list of pieces, and tell the runs, since the hub may have them all."""
+        stored = super().store_message_and_object_tree(message, object_tree, session_id)
+        self.note_activity()
+        return stored
 
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
         """Let a key rejoin once its heartbeats have stopped. Flower would wait far longer."""
@@ -275,6 +371,7 @@ class _State(InMemoryLinkState):
             activated = super().activate_node(node_id, heartbeat_interval)
         if activated:
             self._on_join(node.name)
+            self.note_activity()
         return activated
 
     def get_message_ins(
@@ -294,7 +391,9 @@ class _State(InMemoryLinkState):
             session = self._object_push_sessions.get(session_id)
             if session is not None:
                 session.expires_at = datetime.now(UTC) + timedelta(seconds=timeouts.STALLED)
-            return super().store_object(run_id, session_id, object_id, object_content)
+            stored = super().store_object(run_id, session_id, object_id, object_content)
+        self.note_activity()
+        return stored
 
     def get_object(self, run_id: int, object_id: str) -> bytes | None:
         """Return an object's content. Flower would also drop any slow reply that includes it."""

@@ -28,7 +28,10 @@ STALLED = 3600.0
 """How long a member may send nothing during a request, as while it downloads over a slow link."""
 
 SWEEP = 1.0
-"""How often the hub looks for connections whose time is up."""
+"""How often the hub looks for late connections, for departures, and at its consortium file."""
+
+SIGNATURE = 5
+"""How long a site uses one signature, which covers only the time, and the hub checks only once."""
 
 ACCEPT_RETRY = 0.05
 """The hub's pause after it has failed to accept a connection."""

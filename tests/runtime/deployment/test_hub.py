@@ -291,12 +291,11 @@ def test_the_coordinators_mistakes_are_named(hub, copy):
     assert "Nothing serves" in refusal(*run, copy / "consortium.toml")
     assert "has no member 'east'" in refusal(*run, served, "--set", "parties=['bayes', 'east']")
     assert "Drop it, or --on" in refusal(*run, served, "--engine", "flower")
-    line = hub.sites.lines["bayes"]
-    edit(served, line, f"#{line}")
+    edit(served, "127.0.0.1", "localhost")
     try:
         assert "has changed since flower-cl serve started" in refusal(*run, served)
     finally:
-        edit(served, f"#{line}", line)
+        edit(served, "localhost", "127.0.0.1")
 
 
 def signed_headers(key, age=0, number=""):
