@@ -1,7 +1,8 @@
 """A party's own model in one run: how it is scored, and the assessment that the party keeps."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
@@ -12,11 +13,12 @@ from flower_cl.core.seeds import derive_seed
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
 from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
+from flower_cl.metrics.peers import HELP
 from flower_cl.metrics.scoring import PartyMetrics
 from flower_cl.party import Party, holdings_of
-from flower_cl.protocol.replies import Outcome
+from flower_cl.protocol.replies import MOST_HELP, Outcome
 from flower_cl.protocol.requests import RunConfig
-from flower_cl.storage.files import Files
+from flower_cl.storage.files import Files, to_json
 from flower_cl.storage.state import dump_document, read_document
 from flower_cl.tasks import Task
 from flower_cl.tasks.base import TaskKind
@@ -137,11 +139,34 @@ class LocalModel(Generic[T]):
         return self._metrics[key]
 
 
+def with_help(local: LocalModel[Any], outcome: Outcome, helped: Mapping[str, float]) -> Outcome:
+    """Add how much each peer ``helped``, to two decimals. The gate decides whether that leaves."""
+    peers = sorted(helped.keys() - {local.party.name})
+    figures = {name: round(min(helped[name], MOST_HELP), 2) for name in peers}
+    return outcome.model_copy(update={"helped_by": figures or None})
+
+
+def interval_to_share(local: LocalModel[Any], outcome: Outcome) -> dict[str, float | None]:
+    """The "low" and "high" end of the gain's interval, if the party shares them and has a gain.
+
+    It is by the latest ``evidence``, so call it before anything that the outcome doesn't include.
+    """
+    has_gain = outcome.alone is not None and outcome.together is not None
+    if not (local.party.disclosure.intervals and has_gain):
+        return {}
+    # The party's own assessment repeats this work, and warns of a failure.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        main = assess(local, outcome).scores[0]
+        return {"low": main.low, "high": main.high}
+    return {}
+
+
 def assessment_archive(local: LocalModel[Any], outcome: Outcome) -> dict[str, Files]:
     """Return the party's assessment by its name, or only warn, so that no model is lost over it."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the party's own scoring has given them
-            return {"assessment": assess(local, outcome).dump()}
+            helped = {HELP: to_json({"helped_by": outcome.helped_by})}
+            return {"assessment": assess(local, outcome).dump() | helped}
     except Exception as error:
         name = local.party.name
         warnings.warn(f"The report will have no details for {name!r}: {error!r}", stacklevel=2)

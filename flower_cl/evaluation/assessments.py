@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from statistics import fmean, mode, variance
 from typing import Any, TypeAlias, TypeVar
@@ -13,7 +13,8 @@ from scipy import stats
 from flower_cl.errors import Damaged
 from flower_cl.metrics.assessment import Assessment, Decision, Score
 from flower_cl.metrics.bootstrap import NORMAL_QUANTILE
-from flower_cl.metrics.peers import PartyLog, PeerStatistics
+from flower_cl.metrics.peers import HELP, PartyLog, PeerStatistics
+from flower_cl.storage.files import from_json
 from flower_cl.storage.run_folder import RunFolder
 
 Assessments: TypeAlias = dict[str, Assessment]
@@ -42,6 +43,19 @@ def read_peer_statistics(run: RunFolder) -> dict[str, Any]:
             if files:
                 logs[name] = PartyLog.restore(files)
     return PeerStatistics.from_logs(logs).findings() if logs else {}
+
+
+def read_help(run: RunFolder, assessed: Collection[str]) -> dict[str, dict[str, float]]:
+    """For each party that discloses it, how much each of its peers helped it.
+
+    That is as it told the coordinator or, if it is among the ``assessed``, from its own folder.
+    """
+    found = {name: party.get("helped_by") for name, party in run.summary["parties"].items()}
+    for name in assessed:
+        files = run.archive(name, "assessment") or {}
+        if HELP in files:
+            found[name] = from_json(files[HELP])["helped_by"]
+    return {name: by_peer for name, by_peer in found.items() if by_peer}
 
 
 def _disclosed(run: RunFolder, name: str) -> Assessment | None:

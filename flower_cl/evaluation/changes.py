@@ -1,8 +1,9 @@
 """Whether a gain can be told from chance, and how scores and intervals are written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
+from itertools import groupby
 
 from flower_cl.metrics.assessment import Score
 
@@ -68,6 +69,31 @@ def written_interval(low: float | None, high: float | None, places: int, missing
         return missing
     ends = (f"{end:+.{places}f}" if end else written(0, places) for end in (low, high))
     return " to ".join(ends)
+
+
+def as_ranges(numbers: Iterable[int], most: int = 12) -> str:
+    """Write whole numbers as ranges, and count those beyond the first few ranges.
+
+    >>> as_ranges([1, 2, 3, 5, 7, 8]), as_ranges([1, 3, 5, 6], most=2)
+    ('1 to 3, 5, 7, 8', '1, 3 and 2 more')
+    """
+    by_offset = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    ranges = [[number for _, number in pairs] for _, pairs in by_offset]
+    shown = ", ".join(
+        f"{one[0]} to {one[-1]}" if len(one) > 2 else ", ".join(map(str, one))
+        for one in ranges[:most]
+    )
+    more = sum(map(len, ranges[most:]))
+    return f"{shown} and {more:,} more" if more else shown
+
+
+def cited(numbers: Collection[int], noun: str = "run") -> str:
+    """Cite runs, or other things, by their numbers.
+
+    >>> cited([4]), cited([1, 2, 3, 7], "line")
+    ('run 4', 'lines 1 to 3, 7')
+    """
+    return f"{noun}{'s' * (len(numbers) != 1)} {as_ranges(numbers)}"
 
 
 def _is_known(value: float | None) -> bool:

@@ -1,25 +1,27 @@
-"""What left a site in one run, read from its own audit log."""
+"""What left a site in each run, who could read it, and how the run ended, by its own audit log."""
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from flower_cl.migrations.checkpoints import upgraded_reply
-from flower_cl.protocol.base import RUN_ID
-from flower_cl.protocol.replies import Outcome, Profile
-
-LOG = "audit.jsonl"
+from flower_cl.evaluation.audit_log import AuditLog, Reply, Stated
+from flower_cl.exchange.keys import KEY_BYTES
+from flower_cl.methods import METHODS
+from flower_cl.protocol.replies import Declined, Outcome, Profile, RunKey
+from flower_cl.protocol.requests import MatchConfig, MatchKeys, PeerKeys
 
 POOL = "The size and fingerprint of its pool"
 TEST_SET = "The size of its test set, and a hash of its ids"
 KEY = "Its public key for the run"
 DECLINED = "A short code for a request that it declined"
 LEVEL_ONE = "The predictions of its base model, and of the models fitted on its own columns"
-ENCRYPTED = "Encrypted messages for other parties"
+ENCRYPTED = "Encrypted messages, which carry its predictions to other parties"
+SECRET = "An encrypted random secret for the other parties, which says nothing of its rows"
+PLAIN_DIGESTS = "A hash of each of its ids, under no key"
 FINAL_SCORES = "Its final scores"
+INTERVAL = "The 95% interval of its gain"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
     "Profile.numbered": "How many classes its pretrained model has",
@@ -60,6 +62,9 @@ IN_WORDS = {
     "Outcome.together": FINAL_SCORES,
     "Outcome.standalone": FINAL_SCORES,
     "Outcome.base": FINAL_SCORES,
+    "Outcome.low": INTERVAL,
+    "Outcome.high": INTERVAL,
+    "Outcome.helped_by": "How much each peer helped it",
     "score": "Its validation score",
     "test": "Its test score",
     "alone": "The test score of its model trained alone",
@@ -68,102 +73,225 @@ IN_WORDS = {
 }
 """A plain phrase for every field that the gate lets out, by message and field or by field alone."""
 
+EXPOSED_BY_FIELD = {
+    "Profile.rows": "profile",
+    "Profile.ids": "ids",
+    "Profile.digests": "digests",
+    "Profile.voucher": "digests",
+    "Profile.id_columns": "digests",
+    "Nominations.places": "nominations",
+    "Outcome.low": "interval",
+    "Outcome.helped_by": "help",
+    **dict.fromkeys(("Sent.score", "Sent.test", "Sent.alone", "Sent.passed"), "scores"),
+    **dict.fromkeys(("Masked.passed", "Outcome.together", "Outcome.kept_own"), "scores"),
+}
+"""The keys of ``EXPOSURES`` that follow from a field alone."""
+
+LAST_UNKEYED_FORMAT = 2
+SECRET_FILE_BYTES = 128 + KEY_BYTES + 16
+"""A sealed secret, with the array's header and the cipher's tag. Any payload is longer."""
+
 
 @dataclass
 class Amount:
-    """How many replies carried one kind of information, and the total size of its arrays."""
+    """The replies of one kind: their count, their arrays' size, their times and their ``peers``."""
 
+    first: datetime
+    last: datetime
     replies: int = 0
     bytes: int = 0
+    peers: set[str] = field(default_factory=set)
+
+    def add(self, other: Self) -> None:
+        """Count those replies too."""
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.replies += other.replies
+        self.bytes += other.bytes
+        self.peers |= other.peers
+
+
+def add_to(totals: dict[str, Amount], key: str, amount: Amount) -> None:
+    """Add an amount to the total under this key."""
+    totals.setdefault(key, Amount(amount.first, amount.last)).add(amount)
+
+
+@dataclass
+class Began:
+    """What a run's own folder says of it, for the lines of a log that don't.
+
+    ``has_synthetic_pool`` is None if the folder doesn't tell.
+    """
+
+    method: str | None = None
+    exchange: str | None = None
+    parties: list[str] = field(default_factory=list)
+    has_synthetic_pool: bool | None = None
 
 
 @dataclass
 class Disclosed:
-    """A summary of one run's part of the audit log.
+    """A summary of one run's part of the audit log. A resumed run, and its joint scoring, is one.
 
     Attributes
     ----------
-    unreadable : how many lines are damaged, of any run.
+    sent, exposed : by the phrase for what left, and by the key of ``EXPOSURES``.
+    asked : each method and exchange that the site was asked for.
+    disclosures : each that was in force for some reply. None stands for one that isn't recorded.
     scores : the final ones, as they left.
     finished : whether the site answered the run's last request.
+    declined : the code of its latest reply, if that was a refusal or a failure.
+    files : those of its arrays.
     """
 
-    replies: int = 0
-    unreadable: int = 0
-    finished: bool = False
+    began: Began = field(default_factory=Began)
+    all: Amount | None = None
     sent: dict[str, Amount] = field(default_factory=dict)
+    exposed: dict[str, Amount] = field(default_factory=dict)
+    asked: list[tuple[str, str]] = field(default_factory=list)
+    disclosures: list[dict[str, Any] | None] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
+    finished: bool = False
+    declined: str | None = None
+    files: set[str] = field(default_factory=set)
+    _parties: dict[str, set[str]] = field(default_factory=dict)
+    _has_key: bool = False
+    _was_open: bool = False
+    _compares_ids: bool = False
 
     @classmethod
-    def read(cls, home: Path, run: str) -> Self | None:
-        """Read the log in a party's folder. A simulated party has none, which gives None."""
-        if not (home / LOG).is_file():
-            return None
+    def read(cls, log: AuditLog, run: str) -> Self:
+        """Sum up one run of a log."""
         disclosed = cls()
-        for entry in _entries(home):
-            try:
-                if entry["run"] == run:
-                    disclosed._add(entry, home)
-            except (KeyError, TypeError, AttributeError):
-                disclosed.unreadable += 1
+        for reply in log.replies():
+            if reply.run == run:
+                disclosed.add(reply, log)
         return disclosed
 
-    def _add(self, entry: dict[str, Any], home: Path) -> None:
-        tag, body = upgraded_reply(entry["kind"], entry["body"])
-        sizes: dict[str, int] = {}
-        for kind, name, value in _stated(tag, body):
-            files = (home / file for file in _cited(value, entry["arrays"]))
-            what = in_words(kind, name) or f"The field {name!r} of a message {kind!r}"
-            sizes[what] = sizes.get(what, 0) + sum(map(_size, files))
-        for what, size in sizes.items():
-            sent = self.sent.setdefault(what, Amount())
-            sent.replies += 1
-            sent.bytes += size
-        if tag == Outcome.tag:
+    @property
+    def replies(self) -> int:
+        """How many the site sent in this run."""
+        return 0 if self.all is None else self.all.replies
+
+    @property
+    def peers(self) -> set[str]:
+        """The other parties that could read something of its own, alone or in a sum."""
+        return {name for amount in self.exposed.values() for name in amount.peers}
+
+    def add(self, reply: Reply, log: AuditLog) -> None:
+        """Count the run's next reply."""
+        self._follow(reply)
+        once = Amount(reply.time, reply.time, replies=1)
+        self.all = self.all or Amount(reply.time, reply.time)
+        self.all.add(once)
+
+        files: dict[str, list[str]] = {}
+        readers: dict[str, set[str]] = {"traffic": set()}
+        for stated in reply.fields:
+            files.setdefault(_phrase(stated, reply), []).extend(stated.files)
+            readers |= dict(self._exposed_by(stated, reply))
+        for receivers, ciphertext in reply.sealed:
+            is_secret = _is_secret(reply, ciphertext, log)
+            files.setdefault(SECRET if is_secret else ENCRYPTED, []).extend(ciphertext)
+            others = set(receivers) - {reply.party}
+            if others and not is_secret:
+                readers.setdefault("sealed", set()).update(others)
+        readers |= {key: set() for key in self._implied(readers.keys(), reply)}
+
+        for what, paths in files.items():
+            self.files.update(paths)
+            size = sum(log.size_of(path) or 0 for path in paths)
+            add_to(self.sent, what, Amount(reply.time, reply.time, 1, size))
+        for key, peers in readers.items():
+            add_to(self.exposed, key, Amount(reply.time, reply.time, 1, 0, peers - {reply.party}))
+
+    def _follow(self, reply: Reply) -> None:
+        """Keep track of the run's settings, and of how far it has come."""
+        told = reply.in_force
+        values = {stated.name: stated.value for stated in reply.fields}
+        self.declined = str(values.get("code")) if reply.kind == Declined.tag else None
+        self._has_key |= reply.kind == RunKey.tag
+        if reply.kind == Outcome.tag:
             self.finished = True
-            self.scores = {name: value for name, value in body.items() if isinstance(value, float)}
-        self.replies += 1
+            models = ("alone", "together", "standalone", "base")
+            self.scores = {x: values[x] for x in models if isinstance(values.get(x), float)}
+        if told.method and told.exchange and (told.method, told.exchange) not in self.asked:
+            self.asked.append((told.method, told.exchange))
+        if self.declined:
+            return
+        self._compares_ids |= told.request == MatchConfig.tag
+        if told.disclosure not in self.disclosures:
+            self.disclosures.append(told.disclosure)
+        # A coordinator may send several configs, and go back to any. So all of them count.
+        if told.method and told.parties is not None:
+            self._parties.setdefault(told.method, set()).update(told.parties)
+            self._was_open |= told.exchange == "open"
+
+    def _method(self, reply: Reply) -> str | None:
+        return reply.in_force.method if reply.in_force.request else self.began.method
+
+    def _exposed_by(self, stated: Stated, reply: Reply) -> Iterator[tuple[str, set[str]]]:
+        """The keys of ``EXPOSURES`` that a field gives rise to, with the parties in any sum."""
+        name = f"{stated.kind}.{stated.name}"
+        in_sum = self._parties.get(self._method(reply) or "") or set(self.began.parties)
+        if in_words(stated.kind, stated.name) is None:
+            yield "unknown", set()
+        elif _phrase(stated, reply) == PLAIN_DIGESTS:
+            yield "plain-digests", set()
+        elif name in EXPOSED_BY_FIELD:
+            yield EXPOSED_BY_FIELD[name], set()
+        elif name in {"Predictions.predictions", "LevelOnePredictions.views"}:
+            yield "open", set()
+        elif name == "Masked.share":
+            yield from ((key, in_sum) for key in self._summed_for(reply))
+        elif name == "Votes.share":
+            if self._has_key:
+                yield "votes-summed", in_sum
+            if self._was_open or not self._has_key:
+                yield "votes-open", set()
+
+    def _summed_for(self, reply: Reply) -> list[str]:
+        """What a masked share was part of. An older line doesn't say, but its run's folder may."""
+        if reply.in_force.method is not None:
+            return ["synthetic" if reply.in_force.method == "synthetic-pool" else "summed"]
+        began = self.began
+        if began.has_synthetic_pool is None:
+            return ["shares"]
+        found = {"summed": began.exchange == "summed", "synthetic": began.has_synthetic_pool}
+        return [key for key, applies in found.items() if applies] or ["shares"]
+
+    def _implied(self, exposed: Iterable[str], reply: Reply) -> Iterator[str]:
+        """The keys of ``EXPOSURES`` that follow from the rules in force for a reply."""
+        told = reply.in_force
+        if reply.format <= LAST_UNKEYED_FORMAT:
+            yield "earlier"
+        names = {stated.name for stated in reply.fields}
+        if reply.kind == RunKey.tag and "signature" not in names:
+            yield "on-trust"
+        if reply.kind == Profile.tag and self._compares_ids:
+            yield "digests"
+        routes = {"open", "sealed", "summed"}.intersection(exposed)
+        if not routes:
+            return
+        method = METHODS.get(self._method(reply) or "")
+        family = None if method is None else method.family
+        if family == "label-sharing" or "views" in names:
+            yield "columns"
+        if told.disclosure is None:
+            yield "unrecorded"
+            return
+        yield "exact" if told.disclosure.get("predictions") == "full" else "coarse"
+        if family == "prediction-sharing" and routes != {"summed"}:
+            beside = {"counts": "class_counts", "validation": "scores"}
+            yield from (key for key, setting in beside.items() if told.disclosure.get(setting))
 
 
 def latest_run(home: Path) -> str | None:
     """The id of the last run that a site sent its profile to, as it does on a start or a resume."""
-    if not (home / LOG).is_file():
-        return None
     latest = None
-    for entry in _entries(home):
-        if entry.get("kind") == Profile.tag and re.fullmatch(RUN_ID, str(entry.get("run"))):
-            latest = entry["run"]
+    for reply in AuditLog(home).replies():
+        if reply.kind == Profile.tag:
+            latest = reply.run
     return latest
-
-
-def _entries(home: Path) -> Iterator[dict[str, Any]]:
-    """The log's lines, decoded. One that a crash cut short gives an empty entry."""
-    with (home / LOG).open("rb") as log:
-        for line in log:
-            try:
-                yield dict(json.loads(line))
-            except (ValueError, TypeError):
-                yield {}
-
-
-def _stated(kind: str, body: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
-    """The kind, name and value of each field that says something, inside envelopes too."""
-    for name, value in body.items():
-        if name != "envelopes" and _says_something(value):
-            yield kind, name, value
-    for envelope in body.get("envelopes", ()):
-        payload = envelope.get("payload")
-        if payload is None:
-            yield from _stated("Ciphertext", envelope)
-        else:
-            yield from _stated(
-                "LevelOnePredictions" if "views" in payload else "Predictions", payload
-            )
-
-
-def _says_something(value: object) -> bool:
-    """Whether a field was filled in. A score of 0.0 was, but a count of 0 is only a default."""
-    return isinstance(value, float | bool) or bool(value)
 
 
 def in_words(kind: str, name: str) -> str | None:
@@ -171,14 +299,15 @@ def in_words(kind: str, name: str) -> str | None:
     return IN_WORDS.get(f"{kind}.{name}") or IN_WORDS.get(name)
 
 
-def _cited(value: object, arrays: dict[str, str]) -> Iterator[str]:
-    """The paths of the files that hold the arrays in a field of a message."""
-    if isinstance(value, dict) and value.keys() == {"array"} and value["array"] in arrays:
-        yield arrays[value["array"]]
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _cited(inner, arrays)
+def _phrase(stated: Stated, reply: Reply) -> str:
+    if stated.name == "digests" and reply.format <= LAST_UNKEYED_FORMAT:
+        return PLAIN_DIGESTS
+    unknown = f"The field {stated.name!r:.60} of a message {stated.kind!r:.60}"
+    return in_words(stated.kind, stated.name) or unknown
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
+def _is_secret(reply: Reply, files: list[str], log: AuditLog) -> bool:
+    """Whether an envelope holds the parties' secret. An older line shows that only by its size."""
+    if reply.in_force.request is not None:
+        return reply.in_force.request in {PeerKeys.tag, MatchKeys.tag}
+    return list(map(log.size_of, files)) == [SECRET_FILE_BYTES]

@@ -94,8 +94,8 @@ class RunResult:
     def gains(self) -> pd.DataFrame:
         """Each party's "gain", its 95% interval from "low" to "high", and the "change" in words.
 
-        A gain is positive for an improvement, also in a loss. Only a party's own folder has its
-        interval, so a coordinator's result has none. If a party is "warned", print the result.
+        A gain is positive for an improvement, also in a loss. A real coordinator has only the
+        intervals that the sites chose to share. If a party is "warned", print the result.
         """
         means = standings([self.summary], self._assessments)
         return means[["gain", "low", "high", "change", "warned"]].rename_axis("party")

@@ -14,7 +14,7 @@ from flower_cl.evaluation.changes import (
     written_interval,
 )
 from flower_cl.evaluation.concerns import concerns
-from flower_cl.metrics.assessment import Assessment
+from flower_cl.metrics.assessment import Assessment, Score
 from flower_cl.metrics.builtin import is_loss, title
 
 Scores: TypeAlias = "pd.Series[float]"
@@ -26,28 +26,45 @@ def standings(
     """Each party's mean scores and gain over the seeds' summaries.
 
     A gain is positive whichever way the metric runs, and ``spread`` is its standard deviation
-    between seeds. Where the party's assessment is available, ``low`` and ``high`` are the ends of
-    the gain's interval, ``change`` is what they show, and ``warned`` is whether it has a warning.
+    between seeds. ``low`` and ``high`` are the ends of the gain's interval, from the party's
+    assessment or as it shared them. ``change`` is what they show, and ``warned`` is whether the
+    assessment has a warning.
     """
     runs = pd.concat(
         pd.DataFrame.from_dict(summary["parties"], orient="index") for summary in summaries
     )
-    numbers = runs.drop(columns="scored_on").astype(float)
+    numbers = runs.drop(columns=["scored_on", "low", "high", "helped_by"], errors="ignore").astype(
+        float
+    )
     numbers["gain"] = improvement(summaries[0], numbers["alone"], numbers["together"])
     by_party = numbers.groupby(level=0, sort=False)
     scored_on = runs["scored_on"].groupby(level=0, sort=False).first()
     table = by_party.mean().assign(spread=by_party["gain"].std(), scored_on=scored_on)
-    return _with_intervals(table, assessments or {})
+    # One run's interval says nothing of a mean over seeds.
+    shared = _shared_scores(summaries[0]) if len(summaries) == 1 else {}
+    return _with_intervals(table, assessments or {}, shared)
 
 
-def _with_intervals(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> pd.DataFrame:
+def _shared_scores(summary: dict[str, Any]) -> dict[str, Score]:
+    """The score of each party that sent its interval to the coordinator."""
+    keys = ("alone", "together", "low", "high")
+    return {
+        name: Score(metric=summary["metric"], **{key: party[key] for key in keys})
+        for name, party in summary["parties"].items()
+        if party.get("low") is not None
+    }
+
+
+def _with_intervals(
+    table: pd.DataFrame, assessments: Mapping[str, Assessment], shared: dict[str, Score]
+) -> pd.DataFrame:
+    known = shared | {name: own.scores[0] for name, own in assessments.items() if own.scores}
     scored = table.index[table["gain"].notna()]
     changes = dict.fromkeys(scored, Change.UNTESTED.value)
     lows = {}
     highs = {}
     for name in scored:
-        if name in assessments and assessments[name].scores:
-            main = assessments[name].scores[0]
+        if main := known.get(name):
             changes[name] = (change_of(main) or Change.UNTESTED).value
             lows[name] = main.low
             highs[name] = main.high

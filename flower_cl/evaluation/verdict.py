@@ -174,7 +174,8 @@ def _who_gained(table: pd.DataFrame) -> str:
     if (changes == Change.UNCLEAR).all():
         return "There is no clear change for any party."
     parts = [f"{_some(changes == Change.GAINED)} gained"]
-    for change, verb in ((Change.UNCLEAR, "saw no clear change"), (Change.LOST, "lost")):
+    verbs = {Change.UNCLEAR: "saw no clear change", Change.LOST: "lost"}
+    for change, verb in (verbs | {Change.UNTESTED: "had no interval to tell by"}).items():
         if (changes == change).any():
             parts.append(f"{(changes == change).sum()} {verb}")
     if _newcomers(table).any():
@@ -302,7 +303,13 @@ def _doubts(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> Itera
         whose = "" if len(elsewhere) == len(table) else f" for {listing(elsewhere)}"
         yield (
             f"This folder has no interval or second metric{whose}, so a change may be chance "
-            "or hide worse probabilities. A site's own report has both."
+            "or hide worse probabilities. A site's own report has both, and it can share the "
+            "interval with intervals = true in its disclosure."
+        )
+    if not table.index[table["low"].notna()].isin(list(assessments)).all():
+        yield (
+            "The intervals are as the sites reported them. Only a site's own report shows whether "
+            "another metric got worse."
         )
 
 

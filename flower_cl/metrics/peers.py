@@ -1,4 +1,8 @@
-"""How much weight each party gave to each peer, and how often the parties agreed."""
+"""How much weight each party gave to each peer, and how often the parties agreed.
+
+A peer's *help* is its part in what a party learned from, as a multiple of an even share. So 1 is
+usual, however many peers the party had, and in however many rounds it received from that one.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +19,8 @@ Fault: TypeAlias = Literal["reversed", "unrelated", "weak", "scale", "omits", "o
 MOST_PARTIES = 50
 MOST_ROWS = 5000
 LOG = "listening.json"
+HELP = "help.json"
+"""The member of a party's assessment.zip that has its peers' help."""
 
 
 @dataclass
@@ -73,16 +79,19 @@ class PeerStatistics:
 
 @dataclass
 class PartyLog:
-    """One party's own record of what ``PeerStatistics`` needs. It stays with the party.
+    """One party's own record of what ``PeerStatistics`` and its peers' help need.
 
     Attributes
     ----------
     weights : the total weight that the party gave to each sender's predictions.
     labels : the sequence number and the predicted classes of its "first" and "last" predictions.
+    even : the total weight that each would have had by the graph's edges alone. It is None in a
+        run that began without counting that.
     """
 
     weights: dict[str, float] = field(default_factory=dict)
     labels: dict[str, tuple[int, list[int]]] = field(default_factory=dict)
+    even: dict[str, float] | None = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.weights or self.labels)
@@ -90,6 +99,17 @@ class PartyLog:
     def received(self, weights: Mapping[str, float]) -> None:
         """Add the weight that each sender had in one set of targets."""
         _accumulate(self.weights, weights)
+
+    def offered(self, edges: Mapping[str, float], rows: int) -> None:
+        """Add an even share of so many rows for each sender, by the weight of its edge."""
+        total = sum(edges.values())
+        if self.even is not None and total:
+            _accumulate(self.even, {name: rows * edge / total for name, edge in edges.items()})
+
+    def help_by_sender(self) -> dict[str, float]:
+        """Each sender's weight over all the rounds in which it sent, against its even share."""
+        shares = (self.even or {}).items()
+        return {name: self.weights.get(name, 0.0) / even for name, even in shares if even}
 
     def sent(self, sequence: int, predictions: Floats) -> None:
         """Record the predictions that the party sent in reply to this request."""
@@ -103,7 +123,23 @@ class PartyLog:
     @classmethod
     def restore(cls, files: Files) -> Self:
         """Read what ``dump`` wrote. Files that hold no log give an empty one."""
-        return cls(**from_json(files[LOG])) if LOG in files else cls()
+        if LOG not in files:
+            return cls()
+        stored = from_json(files[LOG])
+        if stored["weights"]:
+            stored.setdefault("even", None)
+        return cls(**stored)
+
+
+def help_by_influence(receiver: str, shares: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """In label sharing, each sender's share of the influence on a receiver, against an even one.
+
+    >>> help_by_influence("a", {"columns": {"age": 0.25}, "parties": {"b": 0.75, "c": 0.0}})
+    {'b': 2.25, 'c': 0.0}
+    """
+    senders = shares["parties"]
+    among = len(senders.keys() | {receiver})
+    return {name: share * among for name, share in senders.items()}
 
 
 def _accumulate(totals: dict[str, float], weights: Mapping[str, float]) -> None:

@@ -85,6 +85,7 @@ class Balance:
 
     Attributes
     ----------
+    is_stated : whether the ``total`` is the site's own, and not the default.
     spent : of all its releases together.
     taken : the same, with the votes that are ``reserved`` in these runs.
     left : the largest single run that it can still afford, since epsilons don't add up.
@@ -92,10 +93,27 @@ class Balance:
 
     total: float
     delta: float
+    is_stated: bool
     spent: float
     taken: float
     left: float
     reserved: list[str]
+
+    def in_words(self) -> str:
+        """Say how much is spent, reserved and left."""
+        what = "privacy budget" if self.is_stated else "default budget for private sharing"
+        sentences = [
+            f"Of its {what}, epsilon {self.total:g} at delta {self.delta:g}, "
+            f"{round(self.spent, 3):g} is spent."
+        ]
+        if self.reserved:
+            sentences.append(
+                f"A vote is reserved in run {listing(self.reserved)}, which will make that "
+                f"{round(self.taken, 3):g}. If it will never be resumed, delete {RESERVED}.zip."
+            )
+        if self.left < NEXT_TO_NOTHING * self.total:
+            return " ".join([*sentences, "Next to nothing is left."])
+        return " ".join([*sentences, f"What is left buys one run at epsilon {self.left:g}."])
 
 
 @dataclass
@@ -162,6 +180,7 @@ class Budget:
         return Balance(
             self._limit,
             self._delta,
+            self._is_stated,
             spent=epsilon_of(charged, self._delta),
             taken=epsilon_of(taken, self._delta),
             left=epsilon_left(taken, self._limit, self._delta),
@@ -169,23 +188,9 @@ class Budget:
         )
 
     def in_words(self) -> str | None:
-        """Say what ``balance`` gives."""
+        """Describe the ``balance``, or return None if the party has no total."""
         now = self.balance()
-        if now is None:
-            return None
-        what = "privacy budget" if self._is_stated else "default budget for private sharing"
-        sentences = [
-            f"Of its {what}, epsilon {now.total:g} at delta {now.delta:g}, "
-            f"{round(now.spent, 3):g} is spent."
-        ]
-        if now.reserved:
-            sentences.append(
-                f"A vote is reserved in run {listing(now.reserved)}, which will make that "
-                f"{round(now.taken, 3):g}. If it will never be resumed, delete {RESERVED}.zip."
-            )
-        if now.left < NEXT_TO_NOTHING * now.total:
-            return " ".join([*sentences, "Next to nothing is left."])
-        return " ".join([*sentences, f"What is left buys one run at epsilon {now.left:g}."])
+        return None if now is None else now.in_words()
 
     def check(self, run: str, scale: int) -> None:
         """Refuse a run that the party can't afford, unless it has paid for that run already."""

@@ -33,6 +33,8 @@ class Disclosure(Stated):
         party's rows or unrelated columns: see docs/privacy.md. "rounded" cuts those further, to
         ``decimals``, and "labels" to the likeliest label. "full" ones are exact.
     scores : whether validation and test scores go out.
+    intervals : whether the 95% interval of its gain goes to the coordinator, with its scores.
+    peer_help : whether it tells the coordinator, with its scores, how much each peer helped it.
     class_counts : whether the number of training rows in each class goes out.
     ids : whether its pool's ids go out, as in label sharing, or a digest of each, as for
         ``match="common-ids"``.
@@ -52,6 +54,8 @@ class Disclosure(Stated):
     predictions: Literal["coarse", "full", "rounded", "labels"] = "coarse"
     decimals: Annotated[int, Field(ge=0, le=6)] = 1
     scores: bool = True
+    intervals: bool = False
+    peer_help: bool = False
     class_counts: bool = True
     ids: bool = True
     max_rows: Count | None = None

@@ -30,7 +30,11 @@ from flower_cl.tasks.base import Precision, TaskKind
 B = TypeVar("B", bound=Body)
 Listed = dict[type[Body], set[str]]
 
-FINAL_SCORES = {"scored_on", "alone", "together", "standalone", "base", "kept_own"}
+INTERVAL = {"low", "high"}
+FINAL_SCORES = {
+    *("scored_on", "alone", "together", "standalone", "base", "kept_own"),
+    *(*INTERVAL, "helped_by"),
+}
 SCORES = {"score", "ceiling", "test", "passed", *FINAL_SCORES}
 """The fields that ``scores = false`` withholds. ``passed`` is whether a party skipped training."""
 
@@ -181,6 +185,10 @@ class Gate:
         withheld = set()
         if not self.disclosure.scores:
             withheld |= SCORES
+        if not self.disclosure.intervals:
+            withheld |= INTERVAL
+        if not self.disclosure.peer_help:
+            withheld.add("helped_by")
         if not self.disclosure.class_counts:
             withheld.add("class_counts")
         return withheld

@@ -14,11 +14,11 @@ from flower_cl.privacy.tally import Tally
 from flower_cl.storage.stores import FolderStore, Store
 
 MEGABYTE = 10**6
-MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "failure")
+MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "statement", "failure")
 """At a site that votes these files don't count, lest the point of refusal tell their size."""
 
 CAPS = {
-    "rows": ("Rows predicted", "It has no cap, and counts them only under one."),
+    "rows": ("Rows predicted", "It has no cap."),
     "views": (
         "Releases of views in label sharing",
         f"The cap is {VIEWS_IN_A_RUN} in a run and {VIEWS_OF_A_POOL} for each pool.",
@@ -73,17 +73,16 @@ def counted_bytes(home: Store, disclosure: Disclosure | None) -> int:
 
 def _budget(home: Store, disclosure: Disclosure | None) -> Allowance:
     title = "Privacy budget"
-    budget = Budget.as_last_stated(home) if disclosure is None else Budget(home, disclosure)
-    if budget is None:
-        if CHARGES in home.names():
-            return Allowance(title, None, None, None, f"It has spent some. {UNKNOWN}")
-        return Allowance(title, 0, None, None, f"None is spent. {UNKNOWN}")
+    stated = Budget.as_last_stated(home) if disclosure is None else Budget(home, disclosure)
     try:
-        now, text = budget.balance(), budget.in_words()
+        now = (stated or Budget(home, Disclosure())).balance()
     except SetupError as damage:
         return Allowance(title, None, None, None, str(damage), damaged=True)
-    assert now is not None and text is not None  # only a simulated party has no total
-    return Allowance(title, now.spent, now.total, now.left, text)
+    assert now is not None  # only a simulated party has no total
+    if stated is None:
+        text = f"Epsilon {round(now.spent, 3):g} is spent, at delta {now.delta:g}. {UNKNOWN}"
+        return Allowance(title, now.spent, None, None, text)
+    return Allowance(title, now.spent, now.total, now.left, now.in_words())
 
 
 def _cap(home: Store, name: str, disclosure: Disclosure | None) -> Allowance:
@@ -95,7 +94,10 @@ def _cap(home: Store, name: str, disclosure: Disclosure | None) -> Allowance:
         return Allowance(title, None, cap, None, str(damage), damaged=True)
     if cap is None:
         rule = UNKNOWN if disclosure is None else by_default
-        return Allowance(title, used, None, None, f"{used:,} counted. {rule}")
+        count = f"{used:,} so far."
+        if name == "rows":
+            count = f"They are counted only under a cap, and {used:,} were."
+        return Allowance(title, used, None, None, f"{count} {rule}")
     left = max(cap - used, 0)
     return Allowance(title, used, cap, left, f"{used:,} of {cap:,}, which leaves {left:,}.")
 

@@ -5,13 +5,15 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from flower_cl.core.limits import MAX_CLASSES
+from flower_cl.core.limits import MAX_CLASSES, MAX_PARTIES
 from flower_cl.core.settings import Count, Name, Natural
 from flower_cl.embedding.landmarks import MAX_LANDMARKS
 from flower_cl.errors import SetupError
 from flower_cl.protocol.base import Array, Body, Classes, Fingerprint, Hex
 
 MOST_ID_COLUMNS = 8
+MOST_HELP = 100.0
+"""The largest multiple of an even share that a party reports for a peer."""
 
 Start: TypeAlias = Literal["carries-on", "no-model", "changed"]
 Source: TypeAlias = Literal["pretrained", "peers"]
@@ -275,8 +277,13 @@ class Votes(Body):
     share: Array
 
 
+HelpedBy: TypeAlias = Annotated[
+    dict[Name, Annotated[float, Field(ge=0, le=MOST_HELP)]], Field(max_length=MAX_PARTIES)
+]
+
+
 class Outcome(Body):
-    """A party's final scores. docs/run-folder.md explains each."""
+    """A party's final scores, and what else it shares of them. docs/run-folder.md explains each."""
 
     tag = "Outcome"
 
@@ -286,3 +293,6 @@ class Outcome(Body):
     standalone: float | None = None
     base: float | None = None
     kept_own: bool | None = None
+    low: float | None = None
+    high: float | None = None
+    helped_by: HelpedBy | None = None

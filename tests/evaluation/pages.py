@@ -1,5 +1,6 @@
-"""Reading a report as its text, its tags and its links."""
+"""Reading a report as its text, its tags and its links, and writing a line of an audit log."""
 
+import json
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -20,3 +21,8 @@ class Page(HTMLParser):
     @property
     def words(self):
         return " ".join(self.text.split())
+
+
+def log_line(kind, body, run="a" * 12, time="2026-03-01T09:00:00+00:00", **more):
+    line = {"format": 5, "time": time, "party": "north", "run": run, "kind": kind, "body": body}
+    return json.dumps(line | {"arrays": {}} | more) + "\n"

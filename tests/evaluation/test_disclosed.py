@@ -1,11 +1,12 @@
 """A site's page names everything that can leave the site, in plain words."""
 
-import json
 import re
 from pathlib import Path
 
+from flower_cl.evaluation.audit_log import AuditLog
 from flower_cl.evaluation.disclosed import IN_WORDS, Disclosed, in_words
 from flower_cl.privacy import gate
+from tests.evaluation.pages import log_line
 
 
 def fields_that_can_leave():
@@ -30,8 +31,7 @@ def test_no_phrase_shows_a_name_from_the_code():
 
 
 def test_a_field_with_no_phrase_is_still_listed():
-    entry = {"run": "a" * 12, "kind": "Later", "body": {"secret": [1], "empty": []}, "arrays": {}}
-    Path("audit.jsonl").write_text(json.dumps(entry) + "\n")
-    assert list(Disclosed.read(Path(), "a" * 12).sent) == [
-        "The field 'secret' of a message 'Later'"
-    ]
+    Path("audit.jsonl").write_text(log_line("Later", {"secret": [1], "empty": []}))
+    disclosed = Disclosed.read(AuditLog(Path()), "a" * 12)
+    assert list(disclosed.sent) == ["The field 'secret' of a message 'Later'"]
+    assert "unknown" in disclosed.exposed

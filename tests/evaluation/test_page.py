@@ -257,7 +257,7 @@ def test_a_sites_page_says_what_left_it_in_that_run(exchange):
     log.write_text(f"{log.read_text()}{json.dumps(another_run)}\n{{half a li")
 
     done = cli("report", "state", "--party", "a")
-    page = Page(done.stdout.removeprefix("Report: ").strip()).words
+    page = Page(done.stdout.partition("Report: ")[2].strip()).words
     assert f"{len(entries)} replies" in page
     assert "1 of the log's lines can't be read" in page
     assert "rows400" in page

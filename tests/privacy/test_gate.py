@@ -41,7 +41,8 @@ EXAMPLES = [
     replies.Landmarks(positions=[1]),
     replies.Votes(share=WORDS),
     replies.Outcome(
-        scored_on="test", alone=0.5, together=0.5, standalone=0.5, base=0.5, kept_own=True
+        scored_on="test", alone=0.5, together=0.5, standalone=0.5, base=0.5, kept_own=True,
+        low=0.0, high=0.1, helped_by={"b": 1.0},
     ),
 ]  # fmt: skip
 
@@ -105,6 +106,23 @@ def test_the_examples_have_every_reply_class_and_every_field():
     assert {type(body) for body in EXAMPLES} == defined - {Body}
     for body in EXAMPLES:
         assert body.model_fields_set == type(body).model_fields.keys()
+
+
+@pytest.mark.parametrize(
+    ("key", "fields"), [("intervals", {"low", "high"}), ("peer_help", {"helped_by"})]
+)
+def test_intervals_and_help_leave_only_by_choice_and_only_with_scores(key, fields):
+    def more_than_usual(disclosure, exchange, **options):
+        usual = let_out(Gate(USUAL, exchange, **options).release)["Outcome"]
+        return let_out(Gate(disclosure, exchange, **options).release)["Outcome"] - usual
+
+    chosen = Disclosure(**{key: True})
+    for exchange in ("open", "sealed"):
+        assert more_than_usual(chosen, exchange) == fields
+        assert not more_than_usual(Disclosure(scores=False, **{key: True}), exchange)
+    assert not more_than_usual(chosen, "summed")
+    assert not more_than_usual(chosen, "open", private=True)
+    assert not more_than_usual(Disclosure(epsilon=3, **{key: True}), "open")
 
 
 def test_every_listed_field_exists():

@@ -1,11 +1,13 @@
-"""A party's own report, made from its own folder and nothing else."""
+"""A party's own report of one run, made from its own folder and nothing else."""
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from flower_cl.client.checkpoints import Checkpoints
 from flower_cl.errors import Damaged, SetupError
+from flower_cl.evaluation.audit_log import AuditLog
 from flower_cl.evaluation.changes import Change, change_of, places_of, written, written_interval
 from flower_cl.evaluation.disclosed import Disclosed
 from flower_cl.evaluation.report.cards import Card, importance_bars
@@ -20,7 +22,7 @@ from flower_cl.storage.stores import FolderStore
 
 MOST_CLASSES = 250
 UNFINISHED = (
-    "This run didn't finish here: it was stopped, or is still going. "
+    "This run didn't finish here: it was refused, failed or stopped, or is still going. "
     "The party has no model or score from it."
 )
 OPENINGS = {
@@ -39,6 +41,11 @@ def write_own_report(
     The run may have stopped at any point, even before the folder was made. ``disclosure`` is the
     site's at present, if that is known.
     """
+    return write_page(out or run_folder / "report.html", "own", **shown_of(run_folder, disclosure))
+
+
+def shown_of(run_folder: Path, disclosure: Disclosure | None) -> dict[str, Any]:
+    """The values with which the template "own" is filled in."""
     home = run_folder.resolve().parent
     run = run_folder.resolve().name.removeprefix("run-")
     store = FolderStore(run_folder)
@@ -51,22 +58,22 @@ def write_own_report(
     if "collective" in store.names():
         shares = from_json(store.read("collective")["importances.json"])
         importances[name] = importance_bars(shares, name)
-    disclosed = Disclosed.read(home, run)
+    log = AuditLog(home)
+    disclosed = Disclosed.read(log, run) if log.exists else None
     finished = "model" in store.names() or (disclosed is not None and disclosed.finished)
-    return write_page(
-        out or run_folder / "report.html",
-        "own",
-        name=name,
-        run=run,
-        card=card,
-        kind=_kind(card, store),
-        finished=finished,
-        answer=_answer(card, store) if finished else UNFINISHED,
-        importances=importances,
-        disclosed=disclosed,
-        tally=Tally(FolderStore(home)).totals(),
-        budget=_budget(card, FolderStore(home), disclosure, simulated=disclosed is None),
-    )
+    return {
+        "name": name,
+        "run": run,
+        "card": card,
+        "kind": _kind(card, store),
+        "finished": finished,
+        "answer": _answer(card, store) if finished else UNFINISHED,
+        "importances": importances,
+        "disclosed": disclosed,
+        "unreadable": len(log.unreadable),
+        "tally": Tally(FolderStore(home)).totals(),
+        "budget": _budget(card, FolderStore(home), disclosure, simulated=disclosed is None),
+    }
 
 
 def _kind(card: Card | None, store: FolderStore) -> dict[str, str] | None:

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 
 from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
 from flower_cl.evaluation.concerns import concerns, is_off, watched
+from flower_cl.evaluation.contributions import attendance, helpers
 from flower_cl.evaluation.report import plots
 from flower_cl.evaluation.report.cards import Card, Scale, Shares, importance_bars
 from flower_cl.evaluation.report.templates import write_page
@@ -33,7 +34,6 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
     assessments = read_assessments(runs)
     table = standings([run.summary for run in runs], assessments)
     history = pd.concat([run.metrics().assign(seed=run.summary["seed"]) for run in runs])
-    absences = history.dropna(subset="left_out").groupby(["party", "left_out"], sort=False)
     importances = _mean_importances(runs)
     cost_of_leaving = improvement(first.summary, table["standalone"], table["together"])
     drawn = table[["gain", "low", "high"]].stack().dropna()
@@ -56,7 +56,11 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
         cards=[Card.of(assessments[name], MOST_CLASSES) for name in _chosen(table, assessments)],
         sections=sections(runs, history, importances),
         importances={name: importance_bars(own, name) for name, own in importances.items()},
-        absences=absences["round"].unique().to_dict(),
+        started=first.summary.get("started") or first.about.get("started"),
+        finished=runs[-1].summary.get("finished"),
+        exchange=first.summary.get("exchange", "open"),
+        helpers=helpers(runs, assessments),
+        attendance=attendance(history),
         settings=first.about["settings"],
         versions=first.about["versions"],
     )

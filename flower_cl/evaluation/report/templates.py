@@ -4,13 +4,17 @@ The templates are strings in a module because Flower's app bundle leaves HTML fi
 """
 
 import json
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
+from flower_cl.errors import listing
 from flower_cl.evaluation import changes
+from flower_cl.evaluation.report.statement_template import STATEMENT
 from flower_cl.metrics.builtin import is_loss, title
 from flower_cl.migrations.runs import task_of
 from flower_cl.storage.files import write_atomically
@@ -22,7 +26,7 @@ FRAME = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Did collaborating help? {% block title %}{% endblock %}</title>
+<title>{% block title %}{% endblock %}</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
        max-width: 76rem; margin: 0 auto; padding: 1rem 1rem 4rem; overflow-wrap: anywhere }
@@ -88,6 +92,29 @@ PARTS = """
 
 {% macro alarms(lines) %}
 {% if lines %}<ul class="alarms">{% for line in lines %}<li>{{ line }}{% endfor %}</ul>{% endif %}
+{% endmacro %}
+
+{% macro folded(rows, title) %}
+{% if rows|length > MANY %}
+<details><summary>{{ title }} ({{ rows|length|count }})</summary>{{ caller() }}</details>
+{% else %}{{ caller() }}{% endif %}
+{% endmacro %}
+
+{% macro help(rows, longest, attendance) %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Party<th>Help<th class="roomy"><th class="ends">Lowest to highest<th>Judged by
+<th>Of whom gave it no weight<th class="ends">Of whom kept their own model
+<th>Share of rounds attended
+{% for one in rows %}
+<tr><td>{{ one.party }}<td>{{ one.usual|number(2) }}
+<td class="roomy" style="width: 25%">
+<div class="bar together" style="width: {{ (100 * one.usual / longest)|round(1) }}%"></div>
+<td class="ends">{{ one.lowest|number(2) }} to {{ one.highest|number(2) }}<td>{{ one.judges }}
+<td{% if one.ignored_by %} class="lost"{% endif %}>{{ one.ignored_by }}
+<td class="ends">{{ one.kept_own }}
+<td>{{ attendance[one.party].share|percent if one.party in attendance }}
+{% endfor %}
+</table></div>
 {% endmacro %}
 
 {% macro gain_cells(gain, low, high, places) %}
@@ -226,7 +253,7 @@ own columns. These come from the party's own folder, and were never sent.</p>
 """
 
 RUN = """{% extends "frame" %}
-{% block title %}{{ summary.strategy }}{% endblock %}
+{% block title %}Did collaborating help? {{ summary.strategy }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
 {% set kind = summary|task_kind %}
@@ -235,7 +262,19 @@ RUN = """{% extends "frame" %}
 {% if rounds|min < rounds|max %}{{ rounds|min }} to {% endif -%}
 {{ rounds|max }} round{{ "s" if rounds|max != 1 }},
 {% if "labels" in summary %}{{ summary.labels }} labels bought, {% endif %}
-{% if seeds|length > 1 %}means over seeds{% else %}seed{% endif %} {{ seeds|join(", ") }}.</p>
+{% if seeds|length > 1 %}means over seeds{% else %}seed{% endif %} {{ seeds|join(", ") }}.
+{% if started %}It began on {{ started|moment }}
+{%- if finished %}, and finished on {{ finished|moment }}{% endif %}.
+{% elif finished %}It finished on {{ finished|moment }}.
+{% else %}Its date was not recorded.{% endif %}
+<br>{{ exchange|capitalize }} exchange:
+{% if "epsilon" in summary and exchange == "open" %}the coordinator read each party's noisy votes.
+{% elif exchange == "open" %}the coordinator read every prediction.
+{% elif exchange == "summed" %}the parties read only sums, and the coordinator read none.
+{% elif summary.get("cipher") == "skipped" %}among real sites, only their receivers would read
+predictions. This simulation ran in one process, and skipped the cipher.
+{% else %}predictions were encrypted for the parties that received them.{% endif %}
+</p>
 <p class="answer">{{ verdict.answer }}</p>
 {{ parts.alarms(verdict.alarms) }}
 {% for line in verdict.caveats %}<p>{{ line }}</p>{% endfor %}
@@ -245,6 +284,7 @@ RUN = """{% extends "frame" %}
 {% endif %}
 
 {% if "together" in filled %}
+{% call parts.folded(parties, "Each party's scores") %}
 <div class="scrolls"><table class="numbers">
 <tr><th>Party
 {% if scored %}
@@ -295,12 +335,70 @@ The interval comes from redrawing the scored rows, and scoring both models on ea
 
 {% endif %}
 </p>
+{% endcall %}
+{% endif %}
+
+<h2>Who helped the others?</h2>
+{% set helped = helpers.help %}
+{% if helped %}
+<p class="quiet">A party's help is
+{% if summary.family == "label-sharing" %}how far its predictions moved a receiver's own,
+{% else %}the weight that a receiver gave its predictions, in the rounds in which they arrived,
+{% endif %}
+as a multiple of an even share: 1 is as much as the receiver's average sender, itself included, and
+0 is none. It is the median over the receivers that judged it. It shows whom they relied on, and
+not how much anyone's score rose.
+These are the judgements of {{ helpers.judges }} of the {{ parties|length }} parties
+{%- if helped|length < parties|length %}. None of those judged the
+{{ parties|length - helped|length }} that are not listed{% endif %}.</p>
+{% set longest = [helped[0].usual, 1]|max %}
+{% if helped|length > MANY %}
+<h3>The five that helped most, and the five that helped least</h3>
+{{ parts.help(helped[:5] + helped[-5:], longest, attendance) }}
+{% endif %}
+{% call parts.folded(helped, "Each party's help") %}
+{{ parts.help(helped, longest, attendance) }}
+{% endcall %}
+{% elif exchange == "summed" or "epsilon" in summary %}
+<p class="quiet">The parties saw only sums, so none could judge a single peer.</p>
+{% else %}
+<p class="quiet">No party shared its judgement of its peers. A site does so with
+<code>peer_help = true</code> in its disclosure. Prediction sharing has such a judgement only under
+its default <code>consensus</code>.</p>
+{% endif %}
+
+{% set everyone = attendance.values()|list %}
+{% set absent = everyone|selectattr("away")|sort(attribute="away", reverse=true) %}
+{% if absent or everyone|sum("not_asked") %}
+<h2>Who took part?</h2>
+{% set never = everyone|rejectattr("present")|map(attribute="party")|list %}
+{% set present, away = everyone|sum("present"), everyone|sum("away") %}
+{% set unasked = everyone|sum("not_asked") %}
+<p>On average a party took part in {{ (present / (present + away + unasked))|percent }} of the
+rounds{% if unasked %}, and was not sampled in {{ (unasked / (present + away + unasked))|percent }}
+{%- endif %}.
+{{ absent|length }} of the {{ parties|length }} parties missed a round.
+{% if never %}{{ never|length }} took part in none: {{ never|listing(30) }}.{% endif %}
+</p>
+{% if absent %}
+{% call parts.folded(absent, "Each party that missed a round") %}
+<table><tr><th>Party<th>Took part in<th>Missed<th>Left out because it<th>In rounds
+{% for one in absent %}
+{% for reason, numbers in one.missed.items() %}
+<tr>{% if loop.first %}<td>{{ one.party }}<td>{{ one.present }}<td>{{ one.away }}
+{% else %}<td><td><td>{% endif %}<td>{{ reason }}<td>{{ numbers|ranges }}
+{% endfor %}
+{% endfor %}
+</table>
+{% endcall %}
+{% endif %}
 {% endif %}
 
 {% if risks %}
 <h2>Can the probabilities be believed?</h2>
 <p class="quiet">A model's mean risk should be near the true rate. Log loss is lower for better
 probabilities.</p>
+{% call parts.folded(risks, "Each party's risks") %}
 <div class="scrolls"><table class="numbers">
 <tr><th>Party<th class="ends">Risk of<th>True rate<th>Mean risk alone<th>Mean risk together
 <th>Log loss alone<th>Log loss together<th class="ends">In log loss
@@ -315,6 +413,7 @@ probabilities.</p>
 <td class="ends">{{ parts.badge(change) }}
 {% endfor %}
 </table></div>
+{% endcall %}
 {% endif %}
 
 {% if cards %}
@@ -327,6 +426,7 @@ Of {{ assessed }} parties, here are the {{ cards|length }} with the most concern
 For any other, run <code>flower-cl report FOLDER --party NAME</code>.
 {% endif %}
 </p>
+{% call parts.folded(cards, "Each party's figures") %}
 {% for card in cards %}
 <section class="card">
 <h3>{{ card.own.party }} {{ parts.badge(card.change, card.concerns) }}</h3>
@@ -335,6 +435,7 @@ For any other, run <code>flower-cl report FOLDER --party NAME</code>.
 {{ parts.details(card) }}
 </section>
 {% endfor %}
+{% endcall %}
 {% endif %}
 
 <h2>Diagnostics</h2>
@@ -352,15 +453,6 @@ For any other, run <code>flower-cl report FOLDER --party NAME</code>.
 {% if importances.values()|select|list %}
 <h3>Variable importances</h3>
 {{ parts.reliance(importances) }}
-{% endif %}
-
-{% if absences %}
-<h3>Left out</h3>
-<table><tr><th>Party<th>Because it<th>In rounds
-{% for (name, reason), rounds in absences.items() %}
-<tr><td>{{ name }}<td>{{ reason }}<td>{{ rounds|join(", ") }}
-{% endfor %}
-</table>
 {% endif %}
 
 <h3>Bytes sent</h3>
@@ -391,7 +483,7 @@ These are the messages' contents, without Flower's own framing.</p>
 """
 
 OWN = """{% extends "frame" %}
-{% block title %}{{ name }}{% endblock %}
+{% block title %}Did collaborating help? {{ name }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
 {% if finished %}<h1>Did collaborating help {{ name }}?</h1>
@@ -425,9 +517,11 @@ the party keeps and can use by itself.
 {% else %}
 <p>Its audit log has {{ disclosed.replies|count }}
 {{ "reply" if disclosed.replies == 1 else "replies" }} in this run,
-each sent under the party's name. The file audit.jsonl and the folder audit/ hold them in full.</p>
-{% if disclosed.unreadable %}
-{{ parts.alarms([disclosed.unreadable ~ " of the log's lines can't be read, and aren't counted."])}}
+each sent under the party's name. The file audit.jsonl and the folder audit/ hold them in full.
+For a statement over all its runs, with what others could learn, run
+<code>flower-cl report site.toml</code>.</p>
+{% if unreadable %}
+{{ parts.alarms([unreadable ~ " of the log's lines can't be read, and aren't counted."]) }}
 {% endif %}
 <div class="scrolls"><table class="numbers"><tr><th>What left the site<th>In replies<th>Size
 {% for what, sent in disclosed.sent.items() %}
@@ -456,8 +550,7 @@ counts, and whether its model was pretrained or it has no labels.
 {% if card %}
 <div><h3>Its disclosure settings</h3><table>
 {% for key, value in card.own.disclosure.items() if value is not none %}
-{% if (key != "decimals" or card.own.disclosure.predictions == "rounded")
-   and (key != "delta" or card.own.disclosure.epsilon) %}
+{% if is_in_effect(key, card.own.disclosure) %}
 <tr><th>{{ key }}<td>{{ value|json }}
 {% endif %}
 {% endfor %}
@@ -478,7 +571,7 @@ counts, and whether its model was pretrained or it has no labels.
 """
 
 COMPARISON = """{% extends "frame" %}
-{% block title %}A comparison{% endblock %}
+{% block title %}Did collaborating help? A comparison{% endblock %}
 {% block body %}
 <h1>Where does the gain come from?</h1>
 <p class="quiet">{{ comparison.heading }}</p>
@@ -504,16 +597,32 @@ also over the parties, lies above zero.</p>
 {% endblock %}
 """
 
-TEMPLATES = {"frame": FRAME, "parts": PARTS, "run": RUN, "own": OWN, "comparison": COMPARISON}
+TEMPLATES = {
+    "frame": FRAME,
+    "parts": PARTS,
+    "run": RUN,
+    "own": OWN,
+    "statement": STATEMENT,
+    "comparison": COMPARISON,
+}
 
 
 DASH = "\N{EN DASH}"
+MANY = 30
+"""A table with more parties than this is folded away, until the reader opens it."""
 
 
 def write_page(path: Path, template: str, **shown: Any) -> Path:
     """Fill in one of the ``TEMPLATES`` with the values ``shown``, and write it to ``path``."""
-    write_atomically(path, _environment().get_template(template).render(**shown).encode())
+    page = _environment().get_template(template).render(**shown)
+    write_atomically(path, page.encode(errors="replace"))
     return path
+
+
+def body_of(template: str, **shown: Any) -> Markup:
+    """Fill in only the body of one of the ``TEMPLATES``, to be put inside another page."""
+    page = _environment().get_template(template)
+    return Markup("".join(page.blocks["body"](page.new_context(shown))))
 
 
 @cache
@@ -535,9 +644,28 @@ def _environment() -> jinja2.Environment:
         "change": changes.change_of,
         "places": changes.places_of,
         "decimals": changes.decimals_for,
+        "listing": listing,
+        "ranges": changes.as_ranges,
+        "cited": changes.cited,
+        "moment": partial(_in_utc, form="%Y-%m-%d %H:%M UTC"),
+        "minute": partial(_in_utc, form="%Y-%m-%d %H:%M"),
+        "day": partial(_in_utc, form="%Y-%m-%d"),
     }
+    environment.globals |= {"MANY": MANY, "is_in_effect": _is_in_effect}
     environment.globals["interval"] = partial(changes.written_interval, missing="")
     return environment
+
+
+def _is_in_effect(key: str, disclosure: dict[str, Any]) -> bool:
+    """Whether a key of a disclosure has any effect, given the others."""
+    if key == "decimals":
+        return disclosure.get("predictions") == "rounded"
+    return key != "delta" or bool(disclosure.get("epsilon"))
+
+
+def _in_utc(time: datetime | str, form: str) -> str:
+    when = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return when.astimezone(UTC).strftime(form)
 
 
 def _percent(share: float | None) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from flower_cl.client.admission import check_own_function
 from flower_cl.client.base import Archives, Client
 from flower_cl.client.limits import check_batch, check_classes
-from flower_cl.client.local import assessment_archive
+from flower_cl.client.local import assessment_archive, interval_to_share, with_help
 from flower_cl.client.start_from import Inheritance, pool_landmarks
 from flower_cl.client.task_check import check_task
 from flower_cl.core.arrays import Floats
@@ -31,7 +31,7 @@ from flower_cl.methods.label_sharing.messages import (
     on_topic,
 )
 from flower_cl.methods.label_sharing.queries import Sampling, SamplingName, rank
-from flower_cl.metrics.peers import PartyLog
+from flower_cl.metrics.peers import PartyLog, help_by_influence
 from flower_cl.party import Party, check_columns, holdings_of
 from flower_cl.privacy.disclosure import VIEWS_OF_A_POOL
 from flower_cl.privacy.gate import Gate
@@ -46,7 +46,7 @@ from flower_cl.protocol.replies import (
     Sent,
 )
 from flower_cl.protocol.requests import Hello, Request, RunConfig
-from flower_cl.storage.files import Files
+from flower_cl.storage.files import Files, from_json
 from flower_cl.storage.stores import Store
 from flower_cl.tasks.classification import Classification
 
@@ -211,10 +211,12 @@ class LabelClient(Client[LabelConfig]):
 
     def finish(self) -> tuple[Outcome, Archives]:
         outcome, archives = self.local.finish()
+        shares = from_json(archives["collective"]["importances.json"])
+        outcome = with_help(self.local, outcome, help_by_influence(self.party.name, shares))
         archives |= assessment_archive(self.local, outcome)
         if self.log:
             archives["listening"] = self.log.dump()
-        return outcome, archives
+        return outcome.model_copy(update=interval_to_share(self.local, outcome)), archives
 
     def provenance(self, model: Files, outcome: Outcome) -> dict[str, Any]:
         held = self.local.held

@@ -8,7 +8,7 @@ from flower_cl.client.admission import check_own_function, pool_rows_left
 from flower_cl.client.base import Archives, Client
 from flower_cl.client.checkpoints import START_AGAIN
 from flower_cl.client.limits import check_classes
-from flower_cl.client.local import assessment_archive
+from flower_cl.client.local import assessment_archive, interval_to_share, with_help
 from flower_cl.client.start_from import Inheritance
 from flower_cl.client.task_check import check_labels, check_task, known_classes, offered_classes
 from flower_cl.errors import Damaged, SetupError
@@ -49,7 +49,7 @@ class PredictionClient(Client[PredictionConfig]):
 
     Attributes
     ----------
-    log : its weights for its peers and a sample of what it sent, for a simulation's report.
+    log : its weights for its peers and a sample of what it sent, for the report.
     """
 
     def __init__(self, party: Party, config: PredictionConfig, store: Store) -> None:
@@ -75,6 +75,7 @@ class PredictionClient(Client[PredictionConfig]):
         if isinstance(request, TrainRequest):
             received = self._receive(request.incoming, exchange)
             targets = self.local.aggregate(received, request.made_in, self.log)
+            self._note_even_shares(received)
         else:
             targets = BlockTargets(request.spans, request.targets)
 
@@ -104,6 +105,14 @@ class PredictionClient(Client[PredictionConfig]):
             by_sender = {name: x for name, x in opened.items() if x is not None}
             received.append(Received(part.span, part.edges, by_sender))
         return received
+
+    def _note_even_shares(self, received: list[Received]) -> None:
+        """Count what its peers' help is measured against. Only the default rule judges them."""
+        if not (received and aggregator_of(self.party, self.config).rates_peers):
+            return
+        for part in received:
+            edges = {name: edge for name, edge in part.edges.items() if name in part.by_sender}
+            self.log.offered(edges, len(self.config.schedule.rows(*part.span)))
 
     def _read(self, rows: int, sender: str, sent: Predictions) -> SenderPredictions | None:
         return None if sent.is_untrained else read_predictions(sent, rows, self.config)
@@ -202,6 +211,8 @@ class PredictionClient(Client[PredictionConfig]):
     def finish(self) -> tuple[Outcome, Archives]:
         """Choose the final model, and self-train it. What self-training adds is never sent."""
         sent, archives = self.local.finish()
+        sent = with_help(self.local, sent, self.log.help_by_sender())
+        interval = interval_to_share(self.local, sent)
         own, archives = self.local.self_train(sent, archives)
         archives |= assessment_archive(self.local, own)
         if self.log:
@@ -210,7 +221,7 @@ class PredictionClient(Client[PredictionConfig]):
             rounds = [] if self._sums is None else self._sums.state.scores
             disclosed = self.party.disclosure.scores
             archives["scores"] = dump_own_scores(own.model_dump(), rounds, disclosed)
-        return sent, archives
+        return sent.model_copy(update=interval), archives
 
     def provenance(self, model: Files, outcome: Outcome) -> dict[str, Any]:
         held_back = None if outcome.kept_own else self.local.alone.held_back
