@@ -54,7 +54,7 @@ def profile(
     hello: Hello, context: RequestContext, party: Party, began: RunConfig | None
 ) -> Profile:
     """Describe the party for a run. If that is being resumed, it ``began`` with that config."""
-    _check_request(party, hello, hello.method)
+    check_request(party, hello, hello.method)
     party = as_matched(party, hello)
     told: Profile = client_class(hello.method).describe(party, hello, context, began)
     may_tell = told.classes and party.disclosure.scores  # it comes from the test rows, as they do
@@ -66,7 +66,7 @@ def profile(
 def admit(config: RunConfig, context: RequestContext) -> RunConfig:
     """Check the config of a new run, charge for its rows, and return it as the party keeps it."""
     kind: type[Client[Any]] = client_class(config.method)
-    _check_request(context.party, config, config.method)
+    check_request(context.party, config, config.method)
     party = kind.with_pool(context.party, context.store, config)
     if config.match != "rows":
         warn_if_ids_are_a_column(party.name, holdings_of(party))
@@ -106,7 +106,8 @@ def pool_rows_left(party: Party, tally: Tally) -> int | None:
     return left
 
 
-def _check_request(party: Party, request: Hello | RunConfig, method: str) -> None:
+def check_request(party: Party, request: Hello | RunConfig, method: str) -> None:
+    """Refuse a run that the party's disclosure rules out, whatever its rows are."""
     check_exchange(party, method, request.exchange)
     needs_ids = METHODS[method].sends_ids or request.match == "common-ids"
     if needs_ids and not party.disclosure.ids:

@@ -30,7 +30,7 @@ MOST_REPEATS = 10
 
 
 def _now() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
+    return datetime.now(UTC)
 
 
 class Terms(BaseModel):
@@ -69,7 +69,7 @@ class Usage(BaseModel):
     sequence : the highest sequence number among those.
     recent : the latest requests' sequence numbers and hashes. Their replies are saved.
     opened : the stages whose config it has accepted.
-    config : the hash of the latest config.
+    rows : the fingerprint of the pool, or the batch, about which it has answered.
     vote : the hash of the one question for which it spends privacy budget.
     """
 
@@ -78,7 +78,7 @@ class Usage(BaseModel):
     sequence: int = 0
     recent: list[tuple[int, str]] = []
     opened: list[str] = []
-    config: str = ""
+    rows: str = ""
     vote: str = ""
 
 
@@ -153,21 +153,19 @@ class Approvals:
 
     @contextmanager
     def editing(self) -> Iterator[list[Approval]]:
-        """Yield all of them under a lock, and save the list's changes even if the block raises."""
+        """Yield all of them under a lock, and then save the changes to the list."""
         make_folder(self._folder)
         with FileLock(self._folder / ".lock"):
             approvals = self.read()
             before = {x.code: x.model_dump(mode="json") for x in approvals}
-            try:
-                yield approvals
-            finally:
-                # An approval ends before the one that replaces it begins, in case of a crash.
-                for approval in sorted(approvals, key=lambda x: x.state == "approved"):
-                    document = approval.model_dump(mode="json")
-                    if before.pop(approval.code, None) != document:
-                        write_json(self._folder / f"{approval.code}.json", document)
-                for code in before:
-                    (self._folder / f"{code}.json").unlink(missing_ok=True)
+            yield approvals
+            # An approval ends before the one that replaces it begins, in case of a crash.
+            for approval in sorted(approvals, key=lambda x: x.state == "approved"):
+                document = approval.model_dump(mode="json")
+                if before.pop(approval.code, None) != document:
+                    write_json(self._folder / f"{approval.code}.json", document)
+            for code in before:
+                (self._folder / f"{code}.json").unlink(missing_ok=True)
 
     def answer(self, code: str, *, approved: bool, shown: str) -> None:
         """Record the owner's answer to the proposal that was ``shown``."""

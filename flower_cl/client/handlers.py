@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from logging import INFO
@@ -14,7 +15,9 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.logger import log
 
+from flower_cl.client.approval import Approvals
 from flower_cl.client.checkpoints import Checkpoint, Checkpoints
+from flower_cl.client.consent import Consent, Withheld, approval_for
 from flower_cl.client.dispatcher import Dispatcher
 from flower_cl.client.limits import check_disk, check_memory
 from flower_cl.client.logs import audit, log_error
@@ -26,6 +29,7 @@ from flower_cl.party import Party
 from flower_cl.privacy.budget import Budget
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.privacy.gate import Gate, Released
+from flower_cl.privacy.in_force import InForce
 from flower_cl.privacy.tally import Tally
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import ACTION, Header, from_records, size, to_files, to_records
@@ -102,12 +106,17 @@ def register(app: ClientApp, handler: Callable[[Message, Context], Message]) -> 
 
 @dataclass
 class _Incoming:
-    """What is known of a message so far, by which even a refusal can be addressed."""
+    """What is known of a message so far, by which even a refusal can be addressed.
+
+    ``is_approved`` says that the request has passed the checks of a site that needs approval.
+    """
 
     root: Path | None = None
     name: str = ""
     header: Header = field(default_factory=Header)
     late_keys: dict[str, RunKey] = field(default_factory=dict)
+    in_force: InForce = field(default_factory=InForce)
+    is_approved: bool = False
 
     @property
     def home(self) -> Path | None:
@@ -149,13 +158,16 @@ class Handler:
         incoming = _Incoming()
         try:
             released = self._answer(message.content, context, incoming)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit) as raised:
+            error: BaseException = raised
             if isinstance(error, Refusal):
                 incoming.name = incoming.name or error.party
+            if self.needs_approval and not incoming.is_approved:
+                error = _before_approval(error, message.content, incoming)
             released = _declined(error)
-            has_space = not (isinstance(error, Refusal) and error.code == "disk-full")
-            log_error(incoming.home, error, at_length=has_space)
-            if not has_space:
+            is_waiting = isinstance(error, Withheld) and error.code == "approval"
+            log_error(incoming.home, error, at_length=_is_kept(error) and not is_waiting)
+            if not _is_kept(error):
                 return Message(self._content(released, incoming), reply_to=message)
         content = self._recorded(released, incoming)
         if isinstance(released.body, Outcome):
@@ -185,24 +197,42 @@ class Handler:
         incoming.name = party.name
         home = self._home(root / folder_name(party.name))
         try:
-            incoming.header, request = from_records(content)
+            request = _request_in(content, incoming)
+            if self.audited:
+                incoming.in_force = InForce.of(request, party.disclosure)
+            digest = content_hash(*to_files(content).values())
+            consent = self._consent(party, incoming, request, digest)
         finally:  # a full folder has no space to log a bad request either
-            check_disk(party, home)
-        if isinstance(request, WithKeys):
-            incoming.late_keys, request = request.keys, request.request
-        if not isinstance(request, Request):
-            raise Malformed("a reply in place of a request")
+            if incoming.is_approved or not self.needs_approval:
+                check_disk(party, home)
 
         check_memory(party, size(content))
-        digest = content_hash(*to_files(content).values())
         dispatcher = self._dispatcher(party, context, incoming, home, digest)
         released = dispatcher.answer(request)
+        if consent is not None:
+            consent.note_answered(request)
         key = (party.name, incoming.header.run)
         if dispatcher.latest is not None and self.live is not None:
             self.live[key] = dispatcher.latest
         elif dispatcher.latest is not None and self.warm:
             self._written = {key: dispatcher.latest}
         return released
+
+    def _consent(
+        self, party: Party, incoming: _Incoming, request: Request, digest: str
+    ) -> Consent | None:
+        """Hold the request to the owner's approval, if the site needs one."""
+        if not self.needs_approval:
+            return None
+        assert incoming.root is not None
+        header = incoming.header
+        store = self._run_store(incoming.root, party.name, header.run)
+        latest = (self._written if self.live is None else self.live).get((party.name, header.run))
+        home = incoming.root / folder_name(party.name)
+        consent = Consent(party, header, home, store, self.tell_owner)
+        consent.check(request, digest, latest.client.config if latest else None)
+        incoming.is_approved = True
+        return consent
 
     def _home(self, folder: Path) -> Store:
         """Open the folder with all that the party keeps, over all runs."""
@@ -259,11 +289,45 @@ class Handler:
         if not self.audited or incoming.home is None:
             return content
         try:
-            audit(incoming.home, self._header(incoming), content)
+            audit(incoming.home, self._header(incoming), content, incoming.in_force)
         except OSError as error:
             log_error(None, error)
             return self._content(_release(Declined(code="error")), incoming)
         return content
+
+
+def _request_in(content: RecordDict, incoming: _Incoming) -> Request:
+    incoming.header, request = from_records(content)
+    if isinstance(request, WithKeys):
+        incoming.late_keys, request = request.keys, request.request
+    if not isinstance(request, Request):
+        raise Malformed("a reply in place of a request")
+    return request
+
+
+def _before_approval(
+    error: BaseException, content: RecordDict, incoming: _Incoming
+) -> BaseException:
+    """The error to answer with, for a request that isn't approved. Its code tells nothing of rows.
+
+    That a site can't read its own files is told only in a run that its owner has approved.
+    """
+    if isinstance(error, Withheld):
+        return error
+    if isinstance(error, Malformed):
+        return Withheld("bad-request", f"It was sent {error}.")
+    with suppress(Malformed, SetupError, OSError):
+        incoming.header, _ = from_records(content)
+        if incoming.home and approval_for(Approvals(incoming.home).read(), incoming.header.run):
+            return error
+    return Withheld("approval", f"It can't show its owner a proposal until this is mended: {error}")
+
+
+def _is_kept(error: BaseException) -> bool:
+    """Whether an error and its reply go into the site's logs, which a coordinator must not fill."""
+    if isinstance(error, Withheld):
+        return error.is_news
+    return not (isinstance(error, Refusal) and error.code == "disk-full")
 
 
 def _declined(error: BaseException) -> Released:

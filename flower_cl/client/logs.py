@@ -10,6 +10,7 @@ from pathlib import Path
 from flwr.app import RecordDict
 
 from flower_cl.errors import SetupError
+from flower_cl.privacy.in_force import InForce
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.records import Header, to_files
 from flower_cl.storage.files import FORMAT, append_line, content_hash, write_atomically
@@ -32,7 +33,7 @@ def log_error(folder: Path | None, error: BaseException, *, at_length: bool = Tr
 
     if folder is not None:
         with suppress(OSError):  # the error may itself be a full disk
-            write_atomically(folder / "last_error.txt", summary.encode(errors="replace"))
+            _replace_if_changed(folder / "last_error.txt", summary.encode(errors="replace"))
             if at_length:
                 _append_traceback(folder / "errors.log", error)
             return
@@ -48,7 +49,7 @@ def last_traceback(folder: Path) -> str:
     return log[log.rfind("\n\n\n") + 1 :]
 
 
-def audit(folder: Path, header: Header, content: RecordDict) -> None:
+def audit(folder: Path, header: Header, content: RecordDict, in_force: InForce) -> None:
     """Record a reply on the disk before it leaves: a line of JSON, and a file for each array."""
     files = to_files(content)
     kind = files.pop("kind").decode()
@@ -59,7 +60,14 @@ def audit(folder: Path, header: Header, content: RecordDict) -> None:
         write_atomically(folder / saved, array)
         arrays[name.removesuffix(".npy")] = saved
     entry = {"format": FORMAT, "time": _now(), **header.model_dump(), "kind": kind, "body": body}
-    append_line(folder / "audit.jsonl", json.dumps(entry | {"arrays": arrays}).encode())
+    entry |= {"arrays": arrays, "in_force": in_force.as_logged()}
+    append_line(folder / "audit.jsonl", json.dumps(entry).encode())
+
+
+def _replace_if_changed(path: Path, content: bytes) -> None:
+    """Spare the disk a write, since a site that awaits approval is asked every few seconds."""
+    if not path.exists() or path.read_bytes() != content:
+        write_atomically(path, content)
 
 
 def _append_traceback(path: Path, error: BaseException) -> None:

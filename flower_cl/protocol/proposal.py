@@ -7,7 +7,7 @@ field. A new setting is then proposed, shown and enforced with no further code.
 import importlib
 from collections.abc import Iterator
 from itertools import chain
-from typing import Annotated, TypeAlias, TypeGuard, get_args
+from typing import Annotated, Literal, TypeAlias, TypeGuard, get_args
 
 from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
@@ -28,6 +28,7 @@ LEFT_OPEN = frozenset(
 )
 """The fields of a config that a proposal need not fix, since they wait for the parties' answers."""
 
+Bound: TypeAlias = Literal["rounds", "steps", "epochs", "block", "batch_size"]
 Key: TypeAlias = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,40}$")]
 Value: TypeAlias = bool | int | float | Annotated[str, Field(max_length=LONGEST_TEXT)] | None
 
@@ -40,15 +41,16 @@ class Proposal(Body):
     Attributes
     ----------
     settings : the values that fields of the config will have, at whatever depth.
-    most : upper bounds on other fields, and on the run's "rounds" and "steps". A run that is
-        measured in passes over the pool has "epochs" and the steps in a "block" instead.
+    most : upper bounds on the run's "rounds" and "steps", and on a "batch_size" that a small pool
+        would lower. A run that is measured in passes over the pool has "epochs" instead, and the
+        steps in a "block".
     labels : how many the coordinator means to buy, which no site can check.
     nonce : tells one joint scoring from the next, since each has the id of the trained run.
     """
 
     parties: Annotated[list[Name], Field(max_length=MAX_PARTIES)]
     settings: dict[Key, Value] = Field(default={}, max_length=MOST_SETTINGS)
-    most: dict[Key, Natural | NonNegative] = Field(default={}, max_length=MOST_SETTINGS)
+    most: dict[Bound, Natural | NonNegative] = Field(default={})
     labels: Natural | None = None
     nonce: Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")] = ""
 

@@ -1,5 +1,6 @@
 """The coordinator's side of joint scoring: it relays each party's level 1, once."""
 
+import secrets
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from flower_cl.methods.joint_scoring.messages import (
     ScoringConfig,
 )
 from flower_cl.methods.label_sharing.messages import BYTES_PER_CLASS, check_level_one
+from flower_cl.protocol.proposal import Proposal
 from flower_cl.protocol.requests import Delivery, Hello
 from flower_cl.server.id_matching import IdMatching
 from flower_cl.server.matching import check_id_columns
@@ -28,12 +30,20 @@ class ScoringRun:
     """One scoring of a batch. It has no folder and no checkpoint: one that breaks is run again."""
 
     def __init__(
-        self, grid: Grid, trained: RunFolder, exchange: ExchangeName, deadline: float, wait: float
+        self,
+        grid: Grid,
+        trained: RunFolder,
+        exchange: ExchangeName,
+        deadline: float,
+        wait: float,
+        approval_wait: float,
     ) -> None:
         self._senders: dict[str, list[str]] = trained.summary["hears"]
         names = list(self._senders)
-        nodes = Nodes(grid, names, trained.id, Hello(method=METHOD, exchange=exchange))
-        tolerance = FaultTolerance(len(names), deadline, wait)
+        proposal = Proposal(parties=sorted(names), nonce=secrets.token_hex(16))
+        hello = Hello(method=METHOD, exchange=exchange, proposal=proposal)
+        nodes = Nodes(grid, names, trained.id, hello)
+        tolerance = FaultTolerance(len(names), deadline, wait, approval_wait)
         nodes.meet(tolerance)
 
         matching = IdMatching(nodes, tolerance)

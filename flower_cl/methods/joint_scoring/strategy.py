@@ -12,14 +12,14 @@ from flwr.common.logger import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from flower_cl.core.settings import NonNegative, Positive, check_fields
+from flower_cl.core.settings import NonNegative, Positive, Stated, check_fields, is_stated
 from flower_cl.errors import SetupError
 from flower_cl.methods.joint_scoring.server import ScoringRun
 from flower_cl.storage.run_folder import RunFolder
 
 
 @dataclass(kw_only=True, eq=False)
-class JointScoring(Strategy):
+class JointScoring(Strategy, Stated):
     """Each party scores its ``batch`` with its peers' level 1, and writes the scores to its folder.
 
     Parameters
@@ -44,7 +44,8 @@ class JointScoring(Strategy):
         trained = RunFolder.open(Path(self.trained))
         if trained.summary["family"] != "label-sharing":
             raise SetupError(f"{self.trained} is not a label-sharing run.")
-        run = ScoringRun(grid, trained, self.exchange, self.deadline, self.wait)
+        approval_wait = 0.0 if is_stated(self, "wait") else self.deadline
+        run = ScoringRun(grid, trained, self.exchange, self.deadline, self.wait, approval_wait)
         self._run = run
         try:
             self.summary()
