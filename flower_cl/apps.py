@@ -95,6 +95,13 @@ def _site_membership(context: Context) -> Membership | None:
 
 def _site_party(context: Context) -> Party:
     site = _site(context)
+    if site.file.approve:
+        raise Refusal(
+            "setup",
+            "Its file has approve = true, which a SuperNode can't enforce, since it runs whatever "
+            f"code it is sent. Stop the SuperNode, and run: flower-cl join {site.path}",
+            party=site.file.name,
+        )
     try:
         return site.party()
     except Exception as error:

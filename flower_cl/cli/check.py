@@ -117,6 +117,10 @@ def _check_site(path: Path, problems: Problems) -> list[Party]:
     site = Site.read(path, problems)
     if site.state.is_file():
         problems.add(f"state: {site.state} is a file, not a folder.")
+    if site.file.approve and site.file.consortium is None:
+        problems.add("approve = true holds only under flower-cl join, which needs a consortium.")
+    elif site.file.approve:
+        output.print(f"{site.file.name}: Each run waits for flower-cl approve {path}")
     with problems.noting():
         party = _as_read(site.party())
         _try_alone(party)

@@ -5,23 +5,19 @@ from collections.abc import Sequence
 
 from flower_cl.data.labels import Label, encode
 from flower_cl.party import Party
+from flower_cl.privacy.remaining import MEGABYTE, counted_bytes
 from flower_cl.protocol.replies import Refusal
 from flower_cl.storage.stores import Store
 
-MEGABYTE = 10**6
 WORKING_COPIES = 4
 """Of a block's float32 predictions, beside one for each sender."""
-MADE_FROM_ROWS = ("model", "assessment", "scores", "report", "failure")
-"""At a site that votes these files don't count, lest the point of refusal tell their size."""
 
 
 def check_disk(party: Party, home: Store) -> None:
     """Refuse to write more, once the party keeps as much as it may."""
     if party.limits is None:
         return
-    votes = party.disclosure.epsilon is not None or "budget" in home.names()
-    uncounted = MADE_FROM_ROWS if votes else ()
-    if home.size(without=uncounted) > party.limits.disk_mb * MEGABYTE:
+    if counted_bytes(home, party.disclosure) > party.limits.disk_mb * MEGABYTE:
         raise Refusal(
             "disk-full",
             f"It keeps more than its limit, disk_mb = {party.limits.disk_mb:,}. "

@@ -197,7 +197,8 @@ class Statement:
     @property
     def unapproved(self) -> list[int]:
         """The runs in which the site told of its rows or pool, with no approval on record."""
-        approved = {x.run for x in self.approvals if any(answer.approved for answer in x.answers)}
+        given = [x for x in self.approvals if any(answer.approved for answer in x.answers)]
+        approved = {attempt.run for approval in given for attempt in approval.attempts}
         told = (run for run in self.runs if run.disclosed.exposed.keys() - ABOUT_NO_ROWS)
         return [run.number for run in told if run.id not in approved]
 

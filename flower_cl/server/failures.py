@@ -47,7 +47,7 @@ DECLINED: dict[Code, str] = {
     "other-rows": "has a pool with no ids, and with other rows than in the earlier run",
     "pool": "has the wrong kind of pool for this run, real or synthetic, as its own log explains",
     "private-only": "has a privacy budget, and so takes part only in private sharing",
-    "refused": "won't take part, since its owner has refused the run",
+    "refused": "won't take part, since its owner has refused the run, or approved other settings",
     "repeated-ids": "has rows with a repeated id: {count}",
     "rewound": f"refused to answer a request a second time: {START_AGAIN}",
     "row-cap": "was asked about more rows than it answers for",

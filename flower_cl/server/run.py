@@ -25,7 +25,7 @@ from flower_cl.metrics.builtin import MetricName
 from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.metrics.scoring import agreed_name
 from flower_cl.migrations.checkpoints import upgraded_progress
-from flower_cl.protocol.packing import check_scores
+from flower_cl.protocol.outcome import check_outcome
 from flower_cl.protocol.replies import Outcome, Profile
 from flower_cl.protocol.requests import (
     Finish,
@@ -364,8 +364,7 @@ class Run(ABC, Generic[T]):
 
     def _check(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(reply, Outcome):
-            scores = (reply.alone, reply.together, reply.standalone, reply.base)
-            check_scores(self.config.metric, *scores, validation=reply.scored_on == "validation")
+            check_outcome(reply, name, self.names, self.config.metric)
         else:
             self.check_reply(name, request, reply)
 

@@ -42,7 +42,7 @@ from flower_cl.server.journal import Journal
 from flower_cl.server.matching import check_same_pool
 from flower_cl.server.nodes import FaultTolerance, Nodes
 from flower_cl.server.origin import Origin, check_same_origin, take_over
-from flower_cl.server.proposal import propose
+from flower_cl.server.proposal import Plan, propose
 from flower_cl.server.run import Run, RunContext, exchange_so_far
 from flower_cl.server.tracking.base import Heading, Tracker
 from flower_cl.server.tracking.trackers import (
@@ -259,6 +259,10 @@ class Collaboration(Strategy, Stated):
         """The request that asks each node which party it is."""
         return Hello(method=self.method, exchange=self.exchange)
 
+    def _plan(self, num_rounds: int | None) -> Plan:
+        """What a site's owner approves, beside the settings that the config has by their names."""
+        return Plan()
+
     def _compare(self, profiles: dict[str, Profile]) -> None:
         """Refuse parties that can't be in one run: by default, those whose pools differ."""
         check_same_pool(profiles, "rows")
@@ -348,10 +352,13 @@ class Collaboration(Strategy, Stated):
         timeout: float | None,
     ) -> Run[Any]:
         names = list(self.parties or ())
-        hello = self._hello().model_copy(update={"proposal": propose(self.settings(num_rounds))})
+        hello = self._hello()
+        origin = Origin.recorded(journal)
+        settings = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        proposal = propose(hello, settings, self._plan(num_rounds), origin)
+        hello = hello.model_copy(update={"proposal": proposal})
         if self._skips_cipher and exchange_so_far(saved, journal) in {None, "open"}:
             hello = hello.model_copy(update={"exchange": "open"})
-        origin = Origin.recorded(journal)
         if origin is not None and saved is None:
             hello = hello.model_copy(update={"start_from": origin.run})
         context = RunContext(

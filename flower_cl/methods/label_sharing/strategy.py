@@ -20,6 +20,7 @@ from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
 from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import common_ids
+from flower_cl.server.proposal import Plan
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import FREE_ON_RESUME, Collaboration
 from flower_cl.tasks.classification import Classification
@@ -66,6 +67,19 @@ class LabelSharing(LabelingSettings, Collaboration):
             self.answers = [self.answers]
         super().__post_init__()
 
+    @property
+    def _metric(self) -> Any:
+        return self.metric or "auc"
+
+    def _plan(self, num_rounds: int | None) -> Plan:
+        """Allow twice the planned rounds, since skipped rows make a run longer."""
+        rounds = 2 * math.ceil(self.budget / self.batch_size)
+        return Plan(
+            {"level_two": self._level_two, "metric": self._metric},
+            {"rounds": rounds if num_rounds is None else num_rounds, "batch_size": self.batch_size},
+            labels=self.budget,
+        )
+
     def _hello(self) -> Hello:
         if self.match == "common-ids":
             return Hello(method=self.method, exchange=self.exchange, match=self.match)
@@ -84,7 +98,7 @@ class LabelSharing(LabelingSettings, Collaboration):
         classes = context.classes(self.classes)
         config = LabelConfig(
             **self._common_config(context, classes),
-            metric=context.metric(self.metric or "auc", Classification(classes)),
+            metric=context.metric(self._metric, Classification(classes)),
             calibrate=self.calibrate,
             level_two=self._level_two,
             rounds=rounds,

@@ -34,6 +34,7 @@ from flower_cl.protocol.requests import Hello, Match
 from flower_cl.server.absences import Absences
 from flower_cl.server.classes import classes_of
 from flower_cl.server.matching import check_same_pool, common_rows
+from flower_cl.server.proposal import Plan
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import Collaboration
 from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
@@ -139,6 +140,21 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     def _task(self) -> TaskName:
         return self.task or DEFAULT_TASK
 
+    @property
+    def _uses_class_counts(self) -> bool:
+        return self.balance or self.consensus not in ("score", "even", "agreement")
+
+    def _plan(self, num_rounds: int | None) -> Plan:
+        derived = {
+            "class_counts": self._uses_class_counts,
+            "blending": self._blending,
+            "sharpening": self._sharpening,
+        }
+        rounds, epochs = self._length(num_rounds)
+        if rounds is None:
+            return Plan(derived, {"epochs": float(epochs or 0), "block": self.block})
+        return Plan(derived, {"rounds": rounds, "steps": rounds * self.block})
+
     def _hello(self) -> Hello:
         return Hello(
             method=self.method,
@@ -180,7 +196,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             rows=rows,
             steps=self._steps(context, rows),
             stops_early=self._stops_early(context),
-            class_counts=self.balance or self.consensus not in ("score", "even", "agreement"),
+            class_counts=self._uses_class_counts,
             aggregator=None if applied_here else aggregator,
         )
         plan = RoundPlan(self.block, self.test_every, self.fraction_train)
@@ -232,15 +248,16 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             return False
         return self.graph is None or context.peers.is_complete
 
+    def _length(self, num_rounds: int | None) -> tuple[int | None, float | None]:
+        """The run's rounds or epochs, as first given: by ``start``, the settings, or default."""
+        lengths = [(num_rounds, None), (self.rounds, self.epochs)]
+        return next((x for x in lengths if x != (None, None)), self._usual_length)
+
     def _steps(self, context: RunContext, rows: int) -> int:
-        """The run's steps, by the first length given: by ``start``, the settings, or default."""
-        lengths = [(context.num_rounds, None), (self.rounds, self.epochs), self._usual_length]
-        for rounds, epochs in lengths:
-            if rounds is not None:
-                return int(rounds * self.block)
-            if epochs is not None:
-                return math.ceil(float(epochs) * rows / self.batch_size)
-        return 0
+        rounds, epochs = self._length(context.num_rounds)
+        if rounds is None:
+            return math.ceil(float(epochs or 0) * rows / self.batch_size)
+        return int(rounds * self.block)
 
 
 def _carrying_on(context: RunContext) -> dict[str, Any]:
