@@ -1,8 +1,9 @@
 """The absences that a simulation states, drawn from its seed so that every engine has the same."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from flower_cl.core.seeds import stream
 
@@ -34,11 +35,8 @@ class Absences:
         count = len(ordered)
         once = stream(self.seed, "late")
         is_late = once.permutation(count) < round(self.late * count)
-        arrivals = [1 + math.floor(share * rounds) for share in once.random(count)]
+        arrivals = 1 + np.floor(once.random(count) * rounds)
         draws = stream(self.seed, "away", number).random(count)
-        absent = [
-            place
-            for place in draws.argsort()
-            if draws[place] < self.away or (is_late[place] and number < arrivals[place])
-        ]
+        is_absent = np.where(is_late & (number <= arrivals), number < arrivals, draws < self.away)
+        absent = [place for place in draws.argsort() if is_absent[place]]
         return {ordered[place] for place in absent[: count - quorum]}
