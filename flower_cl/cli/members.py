@@ -113,7 +113,7 @@ def _accept(site: "Site", path: Path, fingerprint: str) -> None:
             )
         _check_own_key(site, own, proposed)
         write_members(own, proposed.lines)
-    output.print(f"Accepted the list that {MemberChange.between(own.lines, proposed.lines)}.")
+    output.print(f"Accepted. The new list {MemberChange.between(own.lines, proposed.lines)}.")
     output.print(f"The consortium's fingerprint is now {fingerprint}")
 
 

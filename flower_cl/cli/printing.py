@@ -56,10 +56,8 @@ def print_runs(runs: Sequence[tuple[str, str, list[str]]]) -> None:
 
 def span(started: datetime, ended: datetime | None) -> list[str]:
     """Say when a run started, and when it ended if it has."""
-    return [
-        f"started {local_time(started)}",
-        *([] if ended is None else [f"ended {local_time(ended)}"]),
-    ]
+    times = {"started": started, "ended": ended}
+    return [f"{verb} {local_time(moment)}" for verb, moment in times.items() if moment]
 
 
 def local_time(moment: datetime | None) -> str:

@@ -194,6 +194,21 @@ def test_a_site_learns_that_a_run_has_stopped_resumed_and_failed(running, sites)
     assert not sites.status("north")["runs"][-1]["model"]
 
 
+def test_a_site_that_begins_to_ask_for_approval_needs_no_restart(running, sites):
+    north = sites.file("north")
+    usual = north.read_text()
+    north.write_text(f"approve = true\n{usual}")
+    try:
+        assert "flower-cl approve" in run(sites, "out", wait=0).stderr
+        (proposal,) = sites.status("north")["awaiting_approval"]
+        assert proposal["run"] == sites.status()["runs"][-1]["run"]
+        assert f"Run {proposal['run']} waits for your approval" in cli("status", north).stdout
+        assert cli("approve", north, proposal["code"], "--refuse").exit_code == 0
+        assert sites.status("north")["awaiting_approval"] == []
+    finally:
+        north.write_text(usual)
+
+
 def test_a_member_learns_only_of_its_own_runs_and_a_stranger_of_none(sites):
     with grid_of(sites, ["north"]) as grid:
         grid.show_status(RunStatus(run="a" * 12, parties=["north"]))
@@ -389,6 +404,23 @@ def test_a_run_that_does_not_return_to_a_restarted_hub_counts_as_stopped(monkeyp
     restarted.end_abandoned_runs()
     states = [run.state for run in restarted.status([]).runs]
     assert states == ["running", *["stopped"] * news.MOST_RUNS]
+
+
+def test_what_a_site_asks_the_hub_does_not_show_whether_it_has_a_model():
+    """In a private run, whether training has failed depends on the rows."""
+    recorder = Recorder(Path(), print)
+    trained, failed = "a" * 12, "b" * 12
+    Path(f"run-{trained}").mkdir()
+    Path(f"run-{trained}/model.zip").touch()
+    for key in (trained, failed):
+        recorder.note_request(key, flower_run=1, server_round=None)
+    assert recorder.open_runs() == {trained: "running", failed: "running"}
+    for key in (trained, failed):
+        recorder.note_state(key, "finished")
+    restarted = Recorder(Path(), print)
+    for key in (trained, failed):
+        restarted.note_request(key, flower_run=2, server_round=None)
+    assert restarted.open_runs() == {}
 
 
 def test_a_joint_scoring_that_fails_leaves_its_run_finished():
