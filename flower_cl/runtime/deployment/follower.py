@@ -23,6 +23,7 @@ class Follower:
         self._responder = responder
         self._recorder = recorder
         self._log = log
+        self._fleet: Fleet | None = None
         self._answered: object = None
         self._announced: str | None = None
 
@@ -31,7 +32,9 @@ class Follower:
         self._read_own_file()
         tag = fleet.news_tag
         runs = self._recorder.open_runs()
-        if tag is None or self._answered == (fleet, tag, self._fingerprint, runs):
+        has_just_joined, self._fleet = fleet is not self._fleet, fleet
+        is_current = self._answered == (tag, self._fingerprint, runs) and not has_just_joined
+        if tag is None or is_current:
             return
         query = news.Query(members=news.list_hash(self._own.lines), runs=list(runs))
         try:
@@ -41,8 +44,11 @@ class Follower:
         else:
             self._take_members(told.members)
             for run, before in runs.items():
-                self._take_state(run, before, told.runs.get(run))
-        self._answered = fleet, tag, self._fingerprint, self._recorder.open_runs()
+                if run in told.runs:
+                    self._take_state(run, before, told.runs[run])
+                elif before == "running" and has_just_joined:  # the hub has forgotten it
+                    self._recorder.note_state(run, "unknown")
+        self._answered = tag, self._fingerprint, self._recorder.open_runs()
 
     def _read_own_file(self) -> None:
         with suppress(SetupError, OSError):  # the next request is declined, with the reason
@@ -70,10 +76,7 @@ class Follower:
             )
         self._announced = fingerprint
 
-    def _take_state(self, run: str, before: str, state: news.RunState | None) -> None:
-        if state is None and before == "running":
-            self._recorder.note_state(run, "unknown")
-        elif state is not None and state != before:
-            if state != "running":
-                self._responder.end_run(run, state)
-            self._recorder.note_state(run, state)
+    def _take_state(self, run: str, before: str, state: news.RunState) -> None:
+        if state not in {before, "running"}:
+            self._responder.end_run(run, state)
+        self._recorder.note_state(run, state)
