@@ -335,7 +335,7 @@ def report(
         Path | None, typer.Option(help="An HTML file. By default, report.html beside the run.")
     ] = None,
 ) -> None:
-    """Write a run's report again, or a site's own, with what it disclosed."""
+    """Write a run's report again or, for a site, its statement over all runs and its own report."""
     with reporting():
         from flower_cl.cli.report import write_report_of
 
