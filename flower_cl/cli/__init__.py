@@ -173,12 +173,17 @@ def compare(
 
 
 @app.command()
-def keygen(site: Annotated[Path, typer.Argument(help="A site file.")]) -> None:
+def keygen(
+    site: Annotated[Path, typer.Argument(help="A site file.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Make a new key, and keep the old one beside it.")
+    ] = False,
+) -> None:
     """Make a site's key, unless it has one, and print its line for the consortium file."""
     with reporting():
         from flower_cl.cli.deployment import print_member_line
 
-        print_member_line(site)
+        print_member_line(site, replace=replace)
 
 
 @app.command()

@@ -115,6 +115,7 @@ class Nodes:
         began = last_arrival = time.monotonic()
         timeout = min(tolerance.deadline, max(tolerance.wait, GREETING_SECONDS))
         told = ""
+        self.show_status({})  # the first greeting may take a minute
         while True:
             before = len(self.ids)
             self.greet(lost=(), timeout=timeout)

@@ -6,10 +6,13 @@ import shlex
 import sys
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
+from flwr.supercore.error import ApiErrorCode, FlowerError
 
 from flower_cl import load
+from flower_cl.runtime.deployment import fleet
 from flower_cl.runtime.flower.sandbox import sandbox
 from tests.helpers import cli, run
 from tests.sites import Deployment
@@ -26,14 +29,15 @@ main()
 """
 AT_NO_SITE = (
     *("torch", "ray", "xgboost", "opendp", "matplotlib", "PIL", "networkx", "openpyxl"),
-    *("uvicorn", "sqlalchemy", "alembic"),
+    *("fastapi", "starlette", "uvicorn", "sqlalchemy", "alembic"),
     *("sklearn.cluster", "sklearn.datasets"),
     *("flower_cl.server", "flower_cl.runtime.embedded", "flower_cl.runtime.deployment.hub"),
     *("flower_cl.scenario.loading", "flower_cl.learners.export"),
-    *("flower_cl.methods.joint_scoring.client", "flower_cl.methods.private_sharing.client"),
+    *("flower_cl.methods.joint_scoring", "flower_cl.methods.private_sharing.client"),
+    "flower_cl.methods.synthetic_pool",
 )
 OF_OTHER_METHODS = {
-    "prediction-sharing": ("flower_cl.methods.label_sharing.client",),
+    "prediction-sharing": ("flower_cl.methods.label_sharing",),
     "label-sharing": ("flower_cl.methods.prediction_sharing.client",),
 }
 AT_NO_HUB = ("pandas", "scipy", "sklearn", "torch", "ray")
@@ -78,6 +82,13 @@ def test_a_new_consortium_runs_as_printed_and_its_sites_stay_lean(family, monkey
     for name in ("north", "south", "west"):
         assert among(name, AT_NO_SITE + OF_OTHER_METHODS[family]) == set()
     assert among("hub", AT_NO_HUB) == set()
+
+
+def test_a_site_reads_flowers_refusals_without_flowers_server_code():
+    ended = FlowerError(ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, "").to_json("It has ended.")
+    assert fleet._error_code(httpx.Response(403, json=ended)) == fleet.RUN_HAS_ENDED
+    for body in (b"", b"\xff", b"[1]", b"{}", b"null", b'"code"'):
+        assert fleet._error_code(httpx.Response(403, content=body)) is None
 
 
 LEAN = """

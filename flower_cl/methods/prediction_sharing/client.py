@@ -29,7 +29,6 @@ from flower_cl.methods.prediction_sharing.pretrained import local_model_for
 from flower_cl.methods.prediction_sharing.receiving import Received, aggregator_of
 from flower_cl.methods.prediction_sharing.summed_client import SummedRounds, SumsState
 from flower_cl.methods.prediction_sharing.training import BlockTargets
-from flower_cl.methods.synthetic_pool.client import with_synthetic_pool
 from flower_cl.metrics.peers import PartyLog
 from flower_cl.party import Party, check_columns, holdings_of
 from flower_cl.protocol.base import Body, Malformed
@@ -146,6 +145,10 @@ class PredictionClient(Client[PredictionConfig]):
 
     @classmethod
     def with_pool(cls, party: Party, store: Store, config: PredictionConfig | None) -> Party:
+        if not holdings_of(party).is_synthetic:
+            return party
+        from flower_cl.methods.synthetic_pool.client import with_synthetic_pool
+
         return with_synthetic_pool(party, store, config)
 
     @classmethod
