@@ -44,7 +44,7 @@ MethodName: TypeAlias = Annotated[str, AfterValidator(_listed)]
 
 def check_classes_fit(task: TaskName, classes: Sequence[object]) -> None:
     """For a config's validator: refuse classes in a task that has none, and the reverse."""
-    if TASKS[task].has_classes != bool(classes):
+    if (TASKS[task].has_classes or TASKS[task].names_outputs) != bool(classes):
         raise ValueError("the classes don't fit the task")
 
 

@@ -12,11 +12,17 @@ from typing import Literal, Self, TypeAlias
 from flower_cl.data.labels import Label
 from flower_cl.tasks.base import TaskKind
 from flower_cl.tasks.classification import Classification
+from flower_cl.tasks.columns import MultiLabel, MultiOutput
 from flower_cl.tasks.regression import Regression
+from flower_cl.tasks.survival import Survival
 
-TaskName: TypeAlias = Literal["classification", "regression"]
+TaskName: TypeAlias = Literal[
+    "classification", "regression", "multi-label", "multi-output", "survival"
+]
 
-TASKS: dict[str, type[TaskKind]] = {kind.name: kind for kind in (Classification, Regression)}
+TASKS: dict[str, type[TaskKind]] = {
+    kind.name: kind for kind in (Classification, Regression, MultiLabel, MultiOutput, Survival)
+}
 DEFAULT_TASK: TaskName = "classification"
 
 
@@ -33,23 +39,32 @@ def common_task(stated: Sequence[object]) -> str:
 class Task:
     """What a learner is set up for: the run's classes, in the order of the columns, and a seed.
 
-    Regression has no classes. With ``keeps_rare`` and two classes, a learner must not round away
+    Regression has no classes. With several labels or numbers a row they are the columns' names, and
+    in survival the times. ``name`` is the task's, and is needed only for those three.
+
+    With ``keeps_rare`` and two classes, a learner must not round away
     the small share that a soft target gives to a rare class.
     """
 
     classes: tuple[Label, ...]
     seed: int
     keeps_rare: bool = field(default=False, repr=False, kw_only=True)
+    name: str = field(default="", repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        plain = Classification if self.classes else Regression
+        if not (self.name and TASKS[self.name].names_outputs):
+            object.__setattr__(self, "name", plain.name)
 
     @classmethod
     def of(cls, kind: TaskKind, seed: int, *, keeps_rare: bool = False) -> Self:
         """The task of one model in a run of this kind."""
-        return cls(tuple(kind.classes), seed, keeps_rare=keeps_rare)
+        return cls(tuple(kind.classes), seed, keeps_rare=keeps_rare, name=kind.name)
 
     @property
     def kind(self) -> TaskKind:
         """The operations on its labels and predictions."""
-        return Classification(self.classes) if self.classes else Regression()
+        return TASKS[self.name](self.classes)
 
     @property
     def regression(self) -> bool:

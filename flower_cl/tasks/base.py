@@ -5,7 +5,7 @@ a learner trains on, and what it predicts. *Answers* are outputs in the form of 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -62,6 +62,8 @@ class TaskKind(ABC):
     name : its name in settings and in messages.
     estimator_type : scikit-learn's word for a model of it.
     has_classes : whether the parties list their classes, and agree on them before a run.
+    names_outputs : whether its ``classes`` name its columns or times instead. Each party then lists
+        what is ``offered``, and the run has what is ``agreed``.
     has_probabilities : whether each row of outputs is a distribution over the classes. Only then
         can they be sharpened, balanced, smoothed or calibrated.
     precisions : those in which its predictions can travel.
@@ -73,6 +75,7 @@ class TaskKind(ABC):
     name: ClassVar[str]
     estimator_type: ClassVar[str]
     has_classes: ClassVar[bool] = False
+    names_outputs: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = False
     precisions: ClassVar[tuple[Precision, ...]] = ("float32", "float16")
     metrics: ClassVar[tuple[str, ...]]
@@ -87,6 +90,20 @@ class TaskKind(ABC):
     def __str__(self) -> str:
         return self.name
 
+    # Agreeing the outputs, for a task that ``names_outputs``
+
+    def offered(self, labels: Labels) -> list[Label]:
+        """What a party with these labels tells the coordinator."""
+        return []
+
+    def agreed(self, offers: Mapping[str, Sequence[Label]], stated: Sequence[Label]) -> list[Label]:
+        """The run's ``classes``, given each party's offer and those that the user has stated."""
+        return []
+
+    def covers(self, offer: Sequence[Label]) -> bool:
+        """Whether a party with this offer can join a run that has begun."""
+        return True
+
     # Labels, targets and answers
 
     @property
@@ -96,7 +113,11 @@ class TaskKind(ABC):
 
     @abstractmethod
     def targets(self, labels: Sequence[Label] | Labels) -> Floats:
-        """Encode labels as the float32 targets that a learner takes."""
+        """Encode labels as float32 targets, which good outputs are close to."""
+
+    def training_targets(self, labels: Sequence[Label] | Labels) -> Floats:
+        """Encode labels as a learner takes them. For most tasks those are the ``targets``."""
+        return self.targets(labels)
 
     @abstractmethod
     def answers(self, outputs: Floats) -> Labels:
@@ -166,6 +187,10 @@ class TaskKind(ABC):
         return packed.astype(np.float32, copy=False)
 
     # Scoring
+
+    def parts(self, labels: Labels, outputs: Floats) -> Iterator[tuple[Labels, Floats, "TaskKind"]]:
+        """The parts that a metric scores one by one, for their mean. Most tasks have one."""
+        yield labels, outputs, self
 
     @property
     @abstractmethod
