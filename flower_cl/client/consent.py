@@ -25,6 +25,7 @@ from flower_cl.client.approval import (
 from flower_cl.client.approval_text import in_words
 from flower_cl.client.checkpoints import START_AGAIN, Checkpoints
 from flower_cl.client.id_matching import ARCHIVE, MatchRecord, MatchRequest
+from flower_cl.client.task_check import named_task
 from flower_cl.client.terms import bounds, departures, loosened, steps_in, terms_of
 from flower_cl.data.holdings import is_synthetic
 from flower_cl.data.identity import describe
@@ -169,7 +170,7 @@ class Consent:
             raise Withheld("refused", "It was greeted with no proposal for its owner to approve.")
         if self._party.name not in proposal.parties:
             raise Withheld("no-party", "It was greeted for a run of other parties.")
-        terms = terms_of(hello, proposal, self._header.run)
+        terms = terms_of(hello, proposal, self._header.run, named_task(self._party))
         attempt = Attempt(self._header.run, proposal.nonce)
         alike = [x for x in self._all if x.terms == terms]
         own = {x.state: x for x in alike if attempt in x.attempts}

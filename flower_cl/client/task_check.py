@@ -1,4 +1,4 @@
-"""Whether a party predicts classes or numbers. It decides that itself.
+"""Which task a party has: classes, numbers, several of either, or survival. It decides that itself.
 
 A party lists its classes, so one that took a coordinator's word for it would list its targets.
 Numbers are listed only where its own ``task``, model or loss says that they are classes.
@@ -15,6 +15,7 @@ from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.features import Features, columns_then_and_now
 from flower_cl.data.labels import Key, Label, check_not_sentences, label_key
+from flower_cl.data.records import names_of
 from flower_cl.data.tables.schema import LIKE_NUMBER
 from flower_cl.errors import SetupError
 from flower_cl.learners.inputs import inputs_for
@@ -22,23 +23,22 @@ from flower_cl.learners.introspection import estimator_kind
 from flower_cl.learners.model import assembled
 from flower_cl.learners.pretrained import module_of
 from flower_cl.learners.sklearn.arguments import FitContext
-from flower_cl.learners.sources import asks_for_classes, instantiate, needs_sizes
+from flower_cl.learners.sources import asks_for_classes, instantiate, needs_sizes, task_of
 from flower_cl.party import Party, holdings_of
 from flower_cl.protocol.replies import Refusal
-from flower_cl.tasks import DEFAULT_TASK, TASKS, Task
-from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks import DEFAULT_TASK, TASKS, Task, goes_with, task_for
+from flower_cl.tasks.base import Labels, TaskKind
 
 FEW_CODES = 20
 """So many words or small whole numbers may be classes, even if each has a single row."""
 FEW_NUMBERS = 5
 """So many fractions or large numbers may be classes, even if each has a single row."""
-_TASK_OF_ESTIMATOR: dict[str | None, str] = {x.estimator_type: x.name for x in TASKS.values()}
 
 
 def check_task(party: Party, asked: str) -> None:
     """Refuse a run of another task, and one for which it would list measured values."""
-    own = party.task or task_of_model(party)
-    if own not in {None, asked}:
+    own = own_task(party)
+    if not goes_with(own, asked):
         raise Refusal("task", f"It is set up for {own}, but the run is for {asked}.")
     if party.task or not TASKS[asked].has_classes:
         return
@@ -58,12 +58,45 @@ def check_task(party: Party, asked: str) -> None:
         )
 
 
+def own_task(party: Party) -> str | None:
+    """Its task by its settings, its model and the form of its labels, if those tell."""
+    return task_for(_label_sets(party), party.task or task_of_model(party))
+
+
+def _label_sets(party: Party) -> list[Labels]:
+    return [x.labels for x in holdings_of(party).labeled.values() if x is not None]
+
+
+def named_task(party: Party) -> str | None:
+    """Its own task if that is one with named outputs, which a coordinator needn't state.
+
+    It raises nothing, since a party with bad rows says so at another step.
+    """
+    try:
+        sets = _label_sets(party)
+        are_plain = bool(sets) and not any(map(names_of, sets))
+        task = party.task if are_plain else own_task(party)  # which would build its model
+    except SetupError:
+        return None
+    return task if task is not None and TASKS[task].names_outputs else None
+
+
+def offered_outputs(party: Party, kind: TaskKind) -> list[Label]:
+    """The label columns, or the time, that it lists for a task with named outputs.
+
+    Test rows are only for reporting, and so have no say.
+    """
+    held = holdings_of(party)
+    labeled = held.train or held.validation
+    return [] if labeled is None else kind.offered(labeled.labels)
+
+
 def task_of_model(party: Party) -> str | None:
     """The task that its estimator is for. This reads no row, and a net says nothing here."""
     try:
         if party.model is None or needs_sizes(party.model):
             return None
-        return _TASK_OF_ESTIMATOR.get(estimator_kind(instantiate(party.model, 0)))
+        return task_of(instantiate(party.model, 0))
     except Exception:
         return None  # building the model will say what is wrong with it
 

@@ -13,16 +13,17 @@ from flower_cl.methods import METHODS
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.proposal import LEFT_OPEN, Proposal, Value, config_fields
 from flower_cl.protocol.requests import Config, Hello, Request, RunConfig
-from flower_cl.tasks import DEFAULT_TASK
+from flower_cl.tasks import DEFAULT_TASK, TASKS
 
 PREDICTIONS = ("labels", "rounded", "coarse", "full")
 """A disclosure's kinds of predictions, from the least exact."""
 
 
-def terms_of(hello: Hello, proposal: Proposal, run: str) -> Terms:
+def terms_of(hello: Hello, proposal: Proposal, run: str, named_task: str | None) -> Terms:
     """What the ``hello`` of a run asks for, with defaults filled in.
 
     A setting that the method's config lacks is dropped, since the site couldn't hold the run to it.
+    A ``named_task`` is the site's own, which it would answer with in place of the one asked for.
     """
     method = METHODS[hello.method]
     fields = config_fields(hello.method)
@@ -37,7 +38,9 @@ def terms_of(hello: Hello, proposal: Proposal, run: str) -> Terms:
     settings: dict[str, Value] = {"start_from": None}
     settings |= {name: x for name, x in defaults.items() if name not in {*LEFT_OPEN, *most}}
     settings |= {name: x for name, x in proposal.settings.items() if name in {*fields, *settings}}
-    task = hello.task if "task" in fields else DEFAULT_TASK
+    task = (named_task or hello.task) if "task" in fields else DEFAULT_TASK
+    if task != hello.task and settings.get("metric") == TASKS[hello.task].metrics[0]:
+        del settings["metric"]  # which may be only the default of the task that was asked for
     settings |= {"task": task, "exchange": hello.exchange, "match": hello.match}
     if hello.start_from is not None:
         settings["start_from"] = hello.start_from

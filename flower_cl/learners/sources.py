@@ -12,7 +12,7 @@ from flower_cl.core.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
-from flower_cl.learners.introspection import for_one_target, predicts
+from flower_cl.learners.introspection import estimator_kind, for_one_target, predicts
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 
 
@@ -84,3 +84,9 @@ def _factory(model: Any) -> Callable[..., Any] | None:
         factory: Callable[..., Any] = model
         return factory
     return None
+
+
+def task_of(model: Any) -> str | None:
+    """The task that a model declares, if any."""
+    kinds: dict[str | None, str] = {"classifier": "classification", "regressor": "regression"}
+    return kinds.get(estimator_kind(model))

@@ -49,7 +49,7 @@ _ALWAYS: Listed = {
     replies.Declined: {"code", "count"},
     replies.Ready: set(),
     replies.Profile: {
-        *("classes", "numbered", "rows", "fingerprint", "max_rows"),
+        *("task", "classes", "numbered", "rows", "fingerprint", "max_rows"),
         *("ids", "test_rows", "test_fingerprint", "start", "digests", "voucher", "outline"),
         *("lacks_classes", "id_columns"),
     },

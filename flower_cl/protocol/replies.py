@@ -10,6 +10,7 @@ from flower_cl.core.settings import Count, Name, Natural
 from flower_cl.embedding.landmarks import MAX_LANDMARKS
 from flower_cl.errors import SetupError
 from flower_cl.protocol.base import Array, Body, Classes, Fingerprint, Hex
+from flower_cl.tasks import TaskName
 
 MOST_ID_COLUMNS = 8
 MOST_HELP = 100.0
@@ -121,6 +122,7 @@ class IdColumn(Body):
 class Profile(Body):
     """A party's classes, and enough about its pool to tell that all have the same.
 
+    ``task`` is given for one whose ``classes`` are label columns or a time, whatever ``Hello`` has.
     ``numbered`` is how many classes its trained model numbers from 0, which may stand for others.
     ``lacks_classes`` says that its list looks whole, but its test rows have more classes.
     ``start`` says whether it carries on from its model of the run that ``Hello`` named.
@@ -130,6 +132,7 @@ class Profile(Body):
 
     tag = "Profile"
 
+    task: TaskName | None = None
     classes: Classes = Field(default_factory=list)
     numbered: Annotated[int, Field(ge=1, le=MAX_CLASSES)] | None = None
     rows: Count

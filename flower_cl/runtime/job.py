@@ -11,7 +11,7 @@ import pandas as pd
 from flwr.app import Context
 
 from flower_cl.client.former_reading import as_read_then
-from flower_cl.client.task_check import task_of_model
+from flower_cl.client.task_check import named_task, task_of_model
 from flower_cl.core.settings import amended, is_stated
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
@@ -28,7 +28,7 @@ from flower_cl.privacy.disclosure import most_nominations
 from flower_cl.protocol.replies import Refusal
 from flower_cl.server.journal import exclusive, holds_run, stored_run
 from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip_cipher
-from flower_cl.tasks import DEFAULT_TASK, common_task
+from flower_cl.tasks import DEFAULT_TASK, TASKS, common_task, goes_with
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,17 @@ class Job:
         parties = _opened([_with_shared(party, shared) for party in parties])
 
         changes: dict[str, Any] = {"parties": names}
+        task = _task_of(strategy, parties)
+        if isinstance(strategy, PredictionSharing):
+            changes["task"] = task
+        if TASKS[task].names_outputs:  # by which a party with one label column reads that
+            parties = [amended(x, task=task) if goes_with(x.task, task) else x for x in parties]
         try:
             changes["about"] = _about(strategy, parties, is_new=True)
         except SetupError as error:
             refusal = refusal or error
         if seed is not None:
             changes["seed"] = seed
-        if isinstance(strategy, PredictionSharing) and strategy.task is None:
-            changes["task"] = common_task([x.task or task_of_model(x) for x in parties])
         strategy = amended(strategy, **changes)
         parties = [_with_simulation_defaults(party, strategy) for party in with_population(parties)]
         return replace(cls.of(strategy, parties), refusal=refusal)
@@ -148,6 +151,25 @@ def _checked_names(strategy: Collaboration, parties: list[Party]) -> Sequence[st
     if strategy.parties is not None and sorted(strategy.parties) != sorted(names):
         raise SetupError(f"The strategy names {listing(strategy.parties)}, not {listing(names)}.")
     return strategy.parties or names
+
+
+def _task_of(strategy: Collaboration, parties: Sequence[Party]) -> str:
+    """The run's task: the strategy's or, failing that, what the parties' labels and models say."""
+    stated = strategy.task if isinstance(strategy, PredictionSharing) else DEFAULT_TASK
+    named = {party.name: task for party in parties if (task := named_task(party))}
+    if not named:
+        return stated or common_task([x.task or task_of_model(x) for x in parties])
+    task = common_task([stated, *named.values()])
+    if not isinstance(strategy, PredictionSharing):
+        raise SetupError(
+            f"The task of {listing(named)} is {task}, but {type(strategy).__name__} is for "
+            "classification only. Use PredictionSharing."
+        )
+    if not goes_with(stated, task):
+        raise SetupError(
+            f"The strategy's task is {stated}, but that of {listing(named)} is {task}."
+        )
+    return task
 
 
 def _with_shared(party: Party, shared: dict[str, Any]) -> Party:

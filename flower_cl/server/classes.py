@@ -1,10 +1,11 @@
-"""Agrees a run's classes, and refuses one outcome in two codings, as 0/1 and 1/2."""
+"""Agrees a run's task and classes, and refuses one outcome in two codings, as 0/1 and 1/2."""
 
 import warnings
 from collections.abc import Iterable, Mapping
 from itertools import chain, combinations
 from typing import TypeAlias
 
+from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.codes import merged_as_numbers
 from flower_cl.data.labels import (
     Key,
@@ -18,6 +19,8 @@ from flower_cl.data.labels import (
 from flower_cl.data.tables.reader import as_text
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.replies import Profile
+from flower_cl.tasks import TASKS, common_task, goes_with
+from flower_cl.tasks.base import TaskKind
 
 Coding: TypeAlias = frozenset[Key]
 
@@ -31,6 +34,37 @@ NO_AND_YES: list[set[Key]] = [
     {"negative", "positive"},
     {"neg", "pos"},
 ]
+
+
+def agreed_task(profiles: Mapping[str, Profile], stated: str | None) -> str:
+    """The ``stated`` task or, where the parties' labels have several values a row, theirs."""
+    task = common_task([stated, *(profile.task for profile in profiles.values())])
+    if not TASKS[task].names_outputs:
+        return task
+    have = [name for name, profile in profiles.items() if profile.task == task]
+    for name, profile in profiles.items():
+        if profile.task not in {None, task} or (profile.task is None and profile.classes):
+            others = f"that of {listing(have)}" if have else "the strategy's"
+            raise SetupError(
+                f"The task of {name!r} is {profile.task or 'classification'}, but {others} is "
+                f'{task}. If its labels are of that task too, give it task = "{task}".'
+            )
+    if not goes_with(stated, task):
+        raise SetupError(f"The strategy's task is {stated}, but that of {listing(have)} is {task}.")
+    return task
+
+
+def agreed_outputs(
+    profiles: Mapping[str, Profile], kind: TaskKind, stated: Iterable[Label] | None
+) -> list[Label]:
+    """The label columns, or the times, of a task with named outputs."""
+    offers = {name: profile.classes for name, profile in profiles.items()}
+    outputs = kind.agreed(offers, list(stated or ()))
+    if len(outputs) > MAX_CLASSES:
+        raise SetupError(
+            f"The parties have {len(outputs):,} label columns, past the limit of {MAX_CLASSES:,}."
+        )
+    return outputs
 
 
 def check_codings(profiles: Mapping[str, Profile], named: list[Label]) -> None:

@@ -1,10 +1,10 @@
 """Brings parties into a run that has begun without them."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from flower_cl.data.labels import Label, encode
+from flower_cl.data.labels import encode
 from flower_cl.errors import PartiesUnfit, SetupError, listing
 from flower_cl.protocol.replies import Profile
 from flower_cl.server.classes import agreed_classes
@@ -12,12 +12,13 @@ from flower_cl.server.failures import MISMATCHED, Failure
 from flower_cl.server.id_matching import IdMatching
 from flower_cl.server.matching import check_id_columns
 from flower_cl.server.messenger import Messenger
+from flower_cl.tasks.base import TaskKind
 
 Fits = Callable[[Profile, Profile], bool]
 """Whether the first party's rows go with those of the second, which has joined."""
 
 
-def admit_late(messenger: Messenger, classes: Sequence[Label], fits: Fits) -> dict[str, Profile]:
+def admit_late(messenger: Messenger, kind: TaskKind, fits: Fits) -> dict[str, Profile]:
     """Give the run's config to each party that is here and lacks it, and return their profiles.
 
     One that doesn't go with the run is dismissed. One that fails for now is tried again next time.
@@ -30,7 +31,7 @@ def admit_late(messenger: Messenger, classes: Sequence[Label], fits: Fits) -> di
     late = [name for name in present if not progress.has_joined(name)]
     new = [name for name in late if name not in progress.answered]  # the rest lack only a renewal
 
-    verdicts = _judge(messenger, new, present, classes, fits) if new else {}
+    verdicts = _judge(messenger, new, present, kind, fits) if new else {}
     unjudged = set(new) - verdicts.keys()
     nodes.dismiss({name: why for name, why in verdicts.items() if why is not None})
     suitable = [name for name in late if name not in unjudged and name not in nodes.dismissed]
@@ -40,14 +41,14 @@ def admit_late(messenger: Messenger, classes: Sequence[Label], fits: Fits) -> di
 
 
 def _judge(
-    messenger: Messenger, new: list[str], present: list[str], classes: Sequence[Label], fits: Fits
+    messenger: Messenger, new: list[str], present: list[str], kind: TaskKind, fits: Fits
 ) -> dict[str, Failure | None]:
     """Find what is wrong with each new party, if anything. Some may not be comparable just now."""
     nodes = messenger.nodes
     has_joined = messenger.progress.has_joined
     if not nodes.hello.is_by_id:
         usual = next(profile for name, profile in nodes.profiles.items() if has_joined(name))
-        return {name: _fault(nodes.profiles[name], usual, classes, fits) for name in new}
+        return {name: _fault(nodes.profiles[name], usual, kind, fits) for name in new}
 
     partner = next(filter(has_joined, present), None)
     verdicts: dict[str, Failure | None] = {}
@@ -63,7 +64,7 @@ def _judge(
         except SetupError:
             verdicts[name] = MISMATCHED
         else:
-            verdicts[name] = _fault(pair[name], pair[partner], classes, fits)
+            verdicts[name] = _fault(pair[name], pair[partner], kind, fits)
     return verdicts
 
 
@@ -77,13 +78,16 @@ def _under_one_key(messenger: Messenger, names: list[str]) -> Mapping[str, Profi
     return matching.ask_profiles()
 
 
-def _fault(late: Profile, usual: Profile, classes: Sequence[Label], fits: Fits) -> Failure | None:
-    if not fits(late, usual):
+def _fault(late: Profile, usual: Profile, kind: TaskKind, fits: Fits) -> Failure | None:
+    named = kind.name if kind.names_outputs else None
+    if not fits(late, usual) or (late.classes and late.task != named):
         return MISMATCHED
     with suppress(SetupError), warnings.catch_warnings(action="ignore"):
-        if len(agreed_classes({"": late}, list(classes))) == len(classes):
+        if named and kind.covers(late.classes):
             return None
-    codes = encode(late.classes, classes)
+        if not named and len(agreed_classes({"": late}, list(kind.classes))) == len(kind.classes):
+            return None
+    codes = encode(late.classes, kind.classes)
     unknown = [label for label, code in zip(late.classes, codes, strict=True) if code < 0]
     if not unknown:
         return MISMATCHED

@@ -17,6 +17,7 @@ from flower_cl.protocol.requests import Hello
 from flower_cl.server.journal import Journal
 from flower_cl.storage.provenance import hand_over
 from flower_cl.storage.run_folder import RunFolder
+from flower_cl.tasks import TASKS
 
 STARTED_FROM = "started_from"
 AFRESH = {
@@ -157,7 +158,8 @@ def _check_kind(earlier: RunFolder, hello: Hello) -> None:
     if hello.family != "prediction-sharing":
         return
     task = task_of(summary)
-    if hello.task != task:
+    is_told_by_parties = TASKS[task].names_outputs and not TASKS[hello.task].names_outputs
+    if hello.task != task and not is_told_by_parties:
         raise SetupError(f"{subject} is a {task}, and this one is not.")
     exchange = summary.get("exchange", "open")
     if exchange != "open" and hello.exchange == "open":

@@ -53,6 +53,7 @@ class History(Saved):
     """The run so far, as the checkpoint holds it. Round -1 is the handshake.
 
     ``exchange`` is that of the config which the parties hold. With None, they get today's config.
+    ``task`` is kept where the parties' labels told it, since a resume may lack those parties.
     """
 
     file = "history.json"
@@ -61,6 +62,7 @@ class History(Saved):
     seconds: float = 0.0
     rows: int = 0
     exchange: ExchangeName | None = None
+    task: str | None = None
     classes: list[Label] = field(default_factory=list)
     totals: dict[str, dict[str, int]] = field(default_factory=dict)
     metrics: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
@@ -173,7 +175,8 @@ class Run(ABC, Generic[T]):
         self.names = list(context.nodes.names)
         self.peers = context.peers
         self.journal = context.journal
-        self.history = replace(context.history, classes=config.classes)
+        task = config.kind.name if config.kind.names_outputs else None
+        self.history = replace(context.history, task=task, classes=config.classes)
         self.notes: dict[str, dict[str, Any]] = {}
         was_open = exchange_so_far(context.saved, context.journal) == "open"
         self._holds_other_config = was_open and self.history.exchange != config.exchange
@@ -369,7 +372,7 @@ class Run(ABC, Generic[T]):
             self.check_reply(name, request, reply)
 
     def _admit_late(self) -> None:
-        joined = admit_late(self.messenger, self.config.classes, self.fits)
+        joined = admit_late(self.messenger, self.config.kind, self.fits)
         if afresh := [name for name, profile in joined.items() if profile.start in AFRESH]:
             self.journal.note(afresh=sorted({*self.journal.about.get("afresh", ()), *afresh}))
 

@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias
 
+import numpy as np
+
 from flower_cl.data.labels import Label
-from flower_cl.tasks.base import TaskKind
+from flower_cl.data.records import are_observations, names_of
+from flower_cl.tasks.base import Labels, TaskKind
 from flower_cl.tasks.classification import Classification
-from flower_cl.tasks.columns import MultiLabel, MultiOutput
+from flower_cl.tasks.columns import ByColumn, MultiLabel, MultiOutput
 from flower_cl.tasks.regression import Regression
 from flower_cl.tasks.survival import Survival
 
@@ -29,10 +32,38 @@ DEFAULT_TASK: TaskName = "classification"
 def common_task(stated: Sequence[object]) -> str:
     """The task of a run whose parties state these: the default, unless one states another.
 
+    Of several it is the latest in ``TASKS``, since a party with one column may go along with that.
+
     >>> common_task([None, "classification", "regression"]), common_task([None])
     ('regression', 'classification')
     """
-    return next((name for name in TASKS if name != DEFAULT_TASK and name in stated), DEFAULT_TASK)
+    return next((name for name in reversed(TASKS) if name in stated), DEFAULT_TASK)
+
+
+def goes_with(stated: str | None, task: str) -> bool:
+    """Whether what was ``stated`` allows this task: it is the same, or that of each of its columns.
+
+    >>> goes_with("regression", "multi-output"), goes_with("regression", "multi-label")
+    (True, False)
+    """
+    kind = TASKS[task]
+    return stated in {None, task} or (issubclass(kind, ByColumn) and stated == kind.single.name)
+
+
+def task_for(labels: Sequence[Labels], stated: str | None) -> str | None:
+    """The task of a party with these sets of labels, whose settings or model have ``stated`` one.
+
+    Only labels with several values a row can tell more than that.
+    """
+    records = [one for one in labels if names_of(one)]
+    if not records or (stated is not None and TASKS[stated].names_outputs):
+        return stated
+    if any(map(are_observations, records)):
+        return Survival.name
+    if stated is not None:
+        return next(x.name for x in (MultiLabel, MultiOutput) if goes_with(stated, x.name))
+    values = np.concatenate([one[name] for one in records for name in names_of(one)])
+    return (MultiLabel if np.isin(values[~np.isnan(values)], (0, 1)).all() else MultiOutput).name
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,14 @@ from flower_cl.client.checkpoints import START_AGAIN
 from flower_cl.client.limits import check_classes
 from flower_cl.client.local import assessment_archive, interval_to_share, with_help
 from flower_cl.client.start_from import Inheritance
-from flower_cl.client.task_check import check_labels, check_task, known_classes, offered_classes
+from flower_cl.client.task_check import (
+    check_labels,
+    check_task,
+    known_classes,
+    named_task,
+    offered_classes,
+    offered_outputs,
+)
 from flower_cl.errors import Damaged, SetupError
 from flower_cl.exchange.client import Exchange, RequestContext
 from flower_cl.methods.prediction_sharing import summed
@@ -158,18 +165,22 @@ class PredictionClient(Client[PredictionConfig]):
         """The party's classes, the size and fingerprint of its pool, and whether it carries on."""
         if began is None:
             check_columns(party)
-        if began is None or hello.task != began.kind.name:
-            check_task(party, hello.task)
+        named = named_task(party)
+        task = named or hello.task
+        if began is None or task != began.kind.name:
+            check_task(party, task)
         # Which rows count against its cap is known only once the common ones are.
         max_rows = None if hello.asks_for_digests else pool_rows_left(party, context.tally)
         if party.model is None:
             raise SetupError(NEEDS)
         held = holdings_of(party)
         told: dict[str, Any] = {}
-        kind = TASKS[hello.task]()
+        kind = TASKS[task]()
         check_labels(party, kind)
         if kind.has_classes:
             told["classes"], told["numbered"] = offered_classes(party)
+        elif named is not None:
+            told["task"], told["classes"] = named, offered_outputs(party, kind)
         if hello.start_from is not None:
             earlier = Inheritance.find(context, hello.start_from, hello.family)
             told["start"] = earlier.start(hello.exchange)
@@ -184,6 +195,9 @@ class PredictionClient(Client[PredictionConfig]):
         check_training(party, config)
         if config.kind.has_classes:
             check_classes(party, config.classes, known_classes(party))
+        elif config.kind.names_outputs:
+            check_labels(party, config.kind)
+            check_classes(party, config.classes, offered_outputs(party, config.kind))
         if config.start_from is not None:
             earlier = Inheritance.find(context, config.start_from, config.family)
             context.store.write(START, earlier.taken_over(config.exchange))

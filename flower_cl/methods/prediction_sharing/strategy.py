@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field, SkipValidation
 
@@ -32,12 +32,13 @@ from flower_cl.methods.synthetic_pool.server import wants_synthetic
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello, Match
 from flower_cl.server.absences import Absences
-from flower_cl.server.classes import classes_of
+from flower_cl.server.classes import agreed_outputs, agreed_task, classes_of
 from flower_cl.server.matching import check_same_pool, common_rows
 from flower_cl.server.proposal import Plan
 from flower_cl.server.run import RunContext
 from flower_cl.server.strategy import Collaboration
 from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
+from flower_cl.tasks.base import TaskKind
 
 MOST_PEERS = 30
 """How many peers a party receives from, where no graph is stated."""
@@ -72,7 +73,9 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     calibrate : whether each party's final probabilities are corrected, on rows that its model has
         not learned from. With two classes, only the first round's targets are then sharpened.
     test_every : rounds between test scores. By default there are about 20.
-    task : "classification" or "regression". ``simulate`` can tell from scikit-learn's models.
+    task : "classification", "regression", "multi-label", "multi-output" or "survival". The last
+        three are told from the parties' labels, and in ``simulate`` the others from their models.
+        See docs/tasks.md.
     match : what the pools must share. With "rows" they are equal. With "id" they have the same
         ids, and each party its own columns and order. "common-ids" leaves out the ids that
         some lack.
@@ -137,10 +140,6 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         return Absences(self.away, self.late, self.seed)
 
     @property
-    def _task(self) -> TaskName:
-        return self.task or DEFAULT_TASK
-
-    @property
     def _uses_class_counts(self) -> bool:
         return self.balance or self.consensus not in ("score", "even", "agreement")
 
@@ -158,31 +157,36 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     def _hello(self) -> Hello:
         return Hello(
             method=self.method,
-            task=self._task,
+            task=self.task or DEFAULT_TASK,
             exchange=self.exchange,
             match=self.match,
         )
 
     def _compare(self, profiles: dict[str, Profile]) -> None:
         common_rows(profiles, self.match)
-        classes_of(profiles, self.classes)
+        kind = TASKS[agreed_task(profiles, self.task)]()
+        if kind.names_outputs:
+            agreed_outputs(profiles, kind, self.classes)
+        else:
+            classes_of(profiles, self.classes)
 
     def _new_run(self, context: RunContext) -> PredictionRun:
         wants_synthetic(context.profiles, stated=self._expects_synthetic_pool)
-        classes = self._classes(context) if TASKS[self._task].has_classes else []
-        kind = TASKS[self._task](classes)
-        if kind.has_classes and not classes:
+        task = cast(TaskName, context.history.task or agreed_task(context.profiles, self.task))
+        classes = self._classes(context, TASKS[task]())
+        kind = TASKS[task](classes)
+        if (kind.has_classes or kind.names_outputs) and not classes:
             raise SetupError(
                 "No party has labels or a trained model, so there is nothing to learn."
             )
-        if len(classes) == 1:
+        if kind.has_classes and len(classes) == 1:
             raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
         if self.precision not in kind.precisions:
             raise SetupError(f"precision = {self.precision!r} is for classes, not {kind.name}.")
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
             check_same_pool(context.profiles, self.match)
         rows = context.history.rows or common_rows(context.profiles, self.match)
-        aggregator = self._aggregator(classes)
+        aggregator = self._aggregator(task, classes)
         context = self._with_bounded_peers(context)
         rule = self.consensus if callable(self.consensus) else None
         applied_here = (aggregator, rule) if rule and context.exchange == "open" else None
@@ -190,7 +194,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             **self._common_config(context, classes),
             **values_of(self, TrainingSettings),
             **_carrying_on(context),
-            task=self._task,
+            task=task,
             metric=context.metric(self.metric, kind),
             calibrate=self.calibrate,
             rows=rows,
@@ -213,14 +217,20 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
         graph = with_bounded_peers(names, MOST_PEERS, self.seed)
         return replace(context, peers=PeerGraph(graph, names, self.seed))
 
-    def _classes(self, context: RunContext) -> list[Label]:
+    def _classes(self, context: RunContext, kind: TaskKind) -> list[Label]:
+        """The run's classes, label columns or times. Those of an earlier run are kept."""
+        if kind.names_outputs:
+            stated = self.classes or (context.origin and context.origin.classes)
+            return context.history.classes or agreed_outputs(context.profiles, kind, stated)
+        if not kind.has_classes:
+            return []
         classes = context.classes(self.classes)
         if context.origin is None:
             return classes
         kept = context.origin.kept_classes(classes)
         return context.classes([*(self.classes or ()), *kept])
 
-    def _aggregator(self, classes: list[Label]) -> Aggregator:
+    def _aggregator(self, task: TaskName, classes: list[Label]) -> Aggregator:
         class_mix = None
         if self.class_mix is not None:
             class_mix = stated_mix(self.class_mix, classes).tolist()
@@ -230,7 +240,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             blending=self._blending,
             sharpening=self._sharpening,
             class_mix=class_mix,
-            task=self._task,
+            task=task,
             seed=self.seed,
             # Hard targets of a rare class would vanish without sharpening.
             sharpen_once=self.calibrate and len(classes) == 2 and self.targets == "soft",
