@@ -108,7 +108,7 @@ class RunResult:
         has it, so a coordinator's result has no rows.
         """
         made = {name: x.model_dump() for name, x in decisions_of(self._assessments).items()}
-        columns = list(Decision.model_fields)
+        columns = [field for field in Decision.model_fields if field != "columns"]
         return pd.DataFrame(list(made.values()), list(made), columns).rename_axis("party")
 
     @property

@@ -89,12 +89,14 @@ class Decision(_Record):
     """Which model a party chose and why, and the peers that it ``left_out``, with their faults.
 
     With "no clear change" it chose the model trained together, perhaps ``averaged`` with its own.
+    With several labels or numbers a row, ``columns`` has its decision for each, by name.
     """
 
     verdict: Literal["gained", "no clear change", "kept its own"]
     why: str
     left_out: dict[str, Fault] = {}
     averaged: bool = False
+    columns: dict[str, "Decision"] = {}
 
 
 class Assessment(_Record):

@@ -6,9 +6,9 @@ are split into groups at random and whole groups are drawn, so a large test set 
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.seeds import stream
 from flower_cl.metrics.builtin import SMALLEST_PROBABILITY
+from flower_cl.metrics.censored import brier_by_row
 from flower_cl.metrics.scoring import Metric
 from flower_cl.tasks.base import TaskKind
 from flower_cl.tasks.classification import positive_class
@@ -29,6 +30,9 @@ FEWEST_ROWS = 20
 FEWEST_OF_A_CLASS = 5
 BY_CLASS = {"balanced-accuracy", "f1", "auc", "average-precision"}
 NORMAL_QUANTILE = 1.96
+PAIRS_AT_ONCE = 2**22
+NO_VARIANCE = 1e-9
+"""A draw with less than this share of the labels' variance has equal labels, and so no R²."""
 CALLED_DRAWS = 50
 CALLED_ROWS = 5000
 T_OF_CALLED_DRAWS = 2.01
@@ -38,71 +42,99 @@ Margins: TypeAlias = tuple[float, float]
 """How far a gain's 95% interval reaches below it, and above it."""
 
 
-class PairedBootstrap:
-    """Bootstrap draws of one set of labeled rows."""
+class Among(NamedTuple):
+    """The ``places`` of some rows among so many ``rows``: those that have a label in one column."""
 
-    def __init__(self, labels: NDArray[Any], kind: TaskKind) -> None:
+    places: Ints
+    rows: int
+
+
+def margins_of(metric: Metric, shifts: Floats) -> Margins | None:
+    """The margins that a gain's ``shifts`` show, or None if most draws had no answer."""
+    known = shifts[np.isfinite(shifts)]
+    if len(known) < len(shifts) / 2:
+        return None
+    if metric.function is not None:
+        margin = T_OF_CALLED_DRAWS * float(np.std(known, ddof=1))
+        return margin, margin
+    low = np.quantile(known, 0.025, method="lower")
+    high = np.quantile(known, 0.975, method="higher")
+    # Where a few rows of a rare class decide, the draws are lopsided and end too soon.
+    least = NORMAL_QUANTILE * float(known.std())
+    return max(-float(low), least), max(float(high), least)
+
+
+def mean_shifts(by_column: Sequence[Floats]) -> Floats:
+    """The shifts of the mean gain over some columns. One with no answer in a draw stays put."""
+    return np.asarray(np.nan_to_num(by_column, nan=0, posinf=0, neginf=0).mean(axis=0))
+
+
+class PairedBootstrap:
+    """Bootstrap draws of one set of labeled rows.
+
+    Sets that are ``among`` the same rows get the same draws of those. So the interval of a mean
+    over several columns allows for errors that they have in the same rows.
+    """
+
+    def __init__(self, labels: NDArray[Any], kind: TaskKind, among: Among | None = None) -> None:
         self._labels = labels
         self._kind = kind
+        self._among = among or Among(np.arange(len(labels)), len(labels))
         self._truth = kind.truth(labels)
-        self._counts = _counts(min(len(labels), MOST_GROUPS))
-        order = stream("bootstrap", "groups").permutation(len(labels))
-        self._groups = order % MOST_GROUPS
+        places, rows = self._among
+        used, self._groups = np.unique(_groups(rows)[places], return_inverse=True)
+        self._counts = _counts(min(rows, MOST_GROUPS)).take(used, axis=1)
         self._sizes = self._sums(np.ones(len(labels)))[:, 0]
 
     def margins(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
         """The margins of the gain from ``alone`` to ``together``, or None with too few rows."""
-        if not self._has_enough_for(metric):
+        if not self.has_enough_for(metric):
             return None
+        return margins_of(metric, self.shifts(metric, alone, together))
+
+    def shifts(self, metric: Metric, alone: Floats, together: Floats) -> Floats:
+        """How far each draw moves the gain. It is not finite for a draw with no answer."""
         if np.array_equal(alone, together):
-            return 0.0, 0.0
+            return np.zeros(DRAWS if metric.function is None else CALLED_DRAWS)
         with warnings.catch_warnings(action="ignore"):  # a draw may lack a class
             if metric.function is not None:
-                return self._by_calling(metric, alone, together)
-            measure = self._measure(metric.name)
-            gains = measure(together) - measure(alone)
-        if metric.is_loss:
-            gains = -gains
-        shifts = gains[1:] - gains[0]
-        shifts = shifts[np.isfinite(shifts)]
-        if len(shifts) < DRAWS / 2:
-            return None
-        low = np.quantile(shifts, 0.025, method="lower")
-        high = np.quantile(shifts, 0.975, method="higher")
-        # Where a few rows of a rare class decide, the draws are lopsided and end too soon.
-        least = NORMAL_QUANTILE * float(shifts.std())
-        return max(-float(low), least), max(float(high), least)
+                shifts = self._by_calling(metric, alone, together)
+            else:
+                measure = self._measure(metric.name)
+                rises = measure(together) - measure(alone)
+                shifts = rises[1:] - rises[0]
+        return -shifts if metric.is_loss else shifts
 
-    def _has_enough_for(self, metric: Metric) -> bool:
+    def has_enough_for(self, metric: Metric) -> bool:
+        """Whether there are enough rows, and enough of a rare outcome, for an interval."""
         if len(self._labels) < FEWEST_ROWS:
             return False
+        if metric.name == "c-index":
+            return bool(self._truth["event"].sum() >= FEWEST_OF_A_CLASS)
         if metric.name not in BY_CLASS:
             return True
         outside_the_commonest = len(self._truth) - np.bincount(self._truth + 1).max()
         return bool(outside_the_commonest >= FEWEST_OF_A_CLASS)
 
-    def _by_calling(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
-        """The margins by a user's function, from its standard error over a few draws.
-
-        Calling it for every draw would be too slow.
-        """
-        rows = len(self._labels)
+    def _by_calling(self, metric: Metric, alone: Floats, together: Floats) -> Floats:
+        """The shifts by a user's function, over a few draws, since every draw would be too slow."""
+        places, rows = self._among
+        own = np.full(rows, -1)
+        own[places] = np.arange(len(places))
         size = min(rows, CALLED_ROWS)
         rng = stream("bootstrap", "calls")
-        gains = []
-        for _ in range(CALLED_DRAWS):
-            drawn = rng.randint(rows, size=size)
+        rises = np.full(CALLED_DRAWS, np.nan)
+        for draw in range(CALLED_DRAWS):
+            drawn = own[rng.randint(rows, size=size)]
+            drawn = drawn[drawn >= 0]
             try:
                 before = metric(self._labels[drawn], alone[drawn], self._kind)
                 after = metric(self._labels[drawn], together[drawn], self._kind)
             except Exception:  # it runs the user's code, on rows that they didn't choose
                 continue
             if before is not None and after is not None:
-                gains.append(after - before)
-        if len(gains) < CALLED_DRAWS / 2:
-            return None
-        margin = T_OF_CALLED_DRAWS * float(np.std(gains, ddof=1)) * math.sqrt(size / rows)
-        return margin, margin
+                rises[draw] = after - before
+        return np.asarray((rises - np.nanmean(rises)) * math.sqrt(size / rows))
 
     # Each measure gives a score for the rows as they are, and then one for each draw.
 
@@ -119,6 +151,8 @@ class PairedBootstrap:
             "mae": lambda outputs: self._means(np.abs(outputs[:, 0] - self._truth)),
             "mse": self._mse,
             "rmse": lambda outputs: np.sqrt(self._mse(outputs)),
+            "c-index": self._c_index,
+            "integrated-brier": self._integrated_brier,
         }
         return measures[name]
 
@@ -166,7 +200,30 @@ class PairedBootstrap:
     def _r2(self, outputs: Floats) -> Floats:
         centred = self._truth - self._truth.mean()
         variances = self._means(np.square(centred)) - np.square(self._means(centred))
+        variances[variances < NO_VARIANCE * variances[0]] = np.nan
         return np.asarray(1 - self._mse(outputs) / variances)
+
+    def _c_index(self, outputs: Floats) -> Floats:
+        """Count the pairs between each two groups. A draw has the product of their counts."""
+        order = np.argsort(self._groups)
+        groups, risks = self._groups[order], self._kind.answers(outputs)[order]
+        events, times = self._truth["event"][order], self._truth["time"][order]
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        right, pairs = np.zeros((2, len(starts), len(starts)))
+        parts = 1 + events.sum() * len(times) // PAIRS_AT_ONCE
+        for some in np.array_split(np.flatnonzero(events), parts):
+            own = times[some, None]
+            outlived = (times > own) | ((times == own) & ~events)
+            credit = outlived * (1 + np.sign(risks[some, None] - risks)) / 2
+            np.add.at(right, groups[some], np.add.reduceat(credit, starts, axis=1))
+            np.add.at(pairs, groups[some], np.add.reduceat(outlived, starts, axis=1, dtype=float))
+        counts = self._counts.astype(float)
+        right, pairs = ((counts @ x * counts).sum(axis=1) for x in (right, pairs))
+        return np.asarray(right / pairs)
+
+    def _integrated_brier(self, outputs: Floats) -> Floats:
+        """The weights for censoring are those of all the rows, in every draw."""
+        return self._means(brier_by_row(self._truth, outputs, np.array(self._kind.classes, float)))
 
     def _of_truth(self, outputs: Floats) -> Floats:
         """The probability given to each row's true class, which is 0 if that has no column."""
@@ -208,6 +265,12 @@ class PairedBootstrap:
 def _levels(risks: Floats) -> Floats:
     ordered = np.sort(risks)
     return ordered[:: math.ceil(len(ordered) / RISK_LEVELS)]
+
+
+@lru_cache(maxsize=1)
+def _groups(rows: int) -> Ints:
+    """The group of each row."""
+    return np.asarray(stream("bootstrap", "groups").permutation(rows) % MOST_GROUPS)
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,7 @@
 """The built-in metrics, and what a metric's name says about its direction and its scale."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -11,9 +11,10 @@ from pydantic import AfterValidator
 from sklearn import metrics
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.labels import Label
+from flower_cl.metrics.censored import brier_by_row
 from flower_cl.tasks.base import TaskKind
 from flower_cl.tasks.classification import positive_class
+from flower_cl.tasks.survival import concordance
 
 UserMetric: TypeAlias = Callable[..., float]
 """``metric(y_true, y_pred)`` on the user's own labels, or a scikit-learn scorer."""
@@ -73,13 +74,13 @@ def r2(truth: Floats, predictions: Floats) -> float:
     return float(1 - error / variance if variance else not error)
 
 
-def average_precision(truth: Ints, probabilities: Floats, classes: Sequence[Label]) -> float:
+def average_precision(truth: Ints, probabilities: Floats, kind: TaskKind) -> float:
     """The average precision of the positive class or, with more classes, the mean over them."""
     present = np.unique(truth)
     if len(present) < 2:
         return float("nan")
-    if len(classes) == 2 and present[0] >= 0:
-        present = np.array([positive_class(truth, classes)])
+    if len(kind.classes) == 2 and present[0] >= 0:
+        present = np.array([positive_class(truth, kind.classes)])
     areas = []
     for code in present:
         risks = probabilities[:, code] if code >= 0 else np.zeros(len(truth))
@@ -132,19 +133,33 @@ def rmse(truth: Floats, predictions: Floats) -> float:
     return math.sqrt(mse(truth, predictions))
 
 
+def c_index(labels: NDArray[Any], curves: Floats, kind: TaskKind) -> float:
+    """Harrell's C-index of the risks that the survival curves give."""
+    return concordance(labels, kind.answers(curves))
+
+
+def integrated_brier(labels: NDArray[Any], curves: Floats, kind: TaskKind) -> float:
+    """The Brier score, weighted for censoring, over the run's times within the follow-up."""
+    return float(brier_by_row(labels, curves, np.array(kind.classes, float)).mean())
+
+
 @dataclass(frozen=True)
 class BuiltIn:
-    """A built-in metric: its title, its function, and the range of its scores."""
+    """A built-in metric: its title, its function, and the range of its scores.
+
+    A function that ``takes_kind`` gets the task as well, for its classes or its times.
+    """
 
     title: str
     function: Callable[..., float]
     worst: float = 0
     best: float = 1
+    takes_kind: bool = False
 
     def measure(self, labels: NDArray[Any], outputs: Floats, kind: TaskKind) -> float:
         """Score outputs against the user's labels."""
-        if self.function is average_precision:
-            return self.function(kind.truth(labels), outputs, kind.classes)
+        if self.takes_kind:
+            return self.function(kind.truth(labels), outputs, kind)
         return self.function(kind.truth(labels), outputs)
 
 
@@ -153,14 +168,19 @@ METRICS = {
     "balanced-accuracy": BuiltIn("balanced accuracy", balanced_accuracy),
     "f1": BuiltIn("F1", f1),
     "auc": BuiltIn("AUC", auc),
-    "average-precision": BuiltIn("average precision", average_precision),
+    "average-precision": BuiltIn("average precision", average_precision, takes_kind=True),
     "log-loss": BuiltIn("log loss", log_loss, worst=math.inf, best=0),
     "brier": BuiltIn("Brier score", brier, worst=math.inf, best=0),
     "r2": BuiltIn("R²", r2, worst=-math.inf),
     "mae": BuiltIn("MAE", mae, worst=math.inf, best=0),
     "mse": BuiltIn("MSE", mse, worst=math.inf, best=0),
     "rmse": BuiltIn("RMSE", rmse, worst=math.inf, best=0),
+    "c-index": BuiltIn("C-index", c_index, takes_kind=True),
+    "integrated-brier": BuiltIn(
+        "integrated Brier score", integrated_brier, worst=math.inf, best=0, takes_kind=True
+    ),
 }
+BRIER_SCORES = ("brier", "integrated-brier")
 CUSTOM = {"custom": "score", "custom-loss": "loss"}
 """The names, with their titles, for a function that each party holds."""
 
@@ -176,6 +196,7 @@ MetricName: TypeAlias = (
     Annotated[str, AfterValidator(_known)]
     | Literal["accuracy", "balanced-accuracy", "f1", "auc", "average-precision", "r2", "custom"]
     | Literal["log-loss", "brier", "mae", "mse", "rmse", "custom-loss"]
+    | Literal["c-index", "integrated-brier"]
 )
 
 
@@ -220,7 +241,7 @@ def is_possible(metric: str, score: float | None, *, validation: bool = False) -
 
 def has_units(metric: str) -> bool:
     """Whether the metric is a loss in the target's units, whose size alone says nothing."""
-    return is_loss(metric) and metric not in ("log-loss", "brier")
+    return is_loss(metric) and metric not in ("log-loss", *BRIER_SCORES)
 
 
 def merits(metric: str, scores: Floats) -> Floats:
@@ -233,7 +254,7 @@ def merits(metric: str, scores: Floats) -> Floats:
         return scores
     if metric == "log-loss":
         return np.exp(-scores)  # the true class's typical probability
-    if metric == "brier":
+    if metric in BRIER_SCORES:
         return 1 - scores
     usual = np.nanmedian(scores)
     sizes = np.maximum(abs(usual) + np.abs(scores), np.finfo(float).tiny)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from flower_cl.data.labels import Label, as_array, encode
 from flower_cl.errors import SetupError
 from flower_cl.metrics.builtin import CUSTOM, METRICS, UserMetric, is_loss
 from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 Form: TypeAlias = Literal["labels", "second", "columns"]
 """Predicted labels, the probability of the second of two classes, or a column for each class."""
@@ -147,6 +149,7 @@ NAMES_FOR_PROBABILITIES = {"y_score", "y_prob", "y_proba"}
 OF_PROBABILITIES = (metrics.log_loss, metrics.d2_log_loss_score, metrics.brier_score_loss)
 """Their arguments' names differ between versions of scikit-learn."""
 PROBE_ROWS = 24
+PROBE_TIMES = (1, 2, 4, 8)
 NEGLIGIBLE = 1e-6
 
 
@@ -177,7 +180,15 @@ class Metric:
         return is_loss(self.name)
 
     def __call__(self, labels: NDArray[Any], outputs: Floats, kind: TaskKind) -> float | None:
-        """Score the outputs, or return None where the metric has no answer."""
+        """Score the outputs, or return None where the metric has no answer.
+
+        With several labels or numbers a row, it is the mean over the columns that have an answer.
+        """
+        scores = (self._of_part(*part) for part in kind.parts(labels, outputs))
+        known = [score for score in scores if score is not None]
+        return fmean(known) if known else None
+
+    def _of_part(self, labels: NDArray[Any], outputs: Floats, kind: TaskKind) -> float | None:
         if self.function is None:
             score = METRICS[self.name].measure(labels, outputs, kind)
         else:
@@ -196,8 +207,7 @@ class Metric:
 
     def skill(self, score: float, labels: NDArray[Any], kind: TaskKind) -> float | None:
         """Rescale a score as R² does: 1 is perfect, and 0 is as good as predicting the mean."""
-        mean = kind.perfect(labels).mean(axis=0)
-        constant = self(labels, np.tile(mean, (len(labels), 1)), kind)
+        constant = self(labels, np.tile(kind.baseline(labels), (len(labels), 1)), kind)
         if constant is None:
             return None
         missed = self.shortfall(score, labels, kind)
@@ -210,7 +220,8 @@ class Metric:
 def as_metric(given: str | UserMetric, kind: TaskKind) -> Metric:
     """Build a ``Metric`` from a name, a function or a scorer, and refuse one that doesn't fit.
 
-    The task's classes may be incomplete, since label sharing may not know them all yet.
+    The task's classes may be incomplete, since label sharing may not know them all yet. With
+    several labels or numbers a row, a function gets one column at a time.
     """
     name = _built_in_name(given, kind)
     if name is not None:
@@ -219,6 +230,11 @@ def as_metric(given: str | UserMetric, kind: TaskKind) -> Metric:
     if given is metrics.hinge_loss:
         raise SetupError("metric = hinge_loss needs margins, and models here give probabilities.")
     function = metrics.get_scorer(given) if isinstance(given, str) else given
+    if isinstance(kind, ByColumn):
+        kind = kind.single
+    elif kind.names_outputs:
+        kind = kind if kind.classes else replace(kind, classes=PROBE_TIMES)
+        _check_takes_risks(given, function, kind)
     lacks_classes = kind.has_classes and len(kind.classes) < 2
     if lacks_classes:
         kind = replace(kind, classes=[0, 1])
@@ -263,6 +279,23 @@ def _built_in_name(given: str | UserMetric, kind: TaskKind) -> str | None:
         if is_same and name in kind.metrics:
             return name
     return None
+
+
+def _check_takes_risks(given: str | UserMetric, function: UserMetric, kind: TaskKind) -> None:
+    """Refuse a metric that can't be called with events and times, and a risk for each row."""
+    refusal = (
+        f"metric = {_shown(given)} doesn't fit {kind.name}. Name one of {', '.join(kind.metrics)}, "
+        "or give a function of (labels, risks) that returns one number. Its labels are a "
+        'structured array with the fields "event" and "time".'
+    )
+    if _is_scorer(function) or _is_scikit_learns(function):
+        raise SetupError(refusal)
+    try:
+        _tried(function, "labels", kind)
+    except TypeError as error:
+        raise SetupError(f"{refusal} It raised: {error}") from error
+    except Exception:  # it may be meant for real rows only
+        return
 
 
 def _is_that_scorer(given: object, name: str) -> bool:

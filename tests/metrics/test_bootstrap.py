@@ -6,7 +6,6 @@ from flower_cl.evaluation.assessments import over_seeds
 from flower_cl.evaluation.changes import change_of
 from flower_cl.metrics.assessment import Assessment, Score, ScoredRows
 from flower_cl.metrics.bootstrap import PairedBootstrap
-from flower_cl.metrics.builtin import METRICS
 from flower_cl.metrics.scoring import Metric, as_metric
 from flower_cl.tasks.classification import Classification
 from flower_cl.tasks.regression import Regression
@@ -31,7 +30,7 @@ def two_models(rows, width, seed=0, skills=(1.0, 1.6)):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [*Classification.metrics, *Regression.metrics])
 def test_the_sums_give_each_metric_itself(name):
     for width in [1] if name in Regression.metrics else [2, 3]:
         labels, kind, (outputs, _) = two_models(600, width)
