@@ -12,7 +12,9 @@ from flower_cl.core.settings import Count, Name, Natural, Stated, amended, check
 from flower_cl.data.codes import check_no_ambiguous_codes
 from flower_cl.data.holdings import SYNTHETIC, Holdings, groups_of, stated_weights
 from flower_cl.data.identity import describe, describe_settings
-from flower_cl.errors import SetupError
+from flower_cl.data.records import are_positions
+from flower_cl.data.tables.reader import finder
+from flower_cl.errors import SetupError, listing
 from flower_cl.metrics.builtin import MetricName, UserMetric
 from flower_cl.privacy.disclosure import Disclosure
 from flower_cl.tasks import TaskName
@@ -34,8 +36,9 @@ class Party(Stated):
         estimator, a ``Learner``, a run's ``Model``, or a function that makes one of these. One that
         is trained keeps its training. In label sharing it is the base model, and may be None.
     train, validation, test : ``(rows, labels)``, a folder of images by class, or a labeled data
-        set. Test rows are only ever used for reporting. With no ``train``, a trained model only
-        sends predictions, and an untrained one only learns.
+        set. Labels are a class or a number a row, a table of several with NaN for a gap, or
+        scikit-survival's events and times: see docs/tasks.md. Test rows are only for reporting.
+        With no ``train``, a trained model only sends predictions, and an untrained one only learns.
     pool : its copy of the shared unlabeled rows. Rows are an array, a table, a list of texts, a
         folder of images, ``image_files``, or a torch or Hugging Face data set. With "synthetic"
         the pool is drawn from sums over all the parties' train rows: see docs/no-pool.md.
@@ -53,7 +56,8 @@ class Party(Stated):
         the model is a Pipeline, or its settings name columns.
     threads : for its training. Results repeat exactly for the same number.
     disclosure : how much it lets out.
-    task : "classification" or "regression". By default it is told from its model and labels.
+    task : "classification", "regression", "multi-label", "multi-output" or "survival". By default
+        it is told from its model and labels.
     limits : what a request may cost it. A simulated party has none, unless they are given.
     consensus, sampling : in sealed exchange, its own function in place of the strategy's.
     trained : whether its model is trained already. By default that is told from the model.
@@ -107,7 +111,7 @@ class Party(Stated):
     def _holdings(self) -> Holdings:
         weights = stated_weights(self.fit_params)
         rows = (self.pool, self.train, self.validation, self.test)
-        return Holdings(*rows, self.pool_ids, weights, self.groups)
+        return Holdings(*rows, self.pool_ids, weights, self.groups, self.task)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -158,6 +162,21 @@ def check_columns(party: Party) -> None:
     pairs = (party.train, party.validation, party.test)
     labeled = [pair[0] for pair in pairs if isinstance(pair, tuple) and pair]
     check_no_ambiguous_codes(party.pool, party.unlabeled, *labeled)
+
+
+def check_labels_are_no_features(party: Party, names: Sequence[object]) -> None:
+    """Refuse a run in which another party's label column is one of this party's features.
+
+    Its model would learn to copy that column. A party that lists it in ``columns`` means to.
+    """
+    find = finder(holdings_of(party).pool.names)
+    found = [find(name) for name in names if isinstance(name, str)]
+    features = [name for name in found if name is not None]
+    if features and party.columns is None and not are_positions(names):
+        raise SetupError(
+            f"Its rows have {listing(features)} as features, and the run has them as labels. Add "
+            "them to its labels, or drop them. To keep them as features, give it its columns."
+        )
 
 
 def identity(party: Party) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from flower_cl.core.arrays import Ints
 from flower_cl.data.kinds import as_pandas
+from flower_cl.data.records import as_bytes, names_of
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 
@@ -52,7 +53,8 @@ class Grouping:
         alike = self.alike
         if alike.max() + 1 < FEWEST_DISTINCT:
             return np.arange(len(alike))
-        labels = pd.Series(pd.factorize(self._labels)[0])
+        comparable = as_bytes(self._labels) if names_of(self._labels) else self._labels
+        labels = pd.Series(pd.factorize(comparable)[0])
         are_copies = labels.groupby(alike).transform("nunique").to_numpy() == 1
         return _own_where_missing(np.where(are_copies, alike, -1))
 

@@ -10,17 +10,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_list_like
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.groups import Grouping, checked_groups
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
+from flower_cl.data.label_tables import as_table, own_names, single_column, structured
 from flower_cl.data.labels import are_labels, label_key, label_values
 from flower_cl.data.pairing import in_order_of
+from flower_cl.data.records import (
+    are_observations,
+    are_positions,
+    names_of,
+    observations_of,
+    records_of,
+)
 from flower_cl.data.rows import Rows, Table
-from flower_cl.data.tables.reader import find_name
+from flower_cl.data.tables.reader import find_name, finder
 from flower_cl.errors import SetupError, listing
 from flower_cl.storage.files import content_hash
 
@@ -28,7 +35,6 @@ SYNTHETIC = "synthetic"
 SYNTHETIC_ROWS = 2000
 UNDRAWN = content_hash(SYNTHETIC.encode())
 """The fingerprint of a synthetic pool until it is drawn, and all that a party discloses of it."""
-ONE_LABEL = "A row has one label. Where rows have several tags, make a run for each tag."
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,7 @@ class Holdings:
     after its last message, so that no error in them shows to others.
     ``ids`` is the name of a column that holds them, or an id for each row of the pool.
     ``weights`` and ``groups`` have one for each train row. The latter may name a column instead.
+    ``task_name`` is the party's own, which says how to read a table of one or two label columns.
     Until a synthetic pool is drawn, ``pool`` is the ``placeholder_pool``, which must stay private.
     """
 
@@ -118,6 +125,7 @@ class Holdings:
         ids: Any = None,
         weights: Any = None,
         groups: Any = None,
+        task_name: str | None = None,
     ) -> None:
         self.is_synthetic = is_synthetic(pool)
         self._drawn = pool if isinstance(pool, DrawnPool) else None
@@ -127,13 +135,13 @@ class Holdings:
         self._ids = ids
         self._weights = weights
         self._groups = groups
+        self._task_name = task_name
         if self._drawn is not None:
             pool = self._drawn.rows
         elif self.is_synthetic:
             pool = _first_rows(pairs, ids)
         self.whole_pool = _pool(pool)
-        names = [getattr(labels, "name", None) for _, labels in pairs.values()]
-        self._targets = {name for name in names if isinstance(name, str)}
+        self._targets = {name for _, labels in pairs.values() for name in own_names(labels)}
         if isinstance(ids, str):
             if self.whole_pool.ids.name != ids:
                 self.whole_pool.locate([ids], "pool_ids: the pool")
@@ -150,7 +158,10 @@ class Holdings:
             weights = self._weights if role == "train" else None
             weights = in_order_of(self._pairs[role][0], weights, "The weights", self._ids)
             labeled[role] = _labeled(*self._given(role), role, weights, self._groups_in(role))
-        _check_one_coding(labeled)
+        sets = {role: one for role, one in labeled.items() if one is not None}
+        if any(names_of(one.labels) for one in sets.values()):
+            return labeled | _with_common_columns(sets)
+        _check_one_coding(sets)
         return labeled
 
     @property
@@ -180,10 +191,19 @@ class Holdings:
         given, labels = self._pairs[role]
         labels = in_order_of(given, labels, f"The labels of {role}", self._ids)
         rows = indexed_by(self._ids, as_rows(given, role))
-        return self._features(rows), label_values(labels)
+        source = f"The labels of {role}"
+        return self._features(rows), as_labels(labels, self._task_name, source, self._has_columns)
+
+    @cached_property
+    def _has_columns(self) -> bool:
+        """Whether any set has a table of labels, so that another's single column is one too."""
+        return any(
+            as_table(labels, f"The labels of {role}") is not None
+            for role, (_, labels) in self._pairs.items()
+        )
 
     def _features(self, rows: Rows) -> Rows:
-        """Drop the target and the column of groups."""
+        """Drop the targets and the column of groups."""
         rows = _without(self._targets, rows)
         group = find_name(rows.names, self._groups) if isinstance(self._groups, str) else None
         if group is None:
@@ -323,24 +343,44 @@ def as_pair(pair: Any, role: str) -> tuple[Any, Any]:
     return rows, labels
 
 
+def as_labels(
+    given: Any, task_name: str | None = None, source: str = "The labels", one_too: bool = False
+) -> NDArray[Any]:
+    """Put labels in an array with one item a row, which is a record if a row has several values.
+
+    One named column is a plain label, unless the task has named columns or ``one_too`` is set.
+
+    >>> as_labels(np.array([[1, 0], [0, np.nan]])).dtype.names
+    ('0', '1')
+    >>> as_labels(pd.DataFrame({"days": [30, 8], "died": [0, 1]}), "survival").tolist()
+    [(False, 30.0), (True, 8.0)]
+    """
+    given = as_pandas(given)
+    labels = structured(given, task_name, source, one_too=one_too)
+    if labels is None:
+        return label_values(single_column(given, source))
+    if are_observations(labels):
+        return observations_of(*(labels[name] for name in names_of(labels)))
+    return labels
+
+
 def _without(targets: set[str], rows: Rows) -> Rows:
     names = rows.names
-    matches = [find_name(names, target) for target in sorted(targets)]
-    found = [name for name in matches if name is not None]
+    matches = map(finder(names), sorted(targets))
+    found = dict.fromkeys(name for name in matches if name is not None)
     if not found:
         return rows
-    warnings.warn(f"{found[0]!r} is the target, so it is not a feature.", stacklevel=2)
+    being = "is the target, so it is not a feature"
+    if len(found) > 1:
+        being = "are targets, so they are not features"
+    warnings.warn(f"{listing(found)} {being}.", stacklevel=2)
     return rows.pick([position for position, name in enumerate(names) if name not in found])
 
 
 def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any, groups: Any) -> Labeled:
     if labels.shape not in {(len(rows),), (len(rows), 1)}:
-        several = f" {ONE_LABEL}" if labels.shape[:1] == (len(rows),) else ""
-        raise SetupError(
-            f"{role} has {len(rows)} rows, but labels of shape {labels.shape}.{several}"
-        )
-    if labels.dtype == object and (lists := list(filter(is_list_like, labels.ravel()))):
-        raise SetupError(f"{role} has labels such as {lists[0]!r:.60}. {ONE_LABEL}")
+        shape = (*labels.shape, len(names_of(labels))) if names_of(labels) else labels.shape
+        raise SetupError(f"{role} has {len(rows)} rows, but labels of shape {shape}.")
     size = len(rows)
     weights = np.ones(size, np.float32) if weights is None else checked_weights(weights, size)
     groups = None if groups is None else checked_groups(groups, size)
@@ -355,9 +395,42 @@ def _labeled(rows: Rows, labels: NDArray[Any], role: str, weights: Any, groups: 
     return labeled.at(known)
 
 
-def _check_one_coding(labeled: dict[str, Labeled | None]) -> None:
+def _with_common_columns(sets: dict[str, Labeled]) -> dict[str, Labeled]:
+    """Give train and validation the same label columns, so that their labels can be joined.
+
+    The test set keeps its own, since nothing that a party sends may depend on it.
+    """
+    forms = {role: _form_of(one.labels) for role, one in sets.items()}
+    if len(set(forms.values())) > 1:
+        found = ", and ".join(f"{role} has {form}" for role, form in forms.items())
+        raise SetupError(f"Its labels differ in form: {found}. Give them all in one form.")
+    both = [sets[role] for role in ("train", "validation") if role in sets]
+    if len({one.labels.dtype for one in both}) < 2:
+        return sets
+    names = {label_key(name): name for one in both for name in names_of(one.labels)}
+    widened = {}
+    for role in ("train", "validation"):
+        one = sets[role]
+        assert isinstance(one, Owned)
+        own = {label_key(name): one.labels[name] for name in names_of(one.labels)}
+        gaps = np.full(len(one.labels), np.nan)
+        labels = records_of({name: own.get(key, gaps) for key, name in names.items()})
+        widened[role] = Owned.of(Labeled(one.rows, labels), one.weights, one.grouping, one.places)
+    return sets | widened
+
+
+def _form_of(labels: NDArray[Any]) -> str:
+    names = names_of(labels)
+    if are_observations(labels):
+        return "events and times"
+    if are_positions(names):
+        return f"{len(names)} unnamed columns"
+    return "named columns" if names else "one unnamed label a row"
+
+
+def _check_one_coding(labeled: dict[str, Labeled]) -> None:
     """Refuse names in one set and numbers in another, as a data set's and an array's would be."""
-    sets = {role: pd.unique(one.labels) for role, one in labeled.items() if one is not None}
+    sets = {role: pd.unique(one.labels) for role, one in labeled.items()}
     classes = {role: found for role, found in sets.items() if 1 < len(found) <= MAX_CLASSES}
     are_names = {
         role: {isinstance(label_key(label), str) for label in found}

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from flower_cl.data.records import names_of
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.migrations.settings import added_to
 
@@ -49,6 +50,8 @@ def describe(value: Any) -> Any:
             return value if math.isfinite(value) else str(value)
         case Rows():
             return f"{len(value)} rows, fingerprint {value.fingerprint()[:12]}"
+        case np.ndarray() if names_of(value):  # a table's fingerprint leaves its names out
+            return [sorted(names_of(value)), describe(Array(value))]
         case np.ndarray():
             return describe(Array(value))
         case pd.DataFrame() | pd.Series():

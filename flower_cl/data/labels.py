@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.codes import merged_as_numbers
+from flower_cl.data.records import have_values, names_of
 from flower_cl.errors import SetupError, listing
 
 Label: TypeAlias = bool | int | float | str
@@ -72,6 +73,8 @@ def label_values(given: Any) -> NDArray[Any]:
 
 def are_labels(values: NDArray[Any]) -> NDArray[np.bool_]:
     """Say for each row whether it has a label. Among words, -1 means that it has none."""
+    if names_of(values):
+        return have_values(values)
     known: NDArray[np.bool_] = ~pd.isna(values)
     if values.dtype.kind not in "OU":
         return known
@@ -135,6 +138,8 @@ def distinct(labels: NDArray[Any]) -> list[Label]:
 
 def check_not_sentences(labels: NDArray[Any]) -> None:
     """Refuse targets that are free text: mostly several words long, and hardly ever repeated."""
+    if names_of(labels):
+        return
     found = pd.unique(labels)
     if len(found) <= max(_FEW_CLASSES, _UNREPEATED_SHARE * len(labels)):
         return
@@ -142,8 +147,8 @@ def check_not_sentences(labels: NDArray[Any]) -> None:
     if 2 * len(sentences) > len(found):
         raise SetupError(
             f"Its targets are free text: {len(found):,} different ones in {len(labels):,} rows, "
-            f"such as {sentences[0]!r:.60}. Parties share classes or numbers, and can't learn to "
-            'write text. If these are classes, give the party task = "classification".'
+            f"such as {sentences[0]!r:.60}. Generated text is not a task that flower-cl takes. "
+            'If these are classes, give the party task = "classification".'
         )
 
 

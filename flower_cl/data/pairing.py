@@ -13,11 +13,13 @@ from flower_cl.errors import SetupError
 
 
 def _index_of(rows: Any, ids: Any, values: Any) -> "pd.Index[Any] | None":
-    """Find the index that a Series of ``values`` must agree with, or None if it does already.
+    """Find the index that the ``values`` must agree with, or None if it does already.
 
     That is the rows' own index or, if that only counts them, the column that ``ids`` names.
     """
-    if not (isinstance(values, pd.Series) and isinstance(rows, pd.DataFrame | pd.Series)):
+    is_table = isinstance(values, pd.DataFrame) and values.shape[1] > 1
+    has_index = is_table or isinstance(values, pd.Series)
+    if not (has_index and isinstance(rows, pd.DataFrame | pd.Series)):
         return None
     if len(rows) != len(values) or rows.index.equals(values.index):
         return None
@@ -33,7 +35,7 @@ def _index_of(rows: Any, ids: Any, values: Any) -> "pd.Index[Any] | None":
 def in_order_of(rows: Any, values: Any, source: str, ids: Any = None) -> Any:
     """Put the values in the order of the rows. ``source`` names them in an error.
 
-    Values that are no Series, or whose index has nothing to do with the rows', go by position.
+    Values that have no index, or one that has nothing to do with the rows', go by position.
 
     >>> rows = pd.DataFrame({"size": [1, 2]}, index=["b", "a"])
     >>> in_order_of(rows, pd.Series({"a": "clay", "b": "sand"}), "train's labels").tolist()
@@ -64,7 +66,7 @@ def by_id_or_missing(rows: Any, labels: Any, ids: Any = None) -> Any:
     The labels go by id unless either index is pandas' default, and a row may be left with none.
     """
     index = _index_of(rows, ids, labels)
-    if index is None:
+    if index is None or not isinstance(labels, pd.Series):
         return labels
     if _is_default(index) or _is_default(labels.index):
         try:

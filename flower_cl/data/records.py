@@ -3,7 +3,7 @@
 So code that counts, splits or samples labels needn't know how many values each has.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,3 +41,19 @@ def names_of(labels: NDArray[Any]) -> tuple[str, ...]:
 def are_observations(labels: NDArray[Any]) -> bool:
     """Whether the labels are events and times."""
     return len(names_of(labels)) == 2 and labels.dtype[0].kind == "b"
+
+
+def are_positions(names: Sequence[object]) -> bool:
+    """Whether these are the names that the columns of an unnamed array get."""
+    return bool(names) and list(map(str, names)) == list(map(str, range(len(names))))
+
+
+def have_values(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Say for each row whether it has any label. A row with no time has no event either."""
+    numbers = [labels[name] for name in names_of(labels) if labels.dtype[name].kind == "f"]
+    return np.asarray(~np.isnan(numbers).all(axis=0))
+
+
+def as_bytes(labels: NDArray[Any]) -> NDArray[Any]:
+    """Give each row's labels as one value that pandas can compare, even if they have gaps."""
+    return np.array([row.tobytes() for row in labels], object)

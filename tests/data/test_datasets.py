@@ -102,7 +102,7 @@ def test_what_is_no_set_of_labeled_rows_is_refused():
         "is a stream": ChainDataset([]),
         "has no labels": tensors(X),
         "items of 3 parts": tensors(X, X, Y),
-        "one label a row": tensors(X, X),
+        "Masks": tensors(X, np.zeros((len(X), 3, 3))),
     }
     for message, given in refused.items():
         with pytest.raises(SetupError, match=message):

@@ -67,8 +67,8 @@ def test_in_private_sharing_a_row_with_no_label_changes_no_other():
 @pytest.mark.parametrize(
     ("rows", "labels", "message"),
     [
-        (ROWS, [["a"], ["a", "b"], []], r"labels such as \['a'\].*one label"),
-        (ROWS, np.eye(3), "shape.*one label"),
+        (ROWS, [["a"], ["a", "b"], []], r"such as \['a'\], are lists of tags"),
+        (ROWS, np.eye(4), r"3 rows, but labels of shape \(4, 4\)"),
         ([[1], [1, 2], [3]], [0, 1, 0], "rows differ in shape"),
         (pd.Series([[1], [1, 2], [3]]), [0, 1, 0], "lists or arrays"),
         (pd.DataFrame({"tags": [["a"], ["a", "b"], []]}), [0, 1, 0], "'tags' holds lists"),

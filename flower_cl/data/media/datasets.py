@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pandas.api.types import is_integer
 
 from flower_cl.core.seeds import repeatable
+from flower_cl.data.label_tables import as_table
 from flower_cl.data.labels import UNLABELED, label_values
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.media.sources import Source, is_instance, kind_of_items
@@ -129,9 +130,11 @@ class OpenDataset:
                 "label, or have a field called 'label'. Or give a pair, (rows, labels)."
             )
         key = 1 if self._target is None else self._target
+        # This refuses masks and the like before all of them are read.
+        as_table([_plain(item[key]) for item in self._sample], f"The labels of {self._source}")
         labels = self._column(key)
         if not all(map(_is_cell, labels)):
-            raise SetupError(f"{self._source} must have one label a row, not {labels[0]!r:.60}.")
+            return np.fromiter(labels, object, len(labels))
         return named_labels(self._dataset, key, labels)
 
     @property
