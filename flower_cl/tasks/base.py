@@ -44,6 +44,9 @@ class Words:
     axes : the titles of a reliability diagram that is about no single class.
     legend : explains the tables of a report, where they need that.
     wrong_estimator : refuses an estimator that is for another task.
+    lists : what a party tells the coordinator of its labels, if anything.
+    counts : what its ``counts`` tell its peers.
+    column : what one of several columns is called.
     """
 
     baseline: str
@@ -51,6 +54,9 @@ class Words:
     axes: tuple[str, str]
     legend: str = ""
     wrong_estimator: str
+    lists: str = ""
+    counts: str = "How many train rows it has"
+    column: str = ""
 
 
 @dataclass(frozen=True)

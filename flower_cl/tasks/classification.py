@@ -55,6 +55,8 @@ class Classification(TaskKind):
         axes=("probability given to its answer", "share of answers that were right"),
         legend=LEGEND,
         wrong_estimator='It is a regressor. To predict numbers, set task = "regression".',
+        lists="The names of its classes",
+        counts="How many train rows it has of each class",
     )
 
     def __str__(self) -> str:

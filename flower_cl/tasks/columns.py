@@ -218,6 +218,9 @@ class MultiLabel(ByColumn):
         mean="{label!r} with a mean probability",
         axes=("probability given to a label", "share of rows that had it"),
         wrong_estimator='It is a regressor. To predict numbers, set task = "multi-output".',
+        lists="The names of its label columns",
+        counts="How many train rows it has for each label",
+        column="label",
     )
 
     def as_single(self, column: Floats) -> Floats:
@@ -268,6 +271,9 @@ class MultiOutput(ByColumn):
         mean="{label!r} with a mean",
         axes=Regression.words.axes,
         wrong_estimator="It is a classifier, and the task is to predict several numbers.",
+        lists="The names of its target columns",
+        counts="How many train rows it has for each target",
+        column="target",
     )
 
     def as_single(self, column: Floats) -> Floats:

@@ -55,6 +55,8 @@ class Survival(TaskKind):
         mean="survival to {label} with a mean probability",
         axes=("predicted survival", "observed survival"),
         wrong_estimator="It is no survival model, and the labels are events and times.",
+        lists="The power of two that is nearest to its rows' median time",
+        counts="How many of its train rows had the event",
     )
 
     @property

@@ -20,6 +20,8 @@ FILES = {
     # The built-in metrics for two classes need the positive one.
     "metrics/bootstrap.py",
     "metrics/builtin.py",
+    # A party's own task says how its label columns are read, and data/ can't import tasks/.
+    "data/label_tables.py",
     # These methods take classification only.
     "methods/label_sharing/base_model.py",
     "methods/label_sharing/client.py",
