@@ -8,7 +8,7 @@ from pathlib import Path
 from flower_cl.cli.console import output
 from flower_cl.client.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.client.pretrained import own_classes, trained_model
-from flower_cl.client.task_check import task_of_model
+from flower_cl.client.task_check import check_labels, named_task, offered_outputs, task_of_model
 from flower_cl.core.graph import PeerGraph
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import SYNTHETIC_ROWS, is_synthetic
@@ -46,7 +46,7 @@ def check_file(path: Path) -> None:
         noun = "problem" if count == 1 else "problems"
         raise SetupError("\n- ".join([f"{path} has {count} {noun}:", *problems.lines]))
     for party in parties[:MOST_LISTED_PARTIES]:
-        output.print(f"{party.name}: {_sizes(party)} rows{_training(party)}")
+        output.print(f"{party.name}: {_sizes(party)} rows{_task(party)}{_training(party)}")
     unlike = [party.name for party in parties if _is_unlike_pool(party)]
     if unlike:
         output.print(f"{path} can run, but first see the warnings about {listing(unlike)}.")
@@ -68,7 +68,17 @@ def _sizes(party: Party) -> str:
 
 
 def _kind_of(party: Party) -> TaskKind:
-    return TASKS[party.task or task_of_model(party) or DEFAULT_TASK]()
+    return TASKS[named_task(party) or party.task or task_of_model(party) or DEFAULT_TASK]()
+
+
+def _task(party: Party) -> str:
+    """A sentence on a task with several values a row, which the party may not have stated."""
+    task = named_task(party)
+    if task is None:
+        return ""
+    kind = TASKS[task]()
+    names = [name for name in offered_outputs(party, kind) if isinstance(name, str)]
+    return f". Its task is {task}" + (f", with {listing(names, most=4)}" if names else "")
 
 
 def _training(party: Party) -> str:
@@ -150,6 +160,8 @@ def _try_alone(party: Party) -> None:
     """Make the checks that need no other party: read the rows, and build the models."""
     held = holdings_of(party)
     check_columns(party)
+    if named_task(party):
+        check_labels(party, _kind_of(party))
     identity(party)  # which reads every row, so that a broken image shows
     features = Features.of(held.pool, party.columns)
     for role in ("validation", "test"):

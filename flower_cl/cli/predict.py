@@ -23,12 +23,14 @@ from flower_cl.data.tables.cells import read_cells
 from flower_cl.data.tables.files import Roles, TableFile, read_file
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
 from flower_cl.data.tables.reader import Column, Schema, as_text, find_column
+from flower_cl.data.tables.targets import columns_in
 from flower_cl.errors import SetupError, listing
 from flower_cl.evaluation.result import RunResult, load, schema_in_run
 from flower_cl.scenario.documents import Problems, parse_value, validate
 from flower_cl.scenario.sections import DataSection
 from flower_cl.storage.files import to_csv, write_atomically
 from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 HEAD_LINES = 100
 
@@ -51,13 +53,15 @@ def predict_file(
     extend_path([str(Path.cwd())])
     trained = open_trained(source, party)
     data = _data_section(trained.data, changes)
+    own_targets = [DataSection(target=target).target for target in trained.targets]
+    roles = Roles(data.target, other_targets=columns_in(*own_targets))
     features = trained.model.features
     if together:
         result = load(source)
-        rows, ids = _read(path, data, features, _everyones_schema(result, trained.party))
+        rows, ids = _read(path, data, roles, features, _everyones_schema(result, trained.party))
         outputs = result.predict_proba(rows, trained.party)
     else:
-        rows, ids = _read(path, data, features, features.schema)
+        rows, ids = _read(path, data, roles, features, features.schema)
         outputs = trained.model.outputs(rows)
     columns = ids | _output_columns(outputs, trained.model.task.kind)
     text = to_csv([list(columns), *zip(*columns.values(), strict=True)])
@@ -95,15 +99,15 @@ def _everyones_schema(result: RunResult, party: str) -> Schema | None:
 
 
 def _read(
-    path: Path, data: DataSection, features: Features, schema: Schema | None
+    path: Path, data: DataSection, roles: Roles, features: Features, schema: Schema | None
 ) -> tuple[Rows, dict[str, Any]]:
     """The rows and, if the file has them, the column of their ids."""
     takes_media = features.media is not None or features.shape == ()
     is_table = path.suffix.lower() not in {".npy", ".npz"}
     if path.is_dir() or is_image_name(path) or (takes_media and is_table and schema is None):
-        return _read_media(path, data, features)
+        return _read_media(path, data, replace(roles, id=data.id, drop=data.drop), features)
     form = _form(_head(path, data.form), data) if is_table else data.form
-    file = read_file(path, form, Roles(data.target), labeled=False)
+    file = read_file(path, form, roles, labeled=False)
     if not isinstance(file, TableFile):
         return file.rows(schema), {}
     ids = {}
@@ -117,9 +121,10 @@ def _read(
     return Array(pd.DataFrame(file.rows(numbers).plain).to_numpy(np.float32)), ids
 
 
-def _read_media(path: Path, data: DataSection, features: Features) -> tuple[Rows, dict[str, Any]]:
+def _read_media(
+    path: Path, data: DataSection, roles: Roles, features: Features
+) -> tuple[Rows, dict[str, Any]]:
     """Read texts or images, with their ids. A folder's images are identified by file name."""
-    roles = Roles(data.target, data.id, data.drop)
     form = data.form
     if path.is_file() and not is_image_name(path):
         takes_images = features.media is not None and features.media.kind == "images"
@@ -151,7 +156,9 @@ def _form(head: pd.DataFrame, data: DataSection) -> TableFormat:
 
 
 def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str:
-    apart = {find_column(table, name) for name in (roles.target, roles.id, *roles.drop) if name}
+    apart = {
+        find_column(table, name) for name in (*roles.label_columns, roles.id, *roles.drop) if name
+    }
     left = [name for name in table.columns if name not in apart]
     if len(left) != 1:
         raise SetupError(f"{path} has the columns {listing(left)}. Choose one: --set {key}=NAME")
@@ -159,6 +166,22 @@ def _only_column(table: pd.DataFrame, roles: Roles, path: Path, key: str) -> str
 
 
 def _output_columns(outputs: Floats, kind: TaskKind) -> dict[str, Any]:
-    """The prediction, and a column of probabilities for each class that the task has."""
+    """The answers, and the probability of each class, of each label, or of lasting to each time."""
+    if isinstance(kind, ByColumn):
+        return _by_column(outputs, kind)
+    if kind.names_outputs:
+        by_time = {f"survival({as_text(x)})": outputs[:, at] for at, x in enumerate(kind.classes)}
+        return {"risk": kind.answers(outputs), **by_time}
     by_class = {f"p({label})": outputs[:, code] for code, label in enumerate(kind.classes)}
     return {"prediction": kind.answers(outputs), **by_class}
+
+
+def _by_column(outputs: Floats, kind: ByColumn) -> dict[str, Any]:
+    """Each column's answer and probability. They are empty for one that the model hasn't learned."""
+    columns: dict[str, Any] = {}
+    for name, values in zip(kind.classes, outputs.T, strict=True):
+        own = {str(name): kind.single.answers(kind.as_single(values))}
+        if kind.single.has_probabilities:
+            own[f"p({name})"] = values
+        columns |= dict.fromkeys(own, [""] * len(values)) if np.isnan(values).all() else own
+    return columns

@@ -1,6 +1,6 @@
 """Finding a party's trained model, in a run's folder or at a site, for predict and export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -22,11 +22,15 @@ MODEL = "model.zip"
 
 @dataclass(frozen=True)
 class Trained:
-    """A party's model, and the ``[data]`` that it was trained with, as far as that is known."""
+    """A party's model, and the ``[data]`` that it was trained with, as far as that is known.
+
+    ``targets`` are the parties' own, each as a file has it.
+    """
 
     party: str
     model: Model
     data: dict[str, Any]
+    targets: Sequence[Any] = ()
 
 
 def open_trained(source: Path, party: str | None) -> Trained:
@@ -45,15 +49,15 @@ def _of_run(folder: Path, party: str | None) -> Trained:
     if party is None or party not in models:
         raise SetupError(f"Choose a party with --party: {listing(models, most=30)}.")
     resolved = folder / "resolved.toml"
-    data = {}
-    if resolved.exists():
-        data = read_toml(resolved).get("data", {})
-    return Trained(party, models[party], data)
+    scenario = read_toml(resolved) if resolved.exists() else {}
+    targets = [one["target"] for one in scenario.get("party", ()) if "target" in one]
+    return Trained(party, models[party], scenario.get("data", {}), targets)
 
 
 def _of_site(site: Site, party: str | None) -> Trained:
     model = _newest_model(site.home(party), site)
-    return Trained(site.file.name, model, site.file.data.model_dump(exclude_none=True))
+    data = site.file.data.model_dump(exclude_none=True)
+    return Trained(site.file.name, model, data, site.reader.targets)
 
 
 def find_party_folder(

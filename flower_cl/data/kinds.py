@@ -1,5 +1,6 @@
 """Turns whatever a user gave as rows into ``Rows``: arrays, tables, folders and data sets."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -141,6 +142,20 @@ def open_labeled(given: Any, source: str, **fields: Any) -> tuple[Rows, NDArray[
         return images_by_class(found)
     dataset = OpenDataset(found, source, **fields)
     return dataset.rows(), dataset.labels()
+
+
+def open_with_fields(
+    given: Any, source: str, names: Sequence[str], **fields: Any
+) -> tuple[Rows, pd.DataFrame]:
+    """Open a data set as rows, and a table of the named fields."""
+    found = _located(given, source)
+    if isinstance(found, Path):
+        raise SetupError(
+            f"{source} is a folder of images, with one class for each. For other labels, list the "
+            "images in a table, and set image_column."
+        )
+    dataset = OpenDataset(found, source, **fields)
+    return dataset.rows(), dataset.table_of(names)
 
 
 def _located(given: Any, source: str) -> Any:

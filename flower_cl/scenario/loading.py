@@ -9,6 +9,7 @@ from typing import Any
 
 from flower_cl.core.limits import MAX_PARTIES
 from flower_cl.data.holdings import SYNTHETIC, SYNTHETIC_ROWS
+from flower_cl.data.records import names_of
 from flower_cl.errors import SetupError
 from flower_cl.methods.label_sharing.strategy import LabelSharing
 from flower_cl.methods.prediction_sharing.strategy import PredictionSharing, expect_synthetic_pool
@@ -27,7 +28,6 @@ from flower_cl.scenario.strategies import (
     strategy_class,
 )
 from flower_cl.server.strategy import Collaboration, record_scenario
-from flower_cl.tasks import TASKS, common_task
 
 SPLIT_KEYS = {
     *("params", "folder", "split", "alpha", "train_rows", "validation_rows"),
@@ -83,9 +83,8 @@ class _Loader:
     def __init__(self, file: ScenarioFile, folder: Path, problems: Problems) -> None:
         self.file = file
         self.problems = problems
-        groups = [section.group for section in file.party]
         classes = named_classes(file.strategy)
-        self.reader = Reader(folder, file.data, classes, file.python_path, groups)
+        self.reader = Reader(folder, file.data, classes, file.python_path, file.party)
         self.python_path = self.reader.python_path
         self.sections = _one_by_one(file.party)
         self.names = [section.name for section in self.sections]
@@ -104,6 +103,8 @@ class _Loader:
                 self._parties(split, by_id=by_id), self.file.strategy.get("task")
             )
             if by_id and split is not None:
+                if names_of(split.pool.labels):
+                    _check_takes_any_task(kind)
                 arguments.setdefault("oracle", split.labels_by_id())
         strategy = None
         with self.problems.noting():
@@ -117,6 +118,8 @@ class _Loader:
         arguments: dict[str, Any] = {}
         with self.problems.noting():
             kind = strategy_class(table.get("name", DEFAULT_STRATEGY), self.python_path)
+            if not all(isinstance(target, str) for target in self.reader.targets):
+                _check_takes_any_task(kind)
             arguments = strategy_arguments(
                 kind, table, self.reader, self.python_path, self.names, self.problems
             )
@@ -181,10 +184,10 @@ class _Loader:
             labeled_parties = [
                 section for section in labeled_parties if section.model and not section.model_file
             ]
-        names = [section.name for section in labeled_parties]
-        kind = TASKS[common_task([self.file.strategy.get("task")])]()
         with self.problems.noting():
-            return split_dataset(self.reader, names, self.file.seed, self.python_path, kind)
+            return split_dataset(
+                self.reader, labeled_parties, self.file.seed, self.file.strategy.get("task")
+            )
         return None
 
     def _refuse_files(self, section: object, roles: tuple[str, ...]) -> None:
@@ -214,8 +217,17 @@ class _Loader:
                 parties.append(party)
             self.problems.lines |= own.lines
         with self.problems.noting():
-            self.reader.check_drop()
+            self.reader.check_names()
         return parties
+
+
+def _check_takes_any_task(kind: type) -> None:
+    """Refuse a method for classes before it reads labels that have several values a row."""
+    if issubclass(kind, Collaboration) and not issubclass(kind, PredictionSharing):
+        raise SetupError(
+            f"strategy: {kind.__name__} is for classification only, with one target column. For "
+            'several labels or numbers, or for survival, use name = "prediction-sharing".'
+        )
 
 
 def _one_by_one(sections: list[PartySection]) -> list[PartySection]:

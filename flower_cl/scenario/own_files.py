@@ -13,6 +13,7 @@ from flower_cl.core.settings import amended
 from flower_cl.data.features import narrowed
 from flower_cl.data.holdings import SYNTHETIC
 from flower_cl.data.media.files import MediaFile, RowsFile
+from flower_cl.data.records import names_of
 from flower_cl.data.tables.files import ArrayFile, TableFile
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.data.tables.reader import Schema, finder
@@ -115,6 +116,7 @@ def _own_rows(
         with problems.noting():
             wanted = schema
             if role == "train":
+                _check_own_target(section, file)
                 wanted = _train_schema(section, file, lead, schema, by_id=by_id)
             arguments[role] = reader.rows(file, wanted).as_given
             if role in LABELED:
@@ -138,20 +140,36 @@ def _read_all(
         named = getattr(section, role) or getattr(reader.data, role, None)
         if isinstance(named, SyntheticSection):
             continue
+        labeled = role in LABELED
+        target = reader.target_of(section, role) if labeled else None
         if role == "pool" and named == SYNTHETIC and not reader.path(SYNTHETIC).exists():
             problems.add("pool names a file. For a synthetic one: pool = { synthetic = true }.")
         elif named and by_row and "pool" in files:
             with problems.noting():
-                files[role] = reader.read_by_row(named, files["pool"], labeled=role in LABELED)
+                files[role] = reader.read_by_row(
+                    named, files["pool"], labeled=labeled, target=target
+                )
         elif named:
             with problems.noting():
-                files[role] = reader.read(named, labeled=role in LABELED, to_answer=role == "batch")
+                files[role] = reader.read(
+                    named, labeled=labeled, to_answer=role == "batch", target=target
+                )
         elif role == "pool":
             problems.add(
                 'There is no pool. Under [data], set pool = "..." or dataset = "...", or else '
                 "pool = { synthetic = true }."
             )
     return files
+
+
+def _check_own_target(section: MemberSection, train: RowsFile) -> None:
+    """Refuse a train file that lacks a column of the party's own list. The shared may be longer."""
+    if isinstance(section.target, tuple) and isinstance(train, TableFile):
+        assert train.labels is not None
+        lost = [name for name in section.target if name not in names_of(train.labels)]
+        if lost:
+            hint = suggestion(lost[0], train.cells.columns)
+            raise SetupError(f"{train.path} has no target column {listing(lost)}. {hint}")
 
 
 def _check_ids(file: RowsFile) -> None:

@@ -14,6 +14,7 @@ from flower_cl.core.arrays import Ints
 from flower_cl.core.importing import import_callable
 from flower_cl.core.seeds import repeatable
 from flower_cl.data.holdings import Labeled
+from flower_cl.data.records import names_of
 from flower_cl.data.tables.files import TableFile
 from flower_cl.data.tables.reader import as_text, find_name
 from flower_cl.errors import SetupError, listing, require, suggestion
@@ -25,11 +26,12 @@ POSITION = "flower-cl position"
 
 
 def partition(
-    reader: Reader, whole: Labeled, dealt: Ints, parties: Sequence[str], seed: int
+    reader: Reader, whole: Labeled, strata: Ints, dealt: Ints, parties: Sequence[str], seed: int
 ) -> list[Ints]:
     """Deal out the rows of ``whole`` that are at ``dealt``. Each party gets positions in ``dealt``.
 
-    The partitioner sees only those positions and the one column that it goes by.
+    The partitioner sees only those positions and the one column that it goes by. Where a row has
+    several labels, its ``label`` is its code among the ``strata``.
     """
     name = reader.data.partitioner
     assert name is not None
@@ -40,7 +42,7 @@ def partition(
     arguments |= reader.data.partitioner_params or {}
 
     column = str(arguments.get("partition_by", LABEL))
-    values = _plain_values(_column(reader, whole, column).iloc[dealt], column)
+    values = _plain_values(_column(reader, whole, strata, column).iloc[dealt], column)
     try:
         # Some partitioners draw a progress bar, and a user's own may use the global generators.
         with redirect_stderr(io.StringIO()), repeatable(seed % 2**32):
@@ -74,17 +76,20 @@ def _partitioner_class(name: str, python_path: list[str]) -> Any:
     return getattr(partitioner, name)
 
 
-def _column(reader: Reader, whole: Labeled, name: str) -> "pd.Series[Any]":
+def _column(reader: Reader, whole: Labeled, strata: Ints, name: str) -> "pd.Series[Any]":
     """Find a column of the data set: a feature, one that is dropped, or the labels."""
     data = reader.data
     columns: dict[Any, Any] = {}
     if whole.rows.names:
         columns |= dict(pd.DataFrame(whole.rows.plain).items())
     if data.drop and data.dataset is not None and reader.path(data.dataset).is_file():
-        file = reader.read(data.dataset, labeled=True)
+        file = reader.read(data.dataset, labeled=True, target=reader.whole_target)
         if isinstance(file, TableFile):
             columns |= file.apart
-    columns |= dict.fromkeys((LABEL, data.target or LABEL), np.asarray(whole.labels))
+    if names_of(whole.labels):
+        columns |= {LABEL: strata} | {x: whole.labels[x] for x in names_of(whole.labels)}
+    else:
+        columns |= dict.fromkeys((LABEL, data.target or LABEL), np.asarray(whole.labels))
     found = find_name(columns, name)
     if found is None:
         raise SetupError(

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from flower_cl.core.importing import import_callable
+from flower_cl.data.label_tables import OF_NAMED_COLUMNS
 from flower_cl.data.media.datasets import is_dataset
 from flower_cl.data.media.files import RowsFile, collection_file, read_rows
+from flower_cl.data.records import names_of
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.by_row import read_by_row
-from flower_cl.data.tables.files import NUMPY, Roles, TableFile
+from flower_cl.data.tables.files import NUMPY, ArrayFile, Roles, TableFile
 from flower_cl.data.tables.formats import RowsToAnswer, TableFormat
-from flower_cl.data.tables.reader import Schema
+from flower_cl.data.tables.reader import Schema, name_key
 from flower_cl.data.tables.schema import infer_schema
-from flower_cl.errors import SetupError, listing
-from flower_cl.scenario.sections import DataSection, File
+from flower_cl.data.tables.targets import Target, columns_in
+from flower_cl.errors import SetupError, listing, suggestion
+from flower_cl.scenario.sections import DataSection, File, MemberSection
 
 FUNCTION = re.compile(r"[\w.]+:[A-Za-z_][\w.]*")
 
@@ -24,8 +27,8 @@ FUNCTION = re.compile(r"[\w.]+:[A-Za-z_][\w.]*")
 class Reader:
     """Reads and caches a scenario's files. Paths are relative to ``folder``.
 
-    ``classes`` are always labels, even those that look like missing values. ``groups`` are the
-    parties' own names for their column of groups, which is no feature.
+    ``classes`` are always labels, even those that look like missing values. No column that any
+    of the ``members`` names as its target or its group is a feature, in any file.
     """
 
     def __init__(
@@ -34,13 +37,14 @@ class Reader:
         data: DataSection,
         classes: Sequence[str] = (),
         python_path: Sequence[str] = (".",),
-        groups: Iterable[str | None] = (),
+        members: Sequence[MemberSection] = (),
     ) -> None:
         self.folder = folder
         self.python_path = [str(self.path(entry).resolve()) for entry in python_path]
         self.data = data
-        apart = [*data.drop, *filter(None, [data.group, *groups])]
-        self.roles = Roles(data.target, data.id, apart, classes)
+        apart = [*data.drop, *filter(None, [data.group, *(x.group for x in members)])]
+        self.targets = [*filter(None, [data.target, *(x.target for x in members)])]
+        self.roles = Roles(data.target, data.id, apart, classes, columns_in(*self.targets))
         self._files: dict[tuple[object, ...], RowsFile] = {}
         self._rows: dict[tuple[int, object], Rows] = {}
         self._schemas: dict[int, Schema] = {}
@@ -57,12 +61,33 @@ class Reader:
         own = file.model_dump(exclude={"path", "id"}, exclude_unset=True)
         return self.data.form.model_copy(update=own)
 
-    def read(self, file: File, *, labeled: bool, to_answer: bool = False) -> RowsFile:
+    @property
+    def whole_target(self) -> Target | None:
+        """The label columns of a file that is for all parties: every list's, if there are lists."""
+        has_lists = any(isinstance(target, tuple) for target in self.targets)
+        return columns_in(*self.targets) if has_lists else self.data.target
+
+    def target_of(self, member: MemberSection, role: str) -> Target | None:
+        """The label columns of a party's train, validation or test file.
+
+        Test rows have everyone's, so that a party is scored on the labels that it never had.
+        """
+        target = member.target or self.data.target
+        is_listed = isinstance(self.whole_target, tuple) or member.task in OF_NAMED_COLUMNS
+        if is_listed and isinstance(target, str | tuple):
+            return columns_in(*self.targets) if role == "test" else columns_in(target)
+        if is_listed and target is None and role == "test":
+            return self.whole_target
+        return target if getattr(member, role) else self.data.target or target
+
+    def read(
+        self, file: File, *, labeled: bool, to_answer: bool = False, target: Target | None = None
+    ) -> RowsFile:
         """Read a file's cells, labels and ids. Rows ``to_answer`` by position keep empty rows."""
-        key = (repr(file), labeled, "batch" if to_answer else "")
+        roles = self._roles_in(file, target)
+        key = (repr(file), labeled, "batch" if to_answer else "", roles.target)
         if key not in self._files:
             path = self.path(file)
-            roles = self._roles_in(file)
             form = self.form(file)
             if to_answer and not roles.id:
                 form = RowsToAnswer.of(form)
@@ -74,15 +99,18 @@ class Reader:
                 self._files[key] = read_rows(path, form, roles, labeled=labeled)
         return self._files[key]
 
-    def read_by_row(self, file: File, pool: RowsFile, *, labeled: bool) -> RowsFile:
+    def read_by_row(
+        self, file: File, pool: RowsFile, *, labeled: bool, target: Target | None = None
+    ) -> RowsFile:
         """Read a table row by row, for private sharing. Other files have their types already."""
         path = self.path(file)
         if not isinstance(pool, TableFile) or not path.is_file() or path.suffix.lower() in NUMPY:
-            return self.read(file, labeled=labeled)
-        key = (repr(file), labeled, id(pool))
+            return self.read(file, labeled=labeled, target=target)
+        roles = self._roles_in(file, target)
+        key = (repr(file), labeled, id(pool), roles.target)
         if key not in self._files:
             self._files[key] = read_by_row(
-                path, self.form(file), self._roles_in(file), pool.cells.columns, labeled=labeled
+                path, self.form(file), roles, pool.cells.columns, labeled=labeled
             )
         return self._files[key]
 
@@ -105,17 +133,28 @@ class Reader:
                 self._rows[key] = file.rows(schema)
         return self._rows[key]
 
-    def check_drop(self) -> None:
-        """Refuse a name in ``drop`` that none of the files read so far has."""
+    def check_names(self) -> None:
+        """Refuse a name in ``drop``, or in a list of targets, that none of the files read so far has."""
         dropped = {name for file in self._files.values() for name in file.dropped}
         unknown = [name for name in self.data.drop if name not in dropped]
         if self._files and unknown:
             raise SetupError(f"data: drop names {listing(unknown)}, which no file has.")
+        files = [file for file in self._files.values() if not isinstance(file, ArrayFile)]
+        read = {
+            name_key(x) for file in files if file.labels is not None for x in names_of(file.labels)
+        }
+        listed = columns_in(*(one for one in self.targets if isinstance(one, tuple)))
+        unknown = [name for name in listed if name_key(name) not in read]
+        if read and unknown:
+            columns = [x for file in files if isinstance(file, TableFile) for x in file.cells]
+            raise SetupError(
+                f"target names {listing(unknown)}, which no labeled file has. "
+                f"{suggestion(unknown[0], dict.fromkeys(columns))}"
+            )
 
-    def _roles_in(self, file: File) -> Roles:
-        if isinstance(file, str) or not file.id:
-            return self.roles
-        return replace(self.roles, id=file.id)
+    def _roles_in(self, file: File, target: Target | None) -> Roles:
+        own_id = None if isinstance(file, str) else file.id
+        return replace(self.roles, id=own_id or self.roles.id, target=target or self.roles.target)
 
     def _made_by(self, function: str) -> Any:
         make = import_callable(function, self.python_path)

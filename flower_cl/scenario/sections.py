@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, Tag
 
 from flower_cl.core.settings import Count, Name, Natural, Positive, Section, Share
 from flower_cl.data.tables.formats import TableFormat
+from flower_cl.data.tables.targets import Target
 from flower_cl.tasks import TaskName
 
 
@@ -47,7 +48,7 @@ class DataSection(TableFormat):
     test: File | None = None
     validation: File | None = None
     batch: File | None = None
-    target: str | None = None
+    target: Target | None = None
     id: str | None = None
     group: str | None = None
     drop: list[str] = Field(default_factory=list)
@@ -106,6 +107,7 @@ class MemberSection(Section):
     pool: Pool | None = None
     unlabeled: File | None = None
     batch: File | None = None
+    target: Target | None = None
     columns: list[str] | list[int] | None = None
     ensemble: str | None = None
     ensemble_params: dict[str, Any] = Field(default_factory=dict)

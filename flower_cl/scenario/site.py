@@ -51,7 +51,7 @@ class SiteFile(MemberSection):
 
 
 def _reader(folder: Path, file: SiteFile) -> Reader:
-    return Reader(folder, file.data, (), file.python_path, groups=[file.group])
+    return Reader(folder, file.data, (), file.python_path, [file])
 
 
 @dataclass(frozen=True)
@@ -244,7 +244,7 @@ def _rows(file: SiteFile, reader: Reader, *, by_row: bool = False) -> dict[str, 
     problems = Problems()
     rows = rows_from_files(file, reader, problems, by_id=None, by_row=by_row)
     with problems.noting():
-        reader.check_drop()
+        reader.check_names()
     problems.raise_if_any()
     return {"train": None, "batch": None} | rows
 

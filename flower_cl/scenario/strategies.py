@@ -143,7 +143,7 @@ def _by_position(file: str, reader: Reader) -> "pd.Series[Any]":
 
 def _shown(file: str, reader: Reader) -> pd.DataFrame:
     """The table that a person sees when labeling: cells as they were typed, without the target."""
-    roles = Roles(reader.roles.target, reader.roles.id)
+    roles = Roles(reader.roles.target, reader.roles.id, other_targets=reader.roles.other_targets)
     read = read_file(reader.path(file), reader.form(file), roles, labeled=False)
     cells = pd.DataFrame(read.cells)
     if read.ids is None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pandas.api.types import is_integer
 
 from flower_cl.core.seeds import repeatable
-from flower_cl.data.label_tables import as_table
+from flower_cl.data.label_tables import as_table, single_column, structured
 from flower_cl.data.labels import UNLABELED, label_values
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.media.sources import Source, is_instance, kind_of_items
@@ -130,12 +130,18 @@ class OpenDataset:
                 "label, or have a field called 'label'. Or give a pair, (rows, labels)."
             )
         key = 1 if self._target is None else self._target
+        source = f"The labels of {self._source}"
         # This refuses masks and the like before all of them are read.
-        as_table([_plain(item[key]) for item in self._sample], f"The labels of {self._source}")
+        as_table([_plain(item[key]) for item in self._sample], source)
         labels = self._column(key)
         if not all(map(_is_cell, labels)):
-            return np.fromiter(labels, object, len(labels))
+            several = structured(labels, source=source)
+            return label_values(single_column(labels, source)) if several is None else several
         return named_labels(self._dataset, key, labels)
+
+    def table_of(self, names: Sequence[str]) -> pd.DataFrame:
+        """Read those of these fields that the items have."""
+        return pd.DataFrame({name: self._column(name) for name in names if name in self.fields})
 
     @property
     def _features(self) -> Mapping[Any, Any]:

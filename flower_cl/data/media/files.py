@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 from numpy.typing import NDArray
 
-from flower_cl.data.kinds import open_labeled, open_rows
+from flower_cl.data.kinds import open_labeled, open_rows, open_with_fields
 from flower_cl.data.media.images import is_image_name, listed_images
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.media.sources import Source, is_missing
@@ -25,6 +25,7 @@ from flower_cl.data.tables.cells import MOST_TITLE_ROWS, PARQUET, Line, read_cel
 from flower_cl.data.tables.files import DataFile, Roles, read_file, set_apart
 from flower_cl.data.tables.formats import TableFormat
 from flower_cl.data.tables.reader import Schema, as_text, find_column, locate
+from flower_cl.data.tables.targets import columns_in, several_in
 from flower_cl.errors import SetupError, require
 
 SHORT_CELL = 40
@@ -70,9 +71,14 @@ def collection_file(
 ) -> MediaFile:
     """Open a folder or a data set, which messages call by ``path``."""
     only = form.text_column or form.image_column
-    fields = {"target": roles.target, "id": roles.id, "only": only, "drop": roles.drop}
+    names = columns_in(roles.target)
+    drop = (*roles.drop, *roles.label_columns)
+    fields = {"target": next(iter(names), None), "id": roles.id, "only": only, "drop": drop}
     labels = None
-    if labeled:
+    if labeled and roles.target and not isinstance(roles.target, str):
+        rows, table = open_with_fields(given, str(path), names, **fields)
+        labels = several_in(table, roles.target, path, form)
+    elif labeled:
         rows, labels = open_labeled(given, str(path), **fields)
     else:
         opened = open_rows(given, str(path), **fields)
@@ -84,7 +90,7 @@ def collection_file(
 
 def _texts(path: Path, form: TableFormat, roles: Roles, *, labeled: bool) -> MediaFile:
     table, name, spool = read_spooled(path, form)
-    for role, stated in {"target": roles.target, "id": roles.id}.items():
+    for role, stated in [*(("target", x) for x in columns_in(roles.target)), ("id", roles.id)]:
         found = find_column(table, stated) if stated else None
         if found == name:
             raise SetupError(f"{path}: {name!r} can't be both its text_column and its {role}.")

@@ -98,6 +98,11 @@ def read_by_row(
 ) -> ByRow:
     """Read a CSV, TSV, Parquet or xlsx file row by row. It may be left with no rows."""
     check_table_file(path)
+    if labeled and not isinstance(roles.target, str | None):
+        raise SetupError(
+            f"{path}: private sharing, and a privacy budget, take one class a row. The target has "
+            "several labels or numbers, or an event and a time."
+        )
     known = {name_key(name) for name in (*pool_names, roles.target, roles.id, *roles.drop) if name}
     suffix = path.suffix.lower()
     if suffix in PARQUET:

@@ -34,6 +34,7 @@ from flower_cl.data.tables.reader import (
     finder,
     kind_of,
 )
+from flower_cl.data.tables.targets import Target, columns_in, labeled_rows
 from flower_cl.errors import SetupError, listing, suggestion
 from flower_cl.storage.files import check_file
 
@@ -44,12 +45,21 @@ SPARSE_PARTS = {"format", "shape", "data"}
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that are not features, and the ``classes`` that the target is said to have."""
+    """The columns that are not features, and the ``classes`` that the target is said to have.
 
-    target: str | None = None
+    ``other_targets`` are the label columns of other parties and files, which are no features here.
+    """
+
+    target: Target | None = None
     id: str | None = None
     drop: Sequence[str] = ()
     classes: Sequence[str] = ()
+    other_targets: Sequence[str] = ()
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """Every column that holds anyone's labels."""
+        return (*columns_in(self.target), *self.other_targets)
 
 
 @dataclass(frozen=True)
@@ -155,7 +165,9 @@ def set_apart(
 ) -> TableFile:
     """Split a file's cells into features, labels and ids."""
     labels = None
-    if labeled:
+    if labeled and roles.target and not isinstance(roles.target, str):
+        table, labels = labeled_rows(table, roles.target, path, form)
+    elif labeled:
         target = target_in(table, roles, path)
         table = _labeled_rows(table, target, path, form, roles.classes)
         labels = parse_labels(table[target], as_typed=keeps_spelling(target, form, roles))
@@ -167,14 +179,15 @@ def set_apart(
         ids = _parse_ids(table[_required(table, roles.id, "id", path)])
     found = {name: find_column(table, name) for name in roles.drop}
     dropped = {name: table[column] for name, column in found.items() if column is not None}
-    apart = {find_column(table, name) for name in (roles.target, roles.id, *dropped) if name}
+    find = finder(table.columns)
+    apart = {find(name) for name in (*roles.label_columns, roles.id, *dropped) if name}
     features = table.loc[:, [name not in apart for name in table.columns]]
     return TableFile(path, form, features, labels, ids, dropped)
 
 
 def target_in(table: pd.DataFrame, roles: Roles, path: Path) -> Hashable:
-    """Find the table's own name for the column of labels."""
-    if roles.target is None:
+    """Find the table's own name for the one column of labels."""
+    if not isinstance(roles.target, str):
         raise SetupError(f'{path}: say which column holds the labels, with target = "...".')
     return _required(table, roles.target, "target", path)
 

@@ -35,7 +35,7 @@ from flower_cl.methods.synthetic_pool.messages import SurveyConfig, SurveySum
 from flower_cl.methods.synthetic_pool.summary import Summary
 from flower_cl.methods.synthetic_pool.sums import FEWEST_PARTIES, Progress, TooFewParties
 from flower_cl.migrations.checkpoints import upgraded_survey
-from flower_cl.party import Party, holdings_of
+from flower_cl.party import Party, check_labels_are_no_features, holdings_of
 from flower_cl.privacy.gate import Gate, Released
 from flower_cl.protocol.base import Malformed
 from flower_cl.protocol.replies import MaskedShare, Refusal
@@ -112,8 +112,10 @@ class SurveyClient(Stage):
 
     def _begin(self, config: SurveyConfig) -> SurveyState:
         check_task(self.party, config.task)
-        if config.classes:
+        if config.summed_by:
             check_classes(self.party, config.classes, known_classes(self.party))
+        else:  # before a label column that it takes for a feature is summed
+            check_labels_are_no_features(self.party, config.classes)
         columns_of(self.party)  # so that rows of the wrong kind are refused now
         return SurveyState(config, ExchangeState.begin(config, self.context), has_clusters=True)
 
@@ -136,7 +138,7 @@ class SurveyClient(Stage):
             work.local = None
             return MaskedShare()
         if work.local is None:
-            work.local = local_rows(self.party, state.config.classes)
+            work.local = local_rows(self.party, state.config.summed_by)
         values = step(work.local)
         check_memory(self.party, values.nbytes)
         state.asked = len(values)
@@ -193,7 +195,7 @@ def _work_on(party: Party, state: SurveyState) -> _Work:
     digests = [content_hash(total.tobytes()) for total in state.totals]
     work = _work.pop(party, None)  # so that nothing is kept if a sum can't be read
     if work is None or (work.config, work.digests) != (state.config, digests[: len(work.digests)]):
-        progress = Progress(len(state.config.classes), has_clusters=state.has_clusters)
+        progress = Progress(len(state.config.summed_by), has_clusters=state.has_clusters)
         work = _Work(state.config, progress)
     with repeatable(0):
         work.progress.read(state.totals[len(work.digests) :])

@@ -4,10 +4,11 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from flower_cl.data.labels import Label
 from flower_cl.protocol.base import Array, Classes
 from flower_cl.protocol.replies import MaskedShare
 from flower_cl.protocol.requests import Config, Request, check_classes_fit
-from flower_cl.tasks import DEFAULT_TASK, TaskName
+from flower_cl.tasks import DEFAULT_TASK, TASKS, TaskName
 
 
 class SurveyConfig(Config):
@@ -19,6 +20,11 @@ class SurveyConfig(Config):
     seed: int
     task: TaskName = DEFAULT_TASK
     classes: Classes
+
+    @property
+    def summed_by(self) -> list[Label]:
+        """The classes by which rows are summed. In a task that has none, no label enters a sum."""
+        return self.classes if TASKS[self.task].has_classes else []
 
     @model_validator(mode="after")
     def _task_fits(self) -> Self:
