@@ -177,7 +177,7 @@ def _output_columns(outputs: Floats, kind: TaskKind) -> dict[str, Any]:
 
 
 def _by_column(outputs: Floats, kind: ByColumn) -> dict[str, Any]:
-    """Each column's answer and probability. They are empty for one that the model hasn't learned."""
+    """Each column's answer and probability. They are empty if the model hasn't learned it."""
     columns: dict[str, Any] = {}
     for name, values in zip(kind.classes, outputs.T, strict=True):
         own = {str(name): kind.single.answers(kind.as_single(values))}
