@@ -19,6 +19,8 @@ from flower_cl.privacy.noise import epsilon_left, epsilon_of, require_opendp, sc
 from flower_cl.privacy.remaining import remaining
 from flower_cl.protocol.proposal import LEFT_OPEN, config_fields
 from flower_cl.storage.stores import FolderStore
+from flower_cl.tasks import TASKS
+from flower_cl.tasks.base import TaskKind
 
 WIDTH = 96
 
@@ -78,7 +80,7 @@ def in_words(proposal: Approval, home: Path) -> str:
 
 def _prediction_sharing(proposal: Approval, disclosure: Disclosure) -> _Account:
     settings = proposal.terms.settings
-    has_classes = settings["task"] != "regression"
+    kind = _kind(proposal)
     is_summed = settings["exchange"] == "summed"
     predictions = f"Its model's predictions for the pool, {_exactness(proposal, disclosure)}."
     if settings.get("teacher") and settings["match"] == "rows":
@@ -93,8 +95,10 @@ def _prediction_sharing(proposal: Approval, disclosure: Disclosure) -> _Account:
     )
     if disclosure.scores:
         account.to_peers.append("Its model's score on its own rows.")
-    if has_classes and settings.get("class_counts", True) and disclosure.class_counts:
-        account.to_peers.append("How many rows it has of each class.")
+    if settings.get("class_counts", True) and disclosure.class_counts:
+        account.to_peers.append(f"{kind.words.counts}.")
+    if kind.estimator_type == "regressor":
+        account.to_peers.append("Which quantile its model predicts, if it is a quantile model.")
     if settings["match"] != "rows":
         account.to_coordinator.append(_ids(proposal))
     if is_summed:
@@ -196,15 +200,25 @@ ACCOUNTS: dict[str, Callable[[Approval, Disclosure], _Account]] = {
 def _exactness(proposal: Approval, disclosure: Disclosure) -> str:
     if disclosure.predictions == "full":
         return "EXACT, so that they might be solved for its rows"
-    if disclosure.predictions == "labels" and proposal.terms.settings["task"] != "regression":
+    if disclosure.predictions == "labels" and _kind(proposal).estimator_type == "classifier":
         return "as the likeliest class alone"
     return "rounded"
 
 
 def _classes(proposal: Approval) -> list[str]:
-    if proposal.terms.settings["task"] == "regression":
+    kind = _kind(proposal)
+    if not kind.words.lists:
         return []
-    return ["The names of its classes, which every party then learns."]
+    if kind.has_classes or kind.words.column:
+        return [f"{kind.words.lists}, which every party then learns."]
+    return [
+        f"{kind.words.lists}. Every party learns the times that the coordinator makes of those."
+    ]
+
+
+def _kind(proposal: Approval) -> type[TaskKind]:
+    """The run's task or, where the site would answer with one of its own, that one."""
+    return TASKS[str(proposal.terms.settings["task"])]
 
 
 def _scores(disclosure: Disclosure) -> list[str]:

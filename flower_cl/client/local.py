@@ -12,7 +12,8 @@ from flower_cl.core.arrays import Floats
 from flower_cl.core.seeds import derive_seed
 from flower_cl.data.holdings import Labeled
 from flower_cl.data.labels import Label
-from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows, Target
+from flower_cl.metrics.assessment import Assessment, Decision, ScoredRows
+from flower_cl.metrics.figures import figures_of, unscored_figures
 from flower_cl.metrics.peers import HELP
 from flower_cl.metrics.scoring import PartyMetrics
 from flower_cl.party import Party, holdings_of
@@ -180,20 +181,14 @@ def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
     rows = {role: len(pair.labels) for role, pair in held.labeled.items() if pair is not None}
 
     trial = _trial(local, outcome)
-    classes: Sequence[Label] = config.classes
-    figures: dict[str, Any] = {}
-    targets = [Target(label=str(label)) for label in classes]
-    if trial is not None:
-        classes = trial.kind.classes
-        metrics = local.metrics(classes)
+    train = None if held.train is None else held.train.labels
+    if trial is None:
+        figures = unscored_figures(config.kind, train)
+    else:
+        metrics = local.metrics(trial.kind.classes)
         lead = metrics.reported if outcome.scored_on == "validation" else metrics.run
-        targets = trial.targets()
-        figures = {
-            "scored_on": outcome.scored_on,
-            "scored_rows": len(trial.labels),
-            "scores": trial.scores(lead),
-            "reliability": trial.reliability(),
-        }
+        figures = figures_of(trial, lead, train)
+        figures |= {"scored_on": outcome.scored_on, "scored_rows": len(trial.labels)}
     return Assessment(
         party=local.party.name,
         family=config.family,
@@ -202,7 +197,6 @@ def assess(local: LocalModel[Any], outcome: Outcome) -> Assessment:
         rows=rows | {"pool": len(held.pool)},
         kept_own=bool(outcome.kept_own),
         decision=local.decision,
-        targets=_with_class_mix(targets, held.train, local.kind(classes)),
         unlike_pool=local.unlike_pool,
         disclosure=asdict(local.party.disclosure),
         **figures,
@@ -220,10 +214,3 @@ def _trial(local: LocalModel[Any], outcome: Outcome) -> ScoredRows | None:
     if evidence.truth is None or "together" not in outputs:
         return None
     return ScoredRows(evidence.truth.labels, local.kind(evidence.classes), outputs)
-
-
-def _with_class_mix(targets: list[Target], train: Labeled | None, kind: TaskKind) -> list[Target]:
-    if train is None or not kind.classes:
-        return targets
-    pairs = zip(targets, kind.counts(kind.targets(train.labels)), strict=True)
-    return [target.model_copy(update={"train": count}) for target, count in pairs]

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from scipy import stats
 
 from flower_cl.errors import Damaged
-from flower_cl.metrics.assessment import Assessment, Decision, Score
+from flower_cl.metrics.assessment import Assessment, Decision, LabelColumn, Score
 from flower_cl.metrics.bootstrap import NORMAL_QUANTILE
 from flower_cl.metrics.peers import HELP, PartyLog, PeerStatistics
 from flower_cl.storage.files import from_json
@@ -71,20 +71,29 @@ def _disclosed(run: RunFolder, name: str) -> Assessment | None:
         return None
     if own.disclosure.get("class_counts"):
         return own
-    targets = [target.model_copy(update={"train": None}) for target in own.targets]
-    return own.model_copy(update={"targets": targets})
+    counted = {"targets": own.targets, "columns": own.columns}
+    withheld = {
+        key: [x.model_copy(update={"train": None}) for x in counted[key]] for key in counted
+    }
+    return own.model_copy(update=withheld)
 
 
 def over_seeds(by_seed: Sequence[Assessment]) -> Assessment:
-    """Average a party's assessments. The row counts and the diagram are the first seed's."""
+    """Average a party's assessments. The row counts and the diagrams are the first seed's."""
     first = by_seed[0]
     if len(by_seed) == 1:
         return first
     scores = _matched((own.scores for own in by_seed), key="metric")
     targets = _matched((own.targets for own in by_seed), key="label")
+    if not first.kind.has_classes:  # a seed's usual time may be another
+        targets = targets[:1]
+    columns = _matched((own.columns for own in by_seed), key="label")
     means = {
         "scores": [_mean_score(same) for same in scores],
         "targets": [_mean(same) for same in targets],
+        "columns": [_mean_column(same) for same in columns],
+        "own_score": _mean_of_some([own.own_score for own in by_seed]),
+        "new_score": _mean_of_some([own.new_score for own in by_seed]),
         "kept_own": all(own.kept_own for own in by_seed),
         "decision": _usual_decision([own.decision for own in by_seed if own.decision]),
         "unlike_pool": max((own.unlike_pool for own in by_seed), key=len),
@@ -99,7 +108,24 @@ def _usual_decision(by_seed: Sequence[Decision]) -> Decision | None:
     verdicts = [decision.verdict for decision in by_seed]
     usual = by_seed[verdicts.index(mode(verdicts))]
     seeds = f"so in {verdicts.count(usual.verdict)} of {len(verdicts)} seeds. In the first of those"
-    return usual.model_copy(update={"why": f"{seeds}, {usual.why}"})
+    columns = {
+        name: _usual_decision([x.columns[name] for x in by_seed if name in x.columns])
+        for name in dict.fromkeys(name for decision in by_seed for name in decision.columns)
+    }
+    return usual.model_copy(update={"why": f"{seeds}, {usual.why}", "columns": columns})
+
+
+def _mean_column(by_seed: Sequence[LabelColumn]) -> LabelColumn:
+    """Average a column. If the party had it in only some seeds, the commoner case is taken."""
+    had = mode(column.had for column in by_seed)
+    alike = [column for column in by_seed if column.had == had]
+    score = _mean_of_some([column.score for column in alike])
+    return _mean(alike).model_copy(update={"had": had, "score": score})
+
+
+def _mean_of_some(by_seed: Sequence[Score | None]) -> Score | None:
+    known = [score for score in by_seed if score is not None]
+    return _mean_score(known) if known else None
 
 
 def _matched(by_seed: Iterable[Sequence[R]], key: str) -> list[list[R]]:

@@ -7,6 +7,7 @@ from typing import Literal
 from flower_cl.client.pool_check import pool_warning
 from flower_cl.errors import listing
 from flower_cl.evaluation.changes import Change, change_of, decimals_for, places_of, written
+from flower_cl.evaluation.columns import clearly_lost, column_word, strictness
 from flower_cl.metrics.assessment import Assessment, Score, Target
 from flower_cl.metrics.builtin import is_loss, title
 
@@ -17,21 +18,30 @@ LOG_LOSS_UP_BY = 0.05
 class Concern:
     """One warning about one party. ``size`` ranks the parties with the same kind of warning."""
 
-    kind: Literal["pool", "level", "worse", "constant"]
+    kind: Literal["pool", "columns", "level", "worse", "constant"]
     text: str
     size: float = 0
 
 
 def concerns(own: Assessment) -> list[Concern]:
     """All the warnings that a party's assessment calls for, the most serious first."""
-    return [*_pool(own), *_level(own), *_worse(own), *_no_better_than_constant(own)]
+    return [
+        *_pool(own),
+        *_lost_columns(own),
+        *_level(own),
+        *_worse(own),
+        *_no_better_than_constant(own),
+    ]
 
 
 def is_off(own: Assessment, target: Target) -> bool:
     """Whether the mean prediction together misses the truth by much, and by more than chance."""
     if target.true is None or target.error is None or not target.spread:
         return False
-    return own.kind.is_off(target.true, target.predicted, target.spread, target.error)
+    if "together" not in target.predicted:
+        return False
+    error = target.error * strictness(len(own.columns)) if own.columns else target.error
+    return own.kind.is_off(target.true, target.predicted, target.spread, error)
 
 
 def watched(own: Assessment) -> Target | None:
@@ -50,13 +60,28 @@ def _pool(own: Assessment) -> Iterator[Concern]:
         yield Concern("pool", pool_warning(own.party, own.unlike_pool))
 
 
+def _lost_columns(own: Assessment) -> Iterator[Concern]:
+    """A loss on its own columns, or on single ones, which the mean over all of them could hide."""
+    word = column_word(own.task)
+    sentences = []
+    size = 0.0
+    if own.own_score and own.new_score and change_of(own.own_score) == Change.LOST:
+        size = -(own.own_score.gain or 0)
+        sentences.append(f"{own.party!r} lost on its own {word}s, in {_movement(own.own_score)}.")
+    if lost := [column.label for column in clearly_lost(own)]:
+        named = f"the {word}{'s' * (len(lost) > 1)} {listing(lost, most=5)}"
+        sentences.append(f"{own.party!r} is clearly worse together on {named}.")
+    if sentences:
+        yield Concern("columns", " ".join(sentences), size)
+
+
 def _level(own: Assessment) -> Iterator[Concern]:
     subject = watched(own)
-    candidates = own.targets if subject is None else [subject]
+    candidates = [*own.targets, *own.columns] if subject is None else [subject]
     off = [target for target in candidates if is_off(own, target)]
     if not off:
         return
-    worst = max(off, key=_miss)
+    worst = max(off, key=lambda x: _miss(x) / (x.spread or 1) if own.columns else _miss(x))
     places = (
         3 if own.kind.has_probabilities else decimals_for([worst.true, *worst.predicted.values()])
     )
@@ -116,7 +141,7 @@ def _no_better_than_constant(own: Assessment) -> Iterator[Concern]:
     if over_constant > 0:
         return
     answer = own.kind.words.baseline if own.commonest is None else listing([own.commonest])
-    if main.metric in {"log-loss", "brier"}:
+    if main.metric in {"log-loss", "brier"} and own.kind.has_classes:
         answer = "the true rates"
     places = places_of(main)
     yield Concern(

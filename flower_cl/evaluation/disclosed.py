@@ -11,6 +11,7 @@ from flower_cl.exchange.keys import KEY_BYTES
 from flower_cl.methods import METHODS
 from flower_cl.protocol.replies import Declined, Outcome, Profile, RunKey
 from flower_cl.protocol.requests import MatchConfig, MatchKeys, PeerKeys
+from flower_cl.tasks import DEFAULT_TASK, TASKS
 
 POOL = "The size and fingerprint of its pool"
 TEST_SET = "The size of its test set, and a hash of its ids"
@@ -24,6 +25,7 @@ FINAL_SCORES = "Its final scores"
 INTERVAL = "The 95% interval of its gain"
 IN_WORDS = {
     "Profile.classes": "The names of its classes",
+    "Profile.task": "That its task is several labels, several numbers or survival",
     "Profile.numbered": "How many classes its pretrained model has",
     "Profile.lacks_classes": "That its test rows have more classes than it has listed",
     "Profile.id_columns": "Hashes of columns that look like ids, under a key only the parties hold",
@@ -42,6 +44,7 @@ IN_WORDS = {
     "Predictions.predictions": "Predictions for pool rows",
     "Predictions.class_counts": "How many train rows it has of each class",
     "Predictions.source": "That its model was pretrained, or that it has no labels",
+    "Predictions.quantiles": "Which quantile its model predicts",
     "Predictions.ceiling": "Its pretrained model's score on its own rows",
     "LevelOnePredictions.views": LEVEL_ONE,
     "ViewPredictions.party": LEVEL_ONE,
@@ -154,6 +157,7 @@ class Disclosed:
     declined: str | None = None
     files: set[str] = field(default_factory=set)
     _parties: dict[str, set[str]] = field(default_factory=dict)
+    _task: str = DEFAULT_TASK
     _has_key: bool = False
     _was_open: bool = False
     _compares_ids: bool = False
@@ -187,7 +191,7 @@ class Disclosed:
         files: dict[str, list[str]] = {}
         readers: dict[str, set[str]] = {"traffic": set()}
         for stated in reply.fields:
-            files.setdefault(_phrase(stated, reply), []).extend(stated.files)
+            files.setdefault(self._phrase(stated, reply), []).extend(stated.files)
             readers |= dict(self._exposed_by(stated, reply))
         for receivers, ciphertext in reply.sealed:
             is_secret = _is_secret(reply, ciphertext, log)
@@ -210,6 +214,8 @@ class Disclosed:
         values = {stated.name: stated.value for stated in reply.fields}
         self.declined = str(values.get("code")) if reply.kind == Declined.tag else None
         self._has_key |= reply.kind == RunKey.tag
+        if reply.kind == Profile.tag:
+            self._task = next((x for x in TASKS if x == values.get("task")), DEFAULT_TASK)
         if reply.kind == Outcome.tag:
             self.finished = True
             models = ("alone", "together", "standalone", "base")
@@ -226,6 +232,15 @@ class Disclosed:
             self._parties.setdefault(told.method, set()).update(told.parties)
             self._was_open |= told.exchange == "open"
 
+    def _phrase(self, stated: Stated, reply: Reply) -> str:
+        if stated.name == "digests" and reply.format <= LAST_UNKEYED_FORMAT:
+            return PLAIN_DIGESTS
+        words = TASKS[self._task].words
+        by_task = {"Profile.classes": words.lists, "Predictions.class_counts": words.counts}
+        unknown = f"The field {stated.name!r:.60} of a message {stated.kind!r:.60}"
+        usual = in_words(stated.kind, stated.name) or unknown
+        return by_task.get(f"{stated.kind}.{stated.name}", usual)
+
     def _method(self, reply: Reply) -> str | None:
         return reply.in_force.method if reply.in_force.request else self.began.method
 
@@ -235,7 +250,7 @@ class Disclosed:
         in_sum = self._parties.get(self._method(reply) or "") or set(self.began.parties)
         if in_words(stated.kind, stated.name) is None:
             yield "unknown", set()
-        elif _phrase(stated, reply) == PLAIN_DIGESTS:
+        elif self._phrase(stated, reply) == PLAIN_DIGESTS:
             yield "plain-digests", set()
         elif name in EXPOSED_BY_FIELD:
             yield EXPOSED_BY_FIELD[name], set()
@@ -297,13 +312,6 @@ def latest_run(home: Path) -> str | None:
 def in_words(kind: str, name: str) -> str | None:
     """The phrase for a field of a kind of message, or None if the field is unknown."""
     return IN_WORDS.get(f"{kind}.{name}") or IN_WORDS.get(name)
-
-
-def _phrase(stated: Stated, reply: Reply) -> str:
-    if stated.name == "digests" and reply.format <= LAST_UNKEYED_FORMAT:
-        return PLAIN_DIGESTS
-    unknown = f"The field {stated.name!r:.60} of a message {stated.kind!r:.60}"
-    return in_words(stated.kind, stated.name) or unknown
 
 
 def _is_secret(reply: Reply, files: list[str], log: AuditLog) -> bool:

@@ -68,7 +68,8 @@ EXPOSURES = {
         "developers' attempts to rebuild rows, which is no proof. Predictions for texts, images "
         "and sparse rows have no protection but the rounding. A reader learns more from each "
         "round and each new pool. It also learns whether the model was pretrained or had no labels "
-        "and, in prediction sharing, the number of train rows within a factor of two.",
+        "and, in prediction sharing, the number of train rows within a factor of two, which of "
+        "several labels the model has learned, and which quantile a quantile model predicts.",
     ),
     "exact": Exposure(
         "Exact predictions",
@@ -85,9 +86,10 @@ EXPOSURES = {
         "Every reader, not to try.",
     ),
     "counts": Exposure(
-        "Its class counts, beside its predictions",
+        "Its counts of rows, beside its predictions",
         SAME,
-        "How many train rows it has of each class, if the task has classes.",
+        "How many train rows it has of each class, or for each of several labels or targets. In "
+        "regression, how many in all. In survival, how many had the event, but not when.",
     ),
     "validation": Exposure(
         "Its validation score, beside its predictions",
@@ -185,8 +187,9 @@ EXPOSURES = {
     "profile": Exposure(
         "Its description for a run",
         COORDINATOR,
-        "Its pool's size and hash and, except in private sharing, the names of its classes, which "
-        "every party then learns.",
+        "Its pool's size and hash and, except in private sharing, the names of its classes or "
+        "label columns, which every party then learns. In survival it gives the power of two that "
+        "is nearest to its median time instead, and every party learns the times made of those.",
     ),
     "traffic": Exposure(
         "The traffic itself",

@@ -17,7 +17,8 @@ from flower_cl.data.rows import Rows
 from flower_cl.data.tables.reader import Schema
 from flower_cl.errors import SetupError, suggestion
 from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
-from flower_cl.evaluation.scores import as_text, standings
+from flower_cl.evaluation.columns import by_label
+from flower_cl.evaluation.scores import SPLIT, as_text, standings
 from flower_cl.evaluation.verdict import Verdict, decisions_of
 from flower_cl.learners.model import Model
 from flower_cl.methods.label_sharing.collective import CollectivePart
@@ -96,9 +97,23 @@ class RunResult:
 
         A gain is positive for an improvement, also in a loss. A real coordinator has only the
         intervals that the sites chose to share. If a party is "warned", print the result.
+
+        If some party never had some of several labels, "own_alone" to "own_change" are over each
+        party's own labels, and "new_together" is its score on the others.
         """
         means = standings([self.summary], self._assessments)
-        return means[["gain", "low", "high", "change", "warned"]].rename_axis("party")
+        split = [column for column in SPLIT if column in means]
+        return means[["gain", "low", "high", "change", "warned", *split]].rename_axis("party")
+
+    @property
+    def by_label(self) -> pd.DataFrame:
+        """With several labels or numbers a row, the figures for each "party" and "label".
+
+        They are whether the party "had" it, its "train_rows" and scored "rows", the scores "alone"
+        and "together", the columns of ``gains``, and which "model" the party has for it. Only a
+        party's own folder has them, so a coordinator's result has no rows.
+        """
+        return by_label(self._assessments)
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -118,7 +133,7 @@ class RunResult:
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The labels, in the order of ``predict_proba``'s columns."""
+        """The classes, label columns or times, in the order of ``predict_proba``'s columns."""
         return as_array(self.summary["classes"])
 
     @cached_property
@@ -151,7 +166,7 @@ class RunResult:
         return part.level_two(_own(rows, party, party), predictions)
 
     def predict(self, rows: Any, party: str) -> NDArray[Any]:
-        """Predict each row's likeliest label or, in regression, its number, as ``party`` would."""
+        """Predict each row's likeliest labels, its numbers or its risk, as ``party`` would."""
         if not self._shares_labels:
             return self.models[party].predict(rows)
         labels: NDArray[Any] = self.classes_[self.predict_proba(rows, party).argmax(axis=1)]

@@ -13,11 +13,13 @@ from flower_cl.evaluation.changes import (
     written,
     written_interval,
 )
+from flower_cl.evaluation.columns import FIGURES, mixes_units
 from flower_cl.evaluation.concerns import concerns
 from flower_cl.metrics.assessment import Assessment, Score
 from flower_cl.metrics.builtin import is_loss, title
 
 Scores: TypeAlias = "pd.Series[float]"
+SPLIT = (*(f"own_{figure}" for figure in FIGURES), "own_change", "new_together")
 
 
 def standings(
@@ -28,7 +30,8 @@ def standings(
     A gain is positive whichever way the metric runs, and ``spread`` is its standard deviation
     between seeds. ``low`` and ``high`` are the ends of the gain's interval, from the party's
     assessment or as it shared them. ``change`` is what they show, and ``warned`` is whether the
-    assessment has a warning.
+    assessment has a warning. If some party never had some of several labels, the table also has
+    the ``SPLIT`` columns: the means over each party's own labels, and over those new to it.
     """
     runs = pd.concat(
         pd.DataFrame.from_dict(summary["parties"], orient="index") for summary in summaries
@@ -42,7 +45,24 @@ def standings(
     table = by_party.mean().assign(spread=by_party["gain"].std(), scored_on=scored_on)
     # One run's interval says nothing of a mean over seeds.
     shared = _shared_scores(summaries[0]) if len(summaries) == 1 else {}
-    return _with_intervals(table, assessments or {}, shared)
+    return _with_split(_with_intervals(table, assessments or {}, shared), assessments or {})
+
+
+def _with_split(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> pd.DataFrame:
+    new = {name: own.new_score.together for name, own in assessments.items() if own.new_score}
+    if not new:
+        return table
+    had = {name: own.own_score for name, own in assessments.items() if own.own_score}
+    figures = {
+        f"own_{figure}": pd.Series({name: getattr(had[name], figure) for name in had}, dtype=float)
+        for figure in FIGURES
+    }
+    changes = {name: change.value for name, x in had.items() if (change := change_of(x))}
+    return table.assign(
+        **figures,
+        own_change=pd.Series(changes, dtype=object),
+        new_together=pd.Series(new, dtype=float),
+    )
 
 
 def _shared_scores(summary: dict[str, Any]) -> dict[str, Score]:
@@ -89,9 +109,16 @@ def decimals(table: pd.DataFrame) -> int:
 
 
 def lost(table: pd.DataFrame) -> "pd.Series[bool]":
-    """For each party, whether it is clearly worse off or, with no interval, by enough to show."""
-    fell = table["gain"] <= -least_shown(decimals(table))
-    return (table["change"] == Change.LOST) | (fell & (table["change"] == Change.UNTESTED))
+    """For each party, whether it is clearly worse off or, with no interval, by enough to show.
+
+    That may be over all its labels, or over its own alone.
+    """
+    losers = pd.Series(False, table.index)
+    for gain, change in (("gain", "change"), ("own_gain", "own_change")):
+        if gain in table:
+            fell = table[gain] <= -least_shown(decimals(table))
+            losers |= (table[change] == Change.LOST) | (fell & (table[change] == Change.UNTESTED))
+    return losers
 
 
 def doubted(table: pd.DataFrame) -> "pd.Series[bool]":
@@ -111,6 +138,8 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
         ends = zip(table["low"], table["high"], strict=True)
         text["95% interval"] = [written_interval(low, high, places) for low, high in ends]
         text["change"] = table["change"].fillna("-").mask(doubted(table), "gained, with warnings")
+    if "own_gain" in table:
+        text["gain on own"] = [written(gain, places, "+") for gain in table["own_gain"]]
     if table["standalone"].notna().any():
         text["standalone"] = [written(score, places) for score in table["standalone"]]
     return text
@@ -118,6 +147,8 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def metric_name(summary: dict[str, Any]) -> str:
     """A run's metric, as it is written on an axis."""
+    if mixes_units(summary.get("task"), summary["metric"]):
+        return f"{title(summary['metric'])} (lower is better, in mixed units)"
     if is_loss(summary["metric"]):
         return f"{title(summary['metric'])} (lower is better)"
     return title(summary["metric"])

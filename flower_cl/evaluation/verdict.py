@@ -9,6 +9,7 @@ import pandas as pd
 
 from flower_cl.errors import listing
 from flower_cl.evaluation.changes import Change, least_shown, written
+from flower_cl.evaluation.columns import column_word, mixes_units, units_caveat
 from flower_cl.evaluation.concerns import concerns
 from flower_cl.evaluation.scores import decimals, doubted, metric_name
 from flower_cl.metrics.assessment import Assessment, Decision
@@ -93,6 +94,7 @@ def _by_verdict(decisions: Mapping[str, Decision]) -> list[str]:
 MOST_OF_A_KIND = 4
 ALSO = {
     "pool": "The pool doesn't resemble the rows of {} either.",
+    "columns": "Some labels or targets are clearly worse for {} too.",
     "level": "The mean prediction is far off for {} too.",
     "worse": "Another metric is clearly worse for {} too.",
     "constant": "A constant answer does as well as {} too.",
@@ -131,7 +133,13 @@ class Verdict:
             caveats = [*_guarantee(summary), *_absences(table)]
         else:
             answer = f"{_who_gained(table)} {_means(table, metric_name(summary))}"
-            caveats = [*_guarantee(summary), *_origin(summary), *_caveats(table, assessments)]
+            answer += _own_and_new(table, column_word(summary.get("task")))
+            caveats = [
+                *_guarantee(summary),
+                *_origin(summary),
+                *_of_columns(table, summary, assessments),
+            ]
+            caveats += _caveats(table, assessments)
             caveats += _pools_part(table, summary)
         return cls(answer, alarms, caveats, decisions, chosen)
 
@@ -209,6 +217,45 @@ def _means(table: pd.DataFrame, metric: str) -> str:
     before = written(scored["alone"].mean(), places)
     after = written(scored["together"].mean(), places)
     return f"Mean {metric} went from {before} alone to {after} together."
+
+
+def _own_and_new(table: pd.DataFrame, word: str) -> str:
+    """Sentences on the parties' own columns and on those new to them, each after a space."""
+    if "own_gain" not in table:
+        return ""
+    places = decimals(table)
+    text = ""
+    compared = table.dropna(subset="own_gain")
+    if not compared.empty:
+        before, after = (written(compared[x].mean(), places) for x in ("own_alone", "own_together"))
+        text = f" On a party's own {word}s it went from {before} to {after}"
+        counts = Counter(compared["own_change"])
+        clear = [f"{counts[x]} {x}" for x in (Change.GAINED, Change.LOST) if counts[x]]
+        text += f": {' and '.join(clear)}." if clear else ", which is no clear change for any."
+    learned = written(table["new_together"].mean(), places)
+    return f"{text} On the {word}s that it never had, it is {learned} together."
+
+
+def _of_columns(
+    table: pd.DataFrame, summary: dict[str, Any], assessments: Mapping[str, Assessment]
+) -> Iterator[str]:
+    """How to read a mean over several columns."""
+    word = column_word(summary.get("task"))
+    if not word:
+        return
+    if mixes_units(summary["task"], summary["metric"]):
+        yield units_caveat([summary["metric"]])
+    unknown = [name for name in table.index[table["gain"].notna()] if name not in assessments]
+    if "own_gain" in table or unknown:
+        yield (
+            f"A score is the mean over all the {word}s of the scored rows. Alone, a party scores "
+            f"as a constant answer does on any that it never had, so those raise its gain."
+        )
+    if unknown:
+        yield (
+            f"That could hide a loss on a party's own {word}s, which this folder doesn't show for "
+            f"{listing(unknown)}. A site's own report has each {word}."
+        )
 
 
 def _losses(table: pd.DataFrame) -> Iterator[str]:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from flower_cl.core.arrays import Floats
+from flower_cl.core.arrays import Floats, Ints
 from flower_cl.errors import Damaged
-from flower_cl.metrics.bootstrap import PairedBootstrap
+from flower_cl.metrics.bootstrap import Among, Margins, PairedBootstrap, margins_of
 from flower_cl.metrics.builtin import is_loss
 from flower_cl.metrics.peers import Fault
 from flower_cl.metrics.scoring import Metric
@@ -74,6 +74,41 @@ class Target(_Record):
     error: float | None = None
 
 
+class LabelColumn(Target):
+    """The figures for one of several labels or numbers a row.
+
+    Attributes
+    ----------
+    had : whether the party had it to learn from by itself.
+    train, rows : how many of its train rows, and of the scored rows, have a value in it.
+    predicted : the mean prediction of each model that has learned it.
+    score : by the assessment's first metric.
+    """
+
+    had: bool
+    rows: int = 0
+    score: Score | None = None
+
+
+class RiskGroup(_Record):
+    """The survival of a third of the scored rows, at the run's times.
+
+    ``observed`` is the Kaplan-Meier estimate, and ends where the group's follow-up does.
+    """
+
+    risk: Literal["low", "middle", "high"]
+    rows: int
+    observed: list[float]
+    predicted: list[float]
+
+
+class Curves(_Record):
+    """Survival curves at the run's ``times``: for each model, the groups that its risks make."""
+
+    times: list[float]
+    groups: dict[str, list[RiskGroup]]
+
+
 class Reliability(_Record):
     """A reliability diagram: for each model, each bin's mean prediction and mean outcome.
 
@@ -106,6 +141,9 @@ class Assessment(_Record):
     ----------
     rows : how many it has for "train", "validation", "test" and "pool".
     scores : first by the metric that the party reports, and then by the others.
+    targets : one for each class, for the number, or for survival to a usual time.
+    columns : in their place, one for each of several labels or numbers a row.
+    own_score, new_score : the mean score over the ``columns`` that it had, and over the others.
     unlike_pool : a phrase for each column in which its rows don't resemble the pool.
     disclosure : its settings when the run ended.
     """
@@ -121,7 +159,11 @@ class Assessment(_Record):
     decision: Decision | None = None
     scores: list[Score] = []
     targets: list[Target] = []
+    columns: list[LabelColumn] = []
+    own_score: Score | None = None
+    new_score: Score | None = None
     reliability: Reliability | None = None
+    curves: Curves | None = None
     unlike_pool: list[str] = []
     disclosure: dict[str, Any] = {}
 
@@ -133,7 +175,7 @@ class Assessment(_Record):
     @property
     def commonest(self) -> str | None:
         """The class that most of the scored rows have."""
-        if not self.scores or not self.targets:
+        if not (self.scores and self.targets and TASKS[self.task].has_classes):
             return None
         return max(self.targets, key=lambda target: target.true or 0).label
 
@@ -162,18 +204,35 @@ ROUNDING = 1e-9
 class ScoredRows:
     """Computes an assessment's figures from labels and each model's ``outputs`` for those rows.
 
-    ``outputs`` has the model "together", and may have "alone" and "standalone".
+    ``outputs`` has the model "together", and may have "alone" and "standalone". For one of several
+    columns, ``among`` says which of all the scored rows these are.
     """
 
     labels: NDArray[Any]
     kind: TaskKind
     outputs: Mapping[str, Floats]
+    among: Among | None = None
 
     def scores(self, main: Metric) -> list[Score]:
         """Score the models by the ``main`` metric, and then by the usual ones for the task."""
         usual = self.kind.reported_metrics
-        others = [self._score(Metric(name)) for name in usual if name != main.name]
-        return [self._score(main), *(score for score in others if score.together is not None)]
+        metrics = [main, *(Metric(name) for name in usual if name != main.name)]
+        first, *others = (self.score_and_shifts(metric)[0] for metric in metrics)
+        return [first, *(score for score in others if score.together is not None)]
+
+    def score_and_shifts(self, metric: Metric) -> tuple[Score, Floats | None]:
+        """Score the models by one metric. If there is a gain, add how far each draw moves it."""
+        values = {
+            model: metric(self.labels, outputs, self.kind)
+            for model, outputs in self.outputs.items()
+        }
+        score = Score(metric=metric.name, baseline=self._baseline(metric), **values)
+        if score.gain is None:
+            return score, None
+        shifts = self._bootstrap.shifts(metric, self.outputs["alone"], self.outputs["together"])
+        if self._bootstrap.has_enough_for(metric):
+            score = with_margins(score, margins_of(metric, shifts))
+        return score, shifts
 
     def targets(self) -> list[Target]:
         """The figures for each class or, in regression, for the predicted number."""
@@ -192,26 +251,12 @@ class ScoredRows:
 
     @cached_property
     def _bootstrap(self) -> PairedBootstrap:
-        return PairedBootstrap(self.labels, self.kind)
+        return PairedBootstrap(self.labels, self.kind, self.among)
 
     @cached_property
     def _constant(self) -> Floats:
         """The best outputs that ignore the row."""
         return np.tile(self.kind.baseline(self.labels), (len(self.labels), 1))
-
-    def _score(self, metric: Metric) -> Score:
-        values = {
-            model: metric(self.labels, outputs, self.kind)
-            for model, outputs in self.outputs.items()
-        }
-        score = Score(metric=metric.name, baseline=self._baseline(metric), **values)
-        if score.gain is None:
-            return score
-        margins = self._bootstrap.margins(metric, self.outputs["alone"], self.outputs["together"])
-        if margins is None:
-            return score
-        ends = {"low": _less(score.gain, margins[0]), "high": _less(score.gain, -margins[1])}
-        return score.model_copy(update=ends)
 
     def _baseline(self, metric: Metric) -> float | None:
         try:
@@ -240,6 +285,25 @@ class ScoredRows:
         }
 
 
+def with_margins(score: Score, margins: Margins | None) -> Score:
+    """Give a score the interval that reaches so far below and above its gain."""
+    if margins is None or score.gain is None:
+        return score
+    ends = {"low": _less(score.gain, margins[0]), "high": _less(score.gain, -margins[1])}
+    return score.model_copy(update=ends)
+
+
+def bins_of(predictions: Floats, wanted: int) -> Ints:
+    """Each row's bin, from the lowest predictions up. Bins are about as large, and ties share one.
+
+    >>> bins_of(np.array([0.9, 0.1, 0.5, 0.5, 0.2, 0.8]), 3).tolist()
+    [2, 0, 1, 1, 0, 2]
+    """
+    _, distinct, ties = np.unique(predictions, return_inverse=True, return_counts=True)
+    middle_ranks = ties.cumsum() - ties / 2
+    return np.asarray((wanted * middle_ranks / len(predictions)).astype(int)[distinct])
+
+
 def _less(gain: float, margin: float) -> float:
     """Subtract a margin from a gain. A rounding error gives 0, so that the interval covers 0."""
     if math.isclose(gain, margin, rel_tol=ROUNDING):
@@ -250,12 +314,9 @@ def _less(gain: float, margin: float) -> float:
 def _binned(predictions: Floats, outcomes: NDArray[Any]) -> list[tuple[float, float]]:
     """The mean prediction and outcome in each bin of rows.
 
-    Bins have about as many rows each, so a rare outcome still gets several. Ties share a bin.
+    Bins have about as many rows each, so a rare outcome still gets several.
     """
-    wanted = int(np.clip(len(predictions) // ROWS_IN_A_BIN, 2, MOST_BINS))
-    _, distinct, ties = np.unique(predictions, return_inverse=True, return_counts=True)
-    middle_ranks = ties.cumsum() - ties / 2
-    bins = (wanted * middle_ranks / len(predictions)).astype(int)[distinct]
+    bins = bins_of(predictions, int(np.clip(len(predictions) // ROWS_IN_A_BIN, 2, MOST_BINS)))
     members = (bins == number for number in np.unique(bins))
     return [
         (float(predictions[among].mean(dtype=float)), float(outcomes[among].mean()))

@@ -86,14 +86,8 @@ class PairedBootstrap:
         self._counts = _counts(min(rows, MOST_GROUPS)).take(used, axis=1)
         self._sizes = self._sums(np.ones(len(labels)))[:, 0]
 
-    def margins(self, metric: Metric, alone: Floats, together: Floats) -> Margins | None:
-        """The margins of the gain from ``alone`` to ``together``, or None with too few rows."""
-        if not self.has_enough_for(metric):
-            return None
-        return margins_of(metric, self.shifts(metric, alone, together))
-
     def shifts(self, metric: Metric, alone: Floats, together: Floats) -> Floats:
-        """How far each draw moves the gain. It is not finite for a draw with no answer."""
+        """How far each draw moves the gain over ``alone``. It is not finite where there is none."""
         if np.array_equal(alone, together):
             return np.zeros(DRAWS if metric.function is None else CALLED_DRAWS)
         with warnings.catch_warnings(action="ignore"):  # a draw may lack a class

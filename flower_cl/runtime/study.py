@@ -208,7 +208,7 @@ def _run(trial: Trial, folder: Path, workers: int) -> list[str]:
 
 
 MEASURED = ["seed", "party", "quantity", "at", "value"]
-"""The columns after the variant's. ``at`` is a curve's step or labels, or an importance's input."""
+"""The columns after the variant's. ``at`` is a step, a count of labels, an input or a label."""
 
 FINAL = ("alone", "together", "standalone", "bytes_sent", "bytes_received")
 
@@ -270,6 +270,10 @@ def _measurements(result: RunResult) -> Iterator[tuple[str, str, Any, Any]]:
     for row in result.history.dropna(subset=along).to_dict(orient="records"):
         yield row["party"], f"together by {along}", int(row[along]), row["test"]
         yield row["party"], f"alone by {along}", int(row[along]), row["alone"]
+    for row in result.by_label.reset_index().to_dict(orient="records"):
+        which = "own" if row["had"] else "new"
+        for model in ("alone", "together"):
+            yield row["party"], f"{model} on {which} label", row["label"], row[model]
     for party, shares in result.importances.items():
         peers = {f"from {sender}": share for sender, share in shares["parties"].items()}
         for name, share in (shares["columns"] | peers).items():

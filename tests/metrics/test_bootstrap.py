@@ -5,7 +5,7 @@ from scipy import special, stats
 from flower_cl.evaluation.assessments import over_seeds
 from flower_cl.evaluation.changes import change_of
 from flower_cl.metrics.assessment import Assessment, Score, ScoredRows
-from flower_cl.metrics.bootstrap import PairedBootstrap
+from flower_cl.metrics.bootstrap import PairedBootstrap, margins_of
 from flower_cl.metrics.scoring import Metric, as_metric
 from flower_cl.tasks.classification import Classification
 from flower_cl.tasks.regression import Regression
@@ -69,7 +69,8 @@ def test_noise_is_seldom_called_a_change():
     for seed in range(200):
         labels, kind, (alone, together) = two_models(200, 2, seed, skills=(1, 1))
         metric = Metric("accuracy")
-        below, above = PairedBootstrap(labels, kind).margins(metric, alone, together)
+        shifts = PairedBootstrap(labels, kind).shifts(metric, alone, together)
+        below, above = margins_of(metric, shifts)
         gain = metric(labels, together, kind) - metric(labels, alone, kind)
         called += gain > below + 1e-9 or gain < -above - 1e-9
     assert 0 < called <= 16

@@ -6,16 +6,20 @@ The templates draw these as SVG, so that a site needs no matplotlib.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from flower_cl.evaluation.changes import Change, change_of
+from flower_cl.evaluation.columns import mixes_units, model_for, units_caveat
 from flower_cl.evaluation.concerns import concerns, is_off
 from flower_cl.evaluation.verdict import decision_in_words
-from flower_cl.metrics.assessment import Assessment, Target
+from flower_cl.metrics.assessment import Assessment, LabelColumn, Target
 
+MANY = 30
+"""A table with more rows than this is folded away, until the reader opens it."""
 MOST_BARS = 12
 MOST_STEPS = 5
 COMPARED: tuple[str, ...] = ("alone", "together")
+RISK_COLOURS = {"low": "#0969da", "middle": "#bf8700", "high": "#cf222e"}
 
 Shares: TypeAlias = dict[str, dict[str, float]]
 """A party's reliance on each of its own "columns", and on each of the "parties"."""
@@ -92,6 +96,56 @@ def _axis_titles(label: str | None, own: Assessment) -> tuple[str, str]:
     return f"predicted risk of {label!r:.24}", "true rate"
 
 
+class DrawnGroup(NamedTuple):
+    """A risk group's two curves, as points from 0 to 100."""
+
+    risk: str
+    rows: int
+    colour: str
+    observed: list[tuple[float, float]]
+    predicted: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class SurvivalDiagram:
+    """One model's risk groups, with the ticks ``across`` time and ``up`` to a survival of 1."""
+
+    model: str
+    across: list[tuple[float, str]]
+    up: list[tuple[float, str]]
+    groups: list[DrawnGroup]
+
+    @classmethod
+    def each_of(cls, own: Assessment) -> list[Self]:
+        """A diagram for each model. They share their axes, which end with the longest follow-up."""
+        if own.curves is None:
+            return []
+        drawn = {x: own.curves.groups[x] for x in COMPARED if x in own.curves.groups}
+        groups = [group for of_model in drawn.values() for group in of_model]
+        times = own.curves.times[: max(1, *(len(group.observed) for group in groups))]
+        shares = [x for group in groups for x in (*group.observed, *group.predicted[: len(times)])]
+        across, up = Scale.over([0, *times]), Scale.over([min(0.9, *shares), 1])
+
+        def line(curve: list[float]) -> list[tuple[float, float]]:
+            points = zip([0, *times], [1, *curve], strict=False)
+            return [(across.percent(time), up.percent(share)) for time, share in points]
+
+        return [
+            cls(
+                model,
+                across.ticks(),
+                up.ticks(),
+                [
+                    DrawnGroup(
+                        x.risk, x.rows, RISK_COLOURS[x.risk], line(x.observed), line(x.predicted)
+                    )
+                    for x in of_model
+                ],
+            )
+            for model, of_model in drawn.items()
+        ]
+
+
 @dataclass(frozen=True)
 class Bar:
     """An input's ``share`` of the influence, and its ``percent`` of the longest bar's."""
@@ -125,8 +179,8 @@ SCORED_ROWS = {
 class Card:
     """All that a report shows of one party.
 
-    ``targets`` are the classes that are shown, and ``off`` has the labels of those whose mean
-    prediction is far from their true rate.
+    ``targets`` and ``columns`` are the classes or the label columns that are shown, and ``off`` has
+    the labels of those whose mean prediction is far from the truth.
     """
 
     own: Assessment
@@ -134,12 +188,20 @@ class Card:
     rows: str
     concerns: list[str]
     diagram: ReliabilityDiagram | None
+    curves: list[SurvivalDiagram]
     targets: list[Target]
+    columns: list[LabelColumn]
     off: set[str | None]
 
     @classmethod
-    def of(cls, own: Assessment, most_classes: int) -> Self:
-        """Build a party's card. Of too many classes, it keeps those with the lowest recall."""
+    def of(cls, own: Assessment, most_classes: int, most_columns: int | None = None) -> Self:
+        """Build a party's card.
+
+        Of too many classes it keeps those with the lowest recall. Its own columns come first or,
+        among ``MANY``, those with the least gain.
+        """
+        columns = sorted(own.columns, key=_gain if len(own.columns) > MANY else _is_new)
+        columns = columns[:most_columns]
         weakest = sorted(own.targets, key=_strength)[:most_classes]
         labels = {target.label for target in weakest}
         targets = [target for target in own.targets if target.label in labels]
@@ -149,9 +211,21 @@ class Card:
             rows=_rows(own),
             concerns=[concern.text for concern in concerns(own)],
             diagram=ReliabilityDiagram.of(own),
+            curves=SurvivalDiagram.each_of(own),
             targets=targets,
-            off={target.label for target in targets if is_off(own, target)},
+            columns=columns,
+            off={target.label for target in (*targets, *columns) if is_off(own, target)},
         )
+
+    def model_for(self, column: LabelColumn) -> str | None:
+        """Which model the party has for one of its columns."""
+        return model_for(self.own, column)
+
+    @property
+    def caveats(self) -> list[str]:
+        """A sentence if its table has a mean over targets in different units."""
+        mixed = [x.metric for x in self.own.scores if mixes_units(self.own.task, x.metric)]
+        return [units_caveat(mixed)] if mixed else []
 
     @property
     def decision(self) -> str | None:
@@ -167,9 +241,9 @@ class Card:
     @property
     def models(self) -> list[str]:
         """Which of "alone" and "together" were scored."""
-        if self.diagram is None:
-            return []
-        return list(self.diagram.lines)
+        if self.diagram is not None:
+            return list(self.diagram.lines)
+        return [x for x in COMPARED if any(getattr(y, x) is not None for y in self.own.scores)]
 
     @property
     def has_standalone(self) -> bool:
@@ -180,6 +254,16 @@ class Card:
 def _strength(target: Target) -> tuple[float, int]:
     """A key that sorts classes by recall. Those with no scored rows come last, commonest first."""
     return target.recall.get("together", 2), -(target.train or 0)
+
+
+def _is_new(column: LabelColumn) -> bool:
+    return not column.had
+
+
+def _gain(column: LabelColumn) -> tuple[float, bool]:
+    """A key that sorts columns by their gain. Those with none come last, its own first."""
+    gain = None if column.score is None else column.score.gain
+    return math.inf if gain is None else gain, not column.had
 
 
 def _rows(own: Assessment) -> str:

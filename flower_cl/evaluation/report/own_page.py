@@ -31,6 +31,12 @@ OPENINGS = {
     Change.UNCLEAR: "There is no clear change.",
     Change.UNTESTED: "Too few rows were scored to tell a change from chance.",
 }
+ENDINGS = {
+    Change.GAINED: ", which is a gain",
+    Change.LOST: ", which is a loss",
+    Change.UNCLEAR: ", which is no clear change",
+    Change.UNTESTED: ", on too few rows to tell a change from chance",
+}
 
 
 def write_own_report(
@@ -115,8 +121,27 @@ def _answer(card: Card | None, store: FolderStore) -> str:
         if "test" in card.own.rows:
             return "It has no score in this run."
         return "It has no score. Give it test rows to see whether collaborating helps."
+    return _of_main_score(card) + _own_and_new(card.own)
+
+
+def _own_and_new(own: Assessment) -> str:
+    """Sentences on its own columns and on those new to it, each after a space."""
+    if own.new_score is None:
+        return ""
+    word = own.kind.words.column
+    places = places_of(own.scores[0])
+    learned = written(own.new_score.together, places)
+    text = f" On the {word}s that it never had, it is {learned} together."
+    had = own.own_score
+    if had is None or (change := change_of(had)) is None:
+        return text
+    moved = f"{written(had.alone, places)} to {written(had.together, places)}"
+    return f" On its own {word}s it went from {moved}{ENDINGS[change]}.{text}"
+
+
+def _of_main_score(card: Card) -> str:
     main = card.own.scores[0]
-    metric = metric_name({"metric": main.metric})
+    metric = metric_name({"metric": main.metric, "task": card.own.task})
     places = places_of(main)
     after = written(main.together, places)
     change = change_of(main)

@@ -10,10 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from flower_cl.evaluation.assessments import Assessments, read_assessments, read_peer_statistics
+from flower_cl.evaluation.columns import over_parties
 from flower_cl.evaluation.concerns import concerns, is_off, watched
 from flower_cl.evaluation.contributions import attendance, helpers
 from flower_cl.evaluation.report import plots
-from flower_cl.evaluation.report.cards import Card, Scale, Shares, importance_bars
+from flower_cl.evaluation.report.cards import MANY, Card, Scale, Shares, importance_bars
 from flower_cl.evaluation.report.templates import write_page
 from flower_cl.evaluation.scores import decimals, improvement, lost, metric_name, standings
 from flower_cl.evaluation.verdict import Verdict
@@ -52,8 +53,9 @@ def write_report(folder: Path, run_folders: Sequence[Path], out: Path | None = N
         gain_scale=Scale.over([0, *drawn]),
         scored={name: own for name, own in assessments.items() if own.scores},
         risks=_risks(assessments),
+        by_column=over_parties(assessments),
         assessed=len(assessments),
-        cards=[Card.of(assessments[name], MOST_CLASSES) for name in _chosen(table, assessments)],
+        cards=[Card.of(assessments[x], MOST_CLASSES, MANY) for x in _chosen(table, assessments)],
         sections=sections(runs, history, importances),
         importances={name: importance_bars(own, name) for name, own in importances.items()},
         started=first.summary.get("started") or first.about.get("started"),

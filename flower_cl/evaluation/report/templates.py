@@ -14,8 +14,11 @@ from markupsafe import Markup
 
 from flower_cl.errors import listing
 from flower_cl.evaluation import changes
+from flower_cl.evaluation.report.cards import MANY
 from flower_cl.evaluation.report.statement_template import STATEMENT
+from flower_cl.evaluation.report.task_parts import TASK_PARTS
 from flower_cl.metrics.builtin import is_loss, title
+from flower_cl.metrics.risk_groups import FEWEST_IN_A_GROUP
 from flower_cl.migrations.runs import task_of
 from flower_cl.storage.files import write_atomically
 from flower_cl.tasks import TASKS
@@ -151,13 +154,16 @@ Always {{ kind.words.baseline }}
 {% if card.has_standalone %}<td class="ends">{{ score.standalone|number(places) }}{% endif %}
 {% endfor %}
 </table></div>
+{% for line in card.caveats %}<p class="note">{{ line }}</p>{% endfor %}
 {% endmacro %}
 
 {% macro mean(card) %}
 {% set target = card.targets[0] %}
 {% set places = [target.true, target.spread]|decimals %}
-<div class="scrolls"><table class="numbers"><tr><th><th>Mean
-<tr><td>True values<td>{{ target.true|number(places) }}
+<div class="scrolls"><table class="numbers">
+<tr><th><th>{{ "Mean" if target.label is none else "Survival to time " ~ target.label }}
+<tr><td>{{ "True values" if target.label is none else "Observed" }}
+<td>{{ target.true|number(places) }}
 {% for model, value in target.predicted.items() %}
 <tr{% if card.off and model == "together" %} class="lost"{% endif %}><td>Predicted {{ model }}
 <td>{{ value|number(places) }}
@@ -218,23 +224,6 @@ Always {{ kind.words.baseline }}
 </g></svg></figure>
 {% endmacro %}
 
-{% macro details(card) %}
-<div class="beside"><div>
-{% if card.own.scores %}{{ scores(card) }}{% endif %}
-{% if card.targets and not card.own.kind.has_classes %}{{ mean(card) }}
-{% elif card.own.scores or card.train_total %}{{ classes(card) }}{% endif %}
-</div>
-{% if card.diagram %}{{ reliability(card.diagram) }}{% endif %}
-</div>
-{% endmacro %}
-
-{% macro how_to_read(kind) %}
-↓ marks a metric that is better when lower. A gain is always an improvement.
-{{ kind.words.legend }}
-In the diagram each point is a group of rows. On the diagonal, predictions match the outcomes.
-Above it they are too low.
-{% endmacro %}
-
 {% macro reliance(importances) %}
 <p class="quiet">How far a party's predictions move when one input is shuffled. Grey bars are its
 own columns. These come from the party's own folder, and were never sent.</p>
@@ -256,6 +245,7 @@ RUN = """{% extends "frame" %}
 {% block title %}Did collaborating help? {{ summary.strategy }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
+{% import "task parts" as task_parts %}
 {% set kind = summary|task_kind %}
 <h1>Did collaborating help?</h1>
 <p class="quiet">{{ summary.strategy }}: {{ parties|length }} parties,
@@ -338,6 +328,26 @@ The interval comes from redrawing the scored rows, and scoring both models on ea
 {% endcall %}
 {% endif %}
 
+{% if "new_together" in filled %}
+{% set word = kind.words.column %}
+<h2>Its own {{ word }}s, and those that it never had</h2>
+{% call parts.folded(parties, "Each party's scores") %}
+<div class="scrolls"><table class="numbers">
+<tr><th>Party<th>Its own, alone<th>Its own, together<th>Gain<th class="ends">95% interval<th>
+<th>Never had, together
+{% for name, party in parties.items() if name in scored %}
+<tr><td>{{ name }}<td>{{ party.own_alone|number(places) }}
+<td>{{ party.own_together|number(places) }}
+{{ parts.gain_cells(party.own_gain, party.own_low, party.own_high, places) }}
+<td class="change">{{ parts.badge(party.own_change) }}<td>{{ party.new_together|number(places) }}
+{% endfor %}
+</table></div>
+{% endcall %}
+{% endif %}
+{% if by_column %}
+{{ task_parts.over_parties(by_column, kind.words.column, summary.metric) }}
+{% endif %}
+
 <h2>Who helped the others?</h2>
 {% set helped = helpers.help %}
 {% if helped %}
@@ -418,8 +428,10 @@ probabilities.</p>
 
 {% if cards %}
 <h2>Party by party</h2>
-<p class="quiet">{% if scored %}{{ parts.how_to_read(kind) }}{% endif %}
-{% if scored and seeds|length > 1 %}The diagram is that of seed {{ seeds[0] }}. {% endif %}
+<p class="quiet">{% if scored %}{{ task_parts.how_to_read(kind) }}{% endif %}
+{% if scored and seeds|length > 1 and not kind.words.column %}
+The diagram is that of seed {{ seeds[0] }}.
+{% endif %}
 These figures come from each party's own folder.
 {% if cards|length < assessed %}
 Of {{ assessed }} parties, here are the {{ cards|length }} with the most concerns or the least gain.
@@ -432,7 +444,7 @@ For any other, run <code>flower-cl report FOLDER --party NAME</code>.
 <h3>{{ card.own.party }} {{ parts.badge(card.change, card.concerns) }}</h3>
 <p class="quiet">{{ card.rows }}</p>
 {{ parts.alarms(card.concerns) }}
-{{ parts.details(card) }}
+{{ task_parts.details(card) }}
 </section>
 {% endfor %}
 {% endcall %}
@@ -486,6 +498,7 @@ OWN = """{% extends "frame" %}
 {% block title %}Did collaborating help? {{ name }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
+{% import "task parts" as task_parts %}
 {% if finished %}<h1>Did collaborating help {{ name }}?</h1>
 {% else %}<h1>What {{ name }} disclosed in an unfinished run</h1>{% endif %}
 <p class="quiet">Run {{ run }}
@@ -498,10 +511,10 @@ OWN = """{% extends "frame" %}
 <p>It chose its model by its own labels, and never by test rows. {{ card.decision }}</p>
 {% endif %}
 <p>{{ card.rows }}</p>
-{{ parts.details(card) }}
+{{ task_parts.details(card) }}
 {% if card.own.scores %}
 <p class="note">An interval comes from redrawing the scored rows, and scoring both models on each
-draw. {{ parts.how_to_read(card.own.kind) }}
+draw. {{ task_parts.how_to_read(card.own.kind) }}
 {% if card.has_standalone %}
 “Together” needs the other parties' predictions for every new row. “Standalone” is the model that
 the party keeps and can use by itself.
@@ -532,8 +545,9 @@ For a statement over all its runs, with what others could learn, run
 {% if kind and kind.exchange == "sealed" %}
 <p>The encrypted messages carry its predictions to the parties that receive them.
 {% if kind.method == "prediction-sharing" %}
-As far as its settings and the run's allow, they also carry its validation score, its class
-counts, and whether its model was pretrained or it has no labels.
+As far as its settings and the run's allow, they also carry its validation score, its counts of
+rows by class, label or event, any quantile that its model predicts, and whether that model was
+pretrained or it has no labels.
 {% endif %}
 </p>
 {% endif %}
@@ -600,6 +614,7 @@ also over the parties, lies above zero.</p>
 TEMPLATES = {
     "frame": FRAME,
     "parts": PARTS,
+    "task parts": TASK_PARTS,
     "run": RUN,
     "own": OWN,
     "statement": STATEMENT,
@@ -608,8 +623,6 @@ TEMPLATES = {
 
 
 DASH = "\N{EN DASH}"
-MANY = 30
-"""A table with more parties than this is folded away, until the reader opens it."""
 
 
 def write_page(path: Path, template: str, **shown: Any) -> Path:
@@ -651,7 +664,8 @@ def _environment() -> jinja2.Environment:
         "minute": partial(_in_utc, form="%Y-%m-%d %H:%M"),
         "day": partial(_in_utc, form="%Y-%m-%d"),
     }
-    environment.globals |= {"MANY": MANY, "is_in_effect": _is_in_effect}
+    environment.globals |= {"MANY": MANY, "FEWEST_IN_A_GROUP": FEWEST_IN_A_GROUP}
+    environment.globals["is_in_effect"] = _is_in_effect
     environment.globals["interval"] = partial(changes.written_interval, missing="")
     return environment
 

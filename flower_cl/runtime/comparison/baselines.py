@@ -10,7 +10,9 @@ import pandas as pd
 
 from flower_cl.core.settings import amended
 from flower_cl.errors import SetupError, listing
+from flower_cl.evaluation.columns import column_word, mixes_units, units_caveat
 from flower_cl.evaluation.comparison import Comparison
+from flower_cl.evaluation.result import RunResult
 from flower_cl.methods import ExchangeName
 from flower_cl.methods.label_sharing.labeling.oracles import Person
 from flower_cl.methods.label_sharing.strategy import LabelSharing
@@ -56,6 +58,7 @@ class Measurement:
         result = simulate(self._strategy, self._given, workers=self._workers)
         scores = result.scores[["alone", "together"]].reindex([x.name for x in self._parties])
         pooling = Pooling(self._parties, result.summary)
+        self._note_columns(result)
         # A party that withholds its scores, or scores itself on train rows, gets no baseline's.
         scored = [
             party
@@ -74,6 +77,19 @@ class Measurement:
             scores[column] = pd.Series(found, dtype=float)
         table = pd.concat({self._strategy.seed: scores}, names=["seed", "party"])
         return Comparison(table, result.summary["metric"], self._flower, self._notes)
+
+    def _note_columns(self, result: RunResult) -> None:
+        """Say how to read a mean over several labels or numbers."""
+        task, metric = result.summary["task"], result.summary["metric"]
+        if mixes_units(task, metric):
+            self._notes.append(units_caveat([metric]))
+        if "new_together" in result.gains:
+            word = column_word(task)
+            self._notes.append(
+                f"Alone and with no edges, a party scores as a constant answer does on the {word}s "
+                f"that it never had. Pooled has every party's {word}s. A run's report shows the "
+                f"gain on a party's own {word}s apart."
+            )
 
     def _no_edges(self, pooling: Pooling, scored: Sequence[Party]) -> Scores:
         """Run the same strategy again, with each party receiving only from itself."""

@@ -25,10 +25,13 @@ NEEDS = (
     "FedAvg needs one torch architecture or LogisticRegression at every party, "
     "and FedXgbCyclic needs XGBoost"
 )
+ONE_A_ROW = "FedAvg and FedXgbCyclic are run only for one class or one number a row"
 
 
 def federate(pooling: Pooling) -> tuple[str, Model]:
     """Train one model for all the parties. Return the name of Flower's strategy, and the model."""
+    if pooling.kind.names_outputs:
+        raise NotApplicable(f"{ONE_A_ROW}, and the task is {pooling.kind.name}")
     parties = pooling.parties
     models = [pooling.untrained(parties[0])]
     kind = _kind_of(models[0].learner)

@@ -13,6 +13,7 @@ from flower_cl.data.features import Choice, columns_to_learn
 from flower_cl.data.groups import Grouping
 from flower_cl.data.holdings import Labeled, Owned, groups_of, weights_of
 from flower_cl.data.labels import encode
+from flower_cl.data.records import records_of
 from flower_cl.data.rows import Rows
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.model import Model
@@ -20,6 +21,8 @@ from flower_cl.learners.sklearn.arguments import FitContext
 from flower_cl.metrics.scoring import PartyMetrics
 from flower_cl.party import Party, holdings_of, identity
 from flower_cl.tasks import TASKS, Task
+from flower_cl.tasks.base import Labels
+from flower_cl.tasks.columns import ByColumn
 
 
 class NotApplicable(Exception):
@@ -110,7 +113,7 @@ class Pooling:
         parts = [part for owner in owners.values() if (part := self.seen_by(party, owner))]
         if not parts:
             raise NotApplicable("no party has train rows")
-        labels = [np.asarray(part.labels) for part in parts]
+        labels = [self._in_runs_columns(part.labels) for part in parts]
         if len({own.dtype for own in labels}) > 1 and self.kind.has_classes:
             labels = [own.astype(object) for own in labels]
         groups = [groups_of(part) * len(parts) + place for place, part in enumerate(parts)]
@@ -120,6 +123,13 @@ class Pooling:
             np.concatenate([weights_of(part) for part in parts]),
             np.concatenate(groups),
         )
+
+    def _in_runs_columns(self, labels: Labels) -> Labels:
+        """Give several labels a row all of the run's columns, with a gap where they lack one."""
+        if not isinstance(self.kind, ByColumn):
+            return np.asarray(labels)
+        names = map(str, self.kind.classes)
+        return records_of(dict(zip(names, self.kind.truth(labels).T, strict=True)))
 
     def score(self, party: Party, model: Model) -> float | None:
         """Score a model as the run scores the party's own: on its test rows, or its validation."""
