@@ -97,14 +97,19 @@ def _prediction_sharing(proposal: Approval, disclosure: Disclosure) -> _Account:
         account.to_peers.append("Its model's score on its own rows.")
     if settings.get("class_counts", True) and disclosure.class_counts:
         account.to_peers.append(f"{kind.words.counts}.")
+    if kind.words.column:
+        account.to_peers.append(f"Which of the run's {kind.words.column}s it has.")
     if kind.estimator_type == "regressor":
         account.to_peers.append("Which quantile its model predicts, if it is a quantile model.")
     if settings["match"] != "rows":
         account.to_coordinator.append(_ids(proposal))
     if is_summed:
-        account.costs.insert(
-            1, "A sum only blurs this site's part, the less so the fewer add to it."
-        )
+        blurs = "A sum only blurs this site's part, the less so the fewer add to it."
+        if kind.words.column:
+            blurs += (
+                f" It hides nothing of a {kind.words.column} that only one or two parties have."
+            )
+        account.costs.insert(1, blurs)
     if is_summed and disclosure.scores:
         account.to_coordinator.append("Whether its peers still help its model, but no score.")
     elif not is_summed:

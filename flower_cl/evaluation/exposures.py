@@ -56,8 +56,9 @@ EXPOSURES = {
         "Sums of all the parties' predictions, weights and class counts. The coordinator reads no "
         "share and no sum. For the parties a sum only blurs this site's part: among three, a "
         "party's own share leaves a mix of two, and a sender with nearly all the weight, or the "
-        "only one that knows a class, is nearly the sum. Several runs with different weights or "
-        "members can be solved for each share.",
+        "only one that knows a class, is nearly the sum. So is the only one that has one of several "
+        "labels or targets, and of two such each can read the other. Several runs with different "
+        "weights or members can be solved for each share.",
         "The other parties, not to help the coordinator or each other. The site, never to have "
         "restored its folder from a backup during such a run.",
     ),
@@ -69,7 +70,7 @@ EXPOSURES = {
         "and sparse rows have no protection but the rounding. A reader learns more from each "
         "round and each new pool. It also learns whether the model was pretrained or had no labels "
         "and, in prediction sharing, the number of train rows within a factor of two, which of "
-        "several labels the model has learned, and which quantile a quantile model predicts.",
+        "several labels or targets the site has, and which quantile a quantile model predicts.",
     ),
     "exact": Exposure(
         "Exact predictions",
