@@ -34,5 +34,6 @@ def trained_on(own: Labeled, build: Callable[[bool | None], Model], prepare: boo
 
 def _trained(model: Model, own: Labeled) -> Model:
     inputs = model.features(own.rows)
-    learn_own(model, inputs, model.targets(own.labels), weights_of(own), groups_of(own))
+    targets = model.task.kind.training_targets(own.labels)
+    learn_own(model, inputs, targets, weights_of(own), groups_of(own))
     return model

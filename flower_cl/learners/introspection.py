@@ -50,7 +50,7 @@ def predicts(model: Any) -> bool:
 
 
 def for_one_target(estimator: Any) -> Any:
-    """The estimator inside a multi-output wrapper, since a run has only one target."""
+    """The estimator inside a multi-output wrapper, since we fit each target ourselves."""
     if not isinstance(estimator, FOR_EACH_TARGET):
         return estimator
     members = (getattr(estimator, name, None) for name in ("estimator", "base_estimator"))

@@ -31,9 +31,10 @@ from flower_cl.data.media.lazy import Inputs, Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
+from flower_cl.learners.blending import blended
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of, booster_of
-from flower_cl.learners.calibration import Calibration
+from flower_cl.learners.calibration import Calibration, ColumnCalibrations
 from flower_cl.learners.inputs import (
     for_media,
     for_vectorizer,
@@ -45,10 +46,11 @@ from flower_cl.learners.inputs import (
 from flower_cl.learners.sklearn.arguments import FitContext
 from flower_cl.learners.sklearn.dtypes import casts_as_fitted
 from flower_cl.learners.sklearn.learner import EstimatorLearner
-from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
+from flower_cl.learners.sources import ESTIMATOR_LEARNERS, as_learner, instantiate, needs_sizes
 from flower_cl.migrations.models import model_record
 from flower_cl.storage.files import Files, from_json, nest, to_json, unnest
 from flower_cl.tasks import Task
+from flower_cl.tasks.columns import ByColumn
 
 CHUNK_ROWS = 20_000
 
@@ -67,6 +69,8 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     tag = "trained-model"
     _alone: "Model | None" = None
+    _alone_shares: list[float] | None = None
+    _by_column: ColumnCalibrations | None = None
 
     # scikit-learn would take an argument that isn't called X for metadata.
     __metadata_request__predict: ClassVar = {"rows": UNUSED}
@@ -122,7 +126,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The labels, in the order of ``predict_proba``'s columns."""
+        """The labels, in the order of ``predict_proba``'s columns.
+
+        With several labels or numbers a row they are the columns' names, and in survival the times.
+        """
         return as_array(self.task.classes)
 
     @property
@@ -135,18 +142,29 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         """The model that the party trained alone, if its predictions are averaged in."""
         return self._alone
 
+    @property
+    def alone_shares(self) -> list[float]:
+        """For each column of its outputs, the share that ``averaged_with`` has in it."""
+        return self._alone_shares or [0.0 if self._alone is None else 0.5] * self.task.outputs
+
     def predict(self, rows: Any) -> NDArray[Any]:
-        """The most likely label of each row or, in regression, its number."""
+        """Each row's most likely label or labels, its number or numbers or, in survival, a risk."""
         return self.task.kind.answers(self.outputs(rows))
 
     def predict_proba(self, rows: Any) -> Floats:
-        """Each row's probabilities, in the order of ``classes_``."""
-        if not self.task.kind.has_probabilities:
+        """Each row's probabilities, in the order of ``classes_``. NaN for a label never learned."""
+        if self.task.kind.estimator_type != "classifier":
             raise SetupError(f"A {self.task.kind.name} model has no probabilities. Call predict.")
         return self.outputs(rows)
 
+    def predict_survival(self, rows: Any) -> Floats:
+        """Each row's chance of no event until each of the times in ``classes_``."""
+        if self.task.name != "survival":
+            raise SetupError(f"A {self.task.name} model has no survival curves. Call predict.")
+        return self.outputs(rows)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on labeled rows or, in regression, R squared."""
+        """The accuracy, R squared or C-index on labeled rows. With several columns, their mean."""
         return self.task.kind.score(y, self.outputs(X), sample_weight)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
@@ -171,11 +189,11 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         from flower_cl.learners.export.pipelines import Part
 
         models = [self] if self._alone is None else [self, self._alone]
-        parts = [Part(model.learner, model.features, model.calibration) for model in models]
-        return write_export(Path(folder), parts, self.task)
+        parts = [Part(x.learner, x.features, x.calibration, x._by_column) for x in models]
+        return write_export(Path(folder), parts, self.task, self.alone_shares)
 
     def outputs(self, rows: Any) -> Floats:
-        """The checked predictions, as probabilities or as one column of numbers.
+        """The checked predictions, with a column for each of the task's outputs.
 
         The rows are encoded in chunks, to bound the memory that this takes.
         """
@@ -188,17 +206,21 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         self.task.kind.check_outputs(outputs)
         if self.calibration is not None:
             outputs = self.calibration(outputs).astype(np.float32)
-        return outputs if self._alone is None else (outputs + self._alone.outputs(rows)) / 2
+        if self._by_column is not None:
+            outputs = self._by_column(outputs)
+        if self._alone is None:
+            return outputs
+        return blended(outputs, self._alone.outputs(rows), self.alone_shares)
 
     def learn(self, rows: Any, targets: Floats, weights: Floats | None = None) -> Self:
-        """Train until done, on targets in the form that the method ``targets`` gives."""
+        """Train until done, on targets in the form that the task's ``training_targets`` has."""
         if weights is None:
             weights = np.ones(len(targets), np.float32)
         self.learner.learn(inputs_for(self.learner, self.features(rows)), targets, weights)
         return self
 
     def targets(self, labels: Sequence[Label] | NDArray[Any]) -> Floats:
-        """The user's labels as a learner takes them."""
+        """The user's labels in the form of its outputs."""
         return self.task.kind.targets(labels)
 
     def dump(self) -> Files:
@@ -215,6 +237,10 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         places = getattr(self.learner, "places", None)
         if places is not None:
             about["outputs"] = len(places)
+        if self._by_column is not None:
+            about["calibrations"] = self._by_column._asdict()
+        if self._alone_shares is not None:
+            about["alone_shares"] = self._alone_shares
         if self.calibration is not None:
             about["calibration"] = asdict(self.calibration)
         learned = nest("learner", self.learner.dump())
@@ -226,7 +252,8 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
     def restore(cls, files: Files, source: Any = None) -> Self:
         """Open a dump. A net or a ``Learner`` needs its ``source``, unless a scenario named it."""
         about = model_record(from_json(files["model.json"]))
-        task = Task(tuple(about["classes"]), about["seed"], keeps_rare=about["keeps_rare"])
+        classes = tuple(about["classes"])
+        task = Task(classes, about["seed"], keeps_rare=about["keeps_rare"], name=about["name"])
         blueprint = None
         if about["blueprint"]:
             # What it learned is in the dump, so the file that it started from is not needed.
@@ -238,18 +265,24 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
         model = cls(learner, features, task, blueprint)
         if "calibration" in about:
             model._calibration = Calibration(**about["calibration"])
+        if "calibrations" in about:
+            model._by_column = ColumnCalibrations(**about["calibrations"])
         if alone := unnest("alone", files):
-            model._alone = Model.restore(alone)
+            model._alone = Model.restore(alone, None if about["estimator"] else source)
+            model._alone_shares = about.get("alone_shares")
         return model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        tags.estimator_type = self.task.kind.estimator_type
-        if tags.estimator_type == "regressor":
-            tags.regressor_tags = RegressorTags()
-        else:
-            tags.classifier_tags = ClassifierTags()
+        kind = self.task.kind
+        has_columns = isinstance(kind, ByColumn)
+        tags.target_tags.multi_output, tags.target_tags.single_output = has_columns, not has_columns
+        if kind.estimator_type == "regressor":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        elif kind.estimator_type == "classifier":
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_label=has_columns)
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -303,7 +336,7 @@ def assembled(
         made = _sized(source, features, task)
         if prepare is None and features.encoder is not None and has_inputs(made):
             return assembled(source, task, pool, own, columns, False, context)
-    return as_learner(made), for_vectorizer(made, features)
+    return as_learner(made, task.name), for_vectorizer(made, features)
 
 
 def with_context(model: Model, context: FitContext) -> Model:
@@ -331,7 +364,7 @@ def learn_own(
 def another(model: Model) -> Model:
     """A new, untrained model with the same estimator, inputs and task as one that was built."""
     assert isinstance(model.learner, EstimatorLearner)
-    learner = EstimatorLearner(model.learner.blank)
+    learner = type(model.learner)(model.learner.blank)
     learner.setup(model.task)
     return with_context(with_learner(model, learner), model.learner.context)
 
@@ -350,11 +383,54 @@ def with_calibration(model: Model, calibration: Calibration | None) -> Model:
 
 def can_be_averaged(model: Model) -> bool:
     """Whether the model is an estimator. The mean of a net and another model has no export."""
-    return type(model.learner) is EstimatorLearner
+    return type(model.learner) in ESTIMATOR_LEARNERS.values()
 
 
 def averaged(model: Model, alone: Model | None) -> Model:
     """A model that shares this one's learner, and averages its predictions with ``alone``'s."""
+    changed = copy.copy(model)
+    changed._alone, changed._alone_shares = alone, None
+    return changed
+
+
+def by_column(
+    together: Model,
+    alone: Model | None,
+    alone_shares: Sequence[float] | Floats,
+    calibrations: Sequence[Calibration | None] | None = None,
+    alone_calibrations: Sequence[Calibration | None] | None = None,
+) -> Model:
+    """A model whose every column is a weighted mean of two models' calibrated columns.
+
+    A column that only one of the two has learned is that one's.
+    """
+    changed = with_learner(together, together.learner)
+    changed._by_column = ColumnCalibrations.of(calibrations or ())
+    if alone is not None and any(alone_shares):
+        changed._alone = by_column(alone, None, (), alone_calibrations)
+        changed._alone_shares = [float(share) for share in alone_shares]
+    return changed
+
+
+def moved_to(model: Model, task: Task, places: Ints) -> Model:
+    """A copy for a task that has the model's outputs at ``places``. Its learner is yet to move."""
+    moved = copy.copy(model)
+    moved.task, moved.learner = task, copy.copy(model.learner)
+    if model._calibration is not None:
+        moved._calibration = model._calibration.widened(places, task.outputs)
+    if model._by_column is not None:
+        moved._by_column = model._by_column._replace(
+            places=places[model._by_column.places].tolist()
+        )
+    if model._alone_shares is not None:
+        shares = np.zeros(task.outputs)
+        shares[places] = model._alone_shares
+        moved._alone_shares = shares.tolist()
+    return moved
+
+
+def with_alone(model: Model, alone: Model) -> Model:
+    """The model with another in place of the one that it is averaged with, at the same shares."""
     changed = copy.copy(model)
     changed._alone = alone
     return changed
@@ -384,7 +460,7 @@ def _blank_learner(
     if about["estimator"] and (source is None or about["adopted"]):
         if blueprint is not None:
             extend_path(blueprint.python_path)
-        return EstimatorLearner(None)
+        return ESTIMATOR_LEARNERS[task.name](None)
     if source is None and blueprint is not None and blueprint.target:
         source = blueprint
     if source is None:
@@ -393,4 +469,4 @@ def _blank_learner(
             "load(run_dir, models={name: module})."
         )
     made = _sized(source, features, task, about.get("outputs"))
-    return made.learner if isinstance(made, Model) else as_learner(made)
+    return made.learner if isinstance(made, Model) else as_learner(made, task.name)

@@ -17,8 +17,10 @@ from flower_cl.learners.boosters import adapter_of
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.introspection import last_step, parameters_of, parts_of
 from flower_cl.learners.model import Model
+from flower_cl.learners.sklearn.columns import ColumnsLearner
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.settings import PRIORS
+from flower_cl.learners.sklearn.targets import quantile_of
 
 LOSSES = ("loss", "objective", "loss_function")
 OFF_CENTRE = ("quantile", "expectile")
@@ -26,15 +28,15 @@ LEVELS = ("quantile", "quantile_alpha", "alpha")
 """The settings that may hold the quantile. The first that a model has counts."""
 
 
-def class_weights(model: Model, mix: Floats) -> Floats:
-    """The weight that the model's settings give to each class.
+def class_weights(model: Model, mix: Floats, column: int | None = None) -> Floats:
+    """The weight that the model's settings give to each class, of the task or of one ``column``.
 
     ``mix`` has the frequency of each class among the rows that the model serves.
     """
     weights = np.ones(len(mix))
-    learner = model.learner
+    learner = _learner_of(model, column)
     if not isinstance(learner, EstimatorLearner):
-        return _of_a_loss(getattr(learner, "loss", None), weights)
+        return _of_a_loss(getattr(learner, "loss", None), weights, column)
     known = learner.known
     # A fit's settings refer to its own classes, by their positions.
     for part in _parts(learner):
@@ -71,22 +73,29 @@ def _stated_weights(part: Any, mix: Floats) -> Iterator[Floats]:
             yield np.array([1, settings[name]], float)
 
 
-def _of_a_loss(loss: Any, even: Floats) -> Floats:
+def _of_a_loss(loss: Any, even: Floats, column: int | None) -> Floats:
     """The class weights of one of torch's losses, given as a module or a partial function."""
     stated: dict[str, Any] = {name: getattr(loss, name, None) for name in ("weight", "pos_weight")}
     stated |= getattr(loss, "keywords", {})
     if stated.get("pos_weight") is not None and len(even) == 2:
-        return np.array([1, float(stated["pos_weight"].flatten()[-1])])
-    if stated.get("weight") is not None and stated["weight"].shape == even.shape:
+        weights = stated["pos_weight"].flatten()
+        return np.array([1, float(weights[-1 if column is None else column % len(weights)])])
+    if column is None and stated.get("weight") is not None and stated["weight"].shape == even.shape:
         return np.array(stated["weight"].tolist()).clip(1e-6)
     return even
 
 
+def quantiles_of(model: Model) -> list[float | None]:
+    """For each column of the model's outputs, the quantile that its loss aims at, or None."""
+    return [quantile_of(_regressor_of(model))] * model.task.outputs
+
+
 def predicts_a_quantile(model: Model) -> bool:
     """Whether a regressor is set to predict an expectile, or a quantile other than the median."""
-    if not (model.task.regression and isinstance(model.learner, EstimatorLearner)):
-        return False
-    for part in _parts(model.learner):
+    regressor = _regressor_of(model)
+    if (quantile := quantile_of(regressor)) is not None:
+        return quantile != 0.5
+    for part in parts_of(regressor).values():
         settings = parameters_of(part, deep=False)
         losses = [
             type(part).__name__,
@@ -101,10 +110,11 @@ def predicts_a_quantile(model: Model) -> bool:
 
 def threshold_of(model: Model) -> Calibration | None:
     """The calibration that moves an estimator's own decision threshold to one half, or None."""
-    if not isinstance(model.learner, EstimatorLearner) or model.task.outputs != 2:
+    learner = model.learner
+    if not isinstance(learner, EstimatorLearner) or learner.task.outputs != 2:
         return None
-    last = last_step(model.learner.fitted)[1]
-    if not hasattr(last, "response_method") or len(model.learner.known) != 2:
+    last = last_step(learner.fitted)[1]
+    if not hasattr(last, "response_method") or len(learner.known) != 2:
         return None
     stated = getattr(last, "best_threshold_", getattr(last, "threshold", "auto"))
     if isinstance(stated, str):
@@ -117,10 +127,33 @@ def threshold_of(model: Model) -> Calibration | None:
         level = logit(np.clip(stated, 1e-9, 1 - 1e-9))
     positive = int(getattr(last, "pos_label", None) != last.classes_[0])
     shift = [0.0, 0.0]
-    shift[model.learner.known[positive]] = 1e-6 - float(level)
+    shift[learner.known[positive]] = 1e-6 - float(level)
     return Calibration(slope=1, shift=shift, doubt=0, mix=[0.5, 0.5])
 
 
-def _parts(learner: EstimatorLearner) -> list[Any]:
+def _learner_of(model: Model, column: int | None) -> Any:
+    """The model's learner or, of an estimator's labels, the one that has this as two classes."""
+    learner = model.learner
+    if column is None or not isinstance(learner, ColumnsLearner):
+        return learner
+    own = (one for places, one in learner.members if places[0] == column and one.task.classes)
+    return next(own, None)
+
+
+def _regressor_of(model: Model) -> Any:
+    """The estimator of a model that predicts numbers. All its columns have the same settings."""
+    learner = model.learner
+    if model.task.kind.estimator_type != "regressor" or not isinstance(learner, EstimatorLearner):
+        return None
+    if isinstance(learner, ColumnsLearner) and learner.members:
+        learner = learner.members[0].learner
+    return _estimator_of(learner)
+
+
+def _estimator_of(learner: EstimatorLearner) -> Any:
     fitted = learner.blank if learner.fitted is None else learner.fitted
-    return list(parts_of(getattr(fitted, "best_estimator_", fitted)).values())
+    return getattr(fitted, "best_estimator_", fitted)
+
+
+def _parts(learner: EstimatorLearner) -> list[Any]:
+    return list(parts_of(_estimator_of(learner)).values())

@@ -1,6 +1,5 @@
 """Pretrained models: mapping one to a run's classes, and copying it for further training."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner
 from flower_cl.learners.boosters import adapter_of, booster_of
 from flower_cl.learners.introspection import estimator_kind, parameters_of, parts_of
-from flower_cl.learners.model import Model, averaged, with_calibration, with_learner
+from flower_cl.learners.model import Model, moved_to, with_alone, with_learner
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.learners.sklearn.settings import unfitted
 from flower_cl.learners.sources import copy_of, is_module
@@ -49,20 +48,19 @@ def adopt_net(learner: Any, features: Features, pool: Rows, source: Any, kind: T
 
 
 def mapped_to_task(model: Model, task: Task, names: Sequence[Label]) -> Model:
-    """The model with a column for each of the task's classes. ``names`` are its own among them."""
+    """The model with a column for each of the task's classes. ``names`` are its own among them.
+
+    A survival model predicts for any times, so the task needn't have its own.
+    """
     places = encode(names, task.classes)
-    if len(set(places.tolist()) - {-1}) < len(places):
+    if len(set(places.tolist()) - {-1}) < len(places) and task.name != "survival":
         raise SetupError(
             f"Its model's classes are {listing(names)}, and the run's are {listing(task.classes)}. "
             "Name each of the model's in the strategy's classes."
         )
-    moved = copy.copy(model)
-    if model.calibration is not None:
-        moved = with_calibration(model, model.calibration.widened(places, task.outputs))
+    moved = moved_to(model, task, places)
     if model.averaged_with is not None:
-        moved = averaged(moved, mapped_to_task(model.averaged_with, task, names))
-    moved.task = task
-    moved.learner = copy.copy(model.learner)
+        moved = with_alone(moved, mapped_to_task(model.averaged_with, task, names))
     if hasattr(moved.learner, "move_to"):
         moved.learner.move_to(task, places)
     elif places.tolist() != list(range(len(task.classes))):

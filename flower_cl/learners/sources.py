@@ -12,8 +12,21 @@ from flower_cl.core.seeds import repeatable
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blueprint import Blueprint, sizes_wanted
-from flower_cl.learners.introspection import estimator_kind, for_one_target, predicts
+from flower_cl.learners.introspection import for_one_target, predicts
+from flower_cl.learners.sklearn.columns import ColumnsLearner
 from flower_cl.learners.sklearn.learner import EstimatorLearner
+from flower_cl.learners.sklearn.targets import task_of_estimator
+from flower_cl.learners.survival.learner import SurvivalLearner
+from flower_cl.tasks import DEFAULT_TASK
+
+ESTIMATOR_LEARNERS: dict[str, type[EstimatorLearner]] = {
+    "classification": EstimatorLearner,
+    "regression": EstimatorLearner,
+    "multi-label": ColumnsLearner,
+    "multi-output": ColumnsLearner,
+    "survival": SurvivalLearner,
+}
+"""The learner that wraps an estimator, for each task."""
 
 
 def instantiate(model: Any, seed: int, **sizes: int) -> Any:
@@ -53,7 +66,19 @@ def asks_for_classes(model: Any) -> bool:
     return factory is not None and "n_classes" in sizes_wanted(factory)
 
 
-def as_learner(model: Any) -> Learner:
+def task_of(model: Any) -> str | None:
+    """The task that a made model is for: classification, regression or survival. A net has none.
+
+    >>> from sklearn.linear_model import Ridge
+    >>> task_of(Ridge())
+    'regression'
+    """
+    if getattr(getattr(model, "task", None), "name", None) == "survival":  # a trained ``Model``
+        return "survival"
+    return None if is_module(model) else task_of_estimator(model)
+
+
+def as_learner(model: Any, task: str = DEFAULT_TASK) -> Learner:
     """The model as a ``Learner``: itself if it is one, or else wrapped for its library."""
     if isinstance(model, Learner):
         return model
@@ -62,7 +87,7 @@ def as_learner(model: Any) -> Learner:
 
         return TorchLearner(model)
     if hasattr(model, "fit") and predicts(model):
-        return EstimatorLearner(for_one_target(model))
+        return ESTIMATOR_LEARNERS[task](for_one_target(model))
     raise SetupError(
         f"{model!r:.60} is not a model. Give a torch module, an object with fit and predict, "
         "or a Learner (setup, learn, predict, dump and restore)."
@@ -84,9 +109,3 @@ def _factory(model: Any) -> Callable[..., Any] | None:
         factory: Callable[..., Any] = model
         return factory
     return None
-
-
-def task_of(model: Any) -> str | None:
-    """The task that a model declares, if any."""
-    kinds: dict[str | None, str] = {"classifier": "classification", "regressor": "regression"}
-    return kinds.get(estimator_kind(model))

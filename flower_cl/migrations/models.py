@@ -7,10 +7,12 @@ from typing import Any
 def model_record(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored model.json, with ``keeps_rare`` off if the model is older than that setting.
 
+    Without the task's ``name``, its classes tell classification from regression.
+
     >>> model_record({"classes": [0, 1]})
-    {'keeps_rare': False, 'classes': [0, 1]}
+    {'keeps_rare': False, 'name': '', 'classes': [0, 1]}
     """
-    return {"keeps_rare": False, **stored}
+    return {"keeps_rare": False, "name": "", **stored}
 
 
 def net_record(stored: Mapping[str, Any], lookup: str) -> dict[str, Any]:

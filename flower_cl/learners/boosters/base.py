@@ -104,6 +104,10 @@ class Adapter:
                 f"classes, and the run has {count}. Leave them out, or use XGBoost or LightGBM."
             )
 
+    def survival_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Events and times in the form that its ``fit`` takes. By default, scikit-survival's."""
+        return labels
+
     # Columns
 
     def columns_fitted_on(self, available: Sequence[Hashable] = ()) -> list[Hashable] | None:
@@ -181,6 +185,10 @@ class Booster(Adapter, ABC):
 
     def was_fitted_on_arrays(self) -> bool:
         return self.columns_fitted_on() is None
+
+    def fit(self, rows: PlainRows, answers: NDArray[Any], arguments: dict[str, Any]) -> None:
+        """Fit the estimator, with these further arguments of its ``fit``."""
+        self.estimator.fit(rows, answers, **arguments)
 
     # Categorical columns
 

@@ -6,6 +6,10 @@ import math
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from flower_cl.core.arrays import PlainRows
 from flower_cl.data.tables.reader import Cells
 from flower_cl.errors import require
 from flower_cl.learners.boosters.base import (
@@ -62,6 +66,45 @@ class XGBoost(Booster):
 
     def interaction_constraints(self, groups: list[list[int]]) -> str:
         return json.dumps(groups)
+
+    # Survival
+
+    def survival_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """The times, which are negative where they are censored. So none may be 0."""
+        times = np.maximum(labels["time"], labels["time"].max() * 1e-9)
+        return np.where(labels["event"], times, -times)
+
+    def fit(self, rows: PlainRows, answers: NDArray[Any], arguments: dict[str, Any]) -> None:
+        """Fit it. An AFT model needs bounds for each time, which only ``xgboost.train`` takes."""
+        estimator = self.estimator
+        if estimator.objective != "survival:aft":
+            super().fit(rows, answers, arguments)
+            return
+        import xgboost
+
+        def matrix(inputs: PlainRows, times: NDArray[Any], weights: Any) -> Any:
+            reading = ("missing", "enable_categorical", "feature_types", "feature_weights")
+            return xgboost.DMatrix(
+                inputs,
+                weight=weights,
+                label_lower_bound=np.abs(times),
+                label_upper_bound=np.where(times > 0, times, np.inf),
+                nthread=estimator.n_jobs,
+                **{name: getattr(estimator, name, None) for name in reading},
+            )
+
+        weights = arguments.get("sample_weight_eval_set", [None])[0]
+        held_out = [matrix(*pair, weights) for pair in arguments.get("eval_set", ())]
+        trained = xgboost.train(
+            estimator.get_xgb_params(),
+            matrix(rows, answers, arguments.get("sample_weight")),
+            estimator.get_num_boosting_rounds(),
+            evals=[(one, "validation") for one in held_out],
+            early_stopping_rounds=estimator.early_stopping_rounds,
+            verbose_eval=arguments.get("verbose", False),
+            callbacks=estimator.callbacks,
+        )
+        estimator.load_model(trained.save_raw("ubj"))
 
     # Categorical columns
 

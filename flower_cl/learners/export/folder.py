@@ -30,7 +30,9 @@ PROGRAM = "model.pt2"
 ABOUT = "model.json"
 
 
-def write_export(folder: Path, parts: Sequence[Part], task: Task) -> list[Path]:
+def write_export(
+    folder: Path, parts: Sequence[Part], task: Task, alone_shares: list[float]
+) -> list[Path]:
     """Write a model's files, and return their paths."""
     _check_folder_is_free(folder)
     files = _files(parts, task)
@@ -58,7 +60,7 @@ def _check_folder_is_free(folder: Path) -> None:
 
 
 def _files(parts: Sequence[Part], task: Task) -> Files:
-    learner, features, calibration = parts[0]
+    learner, features, calibration, _ = parts[0]
     files: Files = {}
     about = _about(features, task)
     packages = set()

@@ -12,7 +12,7 @@ from flower_cl.data.features import Features
 from flower_cl.data.labels import as_array
 from flower_cl.learners.base import Learner
 from flower_cl.learners.boosters import adapter_of
-from flower_cl.learners.calibration import TINY, Calibration
+from flower_cl.learners.calibration import TINY, Calibration, ColumnCalibrations
 from flower_cl.learners.export.portable import (
     Classifier,
     Layout,
@@ -35,11 +35,12 @@ class Part(NamedTuple):
     learner: Learner
     features: Features
     calibration: Calibration | None
+    by_column: ColumnCalibrations | None = None
 
 
 def estimator_pipeline(part: Part, task: Task) -> Pipeline:
     """Build the Pipeline that predicts as a fitted estimator's model does."""
-    learner, features, calibration = part
+    learner, features, calibration, _ = part
     assert isinstance(learner, EstimatorLearner)
     fitted = learner.fitted
     steps = reading_steps(features)

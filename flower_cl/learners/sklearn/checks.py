@@ -24,6 +24,7 @@ from flower_cl.learners.introspection import (
 )
 from flower_cl.learners.sklearn.arguments import FitContext, addressed
 from flower_cl.learners.sklearn.settings import PRIORS, constraint_changes
+from flower_cl.learners.sklearn.targets import quantile_of
 from flower_cl.tasks import Task
 
 IN_PAIRS = (OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier)
@@ -44,7 +45,8 @@ def check_settings(
         _check_folds(part)
     for part in readers_of(estimator):
         _check_reader(part, names, context.arguments)
-    if not task.regression and not any(isinstance(part, IN_PAIRS) for part in parts):
+    quantile_of(estimator)  # which refuses several
+    if task.kind.has_classes and not any(isinstance(part, IN_PAIRS) for part in parts):
         for part in parts:
             _check_classes(part, task, own)
     check_arguments(estimator, context)

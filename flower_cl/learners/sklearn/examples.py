@@ -17,7 +17,7 @@ SMALLEST_RARE_SHARE = 1e-3
 
 @dataclass(frozen=True)
 class Examples:
-    """Training examples: each a row's position, a class's position or a number, and a weight."""
+    """Training examples: each a row's position, a class's position or its numbers, and a weight."""
 
     positions: Ints
     answers: NDArray[Any]
@@ -27,8 +27,8 @@ class Examples:
     def hard(cls, targets: Floats, weights: Floats, task: Task) -> Self:
         """One example for each row."""
         answers: NDArray[Any]
-        if task.regression:
-            answers = targets[:, 0]
+        if not task.kind.has_classes:
+            answers = targets[:, 0] if targets.shape[1] == 1 else targets
         elif _keeps_rare(task):
             answers = _likeliest_rows(targets)
         else:
@@ -38,7 +38,7 @@ class Examples:
     @classmethod
     def soft(cls, targets: Floats, weights: Floats, task: Task) -> Self:
         """A weighted copy of each row for each class that has a share of its soft target."""
-        if task.regression:
+        if not task.kind.has_classes:
             return cls.hard(targets, weights, task)
         smallest = SMALLEST_RARE_SHARE if _keeps_rare(task) else SMALLEST_SHARE
         kept = targets >= np.minimum(along_rows(np.maximum, targets), smallest)

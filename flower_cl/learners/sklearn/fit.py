@@ -28,7 +28,6 @@ from flower_cl.learners.introspection import (
     parameters_of,
     parts_of,
     readers_of,
-    tags_of,
     takes,
 )
 from flower_cl.learners.sklearn import stopping
@@ -49,6 +48,7 @@ from flower_cl.learners.sklearn.settings import (
     seed_changes,
     unfitted,
 )
+from flower_cl.learners.sklearn.targets import takes_only_columns
 from flower_cl.tasks import Task
 
 DEFAULT_FOLDS = 5
@@ -91,6 +91,10 @@ class Fit:
         """How many of the rows are the party's."""
         return len(self.groups)
 
+    @property
+    def _has_classes(self) -> bool:
+        return self.task.kind.has_classes
+
     def to(self, targets: Floats, weights: Floats) -> Fitted:
         """Fit to the first form of the targets that works. If none does, raise the first error."""
         errors = []
@@ -121,14 +125,14 @@ class Fit:
         takes_copies = self._weight_name is not None and not self._splits_its_rows(targets)
         form = Examples.soft if takes_copies else Examples.hard
         first = form(targets, weights, self.task)
-        if self._folds and not self.task.regression:
+        if self._folds and self._has_classes:
             first = first.without_rare(self._folds, self.own)
         yield first, []
 
         plain = Examples.hard(targets, weights, self.task).with_whole_weights()
         if self._weight_name and not np.array_equal(plain.weights, first.weights):
             yield plain, []
-        if self.task.regression:
+        if not self._has_classes:
             yield from self._within_own_range(plain)
             return
         size = len(plain)
@@ -178,7 +182,7 @@ class Fit:
 
     def _to_examples(self, examples: Examples, *, with_validation: bool) -> Fitted:
         known: Ints = np.empty(0, np.intp)
-        if not self.task.regression:
+        if self._has_classes:
             known, answers = np.unique(examples.answers, return_inverse=True)
             examples = replace(examples, answers=answers)
         if len(known) == 1:
@@ -195,14 +199,23 @@ class Fit:
             self._fit_stopping(fitted, boosters, rows, examples, arguments)
         else:
             answers = examples.answers
-            if self.task.regression and _takes_only_columns(fresh):
-                answers = answers[:, None]
-            fresh.fit(take(rows, examples.positions), answers, **self._with(examples, arguments))
+            if not self._has_classes and takes_only_columns(fresh):
+                answers = answers.reshape(len(answers), -1)
+            self._fit(
+                fresh, take(rows, examples.positions), answers, self._with(examples, arguments)
+            )
         return fitted
+
+    def _fit(self, fresh: Any, rows: PlainRows, answers: Any, arguments: dict[str, Any]) -> None:
+        fresh.fit(rows, answers, **arguments)
+
+    def _as_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Labels that are no classes, as the estimator takes them."""
+        return labels.astype(np.float32)
 
     def _configure(self, fresh: Any, examples: Examples, known: Ints) -> None:
         classes = None
-        if not self.task.regression:
+        if self._has_classes:
             shares = np.bincount(examples.answers, examples.weights)
             names = [self.spelling[code] for code in known]
             classes = FitClasses(names, self.listed, self.spelling, shares / shares.sum())
@@ -262,9 +275,8 @@ class Fit:
         ]
         for booster, rounds in zip(boosters, lengths, strict=True):
             booster.stop_after(rounds, arguments)
-        fresh.fit(
-            take(rows, examples.positions), examples.answers, **self._with(examples, arguments)
-        )
+        inputs = take(rows, examples.positions)
+        self._fit(fresh, inputs, examples.answers, self._with(examples, arguments))
 
     def _length(
         self,
@@ -300,7 +312,7 @@ class Fit:
         validation = self._validation(fitted)
         if validation is not None:
             return examples, validation
-        by_class = not self.task.regression
+        by_class = self._has_classes
         is_held = stopping.held_out(examples, self.groups, self.task.seed, by_class=by_class)
         if not is_held.any():
             return examples, None
@@ -316,8 +328,8 @@ class Fit:
         if validation is None:
             return None
         answers: NDArray[Any]
-        if self.task.regression:
-            answers = validation.labels.astype(np.float32)
+        if not self._has_classes:
+            answers = self._as_answers(validation.labels)
         else:
             codes = encode(validation.labels, self.task.classes)
             usable = np.flatnonzero(np.isin(codes, fitted.known))
@@ -326,12 +338,6 @@ class Fit:
         if not len(answers):
             return None
         return Validation(cast(self.context.read(validation.rows), fitted.casts), answers, None)
-
-
-def _takes_only_columns(estimator: Any) -> bool:
-    """Whether the estimator is made for several targets, as ``MultiTaskLasso`` is."""
-    tags = tags_of(last_step(estimator)[1])
-    return tags is not None and not tags.target_tags.single_output
 
 
 def _can_run_steps_apart(estimator: Any) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from flower_cl.data.tables.plain import Cast, cast
 from flower_cl.errors import SetupError
 from flower_cl.learners.boosters import adapter_of, booster_of, restore_fitted
 from flower_cl.learners.introspection import (
-    estimator_kind,
     names_of,
     parameters_of,
     parts_of,
@@ -38,6 +37,7 @@ from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.fit import Fit
 from flower_cl.learners.sklearn.predictions import numbers, probabilities
 from flower_cl.learners.sklearn.settings import within_threads
+from flower_cl.learners.sklearn.targets import TASK_OF_KIND, task_of_estimator
 from flower_cl.storage.files import Files, from_json, to_json
 from flower_cl.tasks import Task
 
@@ -53,6 +53,8 @@ class EstimatorLearner:
     context : what the party has that its fits may use.
     casts : the types that a table's columns had in the last fit.
     """
+
+    fit_class: ClassVar[type[Fit]] = Fit
 
     def __init__(self, estimator: Any) -> None:
         self.adopted = False
@@ -77,15 +79,15 @@ class EstimatorLearner:
     def move_to(self, task: Task, places: Ints) -> None:
         """Predict another task's classes, among which the present ones are at ``places``."""
         self._task = task
-        if not task.regression:
+        if task.kind.has_classes:
             self._known = places[self._known]
 
     def untrained(self, blank: Any) -> "EstimatorLearner":
         """An untrained learner around ``blank``, a copy of this one's estimator before its fit."""
-        learner = EstimatorLearner(blank)
+        learner = type(self)(blank)
         learner._task = self._task
         learner.context = self.context
-        if not self._task.regression:
+        if self._has_classes:
             labels = map(as_label, getattr(self._fitted, "classes_", range(len(self._known))))
             learner._owners_classes = dict(zip(self._known.tolist(), labels, strict=True))
         return learner
@@ -99,6 +101,11 @@ class EstimatorLearner:
         if self.ready_to_step:
             learner._fitted = copy.deepcopy(self._fitted)
         return learner
+
+    @property
+    def task(self) -> Task:
+        """What it is set up for."""
+        return self._task
 
     @property
     def blank(self) -> Any:
@@ -116,10 +123,15 @@ class EstimatorLearner:
         return self._known
 
     def setup(self, task: Task) -> None:
-        """Take the task, and refuse an estimator that is made for the other kind."""
+        """Take the task, and refuse an estimator that is made for another kind."""
         self._task = task
-        kind = estimator_kind(self._blank)
-        if kind in {"classifier", "regressor"} - {task.kind.estimator_type}:
+        own, wanted = task_of_estimator(self._blank), task.kind.estimator_type
+        if own == "survival" != wanted:
+            raise SetupError(
+                "It is a survival model, so its labels must be events and times: scikit-survival's "
+                'structured array or, for a file, target = { event = "...", time = "..." }.'
+            )
+        if own not in {None, TASK_OF_KIND.get(wanted, wanted)}:
             raise SetupError(task.kind.words.wrong_estimator)
 
     def check(self, rows: PlainRows) -> None:
@@ -132,7 +144,7 @@ class EstimatorLearner:
         self, rows: PlainRows, targets: Floats, weights: Floats, groups: Ints | None = None
     ) -> None:
         """Fit from the start. The first rows are the party's, if it gives their ``groups``."""
-        fit = Fit(
+        fit = self.fit_class(
             self._blank,
             self._task,
             self.context,
@@ -149,7 +161,7 @@ class EstimatorLearner:
     @property
     def ready_to_step(self) -> bool:
         """Whether ``partial_fit`` can carry on from the last fit."""
-        has_all_classes = self._task.regression or len(self._known) == self._task.outputs
+        has_all_classes = not self._has_classes or len(self._known) == self._task.outputs
         if not (has_all_classes and hasattr(self._fitted, "partial_fit")):
             return False
         settings = parameters_of(self._fitted)
@@ -170,14 +182,23 @@ class EstimatorLearner:
 
     def step_many(self, rows: PlainRows, targets: Floats, weights: Floats, batches: Ints) -> None:
         """Take many steps in one ``partial_fit``. A row of ``batches`` has a step's positions."""
-        positions = batches.ravel()
+        self.step_through(rows, targets, weights, batches.ravel(), len(batches))
+
+    def step_through(
+        self, rows: PlainRows, targets: Floats, weights: Floats, positions: Ints, steps: int
+    ) -> None:
+        """Take so many steps in one ``partial_fit``, through the rows at these positions."""
         repeats: Any = 1
         if only_counts(self._fitted) and self._step_weights is not None:
             counts = np.bincount(positions)
             positions = np.flatnonzero(counts)
             repeats = counts[positions]
         weights = weights[positions] * repeats
-        self._partial_fit(take(rows, positions), targets[positions], weights, len(batches))
+        self._partial_fit(take(rows, positions), targets[positions], weights, steps)
+
+    @property
+    def _has_classes(self) -> bool:
+        return self._task.kind.has_classes
 
     @cached_property
     def _step_weights(self) -> str | None:
@@ -192,7 +213,7 @@ class EstimatorLearner:
         if adapter_of(fitted).was_fitted_on_arrays() and not sparse.issparse(rows):
             rows = np.asarray(rows)
         answers = examples.answers
-        if not self._task.regression:
+        if self._has_classes:
             answers = self._as_it_names(answers)
         stated = further_arguments(fitted, self.context.arguments)
         arguments = {key: stated[key] for key in stated if takes(fitted, "partial_fit", key)}
@@ -231,7 +252,7 @@ class EstimatorLearner:
             rows = cast(rows, self.casts)
         elif adapter_of(fitted).was_fitted_on_arrays() and not sparse.issparse(rows):
             rows = np.asarray(rows)
-        if self._task.regression:
+        if not self._has_classes:
             return numbers(fitted, self._flat(rows))
         wide = np.zeros((count_of(rows), self._task.outputs), np.float32)
         if fitted is None:
@@ -261,7 +282,7 @@ class EstimatorLearner:
         if self._owners_classes:
             return list(self._owners_classes.values())
         train = self.context.train
-        if train is None or self._task.regression:
+        if train is None or not self._has_classes:
             return self._task.classes
         codes = np.unique(encode(distinct(train.labels), self._task.classes))
         return [self._task.classes[code] for code in codes]

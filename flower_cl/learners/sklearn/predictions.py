@@ -53,8 +53,8 @@ def without_neighbours(fitted: Any) -> float | None:
 
 
 def numbers(fitted: Any, rows: PlainRows) -> Floats:
-    """A regressor's predictions, as one column."""
-    return np.reshape(_filled(fitted, ask(fitted, "predict", rows)), (count_of(rows), 1))
+    """A regressor's predictions, with a column for each number that it was fitted to."""
+    return np.reshape(_filled(fitted, ask(fitted, "predict", rows)), (count_of(rows), -1))
 
 
 def probabilities(fitted: Any, rows: PlainRows, n_classes: int) -> Floats:

@@ -71,14 +71,19 @@ def held_out(examples: Examples, groups: Ints, seed: int, *, by_class: bool) -> 
 
 
 def fit_stopping(
-    estimator: Any, rows: PlainRows, answers: Any, validation: Validation, arguments: dict[str, Any]
+    estimator: Any,
+    rows: PlainRows,
+    answers: Any,
+    validation: Validation | None,
+    arguments: dict[str, Any],
 ) -> None:
-    """Fit a booster, or a Pipeline that ends in one, and stop early by the ``validation`` rows.
+    """Fit a booster, or a Pipeline that ends in one, and stop early by any ``validation`` rows.
 
     Those rows pass through the Pipeline's steps, which are fitted without them.
     """
     if booster := booster_of(estimator):
-        estimator.fit(rows, answers, **booster.validation_arguments(validation) | arguments)
+        stopping = {} if validation is None else booster.validation_arguments(validation)
+        booster.fit(rows, answers, stopping | arguments)
         return
     name, last = estimator.steps[-1]
     prefix = f"{name}__"
@@ -87,7 +92,8 @@ def fit_stopping(
         head = estimator[:-1]
         for_head = {key: value for key, value in arguments.items() if key not in for_last}
         rows = head.fit_transform(rows, answers, **for_head)
-        validation = validation._replace(rows=head.transform(validation.rows))
+        if validation is not None:
+            validation = validation._replace(rows=head.transform(validation.rows))
         estimator.steps = [*head.steps, (name, last)]
     for_last = {key.removeprefix(prefix): value for key, value in for_last.items()}
     fit_stopping(last, rows, answers, validation, for_last)
