@@ -24,12 +24,14 @@ from flower_cl.data.features import (
     for_a_pretrained_model,
     sample_of,
 )
+from flower_cl.data.holdings import as_labels
 from flower_cl.data.identity import Tagged, describe
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import Label, as_array, as_label
+from flower_cl.data.labels import Label, as_array, as_label, encode
 from flower_cl.data.media.lazy import Inputs, Lazy
+from flower_cl.data.records import names_of, records_of
 from flower_cl.data.rows import Rows
-from flower_cl.errors import SetupError
+from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner
 from flower_cl.learners.blending import blended
 from flower_cl.learners.blueprint import Blueprint
@@ -165,7 +167,8 @@ class Model(Tagged, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, R squared or C-index on labeled rows. With several columns, their mean."""
-        return self.task.kind.score(y, self.outputs(X), sample_weight)
+        labels = _in_columns_of(self.task, y) if self.task.kind.names_outputs else y
+        return self.task.kind.score(labels, self.outputs(X), sample_weight)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuse, since fitting would throw away what it learned from the other parties."""
@@ -434,6 +437,21 @@ def with_alone(model: Model, alone: Model) -> Model:
     changed = copy.copy(model)
     changed._alone = alone
     return changed
+
+
+def _in_columns_of(task: Task, given: Any) -> NDArray[Any]:
+    """Read labels with several values a row. Columns with no names are the task's, in order."""
+    labels = as_labels(given, task.name)
+    task.kind.check_labels(labels, "y")
+    names = names_of(labels)
+    if not isinstance(task.kind, ByColumn) or (encode(list(names), task.classes) >= 0).any():
+        return labels
+    if names != tuple(map(str, range(task.outputs))):
+        raise SetupError(
+            f"y has the columns {listing(names)}, and the model's are {listing(task.classes)}. "
+            "Give a table with some of those names, or an array with all of them in order."
+        )
+    return records_of({str(x): labels[name] for x, name in zip(task.classes, names, strict=True)})
 
 
 def _chunk_rows(rows: Rows) -> int:
