@@ -198,19 +198,19 @@ def _numbers(
         if np.isnan(numbers[code]):
             row = cells.index[np.argmax(codes == code)]
             raise SetupError(
-                f"{source}, column {cells.name!r}, row {row}: {cell!r:.60} can't be read. {remedy}"
-                f"{_hint(cell, notation)}"
+                f"{source}, column {cells.name!r}, row {row}: {cell!r:.60} can't be read. "
+                f"{_advice(cell, notation, remedy)}"
             )
     return numbers[codes]
 
 
-def _hint(cell: Any, notation: Notation) -> str:
-    """Name the setting with which a file's cell could be read."""
+def _advice(cell: Any, notation: Notation, remedy: str) -> str:
+    """Give the remedy, or the setting with which a file's cell could be read."""
     if not isinstance(cell, str):
-        return ""
-    if any(map(str.isdigit, cell)) and {",", "."} & set(cell) - {notation.decimal}:
-        return ' In a file, set decimal = "," for 1,5 or thousands = "," for 1,500.'
-    return ' If it means "no value", leave it empty or, in a file, add it to missing.'
+        return remedy
+    if cell[-1:].isdigit() and {",", "."} & set(cell) - {notation.decimal}:
+        return 'In a file, set decimal = "," for 1,5 or thousands = "," for 1,500.'
+    return f'If it means "no value", leave it empty or, in a file, add it to missing. {remedy}'
 
 
 def _check_flags(labels: NDArray[Any], source: str) -> None:

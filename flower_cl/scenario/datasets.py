@@ -104,6 +104,8 @@ def split_dataset(
             raise SetupError("data: the dataset's function splits it, so a party has no target.")
         return loaded
     whole, official_test = loaded
+    if official_test is None and isinstance(data.target, tuple):  # a function may give more
+        whole = _only(whole, columns_in(reader.whole_target), "data")
     rng = stream(seed, "split")
     shuffled = _Shuffled(whole, rng)
     test = _test_set(data, shuffled, official_test, rng)
@@ -153,14 +155,17 @@ def _as_held_by(member: MemberSection, labeled: Labeled) -> Labeled:
     """Keep only the label columns that a party's own ``target`` names."""
     if member.target is None:
         return labeled
+    return _only(labeled, columns_in(member.target), f"Party {member.name!r}")
+
+
+def _only(labeled: Labeled, names: Sequence[str], owner: str) -> Labeled:
     labels = labeled.labels
     if not names_of(labels) or are_observations(labels):
         raise SetupError(
-            f"Party {member.name!r}: its own target picks among a dataset's label columns, and "
-            "this dataset has no list of them. Set target under [data]."
+            f"{owner}: target picks among the columns of a table of labels, and the dataset has "
+            "no such table."
         )
-    source = f"Party {member.name!r}: the dataset's target"
-    kept = select(pd.DataFrame(labels), columns_in(member.target), source)
+    kept = select(pd.DataFrame(labels), names, f"{owner}: the dataset's table of labels")
     return Labeled(labeled.rows, records_of({str(name): x for name, x in kept.items()}))
 
 

@@ -45,7 +45,7 @@ class Reader:
         apart = [*data.drop, *filter(None, [data.group, *(x.group for x in members)])]
         self.targets = [*filter(None, [data.target, *(x.target for x in members)])]
         self.roles = Roles(data.target, data.id, apart, classes, columns_in(*self.targets))
-        self._files: dict[tuple[object, ...], RowsFile] = {}
+        self._files: dict[tuple[str, bool, object, Target | None], RowsFile] = {}
         self._rows: dict[tuple[int, object], Rows] = {}
         self._schemas: dict[int, Schema] = {}
 
@@ -134,16 +134,16 @@ class Reader:
         return self._rows[key]
 
     def check_names(self) -> None:
-        """Refuse a name in ``drop``, or in a list of targets, that none of the files read so far has."""
+        """Refuse a name in ``drop``, or in a list of targets, that no file read so far has."""
         dropped = {name for file in self._files.values() for name in file.dropped}
         unknown = [name for name in self.data.drop if name not in dropped]
         if self._files and unknown:
             raise SetupError(f"data: drop names {listing(unknown)}, which no file has.")
         files = [file for file in self._files.values() if not isinstance(file, ArrayFile)]
-        read = {
-            name_key(x) for file in files if file.labels is not None for x in names_of(file.labels)
-        }
-        listed = columns_in(*(one for one in self.targets if isinstance(one, tuple)))
+        labels = [file.labels for file in files if file.labels is not None]
+        read = {name_key(name) for own in labels for name in names_of(own)}
+        asked = [target for _, labeled, _, target in self._files if labeled]
+        listed = columns_in(*(target for target in asked if isinstance(target, tuple)))
         unknown = [name for name in listed if name_key(name) not in read]
         if read and unknown:
             columns = [x for file in files if isinstance(file, TableFile) for x in file.cells]

@@ -150,3 +150,39 @@ def test_a_batch_without_ids_keeps_its_empty_row():
     Path("batch.csv").write_text("size,note\n0,a\n,\n1,b\n")
     Path("site.toml").write_text('batch = "batch.csv"\n' + Path("site.toml").read_text())
     assert Site.read(Path("site.toml")).party().batch["size"].fillna(-1).tolist() == [0, -1, 1]
+
+
+def predicted(table, target, model, **strategy):
+    table.to_csv("rows.csv", index=False)
+    site = {"name": "north", "state": "state", "model": model, "train": "rows.csv"}
+    Path("site.toml").write_text(tomli_w.dumps(site | {"data": DATA | {"target": target}}))
+    grid = Wire([Site.read(Path("site.toml")).party()], folder=Path("state"))
+    grid.start(PredictionSharing(parties=["north"], rounds=0, **strategy))
+    return pd.read_csv(io.StringIO(cli("predict", "site.toml", "rows.csv").stdout))
+
+
+def test_each_label_has_an_answer_and_a_probability_and_its_name_is_no_formula():
+    size = pd.Series(range(40))
+    table = pd.DataFrame({"size": size, "=big": size >= 20, "small": size < 10})
+    answers = predicted(table, ["=big", "small"], MODEL, classes=["new"])
+    assert list(answers) == ["new", "p(new)", "'=big", "p(=big)", "small", "p(small)"]
+    assert answers["'=big"].tolist() == table["=big"].astype(int).tolist()
+    assert (answers["p(small)"] > 0.5).equals(table["small"])
+    assert answers[["new", "p(new)"]].isna().all(axis=None)
+
+
+def test_each_number_has_a_column():
+    table = pd.DataFrame({"size": range(40)}).eval("cost = 1000 * size").eval("loss = -size / 10")
+    answers = predicted(table, ["cost", "loss"], "sklearn.linear_model:LinearRegression")
+    pd.testing.assert_frame_equal(answers, table[["cost", "loss"]], check_dtype=False, atol=0.1)
+
+
+def test_survival_has_a_risk_and_a_column_for_each_time():
+    pytest.importorskip("sksurv")
+    table = pd.DataFrame({"size": range(40), "died": 1}).eval("days = 90 - size - size % 3 * 20")
+    target = {"event": "died", "time": "days"}
+    model = "sksurv.linear_model:CoxPHSurvivalAnalysis"
+    answers = predicted(table, target, model, classes=[20, 40, 62.5])
+    assert list(answers) == ["risk", "survival(20)", "survival(40)", "survival(62.5)"]
+    assert answers["risk"].is_monotonic_increasing
+    assert answers["survival(40)"].iloc[0] > answers["survival(40)"].iloc[-1]

@@ -148,7 +148,7 @@ def test_events_and_times_are_found_under_any_names_and_in_either_order():
     [
         ([1, 2, 2], [3, 4, 5], "as in R, subtract 1"),
         ([0, 1, 2], [3, 4, 5], "Competing risks"),
-        (["dead", "alive", "dead"], [3, 4, 5], "'dead' can't be read. An event is 1"),
+        (["dead", "alive", "dead"], [3, 4, 5], "'dead' can't be read.* An event is 1"),
         ([0, 1, NAN], [3, 4, 5], "row 2: there is a time, but no event"),
         ([0, 1, 1], [3, NAN, 5], "row 1: .* no time"),
         ([0, 1, 1], [3, -4, 5], "row 1: the time is negative"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, Party, PredictionSharing, SetupError
@@ -69,6 +70,41 @@ def test_the_coordinator_reads_no_share_no_sum_no_name_and_no_hash_of_them(run):
         text = message.content["flower_cl"]["body"].encode()
         arrays = [array.data for array in message.content["flower_cl.arrays"].values()]
         assert not [x for x in (text, *arrays) for word in (b"North", b"smokes") if word in x]
+
+
+def tags_for(rng, count):
+    names = rng.choice(list("abcd"), 2, replace=False)
+    table = pd.DataFrame(rng.randint(2, size=(count, 2)), columns=names, dtype=float)
+    table.iloc[: rng.randint(count), 0] = np.nan
+    return table
+
+
+def outcomes_for(rng, count):
+    return pd.DataFrame({"died": rng.rand(count) < 0.5, "days": 900 * rng.rand(count)})
+
+
+@pytest.mark.parametrize(
+    ("task", "labels_for"),
+    [("multi-label", tags_for), ("multi-output", tags_for), ("survival", outcomes_for)],
+)
+def test_no_sum_depends_on_a_label_a_gap_an_event_or_a_time(task, labels_for):
+    def sums(seed):
+        rng = np.random.RandomState(seed)
+        rows = [numbers(party)[0] for party in range(3)]
+        trains = [(own, labels_for(rng, len(own))) for own in rows]
+        return Surveyed(clinics(trains, task=task, model=model), f"sites{seed}").sums()
+
+    model = GaussianNB() if task == "multi-label" else Ridge()
+    if task == "survival":
+        model = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis()
+    assert sums(0) == sums(1) != []
+
+
+def test_another_partys_label_column_is_refused_as_a_feature_before_any_sum():
+    table = pd.DataFrame(numbers(0)[0] > 0, columns=list("xab")).astype(int)
+    trains = [(table.drop(columns=own), table[own]) for own in ("a", "b", "b")]
+    with pytest.raises(SetupError, match="'b' as features"):
+        Surveyed(clinics(trains, task="multi-label"))
 
 
 def test_the_sums_do_not_say_which_party_has_which_rows(run):
