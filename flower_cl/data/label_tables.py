@@ -196,7 +196,7 @@ def _numbers(
             continue
         numbers[code] = FLAG_WORDS.get(text, parse_number(cell, notation))
         if np.isnan(numbers[code]):
-            row = cells.index[np.argmax(codes == code)]
+            row = cells.index[codes == code][0]
             raise SetupError(
                 f"{source}, column {cells.name!r}, row {row}: {cell!r:.60} can't be read. "
                 f"{_advice(cell, notation, remedy)}"

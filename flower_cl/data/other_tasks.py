@@ -41,7 +41,7 @@ def _problem(labels: Sequence[Any], words: Collection[str]) -> str | None:
     if any(isinstance(label, Mapping) and label.keys() & BOX_FIELDS for label in labels):
         return BOXES
     cells = [x for label in labels for x in (label.values() if hasattr(label, "keys") else label)]
-    nested = [cell for cell in cells if is_list_like(cell) and getattr(cell, "ndim", 1)]
+    nested = [cell for cell in cells if is_list_like(cell) and getattr(cell, "ndim", True)]
     if nested:
         first = nested[0]
         return BOXES if isinstance(first, Mapping) or _is_box(first) else MASKS
