@@ -19,6 +19,8 @@ from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.builtin import title
 from flower_cl.metrics.comparison import Lead, PairedTest
 from flower_cl.metrics.scoring import Metric
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 # Leads are in standard errors. These were chosen on the untidy benchmark, with seeds from 1000 on.
 LEAST_LEAD_IN_ONE_POPULATION = -1.0
@@ -48,6 +50,9 @@ class Comparison:
     rows : what the held-out rows are called in a decision's reason.
     unknown : for a pretrained model, the pool's share in classes that it lacks. Any other model
         lacks those that the rows do.
+    column : with several labels or numbers, the one that is compared. The labels and the outputs
+        are then those of a plain task.
+    by_metric_only : whether squared error has no say, as for a model that isn't aimed at the mean.
     """
 
     model: Model
@@ -58,6 +63,14 @@ class Comparison:
     pool_mix: Floats | None = None
     rows: str = "held-out rows"
     unknown: float | None = None
+    column: int | None = None
+    by_metric_only: bool = False
+
+    @property
+    def kind(self) -> TaskKind:
+        """The task of the labels and the outputs."""
+        kind = self.model.task.kind
+        return kind.single if isinstance(kind, ByColumn) else kind
 
     def decide(
         self, metric: Metric, *, must_be_clear: bool = False, can_average: bool = False
@@ -71,12 +84,14 @@ class Comparison:
         final = self.final_calibration()
         lead = pairs.lead(metric, self.alone, final(self.together) if final else self.together)
         in_error = pairs.lead_in_squared_error(*self._calibrated(pairs.truth), unseen)
+        if self.by_metric_only:
+            in_error = lead.errors
         errors = (lead.errors + in_error) / 2
         if unseen or lead.old is None:  # the metric knows nothing of classes that the rows lack
             errors = in_error
         elif must_be_clear:
             errors = lead.errors
-        least = self.model.task.kind.least_lead
+        least = self.kind.least_lead
         averages = can_average and self.pool_mix is None
         if averages:
             least -= LESS_TO_AVERAGE
@@ -120,12 +135,17 @@ class Comparison:
 
     def alone_to_average(self, alone: Model) -> Model:
         """Calibrate and weight the model alone like the other. One too sure would outweigh it."""
+        calibration = self.calibration_of_alone()
+        return alone if calibration is None else with_calibration(alone, calibration)
+
+    def calibration_of_alone(self) -> Calibration | None:
+        """The calibration with which the model alone is averaged. None if the other has none."""
         final = self.final_calibration()
         if final is None or self.calibration is None:
-            return alone
-        own = calibrate_for_own(self.alone, self.model.targets(self.held_out.labels), self.alone)
+            return None
+        own = calibrate_for_own(self.alone, self.kind.targets(self.held_out.labels), self.alone)
         weights = np.exp(np.subtract(final.shift, self.calibration.shift))
-        return with_calibration(alone, reweighted(own, weights))
+        return reweighted(own, weights)
 
     def _beats_guessing(self, truth: Floats) -> bool:
         """Whether the model trained together has less error than the pool's mix would have."""
@@ -135,17 +155,17 @@ class Comparison:
 
     def _class_weights(self) -> Floats:
         """Each class's weight, from the model's settings and from the rows' own weights."""
-        truth = self.model.targets(self.held_out.labels)
+        truth = self.kind.targets(self.held_out.labels)
         counts = truth.sum(axis=0)
         mix = normalise(counts) if self.pool_mix is None else self.pool_mix
         by_rows = weights_of(self.held_out) @ truth / counts.clip(1)
         by_rows = np.where(by_rows > 0, by_rows, by_rows[by_rows > 0].min(initial=1))
-        return np.asarray(class_weights(self.model, mix) * by_rows)
+        return np.asarray(class_weights(self.model, mix, self.column) * by_rows)
 
     def _pairs(self) -> tuple[PairedTest, float]:
         """A test on rows weighted as the population is, and its share in classes that they lack."""
         held_out = self.held_out
-        kind = self.model.task.kind
+        kind = self.kind
         truth = kind.targets(held_out.labels)
         weights = np.ones(len(truth))
         unseen = 0.0
@@ -160,7 +180,7 @@ class Comparison:
 
     def _calibrated(self, truth: Floats) -> tuple[Floats, Floats]:
         """Calibrate both outputs, or a model that is only too sure, as a tree is, would lose."""
-        if not self.model.task.kind.has_probabilities:
+        if not self.kind.has_probabilities:
             return self.alone, self.together
         both = []
         for outputs, calibration in ((self.alone, None), (self.together, self.calibration)):

@@ -16,6 +16,7 @@ from flower_cl.client.pretrained import are_alike, pretrained_model, signature_o
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import Holdings, Labeled
 from flower_cl.data.identity import describe
+from flower_cl.data.records import names_of
 from flower_cl.data.rows import Rows
 from flower_cl.data.tables.labelling import as_quantities
 from flower_cl.errors import SetupError
@@ -105,9 +106,10 @@ class Inheritance:
 
     def _has_same_pretrained(self, signature: list[float]) -> bool:
         """Whether the party's pretrained model still predicts as it did in the earlier run."""
-        classes = from_json(self.model["model.json"])["classes"]
+        about = from_json(self.model["model.json"])
+        task = Task(tuple(about["classes"]), seed=0, name=about.get("name", ""))
         try:
-            pretrained = pretrained_model(self.party, Task(tuple(classes), seed=0))
+            pretrained = pretrained_model(self.party, task)
         except SetupError:
             return False
         train = holdings_of(self.party).train
@@ -153,6 +155,8 @@ def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
     if count > len(train.labels):
         return False
     first = train.at(np.arange(count))
+    if names_of(first.labels):
+        return described == describe(first)
     # Release 0.2.0 read a label such as 2.50 as a number, which is the same class.
     return described in (describe(first), describe((first.rows, as_quantities(first.labels))))
 

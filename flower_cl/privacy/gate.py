@@ -39,7 +39,10 @@ SCORES = {"score", "ceiling", "test", "passed", *FINAL_SCORES}
 """The fields that ``scores = false`` withholds. ``passed`` is whether a party skipped training."""
 
 TO_PEERS: Listed = {
-    replies.Predictions: {"predictions", "score", "class_counts", "source", "ceiling"},
+    replies.Predictions: {
+        *("predictions", "score", "class_counts", "source", "ceiling"),
+        *("second_hand", "quantiles"),
+    },
     replies.LevelOnePredictions: {"views"},
     replies.ViewPredictions: {"party", "view", "classes", "predictions"},
 }

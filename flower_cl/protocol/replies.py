@@ -19,6 +19,7 @@ MOST_HELP = 100.0
 Start: TypeAlias = Literal["carries-on", "no-model", "changed"]
 Source: TypeAlias = Literal["pretrained", "peers"]
 """Where a model's knowledge is from, if not from its party's rows in this run."""
+Quantile: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 
 Code: TypeAlias = Literal[
     "approval",
@@ -169,6 +170,8 @@ class Predictions(Body):
     score : its latest validation score.
     source : see ``Source``. A model that learns only from "peers" has no predictions at first.
     ceiling : in place of a ``score``, a pretrained model's on rows that it may have memorised.
+    second_hand : with several labels or numbers, the columns that it has learned only from peers.
+    quantiles : for each column the quantile that it predicts, or None. Most models state none.
     """
 
     predictions: Array | None = None
@@ -176,6 +179,8 @@ class Predictions(Body):
     class_counts: list[Annotated[int, Field(ge=0, le=2**40)]] | None = None
     source: Source | None = None
     ceiling: float | None = None
+    second_hand: Annotated[list[Natural], Field(max_length=MAX_CLASSES)] | None = None
+    quantiles: Annotated[list[Quantile | None], Field(max_length=MAX_CLASSES)] | None = None
 
     @property
     def is_untrained(self) -> bool:

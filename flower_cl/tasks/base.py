@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints
-from flower_cl.data.labels import Label
+from flower_cl.data.labels import Label, encode
 from flower_cl.errors import SetupError
 
 Labels: TypeAlias = NDArray[Any]
@@ -110,6 +110,16 @@ class TaskKind(ABC):
         """Whether a party with this offer can join a run that has begun."""
         return True
 
+    # Starting from an earlier run
+
+    def takes_over(self, earlier: Sequence[Label]) -> bool:
+        """Whether a run of this kind can carry on from one that had the ``earlier`` classes."""
+        return bool((encode(earlier, self.classes) >= 0).all())
+
+    def taken_over(self, outputs: Floats, earlier: Sequence[Label]) -> Floats:
+        """Convert outputs for the ``earlier`` classes to outputs for its own."""
+        return outputs
+
     # Labels, targets and answers
 
     @property
@@ -142,7 +152,7 @@ class TaskKind(ABC):
 
     @abstractmethod
     def counts(self, targets: Floats) -> list[int]:
-        """For each column, how many of these rows a model can learn it from."""
+        """For each column, from how many rows of these ``training_targets`` a model can learn."""
 
     @abstractmethod
     def shares(self, outputs: Floats) -> Floats:
@@ -191,6 +201,10 @@ class TaskKind(ABC):
         if not np.isfinite(packed).all():
             raise BadPredictions("NaN or infinite predictions")
         return packed.astype(np.float32, copy=False)
+
+    def unpack_targets(self, packed: NDArray[Any], rows: int) -> Floats:
+        """Unpack pseudo-labels, which for most tasks are like any predictions."""
+        return self.unpack(packed, rows)
 
     # Scoring
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score
 
 from flower_cl.core.arrays import Floats, Ints, along_rows, are_probabilities, normalise, one_hot
-from flower_cl.data.labels import Label, agree_on_classes, as_array, distinct, encode
+from flower_cl.data.labels import Label, agree_on_classes, as_array, distinct, encode, widen
 from flower_cl.errors import SetupError
 from flower_cl.tasks.base import BadPredictions, Blur, Labels, Outcomes, Precision, TaskKind, Words
 
@@ -61,6 +61,9 @@ class Classification(TaskKind):
 
     def __str__(self) -> str:
         return f"these {len(self.classes)} classes"
+
+    def taken_over(self, outputs: Floats, earlier: Sequence[Label]) -> Floats:
+        return widen(outputs, earlier, self.classes)
 
     # Labels, targets and answers
 

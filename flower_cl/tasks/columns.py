@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats, Ints
 from flower_cl.data.labels import Label, encode, label_key
-from flower_cl.data.records import are_observations, names_of
+from flower_cl.data.records import are_observations, are_positions, names_of
 from flower_cl.errors import SetupError, listing
-from flower_cl.tasks.base import BadPredictions, Blur, Labels, Outcomes, TaskKind, Words
+from flower_cl.tasks.base import BadPredictions, Blur, Labels, Outcomes, Precision, TaskKind, Words
 from flower_cl.tasks.classification import Classification
 from flower_cl.tasks.regression import LARGEST_NUMBER, Regression
 
@@ -84,7 +84,7 @@ class ByColumn(TaskKind):
 
     def agreed(self, offers: Mapping[str, Sequence[Label]], stated: Sequence[Label]) -> list[Label]:
         """All the names, in the order in which they first appear, whatever their case."""
-        unnamed = {x: len(names) for x, names in offers.items() if _are_positions(names)}
+        unnamed = {x: len(names) for x, names in offers.items() if are_positions(names)}
         if unnamed and len({tuple(names) for names in offers.values() if names}) > 1:
             raise SetupError(
                 f"The label columns of {listing(unnamed)} have no names, and differ from the "
@@ -97,6 +97,11 @@ class ByColumn(TaskKind):
 
     def covers(self, offer: Sequence[Label]) -> bool:
         return bool((encode(list(offer), self.classes) >= 0).all())
+
+    def taken_over(self, outputs: Floats, earlier: Sequence[Label]) -> Floats:
+        moved = np.full((len(outputs), self.outputs), np.nan, np.float32)
+        moved[:, encode(earlier, self.classes)] = outputs
+        return moved
 
     # Labels, targets and answers
 
@@ -151,11 +156,25 @@ class ByColumn(TaskKind):
     def blur(self, outputs: Floats, level: Blur, decimals: int) -> Floats:
         return self._by_column(outputs, lambda _, x: self.single.blur(x, level, decimals))
 
+    def pack(self, outputs: Floats, precision: Precision) -> NDArray[Any]:
+        """Pack in 16 bits only if those hold every column, each on its own scale."""
+        for column in _learned(outputs).T:
+            if super().pack(column[~np.isnan(column)], precision).dtype != precision:
+                return outputs.astype(np.float32)
+        return outputs.astype(precision)
+
     def unpack(self, packed: NDArray[Any], rows: int) -> Floats:
+        outputs = self.unpack_targets(packed, rows)
+        if np.isnan(_learned(outputs)).any():
+            raise BadPredictions("a column that is NaN in some rows only")
+        return outputs
+
+    def unpack_targets(self, packed: NDArray[Any], rows: int) -> Floats:
+        """Any of them may be missing, since a party's senders may change within a block."""
         if packed.shape != (rows, self.outputs) or packed.dtype not in (np.float32, np.float16):
             return super().unpack(packed, rows)  # which says what is wrong
         outputs = packed.astype(np.float32, copy=False)
-        if not self._are_possible(_learned(outputs)):
+        if not self._are_possible(outputs[~np.isnan(outputs)]):
             raise BadPredictions("predictions that no model of this task gives")
         return outputs
 
@@ -293,7 +312,3 @@ class MultiOutput(ByColumn):
 def _learned(outputs: Floats) -> Floats:
     """The columns that are not all NaN."""
     return outputs[:, ~np.isnan(outputs).all(axis=0)]
-
-
-def _are_positions(names: Sequence[Label]) -> bool:
-    return bool(names) and list(map(str, names)) == list(map(str, range(len(names))))

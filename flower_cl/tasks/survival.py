@@ -25,7 +25,11 @@ DOUBLINGS = (-3, 2)
 FARTHEST_APART = 16
 """Parties whose usual times differ by more than this factor are taken to have other units."""
 FEWEST_TIMES = 3
+CLOSEST_SENT = 1.38
+"""Coarse curves are the model's own only at times this factor apart, as the lattice's are."""
 ROUNDING = 1e-3
+FLAT = 1e-6
+LEAST_SURVIVAL = 1e-12
 RISK_OFF_BY = 0.25
 
 
@@ -96,6 +100,12 @@ class Survival(TaskKind):
         lowest, highest = self.times[[0, -1]]
         return all(lowest / 2 <= time <= 4 * highest for time in _as_times(offer))
 
+    def takes_over(self, earlier: Sequence[Label]) -> bool:
+        return True
+
+    def taken_over(self, outputs: Floats, earlier: Sequence[Label]) -> Floats:
+        return curves_at(self.times, outputs, np.array(earlier, np.float64))
+
     # Labels, targets and answers
 
     @property
@@ -123,7 +133,7 @@ class Survival(TaskKind):
         return np.asarray(pseudo, np.float32)
 
     def training_targets(self, labels: Sequence[Label] | Labels) -> Floats:
-        """Each row as NaN, its event and its time, so that ``observed`` can tell it from a curve."""
+        """Each row as NaN, its event and its time, by which ``observed`` tells it from a curve."""
         observations = np.asarray(labels)
         targets = np.zeros((len(observations), self.outputs), np.float32)
         targets[:, 0] = np.nan
@@ -171,11 +181,20 @@ class Survival(TaskKind):
     # Sending predictions
 
     def coarse(self, outputs: Floats, usual: Callable[[], Floats], steps: int = 4) -> Floats:
-        """Round the cumulative hazard to levels that are evenly spaced in the logarithm."""
+        """Round the cumulative hazard to levels that are evenly spaced in the logarithm.
+
+        A curve steps down at its party's events, so times that lie close together would show when
+        those were. Such times are interpolated between a few that lie far apart.
+        """
+        times = self.times
+        apart = [len(times) - 1]
+        for place in reversed(range(len(times))):
+            if times[place] * CLOSEST_SENT <= times[apart[0]]:
+                apart.insert(0, place)
         with np.errstate(divide="ignore"):
-            levels = np.round(np.log(-np.log(outputs.astype(np.float64).clip(0, 1))) / LOG_STEP)
+            levels = np.round(np.log(hazards_of(outputs[:, apart])) / LOG_STEP)
         hazards = np.where(levels < -LOG_LEVELS, 0, np.exp(LOG_STEP * levels))
-        return np.asarray(np.exp(-hazards), np.float32)
+        return curves_at(times, np.exp(-np.maximum.accumulate(hazards, axis=1)), times[apart])
 
     def blur(self, outputs: Floats, level: Blur, decimals: int) -> Floats:
         rounded = self.coarse(outputs, lambda: outputs)
@@ -212,7 +231,9 @@ class Survival(TaskKind):
         return concordance(labels, self.answers(outputs))
 
     def squared_errors(self, targets: Floats, outputs: Floats) -> Floats:
-        return super().squared_errors(targets, outputs) / (targets.var(axis=0).sum() or 1.0)
+        weights = information(targets)
+        errors: Floats = np.square(outputs - targets) @ weights
+        return errors / (targets.var(axis=0) @ weights or 1.0)
 
     def examples(self, rows: int) -> tuple[Labels, Labels]:
         times = np.geomspace(self.times[0] / 2, self.times[-1], rows)
@@ -227,6 +248,46 @@ class Survival(TaskKind):
         self, true: float, predicted: Mapping[str, float], spread: float, error: float
     ) -> bool:
         return abs(predicted["together"] - true) > max(RISK_OFF_BY * min(true, 1 - true), 4 * error)
+
+
+def hazards_of(curves: Floats) -> Floats:
+    """The cumulative hazards of survival curves. They are finite even where a curve reaches 0."""
+    return np.asarray(np.abs(np.log(curves.astype(np.float64).clip(LEAST_SURVIVAL, 1))))
+
+
+def curves_at(times: Floats, curves: Floats, known: Floats) -> Floats:
+    """Interpolate curves from their ``known`` times, with a constant hazard between any two.
+
+    Past the last of those, a row's hazard is its mean until then.
+
+    >>> curves_at(np.array([1, 2, 4]), np.array([[0.25]]), np.array([2])).tolist()
+    [[0.5, 0.25, 0.0625]]
+    """
+    hazards = np.pad(hazards_of(curves), [(0, 0), (1, 0)])
+    places = np.interp(times, [0, *known], np.arange(len(known) + 1))
+    before = np.minimum(places.astype(np.intp), len(known) - 1)
+    between = hazards[:, before] + (places - before) * np.diff(hazards, axis=1)[:, before]
+    return np.asarray(np.exp(-between * np.maximum(times / known[-1], 1)), np.float32)
+
+
+def followed(curves: Floats) -> NDArray[np.bool_]:
+    """The times up to the last at which some row's curve, or pseudo-observation, still changes.
+
+    After its last event a party's curves stay flat, whether or not it followed anyone that long.
+    Leading axes are kept.
+
+    >>> followed(np.array([[1, 0.9, 0.9, 0.5, 0.5]])).tolist()
+    [True, True, True, True, False]
+    """
+    changes = (np.abs(np.diff(curves, axis=-1, prepend=1)) > FLAT).any(axis=-2)
+    return np.asarray(np.flip(np.flip(changes, -1).cumsum(axis=-1), -1) > 0)
+
+
+def information(targets: Floats) -> Floats:
+    """How much pseudo-observations tell of each time: 1 without censoring, and 0 past follow-up."""
+    survival = targets.mean(axis=0, dtype=np.float64).clip(0, 1)
+    uncensored = (survival * (1 - survival) + FLAT) / (targets.var(axis=0) + FLAT)
+    return np.asarray(followed(targets) * np.minimum(uncensored, 1))
 
 
 def concordance(labels: Labels, risks: Floats) -> float:

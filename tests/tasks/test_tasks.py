@@ -31,8 +31,10 @@ def imperfect(kind):
 
 
 def test_the_tables_and_these_tests_cover_the_same_tasks():
-    assert set(TASKS) == set(get_args(TaskName)) == set(MATHS) == {kind.name for kind in KINDS}
-    assert sorted(name for kind in TASKS.values() for name in kind.metrics) == sorted(METRICS)
+    assert set(TASKS) == set(get_args(TaskName)) == set(MATHS)
+    plain = {name for name, kind in TASKS.items() if not kind.names_outputs}
+    assert plain == {kind.name for kind in KINDS}  # test_named_outputs.py has the others
+    assert {name for kind in TASKS.values() for name in kind.metrics} == set(METRICS)
 
 
 @for_each_kind

@@ -20,15 +20,18 @@ from flower_cl.errors import SetupError, listing
 from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.by_task.base import Blend, BlendName
 from flower_cl.methods.prediction_sharing.class_mix import class_mix, under_mix
-from flower_cl.methods.prediction_sharing.heard import Heard, Probe, Rule
+from flower_cl.methods.prediction_sharing.heard import Heard, Probe, Rule, column_of
 from flower_cl.methods.prediction_sharing.paper import label
 from flower_cl.methods.prediction_sharing.peers import Rating, rate
 from flower_cl.methods.prediction_sharing.settings import AggregationSettings
 from flower_cl.methods.prediction_sharing.weights import WEIGHTS, RuleName, credible, evenly
 from flower_cl.tasks import TASKS, TaskName
 from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 SharpeningName: TypeAlias = Literal["power", "softmax"]
+Probes: TypeAlias = Mapping[int, Probe]
+"""A party's probe for each column that its labels can test. A plain task has one, at place 0."""
 BALANCING_PASSES = 10
 
 
@@ -91,12 +94,14 @@ class Consensus(NamedTuple):
     """The blended predictions for a span, each sender's weight in them, and the class mix.
 
     The targets are still to be balanced to that ``mix``. Only the default rule gives ``ratings``.
+    With several labels or numbers, ``own_shares`` has the receiver's share of each column's weight.
     """
 
     targets: Floats
     weights: dict[str, float]
     mix: Floats | None
     ratings: Mapping[str, Rating] = {}
+    own_shares: list[float] | None = None
 
 
 class Aggregator(Section, AggregationSettings):
@@ -117,6 +122,19 @@ class Aggregator(Section, AggregationSettings):
     def kind(self) -> TaskKind:
         """The task. An aggregator has no need of its classes' names."""
         return TASKS[self.task]()
+
+    @property
+    def for_one_column(self) -> "Aggregator":
+        """The aggregator of each column, in a task with several labels or numbers.
+
+        It neither balances nor sharpens by a power. Calibration undoes those, and a party can't
+        calibrate a label that it never had.
+        """
+        kind = self.kind
+        assert isinstance(kind, ByColumn)
+        temperature = 1.0 if self.sharpening == "power" else self.temperature
+        plain = {"balance": False, "temperature": temperature, "sharpen_once": False}
+        return self.model_copy(update={"task": kind.single.name, **plain})
 
     @property
     def hard(self) -> bool:
@@ -142,7 +160,7 @@ class Aggregator(Section, AggregationSettings):
         self,
         spans: Sequence[Heard],
         rule: Rule | None = None,
-        probes: Sequence[Probe | None] = (),
+        probes: Sequence[Probes] = (),
         ratings: Mapping[str, Rating] | None = None,
     ) -> tuple[Floats, list[Consensus]]:
         """Return one party's pseudo-labels for a block, and the consensus for each of its spans.
@@ -156,8 +174,12 @@ class Aggregator(Section, AggregationSettings):
         """
         parts = []
         known = dict(ratings or {})
-        for heard, probe in zip_longest(spans, probes):
-            parts.append(self._consensus(heard, rule, probe, known))
+        kind = self.kind
+        for heard, by_place in zip_longest(spans, probes):
+            if isinstance(kind, ByColumn) and self.consensus != "own":
+                parts.append(self._by_column(heard, kind, by_place or {}, known))
+            else:
+                parts.append(self._consensus(heard, rule, (by_place or {}).get(0), known))
             known |= parts[-1].ratings
         return self.shape(parts, spans[0].round), parts
 
@@ -176,6 +198,34 @@ class Aggregator(Section, AggregationSettings):
             targets = one_hot(label(targets), targets.shape[1])
         return targets
 
+    def _by_column(
+        self, heard: Heard, kind: ByColumn, probes: Probes, so_far: Mapping[str, Rating]
+    ) -> Consensus:
+        """Aggregate each column as a plain task. One that no sender knows is NaN."""
+        single = self.for_one_column
+        _, rows, width = heard.predictions.shape
+        targets = np.full((rows, width), np.nan, np.float32)
+        own_shares = [0.0] * width
+        weights = dict.fromkeys(heard.names, 0.0)
+        ratings = {name: dict(x.columns) for name, x in so_far.items()}
+        for place in range(width):
+            column = column_of(heard, place, kind)
+            if column is None:
+                continue
+            earlier = {name: x[place] for name, x in ratings.items() if place in x}
+            probe = {0: probes[place]} if place in probes else {}
+            shaped, (part,) = single.aggregate([column], None, [probe], earlier)
+            targets[:, place] = kind.from_single(shaped)
+            own_shares[place] = part.weights.get(heard.listener, 0.0) / rows
+            for name, weight in part.weights.items():
+                weights[name] += weight
+            for name, rating in part.ratings.items():
+                ratings.setdefault(name, {})[place] = rating
+        known = max(np.count_nonzero(~np.isnan(targets[0])), 1)
+        by_sender = {name: float(weight / known) for name, weight in weights.items()}
+        joined = {name: Rating.of_columns(x) for name, x in ratings.items()}
+        return Consensus(targets, by_sender, None, joined, own_shares)
+
     def _consensus(
         self, heard: Heard, rule: Rule | None, probe: Probe | None, so_far: Mapping[str, Rating]
     ) -> Consensus:
@@ -192,6 +242,7 @@ class Aggregator(Section, AggregationSettings):
             heard, weights, ratings = rate(heard, self.gamma, probe, so_far)
         else:
             weights = WEIGHTS[self.consensus](heard, self.gamma)
+        weights = MATHS[self.task].restricted(heard, weights)
         mix = None
         if self.balances:
             mix = self._mix(heard, weights)
@@ -210,11 +261,11 @@ class Aggregator(Section, AggregationSettings):
         shape = heard.predictions.shape[1:]
         if targets.shape != shape:
             raise SetupError(f"The consensus rule returned shape {targets.shape}, not {shape}.")
-        if np.isfinite(targets).all():
-            targets = MATHS[self.task].normalised(targets)
+        usable = MATHS[self.task].from_own_rule(heard, targets)
+        if usable is not None:
             with suppress(SetupError):
-                self.kind.check_outputs(targets)
-                return targets
+                self.kind.check_outputs(usable)
+                return usable
         raise SetupError("The consensus rule returned NaN, infinite or negative targets.")
 
 

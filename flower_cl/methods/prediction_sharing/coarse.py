@@ -8,7 +8,8 @@ a reader could have done without the party.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 from sklearn.linear_model import Ridge
@@ -21,6 +22,8 @@ from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.by_task.base import TaskMaths
 from flower_cl.methods.prediction_sharing.standardising import Standardiser
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 FEWEST_LANDMARKS = 128
 STEPS_AT_LANDMARKS = 2
@@ -42,24 +45,47 @@ class CoarsePredictor:
         self._latest: tuple[Features, Standardiser] | None = None
 
     def predict(
-        self, model: Model, outputs: Callable[[Rows], Floats], rows: Rows, train_rows: int
+        self,
+        model: Model,
+        outputs: Callable[[Rows], Floats],
+        rows: Rows,
+        train_rows: int,
+        by_column: Sequence[int] = (),
     ) -> Floats:
         """Predict these pool rows by ``outputs``, which reads the ``model``'s columns.
 
-        ``train_rows`` is how many private rows lie behind them.
+        ``train_rows`` is how many private rows lie behind them. With several labels or numbers,
+        ``by_column`` is how many of those have each: a rare label has fewer landmarks.
         """
-        kind = model.task.kind
-        count = self._landmark_count(model.features, train_rows)
-        if count >= len(self._pool):
-            exact = paper.predict(outputs, rows)
-            return kind.coarse(exact, lambda: outputs(self._sample(FEWEST_LANDMARKS)))
+        kind, features = model.task.kind, model.features
+        numbers = cache(lambda: self._standardiser(features)(rows))
 
-        landmarks = self._sample(count)
-        exact = paper.predict(outputs, landmarks)
-        known = kind.coarse(exact, lambda: exact, STEPS_AT_LANDMARKS)
-        numbers = self._standardiser(model.features)
-        between = _interpolated(numbers(landmarks), known, numbers(rows), MATHS[kind.name])
-        return kind.coarse(between, lambda: known)
+        @cache
+        def exact(count: int | None) -> Floats:
+            """The outputs at so many landmarks or, with None, at the rows."""
+            return paper.predict(outputs, rows if count is None else self._sample(count))
+
+        @cache
+        def landmarks(count: int) -> Floats:
+            return self._standardiser(features)(self._sample(count))
+
+        def rounded(part: TaskKind, pick: Callable[[Floats], Floats], private: int) -> Floats:
+            count = self._landmark_count(features, private)
+            if count >= len(self._pool):
+                return part.coarse(pick(exact(None)), lambda: pick(exact(FEWEST_LANDMARKS)))
+            at_landmarks = pick(exact(count))
+            known = part.coarse(at_landmarks, lambda: at_landmarks, STEPS_AT_LANDMARKS)
+            between = _interpolated(landmarks(count), known, numbers(), MATHS[part.name])
+            return part.coarse(between, lambda: known)
+
+        if not isinstance(kind, ByColumn):
+            return rounded(kind, np.asarray, train_rows)
+        coarse = np.full((len(rows), kind.outputs), np.nan, np.float32)
+        for place in np.flatnonzero(~np.isnan(exact(FEWEST_LANDMARKS)[0])).tolist():
+            private = (by_column and by_column[place]) or train_rows
+            single = rounded(kind.single, partial(_column, kind, place), private)
+            coarse[:, place] = kind.from_single(single)
+        return coarse
 
     def _landmark_count(self, features: Features, train_rows: int) -> int:
         """How many pool rows the model itself answers for.
@@ -84,6 +110,10 @@ class CoarsePredictor:
         if self._latest is None or self._latest[0] is not features:
             self._latest = features, Standardiser(features.match, self._sample(SAMPLE_ROWS))
         return self._latest[1]
+
+
+def _column(kind: ByColumn, place: int, outputs: Floats) -> Floats:
+    return kind.as_single(outputs[:, place])
 
 
 def _count_for(values: int) -> int:

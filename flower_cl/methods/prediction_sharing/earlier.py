@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from flower_cl.client.limits import check_memory
-from flower_cl.data.labels import encode, widen
+from flower_cl.data.labels import encode
 from flower_cl.errors import SetupError
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.model import Model, with_learner
@@ -46,8 +46,7 @@ class EarlierModel:
     def check(self, task: Task) -> None:
         """Refuse a task or a pool that it can't be used for."""
         model = self._as_saved()
-        lost_classes = (encode(model.task.classes, task.classes) < 0).any()
-        if model.task.kind.name != task.kind.name or lost_classes:
+        if model.task.name != task.name or not task.kind.takes_over(model.task.classes):
             raise Malformed("a config that lacks the earlier run's task or classes")
         try:
             model.outputs(holdings_of(self.party).pool.take(slice(2)))
@@ -57,12 +56,13 @@ class EarlierModel:
     def can_learn(self, task: Task) -> bool:
         """Whether it can be trained on the task's classes.
 
-        A refit takes up any class, but a net has only the outputs that it was built with.
+        A refit takes up any class, but a net has only the outputs that it was built with. With
+        other columns or times, any model starts from the earlier one's predictions.
         """
         model = self._as_saved()
         places = encode(model.task.classes, task.classes).tolist()
         has_all = places == list(range(len(task.classes)))
-        return has_all or isinstance(model.learner, EstimatorLearner)
+        return has_all or (task.kind.has_classes and isinstance(model.learner, EstimatorLearner))
 
     def final(self, task: Task) -> Model:
         """Open the model as the party left with it, in the task's classes."""
@@ -84,9 +84,7 @@ class EarlierModel:
         positions = BatchSchedule(config.seed, config.rows, count).rows(0, 1)
         saved = self._as_saved()
         outputs = with_learner(saved, saved.learner).outputs(plan.rows(positions))
-        if config.kind.has_classes:
-            outputs = widen(outputs, saved.task.classes, config.classes)
-        return PseudoLabels(positions, outputs)
+        return PseudoLabels(positions, config.kind.taken_over(outputs, saved.task.classes))
 
     def _as_saved(self) -> Model:
         return Model.restore(self.files, self.party.model)

@@ -14,6 +14,10 @@ from flower_cl.metrics.builtin import merits
 from flower_cl.protocol.replies import Source
 from flower_cl.tasks import DEFAULT_TASK
 from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
+
+Quantiles: TypeAlias = Sequence[float | None]
+"""For each column, the quantile that a model predicts, or None for the mean."""
 
 UNSCORED_PENALTY = 0.1
 NEIGHBOURS = 10
@@ -34,11 +38,14 @@ class Heard:
         that starts from another counts on from that one's.
     names : the senders, sorted. Every array's first axis follows them.
     predictions : (senders, rows, classes) probabilities. Regression has one column, of numbers.
+        Several labels or numbers have a column each, which is NaN where a sender lacks it.
+        Survival has a column for each time.
     edge_weights : (senders,) from the graph, 1 where it gives none.
     scores : (senders,) self-reported validation scores, NaN where there is none. Higher is better:
         a loss has been turned round, and put on accuracy's scale.
-    class_counts : (senders, classes) self-reported training rows, NaN where withheld.
-    task : the run's task, "classification" or "regression".
+    class_counts : (senders, classes) self-reported training rows, NaN where withheld. They are 0
+        for a column that a sender has only learned from its peers. In survival they are its events.
+    task : the name of the run's task.
 
     A pretrained model may have no honest score, and no count of its rows. It is then given the best
     score that another sender has, and as many rows as the largest.
@@ -68,11 +75,13 @@ class Probe(NamedTuple):
     targets : the labels, encoded as targets.
     nearest : for each labeled row, the places of its nearest among the predicted rows.
     for_own : whether the party's model is for rows like these, and not for the pool.
+    off_centre : whether the predictions are of a quantile, and so above or below the labels.
     """
 
     targets: Floats
     nearest: Ints
     for_own: bool = False
+    off_centre: bool = False
 
     @classmethod
     def of(cls, own: Floats, targets: Floats, pool: Floats) -> "Probe":
@@ -101,6 +110,8 @@ class SenderPredictions(NamedTuple):
     class_counts: Sequence[int] | None
     source: Source | None = None
     ceiling: float | None = None
+    second_hand: Sequence[int] | None = None
+    quantiles: Quantiles | None = None
 
 
 def build_heard(
@@ -110,11 +121,19 @@ def build_heard(
     by_sender: Mapping[str, SenderPredictions],
     metric: str,
     kind: TaskKind,
+    quantiles: Quantiles | None = None,
 ) -> Heard | None:
-    """Stack the predictions that reach a receiver along its ``edges``. None if there are none."""
-    names = _useful_senders(receiver, sorted(edges.keys() & by_sender.keys()), by_sender)
-    if not names:
-        return None
+    """Stack the predictions that reach a receiver along its ``edges``. None if there are none.
+
+    Only predictions of the receiver's own ``quantiles`` count, or of the mean where it has none.
+    """
+    alike = {name: _of_quantiles(sent, quantiles) for name, sent in by_sender.items()}
+    by_sender = {name: sent for name, sent in alike.items() if sent is not None}
+    names = sorted(edges.keys() & by_sender.keys())
+    if not isinstance(kind, ByColumn):  # whose senders are chosen for each column
+        names = _useful_senders(receiver, names, by_sender)
+    if not names or (quantiles is not None and names == [receiver]):
+        return None  # a quantile model would only drift on its own predictions
     present = [by_sender[name] for name in names]
     predictions = np.stack([sent.predictions for sent in present])
     return Heard(
@@ -127,6 +146,17 @@ def build_heard(
         class_counts=_class_counts(present, kind),
         task=kind.name,
     )
+
+
+def _of_quantiles(sent: SenderPredictions, wanted: Quantiles | None) -> SenderPredictions | None:
+    """Blank a sender's columns that are of another quantile. None if they all are."""
+    if sent.quantiles == wanted:
+        return sent
+    means = [None] * sent.predictions.shape[1]
+    is_alike = np.array(sent.quantiles or means, object) == np.array(wanted or means, object)
+    if not is_alike.any():
+        return None
+    return sent._replace(predictions=np.where(is_alike, sent.predictions, np.float32(np.nan)))
 
 
 def _useful_senders(
@@ -161,6 +191,7 @@ def _class_counts(present: Sequence[SenderPredictions], kind: TaskKind) -> Float
     for place, sent in enumerate(present):
         if sent.source == "pretrained" and sent.class_counts is None:
             counts[place] = size * kind.shares(sent.predictions)
+        counts[place, list(sent.second_hand or ())] = 0
     return counts
 
 
@@ -176,6 +207,25 @@ def among(heard: Heard, kept: NDArray[np.bool_]) -> Heard:
         scores=heard.scores[kept],
         class_counts=heard.class_counts[kept],
     )
+
+
+def column_of(heard: Heard, place: int, kind: ByColumn) -> Heard | None:
+    """One column as a plain task, among the senders that know it. None if none does.
+
+    A sender that only repeats its peers counts where no other knows the column. The receiver's own
+    such predictions come last, so that it doesn't forget a column while its senders are away.
+    """
+    knows = ~np.isnan(heard.predictions[:, 0, place])
+    is_peer = np.array(heard.names) != heard.listener
+    rows = heard.class_counts[:, place]
+    choices = (knows & (rows != 0), knows & is_peer, knows)
+    kept = next((x for x in choices if x.any()), None)
+    if kept is None:
+        return None
+    predictions = kind.as_single(heard.predictions[:, :, place])
+    counts = np.where(rows == 0, np.nan, rows)[:, None] * kind.single.shares(predictions)
+    single = replace(heard, predictions=predictions, class_counts=counts, task=kind.single.name)
+    return among(single, kept)
 
 
 def thinned(heard: Heard) -> Heard:

@@ -22,16 +22,18 @@ from flower_cl.learners.model import Model, averaged, with_calibration, with_con
 from flower_cl.learners.preferences import threshold_of
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.alone import Alone
+from flower_cl.methods.prediction_sharing.by_column import NO_USABLE_PEER, ColumnChoices
 from flower_cl.methods.prediction_sharing.coarse import CoarsePredictor
 from flower_cl.methods.prediction_sharing.earlier import EarlierModel
 from flower_cl.methods.prediction_sharing.limits import check_spans, check_training_memory
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
+from flower_cl.methods.prediction_sharing.quantiles import stated_quantiles
 from flower_cl.methods.prediction_sharing.receiving import (
     PeerRatings,
     Received,
     Receiver,
 )
-from flower_cl.methods.prediction_sharing.selection import Choice, OwnPart
+from flower_cl.methods.prediction_sharing.selection import Choice, OwnPart, Trial
 from flower_cl.methods.prediction_sharing.self_training import SelfTraining, obstacle
 from flower_cl.methods.prediction_sharing.smoothing import (
     Tried,
@@ -59,10 +61,11 @@ from flower_cl.protocol.replies import Outcome, Predictions, Refusal
 from flower_cl.storage.files import Files, nest, unnest
 from flower_cl.storage.provenance import BEFORE_SELF_TRAINING
 from flower_cl.storage.state import Saved
+from flower_cl.tasks.columns import ByColumn
 
 NEEDS = "In prediction sharing a party needs a model."
 NO_PSEUDO_LABELS = "it had no pseudo-labels to train on in this run"
-NO_USABLE_PEER = "it could use no peer's predictions"
+NO_PEER_OF_QUANTILE = "its model predicts a quantile, and it received no peer's predictions of that"
 
 
 @dataclass
@@ -192,10 +195,11 @@ class PredictionModel(LocalModel[PredictionConfig]):
         """
         check_spans(self.party, self.config, block.spans)
         self._ensure_started()
-        if not block.spans:
-            return None
+        may_skip = self.config.stops_early and self.party.disclosure.scores
+        if not block.spans:  # a quantile model may never get any, and must not keep the run going
+            return True if may_skip and stated_quantiles(self.model) is not None else None
         skipped = None
-        if self.config.stops_early and self.party.disclosure.scores:
+        if may_skip:
             is_first = block.spans[0][0] == 0
             skipped = not is_first and (not self.state.learns or self.trainer.has_learned(block))
         if not skipped and self.state.learns:
@@ -252,7 +256,7 @@ class PredictionModel(LocalModel[PredictionConfig]):
         elif (is_first or test) and model is not None:
             test_score = self._test(model)
 
-        report = self._self_report()
+        report = self._self_report().model_copy(update={"quantiles": stated_quantiles(self.model)})
         positions = self.config.schedule.rows(*ahead)
         if not len(positions) or model is None:
             return report, test_score
@@ -260,7 +264,15 @@ class PredictionModel(LocalModel[PredictionConfig]):
         predictions = self._for_peers(model, rows)
         if is_first and report.source is None:
             predictions = self._smoothed(rows, predictions)
-        return report.model_copy(update={"predictions": predictions}), test_score
+        told = {"predictions": predictions, "second_hand": self._second_hand(predictions) or None}
+        return report.model_copy(update=told), test_score
+
+    def _second_hand(self, predictions: Floats) -> list[int]:
+        """With several labels or numbers, the columns that it has learned only from its peers."""
+        if not isinstance(self.config.kind, ByColumn):
+            return []
+        is_known = ~np.isnan(predictions[0])
+        return np.flatnonzero(is_known & (np.array(self._private_rows_by_column) == 0)).tolist()
 
     def _for_peers(self, model: Model, rows: Rows) -> Floats:
         """Mix the model's predictions with the teacher's, and make them coarse.
@@ -268,8 +280,10 @@ class PredictionModel(LocalModel[PredictionConfig]):
         A teacher's are coarse even where the model's leave exact, since nobody chose that for it.
         """
 
+        private = (self._private_rows(), self._private_rows_by_column)
+
         def coarse(outputs: Callable[[Rows], Floats]) -> Floats:
-            return self._coarse.predict(model, outputs, rows, self._private_rows())
+            return self._coarse.predict(model, outputs, rows, *private)
 
         is_exact = self.party.disclosure.is_exact
         by_teacher = self._teacher_now()
@@ -306,7 +320,8 @@ class PredictionModel(LocalModel[PredictionConfig]):
 
     def _teacher_settings(self) -> TeacherSettings:
         """The teacher's share and settings, which the party's own rows choose on first use."""
-        if not (self.config.teacher and self._knows_only_own_rows):
+        only_quantiles = None not in (stated_quantiles(self.model) or [None])
+        if not (self.config.teacher and self._knows_only_own_rows) or only_quantiles:
             return TeacherSettings()
         if self.state.teacher is None:
             columns = None
@@ -338,7 +353,15 @@ class PredictionModel(LocalModel[PredictionConfig]):
             fitted = teacher.fit(train, settings)
         else:  # the earlier run's model knows more than the train rows do
             return None
-        return partial(teacher.outputs, fitted)
+
+        def by_teacher(rows: Rows) -> Floats:
+            outputs = teacher.outputs(fitted, rows)
+            if not isinstance(self.config.kind, ByColumn):
+                return outputs
+            by_model = self.model.outputs(rows)  # for the columns that the teacher lacks
+            return np.where(np.isnan(outputs + by_model), by_model, outputs)
+
+        return by_teacher
 
     def outputs(self, rows: Rows) -> Floats | None:
         """Predict any rows exactly, for the party's own use. None if it has no model yet."""
@@ -358,6 +381,18 @@ class PredictionModel(LocalModel[PredictionConfig]):
     def _private_rows(self) -> int:
         """How many different labeled rows of the party's own the sending model has learned from."""
         return 0 if self.held.train is None else distinct_rows(self.held.train)
+
+    @cached_property
+    def _private_rows_by_column(self) -> list[int]:
+        """With several labels or numbers, how many of those rows have each."""
+        kind, train = self.config.kind, self.held.train
+        if not isinstance(kind, ByColumn):
+            return []
+        counts = [0] * kind.outputs
+        if train is not None:
+            for column in kind.columns(train.labels):
+                counts[column.place] = distinct_rows(train.at(column.rows))
+        return counts
 
     def _share_to_smooth(self) -> float:
         """How strongly to smooth the first predictions."""
@@ -381,32 +416,63 @@ class PredictionModel(LocalModel[PredictionConfig]):
         if decision is not None:
             self.decision = decision.model_copy(update={"left_out": self.receiver.left_out})
         kept_own = decision is not None and decision.verdict == "kept its own"
+        scored = None
         if kept_own:
             model = self.alone.final_model
             model = with_calibration(model, threshold_of(model) or model.calibration)
         elif self.earlier is not None and not self.trainer.pseudo_labels:
             model = self.earlier.final(self._task)
+        elif self._by_column is not None:
+            model = self._by_column.final(self.decision)
+            if self.alone.held_back is not None and self.held.test is None:
+                scored = self._by_column.final(self.decision, unseen_validation=True)
         else:
             model = self._averaged_if_decided(with_calibration(self.model, self._calibration))
-        return self._outcome(model, kept_own=kept_own), {"model": model.dump()}
+        return self._outcome(scored or model, kept_own=kept_own), {"model": model.dump()}
 
     def _decide(self) -> Decision | None:
         """Choose between the trained model and the model alone. None without ``keep_own``."""
         if not self.config.keep_own:
             return None
+        if self._has_no_peer_of_its_quantile:
+            return kept(NO_PEER_OF_QUANTILE)
         if not self.trainer.pseudo_labels:
             return Decision(verdict="no clear change", why=NO_PSEUDO_LABELS)
-        if self.receiver.trusts_nobody:
-            return kept(NO_USABLE_PEER)
-        return self._choice.decide()
+        return self._decide_by_trial()
+
+    def _decide_by_trial(self) -> Decision:
+        if self._by_column is not None:
+            return self._by_column.decide()
+        return kept(NO_USABLE_PEER) if self.receiver.trusts_nobody else self._choice.decide()
+
+    @property
+    def _has_no_peer_of_its_quantile(self) -> bool:
+        is_as_alone = not self.trainer.pseudo_labels and self.earlier is None
+        return is_as_alone and stated_quantiles(self.model) is not None
+
+    @cached_property
+    def _by_column(self) -> ColumnChoices | None:
+        """With several labels or numbers, and pseudo-labels, a choice for each column."""
+        if not (isinstance(self.config.kind, ByColumn) and self.trainer.pseudo_labels):
+            return None
+        return ColumnChoices(self._choice, self.receiver)
 
     @cached_property
     def _choice(self) -> Choice:
-        sent = OwnPart(self.receiver.state.own_share)
+        ratings = self.receiver.state
+        sent = OwnPart(np.array(ratings.own_shares or ratings.own_share))
         settings = self.state.teacher
         if settings is not None and settings.share and self._teacher is not None:
             sent = OwnPart(sent.own_share, settings.share, partial(self._teacher.tried, settings))
-        return Choice(self.trainer, self.alone, self._party_metrics.own, self.serves_pool, sent)
+        pretrained = self._pretrained_to_beat
+        trial = Trial(self.trainer, self.alone, sent, pretrained)
+        metric = self._party_metrics.own
+        return Choice(self.trainer, self.alone, metric, self.serves_pool, trial, pretrained)
+
+    @property
+    def _pretrained_to_beat(self) -> Model | None:
+        """The party's pretrained model, if that knows more than a fit to its train rows."""
+        return None
 
     @property
     def _calibration(self) -> Calibration | None:

@@ -164,6 +164,11 @@ def read_predictions(sent: Predictions, rows: int, config: PredictionConfig) -> 
     """Check and unpack one party's predictions for so many ``rows``, or raise ``Malformed``."""
     if sent.class_counts is not None and len(sent.class_counts) != config.width:
         raise Malformed("the wrong number of class counts")
+    if sent.quantiles is not None and len(sent.quantiles) != config.width:
+        raise Malformed("the wrong number of quantiles")
+    if max(sent.second_hand or [0]) >= config.width:
+        raise Malformed("a column that the run lacks")
     check_scores(config.metric, sent.score, sent.ceiling, validation=True)
     predictions = unpack(sent.predictions, rows, config.kind)
-    return SenderPredictions(predictions, sent.score, sent.class_counts, sent.source, sent.ceiling)
+    about = (sent.source, sent.ceiling, sent.second_hand, sent.quantiles)
+    return SenderPredictions(predictions, sent.score, sent.class_counts, *about)

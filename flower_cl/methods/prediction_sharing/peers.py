@@ -6,7 +6,7 @@ each class to be.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,10 +50,19 @@ class Rating:
     The score is from its first predictions, since later ones have learned from the party.
 
     A peer with a ``fault`` has no weight, until its predictions clearly fit again.
+
+    With several labels or numbers it is rated in each of the ``columns`` that it sends.
     """
 
     score: float = 0.0
     fault: Fault | None = None
+    columns: "dict[int, Rating]" = field(default_factory=dict)
+
+    @classmethod
+    def of_columns(cls, columns: "dict[int, Rating]") -> "Rating":
+        """Join a peer's ratings by column. It has a fault only if it has one in every column."""
+        faults = [rating.fault for rating in columns.values()]
+        return cls(fault=max(faults, key=faults.count) if all(faults) else None, columns=columns)
 
 
 class Rated(NamedTuple):
@@ -69,12 +78,15 @@ def rate(heard: Heard, gamma: float, probe: Probe | None, so_far: Mapping[str, R
 
     Of what they claim, only the class mix is used: none counts for more rows than the median.
     """
-    heard = replace(heard, class_counts=modest_counts(class_counts(heard)))
+    maths = MATHS[heard.task]
+    heard = replace(heard, class_counts=modest_counts(class_counts(heard), maths.most_rows))
     is_own = np.array(heard.names) == heard.listener
     earlier = [so_far.get(name) for name in heard.names]
     faults = np.array([rating and rating.fault for rating in earlier], object)
     scores: Floats = np.zeros(len(is_own))
-    heard, is_off_scale = MATHS[heard.task].screened(heard, is_own, probe)
+    if probe is not None and probe.off_centre:
+        probe = _at_level_of(heard.predictions[is_own if is_own.any() else ~is_own], probe)
+    heard, is_off_scale = maths.screened(heard, is_own, probe)
     if probe is not None:
         scores, faults = _by_own_labels(heard, probe, is_own, faults, is_off_scale)
     scores = np.array([x.score if x else new for x, new in zip(earlier, scores, strict=True)])
@@ -88,6 +100,12 @@ def rate(heard: Heard, gamma: float, probe: Probe | None, so_far: Mapping[str, R
     counted = among(heard, kept)
     ratings = dict(zip(heard.names, map(Rating, scores.tolist(), faults), strict=True))
     return Rated(counted, _weights(counted, gamma), ratings)
+
+
+def _at_level_of(quantiles: Floats, probe: Probe) -> Probe:
+    """Shift the labels to the level of these senders, so that no peer is drawn to the mean."""
+    level = np.median(quantiles[:, probe.nearest].mean(axis=(1, 2, 3)))
+    return probe._replace(targets=probe.targets - probe.targets.mean() + level)
 
 
 def _weights(heard: Heard, gamma: float) -> Floats:

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from flower_cl.client.pretrained import SIGNATURE_ROWS, pretrained_model, signature_of
 from flower_cl.client.selection import kept
@@ -14,17 +15,17 @@ from flower_cl.learners.pretrained import can_be_trained, mapped_to_task, traina
 from flower_cl.learners.sklearn.checks import check_arguments
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import PretrainedAlone
+from flower_cl.methods.prediction_sharing.by_column import NO_USABLE_PEER
 from flower_cl.methods.prediction_sharing.earlier import EarlierModel
 from flower_cl.methods.prediction_sharing.heard import PRESUMED_ROWS
 from flower_cl.methods.prediction_sharing.local import (
     NO_PSEUDO_LABELS,
-    NO_USABLE_PEER,
     LocalState,
     PredictionModel,
     UnlabeledModel,
 )
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
-from flower_cl.methods.prediction_sharing.selection import Choice, is_ahead
+from flower_cl.methods.prediction_sharing.selection import is_ahead
 from flower_cl.methods.prediction_sharing.training import BlockTargets
 from flower_cl.metrics.assessment import Decision
 from flower_cl.party import Party, holdings_of
@@ -160,6 +161,15 @@ class PretrainedModel(PredictionModel):
     def _private_rows(self) -> int:
         return self._pretrained_alone.rows_seen or super()._private_rows() or PRESUMED_ROWS
 
+    @cached_property
+    def _private_rows_by_column(self) -> list[int]:
+        """A column that the pretrained model knows has all its rows behind it."""
+        own = super()._private_rows_by_column
+        if not own or self.state.is_refit:
+            return own
+        lacks = np.isnan(self.pretrained.outputs(self.plan.sample(1))[0])
+        return [int(rows) for rows in np.where(lacks, own, self._private_rows())]
+
     # Finishing
 
     def _decide(self) -> Decision:
@@ -177,13 +187,11 @@ class PretrainedModel(PredictionModel):
     def _try_copy(self) -> Decision:
         if self._refits_only_at_the_end:
             self.trainer.refit()
-        return self._choice.decide()
+        return self._decide_by_trial()
 
-    @cached_property
-    def _choice(self) -> Choice:
-        """The choice of a final model. One that is only a fit to the train rows is no exception."""
-        pretrained = None if self.state.is_refit else self.pretrained
-        return replace(super()._choice, pretrained=pretrained)
+    @property
+    def _pretrained_to_beat(self) -> Model | None:
+        return None if self.state.is_refit else self.pretrained
 
     # Checkpoints. The party supplies the pretrained model again, so only its signature is saved.
 

@@ -14,7 +14,7 @@ from flower_cl.client.selection import Comparison, kept
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.core.seeds import stream
 from flower_cl.data.folds import MIN_ROWS, Folds
-from flower_cl.data.holdings import Labeled
+from flower_cl.data.holdings import Labeled, Owned
 from flower_cl.data.media.lazy import Lazy
 from flower_cl.data.rows import Rows
 from flower_cl.data.sparse import Sparse, stored_as
@@ -25,11 +25,14 @@ from flower_cl.learners.preferences import predicts_a_quantile, threshold_of
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
 from flower_cl.methods.prediction_sharing.by_task import MATHS
+from flower_cl.methods.prediction_sharing.quantiles import lost_coverage, pinball, stated_quantiles
 from flower_cl.methods.prediction_sharing.standardising import Standardiser
 from flower_cl.methods.prediction_sharing.training import Trainer
 from flower_cl.metrics.assessment import Decision
 from flower_cl.metrics.comparison import gain
 from flower_cl.metrics.scoring import Metric
+from flower_cl.tasks.base import Labels, TaskKind
+from flower_cl.tasks.columns import ByColumn, Column
 
 SAMPLE_ROWS = 2000
 FOLDS = 3
@@ -39,6 +42,8 @@ TEACHER_FEEDBACK = 2.0
 """As ``TaskMaths.feedback``, but higher, since the teacher adds the own rows in every round."""
 FEW_ROWS = 1000
 """With fewer rows, an estimator alone is tried on half-size folds, or it would seem too weak."""
+MOST_LAZY_COLUMNS = 1024
+MOST_SPARSE_COLUMNS = 64
 
 
 class HeldOut(NamedTuple):
@@ -52,10 +57,11 @@ class HeldOut(NamedTuple):
 class OwnPart(NamedTuple):
     """What a party's own predictions were made of, and their ``own_share`` of its pseudo-labels.
 
+    With several labels or numbers that share may be given for each column.
     ``by_teacher`` fits its auxiliary teacher to some labeled rows, and predicts other rows.
     """
 
-    own_share: float
+    own_share: float | Floats
     teacher_share: float = 0.0
     by_teacher: Callable[[Labeled, Rows], Floats] | None = None
 
@@ -89,6 +95,26 @@ class Trial:
         return self._trainer.model.outputs(self.pool)
 
     @cached_property
+    def distance_from_pool(self) -> float:
+        """How far the rows of the trial are from the pool."""
+        assert self.held_out is not None
+        return _distance_from_pool(self._trainer.model, self.held_out.scored_rows.rows, self.pool)
+
+    @cached_property
+    def in_sample(self) -> Floats:
+        """The trained model's own outputs for the rows of the trial."""
+        assert self.held_out is not None
+        return self._trainer.model.outputs(self.held_out.scored_rows.rows)
+
+    @cached_property
+    def columns(self) -> dict[int | None, Column]:
+        """With several labels or numbers, the rows of the trial that have each."""
+        kind = self._trainer.model.task.kind
+        assert self.held_out is not None
+        assert isinstance(kind, ByColumn)
+        return {column.place: column for column in kind.columns(self.held_out.scored_rows.labels)}
+
+    @cached_property
     def held_out(self) -> HeldOut | None:
         """Both models' outputs for the rows of the trial. None if the party has too few rows."""
         model = self._trainer.model
@@ -98,7 +124,7 @@ class Trial:
         if train is None:
             return None
         strata = model.task.kind.fold_strata(train.labels)
-        minority = 1 if strata is None else 1 - model.targets(train.labels).mean(axis=0).max()
+        minority = MATHS[model.task.name].telling_share(model.task.kind, train.labels)
         if not minority:  # no fold can be scored, but its rows still show what is rare
             is_enough = len(model.task.classes) == 2 or len(train.labels) >= MIN_ROWS
             return self._as_they_are(train) if is_enough else None
@@ -167,14 +193,15 @@ class Trial:
     def _train(self, model: Model, rest: Labeled, targets: Floats, *, stepping: bool) -> None:
         if model.task.kind.has_probabilities:
             targets = normalise(targets.clip(0))
+        targets = MATHS[model.task.name].repaired(targets)
         self._trainer.train_another(model, rest, targets, stepping=stepping)
 
     def _moved(self, targets: Floats, sent: Floats, instead: Model) -> Floats:
         """The pseudo-labels, had the party sent that model's predictions in place of ``sent``."""
         feedback = MATHS[instead.task.kind.name].feedback
         change = instead.outputs(self._trainer.pseudo_labeled_rows) - sent
-        share = min(feedback * self._sent.own_share, 1) * (1 - self._sent.teacher_share)
-        return targets + share * change
+        share = np.minimum(feedback * self._sent.own_share, 1) * (1 - self._sent.teacher_share)
+        return _plus(targets, share, change)
 
     def _without_teachers_part(self, rest: Labeled) -> Floats:
         """The pseudo-labels, had the party's auxiliary teacher known only the ``rest``."""
@@ -182,8 +209,8 @@ class Trial:
         if self._sent.by_teacher is None:
             return targets
         change = self._sent.by_teacher(rest, self._trainer.pseudo_labeled_rows) - self._by_teacher
-        share = min(TEACHER_FEEDBACK * self._sent.own_share, 1) * self._sent.teacher_share
-        return targets + share * change
+        share = np.minimum(TEACHER_FEEDBACK * self._sent.own_share, 1) * self._sent.teacher_share
+        return _plus(targets, share, change)
 
     @cached_property
     def _by_teacher(self) -> Floats:
@@ -200,32 +227,9 @@ class Trial:
         return self._trainer.model.outputs(self._trainer.pseudo_labeled_rows)
 
 
-# Calibrating the trained model, for the rows that it serves
-
-MOST_LAZY_COLUMNS = 1024
-MOST_SPARSE_COLUMNS = 64
-
-
-def calibration_for(trainer: Trainer, trial: Trial, *, for_pool: bool) -> Calibration | None:
-    """Calibrate a classifier that trained on pseudo-labels. None if no rows can try it."""
-    model = trainer.model
-    config = trainer.plan.config
-    if (
-        not config.calibrate
-        or not config.kind.has_probabilities
-        or not trainer.pseudo_labels
-        or trial.held_out is None
-    ):
-        return None
-    scored_rows, outputs, _ = trial.held_out
-    truth = model.targets(scored_rows.labels)
-    if not for_pool:
-        return calibrate_for_own(outputs, truth, trial.on_pool)
-    if model.task.outputs > 2 and truth.mean(axis=0).max() == 1:
-        return None
-    mix = trainer.pseudo_labels.targets.mean(axis=0)
-    distance = _distance_from_pool(model, scored_rows.rows, trial.pool)
-    return calibrate(calibrating.Trial(outputs, truth, trial.on_pool, mix, distance))
+def _plus(targets: Floats, share: float | Floats, change: Floats) -> Floats:
+    """Add a share of a change. A column that the party's model lacks changes nothing."""
+    return targets + np.asarray(share, change.dtype) * np.nan_to_num(change)
 
 
 def _distance_from_pool(model: Model, own: Rows, pool: Rows) -> float:
@@ -254,34 +258,39 @@ class Choice:
     """Chooses between the ``trainer``'s model and the model alone, after the last round.
 
     A ``pretrained`` model may know more than the party's rows show, and may have memorised those.
+    With several labels or numbers there is a choice for each ``column``, and they share a trial.
     """
 
     trainer: Trainer
     alone: Alone
     metric: Metric
     for_pool: bool
-    sent: OwnPart
+    trial: Trial
     pretrained: Model | None = None
+    column: int | None = None
 
     def decide(self) -> Decision:
         """Decide by the party's own rows, wherever they can tell."""
         model = self.trainer.model
         if threshold_of(model) is not None:
             return kept("its estimator has a threshold of its own, which a refit would not suit")
-        if predicts_a_quantile(model) or self._is_off_centre():
+        is_unstated = stated_quantiles(model) is None and predicts_a_quantile(model)
+        if is_unstated or (self._quantile is None and self._is_off_centre()):
             return kept("its model predicts a quantile, and its peers' predictions would move that")
         has_no_validation = self.pretrained is not None and self.alone.validation is None
         if has_no_validation and self.for_pool and self._unknown_share() > MANY_UNKNOWN:
             why = "the pool has many rows of classes that its pretrained model doesn't know"
             return Decision(verdict="gained", why=why)
-        if self._comparison is not None:
-            return self._comparison.decide(
-                self.metric,
-                must_be_clear=self.pretrained is not None,
-                can_average=can_be_averaged(model),
-            )
-        why = "it has too few rows to try its models on"
-        return kept(why) if self.pretrained else Decision(verdict="no clear change", why=why)
+        if self._comparison is None:
+            why = "it has too few rows to try its models on"
+            return kept(why) if self.pretrained else Decision(verdict="no clear change", why=why)
+        if lost := self._lost_coverage(self._comparison):
+            return kept(lost)
+        return self._comparison.decide(
+            self._metric,
+            must_be_clear=self.pretrained is not None,
+            can_average=self.column is not None or can_be_averaged(model),
+        )
 
     @cached_property
     def calibration(self) -> Calibration | None:
@@ -296,44 +305,113 @@ class Choice:
         assert self._comparison is not None
         return self._comparison.alone_to_average(self.alone.before_peers())
 
+    def calibration_of_alone(self) -> Calibration | None:
+        """The calibration with which the model alone is averaged."""
+        assert self._comparison is not None
+        return self._comparison.calibration_of_alone()
+
+    # The whole task, or one column as a plain task
+
+    @property
+    def _kind(self) -> TaskKind:
+        kind = self.trainer.model.task.kind
+        return kind.single if isinstance(kind, ByColumn) else kind
+
+    def _part(self, outputs: Floats) -> Floats:
+        """Its part of outputs or targets, without the rows in which that is missing."""
+        kind = self.trainer.model.task.kind
+        if not isinstance(kind, ByColumn):
+            return outputs
+        values = outputs[:, self.column]
+        return kind.as_single(values[~np.isnan(values)])
+
     @cached_property
-    def _trial(self) -> Trial:
-        return Trial(self.trainer, self.alone, self.sent, self.pretrained)
+    def _held_out(self) -> HeldOut | None:
+        """The trial's rows that can judge this choice. None if they are too few."""
+        held_out, kind = self.trial.held_out, self.trainer.model.task.kind
+        if held_out is None or not MATHS[kind.name].can_judge(held_out.scored_rows.labels):
+            return None
+        if not isinstance(kind, ByColumn):
+            return held_out
+        column = self.trial.columns.get(self.column)
+        if column is None or len(column.rows) < MIN_ROWS:
+            return None
+        labeled = _with_labels(held_out.scored_rows.at(column.rows), column.labels)
+        return HeldOut(labeled, *(kind.single_outputs(column, x) for x in held_out[1:]))
+
+    @cached_property
+    def _quantile(self) -> float | None:
+        quantiles = stated_quantiles(self.trainer.model)
+        return None if quantiles is None else quantiles[self.column or 0]
+
+    @property
+    def _metric(self) -> Metric:
+        return self.metric if self._quantile is None else pinball(self._quantile)
+
+    @cached_property
+    def _pool_mix(self) -> Floats:
+        """The mean pseudo-label or, for a column that has none, the model's mean for the pool."""
+        targets = self._part(self.trainer.pseudo_labels.targets)
+        return np.asarray(
+            (targets if len(targets) else self._part(self.trial.on_pool)).mean(axis=0)
+        )
 
     @cached_property
     def _plain_calibration(self) -> Calibration | None:
-        return calibration_for(self.trainer, self._trial, for_pool=self.for_pool)
+        """Calibrate a classifier that trained on pseudo-labels. None if no rows can try it."""
+        trainer, kind = self.trainer, self._kind
+        is_wanted = trainer.plan.config.calibrate and kind.has_probabilities
+        if not is_wanted or not trainer.pseudo_labels or self._held_out is None:
+            return None
+        scored_rows, outputs, _ = self._held_out
+        truth = kind.targets(scored_rows.labels)
+        on_pool = self._part(self.trial.on_pool)
+        if not self.for_pool:
+            return calibrate_for_own(outputs, truth, on_pool)
+        if kind.outputs > 2 and truth.mean(axis=0).max() == 1:
+            return None
+        distance = self.trial.distance_from_pool
+        return calibrate(calibrating.Trial(outputs, truth, on_pool, self._pool_mix, distance))
 
     @cached_property
     def _comparison(self) -> Comparison | None:
-        if self._trial.held_out is None:
+        if self._held_out is None:
             return None
-        scored_rows, trained, alone = self._trial.held_out
-        model = self.trainer.model
-        mix = self.trainer.pseudo_labels.targets.mean(axis=0) if self.for_pool else None
-        trained = self._or_in_sample(scored_rows, trained)
-        unknown = None if self.pretrained is None else self._unknown_share()
-        calibration = self._plain_calibration
-        return Comparison(model, scored_rows, alone, trained, calibration, mix, unknown=unknown)
+        scored_rows, trained, alone = self._held_out
+        return Comparison(
+            self.trainer.model,
+            scored_rows,
+            alone,
+            self._or_in_sample(scored_rows, trained),
+            self._plain_calibration,
+            self._pool_mix if self.for_pool else None,
+            unknown=None if self.pretrained is None else self._unknown_share(),
+            column=self.column,
+            by_metric_only=self._quantile is not None,
+        )
 
     def _or_in_sample(self, scored_rows: Labeled, out_of_fold: Floats) -> Floats:
         """The out-of-fold outputs, or the trained model's own if those score worse.
 
         A model that does worse on rows that it has learned than an out-of-fold one has gone wrong.
         """
-        model = self.trainer.model
-        if not can_step(model.learner) or self.alone.validation is not None:
+        if not can_step(self.trainer.model.learner) or self.alone.validation is not None:
             return out_of_fold
-        own = model.outputs(scored_rows.rows)
-        is_worse = gain(self.metric, scored_rows.labels, model.task.kind, own, out_of_fold) < 0
+        own = self.trial.in_sample
+        if self.column is not None:
+            own = self._part(own[self.trial.columns[self.column].rows])
+        is_worse = gain(self._metric, scored_rows.labels, self._kind, own, out_of_fold) < 0
         return own if is_worse else out_of_fold
+
+    def _lost_coverage(self, compared: Comparison) -> str | None:
+        if self._quantile is None:
+            return None
+        predicted = (compared.alone[:, 0], compared.together[:, 0])
+        return lost_coverage(self._quantile, compared.held_out.labels.astype(float), *predicted)
 
     def _is_off_centre(self) -> bool:
         """Whether the model alone misses both the mean and the median on one side, by design."""
-        if (
-            not MATHS[self.trainer.model.task.kind.name].may_aim_off_centre
-            or self._comparison is None
-        ):
+        if not MATHS[self._kind.name].may_aim_off_centre or self._comparison is None:
             return False
         if self.alone.validation is not None:  # whose people may differ from its train rows'
             return False
@@ -354,6 +432,14 @@ class Choice:
         return float(
             np.mean(~np.isin(self.trainer.pseudo_labels.targets.argmax(axis=1), learner.known))
         )
+
+
+def _with_labels(labeled: Labeled, labels: Labels) -> Labeled:
+    """The same rows, weights and groups with other labels."""
+    plain = Labeled(labeled.rows, labels)
+    if isinstance(labeled, Owned):
+        return Owned.of(plain, labeled.weights, labeled.grouping, labeled.places)
+    return plain
 
 
 def is_ahead(trained: Model, pretrained: Model, scored_rows: Labeled, metric: Metric) -> bool:

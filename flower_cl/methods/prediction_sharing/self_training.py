@@ -66,6 +66,8 @@ def obstacle(model: Model, alone: Alone, pool: Rows) -> str | None:
     """Why this model can't learn from unlabeled rows, or None if it can."""
     if isinstance(alone, PretrainedAlone) or alone.train is None:
         return "it has a pretrained model, or no train rows"
+    if model.task.kind.names_outputs:
+        return f"self-training is not for a {model.task.name} task"
     if not isinstance(model.learner, EstimatorLearner):
         return "its model is not an estimator"
     if can_step(model.learner):

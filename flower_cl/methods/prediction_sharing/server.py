@@ -35,7 +35,7 @@ from flower_cl.methods.prediction_sharing.messages import (
     TrainRequest,
     read_predictions,
 )
-from flower_cl.methods.prediction_sharing.summed import Weighting, obstacle
+from flower_cl.methods.prediction_sharing.summed import Layout, obstacle
 from flower_cl.methods.synthetic_pool.server import Survey, wants_synthetic
 from flower_cl.metrics.peers import PeerStatistics
 from flower_cl.migrations.checkpoints import upgraded_predictions
@@ -83,6 +83,7 @@ class PredictionState(Saved):
         them, and so that the numbers are the same, open ones don't reach them either.
     total : in summed exchange, the total of the latest shares.
     sampled : with ``fraction_train``, how many rounds each party has been asked to take.
+    quantiles : where the coordinator applies a user's rule, those that the parties have stated.
     """
 
     file = "predictions.json"
@@ -92,6 +93,7 @@ class PredictionState(Saved):
     unreached: list[str] = field(default_factory=list)
     total: Array | None = None
     sampled: dict[str, int] = field(default_factory=dict)
+    quantiles: dict[str, list[float | None]] = field(default_factory=dict)
     peers: PeerStatistics = field(default_factory=PeerStatistics)
 
 
@@ -312,6 +314,9 @@ class RelayedRun(PredictionRun):
         log_dropped(answers)
         for name, reply in answers.items():
             self.notes[name] |= {"validation": reply.score, "test": reply.test}
+            for payload in self.router.read(reply) if self._own_rule else ():
+                if isinstance(payload, Predictions) and payload.quantiles:
+                    self.state.quantiles[name] = payload.quantiles
         if not self.config.kind.has_probabilities:
             return
         spans = [span for span, _ in self._spans(self.block(server_round))]
@@ -328,13 +333,12 @@ class RelayedRun(PredictionRun):
         """The request with pseudo-labels by the user's rule, in place of the predictions."""
         spans = []
         heard = []
+        about = (self.config.metric, self.config.kind, self.state.quantiles.get(name))
         for part in request.incoming:
             payloads = {x.sender: cast(Any, x.envelope).payload for x in part.deliveries}
             read = {sender: self._read(payload, part.span) for sender, payload in payloads.items()}
             by_sender = {sender: x for sender, x in read.items() if x}
-            if in_span := build_heard(
-                name, request.made_in, part.edges, by_sender, self.config.metric, self.config.kind
-            ):
+            if in_span := build_heard(name, request.made_in, part.edges, by_sender, *about):
                 spans.append(part.span)
                 heard.append(in_span)
         packed = None
@@ -372,9 +376,11 @@ class SummedRun(PredictionRun):
 
     def check_reply(self, name: str, request: Any, reply: Any) -> None:
         if isinstance(request, SumWeights) and self._rows_ahead:
-            self.router.check_share(reply.share, Weighting.length(self.config.width))
+            self.router.check_share(reply.share, Layout.of(self.config.kind).weights)
         if isinstance(request, SumVotes):
-            self.router.check_share(reply.share, self._rows_ahead * self.config.width)
+            self.router.check_share(
+                reply.share, self._rows_ahead * Layout.of(self.config.kind).votes
+            )
 
     def _requests(
         self, behind: list[int], ahead: list[int], *, test: bool
@@ -391,7 +397,9 @@ class SummedRun(PredictionRun):
             self.state.total = self.router.total(x.share for x in votes.values())
 
     def _message_sizes(self, context: RunContext, config: PredictionConfig) -> tuple[int, int]:
-        size = 2 * _block_bytes(config, self._block) + ENVELOPE_BYTES
+        layout = Layout.of(config.kind)
+        votes = 2 * _block_bytes(config, self._block) * layout.votes // config.width
+        size = max(votes, 8 * layout.weights) + ENVELOPE_BYTES
         return size, size
 
 

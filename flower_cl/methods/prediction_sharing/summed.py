@@ -6,7 +6,7 @@ masks cancel exactly. The coordinator uses this module too, to check sizes and s
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from flower_cl.methods.prediction_sharing.class_mix import (
 )
 from flower_cl.methods.prediction_sharing.heard import Heard
 from flower_cl.methods.prediction_sharing.paper import log_accent
+from flower_cl.tasks.base import TaskKind
+from flower_cl.tasks.columns import ByColumn
 
 RULES = ("class-wise", "score", "even")
 LARGEST_GAMMA = 20
@@ -54,6 +56,37 @@ def obstacle(aggregator: Aggregator) -> str | None:
             f"predictions. Set gamma to at most {LARGEST_GAMMA}"
         )
     return None
+
+
+class Layout(NamedTuple):
+    """A round's sums hold so many ``parts`` side by side, each a plain task of that ``width``.
+
+    With several labels or numbers each column is a part, with its own weights and units.
+    """
+
+    parts: int
+    width: int
+
+    @classmethod
+    def of(cls, kind: TaskKind) -> Self:
+        """The layout for a run's task."""
+        if isinstance(kind, ByColumn):
+            return cls(kind.outputs, kind.single.outputs)
+        return cls(1, kind.outputs)
+
+    @property
+    def weights(self) -> int:
+        """The length of the first sum."""
+        return self.parts * Weighting.length(self.width)
+
+    @property
+    def votes(self) -> int:
+        """The values for each row in the second sum."""
+        return self.parts * self.width
+
+    def split(self, total: Whole) -> "list[Weighting]":
+        """Split the first sum into its parts."""
+        return [Weighting.from_flat(part, self.width) for part in np.split(total, self.parts)]
 
 
 @dataclass(frozen=True)
@@ -146,14 +179,18 @@ def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
     A party can't see the others' scores, so a missing score counts as 0.
     """
     by_class = np.ones(counts.shape[1])
+    maths = MATHS[aggregator.task]
     if aggregator.consensus == "even":
-        return by_class
-    score = own.scores
+        return by_class * maths.answers_for(own)[0]
+    score, gamma = own.scores, aggregator.gamma
     if aggregator.consensus == "class-wise":
         score = score - class_wise.ease(counts)
-        by_class = class_wise.on_each_class(MATHS[aggregator.task].breadth(counts), counts)[0]
+        by_class = class_wise.on_each_class(maths.breadth(counts), counts)[0]
+        gamma *= maths.score_weight
     below_perfect = np.clip(np.nan_to_num(score), -1, 1) - 1
-    return np.asarray(np.exp(log_accent(below_perfect, aggregator.gamma)) * by_class)
+    return np.asarray(
+        np.exp(log_accent(below_perfect, gamma)) * by_class * maths.answers_for(own)[0]
+    )
 
 
 def _prior(everyone: Weighting, aggregator: Aggregator) -> Prior:

@@ -30,10 +30,10 @@ from flower_cl.learners.model import Model
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing.alone import Alone
 from flower_cl.methods.prediction_sharing.by_task import MATHS
-from flower_cl.tasks.base import TaskKind
+from flower_cl.methods.prediction_sharing.quantiles import stated_quantiles
+from flower_cl.tasks.base import Labels
 
 # These were chosen on tables and on Fashion-MNIST, with seeds from 1000 on.
-RIDGES = (0.01, 0.1, 1.0)
 PSEUDO_LABEL_RIDGE = 0.01
 RESIDUAL_RIDGE = 3.0
 """A factor on the ridge in later rounds, when more of what is left to fit is noise."""
@@ -61,7 +61,7 @@ class TeacherSettings:
     """
 
     share: float = 0.0
-    ridge: float = RIDGES[0]
+    ridge: float = 0.01
     power: float = 1.0
     columns: list[int] | None = None
 
@@ -76,13 +76,18 @@ class Fitted(NamedTuple):
 
 
 class Teacher:
-    """Fits kernel models to a party's labeled rows, in the columns that ``select`` takes."""
+    """Fits kernel models to a party's labeled rows, in the columns that ``select`` takes.
 
-    def __init__(self, kernel: PoolKernel, select: Callable[[Rows], Rows], kind: TaskKind) -> None:
+    It predicts NaN for a label or number that the rows lack. Least squares gives a mean, so it does
+    the same where the party's ``model`` predicts a quantile.
+    """
+
+    def __init__(self, kernel: PoolKernel, select: Callable[[Rows], Rows], model: Model) -> None:
         self._kernel = kernel
         self._select = select
-        self._kind = kind
-        self._maths = MATHS[kind.name]
+        self._kind = model.task.kind
+        self._maths = MATHS[self._kind.name]
+        self._is_quantile = [level is not None for level in stated_quantiles(model) or [None]]
 
     def points(self, rows: Rows) -> Floats:
         """Embed any of the party's rows."""
@@ -93,13 +98,15 @@ class Teacher:
         scores = alone.held_out_by(self._scores_by_ridge)
         if scores is None:
             return TeacherSettings()
-        truth = self._kind.targets(held_out.labels)
-        usual = truth.mean(axis=0)
+        maths, ridges = self._maths, self._maths.teacher_ridges
+        targets = self._targets(held_out.labels)
+        usual = _means(targets)
         tried = {
-            (ridge, power): self._maths.from_scores(by_ridge, usual, power)
-            for ridge, by_ridge in zip(RIDGES, np.hsplit(scores, len(RIDGES)), strict=True)
-            for power in self._maths.teacher_powers
+            (ridge, power): maths.comparable(maths.from_scores(by_ridge, usual, power), targets)
+            for ridge, by_ridge in zip(ridges, np.hsplit(scores, len(ridges)), strict=True)
+            for power in maths.teacher_powers
         }
+        truth, by_model = (maths.comparable(values, targets) for values in (targets, by_model))
         best = min(tried, key=lambda key: np.square(tried[key] - truth, dtype=np.float64).sum())
         return TeacherSettings(share_of(tried[best], by_model, truth), *best)
 
@@ -111,9 +118,10 @@ class Teacher:
         """Fit to pseudo-labels for ``pool`` rows, and then to what that misses of the own rows."""
         some = slice(None, None, math.ceil(len(targets) / MOST_PSEUDO_LABELS))
         points, targets = self.points(pool)[some], targets[some]
-        offset = targets.mean(axis=0, dtype=np.float64)
-        products = self._products(points, targets - offset, np.ones(len(points), np.float32))
-        start = Fitted(_solved(*products, PSEUDO_LABEL_RIDGE), offset, offset)
+        offset = np.nan_to_num(_means(targets, dtype=np.float64))
+        evenly = np.ones(len(points), np.float32)
+        (weights,) = self._solutions(points, targets - offset, evenly, [PSEUDO_LABEL_RIDGE])
+        start = Fitted(weights, offset, offset)
         return self._fits(own, [RESIDUAL_RIDGE * settings.ridge], start)[0]
 
     def outputs(self, fitted: Fitted, rows: Rows) -> Floats:
@@ -134,7 +142,7 @@ class Teacher:
         return np.asarray(self._kernel.scores(points, fitted.weights) + fitted.offset)
 
     def _scores_by_ridge(self, own: Labeled, rows: Rows) -> Floats:
-        fits = self._fits(own, RIDGES)
+        fits = self._fits(own, self._maths.teacher_ridges)
         return np.hstack([self._scores(fitted, self.points(rows)) for fitted in fits])
 
     def _fits(
@@ -143,22 +151,63 @@ class Teacher:
         """Fit the own rows' residuals from ``start``, once for each ridge."""
         if len(own.labels) > MOST_OWN_ROWS:
             own = own.at(stream("teacher").permutation(len(own.labels))[:MOST_OWN_ROWS])
-        points, targets = self.points(own.rows), self._kind.targets(own.labels)
+        points, targets = self.points(own.rows), self._targets(own.labels)
         weights = weights_of(own) / (weights_of(own).mean() or 1)
         misses: Floats
         if start is None:
             blank = np.zeros((len(self._kernel.variances), targets.shape[1]), np.float32)
             usual = weights.astype(np.float64) @ targets / len(targets)
+            if np.isnan(usual).any():
+                usual = _means(targets * weights[:, None]) / _means(0 * targets + weights[:, None])
             start = Fitted(blank, self._maths.teacher_offset(usual), usual)
             misses = targets - start.offset
         else:
             scores = self._scores(start, points)
             misses, factors = self._maths.residuals(targets, scores, start.usual)
             weights = weights * factors
-        products = self._products(points, misses, weights)
-        on_pool = self._maths.pool_penalty * len(points) * self._kernel.variances
-        changes = (_solved(*products, ridge + on_pool) for ridge in ridges)
+        start = start._replace(offset=np.where(np.isnan(targets).all(axis=0), np.nan, start.offset))
+        changes = self._solutions(points, misses, weights, ridges, self._maths.pool_penalty)
         return [start._replace(weights=start.weights + change) for change in changes]
+
+    def _targets(self, labels: Labels) -> Floats:
+        return np.where(self._is_quantile, np.float32(np.nan), self._kind.targets(labels))
+
+    def _solutions(
+        self,
+        points: Floats,
+        targets: Floats,
+        weights: Floats,
+        ridges: Sequence[float],
+        pool_penalty: float = 0.0,
+    ) -> list[Floats]:
+        """Solve ridge regression once for each ridge, and for each column on the rows that have it.
+
+        Columns with the same gaps are solved together. Few rows are solved in the dual form, whose
+        size is theirs and not the features'.
+        """
+        variances = self._kernel.variances
+        is_known = ~np.isnan(targets)
+        if is_known.all() and not self._kind.names_outputs:
+            products = self._products(points, targets, weights)
+            on_pool = pool_penalty * len(points) * variances if pool_penalty else 0.0
+            return [_solved(*products, ridge + on_pool) for ridge in ridges]
+        solutions = np.zeros((len(ridges), len(variances), targets.shape[1]), np.float32)
+        roots = np.sqrt(weights, dtype=np.float32)[:, None]
+        features = self._kernel.features(points) * roots
+        alike: dict[bytes, list[int]] = {}
+        for place in np.flatnonzero(is_known.any(axis=0)).tolist():
+            alike.setdefault(is_known[:, place].tobytes(), []).append(place)
+        for places in alike.values():
+            rows = is_known[:, places[0]]
+            some, known = features[rows], (targets[:, places] * roots)[rows].astype(np.float32)
+            for solution, ridge in zip(solutions, ridges, strict=True):
+                penalty = ridge + pool_penalty * len(some) * variances
+                if len(some) >= len(variances):
+                    solution[:, places] = _solved(some.T @ some, some.T @ known, penalty)
+                else:
+                    spread = (some / penalty).T
+                    solution[:, places] = spread @ _solved(some @ spread, known, 1.0)
+        return list(solutions)
 
     def _products(self, points: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The two sides of the normal equations, summed in batches so that memory stays small."""
@@ -172,6 +221,13 @@ class Teacher:
             gram += features.T @ features
             moments += features.T @ (targets[batch] * roots[batch]).astype(np.float32)
         return gram, moments
+
+
+def _means(values: Floats, dtype: type | None = None) -> Floats:
+    """Each column's mean over the rows that have it, or NaN."""
+    if not np.isnan(values).any():
+        return np.asarray(values.mean(axis=0, dtype=dtype))
+    return np.asarray(np.ma.masked_invalid(values).mean(axis=0, dtype=dtype).filled(np.nan))
 
 
 def _solved(gram: Floats, moments: Floats, penalty: Floats | float) -> Floats:
@@ -219,7 +275,7 @@ def teacher_for(
                 kernel = PoolKernel.of(sample, None) if can_embed(sample) else None
     if kernel is None or not kernel.tells_rows_apart:
         return None
-    return Teacher(kernel, select, model.task.kind)
+    return Teacher(kernel, select, model)
 
 
 def columns_read(model: Model, pool: Rows) -> list[int] | None:

@@ -20,15 +20,18 @@ from flower_cl.learners.model import Model, learn_own
 from flower_cl.learners.sklearn.learner import EstimatorLearner
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.by_task import MATHS
+from flower_cl.methods.prediction_sharing.by_task.base import TaskMaths
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
+from flower_cl.methods.prediction_sharing.quantiles import stated_quantiles
 from flower_cl.methods.prediction_sharing.schedule import (
     last_scored_step,
     learning_rate_scale,
     merged_steps,
     refit_is_due,
 )
-from flower_cl.protocol.packing import unpack
+from flower_cl.protocol.base import Malformed
 from flower_cl.storage.state import Saved
+from flower_cl.tasks.base import BadPredictions
 
 CALL_VALUES = 5_000_000
 """Merged steps give a model at most about so many numbers at once."""
@@ -92,28 +95,33 @@ class PseudoLabels(Saved):
     def updated(self, positions: Ints, targets: Floats, most: int) -> Self:
         """Add newer targets, given oldest first. Only the ``most`` newest rows stay.
 
+        Where a newer target lacks a column, the row keeps the value that it had.
+
         >>> sent = np.array([[0.0], [1.0], [2.0]])
         >>> pseudo_labels = PseudoLabels.empty(1).updated(np.array([7, 3, 7]), sent, most=5)
         >>> pseudo_labels.positions.tolist(), pseudo_labels.targets.tolist()
         ([7, 3], [[2.0], [1.0]])
         """
+        if np.isnan(targets).any():
+            _, here, there = np.intersect1d(self.positions, positions, return_indices=True)
+            targets = targets.copy()
+            targets[there] = np.where(np.isnan(targets[there]), self.targets[here], targets[there])
         positions = np.concatenate([positions[::-1], self.positions])
         targets = np.concatenate([targets[::-1], self.targets])
         _, newest_of_each = np.unique(positions, return_index=True)
         kept = np.sort(newest_of_each)[:most]
         return type(self)(positions[kept], targets[kept])
 
-    def change_in(self, newer: Self) -> float:
+    def change_in(self, newer: Self, maths: TaskMaths) -> float:
         """Measure how far ``newer`` targets differ from these, as a share of their variance.
 
         >>> older = PseudoLabels(np.array([7, 3]), np.array([[0.0], [4.0]]))
-        >>> older.change_in(PseudoLabels(np.array([3, 7]), np.array([[4.0], [2.0]])))
+        >>> newer = PseudoLabels(np.array([3, 7]), np.array([[4.0], [2.0]]))
+        >>> older.change_in(newer, MATHS["regression"])
         0.5
         """
         _, here, there = np.intersect1d(self.positions, newer.positions, return_indices=True)
-        squared_change = np.square(self.targets[here] - newer.targets[there], dtype=np.float64)
-        variance = self.targets.var(axis=0, dtype=np.float64).sum()
-        return float(squared_change.sum(axis=1).mean() / max(variance, np.finfo(float).tiny))
+        return maths.change(self.targets, self.targets[here], newer.targets[there])
 
 
 class Trainer:
@@ -190,8 +198,9 @@ class Trainer:
         if not refits_each_round or len(self.pseudo_labels) < config.rows:
             return False
         spans, targets = self._unpack(block)
-        change = self.pseudo_labels.change_in(PseudoLabels(np.concatenate(spans), targets))
-        return change < MATHS[config.task].little_change
+        maths = MATHS[config.task]
+        change = self.pseudo_labels.change_in(PseudoLabels(np.concatenate(spans), targets), maths)
+        return change < maths.little_change
 
     def train_another(self, model: Model, own: Labeled, targets: Floats, *, stepping: bool) -> None:
         """Train an out-of-fold model on ``targets`` for the remembered pool rows.
@@ -231,6 +240,20 @@ class Trainer:
     # Updates of the model. Each takes encoded pool rows, and adds the party's own.
 
     def _fit(self, inputs: Inputs, targets: Floats) -> None:
+        """Fit until done. A quantile model is fitted twice.
+
+        Its pseudo-labels are the quantile already, but its loss takes it above or below most of
+        them, and further in each round. So they are moved back by as much as a first fit missed.
+        """
+        self._fit_once(inputs, targets)
+        quantiles = stated_quantiles(self.model)
+        if quantiles is not None:
+            learner = self.model.learner
+            misses = np.ma.masked_invalid(learner.predict(inputs_for(learner, inputs)) - targets)
+            is_quantile = [level is not None for level in quantiles]
+            self._fit_once(inputs, targets - misses.mean(axis=0).filled(0) * is_quantile)
+
+    def _fit_once(self, inputs: Inputs, targets: Floats) -> None:
         weights = row_weights(targets, self._config)
         if self._own is None:
             learn_own(self.model, inputs, targets, weights)
@@ -311,7 +334,12 @@ class Trainer:
         config = self._config
         spans = [config.schedule.rows(first, last) for first, last in block.spans]
         rows = sum(map(len, spans))
-        return spans, unpack(block.targets, rows, config.kind)
+        if block.targets is None:
+            raise Malformed("no predictions")
+        try:
+            return spans, config.kind.unpack_targets(block.targets, rows)
+        except BadPredictions as error:
+            raise Malformed(str(error)) from None
 
     def _pool_inputs(self, model: Model, positions: Ints) -> Inputs:
         """Encode pool rows. A small table is encoded once, if each round needs most of it."""
@@ -333,7 +361,7 @@ class Trainer:
     @cached_property
     def _own_targets(self) -> Floats:
         assert self._own is not None
-        return self.model.targets(self._own.labels)
+        return self.model.task.kind.training_targets(self._own.labels)
 
 
 def row_weights(targets: Floats, config: PredictionConfig) -> Floats:

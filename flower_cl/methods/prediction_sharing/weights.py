@@ -121,8 +121,8 @@ PASSES = 3
 
 def credible(heard: Heard) -> Heard:
     """Cut each sender's predictions, score and counts down to what can be believed."""
-    counts = modest_counts(class_counts(heard))
     maths = MATHS[heard.task]
+    counts = modest_counts(class_counts(heard), maths.most_rows)
     trust = heard.edge_weights * maths.breadth(counts)
     base_weights = normalise(on_each_class(trust, counts), axis=0)
     belief = _belief(heard, counts, base_weights)
@@ -138,10 +138,10 @@ def credible(heard: Heard) -> Heard:
     )
 
 
-def modest_counts(counts: Floats) -> Floats:
-    """Scale class counts down, so that no sender has more rows than the median one claims."""
+def modest_counts(counts: Floats, most: float) -> Floats:
+    """Scale class counts down, to at ``most`` so many times the rows that the median claims."""
     sizes = counts.sum(axis=1, keepdims=True)
-    return np.asarray(counts * np.minimum(1, np.median(sizes) / np.maximum(sizes, 1)))
+    return np.asarray(counts * np.minimum(1, most * np.median(sizes) / np.maximum(sizes, 1)))
 
 
 def _modest_scores(scores: Floats, counts: Floats) -> Floats:

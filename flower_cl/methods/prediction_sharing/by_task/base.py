@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from flower_cl.core.arrays import Floats, normalise
 from flower_cl.methods.prediction_sharing.heard import Heard, Probe
 from flower_cl.methods.prediction_sharing.paper import weighted_sum
+from flower_cl.tasks.base import Labels, TaskKind
 
 BlendName: TypeAlias = Literal["probabilities", "logits", "votes"]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -46,6 +47,9 @@ class TaskMaths(ABC):
     score_per_fit : turns a peer's fit to a party's labels into a score.
     pool_penalty : how strongly the auxiliary teacher is held back on pool rows unlike its own.
     teacher_powers : the values of ``power`` that a party tries in ``from_scores``.
+    teacher_ridges : the penalties on the auxiliary teacher's weights that a party tries.
+    most_rows : a sender counts for at most this many times the rows that the median one claims.
+    score_weight : a factor on ``gamma``, where a class-wise sum goes by the reported scores.
     may_aim_off_centre : whether a model may miss on one side by design, as for a quantile.
     """
 
@@ -55,6 +59,9 @@ class TaskMaths(ABC):
     may_aim_off_centre: ClassVar[bool] = False
     pool_penalty: ClassVar[float] = 0.0
     teacher_powers: ClassVar[tuple[float, ...]] = (1.0,)
+    teacher_ridges: ClassVar[tuple[float, ...]] = (0.01, 0.1, 1.0)
+    most_rows: ClassVar[float] = 1.0
+    score_weight: ClassVar[float] = 1.0
 
     # Combining predictions
 
@@ -66,6 +73,19 @@ class TaskMaths(ABC):
         """Rescale sums of predictions so that they are predictions again."""
         return values
 
+    def answers_for(self, heard: Heard) -> Floats:
+        """A factor on each sender's weight for each output, near 0 where it can know nothing."""
+        return np.ones((len(heard.names), 1))
+
+    def restricted(self, heard: Heard, weights: Floats) -> Floats:
+        """The senders' weights, with those factors."""
+        factors = self.answers_for(heard)
+        return weights if (factors == 1).all() else normalise(weights * factors, axis=0)
+
+    def from_own_rule(self, heard: Heard, targets: Floats) -> Floats | None:
+        """The pseudo-labels for what a user's rule returned. None if that has no use."""
+        return self.normalised(targets) if np.isfinite(targets).all() else None
+
     @abstractmethod
     def repaired(self, targets: Floats) -> Floats:
         """Repair rows that extreme settings made overflow. A failure would reveal which did."""
@@ -74,7 +94,25 @@ class TaskMaths(ABC):
     def for_interpolation(self, known: Floats) -> tuple[Floats, float, float]:
         """Outputs on a scale that suits a linear fit, and a centre and a spread that suit trees."""
 
+    def change(self, known: Floats, older: Floats, newer: Floats) -> float:
+        """How far some of the ``known`` pseudo-labels have moved, as a share of their variance."""
+        squared_change = np.square(older - newer, dtype=np.float64)
+        variance = known.var(axis=0, dtype=np.float64).sum()
+        return float(squared_change.sum(axis=1).mean() / max(variance, np.finfo(float).tiny))
+
+    def telling_share(self, kind: TaskKind, labels: Labels) -> float:
+        """The share of these rows that tell one model from another, such as the rarer classes'."""
+        return 1.0
+
+    def can_judge(self, labels: Labels) -> bool:
+        """Whether these held-out rows are enough to choose a model by."""
+        return True
+
     # The auxiliary teacher, which fits targets by least squares
+
+    def comparable(self, values: Floats, truth: Floats) -> Floats:
+        """Rescale outputs or the ``truth``, so that squared errors can be summed over columns."""
+        return values
 
     def from_scores(self, scores: Floats, usual: Floats, power: float) -> Floats:
         """Turn its scores into predictions, which are the surer the higher the ``power``.

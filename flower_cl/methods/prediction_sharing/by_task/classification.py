@@ -16,6 +16,7 @@ from flower_cl.methods.prediction_sharing.by_task.base import (
 )
 from flower_cl.methods.prediction_sharing.heard import Heard, Probe
 from flower_cl.methods.prediction_sharing.paper import label, weighted_sum
+from flower_cl.tasks.base import Labels, TaskKind
 
 SMALLEST_PROBABILITY = 1e-4
 SMALLEST_INTERPOLATED = 1e-3
@@ -61,6 +62,9 @@ class OfProbabilities(TaskMaths):
 
     def for_interpolation(self, known: Floats) -> tuple[Floats, float, float]:
         return np.log(np.maximum(known, SMALLEST_INTERPOLATED)), 0.0, 1.0
+
+    def telling_share(self, kind: TaskKind, labels: Labels) -> float:
+        return float(1 - kind.targets(labels).mean(axis=0).max())
 
     def from_scores(self, scores: Floats, usual: Floats, power: float) -> Floats:
         softness = np.clip(RARE_SOFTNESS * usual, 1e-6, SOFTNESS)
