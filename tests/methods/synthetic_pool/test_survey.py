@@ -103,8 +103,10 @@ def test_no_sum_depends_on_a_label_a_gap_an_event_or_a_time(task, labels_for):
 def test_another_partys_label_column_is_refused_as_a_feature_before_any_sum():
     table = pd.DataFrame(numbers(0)[0] > 0, columns=list("xab")).astype(int)
     trains = [(table.drop(columns=own), table[own]) for own in ("a", "b", "b")]
-    with pytest.raises(SetupError, match="'b' as features"):
-        Surveyed(clinics(trains, task="multi-label"))
+    with pytest.raises(SetupError, match="set up wrongly"):
+        Surveyed(clinics(trains, task="multi-label"), "refused")
+    assert not list(Path("refused").rglob("survey.zip"))
+    assert Surveyed(clinics(trains, task="multi-label", columns=["x"])).sums()
 
 
 def test_the_sums_do_not_say_which_party_has_which_rows(run):
