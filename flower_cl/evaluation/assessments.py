@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from scipy import stats
 
 from flower_cl.errors import Damaged
-from flower_cl.metrics.assessment import Assessment, Decision, LabelColumn, Score
+from flower_cl.metrics.assessment import Assessment, Decision, LabelColumn, Score, Target
 from flower_cl.metrics.bootstrap import NORMAL_QUANTILE
 from flower_cl.metrics.peers import HELP, PartyLog, PeerStatistics
 from flower_cl.storage.files import from_json
@@ -71,7 +71,7 @@ def _disclosed(run: RunFolder, name: str) -> Assessment | None:
         return None
     if own.disclosure.get("class_counts"):
         return own
-    counted = {"targets": own.targets, "columns": own.columns}
+    counted: dict[str, Sequence[Target]] = {"targets": own.targets, "columns": own.columns}
     withheld = {
         key: [x.model_copy(update={"train": None}) for x in counted[key]] for key in counted
     }

@@ -45,7 +45,7 @@ IN_WORDS = {
     "Predictions.class_counts": "How many train rows it has of each class",
     "Predictions.source": "That its model was pretrained, or that it has no labels",
     "Predictions.quantiles": "Which quantile its model predicts",
-    "Predictions.second_hand": "Which label columns it has no labels of",
+    "Predictions.second_hand": "Which label columns it has learned only from its peers",
     "Predictions.ceiling": "Its pretrained model's score on its own rows",
     "LevelOnePredictions.views": LEVEL_ONE,
     "ViewPredictions.party": LEVEL_ONE,

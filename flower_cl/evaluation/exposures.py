@@ -56,9 +56,9 @@ EXPOSURES = {
         "Sums of all the parties' predictions, weights and class counts. The coordinator reads no "
         "share and no sum. For the parties a sum only blurs this site's part: among three, a "
         "party's own share leaves a mix of two, and a sender with nearly all the weight, or the "
-        "only one that knows a class, is nearly the sum. So is the only one that has one of several "
-        "labels or targets, and of two such each can read the other. Several runs with different "
-        "weights or members can be solved for each share.",
+        "only one that knows a class, is nearly the sum. A sum hides nothing of a label column "
+        "that only one or two parties have. Several runs with different weights or members can be "
+        "solved for each share.",
         "The other parties, not to help the coordinator or each other. The site, never to have "
         "restored its folder from a backup during such a run.",
     ),

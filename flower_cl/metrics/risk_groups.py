@@ -4,7 +4,7 @@ They are at the run's times only, so no row's own time is among them.
 """
 
 import math
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from flower_cl.metrics.censored import kaplan_meier
 from flower_cl.metrics.scoring import Metric
 from flower_cl.tasks.base import TaskKind
 
-RISKS = ("low", "middle", "high")
+RISKS: Final = ("low", "middle", "high")
 FEWEST_IN_A_GROUP = 5
 
 

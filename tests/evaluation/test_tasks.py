@@ -11,6 +11,8 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from flower_cl import Party, PredictionSharing, Scenario, compare, simulate
 from flower_cl.cli.display import show_results
+from flower_cl.client.approval import Approval, Attempt, Terms
+from flower_cl.client.approval_text import in_words
 from flower_cl.data.records import observations_of, records_of
 from flower_cl.evaluation.assessments import over_seeds
 from flower_cl.evaluation.columns import by_label, clearly_lost
@@ -202,3 +204,21 @@ def test_a_statement_says_what_a_site_listed(task, phrase):
     statement = Statement.read(Path("north"))
     assert phrase in statement.sent
     assert "unknown" not in statement.exposed
+
+
+@pytest.mark.parametrize(
+    ("task", "said", "unsaid"),
+    [
+        ("regression", ["How many train rows it has.", "quantile"], "names of"),
+        ("multi-label", ["names of its label columns", "rows it has for each label"], "quantile"),
+        ("multi-output", ["names of its target columns", "quantile", "one or two"], "each class"),
+        ("survival", ["power of two", "rows had the event"], "names of"),
+    ],
+)
+def test_an_owner_is_told_what_leaves_in_each_task(task, said, unsaid):
+    settings = {"task": task, "exchange": "summed", "match": "rows", "start_from": None}
+    terms = Terms(method="prediction-sharing", parties=["a"], settings=settings, most={"rounds": 1})
+    proposal = Approval(terms=terms, disclosure={}, synthetic=False, attempts=[Attempt("a" * 12)])
+    text = " ".join(in_words(proposal, Path("north")).split())
+    assert all(phrase in text for phrase in said)
+    assert unsaid not in text
