@@ -158,6 +158,9 @@ def trained_model(party: Party, kind: TaskKind, classes: Sequence[Label] | None)
     """
     if party.model is None or party.trained is False:
         return None
+    if kind.names_outputs:
+        _check_untrained(party, kind)
+        return None
     if needs_sizes(party.model):
         if not (party.trained or _has_file(party)) or classes is None:
             return None
@@ -173,6 +176,22 @@ def trained_model(party: Party, kind: TaskKind, classes: Sequence[Label] | None)
     if party.trained:
         raise SetupError("It has trained = true, but its estimator is not fitted.")
     return None
+
+
+def _check_untrained(party: Party, kind: TaskKind) -> None:
+    """Refuse a pretrained model, of which nothing shows what its columns or times are."""
+    made = None if needs_sizes(party.model) else instantiate(party.model, seed=0)
+    if isinstance(made, Model):
+        raise SetupError(
+            f"A trained Model can't join a {kind.name} run. Give the estimator or the net that it "
+            "was made from, and continue its run with start_from."
+        )
+    is_trained_net = module_of(made) is not None and _weight_state(party, made) == "trained"
+    if is_trained_net or is_known_as_trained(party):
+        raise SetupError(
+            f"Its model is already trained, and a {kind.name} run takes no pretrained model. Set "
+            "trained = false, and an estimator is fitted anew, and a net goes on from its weights."
+        )
 
 
 def is_known_as_trained(party: Party) -> bool:

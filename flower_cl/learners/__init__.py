@@ -4,6 +4,7 @@
 
 - ``sklearn``: scikit-learn's estimators, and anything else with ``fit`` and ``predict``;
 - ``boosters``: what is particular to each gradient boosting library among those;
+- ``survival``: those among them that predict a risk or a time;
 - ``pytorch``: ``TorchLearner``, whose parts are in ``nets``.
 
 ``model`` joins a learner to its preprocessing, classes and ``calibration``, and ``export`` writes

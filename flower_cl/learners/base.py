@@ -12,8 +12,10 @@ class Learner(Protocol):
     """A private model. Run ``check_learner`` on yours.
 
     Targets and predictions have shape ``(rows, task.outputs)``: class probabilities, or one
-    column of numbers in regression. A learner may be rebuilt between any two calls, by
-    ``setup`` and then ``restore``.
+    column of numbers in regression. With several labels or numbers a row they have a column for
+    each, and NaN for a missing one. In survival they are curves, except for the targets that
+    ``task.kind.observed`` finds. A learner may be rebuilt between any two calls, by ``setup`` and
+    then ``restore``.
     """
 
     def setup(self, task: Task) -> None:

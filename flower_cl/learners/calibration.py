@@ -1,18 +1,16 @@
 """Calibration: a last step that makes a model's probabilities match how often it is right."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from flower_cl.core.arrays import Floats, Ints, row_softmax
+from flower_cl.learners.blending import TINY as TINY
 
-TINY = 1e-30
-"""Added to a probability, so that a zero, such as a tree gives, has a logarithm."""
 NEVER = -1e4
 """The logit of a class that a model was not trained on, far below that of any other."""
 FIRST_MOVES = (0, -5, 5)
@@ -53,40 +51,6 @@ class Calibration:
         mix = np.zeros(classes)
         mix[places] = self.mix
         return replace(self, shift=shift.tolist(), mix=mix.tolist())
-
-
-class ColumnCalibrations(NamedTuple):
-    """A two-class ``Calibration`` for some of several labels, as a list of each of its values.
-
-    The probability at one of the ``places`` becomes
-    ``(1 - doubt) * expit(slope * logit(p) + shift) + doubt * mix``.
-    """
-
-    places: list[int]
-    slope: list[float]
-    shift: list[float]
-    doubt: list[float]
-    mix: list[float]
-
-    @classmethod
-    def of(cls, calibrations: Sequence[Calibration | None]) -> "ColumnCalibrations | None":
-        """Join one calibration, or None, for each column. None if no column has one."""
-        columns = [
-            (place, *map(float, (one.slope, one.shift[1] - one.shift[0], one.doubt, one.mix[1])))
-            for place, one in enumerate(calibrations)
-            if one is not None
-        ]
-        values: list[Any] = [list(value) for value in zip(*columns, strict=True)]
-        return cls(*values) if columns else None
-
-    def __call__(self, outputs: Floats) -> Floats:
-        """The corrected probabilities."""
-        shares = outputs[:, self.places]
-        logits = np.array(self.slope) * (logs_of(shares) - logs_of(1 - shares)) + self.shift
-        doubt = np.array(self.doubt)
-        corrected = outputs.copy()
-        corrected[:, self.places] = (1 - doubt) * expit(logits) + doubt * self.mix
-        return corrected
 
 
 class Leeway(NamedTuple):

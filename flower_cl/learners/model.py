@@ -33,10 +33,10 @@ from flower_cl.data.records import names_of, records_of
 from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.base import Learner
-from flower_cl.learners.blending import blended
+from flower_cl.learners.blending import ColumnCalibrations, blended
 from flower_cl.learners.blueprint import Blueprint
 from flower_cl.learners.boosters import adapter_of, booster_of
-from flower_cl.learners.calibration import Calibration, ColumnCalibrations
+from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.inputs import (
     for_media,
     for_vectorizer,

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, is_dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,19 +17,10 @@ from flower_cl.data.identity import Tagged, printed
 from flower_cl.data.media.lazy import at_hand
 from flower_cl.errors import SetupError
 from flower_cl.learners.nets import huggingface, losses
+from flower_cl.learners.nets.heads import HEADS, Head, like
 from flower_cl.learners.nets.inputs import Feed, batch_at, call, lookups_to_try, refusal
 from flower_cl.learners.nets.optimizer import MakeOptimizer, Updater, state_in
-from flower_cl.learners.nets.outputs import (
-    answers_in,
-    centre_and_spread,
-    check_width,
-    ending_of,
-    last_operation,
-    name_of,
-    read,
-    widened,
-    widths_for,
-)
+from flower_cl.learners.nets.outputs import answers_in, last_operation, name_of
 from flower_cl.learners.nets.trial import Traits, check_repeats, traced
 from flower_cl.learners.nets.weights import (
     dump_weights,
@@ -56,7 +46,8 @@ class TorchLearner(Tagged):
     Parameters
     ----------
     module : maps a batch to an output for each class, to one for two classes, or to one number in
-        regression. It may end in a softmax or a sigmoid, and return other things too.
+        regression. It may end in a softmax or a sigmoid, and return other things too. With several
+        labels or numbers it has one for each, and in survival one for each time, or a single risk.
     inputs : turns a batch of raw rows into a tensor, or into a mapping of keyword arguments. The
         batch is a list of texts or images, an array or a DataFrame, as the party's rows are.
     optimizer : makes the optimiser from the parameters. By default Adam, at 0.001, or less for a
@@ -108,13 +99,11 @@ class TorchLearner(Tagged):
         self.cooldown = cooldown
 
         # These four are settled by setup and check, on the machine that trains.
-        self._task = Task(classes=(), seed=0)
+        self._head: Head = HEADS["regression"](Task(classes=(), seed=0))
         self._device = torch.device("cpu")
         self._dtype = torch.float32
         self._traits = Traits()
 
-        self._target_scale: tuple[float, float] | None = None
-        self._places: Ints | None = None
         self._training: bool | None = None
         self._live_updater: Updater | None = None
         self._saved_updater: Files = {}
@@ -159,40 +148,28 @@ class TorchLearner(Tagged):
         return self._traits.lookup != "never"
 
     @property
-    def target_scale(self) -> tuple[float, float] | None:
-        """In regression, the centre and the spread that turn its outputs into the user's units."""
-        return self._target_scale
-
-    @property
     def places(self) -> Ints | None:
         """The positions of its outputs among the task's classes, if it was trained on others."""
-        return self._places
+        return self._head.places
 
     def move_to(self, task: Task, places: Ints) -> None:
         """Predict another task's classes, among which the present ones are at ``places``."""
-        if self._places is not None:
-            places = places[self._places]
-        self._task = task
-        self._places = None
-        if places.tolist() != list(range(len(task.classes))):
-            self._places = places
+        self._head = self._head.moved_to(task, places)
 
     def forget(self) -> None:
         """Draw anew the weights that training changes."""
         redraw(self.module, self._traits.frozen)
-        self._target_scale = None
+        self._head = replace(self._head, state=None)
         self._live_updater = None
         self._saved_updater = {}
 
     def setup(self, task: Task) -> None:
         """Move the module to its device, and see what kind of input it takes."""
-        self._task = task
+        self._head = HEADS[task.name](task)
         self._device = _choose_device(self.device)
         types = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         self._dtype = next(types, torch.float32)
         self._traits = Traits.from_layers(self.module)
-        self._target_scale = None
-        self._places = None
         self._training = None
         self.module.to(self._device)
         if isinstance(self.loss, nn.Module):
@@ -200,26 +177,24 @@ class TorchLearner(Tagged):
 
     def check(self, rows: PlainRows) -> None:
         """Try the net on a few rows, to see how it is written and to size its lazy layers."""
-        widths = widths_for(self._classes)
+        widths = self._head.widths
         answers = self._first_answers(rows, widths)
-        check_width(self.module, answers.shape[1], self._classes)
+        self._head.check(self.module, answers.shape[1], self.loss)
         self._check_repeats(rows, widths)
         unreached: set[int] = set()
         with suppress(RuntimeError):  # a net may run only without gradients
             answers, unreached = traced(self.module, lambda: self._answers(rows, widths))
-        stated = losses.takes_probabilities(self.loss)
-        ending = ending_of(answers, self._classes, loss_takes_probabilities=stated)
+        ending = self._head.ending(answers, self.loss)
         frozen = frozen_layers(self.module, self._updater().learning - unreached)
         self._traits = replace(self._traits, ending=ending, frozen=frozen)
 
-        width = max(self._classes, 1)
+        width = self._head.task.outputs
         even = np.full((len(answers), width), 1 / width)
-        self._mean_loss(answers, even, np.ones(len(answers)))
+        self._mean_loss(self._head, answers, even, np.ones(len(answers)))
 
     def learn(self, rows: PlainRows, targets: Floats, weights: Floats) -> None:
         """Train for whole epochs, carrying on from the weights that the module has."""
-        if self._task.regression and self._target_scale is None:
-            self._target_scale = centre_and_spread(targets, self._traits.ending)
+        self._head = self._head.before_learning(targets, self._traits.ending)
         rows = self._quick_to_take(rows)
         steps = max(len(targets) // self.batch_size, 1)
         epochs = self.epochs
@@ -233,21 +208,19 @@ class TorchLearner(Tagged):
 
     def step(self, rows: PlainRows, targets: Floats, weights: Floats, pace: float) -> None:
         """Make one update, with the learning rate multiplied by ``pace``."""
-        if self._target_scale:
-            centre, spread = self._target_scale
-            targets = (targets - centre) / spread
-        if self._places is not None:
-            targets = targets[:, self._places]
+        ending = self._traits.ending
+        head = self._head = self._head.before_step(targets, ending)
 
         def loss() -> Tensor:
-            answers = self._answers(rows, widths_for(self._classes), training=True)
-            return self._mean_loss(answers, targets, weights)
+            answers = self._answers(rows, head.widths, training=True)
+            self._head = head.after_step(answers, targets, weights, ending)
+            return self._mean_loss(head, answers, targets, weights)
 
         with taking_one_row(self.module) if len(targets) == 1 else nullcontext():
             self._updater().update(loss, pace)
 
     def predict(self, rows: PlainRows) -> Floats:
-        """Probabilities or, in regression, numbers in the targets' own units."""
+        """Probabilities, numbers in the targets' own units, or survival curves."""
         rows = self._quick_to_take(rows)
         size = PREDICTION_BATCH
         if self.inputs is not None:
@@ -258,27 +231,18 @@ class TorchLearner(Tagged):
             for start in range(0, len(positions), size):
                 batch = batch_at(rows, positions[start : start + size])
                 # A copy, since a view would keep a whole batch's hidden states alive.
-                parts.append(self._answers(batch, widths_for(self._classes)).clone())
-        outputs = read(torch.cat(parts), self._classes, self._traits.ending)
-        if self._target_scale:
-            centre, spread = self._target_scale
-            outputs = outputs * spread + centre
-        answers = outputs.float().cpu().numpy()
-        if self._places is None:
-            return answers
-        wide = np.zeros((len(answers), self._task.outputs), np.float32)
-        wide[:, self._places] = answers
-        return wide
+                parts.append(self._answers(batch, self._head.widths).clone())
+        return self._head.read(torch.cat(parts), self._traits.ending).float().cpu().numpy()
 
     def dump(self) -> Files:
         """The weights and the optimiser's state, but not the module's code."""
         about: dict[str, Any] = {
             "version": torch.__version__,
-            "targets": self._target_scale,
+            "targets": self._head.state,
             "traits": asdict(self._traits),
         }
-        if self._places is not None:
-            about["places"] = self._places.tolist()
+        if self.places is not None:
+            about["places"] = self.places.tolist()
         weights = dump_weights(self.module, self._traits.frozen)
         return {"torch.json": to_json(about), **weights, **self._updater().dump()}
 
@@ -293,12 +257,8 @@ class TorchLearner(Tagged):
             ) from error
         traits = about["traits"]
         self._traits = Traits(traits["lookup"], traits["ending"], tuple(traits["frozen"]))
-        self._target_scale = None
-        if about["targets"]:
-            self._target_scale = tuple(about["targets"])
-        self._places = None
-        if "places" in about:
-            self._places = np.array(about["places"], np.intp)
+        places = np.array(about["places"], np.intp) if "places" in about else None
+        self._head = replace(self._head, places=places, state=about["targets"])
         self._training = None
         self._saved_updater = state_in(files)
         self._live_updater = None
@@ -311,13 +271,6 @@ class TorchLearner(Tagged):
         twin = copied[id(self)] = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(state, copied))
         return twin
-
-    @property
-    def _classes(self) -> int:
-        """How many classes the net itself has. Regression has none."""
-        if self._places is None:
-            return len(self._task.classes)
-        return len(self._places)
 
     def _updater(self) -> Updater:
         """The optimiser, made at its first use. A model that only predicts never needs one."""
@@ -385,12 +338,9 @@ class TorchLearner(Tagged):
             batch = self.augment(batch)
         return answers_in(call(self.module, batch), count_of(rows), widths)
 
-    def _mean_loss(self, answers: Tensor, targets: Floats, weights: Floats) -> Tensor:
-        like = widened(answers)
-        tensor = partial(torch.tensor, dtype=like.dtype, device=like.device)
-        wanted = tensor(np.ascontiguousarray(targets))
-        by_row = losses.losses_of(self.loss, answers, wanted, self._classes, self._traits.ending)
-        return losses.weighted_mean(by_row, tensor(np.ascontiguousarray(weights)))
+    def _mean_loss(self, head: Head, answers: Tensor, targets: Floats, weights: Floats) -> Tensor:
+        by_row = head.losses(self.loss, answers, targets, self._traits.ending)
+        return losses.weighted_mean(by_row, like(answers, weights))
 
 
 def width_of(learner: TorchLearner, rows: Any) -> int:
@@ -404,6 +354,11 @@ def ends_in_softmax(learner: TorchLearner, rows: Any) -> bool:
         answers, _ = traced(learner.module, lambda: learner._answers(rows, widths=()))
         return name_of(last_operation(answers)) in {"Softmax", "LogSoftmax"}
     return False
+
+
+def head_of(learner: TorchLearner) -> Head:
+    """What turns the net's outputs into predictions."""
+    return learner._head
 
 
 def traits_of(learner: TorchLearner) -> Traits:

@@ -17,11 +17,9 @@ import joblib
 from flower_cl.data.features import Features
 from flower_cl.data.media.reading import Media
 from flower_cl.errors import SetupError, listing
-from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.export.pipelines import Part, estimator_pipeline, given_shape, mean_of
 from flower_cl.learners.export.portable import Portable, portable_source
-from flower_cl.learners.sklearn.learner import EstimatorLearner
-from flower_cl.learners.sources import is_module
+from flower_cl.learners.sources import ESTIMATOR_LEARNERS, is_module
 from flower_cl.storage.files import Files, to_json, write_atomically
 from flower_cl.tasks import Task
 
@@ -35,7 +33,7 @@ def write_export(
 ) -> list[Path]:
     """Write a model's files, and return their paths."""
     _check_folder_is_free(folder)
-    files = _files(parts, task)
+    files = _files(parts, task, alone_shares)
     written: list[Path] = []
     try:
         for name, content in files.items():
@@ -59,21 +57,22 @@ def _check_folder_is_free(folder: Path) -> None:
         )
 
 
-def _files(parts: Sequence[Part], task: Task) -> Files:
-    learner, features, calibration, _ = parts[0]
+def _files(parts: Sequence[Part], task: Task, alone_shares: list[float]) -> Files:
     files: Files = {}
-    about = _about(features, task)
+    about = _about(parts[0].features, task)
     packages = set()
-    pipeline = None
-    if type(learner) is EstimatorLearner:
-        pipeline = mean_of([estimator_pipeline(part, task) for part in parts], task)
+    if type(parts[0].learner) in ESTIMATOR_LEARNERS.values():
+        pipelines = [estimator_pipeline(part, task) for part in parts]
     else:
-        program = _program(learner, features, task, calibration)
-        files[PROGRAM] = program.content
-        dtype = str(program.dtype).removeprefix("torch.")
-        about["tensor"] = {"shape": program.shape, "dtype": dtype}
+        first, *others = programs = [_program(part, task) for part in parts]
+        content = first.blended_with(others[0], alone_shares) if others else first.content
+        if content is not None:
+            files[PROGRAM] = content
+            dtype = str(first.dtype).removeprefix("torch.")
+            about["tensor"] = {"shape": first.shape, "dtype": dtype}
         packages.add("torch")
-        pipeline = program.pipeline()
+        pipelines = [program.pipeline() for program in programs]
+    pipeline = None if pipelines[0] is None else mean_of(pipelines, task, alone_shares)
     if pipeline is not None:
         files[PIPELINE], imported = _pickled(pipeline)
         packages |= imported | {joblib.__name__}
@@ -82,14 +81,15 @@ def _files(parts: Sequence[Part], task: Task) -> Files:
     return files | {ABOUT: to_json(about)}
 
 
-def _program(learner: Any, features: Features, task: Task, calibration: Calibration | None) -> Any:
+def _program(part: Part, task: Task) -> Any:
     """Trace a net, or refuse a learner that can't be exported. Only this imports torch."""
+    learner = part.learner
     if is_module(getattr(learner, "module", None)):
         from flower_cl.learners.export.nets import Program
         from flower_cl.learners.pytorch import TorchLearner
 
         if type(learner).predict is TorchLearner.predict:
-            return Program(learner, features, task, calibration)
+            return Program(part, task)
     raise SetupError(
         f"{type(learner).__name__} is a Learner with its own way of predicting, which can't be "
         "exported. Estimators and torch modules can. Use this model through flower_cl.load."

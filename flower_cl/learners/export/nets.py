@@ -2,6 +2,7 @@
 
 import copy
 import io
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,12 +13,13 @@ from torch import Tensor, nn
 
 from flower_cl.data.features import Features
 from flower_cl.errors import SetupError
+from flower_cl.learners.blending import ColumnCalibrations
 from flower_cl.learners.calibration import TINY, Calibration
-from flower_cl.learners.export.pipelines import given_shape, net_pipeline, reading_steps
+from flower_cl.learners.export.pipelines import Part, given_shape, net_pipeline, reading_steps
 from flower_cl.learners.export.portable import Net
-from flower_cl.learners.nets.outputs import answers_in, read, widths_for
+from flower_cl.learners.nets.outputs import answers_in
 from flower_cl.learners.nets.weights import plainly_weighted
-from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, traits_of
+from flower_cl.learners.pytorch import PREDICTION_BATCH, TorchLearner, head_of, traits_of
 from flower_cl.tasks import Task
 
 
@@ -59,7 +61,7 @@ class PixelScaling(nn.Module):
 class Predicting(nn.Module):
     """Wraps a net in its input's scaling, and in its probabilities or the target's units."""
 
-    def __init__(self, learner: TorchLearner, features: Features, task: Task) -> None:
+    def __init__(self, learner: TorchLearner, features: Features) -> None:
         super().__init__()
         self.net = plainly_weighted(learner.module).cpu()
         self.positions = features.positions if _takes_arrays(features) else None
@@ -67,28 +69,17 @@ class Predicting(nn.Module):
         if features.encoder is not None and features.encoder.numbers is not None:
             self.scaling = Scaling(features.encoder.numbers)
         self.net_type = learner.dtype
-        self.target_scale = learner.target_scale
         self.ending = traits_of(learner).ending
-        self.classes = len(task.classes)
-        self.widening = None
-        if learner.places is not None:
-            self.classes = len(learner.places)
-            self.widening = nn.Parameter(torch.eye(task.outputs)[learner.places.tolist()])
+        self.head = head_of(learner)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Give a column for each class, or one column in regression."""
+        """Give a column for each of the task's outputs."""
         if self.positions is not None:
             rows = rows[:, self.positions]
         if self.scaling is not None:
             rows = self.scaling(rows).to(self.net_type)
-        answers = answers_in(self.net(rows), rows.shape[0], widths_for(self.classes))
-        outputs = read(answers, self.classes, self.ending)
-        if self.widening is not None:
-            return outputs.float() @ self.widening
-        if self.target_scale is None:
-            return outputs
-        centre, spread = self.target_scale
-        return outputs * spread + centre
+        answers = answers_in(self.net(rows), rows.shape[0], self.head.widths)
+        return self.head.read(answers, self.ending)
 
 
 class Calibrating(nn.Module):
@@ -108,16 +99,46 @@ class Calibrating(nn.Module):
         return ((1 - self.doubt) * shares + self.doubt * self.mix).float()
 
 
-class Program:
-    """A traced net: the ``content`` of its model.pt2, and the shape and type of its input."""
+class CalibratingColumns(nn.Module):
+    """Calibrates some of a net's labels, in 64 bits as ``ColumnCalibrations`` does."""
 
-    def __init__(
-        self,
-        learner: TorchLearner,
-        features: Features,
-        task: Task,
-        calibration: Calibration | None,
-    ) -> None:
+    def __init__(self, calibrations: ColumnCalibrations) -> None:
+        super().__init__()
+        self.places, *values = calibrations
+        self.values = nn.Parameter(torch.tensor(values, dtype=torch.float64))
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        """Give the probabilities of all the labels."""
+        slope, shift, doubt, mix = self.values.unbind()
+        shares = probabilities[:, self.places].double()
+        logits = slope * ((shares + TINY).log() - (1 - shares + TINY).log()) + shift
+        corrected = probabilities.float().clone()
+        corrected[:, self.places] = ((1 - doubt) * logits.sigmoid() + doubt * mix).float()
+        return corrected
+
+
+class Blending(nn.Module):
+    """The weighted mean of two nets' columns, as ``blended`` takes it."""
+
+    def __init__(self, together: nn.Module, alone: nn.Module, shares: list[float]) -> None:
+        super().__init__()
+        self.together = together
+        self.alone = alone
+        self.shares = nn.Parameter(torch.tensor(shares), requires_grad=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Give each column, from the one net that has learned it or from both."""
+        together, alone = self.together(rows), self.alone(rows)
+        mean = (1 - self.shares) * together + self.shares * alone
+        return torch.where(alone.isnan(), together, torch.where(together.isnan(), alone, mean))
+
+
+class Program:
+    """A net to trace: the ``content`` of its model.pt2, and the shape and type of its input."""
+
+    def __init__(self, part: Part, task: Task) -> None:
+        learner, features, calibration, by_column = part
+        assert isinstance(learner, TorchLearner)
         if learner.inputs is not None:
             raise SetupError(
                 "This net's rows go through its inputs function, which model.pt2 can't hold. Use "
@@ -126,11 +147,13 @@ class Program:
             )
         self._features = features
         self._task = task
-        net = Predicting(learner, features, task)
+        net = Predicting(learner, features)
         self._scales = net.scaling is not None
         self._net: nn.Module = net
         if calibration is not None:
             self._net = nn.Sequential(net, Calibrating(calibration))
+        if by_column is not None:
+            self._net = nn.Sequential(net, CalibratingColumns(by_column))
         pixels = None if features.media is None else features.media.pixels
         if pixels is not None and pixels.white is not None:
             self._net = nn.Sequential(PixelScaling(pixels.black, pixels.white), self._net)
@@ -139,7 +162,17 @@ class Program:
         self.dtype = learner.dtype
         if learner.has_embedding and self._takes(torch.long):
             self.dtype = torch.long
-        self.content = self._traced()
+
+    @cached_property
+    def content(self) -> bytes:
+        """The traced program."""
+        return self._traced(self._net)
+
+    def blended_with(self, alone: "Program", shares: list[float]) -> bytes | None:
+        """The traced mean of this net and another. None if they encode their rows differently."""
+        if (self.shape, self.dtype) != (alone.shape, alone.dtype):
+            return None
+        return self._traced(Blending(self._net, alone._net, shares))
 
     def pipeline(self) -> Pipeline | None:
         """Build the Pipeline that holds the program, for rows that no tensor can hold."""
@@ -160,12 +193,12 @@ class Program:
             return False
         return True
 
-    def _traced(self) -> bytes:
+    def _traced(self, net: nn.Module) -> bytes:
         example = torch.zeros(2, *self.shape, dtype=self.dtype)
         any_number_of_rows = ({0: torch.export.Dim("rows")},)
         buffer = io.BytesIO()
         try:
-            program = torch.export.export(self._net, (example,), dynamic_shapes=any_number_of_rows)
+            program = torch.export.export(net, (example,), dynamic_shapes=any_number_of_rows)
             torch.export.save(program, buffer)
         except Exception as error:  # tracing runs the user's code
             cause = str(error).strip().partition("\n")[0]

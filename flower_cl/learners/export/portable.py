@@ -127,7 +127,7 @@ class Net(Portable):
         return torch.export.load(io.BytesIO(self.program)).module()
 
     def predict(self, rows: Any) -> Any:
-        """Give the net's probabilities or, in regression, its one column."""
+        """Give the net's predictions, with a column for each of the task's outputs."""
         import torch
 
         inputs = torch.tensor(np.array(rows, np.float64, order="C"), dtype=self.dtype)

@@ -59,6 +59,11 @@ def is_for_classes(loss: Any) -> bool | None:
     return None
 
 
+def is_for_one_class(loss: Loss | None) -> bool:
+    """Whether the loss takes a row's outputs as rivals, of which one is right."""
+    return any(_is(loss, kind) for kind in (nn.CrossEntropyLoss, nn.NLLLoss, nn.KLDivLoss))
+
+
 def takes_probabilities(loss: Loss | None) -> bool:
     """Whether the loss expects probabilities, such as a sigmoid gives."""
     return _is(loss, nn.BCELoss)
@@ -74,6 +79,18 @@ def losses_of(
         return _class_losses(loss, answers, logits, targets)
     if loss is None:
         return functional.mse_loss(widened(answers), targets, reduction="none")
+    return loss(widened(answers), targets)
+
+
+def label_losses(loss: Loss | None, answers: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+    """The losses for several labels a row, from the net's own ``answers`` or their ``logits``."""
+    if loss is None:
+        by_label = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        return by_label.mean(dim=1)
+    if _is(loss, nn.BCEWithLogitsLoss):
+        return loss(logits, targets)
+    if _is(loss, nn.BCELoss):
+        return loss(logits.sigmoid(), targets.clamp(0, 1))
     return loss(widened(answers), targets)
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
 from flower_cl.core.arrays import Floats, PlainRows
+from flower_cl.core.seeds import stream
 from flower_cl.data.labels import Label
 from flower_cl.data.records import observations_of
 from flower_cl.learners.boosters import adapter_of, booster_of
@@ -19,7 +20,7 @@ from flower_cl.learners.sklearn import stopping
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.fit import Fit, Fitted
 from flower_cl.learners.sklearn.settings import unfitted
-from flower_cl.learners.sklearn.targets import ancestors_of, predictor_of
+from flower_cl.learners.sklearn.targets import ancestors_of, loss_of, predictor_of
 from flower_cl.learners.survival.hazards import cumulative_hazards
 from flower_cl.tasks.survival import Survival
 
@@ -37,10 +38,35 @@ REMEDIES: dict[str, dict[str, float]] = {
 """The penalty that a Cox model is given, if it has no solution with less."""
 
 
+@dataclass(frozen=True)
 class SurvivalFit(Fit):
-    """One fit of a survival estimator. The party's own rows keep their exact events and times."""
+    """One fit of a survival estimator. The party's own rows keep their exact events and times.
+
+    Attributes
+    ----------
+    unit : the time that the estimator is given as 1.
+    earliest : the least time that it is given, in that unit.
+    """
+
+    unit: float = 1.0
+    earliest: float = 0.0
 
     def to(self, targets: Floats, weights: Floats) -> Fitted:
+        """Fit. Stand-in events can be very late, and many models of the time start from about 1."""
+        curves = targets[~self._kind.observed(targets).rows]
+        if not len(curves) or getattr(predictor_of(self.blank), "base_score", None) is not None:
+            return self._with_any_penalty(targets, weights)
+        times = stand_in_events(curves, self._kind.times)["time"]
+        if loss_of(predictor_of(self.blank)) == "ipcwls":  # it takes no time below 1
+            early = float(np.quantile(times, 0.01))
+            return replace(self, unit=early, earliest=1.0)._with_any_penalty(targets, weights)
+        return replace(self, unit=float(np.median(times)))._with_any_penalty(targets, weights)
+
+    @property
+    def _kind(self) -> Survival:
+        return Survival(self.task.classes)
+
+    def _with_any_penalty(self, targets: Floats, weights: Floats) -> Fitted:
         """Fit, and if a Cox model has no solution, fit it again with a penalty."""
         remedy = _remedy_for(predictor_of(self.blank))
         if not remedy:
@@ -65,8 +91,7 @@ class SurvivalFit(Fit):
         return fitted
 
     def _forms(self, targets: Floats, weights: Floats) -> Iterator[tuple[Examples, list[Label]]]:
-        kind = self.task.kind
-        assert isinstance(kind, Survival)
+        kind = self._kind
         own, events, times = kind.observed(targets)
         copies = len(HAZARDS_AT_EVENTS)
         # With no weights, the party's rows keep their share by being repeated too.
@@ -80,11 +105,16 @@ class SurvivalFit(Fit):
         positions = np.concatenate(
             [np.flatnonzero(own).repeat(repeats), np.flatnonzero(~own).repeat(copies)]
         )
+        if not own.all() and "CoxnetSurvivalAnalysis" in ancestors_of(predictor_of(self.blank)):
+            # With many tied times it misjudges its deviance, and stops at the start of its path.
+            labels["time"] *= 1 + 1e-6 * stream(self.task.seed, "ties").random(len(labels))
         shares = np.where(own, weights / repeats, weights / copies)
         yield Examples(positions, self._as_answers(labels), shares[positions]), []
 
     def _as_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
-        return adapter_of(predictor_of(self.blank)).survival_answers(labels)
+        times = np.maximum(labels["time"] / self.unit, self.earliest)
+        scaled = observations_of(labels["event"], times)
+        return adapter_of(predictor_of(self.blank)).survival_answers(scaled)
 
     def _fit(self, fresh: Any, rows: PlainRows, answers: Any, arguments: dict[str, Any]) -> None:
         if booster_of(last_step(fresh)[1]):  # its own fit may not take censored times

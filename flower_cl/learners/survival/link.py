@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 PROPORTIONAL_WITHIN = 4.0
-"""Log hazard ratios beyond this grow only as their logarithm. Curves at 0 or 1 would tie."""
+LARGE_HAZARD = 10.0
+"""Log hazard ratios and cumulative hazards grow slowly beyond these. Curves at 0 or 1 would tie."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,18 @@ class Link:
     def log_ratios(self, scores: Any) -> NDArray[np.float64]:
         """The logarithm of each row's hazard ratio."""
         logs = self.slope * (on_a_line(scores, self.offset) - self.centre)
-        near = logs.clip(-PROPORTIONAL_WITHIN, PROPORTIONAL_WITHIN)
-        return np.asarray(near + np.sign(logs) * np.log1p(np.abs(logs - near)))
+        return _damped(logs, PROPORTIONAL_WITHIN)
 
     def curves(self, scores: Any, times: Any) -> NDArray[np.float32]:
         """Each row's chance of no event until each of these times."""
         baseline = np.array(self.hazards) @ shares_passed(self.times, times)
-        return np.exp(-np.outer(np.exp(self.log_ratios(scores)), baseline)).astype(np.float32)
+        hazards = np.outer(np.exp(self.log_ratios(scores)), baseline)
+        return np.exp(-_damped(hazards, LARGE_HAZARD)).astype(np.float32)
+
+
+def _damped(values: NDArray[np.float64], limit: float) -> NDArray[np.float64]:
+    near = values.clip(-limit, limit)
+    return np.asarray(near + np.sign(values) * np.log1p(np.abs(values - near)))
 
 
 def on_a_line(scores: Any, offset: float | None) -> NDArray[np.float64]:
