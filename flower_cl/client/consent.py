@@ -32,6 +32,7 @@ from flower_cl.errors import Damaged, listing
 from flower_cl.methods import METHODS
 from flower_cl.migrations.checkpoints import upgraded_matching
 from flower_cl.party import Party, holdings_of
+from flower_cl.privacy.budget import Budget
 from flower_cl.protocol.records import Header, body_hash
 from flower_cl.protocol.replies import Code, Refusal
 from flower_cl.protocol.requests import (
@@ -48,7 +49,7 @@ from flower_cl.protocol.requests import (
     Save,
 )
 from flower_cl.storage.files import content_hash
-from flower_cl.storage.stores import Store
+from flower_cl.storage.stores import FolderStore, Store
 
 MOST_ATTEMPTS = 20
 MOST_REFUSALS = 10
@@ -122,6 +123,8 @@ class Consent:
         for text in self._news:  # only once it is saved, or a full disk would have it told again
             self._tell_owner(text)
         if withheld is not None:
+            if isinstance(request, Cancel):  # it may have reserved budget before the owner withdrew
+                Budget(FolderStore(self._home), self._party.disclosure).free(self._header.run)
             raise withheld
 
     def note_answered(self, request: Request) -> None:

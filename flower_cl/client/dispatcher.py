@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from flower_cl.client import admission
-from flower_cl.client.base import Client, Stage, client_class, new_client
+from flower_cl.client.base import Archives, Client, Stage, client_class, new_client
 from flower_cl.client.checkpoints import CHECKPOINT, Checkpoint, Checkpoints
 from flower_cl.client.former_reading import as_read_then
 from flower_cl.client.id_matching import IdMatcher, MatchRequest
@@ -235,7 +235,8 @@ def finish_from_checkpoint(
     """
     store = FolderStore(Path(run_folder))
     checkpoints = Checkpoints(store)
-    for sequence in reversed(checkpoints.sequences()):
+    seen = checkpoints.sequences()
+    for sequence in reversed(seen):
         record = checkpoints.record(sequence)
         if record is not None and isinstance(record.reply.body, Outcome):
             continue  # it holds no more than the one before
@@ -244,9 +245,13 @@ def finish_from_checkpoint(
         took_a_round = sequence - checkpoint.control > 1
         if not (checkpoint.last or (took_a_round and not only_if_last)):
             break
+        header = Header(sequence=sequence + 1, control=checkpoint.control)
+        _, archives = _final(checkpoint.client, header)
+        if checkpoints.sequences()[-1:] != seen[-1:]:  # the run has gone on in another process
+            return has_model(store)
         if not checkpoint.last:
             store.write(FINISHED_EARLY, {"sequence.txt": str(sequence).encode()})
-        _finish(checkpoint.client, Header(sequence=sequence + 1, control=checkpoint.control), store)
+        _keep(archives, store)
         return True
     return False
 
@@ -279,7 +284,13 @@ def import_frameworks(party: Party) -> None:
 
 
 def _finish(client: Client[Any], header: Header, store: Store) -> Outcome:
-    """Write what the party keeps. The model comes last, as the sign that all is there."""
+    outcome, archives = _final(client, header)
+    _keep(archives, store)
+    return outcome
+
+
+def _final(client: Client[Any], header: Header) -> tuple[Outcome, Archives]:
+    """The party's final scores, and what it keeps."""
     with client.seeded(header):
         outcome, archives = client.finish()
     if "model" in archives:
@@ -288,11 +299,15 @@ def _finish(client: Client[Any], header: Header, store: Store) -> Outcome:
         facts |= client.provenance(archives["model"], outcome)
         provenance = Provenance(config.family, config.exchange, identity(client.party), **facts)
         archives["model"] |= provenance.dump()
+    return outcome, archives
+
+
+def _keep(archives: Archives, store: Store) -> None:
+    """Write what the party keeps. The model comes last, as the sign that all is there."""
     if "scores" in store.names() and "scores" not in archives:
         store.remove("scores")  # from an earlier finish, with other unlabeled rows
     for name in sorted(archives, key=lambda name: name == "model"):
         store.write(name, archives[name])
-    return outcome
 
 
 def _finish_silently(client: Client[Any], header: Header, store: Store) -> Outcome:

@@ -122,6 +122,8 @@ class Keyring:
             if listed is None or self.signers.get(name, public_text(listed)) != public_text(listed):
                 former.append(name)
                 del self.publics[name]
+                self._secrets.pop(name, None)
+                self._keys = {use: x for use, x in self._keys.items() if use[0] != name}
         return former
 
     def check_members(self, membership: Membership | None) -> None:

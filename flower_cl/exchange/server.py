@@ -46,12 +46,17 @@ def exchange_fields(exchange: ExchangeName, parties: Collection[str]) -> dict[st
 
 @dataclass
 class RunKeys(Saved):
-    """The parties' public keys, and the run's latest sequence number when each came."""
+    """The parties' public keys, and the run's latest sequence number when each came.
+
+    ``dropped`` has the peers that each party last went without. Their keys are offered again, since
+    its owner may have accepted a change of members by then.
+    """
 
     file = "keys.json"
 
     keys: dict[str, RunKey] = field(default_factory=dict)
     since: dict[str, int] = field(default_factory=dict)
+    dropped: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Router:
@@ -93,6 +98,12 @@ class Router:
         keys = self._keys_for(name, since=answered)
         return WithKeys(keys=keys, request=request) if keys else request
 
+    def note_dropped(self, name: str, reply: object) -> None:
+        """Remember the peers that a party's reply says it went without."""
+        self.state.dropped.pop(name, None)
+        if dropped := sorted(self.state.keys.keys() & getattr(reply, "dropped", ())):
+            self.state.dropped[name] = dropped
+
     def holders_of(self, name: str) -> int:
         """How many parties are given this party's key."""
         return len(self._keys_for(name))
@@ -100,7 +111,8 @@ class Router:
     def _keys_for(self, name: str, since: int = 0) -> dict[str, RunKey]:
         state = self.state
         peers = state.keys if self._neighbours is None else self._neighbours[name]
-        return {x: state.keys[x] for x in peers if state.since.get(x, -1) >= since}
+        again = set(state.dropped.get(name, ()))
+        return {x: state.keys[x] for x in peers if state.since.get(x, -1) >= since or x in again}
 
     def check_handshake(self, name: str, request: Request, reply: Any) -> None:
         """Refuse here a key or a secret that would make all the other parties fail."""

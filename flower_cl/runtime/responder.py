@@ -8,14 +8,17 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
+from flower_cl.client.approval import Approvals
 from flower_cl.client.dispatcher import finish_from_checkpoint
 from flower_cl.client.handlers import Handler, register
 from flower_cl.client.logs import log_error
 from flower_cl.errors import SetupError
 from flower_cl.party import Party
+from flower_cl.privacy.budget import Budget
 from flower_cl.protocol.records import is_declined
 from flower_cl.protocol.replies import Refusal
 from flower_cl.scenario.site import Site
+from flower_cl.storage.stores import FolderStore
 
 
 def write_site_report_if_possible(run_folder: Path) -> Path | None:
@@ -88,13 +91,18 @@ class Responder:
         folder = self.home / f"run-{run}"
         words = f"Run {run} has {state}."
         if state == "finished" and not (folder / "model.zip").exists():
-            words += f" {self._finish_alone(folder)}"
+            words += f" {self._finish_alone(run, folder)}"
         self._log(f"{words} {self._report(folder)}" if folder.exists() else words)
 
-    def _finish_alone(self, folder: Path) -> str:
+    def _finish_alone(self, run: str, folder: Path) -> str:
+        """Free what the run had reserved and, unless its owner refused it, save its model."""
         try:
             if folder.exists():
-                finish_from_checkpoint(Site.read(self.site.path).party(), folder)
+                party = Site.read(self.site.path).party()
+                Budget(FolderStore(self.home), party.disclosure).free(run)
+                answers = {x.state for x in Approvals(self.home).read() if x.run == run}
+                if "approved" in answers or "refused" not in answers:
+                    finish_from_checkpoint(party, folder)
         except (Exception, SystemExit) as error:  # it runs the user's code
             log_error(self.home, error)
             return (

@@ -46,6 +46,7 @@ def handshake(
 
     _meet_first(context)
     _match_by_id(context, compare)
+    met = set(nodes.ids)
     while True:
         if _spare(context) > 0:
             nodes.dismiss(_odd_one_out(context.profiles, compare))
@@ -58,9 +59,19 @@ def handshake(
             run.agree()
         except PartiesUnfit as refusal:
             culprits = _culprits(refusal, context.profiles, _spare(context))
-            if not culprits:
+            if culprits:
+                _leave_out(context, culprits)
+                continue
+            # Others may have come meanwhile, who can take the place of those that have gone.
+            have_gone = all(getattr(x, "cause", None) == "gone" for x in refusal.failures.values())
+            if not (have_gone and nodes.missing):
                 raise
-            _leave_out(context, culprits)
+            nodes.forget(refusal.failures)
+            _meet_first(context)
+            if met.issuperset(nodes.ids):
+                raise
+            met.update(nodes.ids)
+            _match_by_id(context, compare)
         else:
             return run
 

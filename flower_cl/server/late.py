@@ -45,14 +45,15 @@ def _judge(
     """Find what is wrong with each new party, if anything. Some may not be comparable just now."""
     nodes = messenger.nodes
     has_joined = messenger.progress.has_joined
-    if not nodes.hello.is_by_id:
+    if not nodes.hello.is_by_id or nodes.hello.match == "common-ids":  # where all have one key
         usual = next(profile for name, profile in nodes.profiles.items() if has_joined(name))
         return {name: _fault(nodes.profiles[name], usual, classes, fits) for name in new}
 
-    partner = next(filter(has_joined, present), None)
+    partners = list(filter(has_joined, present))
     verdicts: dict[str, Failure | None] = {}
-    for name in new if partner else ():
-        assert partner is not None
+    waiting = list(new)
+    while waiting and partners:
+        partner, name = partners[0], waiting.pop(0)
         try:
             pair = _under_one_key(messenger, [partner, name])
             check_id_columns(pair)
@@ -60,6 +61,9 @@ def _judge(
             why = refusal.failures.get(name)
             if isinstance(why, Failure) and not why.may_pass:
                 verdicts[name] = why
+            elif why is None:  # the partner's fault, so try the next
+                partners.pop(0)
+                waiting.insert(0, name)
         except SetupError:
             verdicts[name] = MISMATCHED
         else:

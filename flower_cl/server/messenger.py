@@ -26,7 +26,6 @@ from flower_cl.server.failures import (
 )
 from flower_cl.server.nodes import (
     GRACE_SECONDS,
-    GREETING_SECONDS,
     POLL_SECONDS,
     FaultTolerance,
     Nodes,
@@ -172,7 +171,7 @@ class Messenger:
         self._lost |= nodes.ids.keys() - connected
         if not self._lost and not nodes.missing:
             return connected
-        nodes.greet(self._lost, timeout=min(self.tolerance.deadline, GREETING_SECONDS))
+        nodes.greet(self._lost, timeout=self.tolerance.greeting)
         return nodes.connected()
 
     def ask(self, requests: Mapping[str, Request], *, everyone: bool = False) -> dict[str, Any]:
@@ -213,10 +212,10 @@ class Messenger:
         accepted, failures = self._collect(step, list(messages), step.requests)
 
         began = last_return = time.monotonic()
-        while failures and time.monotonic() - began < self.tolerance.wait:
+        while failures and time.monotonic() - began < self._patience(failures.values(), spare):
             self.nodes.show_status(self.failures | failures)
             if len(failures) > spare:
-                again = [x for x, why in failures.items() if why.cause in self._awaited(x)]
+                again = [x for x, why in failures.items() if why.cause in {"gone", "approval"}]
                 if len(failures) - len(again) > spare:
                     break
                 self.while_waiting()
@@ -256,9 +255,10 @@ class Messenger:
         known = self._failed_to_join | self.nodes.missing | self.nodes.dismissed
         return {name: known.get(name, GONE) for name in names}
 
-    def _awaited(self, name: str) -> set[str]:
-        """The failures that waiting can end. A site asks for approval only when it is greeted."""
-        return {"gone"} if name in self.nodes.ids else {"gone", "approval"}
+    def _patience(self, failures: Collection[Failure], spare: int) -> float:
+        """How long to wait, which is longer if approvals alone would make up the quorum."""
+        lacks_only_approval = sum(why.cause != "approval" for why in failures) <= spare
+        return max(self.tolerance.wait, self.tolerance.approval_wait * lacks_only_approval)
 
     def _messages(self, step: _Step, names: Collection[str]) -> list[Message]:
         present = self.present() if names else set()
@@ -329,5 +329,6 @@ class Messenger:
         if not header.saved:
             self.unsaved.add(name)
         self.progress.answered[name] = step.sequence
+        self.router.note_dropped(name, body)
         self.bytes_received[name] += size(message.content)
         self.bytes_sent[name] += size(reply.content)

@@ -33,6 +33,8 @@ GREETING_SECONDS = 60
 GRACE_SECONDS = 3.0
 """A run that has its quorum starts or ends once no further party has come for this long."""
 APPROVAL_POLL_SECONDS = 2.0
+SILENT_REST = 9
+"""A node that left a greeting unanswered isn't greeted for so many times as long as that took."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class FaultTolerance:
     all_will_come: bool = False
     reply_bytes: int = MAX_MESSAGE_BYTES
 
+    @property
+    def greeting(self) -> float:
+        """How long a node has to say which party it is."""
+        return min(self.deadline, max(self.wait, GREETING_SECONDS))
+
     def without_waiting(self) -> Self:
         """The same, for requests that can as well be tried again later."""
         return replace(self, wait=0.0)
@@ -62,7 +69,6 @@ class Unfit(NamedTuple):
 
     name: str
     failure: Failure
-    greeted_at: float
 
 
 class Nodes:
@@ -89,6 +95,8 @@ class Nodes:
         self._unfit: dict[int, Unfit] = {}
         self._turned_away: set[int] = set()
         self._ignored_at: dict[int, str] = {}
+        self._second_of: dict[int, str] = {}
+        self._rests_until: dict[int, float] = {}
         self._met = False
         self._shown: RunStatus | None = None
 
@@ -113,12 +121,11 @@ class Nodes:
         A party that is unfit is dismissed if the quorum allows it, and otherwise stops the run.
         """
         began = last_arrival = time.monotonic()
-        timeout = min(tolerance.deadline, max(tolerance.wait, GREETING_SECONDS))
         told = ""
         self.show_status({})  # the first greeting may take a minute
         while True:
             before = len(self.ids)
-            self.greet(lost=(), timeout=timeout)
+            self.greet(lost=(), timeout=tolerance.greeting)
             self._dismiss_or_stop(spare=len(self.names) - tolerance.quorum)
             missing = self.missing
             self.show_status(missing)
@@ -148,7 +155,7 @@ class Nodes:
         """Ask unknown nodes who they are. One may take the place of a party that is ``lost``."""
         online = set(self.grid.get_node_ids())
         self._unfit = {node: unfit for node, unfit in self._unfit.items() if node in online}
-        strangers = sorted(filter(self._is_due, online - set(self.ids.values())))
+        strangers = sorted(x for x in online - set(self.ids.values()) if self._is_due(x, lost))
         if not strangers:
             return
         header = Header(run=self.run)
@@ -157,7 +164,13 @@ class Nodes:
             for node in strangers
         ]
         vacant = set(lost)
-        for node, reply in send(self.grid, messages, timeout):
+        began = time.monotonic()
+        replies = dict(send(self.grid, messages, timeout))
+        now = time.monotonic()
+        if self._met:  # the rounds wait for each greeting
+            silent = set(strangers) - replies.keys()
+            self._rests_until |= dict.fromkeys(silent, now + SILENT_REST * (now - began))
+        for node, reply in replies.items():
             name = "" if reply.has_error() else sender(reply.content)
             self._unfit.pop(node, None)
             if name in self.ignored:
@@ -169,10 +182,15 @@ class Nodes:
                 if not fault.failure.may_pass:
                     self._turned_away.add(node)
                 if fault.failure.cause not in {"gone", "no-party"}:
-                    self._unfit[node] = Unfit(name, fault.failure, time.monotonic())
+                    self._unfit[node] = Unfit(name, fault.failure)
+                if fault.failure.cause == "approval":
+                    self._rests_until[node] = now + APPROVAL_POLL_SECONDS
                 continue
             assert isinstance(profile, Profile)
-            if not self._admits(name, profile, replacing=name in vacant):
+            if name in self.ids and name not in vacant:
+                self._note_second(node, name)
+                continue
+            if not self._admits(name, profile):
                 self._turned_away.add(node)
                 continue
             vacant.discard(name)
@@ -222,14 +240,21 @@ class Nodes:
             self._shown = status
             self.grid.show_status(status)
 
-    def _is_due(self, node: int) -> bool:
+    def _is_due(self, node: int, lost: Collection[str]) -> bool:
         """Whether to greet this node now."""
         if node in self._turned_away or self._ignored_at.get(node) in self.ignored:
             return False
-        unfit = self._unfit.get(node)
-        if unfit is None or unfit.failure.cause != "approval":
-            return True
-        return time.monotonic() - unfit.greeted_at > APPROVAL_POLL_SECONDS
+        name = self._second_of.get(node)
+        if name in self.ids and name not in lost:
+            return False
+        return time.monotonic() >= self._rests_until.get(node, 0.0)
+
+    def _note_second(self, node: int, name: str) -> None:
+        """Set aside a second node of one party, until the first is lost, as after a restart."""
+        if not self._met:
+            raise SetupError(f"Two nodes claim to be {name!r}. Each party needs its own name.")
+        warnings.warn(f"Refused a second node that claims to be {name!r}.", stacklevel=2)
+        self._second_of[node] = name
 
     def _has_waited_enough(self, tolerance: FaultTolerance, waited: float, quiet: float) -> bool:
         """Whether to stop meeting, after ``waited`` seconds and ``quiet`` ones with no arrival."""
@@ -263,16 +288,11 @@ class Nodes:
         failures |= self.dismissed
         raise PartiesUnfit(sentences(failures), failures)
 
-    def _admits(self, name: str, profile: Profile, *, replacing: bool) -> bool:
+    def _admits(self, name: str, profile: Profile) -> bool:
         if name in self.dismissed:
             return False
         if name not in self.names:
             warnings.warn(f"Ignored a node that calls itself {name!r:.60}.", stacklevel=2)
-            return False
-        if name in self.ids and not replacing:
-            if not self._met:
-                raise SetupError(f"Two nodes claim to be {name!r}. Each party needs its own name.")
-            warnings.warn(f"Refused a second node that claims to be {name!r}.", stacklevel=2)
             return False
         # A party that has lost the key for its ids gives no fingerprint, and says why later.
         before = self.profiles.get(name, profile).fingerprint

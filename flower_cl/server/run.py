@@ -382,7 +382,7 @@ class Run(ABC, Generic[T]):
         if away := {name: why for name, why in absent.items() if name in joined}:
             warn(
                 f"Some parties missed the last exchange, in which each saves its model:\n"
-                f"{sentences(away)}\nSuch a site finishes by itself, from its own checkpoint. To "
+                f"{sentences(away)}\nA site that was away finishes from its own checkpoint. To "
                 "have its scores in the report, delete summary.json and resume.",
                 stacklevel=2,
             )

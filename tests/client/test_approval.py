@@ -18,12 +18,15 @@ from flower_cl import (
     RunError,
     load,
 )
-from flower_cl.client.approval import answered_proposals, waiting_proposals
+from flower_cl.client.approval import Approvals, answered_proposals, waiting_proposals
 from flower_cl.methods import METHODS
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
+from flower_cl.methods.private_sharing.messages import ReserveRequest
+from flower_cl.privacy.budget import Budget
 from flower_cl.protocol.records import to_bytes
 from flower_cl.protocol.replies import Declined, Outcome
 from flower_cl.protocol.requests import Hello
+from flower_cl.storage.stores import FolderStore
 from tests.client.owners import ABC, AT_ONCE, STATE, Owned, brief, private, shown, sites
 from tests.methods.label_sharing.helpers import LightConsortium
 from tests.methods.mean_method import METHOD, MeanSharing
@@ -204,6 +207,24 @@ def test_a_site_that_is_approved_late_joins_and_one_that_refuses_is_left_out(mon
     assert finished(grid) == ["a", "b"]
     assert {type(reply) for name, _, reply in grid.log if name == "c"} == {Declined}
     assert load("run").summary["parties"]["b"]["rounds_left_out"] == 1
+
+
+def test_an_owner_who_withdraws_before_the_vote_gets_the_reserved_budget_back():
+    def withdraw(name, request, reply):
+        if name == "c" and isinstance(request, ReserveRequest):
+            (approval,) = answered_proposals(STATE / "c")
+            Approvals(STATE / "c").answer(approval.code, approved=False, shown="")
+            assert budget.balance().taken > 0
+        return False if name == "b" and isinstance(request, ReserveRequest) else None
+
+    grid = Owned(sites())
+    budget = Budget(FolderStore(STATE / "c"), grid.parties[2].disclosure)
+    grid.propose(private())
+    grid.answer()
+    grid.tamper = withdraw
+    with pytest.raises(RunError, match="'b' missed the deadline"):
+        grid.start(private())
+    assert budget.balance().taken == 0
 
 
 def test_the_proposal_is_small_and_has_nothing_of_the_coordinators_own():

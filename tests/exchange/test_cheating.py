@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from flower_cl import Disclosure, Party, PredictionSharing, SetupError
 from flower_cl.exchange.keys import Keyring
-from flower_cl.exchange.members import new_private_key, parse_private_key
+from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
 from flower_cl.exchange.sealing import seal, unseal
 from flower_cl.methods.prediction_sharing.messages import SumVotes, SumWeights
 from flower_cl.protocol.base import Malformed
@@ -150,6 +150,24 @@ def test_a_replaced_key_receives_no_more():
         grid.members["c"] = parse_private_key(new_private_key()).public_key()
         reply = cheat.ask("a", cheat.train(0, ["b", "c"]), 3)
     assert (list(reply.envelopes[0].keys), reply.dropped) == (["b"], ["c"])
+
+
+def test_the_holder_of_a_replaced_key_cannot_read_what_is_sealed_for_the_new_one():
+    config = prediction_config(exchange="sealed", parties=["a", "b"])
+    own, old, new = (parse_private_key(new_private_key()) for _ in range(3))
+    rings, offers = {}, {}
+    for key, name in ((own, "a"), (old, "b"), (new, "b")):
+        rings[key] = Keyring.agree(name, "0" * 12, config, None)
+        offers[key] = rings[key].offer(Membership(key, {}))
+    for key in (old, new):
+        membership = Membership(own, {"a": own.public_key(), "b": key.public_key()})
+        rings[own].forget_former(membership)
+        rings[own].accept({"b": offers[key]}, membership)
+        rings[key].accept({"a": offers[own]}, None)
+        envelope = seal(rings[own], b"secret", ["b"], 3, "topic")
+        assert unseal(rings[key], "a", envelope, 3, "topic") == b"secret"
+    with pytest.raises(Malformed, match="didn't seal"):
+        unseal(rings[old], "a", envelope, 3, "topic")
 
 
 def test_a_sum_stops_once_a_party_has_left_the_consortium():

@@ -21,8 +21,9 @@ from flower_cl import (
     load,
     simulate,
 )
+from flower_cl.client import dispatcher
 from flower_cl.core.settings import amended
-from flower_cl.methods.label_sharing.messages import CombineRequest
+from flower_cl.methods.label_sharing.messages import CombineRequest, RefitRequest
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.protocol.records import from_records
 from flower_cl.protocol.replies import Declined
@@ -65,12 +66,11 @@ class Comings(Wire):
     def __init__(self, parties, is_away, **options):
         super().__init__(parties, folder="run/parties", **options)
         self.is_away = is_away
+        self.count = len(parties)
 
     def get_node_ids(self):
         metrics = Path("run/metrics.csv")
-        ended = (
-            (metrics.read_text().count("\n") - 1) // len(self.contexts) if metrics.exists() else 0
-        )
+        ended = (metrics.read_text().count("\n") - 1) // self.count if metrics.exists() else 0
         return [node for node in self.contexts if not self.is_away(node, ended)]
 
 
@@ -162,6 +162,101 @@ def test_a_late_party_that_does_not_fit_is_dismissed_and_sent_no_config(change, 
     assert not wire.exchanged(RunConfig, "d")
 
 
+def gone(message):
+    return Message(Error(ErrorCode.NODE_UNAVAILABLE), reply_to=message), 0.0
+
+
+def asks(message, node, kind):
+    request = from_records(message.content)[1]
+    request = request.request if isinstance(request, WithKeys) else request
+    return message.metadata.dst_node_id == node and isinstance(request, kind)
+
+
+def test_a_party_that_comes_during_the_handshake_takes_the_place_of_one_that_goes():
+    class Changing(Comings):
+        def call(self, message):
+            if asks(message, 102, RunConfig):
+                self.is_away = lambda node, ended: node == 102
+                return gone(message)
+            return super().call(message)
+
+    with pytest.warns(UserWarning, match="never joined the run:\n'c'"):
+        Changing(devices(), last_comes_in(9)).start(strategy(wait=0.1))
+    assert left_out() == []
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_new_node_is_taken_once_the_old_one_is_lost_even_if_it_came_before_that():
+    def is_away(node, ended):
+        return node == D or (node == 102 and ended >= 2) or (node == 200 and ended < 1)
+
+    wire = Comings(devices(), is_away)
+    wire.contexts[200] = wire.contexts[102]
+    wire.start(strategy(quorum=2))
+    assert left_out("c") == []
+
+
+def test_a_silent_node_does_not_hold_up_every_round(monkeypatch):
+    monkeypatch.setattr(nodes, "SILENT_REST", 1e9)
+    wire = Comings(
+        devices(), last_comes_in(1), tamper=lambda name, *_: None if name != "d" else False
+    )
+    with pytest.warns(UserWarning, match="never joined"):
+        wire.start(strategy())
+    assert len(wire.exchanged(Hello, "d")) == 1
+
+
+def test_one_party_that_declines_does_not_keep_late_ones_from_being_matched():
+    def tamper(name, request, reply):
+        has_begun = any(x.ahead[0] for x, _ in wire.exchanged(TrainRequest))
+        return Declined(code="refused") if name == "a" and has_begun else None
+
+    wire = Comings(devices(pool_ids=range(64)), last_comes_in(2), tamper=tamper)
+    with pytest.warns(UserWarning, match="missed the last exchange"):
+        wire.start(strategy(match="id", quorum=2))
+    assert left_out() == [0, 1]
+
+
+def test_a_party_that_missed_the_config_of_common_ids_joins():
+    class Blip(Wire):
+        has_dropped = False
+
+        def call(self, message):
+            if self.has_dropped or not asks(message, D, RunConfig):
+                return super().call(message)
+            self.has_dropped = True
+            return gone(message)
+
+    Blip(devices(pool_ids=range(64))).start(strategy(match="common-ids"))
+    assert left_out() == []
+
+
+def test_a_party_that_never_combined_is_no_part_of_joint_scoring():
+    class Failing(Comings):
+        def call(self, message):
+            return gone(message) if asks(message, 102, RefitRequest) else super().call(message)
+
+    world = LightConsortium(pool=100)
+    settings = {"oracle": world.oracle, "budget": 20, "quorum": 2}
+    with pytest.warns(UserWarning, match="missed the last exchange"):
+        Failing(world.parties(), last_comes_in(2, 102)).start(
+            LabelSharing(parties=list("abc"), out="run", **settings)
+        )
+    assert load("run").summary["hears"] == {"a": ["a", "b"], "b": ["a", "b"]}
+
+
+def test_the_run_waits_for_an_owner_who_is_asked_again_halfway():
+    def tamper(name, request, reply):
+        is_second = isinstance(request, TrainRequest) and request.ahead[0] == 2
+        if name == "d" and is_second and len(wire.exchanged(TrainRequest, "d")) < 4:
+            return Declined(code="approval")
+        return None
+
+    wire = Wire(devices(), tamper)
+    wire.start(strategy(quorum=None))
+    assert left_out() == []
+
+
 def stop_in(number):
     def tracker(record):
         if record["round"] == number:
@@ -245,15 +340,15 @@ def test_the_run_waits_for_an_approval_and_shows_for_whom():
     shown = []
     wire = Showing(devices(), until_approved)
     wire.start(strategy(quorum=None))
-    assert (shown[0].round, shown[0].awaiting_approval) == (None, ["d"])
-    assert "flower-cl approve" in shown[0].missing["d"]
+    assert (shown[1].round, shown[1].awaiting_approval) == (None, ["d"])
+    assert "flower-cl approve" in shown[1].missing["d"]
     assert (shown[-1].round, shown[-1].rounds, shown[-1].missing) == (4, 4, {})
     assert left_out() == []
 
 
 def test_a_party_that_is_away_at_the_end_finishes_from_its_own_checkpoint():
     parties = devices()
-    with pytest.warns(UserWarning, match="finishes by itself"):
+    with pytest.warns(UserWarning, match="finishes from its own checkpoint"):
         Comings(parties, lambda node, ended: node == D and ended >= 3).start(strategy())
     (folder,) = Path("run/parties/d").glob("run-*")
     assert not finish_from_checkpoint(parties[3], folder, only_if_last=True)
@@ -277,6 +372,22 @@ def test_a_model_that_was_saved_early_goes_when_the_party_carries_on():
     has_model = []
     Wire(parties, check, folder="run/parties").start(strategy(resume=True))
     assert has_model == [False, False, False, True]
+
+
+def test_finishing_early_never_replaces_the_model_of_a_run_that_has_ended_meanwhile(monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.setattr(dispatcher, "_final", final)
+        Wire(parties, folder="run/parties").start(strategy(resume=True))
+        saved.append((folder / "model.zip").read_bytes())
+        return final(*arguments)
+
+    parties, saved, final = devices(), [], dispatcher._final
+    with pytest.raises(KeyboardInterrupt):
+        Wire(parties, folder="run/parties").start(strategy(trackers=stop_in(0)))
+    (folder,) = Path("run/parties/d").glob("run-*")
+    monkeypatch.setattr(dispatcher, "_final", overtaken)
+    assert finish_from_checkpoint(parties[3], folder)
+    assert [(folder / "model.zip").read_bytes()] == saved
 
 
 def crowd(count):

@@ -210,7 +210,7 @@ class LabelRun(Run[LabelConfig]):
     def resend_sealed(self) -> None:
         """Forget the base models' predictions, so that the next round asks for them again."""
         self.state.bases.clear()
-        self.state.relayed.clear()
+        self.state.relayed = {name: [] for name in self.state.relayed}
 
     def agree(self) -> None:
         """Agree the config with the parties, and then save the labels that the run began with."""
@@ -268,12 +268,14 @@ class LabelRun(Run[LabelConfig]):
         """The classes, the number of labels, and each party's senders at the end."""
         bought = self._labels_after(self.history.round)
         graph = self.peers.at(self.history.round)
-        parties = set(self.parties)
+        parties = (
+            set(self.parties) & self.state.relayed.keys()
+        )  # one that never combined has no model
         return {
             "classes": bought.classes,
             "labels": len(bought.codes),
             "first_labels": self._first_labels,
-            "hears": {name: sorted(parties & graph[name].keys()) for name in self.parties},
+            "hears": {name: sorted(parties & graph[name].keys()) for name in sorted(parties)},
             **self.state.peers.findings(),
         }
 
