@@ -217,7 +217,7 @@ def test_an_owner_who_withdraws_before_the_vote_gets_the_reserved_budget_back():
             assert budget.balance().taken > 0
         return False if name == "b" and isinstance(request, ReserveRequest) else None
 
-    grid = Owned(sites())
+    grid = sites()
     budget = Budget(FolderStore(STATE / "c"), grid.parties[2].disclosure)
     grid.propose(private())
     grid.answer()
