@@ -14,9 +14,11 @@ from flower_cl.client.former_reading import as_read_then
 from flower_cl.client.task_check import named_task, task_of_model
 from flower_cl.core.settings import amended, is_stated
 from flower_cl.data.holdings import as_pair
+from flower_cl.data.identity import describe
 from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
 from flower_cl.data.labels import check_not_sentences, label_values
 from flower_cl.data.pairing import in_order_of
+from flower_cl.data.records import names_of
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods import ExchangeName
 from flower_cl.methods.label_sharing.strategy import LabelSharing
@@ -29,6 +31,7 @@ from flower_cl.protocol.replies import Refusal
 from flower_cl.server.journal import exclusive, holds_run, stored_run
 from flower_cl.server.strategy import Collaboration, as_begun, check_names, skip_cipher
 from flower_cl.tasks import DEFAULT_TASK, TASKS, common_task, goes_with
+from flower_cl.tasks.base import Labels
 
 
 @dataclass(frozen=True)
@@ -196,8 +199,14 @@ def _share_one_test_set(parties: list[Party]) -> bool:
         return False
     first = given[0]
     has_same_ids = all(x.rows.ids.equals(first.rows.ids) for x in given)
-    has_same_labels = all(np.array_equal(x.labels, first.labels) for x in given)
+    has_same_labels = all(_are_equal(x.labels, first.labels) for x in given)
     return len(cells) == 1 or (has_same_ids and has_same_labels)
+
+
+def _are_equal(labels: Labels, others: Labels) -> bool:
+    if names_of(labels) or names_of(others):  # whose columns may differ, and have gaps
+        return bool(describe(labels) == describe(others))
+    return np.array_equal(labels, others)
 
 
 def _opened(parties: list[Party]) -> list[Party]:
@@ -289,6 +298,8 @@ def _by_position(test: Any) -> tuple[Any, SetupError | None]:
             labels = labels.reset_index(drop=True)
         else:
             labels = with_former(label_values(paired), np.asarray(labels), name=labels.name)
+    elif isinstance(labels, pd.DataFrame):
+        labels = in_order_of(rows, labels, "The labels of test").reset_index(drop=True)
     return (rows.reset_index(drop=True), labels), pairing_error
 
 

@@ -57,7 +57,7 @@ DECLINED: dict[Code, str] = {
         "refused to send to someone who is no party to the run, or not on its member list: if the "
         "members have changed, its owner must accept that with flower-cl members"
     ),
-    "task": "takes its labels for those of the other task: set the strategy's task, or its own",
+    "task": "has labels of another task than the run's: set the strategy's task, or its own",
     "too-costly": "refused a request past its limits, as its own log explains",
     "too-few-nodes": "found too few nodes: add --federation-config num-supernodes={count}",
     "view-cap": "was asked for more refitted views than it releases",

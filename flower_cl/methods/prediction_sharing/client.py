@@ -37,7 +37,7 @@ from flower_cl.methods.prediction_sharing.receiving import Received, aggregator_
 from flower_cl.methods.prediction_sharing.summed_client import SummedRounds, SumsState
 from flower_cl.methods.prediction_sharing.training import BlockTargets
 from flower_cl.metrics.peers import PartyLog
-from flower_cl.party import Party, check_columns, holdings_of
+from flower_cl.party import Party, check_columns, check_labels_are_no_features, holdings_of
 from flower_cl.protocol.base import Body, Malformed
 from flower_cl.protocol.replies import Envelope, Outcome, Predictions, Profile, Refusal, Sent
 from flower_cl.protocol.requests import Hello, Request, RunConfig
@@ -197,6 +197,7 @@ class PredictionClient(Client[PredictionConfig]):
             check_classes(party, config.classes, known_classes(party))
         elif config.kind.names_outputs:
             check_labels(party, config.kind)
+            check_labels_are_no_features(party, config.classes)
             check_classes(party, config.classes, offered_outputs(party, config.kind))
         if config.start_from is not None:
             earlier = Inheritance.find(context, config.start_from, config.family)

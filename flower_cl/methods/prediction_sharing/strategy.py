@@ -183,6 +183,8 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             raise SetupError(f"The parties have only one class between them, {classes[0]!r}.")
         if self.precision not in kind.precisions:
             raise SetupError(f"precision = {self.precision!r} is for classes, not {kind.name}.")
+        if self.class_mix is not None and not kind.has_classes:
+            raise SetupError(f"class_mix is for classes, not {kind.name}.")
         if self.match != "rows":  # a resumed party checks its own rows, but not their ids
             check_same_pool(context.profiles, self.match)
         rows = context.history.rows or common_rows(context.profiles, self.match)
@@ -232,6 +234,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
 
     def _aggregator(self, task: TaskName, classes: list[Label]) -> Aggregator:
         class_mix = None
+        is_binary = TASKS[task].has_classes and len(classes) == 2
         if self.class_mix is not None:
             class_mix = stated_mix(self.class_mix, classes).tolist()
         return Aggregator(
@@ -243,7 +246,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
             task=task,
             seed=self.seed,
             # Hard targets of a rare class would vanish without sharpening.
-            sharpen_once=self.calibrate and len(classes) == 2 and self.targets == "soft",
+            sharpen_once=self.calibrate and is_binary and self.targets == "soft",
         )
 
     def _stops_early(self, context: RunContext) -> bool:

@@ -20,6 +20,7 @@ from flower_cl.data.holdings import as_pair
 from flower_cl.data.kinds import as_rows
 from flower_cl.data.labels import Label, are_words, encode
 from flower_cl.data.pairing import by_id_or_missing
+from flower_cl.data.records import names_of
 from flower_cl.data.rows import Array, Rows, Table
 from flower_cl.data.tables.by_row import warn_of_rows, with_missing_for_misfits
 from flower_cl.data.tables.cells import text_of
@@ -28,6 +29,7 @@ from flower_cl.embedding.axes import plain_axes
 from flower_cl.errors import SetupError
 from flower_cl.migrations.labels import LabelsWithFormer
 from flower_cl.party import Party, holdings_of, with_files_read_by_row
+from flower_cl.protocol.replies import Refusal
 
 MAX_WIDTH = 4096
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -130,6 +132,12 @@ def _labels(given: Any, count: int, role: str, without: set[int]) -> "pd.Series[
     """Make a series in which each label keeps its own type. pandas would find one for them all."""
     if not isinstance(given, list | tuple):
         values = np.asarray(given)
+        if names_of(values) or (values.shape[:1] == (count,) and values.size > count):
+            raise Refusal(
+                "task",
+                f"Its {role} rows have several labels or an event and a time each, and private "
+                "sharing is for classification only.",
+            )
         if values.shape not in {(count,), (count, 1)}:
             raise SetupError(f"{role} has {count} rows, but labels of shape {values.shape}.")
         listed = values.ravel().tolist()
