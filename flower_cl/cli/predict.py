@@ -56,8 +56,8 @@ def predict_file(
     own_targets = [DataSection(target=target).target for target in trained.targets]
     roles = Roles(data.target, other_targets=columns_in(*own_targets))
     features = trained.model.features
-    if together:
-        result = load(source)
+    result = load(source) if together else None
+    if result is not None and result.summary["family"] == "label-sharing":
         rows, ids = _read(path, data, roles, features, _everyones_schema(result, trained.party))
         outputs = result.predict_proba(rows, trained.party)
     else:
