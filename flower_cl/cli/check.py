@@ -8,11 +8,12 @@ from pathlib import Path
 from flower_cl.cli.console import output
 from flower_cl.client.pool_check import differences_from_pool, warn_if_unlike_pool
 from flower_cl.client.pretrained import own_classes, trained_model
-from flower_cl.client.task_check import check_labels, named_task, offered_outputs, task_of_model
+from flower_cl.client.task_check import check_labels, named_task, task_of_model
 from flower_cl.core.graph import PeerGraph
 from flower_cl.data.features import Features
 from flower_cl.data.holdings import SYNTHETIC_ROWS, is_synthetic
 from flower_cl.data.ids import Ids
+from flower_cl.data.records import are_observations, names_of
 from flower_cl.errors import SetupError, listing
 from flower_cl.learners.introspection import is_fitted
 from flower_cl.learners.sources import as_learner, instantiate, needs_sizes
@@ -76,8 +77,8 @@ def _task(party: Party) -> str:
     task = named_task(party)
     if task is None:
         return ""
-    kind = TASKS[task]()
-    names = [name for name in offered_outputs(party, kind) if isinstance(name, str)]
+    train = holdings_of(party).train
+    names = () if train is None or are_observations(train.labels) else names_of(train.labels)
     return f". Its task is {task}" + (f", with {listing(names, most=4)}" if names else "")
 
 
