@@ -112,11 +112,14 @@ def test_an_older_run_is_used_only_with_the_reason(source, rows, why):
     assert older.name in used
 
 
-def test_a_site_with_only_an_unfinished_run_has_no_model():
+def test_an_only_run_that_is_unfinished_has_no_model_until_the_site_finishes_it():
     train(["a", "b"], interrupt)
-    done = cli("predict", "site.toml", "rows.csv")
+    done = cli("predict", "state", "rows.csv")
     assert done.exit_code == 1
     assert "holds no trained model" in done.stderr
+    said, notes = predict()
+    assert said == ["a", "b"]
+    assert "finished it from its checkpoint" in notes
 
 
 def test_a_state_folder_of_two_parties_asks_which():
