@@ -1,5 +1,6 @@
 """Warnings that a party should read before it trusts its gain."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -40,7 +41,10 @@ def is_off(own: Assessment, target: Target) -> bool:
         return False
     if "together" not in target.predicted:
         return False
-    error = target.error * strictness(len(own.columns)) if own.columns else target.error
+    error = target.error
+    if own.columns:  # among many, some column's train rows are always a little unlike the test's
+        of_train = target.spread / math.sqrt(target.train or own.rows.get("train") or math.inf)
+        error = math.hypot(error, of_train) * strictness(len(own.columns))
     return own.kind.is_off(target.true, target.predicted, target.spread, error)
 
 

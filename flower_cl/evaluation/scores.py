@@ -139,7 +139,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
         text["95% interval"] = [written_interval(low, high, places) for low, high in ends]
         text["change"] = table["change"].fillna("-").mask(doubted(table), "gained, with warnings")
     if "own_gain" in table:
-        text["gain on own"] = [written(gain, places, "+") for gain in table["own_gain"]]
+        text["own gain"] = [written(gain, places, "+") for gain in table["own_gain"]]
     if table["standalone"].notna().any():
         text["standalone"] = [written(score, places) for score in table["standalone"]]
     return text

@@ -230,8 +230,9 @@ def _own_and_new(table: pd.DataFrame, word: str) -> str:
         before, after = (written(compared[x].mean(), places) for x in ("own_alone", "own_together"))
         text = f" On a party's own {word}s it went from {before} to {after}"
         counts = Counter(compared["own_change"])
-        clear = [f"{counts[x]} {x}" for x in (Change.GAINED, Change.LOST) if counts[x]]
-        text += f": {' and '.join(clear)}." if clear else ", which is no clear change for any."
+        nouns = {Change.GAINED: "gain", Change.LOST: "loss"}
+        clear = [f"a clear {noun} for {counts[x]}" for x, noun in nouns.items() if counts[x]]
+        text += f", with {' and '.join(clear) or 'no clear change for any'}."
     learned = written(table["new_together"].mean(), places)
     return f"{text} On the {word}s that it never had, it is {learned} together."
 

@@ -74,12 +74,12 @@ def test_a_run_with_several_labels_is_shown_label_by_label(capsys):
     assert result.gains["own_gain"]["north"] == pytest.approx(north["gain"][:2].mean())
 
     show_results([result.summary], Path("run"))
-    assert "gain on own" in capsys.readouterr().out
+    assert "own gain" in capsys.readouterr().out
     for page in Page("run/report.html"), own_page():
         assert NASTY in page.text
         assert "script" not in page.tags
         assert "own labels it went from" in page.words
-        assert f"On the labels that it never had 0.500 {expected[2]:.3f}" in page.words
+        assert f"On the labels that it never had 0.500{expected[2]:.3f}" in page.words
 
 
 def test_a_mean_loss_over_several_numbers_comes_with_a_warning():
@@ -144,7 +144,7 @@ def test_a_gain_on_new_labels_does_not_hide_a_loss_on_its_own():
     assert lost(table)["north"]
     assert as_text(table).loc["north", "change"] == "gained, with warnings"
     verdict = Verdict.of(table, summary, {"north": own})
-    assert f"to {own.own_score.together:.3f}: 1 lost." in verdict.answer
+    assert f"to {own.own_score.together:.3f}, with a clear loss for 1." in verdict.answer
     assert verdict.alarms[0].startswith("'north' lost on its own labels, in AUC")
 
     at_coordinator = Verdict.of(standings([summary]), summary, {})
