@@ -37,12 +37,27 @@ def decision_in_words(party: str, decision: Decision) -> str:
         "no clear change": f"saw no clear change, and took {taken}",
         "kept its own": "kept its own model",
     }
+    if decision.columns:  # each has a model of its own choice
+        openings["no clear change"] = "saw no clear change"
     sentences = [f"{party!r} {openings[decision.verdict]}: {decision.why}."]
     for fault, text in FAULTS.items():
         peers = [name for name, found in decision.left_out.items() if found == fault]
         if peers:
             sentences.append(f"It left out {listing(peers)}, whose predictions {text}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_left_out_of_some(decision)])
+
+
+def _left_out_of_some(decision: Decision) -> Iterator[str]:
+    """A sentence for each of the first few peers that it left out of only some columns."""
+    found: dict[tuple[str, Fault], list[str]] = {}
+    for name, column in decision.columns.items():
+        for peer, fault in column.left_out.items():
+            if peer not in decision.left_out:
+                found.setdefault((peer, fault), []).append(name)
+    for (peer, fault), names in list(found.items())[:MOST_OF_A_KIND]:
+        yield f"For {listing(names, most=3)} it left out {peer!r}, whose predictions {FAULTS[fault]}."
+    if others := dict.fromkeys(peer for peer, _ in list(found)[MOST_OF_A_KIND:]):
+        yield f"It left {listing(others)} out of some columns too."
 
 
 def decision_lines(table: pd.DataFrame, assessments: Mapping[str, Assessment]) -> list[str]:

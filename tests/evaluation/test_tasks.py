@@ -19,7 +19,7 @@ from flower_cl.evaluation.columns import by_label, clearly_lost
 from flower_cl.evaluation.report.own_page import write_own_report
 from flower_cl.evaluation.scores import as_text, lost, standings
 from flower_cl.evaluation.statement import Statement
-from flower_cl.evaluation.verdict import Verdict
+from flower_cl.evaluation.verdict import Verdict, decision_in_words
 from flower_cl.metrics.assessment import Assessment, Decision, LabelColumn, Score, ScoredRows
 from flower_cl.metrics.figures import figures_of
 from flower_cl.metrics.scoring import Metric
@@ -172,6 +172,19 @@ def test_a_page_of_many_labels_begins_with_the_least_gain_and_has_them_all():
     assert "Its model tag0yes" in words
     assert "The other labels (10)" in words
     assert all(f"tag{place}no" in words for place in range(1, 40))
+
+
+def test_a_peer_that_was_left_out_of_one_label_is_named_with_it():
+    everywhere = {"east": "unrelated"}
+    columns = {
+        "a": Decision(verdict="no clear change", why="", left_out=everywhere),
+        "b": Decision(verdict="kept its own", why="", left_out=everywhere | {"west": "reversed"}),
+    }
+    decision = Decision(verdict="no clear change", why="so", left_out=everywhere, columns=columns)
+    text = decision_in_words("north", decision)
+    assert text.startswith("'north' saw no clear change: so. It left out 'east', whose")
+    assert "For 'b' it left out 'west', whose predictions run against its labels" in text
+    assert text.count("east") == 1
 
 
 def test_seeds_are_averaged_label_by_label():

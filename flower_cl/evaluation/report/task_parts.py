@@ -90,7 +90,7 @@ and of those that learned it only from their peers.</p>
 
 {% macro survival_curves(diagram) %}
 <figure><figcaption>Survival by risk, {{ diagram.model }}</figcaption>
-<svg class="diagram quiet" viewBox="-27 -6 139 126" role="img"
+<svg class="diagram quiet" viewBox="-27 -6 139 126" font-size="5.5" role="img"
      aria-label="observed and predicted survival against time, {{ diagram.model }}">
 {% for place, label in diagram.across %}
 <path d="M{{ place }} 0v100" stroke="#eaeef2" stroke-width=".5"/>
@@ -116,7 +116,7 @@ and of those that learned it only from their peers.</p>
 <p class="note">{% for group in diagram.groups %}
 <span style="color: {{ group.colour }}">●</span>&nbsp;{{ group.risk }}
 ({{ group.rows|count }}&nbsp;rows){{ "." if loop.last else "," }}
-{% endfor %}Solid: observed. Dashed: predicted.</p></figure>
+{% endfor %}<br>Solid: observed. Dashed: predicted.</p></figure>
 {% endmacro %}
 
 {% macro details(card) %}
@@ -128,8 +128,10 @@ and of those that learned it only from their peers.</p>
 {% elif card.targets %}{{ parts.mean(card) }}{% endif %}
 </div>
 {% if card.diagram %}{{ parts.reliability(card.diagram) }}{% endif %}
-{% for diagram in card.curves %}{{ survival_curves(diagram) }}{% endfor %}
 </div>
+{% if card.curves %}
+<div class="beside">{% for diagram in card.curves %}{{ survival_curves(diagram) }}{% endfor %}</div>
+{% endif %}
 {% endmacro %}
 
 {% macro how_to_read(kind) %}

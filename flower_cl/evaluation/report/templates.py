@@ -54,12 +54,13 @@ h3 + p { margin-top: .25rem }
 .grid { display: grid; gap: 1rem 2.5rem; align-items: start;
         grid-template-columns: repeat(auto-fill, minmax(min(100%, 26rem), 1fr)) }
 .beside { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem }
+.beside + .beside { margin-top: 1.25rem }
 .beside > div { flex: 1 1 min-content; min-width: 0 }
 .beside > figure { flex: 0 1 18rem }
 figure { margin: 0 }
 figcaption { font-weight: 600; font-size: .9rem }
 img { width: 100%; max-width: 34rem }
-.diagram { width: 100%; max-width: 19rem; font-size: 5.5px }
+.diagram { width: 100%; max-width: 19rem }
 .diagram text { fill: currentColor }
 .reach { width: 100%; min-width: 8rem; height: 1rem; overflow: visible; vertical-align: middle }
 .bar { height: .8rem; background: currentColor }
@@ -203,7 +204,7 @@ Always {{ kind.words.baseline }}
 <figure><figcaption>Reliability:
 {% for model in diagram.lines %} <span class="{{ model }}">●</span> {{ model }}{% endfor %}
 </figcaption>
-<svg class="diagram quiet" viewBox="-27 -6 139 126" role="img"
+<svg class="diagram quiet" viewBox="-27 -6 139 126" font-size="5.5" role="img"
      aria-label="{{ diagram.up }} against {{ diagram.across }}">
 {% for place, label in diagram.ticks %}
 <path d="M{{ place }} 0v100M0 {{ 100 - place }}h100" stroke="#eaeef2" stroke-width=".5"/>
@@ -330,7 +331,8 @@ The interval comes from redrawing the scored rows, and scoring both models on ea
 
 {% if "new_together" in filled %}
 {% set word = kind.words.column %}
-<h2>Its own {{ word }}s, and those that it never had</h2>
+<h2>A party's own {{ word }}s, and those that it never had</h2>
+<p class="quiet">The mean {{ summary.metric|metric_title }} over each kind.</p>
 {% call parts.folded(parties, "Each party's scores") %}
 <div class="scrolls"><table class="numbers">
 <tr><th>Party<th>Its own, alone<th>Its own, together<th>Gain<th class="ends">95% interval<th>
