@@ -257,7 +257,7 @@ def _earlier_run(proposal: Approval) -> list[str]:
 def _survey(proposal: Approval, disclosure: Disclosure) -> list[str]:
     if not (proposal.synthetic and METHODS[proposal.terms.method].synthetic_pool):
         return []
-    by_class = ", for each class" if disclosure.class_counts else ""
+    by_class = ", for each class" if disclosure.class_counts and _kind(proposal).has_classes else ""
     return [
         "STATISTICS OF ITS OWN ROWS, from which a synthetic pool is drawn: each column's common "
         f"categories and histogram, and means and covariances{by_class}. They have no noise, so "

@@ -55,7 +55,8 @@ def _left_out_of_some(decision: Decision) -> Iterator[str]:
             if peer not in decision.left_out:
                 found.setdefault((peer, fault), []).append(name)
     for (peer, fault), names in list(found.items())[:MOST_OF_A_KIND]:
-        yield f"For {listing(names, most=3)} it left out {peer!r}, whose predictions {FAULTS[fault]}."
+        columns = listing(names, most=3)
+        yield f"For {columns} it left out {peer!r}, whose predictions {FAULTS[fault]}."
     if others := dict.fromkeys(peer for peer, _ in list(found)[MOST_OF_A_KIND:]):
         yield f"It left {listing(others)} out of some columns too."
 
