@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from flower_cl.migrations.models import assessment_record
 from flower_cl.storage.files import RESTORE, Files, from_json, source_of, to_json
 from flower_cl.tasks import TASKS, TaskName
 from flower_cl.tasks.base import TaskKind
+
+Risk: TypeAlias = Literal["low", "middle", "high"]
 
 
 class _Record(BaseModel):
@@ -96,7 +98,7 @@ class RiskGroup(_Record):
     ``observed`` is the Kaplan-Meier estimate, and ends where the group's follow-up does.
     """
 
-    risk: Literal["low", "middle", "high"]
+    risk: Risk
     rows: int
     observed: list[float]
     predicted: list[float]

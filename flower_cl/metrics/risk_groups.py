@@ -4,18 +4,18 @@ They are at the run's times only, so no row's own time is among them.
 """
 
 import math
-from typing import Any, Final
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flower_cl.core.arrays import Floats
-from flower_cl.metrics.assessment import Curves, RiskGroup, ScoredRows, Target, bins_of
+from flower_cl.metrics.assessment import Curves, Risk, RiskGroup, ScoredRows, Target, bins_of
 from flower_cl.metrics.censored import kaplan_meier
 from flower_cl.metrics.scoring import Metric
 from flower_cl.tasks.base import TaskKind
 
-RISKS: Final = ("low", "middle", "high")
+RISKS: tuple[Risk, ...] = get_args(Risk)
 FEWEST_IN_A_GROUP = 5
 
 
