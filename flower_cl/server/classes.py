@@ -19,7 +19,7 @@ from flower_cl.data.labels import (
 from flower_cl.data.tables.reader import as_text
 from flower_cl.errors import SetupError, listing
 from flower_cl.protocol.replies import Profile
-from flower_cl.tasks import TASKS, common_task, goes_with
+from flower_cl.tasks import DEFAULT_TASK, TASKS, common_task, goes_with
 from flower_cl.tasks.base import TaskKind
 
 Coding: TypeAlias = frozenset[Key]
@@ -46,7 +46,7 @@ def agreed_task(profiles: Mapping[str, Profile], stated: str | None) -> str:
         if profile.task not in {None, task} or (profile.task is None and profile.classes):
             others = f"that of {listing(have)}" if have else "the strategy's"
             raise SetupError(
-                f"The task of {name!r} is {profile.task or 'classification'}, but {others} is "
+                f"The task of {name!r} is {profile.task or DEFAULT_TASK}, but {others} is "
                 f'{task}. If its labels are of that task too, give it task = "{task}".'
             )
     if not goes_with(stated, task):
