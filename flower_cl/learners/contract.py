@@ -185,7 +185,7 @@ class _SurvivalTrial(_Trial):
 
     def soft_targets(self) -> Floats:
         hazards = np.outer(1 / (1 + self.codes), np.array(self.task.classes, float))
-        return np.exp(-hazards).astype(np.float32)
+        return np.asarray(np.exp(-hazards), np.float32)
 
     def checks_of_its_task(self) -> list[Callable[[], bool]]:
         return [self.learns_from_curves]

@@ -1,6 +1,7 @@
 """Estimators for several labels and several numbers a row."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMRegressor
@@ -20,7 +21,7 @@ from sklearn.linear_model import (
     Ridge,
     SGDClassifier,
 )
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import get_scorer, r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import (
@@ -36,12 +37,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR, LinearSVC
 from xgboost import XGBClassifier, XGBRegressor
 
+from flower_cl import Party, check_learner
+from flower_cl.client.pretrained import pretrained_model
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
 from flower_cl.learners.model import Model, by_column
 from flower_cl.learners.preferences import class_weights, quantiles_of
 from flower_cl.learners.pretrained import mapped_to_task
+from flower_cl.learners.sklearn.columns import ColumnsLearner
 from flower_cl.tasks import Task
 
 RANDOM = np.random.default_rng(0)
@@ -174,6 +178,37 @@ def test_a_model_chosen_by_column_is_saved_and_moves_to_more_columns():
     outputs = Model.restore(wider.dump()).outputs(ROWS)
     assert np.allclose(outputs[:, [3, 2, 0]], wanted, atol=1e-6)
     assert np.isnan(outputs[:, 1]).all()
+
+
+def test_a_model_scores_tables_by_name_and_arrays_in_order():
+    model = trained(LogisticRegression(C=0.01), LABELS)
+    right = model.predict(ROWS) == LABELS
+    assert model.score(ROWS, LABELS) == pytest.approx(right.mean())
+    assert model.score(ROWS, pd.DataFrame({"C": LABELS[:, 2]})) == pytest.approx(right[:, 2].mean())
+    assert get_scorer("roc_auc")(model, ROWS, LABELS) > 0.99
+    with pytest.raises(SetupError, match="some of those names"):
+        model.score(ROWS, LABELS[:, :2])
+
+
+def test_a_pretrained_model_is_refused_unless_it_is_to_be_fitted_anew():
+    fitted = Ridge().fit(ROWS, NUMBERS)
+
+    def found(**settings):
+        party = Party("north", fitted, train=(ROWS, NUMBERS), **settings)
+        return pretrained_model(party, task("multi-output"))
+
+    with pytest.raises(SetupError, match="trained = false"):
+        found()
+    assert found(trained=False) is None
+
+
+def test_a_learner_that_takes_a_gap_for_a_no_breaks_the_contract():
+    class Careless(ColumnsLearner):
+        def learn(self, rows, targets, weights):
+            super().learn(rows, np.nan_to_num(targets), weights)
+
+    with pytest.raises(AssertionError, match="passes over missing labels"):
+        check_learner(Careless(LogisticRegression()), task="multi-label")
 
 
 def test_class_weights_are_read_for_each_label():

@@ -8,11 +8,16 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sksurv.ensemble import GradientBoostingSurvivalAnalysis, RandomSurvivalForest
+from sksurv.ensemble import (
+    ComponentwiseGradientBoostingSurvivalAnalysis,
+    GradientBoostingSurvivalAnalysis,
+    RandomSurvivalForest,
+)
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis, IPCRidge
 from sksurv.svm import FastSurvivalSVM
 from xgboost import XGBRegressor
 
+from flower_cl import check_learner
 from flower_cl.data.records import observations_of
 from flower_cl.errors import SetupError
 from flower_cl.learners.model import Model
@@ -103,6 +108,10 @@ def test_a_cox_model_with_no_solution_gets_a_penalty():
     with pytest.warns(UserWarning, match="alpha=1.0"):
         model = trained(CoxPHSurvivalAnalysis(), OWN[:100], rows)
     assert model.score(rows, LABELS) > 0.68
+
+
+def test_componentwise_boosting_keeps_the_contract():
+    check_learner(ComponentwiseGradientBoostingSurvivalAnalysis(n_estimators=10), task="survival")
 
 
 def test_it_moves_to_other_times():

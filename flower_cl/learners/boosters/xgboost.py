@@ -72,7 +72,7 @@ class XGBoost(Booster):
     def survival_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
         """The times, which are negative where they are censored. So none may be 0."""
         times = np.maximum(labels["time"], labels["time"].max() * 1e-9)
-        return np.where(labels["event"], times, -times)
+        return np.asarray(np.where(labels["event"], times, -times))
 
     def fit(self, rows: PlainRows, answers: NDArray[Any], arguments: dict[str, Any]) -> None:
         """Fit it. An AFT model needs bounds for each time, which only ``xgboost.train`` takes."""
@@ -94,7 +94,7 @@ class XGBoost(Booster):
             )
 
         weights = arguments.get("sample_weight_eval_set", [None])[0]
-        held_out = [matrix(*pair, weights) for pair in arguments.get("eval_set", ())]
+        held_out = [matrix(x, times, weights) for x, times in arguments.get("eval_set", ())]
         trained = xgboost.train(
             estimator.get_xgb_params(),
             matrix(rows, answers, arguments.get("sample_weight")),

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
-from flower_cl.core.arrays import Floats, PlainRows
+from flower_cl.core.arrays import Floats, Ints, PlainRows
 from flower_cl.core.seeds import stream
 from flower_cl.data.labels import Label
 from flower_cl.data.records import observations_of
 from flower_cl.learners.boosters import adapter_of, booster_of
-from flower_cl.learners.introspection import change, last_step
+from flower_cl.learners.introspection import change, last_step, parts_of
 from flower_cl.learners.sklearn import stopping
 from flower_cl.learners.sklearn.examples import Examples
 from flower_cl.learners.sklearn.fit import Fit, Fitted
@@ -28,7 +28,7 @@ HAZARDS_AT_EVENTS = (0.307, 1.693)
 """A curve's stand-in events come when it has gathered so much hazard: on average, the earlier half
 of its events do at the first, and the later half at the second."""
 STEPS_IN_DOUBLING = 6
-"""Their times are rounded, since a survival tree keeps a number for each distinct time and node."""
+"""Their times are rounded, since a survival tree's work grows with the distinct times."""
 MOST_DOUBLINGS = 10
 """One that is so many doublings beyond the run's last time is censored there."""
 REMEDIES: dict[str, dict[str, float]] = {
@@ -93,9 +93,9 @@ class SurvivalFit(Fit):
     def _forms(self, targets: Floats, weights: Floats) -> Iterator[tuple[Examples, list[Label]]]:
         kind = self._kind
         own, events, times = kind.observed(targets)
-        copies = len(HAZARDS_AT_EVENTS)
-        # With no weights, the party's rows keep their share by being repeated too.
-        repeats = copies if self._weight_name is None and not own.all() and not self._folds else 1
+        copies = 1 if own.all() else len(HAZARDS_AT_EVENTS)
+        # The party's rows count as much as a curve's events together: by weight, or by repeats.
+        repeats = copies if self._weight_name is None and not self._folds else 1
         labels = np.concatenate(
             [
                 observations_of(events, times).repeat(repeats),
@@ -108,8 +108,14 @@ class SurvivalFit(Fit):
         if not own.all() and "CoxnetSurvivalAnalysis" in ancestors_of(predictor_of(self.blank)):
             # With many tied times it misjudges its deviance, and stops at the start of its path.
             labels["time"] *= 1 + 1e-6 * stream(self.task.seed, "ties").random(len(labels))
-        shares = np.where(own, weights / repeats, weights / copies)
+        shares = np.where(own, weights * (copies // repeats), weights)
         yield Examples(positions, self._as_answers(labels), shares[positions]), []
+
+    def _configure(self, fresh: Any, examples: Examples, known: Ints) -> None:
+        super()._configure(fresh, examples, known)
+        for part in parts_of(fresh).values():
+            if getattr(part, "low_memory", None) is False:
+                change(part, {"low_memory": True})  # a tree would keep a whole curve in each node
 
     def _as_answers(self, labels: NDArray[Any]) -> NDArray[Any]:
         times = np.maximum(labels["time"] / self.unit, self.earliest)

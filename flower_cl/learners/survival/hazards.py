@@ -113,4 +113,5 @@ def _breslow(observed: Observed, weights: Floats, ratios: Floats, ends: Floats) 
     times, place = np.unique(observed.times, return_inverse=True)
     at_risk = np.bincount(place, weights * ratios)[::-1].cumsum()[::-1]
     jumps = np.bincount(place, weights * observed.events) / at_risk.clip(min=1e-300)
-    return np.bincount(np.searchsorted(ends, times), jumps, len(ends))[: len(ends)]
+    sums = np.bincount(np.searchsorted(ends, times), jumps, len(ends))
+    return np.asarray(sums[: len(ends)], np.float64)

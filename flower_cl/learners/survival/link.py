@@ -50,7 +50,7 @@ def on_a_line(scores: Any, offset: float | None) -> NDArray[np.float64]:
     values = np.asarray(scores, np.float64).ravel()
     if offset is None:
         return values
-    return np.log(values.clip(0, np.finfo(np.float64).max) + offset)
+    return np.asarray(np.log(values.clip(0, np.finfo(np.float64).max) + offset))
 
 
 def shares_passed(ends: Any, times: Any) -> NDArray[np.float64]:
