@@ -240,5 +240,6 @@ def _lone_classes(profiles: Mapping[str, Profile]) -> dict[str, list[Any]]:
     lone = {
         name: [label for label in profile.classes if holders[label_key(label)] == 1]
         for name, profile in profiles.items()
+        if profile.task is None  # it is usual for label columns to differ
     }
     return {name: classes for name, classes in lone.items() if classes}
