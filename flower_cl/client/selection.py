@@ -104,6 +104,8 @@ class Comparison:
         if must_be_clear and errors < CLEAR:
             return kept(f"{why}, and a pretrained model is given up only for a clearly better one")
         is_worse = in_error < min(least - 1, WORSE) or (lead.errors < -CLEAR and not unseen)
+        if self._hedges and not (must_be_clear or is_worse) and -CLEAR < errors < least:
+            return Decision(verdict="no clear change", why=why, averaged=can_average)
         if not must_be_clear and (is_worse or errors < least):
             if lead.errors < 0:
                 return kept(why)
@@ -113,6 +115,14 @@ class Comparison:
         if is_clear:
             return Decision(verdict="gained", why=why)
         return Decision(verdict="no clear change", why=why, averaged=averages)
+
+    @property
+    def _hedges(self) -> bool:
+        """Whether a model for the pool that is a little behind is averaged, and not given up.
+
+        Some of many columns fall behind by chance, as does a model that a few events judge.
+        """
+        return self.model.task.kind.names_outputs and self.pool_mix is not None
 
     def final_calibration(self) -> Calibration | None:
         """The calibration with the owner's class weights, as far as those moved its model alone.

@@ -170,7 +170,8 @@ class Survival(TaskKind):
         return [int(self.observed(targets).events.sum())] * self.outputs
 
     def shares(self, outputs: Floats) -> Floats:
-        return np.full((*outputs.shape[:-2], self.outputs), 1 / self.outputs)
+        *senders, _, times = outputs.shape
+        return np.full((*senders, times), 1 / times)
 
     def fold_strata(self, labels: Labels) -> Ints:
         return np.asarray(labels["event"], np.intp)

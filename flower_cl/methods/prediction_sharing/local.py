@@ -18,7 +18,7 @@ from flower_cl.data.rows import Rows
 from flower_cl.errors import SetupError
 from flower_cl.learners.base import can_step
 from flower_cl.learners.calibration import Calibration
-from flower_cl.learners.model import Model, averaged, with_calibration, with_context
+from flower_cl.learners.model import Model, averaged, by_column, with_calibration, with_context
 from flower_cl.learners.preferences import threshold_of
 from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.alone import Alone
@@ -370,8 +370,17 @@ class PredictionModel(LocalModel[PredictionConfig]):
         return None if model is None else model.outputs(rows)
 
     def _sending_model(self) -> Model | None:
-        """The model whose predictions are sent."""
-        return self.model
+        """The model whose predictions are sent.
+
+        A quantile model misses its pseudo-labels on one side, which would add up over the
+        rounds. So such a party goes on sending what it learned alone, where it has that.
+        """
+        if not self.trainer.pseudo_labels or stated_quantiles(self.model) is None:
+            return self.model
+        alone = self.alone.before_peers()
+        if isinstance(self.config.kind, ByColumn):
+            return by_column(self.model, alone, [1.0] * self.config.width)
+        return alone
 
     def _self_report(self) -> Predictions:
         """The score and the class counts that the party sends beside its predictions."""

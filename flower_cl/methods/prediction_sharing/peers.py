@@ -131,7 +131,7 @@ def _by_own_labels(
     likeness: Floats = np.ones(len(fit))
     if not probe.for_own:  # a peer of other classes may fit the rest of the pool
         likeness = maths.likeness(heard.class_counts, probe.targets.mean(axis=0))
-    least = LEAST_FIT * max(standard.item(), 0) * likeness
+    least = maths.strictness * LEAST_FIT * max(standard.item(), 0) * likeness
 
     faults = faults.copy()
     faults[(fit - STANDARD_ERRORS * error > least) & (faults != "omits")] = None
@@ -174,7 +174,7 @@ def _by_each_other(heard: Heard, gamma: float, is_own: Mask, faults: Faults) -> 
         is_known = (usual > 0.5) & (np.sum(knows[kept] > 0.5, axis=0) >= FEWEST_KNOWING)
         is_omitted = is_known & (knows > 0.4) & (agreement < OMITTED * usual)
         usual_mix = normalise(np.median(normalise(heard.class_counts[kept]), axis=0))
-        least = LEAST_AGREEMENT * maths.likeness(heard.class_counts, usual_mix)
+        least = maths.strictness * LEAST_AGREEMENT * maths.likeness(heard.class_counts, usual_mix)
 
         found = faults.copy()
         is_open = ~faults.astype(bool) & ~is_own

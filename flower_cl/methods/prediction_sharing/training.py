@@ -22,7 +22,7 @@ from flower_cl.methods.prediction_sharing import paper
 from flower_cl.methods.prediction_sharing.by_task import MATHS
 from flower_cl.methods.prediction_sharing.by_task.base import TaskMaths
 from flower_cl.methods.prediction_sharing.messages import PredictionConfig
-from flower_cl.methods.prediction_sharing.quantiles import stated_quantiles
+from flower_cl.methods.prediction_sharing.quantiles import scattered
 from flower_cl.methods.prediction_sharing.schedule import (
     last_scored_step,
     learning_rate_scale,
@@ -240,21 +240,8 @@ class Trainer:
     # Updates of the model. Each takes encoded pool rows, and adds the party's own.
 
     def _fit(self, inputs: Inputs, targets: Floats) -> None:
-        """Fit until done. A quantile model is fitted twice.
-
-        Its pseudo-labels are the quantile already, but its loss takes it above or below most of
-        them, and further in each round. So they are moved back by as much as a first fit missed.
-        """
-        self._fit_once(inputs, targets)
-        quantiles = stated_quantiles(self.model)
-        if quantiles is not None:
-            learner = self.model.learner
-            misses = np.ma.masked_invalid(learner.predict(inputs_for(learner, inputs)) - targets)
-            is_quantile = [level is not None for level in quantiles]
-            self._fit_once(inputs, targets - misses.mean(axis=0).filled(0) * is_quantile)
-
-    def _fit_once(self, inputs: Inputs, targets: Floats) -> None:
         weights = row_weights(targets, self._config)
+        targets = scattered(targets, self.model)
         if self._own is None:
             learn_own(self.model, inputs, targets, weights)
             return

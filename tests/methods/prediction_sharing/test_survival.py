@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
-from flower_cl import Party, PredictionSharing, simulate
+from flower_cl import Disclosure, Party, PredictionSharing, simulate
 from flower_cl.data.records import observations_of
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.tasks.survival import Survival, concordance
@@ -24,10 +24,10 @@ def observed(rows, follow_up=20.0):
     return observations_of(ENDS[rows] < follow_up, np.minimum(ENDS[rows], follow_up))
 
 
-def party(number, size=40, follow_up=20.0, sign=1):
+def party(number, size=40, follow_up=20.0, sign=1, **more):
     own = slice(100 * number, 100 * number + size)
     train = (sign * ROWS[own], observed(own, follow_up))
-    return Party(f"p{number}", CoxPHSurvivalAnalysis(alpha=1.0), train, serves="pool")
+    return Party(f"p{number}", CoxPHSurvivalAnalysis(alpha=1.0), train, serves="pool", **more)
 
 
 def run(parties, rounds=2, more=None, **settings):
@@ -74,7 +74,8 @@ def test_with_no_events_anywhere_the_curves_stay_at_one():
 
 @pytest.mark.parametrize("exchange", ["sealed", "summed"])
 def test_small_regions_learn_from_the_others(exchange):
-    parties = [party(0, 100), party(1, 100), party(2, 20, follow_up=2.0), party(3, 20, 1e-3)]
+    quiet = party(1, 100, disclosure=Disclosure(class_counts=False))
+    parties = [party(0, 100), quiet, party(2, 20, follow_up=2.0), party(3, 20, 1e-3)]
     parties.append(Party("new", CoxPHSurvivalAnalysis(alpha=1.0)))
     times = list(KIND.classes)
     result = run(parties, exchange=exchange, classes=times)

@@ -49,6 +49,7 @@ class TaskMaths(ABC):
     teacher_powers : the values of ``power`` that a party tries in ``from_scores``.
     teacher_ridges : the penalties on the auxiliary teacher's weights that a party tries.
     most_rows : a sender counts for at most this many times the rows that the median one claims.
+    strictness : a factor on the fit, and on the agreement, under which a peer is left out.
     score_weight : a factor on ``gamma``, where a class-wise sum goes by the reported scores.
     may_aim_off_centre : whether a model may miss on one side by design, as for a quantile.
     """
@@ -61,6 +62,7 @@ class TaskMaths(ABC):
     teacher_powers: ClassVar[tuple[float, ...]] = (1.0,)
     teacher_ridges: ClassVar[tuple[float, ...]] = (0.01, 0.1, 1.0)
     most_rows: ClassVar[float] = 1.0
+    strictness: ClassVar[float] = 1.0
     score_weight: ClassVar[float] = 1.0
 
     # Combining predictions

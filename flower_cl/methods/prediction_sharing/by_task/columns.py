@@ -64,7 +64,7 @@ class OfLabels(OfColumns):
     little_change = 0.02
     feedback = 1.0
     may_aim_off_centre = False
-    teacher_ridges = (0.1, 1.0, 3.0)
+    pool_penalty = OfProbabilities.pool_penalty
 
     def telling_share(self, kind: TaskKind, labels: Labels) -> float:
         """That of the rarer value, in the column in which it is rarest."""

@@ -33,10 +33,11 @@ class OfCurves(OfNumbers):
     """Senders count by their events, and are rated by how their risks order a party's own rows."""
 
     little_change = 0.01
-    score_per_fit = 0.15  # a fit to a few events says little
+    score_per_fit = 0.1  # a fit to a few events says little
     may_aim_off_centre = False
     teacher_ridges = (1.0, 3.0, 10.0)
     most_rows = 3.0
+    strictness = 0.3
     score_weight = 0.2
 
     # Combining predictions
