@@ -192,11 +192,6 @@ def waiting_proposals(home: Path) -> list[Approval]:
     return [x for x in Approvals(home).read() if not x.answers]
 
 
-def answered_proposals(home: Path) -> list[Approval]:
-    """The proposals that the site's owner has approved or refused, oldest first."""
-    return [x for x in Approvals(home).read() if x.answers]
-
-
 def _user() -> str:
     """The account that runs the command or, under sudo, the one that called it."""
     try:

@@ -7,7 +7,7 @@ import pytest
 from flwr.clientapp import ClientApp
 
 from flower_cl import PredictionSharing, PrivateSharing, RunError
-from flower_cl.client.approval import Approvals, answered_proposals, waiting_proposals
+from flower_cl.client.approval import Approvals, waiting_proposals
 from flower_cl.client.approval_text import in_words
 from flower_cl.client.handlers import Handler, register
 from flower_cl.exchange.members import Membership, new_private_key, parse_private_key
@@ -20,6 +20,10 @@ AT_ONCE = {"parties": ABC, "wait": 0}
 QUICK = {"block": 2, "teacher": False, "smooth": False, "calibrate": False, "keep_own": False}
 brief = partial(PredictionSharing, **AT_ONCE, **QUICK, rounds=2)
 private = partial(PrivateSharing, **AT_ONCE, classes=list(range(10)))
+
+
+def answered_proposals(home):
+    return [x for x in Approvals(home).read() if x.answers]
 
 
 class Owned(Wire):

@@ -18,7 +18,7 @@ from flower_cl import (
     RunError,
     load,
 )
-from flower_cl.client.approval import Approvals, answered_proposals, waiting_proposals
+from flower_cl.client.approval import Approvals, waiting_proposals
 from flower_cl.methods import METHODS
 from flower_cl.methods.prediction_sharing.messages import TrainRequest
 from flower_cl.methods.private_sharing.messages import ReserveRequest
@@ -27,7 +27,17 @@ from flower_cl.protocol.records import to_bytes
 from flower_cl.protocol.replies import Declined, Outcome
 from flower_cl.protocol.requests import Hello
 from flower_cl.storage.stores import FolderStore
-from tests.client.owners import ABC, AT_ONCE, STATE, Owned, brief, private, shown, sites
+from tests.client.owners import (
+    ABC,
+    AT_ONCE,
+    STATE,
+    Owned,
+    answered_proposals,
+    brief,
+    private,
+    shown,
+    sites,
+)
 from tests.methods.label_sharing.helpers import LightConsortium
 from tests.methods.mean_method import METHOD, MeanSharing
 from tests.surveys import clinics, numbers

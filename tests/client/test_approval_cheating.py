@@ -10,7 +10,6 @@ from flower_cl.client.approval import (
     MOST_REPEATS,
     MOST_WAITING,
     Approvals,
-    answered_proposals,
     waiting_proposals,
 )
 from flower_cl.methods.joint_scoring.messages import LevelOneRequest, ScoringConfig
@@ -38,7 +37,16 @@ from flower_cl.protocol.requests import (
 )
 from flower_cl.storage.stores import FolderStore
 from tests.cheats import Caller
-from tests.client.owners import ABC, AT_ONCE, STATE, Owned, brief, private, sites
+from tests.client.owners import (
+    ABC,
+    AT_ONCE,
+    STATE,
+    Owned,
+    answered_proposals,
+    brief,
+    private,
+    sites,
+)
 from tests.helpers import contents
 from tests.methods.label_sharing.helpers import LightConsortium
 

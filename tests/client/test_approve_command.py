@@ -8,13 +8,14 @@ import pytest
 from flwr.clientapp import ClientApp
 
 from flower_cl import EmbeddedGrid, apps
-from flower_cl.client.approval import Approvals, answered_proposals, waiting_proposals
+from flower_cl.client.approval import Approvals, waiting_proposals
 from flower_cl.client.handlers import Handler, register
 from flower_cl.protocol.proposal import Proposal
 from flower_cl.protocol.replies import Profile
 from flower_cl.protocol.requests import Hello
 from flower_cl.scenario.site import Site
 from tests.cheats import Caller
+from tests.client.owners import answered_proposals
 from tests.helpers import cli
 
 SITE = """name = "north"

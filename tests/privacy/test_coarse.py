@@ -20,7 +20,7 @@ from tests.soak import rebuilding
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
-OWN, PEER, POOL = rebuilding.rows_and_pool(600, seed=0)
+OWN, _, POOL = rebuilding.rows_and_pool(600, seed=0)
 QUICK = {"refit_rows": 50, "keep_own": False, "calibrate": False, "validation_share": 0.0}
 
 
