@@ -39,7 +39,7 @@ def run_demo(out: Path | None) -> None:
     ]
     output.print(
         f"{len(parties)} parties have {OWN_ROWS} labeled digits each, and share {len(pool):,} "
-        "unlabeled ones. Only predictions leave a party."
+        "unlabeled ones. No rows or models leave a party."
     )
     folder = out or new_folder("demo")
     with progress("round") as bar:

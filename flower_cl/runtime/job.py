@@ -1,5 +1,6 @@
 """A job: a strategy with its simulated parties, checked and ready for any engine."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,9 +17,11 @@ from flower_cl.core.settings import amended, is_stated
 from flower_cl.data.holdings import as_pair
 from flower_cl.data.identity import describe
 from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
+from flower_cl.data.label_tables import own_names
 from flower_cl.data.labels import check_not_sentences, label_values
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.records import names_of
+from flower_cl.data.tables.reader import name_key
 from flower_cl.errors import SetupError, listing
 from flower_cl.methods import ExchangeName
 from flower_cl.methods.label_sharing.strategy import LabelSharing
@@ -161,6 +164,8 @@ def _task_of(strategy: Collaboration, parties: Sequence[Party]) -> str:
     stated = strategy.task if isinstance(strategy, PredictionSharing) else DEFAULT_TASK
     named = {party.name: task for party in parties if (task := named_task(party))}
     if not named:
+        if stated is None:
+            _warn_if_targets_differ(parties)
         return stated or common_task([x.task or task_of_model(x) for x in parties])
     task = common_task([stated, *named.values()])
     if not isinstance(strategy, PredictionSharing):
@@ -173,6 +178,23 @@ def _task_of(strategy: Collaboration, parties: Sequence[Party]) -> str:
             f"The strategy's task is {stated}, but that of {listing(named)} is {task}."
         )
     return task
+
+
+def _warn_if_targets_differ(parties: Sequence[Party]) -> None:
+    """Warn if each party has one label column, and their names suggest different labels."""
+    pairs = [
+        x.train for x in parties if isinstance(x.train, tuple) and len(x.train) == 2 and not x.task
+    ]
+    names = {
+        name_key(name): name for pair in pairs for name in own_names(as_pair(pair, "train")[1])
+    }
+    if len(names) > 1:
+        warnings.warn(
+            f"The parties' labels are called {listing(names.values())}, and are taken for one and "
+            'the same. If they differ, set task = "multi-label" or "multi-output". If not, state '
+            "the task to silence this.",
+            stacklevel=2,
+        )
 
 
 def _with_shared(party: Party, shared: dict[str, Any]) -> Party:

@@ -133,6 +133,17 @@ def test_a_party_with_one_label_column_goes_along_in_a_simulation():
         Wire([*others, amended(c, test=None)]).start(brief(parties=ABC))
 
 
+def test_single_label_columns_of_different_names_get_a_warning_unless_the_task_is_stated():
+    singles = [
+        amended(x, train=(x.train[0], x.train[1].iloc[:, -1]), test=None)
+        for x in parties("multi-label")
+    ]
+    with pytest.warns(UserWarning, match="called 'y', 'x', and are taken for one"):
+        simulate(brief(rounds=0), singles)
+    result = simulate(brief(rounds=1, task="multi-label"), singles)
+    assert list(result.models["a"].classes_) == ["y", "x"]
+
+
 @pytest.mark.parametrize("engine", [simulate, lambda x, y: Wire(y).start(amended(x, parties=ABC))])
 def test_a_stated_task_that_the_labels_are_not_is_refused(engine):
     with pytest.raises(
