@@ -16,7 +16,7 @@ from flower_cl.core.limits import MAX_CLASSES
 from flower_cl.data.groups import Grouping, checked_groups
 from flower_cl.data.ids import Ids
 from flower_cl.data.kinds import as_pandas, as_rows, is_collection, open_labeled
-from flower_cl.data.label_tables import as_table, own_names, single_column, structured
+from flower_cl.data.label_tables import as_table, of_columns, own_names, single_column, structured
 from flower_cl.data.labels import are_labels, label_key, label_values
 from flower_cl.data.pairing import in_order_of
 from flower_cl.data.records import (
@@ -338,6 +338,8 @@ def as_pair(pair: Any, role: str) -> tuple[Any, Any]:
         )
     rows, labels = pair
     labels = as_pandas(labels)
+    if isinstance(labels, Mapping) and any(isinstance(x, pd.Series) for x in labels.values()):
+        labels = of_columns(labels, f"The labels of {role}")  # to be paired by their index
     if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
         labels = labels.iloc[:, 0]
     return rows, labels

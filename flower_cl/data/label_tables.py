@@ -78,7 +78,7 @@ def as_table(given: Any, source: str, *, one_too: bool = False) -> pd.DataFrame 
     if isinstance(given, np.ndarray) and names_of(given):
         return _checked(pd.DataFrame(given.ravel()), source)
     if isinstance(given, Mapping):
-        given = _of_columns(given, source)
+        given = of_columns(given, source)
     if isinstance(given, pd.DataFrame):
         is_plain = given.shape[1] == 1 and not one_too
         return as_table(given.iloc[:, 0], source) if is_plain else _checked(given, source)
@@ -99,7 +99,8 @@ def single_column(given: Any, source: str) -> Any:
     return given
 
 
-def _of_columns(columns: Mapping[Any, Any], source: str) -> pd.DataFrame:
+def of_columns(columns: Mapping[Any, Any], source: str) -> pd.DataFrame:
+    """Make a table of a mapping of columns. Any Series among them give it their index."""
     try:
         return pd.DataFrame(columns)
     except ValueError as error:

@@ -183,3 +183,8 @@ def test_doubtful_events_and_times_are_refused(events, times, problem):
 def test_other_labels_are_refused_by_name(given, problem):
     with pytest.raises(SetupError, match=problem):
         _ = held(given, task="classification").train
+
+
+def test_a_mapping_of_series_is_paired_with_the_rows_by_index():
+    backwards = {name: TAGS[name][::-1] for name in TAGS}
+    np.testing.assert_array_equal(cells(held(backwards).train.labels), GRID)
