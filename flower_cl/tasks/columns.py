@@ -90,6 +90,11 @@ class ByColumn(TaskKind):
                 f"The label columns of {listing(unnamed)} have no names, and differ from the "
                 "others'. Give each party its labels as a table with named columns."
             )
+        if unnamed and not all(str(name).isdecimal() for name in stated):
+            raise SetupError(
+                f"The label columns of {listing(unnamed)} have no names, so they can't be matched "
+                f"with {listing(stated)}. Give each party its labels as a table with named columns."
+            )
         names: dict[object, Label] = {}
         for name in (*stated, *(name for offer in offers.values() for name in offer)):
             names.setdefault(label_key(str(name)), str(name))

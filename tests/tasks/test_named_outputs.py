@@ -52,6 +52,8 @@ def test_columns_are_matched_by_name_and_unnamed_ones_must_be_alike():
     assert LABELS.counts(LABELS.targets(records_of({"b": [0, None, 1]}))) == [0, 2]
     with pytest.raises(SetupError, match="have no names"):
         LABELS.agreed({"x": ["0", "1"], "y": ["0", "1", "2"]}, [])
+    with pytest.raises(SetupError, match="have no names"):
+        LABELS.agreed({"x": ["0", "1"], "y": ["0", "1"]}, ["a", "b"])
 
 
 def test_the_mean_pseudo_observation_is_the_kaplan_meier_curve():
