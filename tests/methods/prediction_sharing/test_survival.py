@@ -102,3 +102,12 @@ def test_a_later_run_may_have_other_times(tmp_path):
     result = run([small], rounds=1, classes=[1, 3, 9, 12], **later)
     assert result.models["p2"].classes_.tolist() == [1, 3, 9, 12]
     assert c_index(result, "p2") > c_index(run([small], rounds=0), "p2") + 0.02
+
+
+@pytest.mark.parametrize("exchange", ["sealed", "summed"])
+def test_a_party_may_withhold_its_number_of_events(exchange):
+    train = (ROWS[:40], observed(slice(40)))
+    disclosure = Disclosure(class_counts=False)
+    quiet = Party("quiet", CoxPHSurvivalAnalysis(), train, disclosure=disclosure)
+    result = run([quiet, party(1), party(2)], rounds=1, exchange=exchange)
+    assert c_index(result, "quiet") > 0.6
