@@ -139,10 +139,13 @@ class Trial:
             return None  # the model took all the rows, so it needs more than a fold leaves
 
     def _as_they_are(self, scored_rows: Labeled) -> HeldOut:
+        trained = self._trainer.model.outputs(scored_rows.rows)
+        if self._pretrained is None and self._alone.train is None:
+            return HeldOut(scored_rows, trained, trained)  # with no model alone, it only calibrates
         alone = self._alone.on_validation
         if alone is None:
             alone = (self._pretrained or self._alone.before_peers()).outputs(scored_rows.rows)
-        return HeldOut(scored_rows, self._trainer.model.outputs(scored_rows.rows), alone)
+        return HeldOut(scored_rows, trained, alone)
 
     def _by_folds(self, small: Folds, large: Folds) -> HeldOut:
         """Train an out-of-fold model for each ``large`` fold, and one alone for each ``small`` one.

@@ -212,3 +212,13 @@ def test_a_change_in_any_one_column_is_something_to_learn():
     assert change(known, known, known) == 0
     assert change(known, known, known * [1, 2, 1]) == pytest.approx(2)
     assert change(known, known, np.nan_to_num(known)) == np.inf
+
+
+@pytest.mark.parametrize("columns", ["a", ["a", "b"]])
+def test_a_party_may_have_validation_rows_and_no_train_rows(columns):
+    labels = LABELS[columns].astype(int)
+    parties = [
+        Party("teacher", LogisticRegression(), (ROWS[:80], labels[:80])),
+        Party("new", LogisticRegression(), validation=(ROWS[100:140], labels[100:140])),
+    ]
+    assert run(parties).models["new"].score(ROWS[TEST], labels[TEST]) > 0.8
