@@ -27,6 +27,7 @@ from flower_cl.data.tables.reader import (
     Markers,
     Notation,
     as_text,
+    numbers_among,
     parse_number,
 )
 from flower_cl.errors import SetupError, listing
@@ -202,6 +203,7 @@ def _numbers(
                 f"{source}, column {cells.name!r}, row {row}: {cell!r:.60} can't be read. "
                 f"{_advice(cell, notation, remedy)}"
             )
+    numbers[np.isin(numbers, numbers_among(markers))] = np.nan  # pandas writes -999 as -999.0
     return numbers[codes]
 
 

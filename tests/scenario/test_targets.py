@@ -55,6 +55,12 @@ def test_a_files_own_format_holds_for_its_targets():
     np.testing.assert_array_equal(cells(held.train), [[1.5, NAN], [2000, 3]])
 
 
+def test_a_number_that_marks_a_gap_does_so_however_it_is_written():
+    table = "x,a,b\n1,1.5,-999.0\n2,-999,3\n"
+    (held,) = scenario(table, 'target = ["a", "b"]\nmissing = ["-999"]')
+    np.testing.assert_array_equal(cells(held.train), [[1.5, NAN], [NAN, 3]])
+
+
 def test_an_event_and_a_time_leave_a_feature_that_is_called_time():
     (held,) = scenario(PATIENTS, SURVIVAL)
     assert held.train.labels.tolist() == [(True, 30), (False, 8.5)]

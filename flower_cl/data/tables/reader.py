@@ -186,9 +186,9 @@ def _columns_to_read(
         if column.kind != "number" or dtype not in numeric
     }
     for markers in {column.missing for column in schema.values()}:
-        if markers and notation is None and _numbers_among(markers):
+        if markers and notation is None and numbers_among(markers):
             names = [name for name in schema.keys() - to_read if schema[name].missing == markers]
-            has_marker = table[names].isin(_numbers_among(markers)).any()
+            has_marker = table[names].isin(numbers_among(markers)).any()
             to_read.update(has_marker.index[has_marker])
     return [name for name in schema if name in to_read]
 
@@ -347,7 +347,7 @@ def _without_markers(cells: Cells, column: Column) -> Cells:
     if not column.missing or column.kind == "date":
         return cells
     if column.kind == "number":
-        markers: list[Any] = _numbers_among(column.missing)
+        markers: list[Any] = numbers_among(column.missing)
     else:
         markers = markers_in(cells, column.missing)
     if not markers:
@@ -358,7 +358,7 @@ def _without_markers(cells: Cells, column: Column) -> Cells:
 
 
 @lru_cache(maxsize=16)
-def _numbers_among(markers: Markers) -> list[float]:
+def numbers_among(markers: Markers) -> list[float]:
     """List the markers such as -999, which pandas reads as a number like any other."""
     numbers = [parse_number(marker, USUAL) for marker in sorted(markers)]
     return [number for number in numbers if not math.isnan(number)]
