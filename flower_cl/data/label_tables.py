@@ -27,6 +27,7 @@ from flower_cl.data.tables.reader import (
     Markers,
     Notation,
     as_text,
+    numbers_among,
     parse_number,
 )
 from flower_cl.errors import SetupError, listing
@@ -78,7 +79,7 @@ def as_table(given: Any, source: str, *, one_too: bool = False) -> pd.DataFrame 
     if isinstance(given, np.ndarray) and names_of(given):
         return _checked(pd.DataFrame(given.ravel()), source)
     if isinstance(given, Mapping):
-        given = _of_columns(given, source)
+        given = of_columns(given, source)
     if isinstance(given, pd.DataFrame):
         is_plain = given.shape[1] == 1 and not one_too
         return as_table(given.iloc[:, 0], source) if is_plain else _checked(given, source)
@@ -99,7 +100,8 @@ def single_column(given: Any, source: str) -> Any:
     return given
 
 
-def _of_columns(columns: Mapping[Any, Any], source: str) -> pd.DataFrame:
+def of_columns(columns: Mapping[Any, Any], source: str) -> pd.DataFrame:
+    """Make a table of a mapping of columns. Any Series among them give it their index."""
     try:
         return pd.DataFrame(columns)
     except ValueError as error:
@@ -201,6 +203,7 @@ def _numbers(
                 f"{source}, column {cells.name!r}, row {row}: {cell!r:.60} can't be read. "
                 f"{_advice(cell, notation, remedy)}"
             )
+    numbers[np.isin(numbers, numbers_among(markers))] = np.nan  # pandas writes -999 as -999.0
     return numbers[codes]
 
 
