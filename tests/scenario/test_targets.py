@@ -61,6 +61,14 @@ def test_a_number_that_marks_a_gap_does_so_however_it_is_written():
     np.testing.assert_array_equal(cells(held.train), [[1.5, NAN], [NAN, 3]])
 
 
+@pytest.mark.parametrize(("more", "labels"), [("", [1, 0]), ('not_missing = ["-9.0"]', [1, -9, 0])])
+def test_so_does_one_that_marks_a_single_label_as_missing(more, labels):
+    (held,) = scenario(
+        "x,y\n1,1.0\n2,-9.0\n3,-9\n4,0.0\n", f'target = "y"\nmissing = ["-9"]\n{more}'
+    )
+    assert held.train.labels.tolist() == labels
+
+
 def test_an_event_and_a_time_leave_a_feature_that_is_called_time():
     (held,) = scenario(PATIENTS, SURVIVAL)
     assert held.train.labels.tolist() == [(True, 30), (False, 8.5)]

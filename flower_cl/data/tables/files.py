@@ -14,7 +14,7 @@ from scipy import sparse
 
 from flower_cl.data.codes import AMBIGUITY_NOTE, ambiguity_of
 from flower_cl.data.kinds import as_rows
-from flower_cl.data.labels import codes_told_apart
+from flower_cl.data.labels import codes_told_apart, label_key
 from flower_cl.data.rows import Rows, Table
 from flower_cl.data.tables.cells import read_cells, text_of
 from flower_cl.data.tables.formats import TableFormat
@@ -33,6 +33,7 @@ from flower_cl.data.tables.reader import (
     find_column,
     finder,
     kind_of,
+    numbers_among,
 )
 from flower_cl.data.tables.targets import Target, columns_in, labeled_rows
 from flower_cl.errors import SetupError, listing, suggestion
@@ -225,7 +226,13 @@ def _labeled_rows(
 ) -> pd.DataFrame:
     markers = no_label_markers(form, classes)
     cells = table[target]
-    has_label = cells.isin(distinct_values(cells, markers))
+    labels = distinct_values(cells, markers)
+    if numbers := numbers_among(markers):  # pandas writes -999 as -999.0
+        kept = form.lifted_markers | as_markers(classes)
+        labels = labels[
+            [as_text(x) in kept or label_key(as_text(x)) not in numbers for x in labels]
+        ]
+    has_label = cells.isin(labels)
     if not has_label.any():
         raise SetupError(f"{path} has no rows with a label in {target!r}.{_hint(cells)}")
     left_out = cells[~has_label]
