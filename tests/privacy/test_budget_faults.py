@@ -402,7 +402,7 @@ def test_a_share_of_the_noise_is_never_sent_again_to_parties_that_it_cannot_chec
     Sites().run_votes()
     shutil.rmtree(next(Path("sites/b").glob("run-*")))
     unchecked = Sites([party(name, epsilon=9) for name in "abc"], consortium=False)
-    with pytest.raises(RunError, match="who is no member"):
+    with pytest.raises(RunError, match="not on its member list"):
         start_again(unchecked)
     assert {reply.code for _, reply in unchecked.exchanged(VoteRequest)} == {"stranger"}
 
