@@ -102,7 +102,8 @@ class SummedRounds:
         everyone = layout.split(total)
         if self.state.own.source == "peers" and not any(x.weights.any() for x in everyone):
             raise SetupError(
-                "No party has labels or a trained model, so there is nothing to learn."
+                "No party adds to the sum, so there is nothing to learn. One adds only if it has "
+                "labels or a trained model, and doesn't predict a quantile."
             )
         votes = np.zeros((self._rows, layout.parts, layout.width), np.int64)
         own_shares = [0.0] * layout.parts

@@ -97,7 +97,8 @@ CONFIGURED = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+# On some processors BLAS now and then sets this flag for a product of finite numbers.
+@pytest.mark.filterwarnings("error", "ignore:invalid value encountered in matmul")
 @pytest.mark.parametrize("name", CONFIGURED)
 def test_it_learns_a_class_that_it_lacked_and_leaves_no_trace(name, capfd):
     model = CONFIGURED[name]()

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_pinball_loss
 from xgboost import XGBRegressor
 
-from flower_cl import Party, PredictionSharing, simulate
+from flower_cl import Party, PredictionSharing, RunError, simulate
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
 from flower_cl.tasks.columns import MultiOutput
 
@@ -81,3 +81,9 @@ def test_senders_are_matched_column_by_column():
     heard = build_heard("a", 0, edges, senders, "r2", MultiOutput("xy"), [0.9, None])
     assert heard.names == ("a", "b", "c")
     np.testing.assert_array_equal(heard.predictions[:, 0], [[1, 1], [np.nan, 1], [1, np.nan]])
+
+
+def test_a_party_without_labels_is_told_why_a_sum_of_quantile_models_is_empty():
+    parties = [party(0, 0.9), party(1, 0.9), party(2, 0.9), Party("new", Ridge())]
+    with pytest.raises(RunError, match="doesn't predict a quantile"):
+        predictions(parties, exchange="summed")

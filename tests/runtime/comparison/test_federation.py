@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("one_process")
 @pytest.fixture(autouse=True)
 def few_rounds(monkeypatch):
     monkeypatch.setattr("flower_cl.runtime.comparison.nets.ROUNDS", 20)
-    monkeypatch.setattr("flower_cl.runtime.comparison.linear.ROUNDS", 30)
+    monkeypatch.setattr("flower_cl.runtime.comparison.linear.ROUNDS", 100)
 
 
 def compared(models, trains, pool=POOL[:50], test=TEST, **settings):
