@@ -211,6 +211,11 @@ def same_numbers(one, other):
     assert one.queried == other.queried
 
 
+def first_scores_of(history):
+    """The test scores of the first round. ``query`` would take "round" for numexpr's function."""
+    return history.loc[history["round"] == history["round"].min(), "test"].tolist()
+
+
 def same_scores(one, other):
     """As ``same_numbers``, but for the traffic, which depends on the exchange."""
     traffic = ["bytes_sent", "bytes_received"]

@@ -11,7 +11,7 @@ from flower_cl import SetupError, load, load_scenario, simulate
 from flower_cl.client.selection import Comparison
 from flower_cl.core.settings import amended
 from flower_cl.metrics.assessment import Decision
-from tests.helpers import ROOT, Wire
+from tests.helpers import ROOT, Wire, first_scores_of
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -31,14 +31,14 @@ def resumed(family, **stated):
 def so_far(folder):
     labels = Path(folder, "labels.csv")
     bought = pd.read_csv(labels)["id"].tolist() if labels.exists() else []
-    return pd.read_csv(Path(folder, "metrics.csv")).query("round == 0")["test"].tolist(), bought
+    return first_scores_of(pd.read_csv(Path(folder, "metrics.csv"))), bought
 
 
 def assert_carried_on(result, family, before):
     """With what it had learned and bought, to the length and about the scores that it was due."""
     due = json.loads(Path("expected.json").read_text())[family]
     first_scores, bought = before
-    assert result.history.query("round == 0")["test"].tolist() == first_scores
+    assert first_scores_of(result.history) == first_scores
     assert (result.queried[: len(bought)], len(result.queried)) == (bought, len(due["queried"]))
     assert result.summary["rounds"] <= due["rounds"]
     assert result.scores["together"].mean() > pd.Series(due["scores"]["together"]).mean() - 0.1

@@ -13,7 +13,7 @@ from flower_cl import Disclosure, SetupError, load, simulate
 from flower_cl.core.settings import amended
 from flower_cl.privacy.budget import Budget
 from flower_cl.storage.stores import FolderStore
-from tests.helpers import ROOT, Wire
+from tests.helpers import ROOT, Wire, first_scores_of
 from tests.misread import CLASS, PARTS, PROGRAMS, ZIPS, at_sites, from_files, rows_of
 
 pytestmark = pytest.mark.usefixtures("no_reports", "small_forests")
@@ -45,7 +45,7 @@ def stored(monkeypatch):
 
 def so_far():
     """Read the run's first scores, the labels bought and the budgets spent."""
-    first = pd.read_csv("run/metrics.csv").query("round == 0")["test"].fillna(-1).tolist()
+    first = first_scores_of(pd.read_csv("run/metrics.csv").fillna(-1))
     labels = Path("run/labels.csv")
     bought = pd.read_csv(labels).iloc[:, :2].to_numpy().tolist() if labels.exists() else []
     homes = sorted(path.parent for path in Path("run/parties").glob("*/budget.zip"))
@@ -160,8 +160,7 @@ def test_a_new_run_starts_from_a_finished_one(stored, name):
     if name == "torch":
         parties = [amended(x, train=(x.train, CLASS[PARTS[x.name]])) for x in parties]
     result = simulate(amended(strategy, start_from="run"), parties, out="next", **shared)
-    first = result.history.query("round == round.min()")["test"]
-    assert first.tolist() == load("run").scores["together"].tolist()
+    assert first_scores_of(result.history) == load("run").scores["together"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,9 @@ EXACT = np.array([[0.7123, 0.2877], [0.0451, 0.9549]], np.float32)
 WORDS = np.arange(3, dtype=np.uint64)
 
 PREDICTIONS = replies.Predictions(
-    predictions=EXACT, score=0.5, class_counts=[3, 4], source="pretrained", ceiling=0.9
-)
+    predictions=EXACT, score=0.5, class_counts=[3, 4], source="pretrained", ceiling=0.9,
+    second_hand=[1], quantiles=[0.9, None],
+)  # fmt: skip
 VIEW = replies.ViewPredictions(party="a", view="linear", classes=[0, 1], predictions=EXACT)
 LEVEL_ONE = replies.LevelOnePredictions(views=[VIEW])
 CIPHERTEXT = replies.Ciphertext(ciphertext=WORDS, keys={"b": "00"})
@@ -32,7 +33,7 @@ EXAMPLES = [
     replies.Profile(
         classes=["rare"], numbered=3, rows=5, fingerprint=HASH, max_rows=5, ids=[1], test_rows=7,
         test_fingerprint=HASH, start="changed", digests=DIGESTS, voucher=HASH, outline=OUTLINE,
-        lacks_classes=True, id_columns=[ID_COLUMN],
+        lacks_classes=True, id_columns=[ID_COLUMN], task="multi-label",
     ),
     replies.RunKey(public=HASH, signature="00"),
     replies.Sent(envelopes=[], dropped=["b"], score=0.5, test=0.5, alone=0.5, passed=True),
@@ -48,7 +49,7 @@ EXAMPLES = [
 
 # What may leave, written apart from the gate's own lists, so that nothing joins those unnoticed.
 PAYLOADS = {
-    "Predictions": "predictions score class_counts source ceiling",
+    "Predictions": "predictions score class_counts source ceiling second_hand quantiles",
     "LevelOnePredictions": "views",
     "ViewPredictions": "party view classes predictions",
 }
@@ -56,7 +57,7 @@ ANY_RUN = {
     "Ready": "",
     "Declined": "code count",
     "Profile": "classes numbered rows fingerprint max_rows ids test_rows test_fingerprint start "
-    "digests voucher outline lacks_classes id_columns",
+    "digests voucher outline lacks_classes id_columns task",
 }
 KEYS = {"RunKey": "public signature", "Ciphertext": "ciphertext keys", "Sent": "envelopes"}
 SCORED = {

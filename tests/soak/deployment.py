@@ -114,7 +114,7 @@ def main(box):
     result = load(out)
     same_scores(result, expected)
     print("The sealed run ended with the open embedded run's scores. Mean bytes in a round:")
-    rounds = result.history.query("0 < round < @STRATEGY['rounds']")
+    rounds = result.history[result.history["round"].between(1, STRATEGY["rounds"] - 1)]
     print(rounds.groupby("party")[["bytes_sent", "bytes_received"]].mean().loc[SITES])
 
 

@@ -22,8 +22,6 @@ FILES = {
     "metrics/builtin.py",
     # A party's own task says how its label columns are read, and data/ can't import tasks/.
     "data/label_tables.py",
-    # A party that states no task classifies, and an error says so.
-    "server/classes.py",
     # These methods take classification only.
     "methods/label_sharing/base_model.py",
     "methods/label_sharing/client.py",

@@ -65,7 +65,7 @@ def answers(result, name):
 
 
 def curve(result, number):
-    return result.history.query(f"round == {number}").set_index("party")["test"]
+    return result.history[result.history["round"] == number].set_index("party")["test"]
 
 
 @pytest.fixture(scope="module")
