@@ -164,7 +164,8 @@ def brca(folder: Path, seed: int, *, edges: bool, only_cox: bool = False) -> pd.
         for name, model in trained.items():
             for part, among in (("all regions", is_test), ("own region", is_test & regions[name])):
                 truth = labels[among]
-                if truth["event"].any():
+                first_event = truth["time"][truth["event"]].min(initial=np.inf)
+                if (truth["time"] > first_event).any():  # or no pair can be compared
                     risks = model.predict(rows[among])
                     index = concordance_index_censored(truth["event"], truth["time"], risks)[0]
                     scores.append((name, part, way, index))

@@ -108,7 +108,8 @@ class Teacher:
         }
         truth, by_model = (maths.comparable(values, targets) for values in (targets, by_model))
         best = min(tried, key=lambda key: np.square(tried[key] - truth, dtype=np.float64).sum())
-        return TeacherSettings(share_of(tried[best], by_model, truth), *best)
+        share = maths.presumed_share(held_out.labels) or share_of(tried[best], by_model, truth)
+        return TeacherSettings(share, *best)
 
     def fit(self, own: Labeled, settings: TeacherSettings) -> Fitted:
         """Fit to the party's own rows alone."""

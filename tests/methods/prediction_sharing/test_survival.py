@@ -7,6 +7,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from flower_cl import Disclosure, Party, PredictionSharing, simulate
 from flower_cl.data.records import observations_of
 from flower_cl.methods.prediction_sharing.heard import SenderPredictions, build_heard
+from flower_cl.methods.prediction_sharing.teacher import Teacher
 from flower_cl.tasks.survival import Survival, concordance
 from tests.cheats import AGGREGATOR
 
@@ -111,3 +112,19 @@ def test_a_party_may_withhold_its_number_of_events(exchange):
     quiet = Party("quiet", CoxPHSurvivalAnalysis(), train, disclosure=disclosure)
     result = run([quiet, party(1), party(2)], rounds=1, exchange=exchange)
     assert c_index(result, "quiet") > 0.6
+
+
+def test_only_many_events_choose_the_teachers_share(monkeypatch):
+    shares = []
+    choose = Teacher.choose
+
+    def watched(*arguments):
+        settings = choose(*arguments)
+        shares.append(settings.share)
+        return settings
+
+    monkeypatch.setattr(Teacher, "choose", watched)
+    run([party(0, 30), party(1, 700)], rounds=1)
+    few_events, right_model = shares
+    assert few_events == 0.5
+    assert right_model < 0.3

@@ -112,6 +112,10 @@ class TaskMaths(ABC):
 
     # The auxiliary teacher, which fits targets by least squares
 
+    def presumed_share(self, labels: Labels) -> float | None:
+        """Its share of a party's predictions, if these held-out rows are too few to choose one."""
+        return None
+
     def comparable(self, values: Floats, truth: Floats) -> Floats:
         """Rescale outputs or the ``truth``, so that squared errors can be summed over columns."""
         return values

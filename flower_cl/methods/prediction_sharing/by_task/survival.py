@@ -27,6 +27,7 @@ LEAST_RISK = 0.02
 """Added to relative risks, so that a tree's zero is no veto."""
 SCALING_PASSES = 8
 FEWEST_EVENTS = 10
+EVENTS_FOR_A_SHARE = 50
 
 
 class OfCurves(OfNumbers):
@@ -62,6 +63,10 @@ class OfCurves(OfNumbers):
         return bool(labels["event"].sum() >= FEWEST_EVENTS)
 
     # The auxiliary teacher
+
+    def presumed_share(self, labels: Labels) -> float | None:
+        """A half, since a share that few events choose is mostly chance, and often 0 or 1."""
+        return 0.5 if labels["event"].sum() < EVENTS_FOR_A_SHARE else None
 
     def comparable(self, values: Floats, truth: Floats) -> Floats:
         return np.asarray(values * np.sqrt(information(truth)))
