@@ -156,7 +156,7 @@ def _begins_with(train: Labeled | None, described: list[str] | None) -> bool:
         return False
     first = train.at(np.arange(count))
     if names_of(first.labels):
-        return described == describe(first)
+        return bool(described == describe(first))
     # Release 0.2.0 read a label such as 2.50 as a number, which is the same class.
     return described in (describe(first), describe((first.rows, as_quantities(first.labels))))
 

@@ -72,7 +72,7 @@ class ByColumn(TaskKind):
     def _by_column(self, outputs: Floats, change: Callable[[int, Floats], Floats]) -> Floats:
         """Change each column that the model has learned, in the ``single`` task's form."""
         changed = outputs.astype(np.float32)
-        for place in np.flatnonzero(~np.isnan(outputs).any(axis=0)):
+        for place in np.flatnonzero(~np.isnan(outputs).any(axis=0)).tolist():
             changed[:, place] = self.from_single(change(place, self.as_single(outputs[:, place])))
         return changed
 

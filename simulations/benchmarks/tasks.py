@@ -9,6 +9,7 @@ A case that ends in -no-edges has each party receive only from itself. FLamby's 
 so seeds from 1000 on, which we tune on, are scored on a quarter of its train rows instead.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -178,7 +179,12 @@ def _table(scores: list[tuple[Any, ...]]) -> pd.DataFrame:
     return wide.rename_axis(columns=None).reset_index()
 
 
-TABLES = {"yeast": yeast, "energy": energy, "brca": brca, "brca-cox": partial(brca, only_cox=True)}
+TABLES: dict[str, Callable[..., pd.DataFrame]] = {
+    "yeast": yeast,
+    "energy": energy,
+    "brca": brca,
+    "brca-cox": partial(brca, only_cox=True),
+}
 CASES = [*TABLES, *(f"{table}-no-edges" for table in ("yeast", "energy", "brca"))]
 
 

@@ -221,7 +221,7 @@ class Aggregator(Section, AggregationSettings):
                 weights[name] += weight
             for name, rating in part.ratings.items():
                 ratings.setdefault(name, {})[place] = rating
-        known = max(np.count_nonzero(~np.isnan(targets[0])), 1)
+        known = max(int(np.count_nonzero(~np.isnan(targets[0]))), 1)
         by_sender = {name: float(weight / known) for name, weight in weights.items()}
         joined = {name: Rating.of_columns(x) for name, x in ratings.items()}
         return Consensus(targets, by_sender, None, joined, own_shares)

@@ -222,7 +222,7 @@ class PredictionSharing(TrainingSettings, AggregationSettings, Collaboration):
     def _classes(self, context: RunContext, kind: TaskKind) -> list[Label]:
         """The run's classes, label columns or times. Those of an earlier run are kept."""
         if kind.names_outputs:
-            stated = self.classes or (context.origin and context.origin.classes)
+            stated = self.classes or (context.origin.classes if context.origin else None)
             return context.history.classes or agreed_outputs(context.profiles, kind, stated)
         if not kind.has_classes:
             return []

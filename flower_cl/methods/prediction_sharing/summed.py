@@ -181,7 +181,7 @@ def _weights(own: Heard, counts: Floats, aggregator: Aggregator) -> Floats:
     by_class = np.ones(counts.shape[1])
     maths = MATHS[aggregator.task]
     if aggregator.consensus == "even":
-        return by_class * maths.answers_for(own)[0]
+        return np.asarray(by_class * maths.answers_for(own)[0])
     score, gamma = own.scores, aggregator.gamma
     if aggregator.consensus == "class-wise":
         score = score - class_wise.ease(counts)
