@@ -277,8 +277,7 @@ class Choice:
         model = self.trainer.model
         if threshold_of(model) is not None:
             return kept("its estimator has a threshold of its own, which a refit would not suit")
-        is_unstated = stated_quantiles(model) is None and predicts_a_quantile(model)
-        if is_unstated or (self._quantile is None and self._is_off_centre()):
+        if self._quantile is None and (predicts_a_quantile(model) or self._is_off_centre()):
             return kept("its model predicts a quantile, and its peers' predictions would move that")
         has_no_validation = self.pretrained is not None and self.alone.validation is None
         if has_no_validation and self.for_pool and self._unknown_share() > MANY_UNKNOWN:

@@ -126,14 +126,15 @@ class SummedRounds:
         votes = exchange.read_sum(total, self._rows * layout.votes)
         votes = votes.reshape(self._rows, layout.parts, layout.width)
         everyone = layout.split(np.array(self.state.weights, np.int64))
+        quantiles = self._quantile_columns
         with np.errstate(all="ignore"):
             if isinstance(kind, ByColumn):
                 targets = self._relayed(own)
                 for place, part in enumerate(everyone):
-                    if part.weights.any() and place not in self._quantile_columns:
+                    if part.weights.any() and place not in quantiles:
                         single = summed.targets_from(votes[:, place], own, part, self._aggregator)
                         targets[:, place] = kind.from_single(single)
-            elif self._quantile_columns:
+            elif quantiles:
                 return BlockTargets([], None)
             else:
                 targets = summed.targets_from(votes[:, 0], own, everyone[0], self._aggregator)

@@ -201,10 +201,11 @@ class Teacher:
         for places in alike.values():
             rows = is_known[:, places[0]]
             some, known = features[rows], (targets[:, places] * roots)[rows].astype(np.float32)
+            primal = (some.T @ some, some.T @ known) if len(some) >= len(variances) else None
             for solution, ridge in zip(solutions, ridges, strict=True):
                 penalty = ridge + pool_penalty * len(some) * variances
-                if len(some) >= len(variances):
-                    solution[:, places] = _solved(some.T @ some, some.T @ known, penalty)
+                if primal is not None:
+                    solution[:, places] = _solved(*primal, penalty)
                 else:
                     spread = (some / penalty).T
                     solution[:, places] = spread @ _solved(some @ spread, known, 1.0)
