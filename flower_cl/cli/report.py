@@ -110,14 +110,10 @@ def _rules_of(site: Site, run: Path | None) -> tuple[Disclosure | None, Limits |
 
     If the site missed only the last exchange of the ``run``, this also finishes that.
     """
-    file = site.file
     disclosure = limits = None
     try:
-        # A party that the site's own function makes has its own, unless the file states them.
-        if file.party is None or file.disclosure:
-            disclosure = Disclosure(**file.disclosure)
-        if file.party is None or file.limits:
-            limits = Limits(**file.limits)
+        disclosure = site.disclosure()
+        limits = site.limits()
     except (SetupError, TypeError):
         text = f"Warning: the limits in {site.path} are wrong. Run: flower-cl check {site.path}"
         messages.print(text, style="yellow")

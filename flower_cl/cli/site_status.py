@@ -38,6 +38,7 @@ def _site_status(site: Site) -> dict[str, Any]:
     recorded = read_status(home)
     joining = is_joining(home)
     joined = joining and recorded.since is not None
+    allowances = remaining(home, site.disclosure(), site.limits())
     status = {
         "name": site.file.name,
         "joined": joined,
@@ -48,7 +49,7 @@ def _site_status(site: Site) -> dict[str, Any]:
         "runs": _site_runs(home, recorded.runs),
         "awaiting_approval": _proposals(home),
         "member_change": None,
-        "limits": {key: asdict(x) for key, x in remaining(home, *site.bounds()).items()},
+        "limits": {key: asdict(x) for key, x in allowances.items()},
     }
     own = site.consortium()
     if own is not None and own.has_certificate:

@@ -20,6 +20,7 @@ from flower_cl.metrics.censored import brier_by_row
 from flower_cl.metrics.scoring import Metric
 from flower_cl.tasks.base import TaskKind
 from flower_cl.tasks.classification import positive_class
+from flower_cl.tasks.survival import ordered_pairs
 
 DRAWS = 1000
 PARTS = 10
@@ -30,7 +31,6 @@ FEWEST_ROWS = 20
 FEWEST_OF_A_CLASS = 5
 BY_CLASS = {"balanced-accuracy", "f1", "auc", "average-precision"}
 NORMAL_QUANTILE = 1.96
-PAIRS_AT_ONCE = 2**22
 NO_VARIANCE = 1e-9
 """A draw with less than this share of the labels' variance has equal labels, and so no R²."""
 CALLED_DRAWS = 50
@@ -201,14 +201,9 @@ class PairedBootstrap:
         """Count the pairs between each two groups. A draw has the product of their counts."""
         order = np.argsort(self._groups)
         groups, risks = self._groups[order], self._kind.answers(outputs)[order]
-        events, times = self._truth["event"][order], self._truth["time"][order]
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         right, pairs = np.zeros((2, len(starts), len(starts)))
-        parts = 1 + events.sum() * len(times) // PAIRS_AT_ONCE
-        for some in np.array_split(np.flatnonzero(events), parts):
-            own = times[some, None]
-            outlived = (times > own) | ((times == own) & ~events)
-            credit = outlived * (1 + np.sign(risks[some, None] - risks)) / 2
+        for some, outlived, credit in ordered_pairs(self._truth[order], risks):
             np.add.at(right, groups[some], np.add.reduceat(credit, starts, axis=1))
             np.add.at(pairs, groups[some], np.add.reduceat(outlived, starts, axis=1, dtype=float))
         counts = self._counts.astype(float)

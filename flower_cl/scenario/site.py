@@ -88,19 +88,17 @@ class Site:
             raise SetupError(f"{self.path} is the site of {name!r}, not of {party!r}.")
         return self.state / folder_name(name)
 
-    def bounds(self) -> tuple[Disclosure | None, Limits | None]:
-        """The site's disclosure and limits, read without its rows or its model.
-
-        One that the file leaves to the site's own ``party`` function is None.
-        """
+    def disclosure(self) -> Disclosure | None:
+        """The file's disclosure. None if it leaves that to the site's own ``party`` function."""
         file = self.file
         check_keys(file.disclosure, (x.name for x in fields(Disclosure)), "disclosure")
+        return Disclosure(**file.disclosure) if file.party is None or file.disclosure else None
+
+    def limits(self) -> Limits | None:
+        """The file's limits. None if it leaves those to the site's own ``party`` function."""
+        file = self.file
         check_keys(file.limits, (x.name for x in fields(Limits)), "limits")
-        is_whole = file.party is None
-        return (
-            Disclosure(**file.disclosure) if is_whole or file.disclosure else None,
-            Limits(**file.limits) if is_whole or file.limits else None,
-        )
+        return Limits(**file.limits) if file.party is None or file.limits else None
 
     def party(self) -> Party:
         """Build the site's ``Party``: read its rows, and find its model.

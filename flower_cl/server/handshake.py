@@ -86,7 +86,7 @@ def _meet_first(context: RunContext) -> None:
     if nodes.missing and (is_synthetic or nodes.hello.match == "common-ids"):
         nodes.ignored = ()
         try:
-            nodes.meet(replace(tolerance, quorum=len(context.members)))
+            nodes.meet(replace(tolerance, quorum=len(nodes.members)))
         except PartiesFailed as failure:
             failure.add_note(
                 "Whatever its quorum, a run with a synthetic pool or common ids starts only with "

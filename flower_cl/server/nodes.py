@@ -101,6 +101,11 @@ class Nodes:
         self._shown: RunStatus | None = None
 
     @property
+    def members(self) -> list[str]:
+        """The parties that are here or may yet come, in sorted order."""
+        return sorted(set(self.names) - self.dismissed.keys())
+
+    @property
     def missing(self) -> dict[str, Failure]:
         """The parties that should be here and haven't been met, each with the reason."""
         reasons = {node.name: node.failure for node in self._unfit.values()}

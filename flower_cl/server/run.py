@@ -95,11 +95,6 @@ class RunContext:
         return dict(sorted(self.nodes.profiles.items()))
 
     @property
-    def members(self) -> list[str]:
-        """The parties that are here or may yet come, in sorted order."""
-        return sorted(set(self.nodes.names) - self.nodes.dismissed.keys())
-
-    @property
     def progress(self) -> Progress:
         """The run's requests up to its checkpoint."""
         return Progress.restore(upgraded_progress(self.saved)) if self.saved else Progress()
@@ -226,8 +221,7 @@ class Run(ABC, Generic[T]):
     @property
     def parties(self) -> list[str]:
         """The parties that have joined and not been dismissed, in order. Some may be away."""
-        remaining = set(self.names) - self.messenger.nodes.dismissed.keys()
-        return sorted(filter(self.messenger.progress.has_joined, remaining))
+        return list(filter(self.messenger.progress.has_joined, self.messenger.nodes.members))
 
     def fits(self, late: Profile, usual: Profile) -> bool:
         """Whether a late party's rows go with those of one that has joined."""
@@ -252,8 +246,7 @@ class Run(ABC, Generic[T]):
         if not (self._holds_other_config and self.config.renewable):
             return
         messenger = self.messenger
-        members = sorted(set(self.names) - messenger.nodes.dismissed.keys())
-        renewal = Renewal.of(self.config.model_copy(update={"parties": members}))
+        renewal = Renewal.of(self.config.model_copy(update={"parties": messenger.nodes.members}))
         last = not self.goes_on_after(self.history.round)
         messenger.handshake(renewal, self.parties, everyone=False, last=last)
         if not self.config.coordinator_reads:

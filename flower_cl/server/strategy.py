@@ -270,7 +270,7 @@ class Collaboration(Strategy, Stated):
     def _common_config(self, context: RunContext, classes: list[Label]) -> dict[str, Any]:
         """The fields of a ``RunConfig`` that every method fills in alike."""
         common = {"seed": self.seed, "classes": classes, "precision": self.precision}
-        return exchange_fields(context.exchange, context.members) | common
+        return exchange_fields(context.exchange, context.nodes.members) | common
 
     def _quorum(self, parties: int) -> int:
         """How many of so many parties must be there."""

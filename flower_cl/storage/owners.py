@@ -7,6 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from flower_cl.storage.files import sync_folder
+
 
 def write_like(path: Path, content: bytes, model: os.stat_result) -> None:
     """Write a file atomically, with the owner, group and permissions of ``model``.
@@ -29,8 +31,4 @@ def write_like(path: Path, content: bytes, model: os.stat_result) -> None:
     finally:
         partial.unlink(missing_ok=True)
     with suppress(OSError):  # not every system can sync a folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(path.parent)

@@ -6,7 +6,7 @@ lattice, so that none is a patient's own.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ ROUNDING = 1e-3
 FLAT = 1e-6
 LEAST_SURVIVAL = 1e-12
 RISK_OFF_BY = 0.25
+PAIRS_AT_ONCE = 2**22
 
 
 class Observed(NamedTuple):
@@ -299,14 +300,23 @@ def concordance(labels: Labels, risks: Floats) -> float:
     >>> concordance(observations_of([True, True, False], [1, 2, 2]), np.array([0.9, 0.1, 0.5]))
     0.6666666666666666
     """
-    events, times = labels["event"], labels["time"]
     right = pairs = 0.0
-    for some in np.array_split(np.flatnonzero(events), 1 + events.sum() * len(times) // 2**22):
-        own = times[some, None]
-        outlived = (times > own) | ((times == own) & ~events)
-        right += np.sum(outlived * (1 + np.sign(risks[some, None] - risks))) / 2
+    for _, outlived, credit in ordered_pairs(labels, risks):
+        right += credit.sum()
         pairs += outlived.sum()
     return float(right / pairs) if pairs else math.nan
+
+
+def ordered_pairs(
+    labels: Labels, risks: Floats
+) -> Iterator[tuple[Ints, NDArray[np.bool_], Floats]]:
+    """In batches: some rows with an event, the rows that outlived each, and each pair's credit."""
+    events, times = labels["event"], labels["time"]
+    batches = 1 + events.sum() * len(times) // PAIRS_AT_ONCE
+    for some in np.array_split(np.flatnonzero(events), batches):
+        own = times[some, None]
+        outlived = (times > own) | ((times == own) & ~events)
+        yield some, outlived, outlived * (1 + np.sign(risks[some, None] - risks)) / 2
 
 
 def _as_times(given: Sequence[Label]) -> list[float]:
